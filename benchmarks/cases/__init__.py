@@ -1,0 +1,1 @@
+"""One module a case. Each checks its outputs before it times anything."""

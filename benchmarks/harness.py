@@ -1,0 +1,71 @@
+"""What every case shares: its options, interleaved timing, and the record of a result."""
+
+import importlib.util
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+THREADS = 2
+"""For us and for every peer."""
+
+
+@dataclass(frozen=True)
+class Options:
+    data: Path | None = None
+    """The user's own images, in place of the generated ones."""
+    traces: Path | None = None
+    """A folder of allocation traces."""
+    quick: bool = False
+    """Small sizes and few rounds: checks that a case runs, and measures nothing worth keeping."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """One line of the report. It meets its target if ``value`` lies within the bounds that are given."""
+
+    job: str
+    measure: str
+    value: float
+    at_least: float | None = None
+    at_most: float | None = None
+    detail: str = ""
+
+    @property
+    def met(self) -> bool | None:
+        if self.at_least is not None:
+            return self.value >= self.at_least
+        return None if self.at_most is None else self.value <= self.at_most
+
+
+class Unavailable(Exception):
+    """A case cannot run on this machine; the message says what is missing."""
+
+
+def installed(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ModuleNotFoundError:  # a parent package is missing
+        return False
+
+
+def require(*modules: str) -> None:
+    if missing := [module for module in modules if not installed(module)]:
+        raise Unavailable(f"needs {', '.join(missing)}")
+
+
+def interleave(
+    contenders: dict[str, Callable[[], object]], *, rounds: int, calls: int = 1
+) -> dict[str, float]:
+    """Median seconds a call. After a call each to warm up, contenders take turns of ``calls`` calls."""
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for contender in contenders.values():
+        contender()
+    for _ in range(rounds):
+        for name, contender in contenders.items():
+            start = time.perf_counter()
+            for _ in range(calls):
+                contender()
+            times[name].append((time.perf_counter() - start) / calls)
+    return {name: statistics.median(seconds) for name, seconds in times.items()}

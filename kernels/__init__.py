@@ -1,0 +1,1 @@
+"""Numba kernels. They check nothing: ``arraykit.ops`` validates, allocates and calls them."""

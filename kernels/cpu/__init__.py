@@ -1,0 +1,1 @@
+"""Vectorised kernels that release the GIL, and the threads that run them."""
