@@ -1,0 +1,171 @@
+"""CUDA memory from the driver: mapped pages, ``cudaMalloc`` segments and pinned host segments."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import cupy
+from cuda.bindings import driver
+from cupy.cuda import runtime
+
+from arraykit.memory.backing import Segments
+from arraykit.memory.cuda_calls import checked, current_hooks, on_device
+from arraykit.memory.extents import MiB
+from arraykit.memory.host_backing import physical_memory
+
+_OUT_OF_MEMORY = driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+_ON_DEVICE = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+
+
+def _or_zero(allocate: Any, *arguments: int) -> int:
+    try:
+        return allocate(*arguments)
+    except runtime.CUDARuntimeError as error:
+        if error.status != runtime.errorMemoryAllocation:
+            raise
+        return 0
+
+
+class PinnedSegments(Segments):
+    def capacity(self) -> int:
+        return physical_memory()
+
+    def allocate(self, nbytes: int) -> int:
+        return _or_zero(runtime.hostAlloc, nbytes, runtime.hostAllocPortable)
+
+    def release(self, address: int) -> None:
+        runtime.freeHost(address)
+
+    def make_room(self) -> None:
+        cupy.get_default_pinned_memory_pool().free_all_blocks()
+
+
+class DeviceSegments(Segments):
+    def __init__(self, device: int) -> None:
+        self._device = device
+
+    def capacity(self) -> int:
+        return checked(driver.cuDeviceTotalMem(self._device))
+
+    def allocate(self, nbytes: int) -> int:
+        with on_device(self._device):
+            return _or_zero(runtime.malloc, nbytes)
+
+    def release(self, address: int) -> None:
+        with on_device(self._device):
+            runtime.free(address)
+
+    def make_room(self) -> None:
+        with on_device(self._device):
+            cupy.get_default_memory_pool().free_all_blocks()
+
+    @contextmanager
+    def growing(self, nbytes: int) -> Iterator[list[int]]:
+        hooks = current_hooks()
+        for hook in hooks:
+            hook.alloc_preprocess(device_id=self._device, mem_size=nbytes)
+        grown: list[int] = []
+        try:
+            yield grown
+        finally:
+            for hook in hooks:
+                hook.alloc_postprocess(device_id=self._device, mem_size=nbytes, mem_ptr=sum(grown))
+
+    def out_of_memory(self, message: str, requested: int, reserved: int, limit: int) -> MemoryError:
+        error = cupy.cuda.memory.OutOfMemoryError(requested, reserved, limit)
+        error.args = (message,)
+        return error
+
+
+def supports_pages(device: int) -> bool:
+    attribute = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
+    return bool(checked(driver.cuDeviceGetAttribute(attribute, device)))
+
+
+class DevicePages:
+    """Physical handles, mapped whole into reserved ranges.
+
+    A driver call costs by the handle, which favours large chunks; a half-used chunk cannot be given
+    back, which favours small ones.
+    """
+
+    def __init__(self, device: int) -> None:
+        self._device = device
+        self._properties = properties = driver.CUmemAllocationProp()
+        properties.type = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = _ON_DEVICE
+        properties.location.id = device
+        smallest = driver.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
+        self.granule: int = checked(driver.cuMemGetAllocationGranularity(properties, smallest))
+        self.chunk = max(8 * MiB, self.granule)
+        self.span: int = checked(driver.cuDeviceTotalMem(device))
+        self._mapped: dict[int, Any] = {}  # address -> handle
+        self._spare: defaultdict[int, list[Any]] = defaultdict(list)  # size -> unmapped handles
+
+        # cudaDeviceEnablePeerAccess, which CuPy calls before a copy between devices, skips mapped memory.
+        self._access = []
+        for peer in range(runtime.getDeviceCount()):
+            if peer == device or runtime.deviceCanAccessPeer(peer, device):
+                access = driver.CUmemAccessDesc()
+                access.location.type = _ON_DEVICE
+                access.location.id = peer
+                access.flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                self._access.append(access)
+
+    def reaches_every_device(self) -> bool:
+        return len(self._access) == runtime.getDeviceCount()
+
+    def reserve(self, nbytes: int, chunk: int) -> int:
+        with on_device(self._device):
+            result = driver.cuMemAddressReserve(nbytes, 0, 0, 0)
+        return 0 if result[0] == _OUT_OF_MEMORY else int(checked(result))
+
+    def unreserve(self, address: int, nbytes: int) -> None:
+        with on_device(self._device):
+            checked(driver.cuMemAddressFree(address, nbytes))
+
+    def map(self, address: int, nbytes: int, chunk: int) -> bool:
+        if nbytes > self.span:
+            return False
+        end = address
+        mapped = False
+        with on_device(self._device):
+            try:
+                while end < address + nbytes:
+                    if not self._map_chunk(end, chunk):
+                        return False
+                    end += chunk
+                result = driver.cuMemSetAccess(address, nbytes, self._access, len(self._access))
+                if result[0] != _OUT_OF_MEMORY:  # page tables need memory too
+                    checked(result)
+                    mapped = True
+                return mapped
+            finally:
+                if not mapped:
+                    self.unmap(address, end - address, chunk)
+
+    def unmap(self, address: int, nbytes: int, chunk: int) -> None:
+        with on_device(self._device):
+            for at in range(address, address + nbytes, chunk):
+                checked(driver.cuMemUnmap(at, chunk))
+                self._spare[chunk].append(self._mapped.pop(at))
+
+    def settle(self) -> None:
+        for handles in self._spare.values():
+            while handles:
+                checked(driver.cuMemRelease(handles.pop()))
+
+    def _map_chunk(self, address: int, chunk: int) -> bool:
+        spare = self._spare[chunk]
+        if not spare:
+            self.settle()  # spare handles of another size are memory that the books no longer count
+            result = driver.cuMemCreate(chunk, self._properties, 0)
+            if result[0] == _OUT_OF_MEMORY:
+                return False
+            spare.append(checked(result))
+        result = driver.cuMemMap(address, chunk, 0, spare[-1], 0)
+        if result[0] != _OUT_OF_MEMORY:
+            checked(result)
+            self._mapped[address] = spare.pop()
+        return address in self._mapped

@@ -1,0 +1,175 @@
+"""The books of reserved memory: which address ranges exist, and which of their chunks are backed."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from arraykit.memory.backing import Pages, Segments
+from arraykit.memory.placement import EXTENT_BITS, OFFSET_MASK, Space
+
+MiB = 1 << 20
+SMALL_CHUNK = 2 * MiB
+_SMALL_SPAN = 256 * MiB
+_CHUNKS_IN_LIMIT = 64  # under a low limit chunks shrink, so that a half-used one does not matter
+
+
+def round_up(n: int, step: int) -> int:
+    return -(-n // step) * step
+
+
+class Extent:
+    """One address range. A segment or a donated buffer is an extent of a single chunk."""
+
+    __slots__ = ("address", "backed", "buffer", "chunk", "gift", "paged", "position", "size", "space")
+
+    def __init__(self, position: int, address: int, size: int, chunk: int, space: Space) -> None:
+        self.position = position
+        self.address = address
+        self.size = size
+        self.space = space
+        self.paged = chunk > 0
+        self.chunk = chunk or size
+        self.backed = bytearray(size // chunk) if chunk else bytearray(b"\1")  # a flag for each chunk
+        self.gift: Any = None  # the donated object that owns the memory
+        self.buffer: Any = None  # for host memory, a buffer over the range, made at first use
+
+    def touching(self, position: int, size: int) -> tuple[int, int]:
+        """The chunks that these bytes touch, as a half-open range."""
+        offset = position & OFFSET_MASK
+        return offset // self.chunk, -(-(offset + size) // self.chunk)
+
+    def inside(self, position: int, size: int) -> tuple[int, int]:
+        """The chunks that lie wholly within these bytes."""
+        offset = position & OFFSET_MASK
+        return -(-offset // self.chunk), (offset + size) // self.chunk
+
+    def stretches(self, flag: int, first: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Each longest range of chunks with that flag, from the highest down."""
+        while (last := self.backed.rfind(flag, first, stop)) >= 0:
+            stop = max(first, self.backed.rfind(1 - flag, first, last) + 1)
+            yield stop, last + 1
+
+
+class Extents:
+    """Every extent of an arena. Guarded by the arena's lock."""
+
+    def __init__(self, segments: Segments, pages: Pages | None) -> None:
+        self.segments = segments
+        self.pages = pages
+        self.by_index: dict[int, Extent] = {}
+        self.limit = 0  # none
+        self.total = 0
+        self.peak = 0
+        self._indices = itertools.count(1)  # so that no position is 0
+
+    def at(self, position: int) -> Extent:
+        return self.by_index[position >> EXTENT_BITS]
+
+    def allows(self, nbytes: int) -> bool:
+        return not self.limit or self.total + nbytes <= self.limit
+
+    def missing(self, position: int, size: int) -> int:
+        """The new memory that a block here would need."""
+        extent = self.at(position)
+        return extent.backed.count(0, *extent.touching(position, size)) * extent.chunk
+
+    def holds_memory(self, position: int, size: int) -> bool:
+        extent = self.at(position)
+        return extent.backed.find(1, *extent.touching(position, size)) >= 0
+
+    def cost_of_new(self, size: int, fine: bool) -> int:
+        """The memory that a block at the start of a new extent would need."""
+        return round_up(size, self._chunk(fine))
+
+    def open(self, size: int, space: Space, fine: bool) -> Extent | None:
+        """A new extent for a block of ``size``: addresses alone if there are pages, else a segment."""
+        chunk = self._chunk(fine)
+        size = round_up(size, chunk)
+        if self.pages is None or chunk < self.pages.granule:
+            return self.open_segment(size, space)
+        span = max(size, round_up(_SMALL_SPAN if fine else self.pages.span, chunk))
+        while not (address := self.pages.reserve(span, chunk)):
+            if span == size:
+                return None
+            span = max(size, round_up(span // 4, chunk))
+        return self._enter(address, span, chunk, space)
+
+    def open_segment(self, size: int, space: Space) -> Extent | None:
+        if not self.allows(size):
+            return None
+        with self.segments.growing(size) as grown:
+            if not (address := self.segments.allocate(size)):
+                return None
+            grown.append(address)
+        return self._enter(address, size, 0, space)
+
+    def adopt(self, gift: object, address: int, size: int, space: Space) -> Extent | None:
+        """An extent over the aligned part of a donated buffer, if it has one and the limit allows."""
+        unit = self.segments.unit
+        start = round_up(address, unit)
+        size = (address + size - start) // unit * unit
+        if size <= 0 or not self.allows(size):
+            return None
+        extent = self._enter(start, size, 0, space)
+        extent.gift = gift
+        return extent
+
+    def back(self, position: int, size: int) -> bool:
+        """Puts memory under a block, if the limit and the system allow."""
+        if not self.allows(self.missing(position, size)):
+            return False
+        extent = self.at(position)
+        for first, stop in extent.stretches(0, *extent.touching(position, size)):
+            assert self.pages is not None
+            address, nbytes = extent.address + first * extent.chunk, (stop - first) * extent.chunk
+            with self.segments.growing(nbytes) as grown:
+                if not self.pages.map(address, nbytes, extent.chunk):
+                    return False
+                extent.backed[first:stop] = b"\1" * (stop - first)
+                self._count(nbytes)
+                grown.append(address)
+        return True
+
+    def unback(self, extent: Extent, first: int, stop: int) -> None:
+        assert self.pages is not None
+        nbytes = (stop - first) * extent.chunk
+        extent.backed[first:stop] = bytes(stop - first)
+        self.total -= nbytes
+        self.pages.unmap(extent.address + first * extent.chunk, nbytes, extent.chunk)
+
+    def close(self, extent: Extent) -> None:
+        """Gives back an idle segment, a gift, or a range with nothing under it."""
+        del self.by_index[extent.position >> EXTENT_BITS]
+        extent.buffer = None
+        if extent.paged:
+            assert self.pages is not None
+            self.pages.unreserve(extent.address, extent.size)
+            return
+        self.total -= extent.size
+        if extent.gift is None:
+            self.segments.release(extent.address)
+        extent.gift = None
+
+    def settle(self) -> None:
+        if self.pages is not None:
+            self.pages.settle()
+
+    def _chunk(self, fine: bool) -> int:
+        chunk = SMALL_CHUNK if fine or self.pages is None else self.pages.chunk
+        floor = self.segments.unit
+        if self.pages is not None and (not self.limit or self.limit >= 8 * self.pages.granule):
+            floor = self.pages.granule
+        while self.limit and chunk > floor and chunk * _CHUNKS_IN_LIMIT > self.limit:
+            chunk //= 2
+        return max(chunk, floor)
+
+    def _enter(self, address: int, size: int, chunk: int, space: Space) -> Extent:
+        index = next(self._indices)
+        extent = self.by_index[index] = Extent(index << EXTENT_BITS, address, size, chunk, space)
+        if not chunk:
+            self._count(size)
+        return extent
+
+    def _count(self, nbytes: int) -> None:
+        self.total += nbytes
+        self.peak = max(self.peak, self.total)

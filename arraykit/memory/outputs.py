@@ -1,0 +1,59 @@
+"""Where arraykit's own arrays come from. Internal."""
+
+import functools
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from arraykit.device import Array, require_cuda
+from arraykit.memory.defaults import default_pool
+from arraykit.memory.pool import TensorPool
+
+
+@functools.cache
+def _cuda() -> ModuleType:
+    require_cuda()
+    from arraykit.memory import cuda_outputs
+
+    return cuda_outputs
+
+
+def _check(pool: object) -> None:
+    if not isinstance(pool, TensorPool):
+        raise TypeError(f"pool must be a TensorPool or None, got {pool!r}")
+
+
+def empty(shape: Any, dtype: Any, device: str, pool: TensorPool | None = None) -> Array:
+    """An uninitialised array on ``"cpu"`` or ``"cuda:N"``, for CuPy's current stream.
+
+    It is from ``pool``; or else from the allocator that the user gave CuPy; or else from the default pool.
+    """
+    if pool is not None:
+        _check(pool)
+    if device != "cpu":
+        return _cuda().empty(shape, dtype, int(device[5:]), pool)
+    if pool is None:
+        pool = default_pool("cpu")
+    elif pool._device not in ("cpu", "pinned"):
+        raise ValueError(f'pool must be a "cpu" or a "pinned" one for a result on the CPU, got {pool!r}')
+    return pool._source.empty(shape, dtype)
+
+
+def record_stream(array: Array, stream: Any) -> None:
+    """Declares that ``stream`` uses a CuPy array, until its last view dies, whichever allocator made it.
+
+    Another allocator's memory is kept from it until a later call here, or to ``empty``, finds that the
+    work has run.
+    """
+    _cuda().record_stream(array, stream)
+
+
+def upload(host_array: np.ndarray, pool: TensorPool | None = None) -> Array:
+    """A copy on the current device, queued on the current stream. ``host_array`` may be changed at once.
+
+    The result's memory is chosen as by ``empty``.
+    """
+    if pool is not None:
+        _check(pool)
+    return _cuda().upload(host_array, pool)

@@ -1,0 +1,106 @@
+"""NumPy arrays, and CuPy's staging buffers, over pinned host memory."""
+
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import pinned_memory
+
+from arraykit.device import Array
+from arraykit.memory import lifetime
+from arraykit.memory.arena import Arena
+from arraykit.memory.blocks import Lane
+from arraykit.memory.cuda_backing import PinnedSegments
+from arraykit.memory.gifts import Gift
+from arraykit.memory.host_source import HostSource, lease_of
+from arraykit.memory.limits import Limit
+from arraykit.memory.source import Source
+from arraykit.memory.streams import Lanes, as_stream
+
+_BLOAT = 2.0  # higher than for pageable memory: giving a segment back stops the device
+_BYTE = np.dtype(np.uint8)
+
+
+class _Memory:
+    """What a ``PinnedMemoryPointer`` points into."""
+
+    __slots__ = ("base", "ptr", "size", "source")
+
+    def __init__(self, source: "PinnedSource", nbytes: int) -> None:
+        self.source = source
+        self.base = source.empty(nbytes, _BYTE)
+        self.ptr = self.base.base.block.address if nbytes else 0
+        self.size = nbytes
+
+
+def _memory_under(array: Any) -> Any:
+    """The memory object behind an array that was made over a ``PinnedMemoryPointer``."""
+    while array is not None and not isinstance(array, pinned_memory.PinnedMemoryPointer):
+        array = array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
+    return None if array is None else array.mem
+
+
+def _unwrapped(array: Array) -> Array:
+    memory = _memory_under(array)
+    return memory.base if isinstance(memory, _Memory) else array
+
+
+def _locate(memory: Any) -> tuple[int, int]:
+    return memory.ptr, memory.size
+
+
+class PinnedSource(HostSource):
+    def __init__(self, limit: Limit, slack: float, backing: str) -> None:
+        if backing == "pages":
+            raise ValueError('backing="pages" is not possible for pinned memory: use "auto"')
+        super().__init__(Arena(PinnedSegments(), None, slack=slack, bloat=_BLOAT), limit)
+        self.lanes = Lanes(self.books)
+        lifetime.manage(self.books, self, uses_driver=True)
+
+    def malloc(self, nbytes: int, device: int | None) -> Any:
+        return pinned_memory.PinnedMemoryPointer(_Memory(self, nbytes), 0)
+
+    def swap_allocator(self, allocator: Any) -> Any:
+        before = _current_allocator()
+        cupy.cuda.set_pinned_memory_allocator(allocator)
+        return before
+
+    def gift(self, array: Array, device: int | None) -> tuple[Arena, Gift] | None:
+        if self.is_ours(_unwrapped(array)):
+            return None
+        memory = _memory_under(array)
+        if not isinstance(memory, pinned_memory.PinnedMemory) or not array.flags.forc:
+            raise ValueError(
+                "array must own contiguous pinned memory, as those of cupyx.empty_pinned do; "
+                'add a pageable array to a "cpu" pool'
+            )
+        return self.books, Gift(memory, _locate, (self.lanes.of(cupy.cuda.get_current_stream()),))
+
+    def lane(self, stream: Any, device: int | None) -> Lane:
+        raise ValueError("free_all_blocks: pinned memory belongs to no stream; leave the stream out")
+
+    def record_stream(self, array: Array, stream: Any) -> None:
+        stream = as_stream(stream)
+        lease = lease_of(array)
+        if lease is None:
+            lease = lease_of(_unwrapped(array))
+        if lease is not None and lease.source is self:
+            self.lanes.declare(lease.block, stream, lease)
+        elif not self.is_ours(array):
+            raise ValueError("record_stream: array is not from this pool; call it on the pool that made it")
+
+    def release_graph(self, handle: int | None) -> None:
+        self.lanes.graphs.release(handle)
+
+
+def _current_allocator() -> Any:
+    """CuPy has no getter for it, so the memory that it gives must tell."""
+    memory = cupy.cuda.alloc_pinned_memory(0).mem
+    if isinstance(memory, _Memory):
+        source: Source = memory.source
+        return lambda nbytes: source.malloc(nbytes, None)
+    memory = cupy.cuda.alloc_pinned_memory(1).mem
+    if type(memory) is pinned_memory.PinnedMemory:
+        return None
+    pool = memory.pool() if isinstance(memory, pinned_memory.PooledPinnedMemory) else None
+    return (pool or cupy.get_default_pinned_memory_pool()).malloc

@@ -1,0 +1,302 @@
+"""``TensorPool``: the public face of an arena."""
+
+import numbers
+import operator
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from arraykit.device import Array, cuda_available, require_cuda, resolve
+from arraykit.memory.host_source import pageable_source
+from arraykit.memory.limits import Limit, parse_limit
+from arraykit.memory.observers import Trace
+from arraykit.memory.reports import LiveBlock, PoolStats
+from arraykit.memory.source import Source
+
+_BACKINGS = ("auto", "pages", "malloc")
+
+
+def pool_device(device: str) -> str:
+    """``"cpu"``, ``"pinned"``, ``"cuda"`` (every device) or ``"cuda:N"``."""
+    if device == "auto":
+        return "cuda" if cuda_available() else "cpu"
+    if device in ("pinned", "cuda"):
+        require_cuda()
+        return device
+    if device != "cpu" and not str(device).startswith("cuda:"):
+        raise ValueError(f'device must be "cpu", "pinned", "cuda", "cuda:N" or "auto", got {device!r}')
+    return resolve(device)
+
+
+class TensorPool:
+    """An allocator that keeps freed memory for the next request. Making one allocates nothing.
+
+    Args:
+        device: ``"cpu"``, ``"pinned"``, ``"cuda:N"``, ``"auto"``, or ``"cuda"``, which serves every
+            device, and allocates on and reports about the current one.
+        limit: the most to reserve, on each device: bytes, or a text such as ``"2GiB"`` or ``"80%"``.
+        slack: the share over peak live memory beyond which a stream borrows another's memory, and so
+            queues behind it. Host memory is one range, whatever the slack.
+        backing: ``"pages"`` maps memory into an address range, and can give it back from between live
+            blocks. ``"malloc"`` takes whole segments, as IPC and RDMA need. ``"auto"`` prefers pages.
+
+    Every method may be called from any thread. Arrays may outlive the pool.
+    """
+
+    def __init__(
+        self,
+        device: str = "auto",
+        *,
+        limit: int | str | None = None,
+        slack: float = 0.1,
+        backing: str = "auto",
+    ) -> None:
+        if not isinstance(slack, numbers.Real) or not slack >= 0:
+            raise ValueError(f"slack must be a number from 0 up, such as 0.1, got {slack!r}")
+        if backing not in _BACKINGS:
+            raise ValueError(f'backing must be "auto", "pages" or "malloc", got {backing!r}')
+        options = parse_limit(limit), float(slack), backing
+        device = pool_device(device)
+        self._source: Source
+        if device == "cpu":
+            self._source = pageable_source(*options)
+        elif device == "pinned":
+            from arraykit.memory.pinned_source import PinnedSource
+
+            self._source = PinnedSource(*options)
+        else:
+            from arraykit.memory.cuda_source import CudaSource
+
+            self._source = CudaSource(*options)
+        self._bind(device)
+
+    def _bind(self, device: str) -> None:
+        self._device = device
+        self._index = int(device[5:]) if device.startswith("cuda:") else None
+        source: Any = self._source
+        self._direct = source.unhooked_malloc if device == "cuda" else None
+        self._hooked = source.hooked if device == "cuda" else lambda: True
+
+    def _fixed_to(self, device: str) -> "TensorPool":
+        """The same memory and books, seen from one device."""
+        view = object.__new__(TensorPool)
+        view._source = self._source
+        view._bind(device)
+        return view
+
+    @property
+    def device(self) -> str:
+        """``"cpu"``, ``"pinned"``, ``"cuda"`` or ``"cuda:N"``."""
+        return self._device
+
+    # Allocating
+
+    def malloc(self, nbytes: int) -> Any:
+        """For ``cupy.cuda.set_allocator``; of a pinned pool, for ``set_pinned_memory_allocator``.
+
+        Device memory may be used at once on CuPy's current stream.
+        """
+        if not self._hooked():
+            try:
+                return self._direct(nbytes)  # type: ignore[misc]
+            except (OverflowError, TypeError):  # not a size_t: say why below
+                pass
+        return self._source.malloc(_count(nbytes, "nbytes"), self._index)
+
+    @contextmanager
+    def installed(self) -> Iterator["TensorPool"]:
+        """Makes this CuPy's allocator, for every thread, and then restores the one before."""
+        before = self._source.swap_allocator(self.malloc)
+        try:
+            yield self
+        finally:
+            self._source.swap_allocator(before)
+
+    def alloc(self, capacity: int, dtype: Any) -> Array:
+        """An uninitialised array of shape ``(capacity,)``."""
+        return self._source.empty((_count(capacity, "capacity"),), dtype, self._index)
+
+    def empty(self, shape: Any, dtype: Any) -> Array:
+        """An uninitialised C-ordered array, at least 64-byte aligned, freed when its last view dies."""
+        return self._source.empty(shape, dtype, self._index)
+
+    def zeros(self, shape: Any, dtype: Any) -> Array:
+        """As ``empty``, cleared; on a device, by the current stream."""
+        array = self.empty(shape, dtype)
+        self._source.clear(array)
+        return array
+
+    def add(self, array: Array) -> None:
+        """Donates a foreign buffer, which becomes idle when its last reference dies. Views stay valid."""
+        if offer := self._source.gift(array, self._index):
+            arena, gift = offer
+            with arena.lock:
+                arena.gifts.offer(gift)
+
+    def auto_return(self, array: Array) -> "AutoReturn":
+        """A guard that yields the array, and adds it on exit unless its ``take()`` was called."""
+        self._source.gift(array, self._index)  # a bad array fails here, before the work and not after it
+        return AutoReturn(self, array)
+
+    def record_stream(self, array: Array, stream: Any) -> None:
+        """Declares that ``stream`` uses the array, so that its memory is not reused under that work.
+
+        It covers what is queued on the stream until the array's last view dies.
+        """
+        self._source.record_stream(array, stream)
+
+    # Giving back
+
+    def free_all_blocks(self, stream: Any = None) -> None:
+        """Gives back idle memory, or only what ``stream`` last used. Waits for the work that used it."""
+        lane = None if stream is None else self._source.lane(stream, self._index)
+        self._source.arena(self._index).trim(last_used_by=lane)
+
+    def release_graph(self, graph: Any = None) -> None:
+        """Takes back the memory kept for a ``cupy.cuda.Graph``, or for all, which must not be launched again.
+
+        Waits for the device.
+        """
+        if graph is not None and not isinstance(getattr(graph, "graph", None), int):
+            raise TypeError(f"graph must be what Stream.end_capture() returned, got {graph!r}")
+        self._source.release_graph(None if graph is None else graph.graph)
+
+    def set_limit(self, size: int | str | None = None, fraction: float | None = None) -> None:
+        """Limits this device to ``size`` bytes or a ``fraction`` of it. Neither, or 0, means no limit."""
+        if fraction is None:
+            limit = parse_limit(size, "size")
+        elif size is not None:
+            raise ValueError(f"give size or fraction, not both; got size={size!r} and fraction={fraction!r}")
+        elif isinstance(fraction, numbers.Real) and 0 <= fraction <= 1:
+            limit = Limit(fraction=float(fraction))
+        else:
+            raise ValueError(f"fraction must be from 0 to 1, got {fraction!r}")
+        self._source.set_limit(limit, self._index)
+
+    # Reporting
+
+    def get_limit(self) -> int:
+        """In bytes, or 0 if there is none."""
+        return self._source.arena(self._index).extents.limit
+
+    def used_bytes(self) -> int:
+        """The bytes in live blocks."""
+        return self._source.arena(self._index).used
+
+    def free_bytes(self) -> int:
+        """The bytes that are reserved and in no live block."""
+        arena = self._source.arena(self._index)
+        with arena.books():
+            return arena.extents.total - arena.used
+
+    def total_bytes(self) -> int:
+        """The bytes that are reserved."""
+        arena = self._source.arena(self._index)
+        with arena.books():
+            return arena.extents.total
+
+    def n_free_blocks(self) -> int:
+        """How many separate stretches of memory are idle."""
+        arena = self._source.arena(self._index)
+        with arena.books():
+            return arena.idle_runs()
+
+    def is_empty(self) -> bool:
+        """Whether nothing is idle."""
+        return not self.n_free_blocks()
+
+    def alloc_count(self) -> int:
+        """How many requests were served. Those for no bytes do not count."""
+        return self._source.arena(self._index).requests
+
+    def hit_count(self) -> int:
+        """How many requests were served without new memory."""
+        return self._source.arena(self._index).hits()
+
+    def stats(self) -> PoolStats:
+        """All of the figures, at one moment."""
+        arena = self._source.arena(self._index)
+        with arena.books():
+            used, extents = arena.used, arena.extents
+            return PoolStats(
+                used_bytes=used,
+                free_bytes=extents.total - used,
+                total_bytes=extents.total,
+                peak_used_bytes=max(arena.peak_used, used),
+                peak_total_bytes=extents.peak,
+                limit=extents.limit,
+                alloc_count=arena.requests,
+                hit_count=arena.hits(),
+                n_free_blocks=arena.idle_runs(),
+            )
+
+    def snapshot(self) -> list[LiveBlock]:
+        """The live blocks, largest first."""
+        blocks = [block for block in self._source.arena(self._index).blocks.copy().values() if block.live]
+        blocks.sort(key=lambda block: (-block.size, block.position))
+        return [LiveBlock(block.address, block.size, block.lane.handle, block.origin) for block in blocks]
+
+    def record_origins(self, enabled: bool = True) -> None:
+        """Switches on, or off, noting the line of Python that makes each block, for ``snapshot``."""
+        observers = self._source.observers
+        observers.update(observers.traces, bool(enabled))
+
+    @contextmanager
+    def trace(self, path: str | os.PathLike[str]) -> Iterator[None]:
+        """Writes each request made meanwhile, and its free, as CSV; gzipped if the name ends in ``.gz``."""
+        observers, trace = self._source.observers, Trace(path)
+        observers.update((*observers.traces, trace), observers.origins)
+        try:
+            yield
+        finally:
+            observers.update(tuple(each for each in observers.traces if each is not trace), observers.origins)
+            trace.close()
+
+    def __len__(self) -> int:
+        return self.n_free_blocks()
+
+    def __bool__(self) -> bool:
+        """True even with nothing idle, so that ``pool or default`` means what it says."""
+        return True
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a TensorPool cannot be pickled or copied: make one in each process")
+
+    def __repr__(self) -> str:
+        return f"TensorPool({self._device!r})"
+
+
+class AutoReturn:
+    """The guard of ``TensorPool.auto_return``."""
+
+    def __init__(self, pool: TensorPool, array: Array) -> None:
+        self._pool = pool
+        self._array = array
+
+    def take(self) -> Array:
+        """The array, which will not be added after all."""
+        array, self._array = self._held(), None
+        return array
+
+    def __enter__(self) -> Array:
+        return self._held()
+
+    def __exit__(self, *exception: object) -> None:
+        if self._array is not None:
+            self._pool.add(self.take())
+
+    def _held(self) -> Array:
+        if self._array is None:
+            raise RuntimeError("this guard's array was already taken or returned: call auto_return again")
+        return self._array
+
+
+def _count(value: Any, name: str) -> int:
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, got {value!r}") from None
+    if count < 0:
+        raise ValueError(f"{name} must be 0 or more, got {count}")
+    return count

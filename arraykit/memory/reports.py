@@ -1,0 +1,37 @@
+"""What a pool tells of itself."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class PoolStats:
+    """One device's books at one moment. Sizes are as rounded by the pool."""
+
+    used_bytes: int
+    """In live blocks."""
+    free_bytes: int
+    """Reserved, and in no live block."""
+    total_bytes: int
+    """Reserved from the system or the driver, donations included."""
+    peak_used_bytes: int
+    peak_total_bytes: int
+    limit: int
+    """The most that may be reserved, or 0 for no limit."""
+    alloc_count: int
+    """Requests served."""
+    hit_count: int
+    """Requests served without new memory."""
+    n_free_blocks: int
+    """Separate idle stretches of memory."""
+
+
+@dataclass(frozen=True)
+class LiveBlock:
+    """A block that some array still refers to."""
+
+    address: int
+    size: int
+    stream: int | None
+    """The handle of the stream that it was allocated on; None for the host's blocks and Numba's."""
+    origin: str | None
+    """``"file:line"`` of the code that made it, if ``record_origins`` was on."""
