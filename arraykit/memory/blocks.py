@@ -1,6 +1,5 @@
 """The two records of an arena: a block that was handed out, and the lane that it was handed to."""
 
-from collections import deque
 from typing import Any
 
 from arraykit.memory.placement import NO_WORK, Mark, Space
@@ -9,18 +8,20 @@ from arraykit.memory.placement import NO_WORK, Mark, Space
 class Block:
     """A stretch of one extent. Its owner frees it, without a lock, by appending it to ``home``."""
 
-    __slots__ = ("address", "home", "lane", "live", "origin", "pmem_id", "position", "size", "space", "users")
+    __slots__ = ("address", "home", "lane", "pmem_id", "position", "size", "space", "users")
 
-    position: int
-    size: int
-    address: int
-    space: Space  # where it merges back
-    lane: "Lane"  # that it was allocated for
-    users: "tuple[Lane, ...]"  # other lanes that use it
-    home: "list[Block] | deque[Block]"
-    live: bool
-    origin: str | None
     pmem_id: int  # what CuPy's hooks were told; unset if they never saw it
+
+    def __init__(
+        self, position: int, size: int, address: int, space: Space, lane: "Lane", home: "list[Block]"
+    ) -> None:
+        self.position = position
+        self.size = size
+        self.address = address
+        self.space = space  # where it merges back
+        self.lane = lane  # that it was allocated for
+        self.users: tuple[Lane, ...] = ()  # other lanes that use it
+        self.home = home
 
 
 class Lane:
@@ -52,9 +53,9 @@ class Lane:
         extra = {lane: n for lane, n in other.items() if n > lane.finished and n > mark.get(lane, 0)}
         return mark | extra if extra else mark
 
-    def capturing(self) -> bool:
-        """Whether a graph is being captured, so that this lane's earlier work cannot be waited for."""
-        return False
+    def can_wait(self, number: int) -> bool:
+        """Whether that event can be waited for now. It cannot be recorded while a graph is captured."""
+        return True
 
     def poll(self, number: int) -> bool:
         """Whether that event is complete. Never blocks, and sees to it that one day it will be."""
@@ -66,7 +67,10 @@ class Lane:
 
 def can_finish(mark: Mark, taker: Lane | None = None) -> bool:
     """Whether the marked work can be waited for now. The taker's own needs no wait."""
-    return not any(lane is not taker and n > lane.finished and lane.capturing() for lane, n in mark.items())
+    for lane, number in mark.items():
+        if lane is not taker and number > lane.finished and not lane.can_wait(number):
+            return False
+    return True
 
 
 def finish(mark: Mark) -> None:

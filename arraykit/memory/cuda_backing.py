@@ -78,11 +78,6 @@ class DeviceSegments(Segments):
         return error
 
 
-def supports_pages(device: int) -> bool:
-    attribute = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
-    return bool(checked(driver.cuDeviceGetAttribute(attribute, device)))
-
-
 class DevicePages:
     """Physical handles, mapped whole into reserved ranges.
 
@@ -169,3 +164,19 @@ class DevicePages:
             checked(result)
             self._mapped[address] = spare.pop()
         return address in self._mapped
+
+
+def pages_for(device: int, backing: str) -> DevicePages | None:
+    """The device's pages, or None where ``cudaMalloc`` is to serve."""
+    if backing == "malloc":
+        return None
+    attribute = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
+    if not checked(driver.cuDeviceGetAttribute(attribute, device)):
+        if backing == "pages":
+            raise ValueError(
+                f'backing="pages" needs virtual memory management, which cuda:{device} lacks: use "auto"'
+            )
+        return None
+    pages = DevicePages(device)
+    # Between devices that are not peers, CuPy's plain copy works on cudaMalloc memory alone.
+    return pages if backing == "pages" or pages.reaches_every_device() else None

@@ -1,7 +1,5 @@
 """Calling the CUDA driver beside CuPy."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from cupy.cuda import driver, memory_hook, runtime
@@ -19,13 +17,18 @@ def current_hooks() -> list[Any]:
     return list(memory_hook.get_memory_hooks().values()) if memory_hook._has_memory_hooks() else []
 
 
-@contextmanager
-def on_device(device: int) -> Iterator[None]:
+class on_device:
     """Makes the device's context current, which a new thread's is not even for device 0."""
-    before = runtime.getDevice()
-    runtime.setDevice(device)
-    try:
-        yield
-    finally:
-        if before != device:
-            runtime.setDevice(before)
+
+    __slots__ = ("_before", "_device")
+
+    def __init__(self, device: int) -> None:
+        self._device = device
+
+    def __enter__(self) -> None:
+        self._before = runtime.getDevice()
+        runtime.setDevice(self._device)
+
+    def __exit__(self, *exception: object) -> None:
+        if self._before != self._device:
+            runtime.setDevice(self._before)

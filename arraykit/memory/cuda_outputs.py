@@ -9,7 +9,7 @@ from cupy.cuda import runtime
 
 from arraykit.device import Array
 from arraykit.memory.cuda_calls import on_device
-from arraykit.memory.cuda_source import block_of
+from arraykit.memory.cupy_allocator import block_of
 from arraykit.memory.defaults import default_pool
 from arraykit.memory.foreign import keeper
 from arraykit.memory.pool import TensorPool
@@ -17,6 +17,7 @@ from arraykit.memory.source import layout
 from arraykit.memory.streams import as_stream, is_capturing
 
 _CUPYS_OWN = cupy.get_default_memory_pool().malloc
+_default_malloc = default_pool("cuda").malloc
 _SLAB = 256 << 10
 _BYTE = np.dtype(np.uint8)
 
@@ -27,7 +28,7 @@ def _allocator(device: int, pool: TensorPool | None) -> Any:
     if pool is None:
         allocator = cupy.cuda.get_allocator()
         if allocator == _CUPYS_OWN:
-            return default_pool("cuda").malloc
+            return _default_malloc
         keeper.let_go()
         return allocator
     if pool._device != "cuda" and pool._index != device:
@@ -45,8 +46,8 @@ def empty(shape: Any, dtype: Any, device: int, pool: TensorPool | None) -> Array
 
 def record_stream(array: Array, stream: Any) -> None:
     stream = as_stream(stream)
-    if block := block_of(array):
-        block.lane.table.declare(block, stream, array.data.mem)
+    if found := block_of(array):
+        found[0].declare(found[1], stream, array.data.mem)
     elif array.size:
         keeper.declare(array, stream)
 
@@ -94,9 +95,9 @@ def _upload_alone(host: np.ndarray, array: Array, stream: Any) -> Array:
     pinned = default_pool("pinned")
     staged = pinned.empty(host.shape, host.dtype)
     staged[...] = host
-    block = block_of(array)
-    if block and is_capturing(stream):  # each replay copies again: it goes with the graph's device memory
-        block.lane.table.graphs.of(stream).owners.append(staged)
+    if is_capturing(stream) and (found := block_of(array)):
+        # Each replay copies again, so this goes with the graph's device memory.
+        found[0].graphs.of(stream).owners.append(staged)
     else:
         pinned.record_stream(staged, stream)
     runtime.memcpyAsync(

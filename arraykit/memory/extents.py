@@ -20,7 +20,18 @@ def round_up(n: int, step: int) -> int:
 class Extent:
     """One address range. A segment or a donated buffer is an extent of a single chunk."""
 
-    __slots__ = ("address", "backed", "buffer", "chunk", "gift", "paged", "position", "size", "space")
+    __slots__ = (
+        "address",
+        "backed",
+        "buffer",
+        "chunk",
+        "gift",
+        "paged",
+        "position",
+        "size",
+        "solid",
+        "space",
+    )
 
     def __init__(self, position: int, address: int, size: int, chunk: int, space: Space) -> None:
         self.position = position
@@ -30,8 +41,15 @@ class Extent:
         self.paged = chunk > 0
         self.chunk = chunk or size
         self.backed = bytearray(size // chunk) if chunk else bytearray(b"\1")  # a flag for each chunk
+        self.solid = 0 if chunk else size  # every byte below this offset is backed
         self.gift: Any = None  # the donated object that owns the memory
         self.buffer: Any = None  # for host memory, a buffer over the range, made at first use
+
+    def flag(self, flag: int, first: int, stop: int) -> None:
+        self.solid = 0
+        self.backed[first:stop] = bytes([flag]) * (stop - first)
+        gap = self.backed.find(0)
+        self.solid = self.size if gap < 0 else gap * self.chunk
 
     def touching(self, position: int, size: int) -> tuple[int, int]:
         """The chunks that these bytes touch, as a half-open range."""
@@ -70,8 +88,9 @@ class Extents:
 
     def missing(self, position: int, size: int) -> int:
         """The new memory that a block here would need."""
-        extent = self.at(position)
-        return extent.backed.count(0, *extent.touching(position, size)) * extent.chunk
+        extent = self.by_index[position >> EXTENT_BITS]
+        offset, chunk = position & OFFSET_MASK, extent.chunk
+        return extent.backed.count(0, offset // chunk, (offset + size - 1) // chunk + 1) * chunk
 
     def holds_memory(self, position: int, size: int) -> bool:
         extent = self.at(position)
@@ -125,7 +144,7 @@ class Extents:
             with self.segments.growing(nbytes) as grown:
                 if not self.pages.map(address, nbytes, extent.chunk):
                     return False
-                extent.backed[first:stop] = b"\1" * (stop - first)
+                extent.flag(1, first, stop)
                 self._count(nbytes)
                 grown.append(address)
         return True
@@ -133,7 +152,7 @@ class Extents:
     def unback(self, extent: Extent, first: int, stop: int) -> None:
         assert self.pages is not None
         nbytes = (stop - first) * extent.chunk
-        extent.backed[first:stop] = bytes(stop - first)
+        extent.flag(0, first, stop)
         self.total -= nbytes
         self.pages.unmap(extent.address + first * extent.chunk, nbytes, extent.chunk)
 

@@ -25,6 +25,9 @@ class Capture:
     """Objects that keep other memory alive for it."""
 
 
+_in_use: set["Graphs"] = set()  # a graph may outlive its pool, and still needs what is kept for it
+
+
 class Graphs:
     def __init__(self, arena: Arena) -> None:
         self._arena = arena
@@ -34,6 +37,7 @@ class Graphs:
         """The capture that the stream is part of."""
         result = driver.cuStreamGetCaptureInfo(stream.ptr)
         checked(result)
+        _in_use.add(self)
         return self._captures.setdefault(int(result[2]), Capture(int(result[3]), runtime.getDevice()))
 
     def release(self, handle: int | None) -> None:
@@ -46,6 +50,9 @@ class Graphs:
                 runtime.deviceSynchronize()  # a replay may be on any stream
             with arena.books():
                 if self._captures.pop(key, None):
+                    for block in capture.freed:
+                        block.home = arena.freed
                     arena.freed.extend(capture.freed)
-                    for space in capture.spaces.values():
-                        arena.share(space)
+                    arena.ranges.shared.extend(capture.spaces.values())
+                if not self._captures:
+                    _in_use.discard(self)

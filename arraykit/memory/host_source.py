@@ -87,7 +87,7 @@ class HostSource(Source):
         return lease.source is self if lease is not None else not array.size
 
     def gift(self, array: Array, device: int | None) -> tuple[Arena, Gift] | None:
-        if self.is_ours(array):
+        if self.is_ours(array) or lease_of(array) is not None:
             return None
         if not (array.flags.owndata and array.flags.forc):
             raise ValueError(

@@ -1,9 +1,10 @@
 """How a limit is spelled."""
 
 import math
-import numbers
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from arraykit.memory.backing import Segments
 
@@ -24,7 +25,7 @@ class Limit(NamedTuple):
         return max(1, int(self.fraction * memory.capacity())) if self.fraction else self.size
 
 
-def parse_limit(limit: object, name: str = "limit") -> Limit:
+def parse_limit(limit: Any, name: str = "limit") -> Limit:
     if limit is None:
         return Limit()
     problem = f'{name} must be a whole number of bytes, or a text such as "2GiB" or "80%", got {limit!r}'
@@ -35,8 +36,8 @@ def parse_limit(limit: object, name: str = "limit") -> Limit:
         if match and match[2] in _UNITS and (match[1].isdigit() or _UNITS[match[2]] > 1):
             return Limit(math.ceil(float(match[1]) * _UNITS[match[2]]))
         raise ValueError(problem)
-    if isinstance(limit, bool) or not isinstance(limit, numbers.Real):
+    if isinstance(limit, bool) or not isinstance(limit, int | float | np.integer | np.floating):
         raise TypeError(problem)
     if limit < 0 or limit % 1 != 0:
         raise ValueError(problem)
-    return Limit(math.floor(limit))
+    return Limit(int(limit))

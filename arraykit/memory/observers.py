@@ -6,6 +6,8 @@ import os
 import sys
 import threading
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 
 from arraykit.memory.blocks import Block, Lane
@@ -82,23 +84,47 @@ class Trace:
 class Observers:
     """Whoever watches one pool."""
 
-    __slots__ = ("active", "origins", "traces")
+    __slots__ = ("active", "capturing", "lines", "origins", "traces")
 
     def __init__(self) -> None:
-        self.traces: tuple[Trace, ...] = ()
+        self.active = False  # whether any of the rest is set: the one thing that a hot path reads
+        self.traces: list[Trace] = []
         self.origins = False
-        self.active = False  # the one thing that a hot path reads
+        self.lines: dict[Block, str | None] = {}  # the origins of live blocks
+        self.capturing: set[int] = set()  # threads whose latest request was part of a graph's capture
 
-    def update(self, traces: tuple[Trace, ...], origins: bool) -> None:
-        self.traces, self.origins = traces, origins
-        self.active = origins or bool(traces)
+    @contextmanager
+    def tracing(self, path: str | os.PathLike[str]) -> Iterator[None]:
+        trace = Trace(path)
+        self.traces.append(trace)
+        self._refresh()
+        try:
+            yield
+        finally:
+            self.traces.remove(trace)
+            self._refresh()
+            trace.close()
+
+    def note_origins(self, enabled: bool) -> None:
+        self.origins = enabled
+        self._refresh()
+        if not enabled:
+            self.lines.clear()
+
+    def note_capture(self, capturing: bool) -> None:
+        (self.capturing.add if capturing else self.capturing.discard)(threading.get_ident())
+        self._refresh()
+
+    def _refresh(self) -> None:
+        self.active = bool(self.origins or self.traces or self.capturing)
 
     def allocated(self, block: Block, nbytes: int) -> None:
         if self.origins:
-            block.origin = calling_line()
-        for trace in self.traces:
+            self.lines[block] = calling_line()
+        for trace in self.traces.copy():
             trace.allocated(block, nbytes)
 
     def freed(self, block: Block) -> None:
-        for trace in self.traces:
+        self.lines.pop(block, None)
+        for trace in self.traces.copy():
             trace.freed(block)

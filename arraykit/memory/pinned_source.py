@@ -1,5 +1,6 @@
 """NumPy arrays, and CuPy's staging buffers, over pinned host memory."""
 
+from collections.abc import Callable
 from typing import Any
 
 import cupy
@@ -14,7 +15,7 @@ from arraykit.memory.cuda_backing import PinnedSegments
 from arraykit.memory.gifts import Gift
 from arraykit.memory.host_source import HostSource, lease_of
 from arraykit.memory.limits import Limit
-from arraykit.memory.source import Source
+from arraykit.memory.source import count
 from arraykit.memory.streams import Lanes, as_stream
 
 _BLOAT = 2.0  # higher than for pageable memory: giving a segment back stops the device
@@ -24,13 +25,17 @@ _BYTE = np.dtype(np.uint8)
 class _Memory:
     """What a ``PinnedMemoryPointer`` points into."""
 
-    __slots__ = ("base", "ptr", "size", "source")
+    __slots__ = ("base", "pool", "ptr", "size")
 
-    def __init__(self, source: "PinnedSource", nbytes: int) -> None:
-        self.source = source
-        self.base = source.empty(nbytes, _BYTE)
+    def __init__(self, pool: Any, nbytes: int) -> None:
+        self.pool = pool
+        self.base = pool.empty(nbytes, _BYTE)
         self.ptr = self.base.base.block.address if nbytes else 0
         self.size = nbytes
+
+
+def _malloc(pool: Any, nbytes: int) -> Any:
+    return pinned_memory.PinnedMemoryPointer(_Memory(pool, count(nbytes, "nbytes")), 0)
 
 
 def _memory_under(array: Any) -> Any:
@@ -57,8 +62,8 @@ class PinnedSource(HostSource):
         self.lanes = Lanes(self.books)
         lifetime.manage(self.books, self, uses_driver=True)
 
-    def malloc(self, nbytes: int, device: int | None) -> Any:
-        return pinned_memory.PinnedMemoryPointer(_Memory(self, nbytes), 0)
+    def malloc_for(self, device: int | None) -> Callable[[Any, int], Any]:
+        return _malloc
 
     def swap_allocator(self, allocator: Any) -> Any:
         before = _current_allocator()
@@ -66,7 +71,8 @@ class PinnedSource(HostSource):
         return before
 
     def gift(self, array: Array, device: int | None) -> tuple[Arena, Gift] | None:
-        if self.is_ours(_unwrapped(array)):
+        inner = _unwrapped(array)
+        if self.is_ours(inner) or lease_of(inner) is not None:
             return None
         memory = _memory_under(array)
         if not isinstance(memory, pinned_memory.PinnedMemory) or not array.flags.forc:
@@ -97,8 +103,7 @@ def _current_allocator() -> Any:
     """CuPy has no getter for it, so the memory that it gives must tell."""
     memory = cupy.cuda.alloc_pinned_memory(0).mem
     if isinstance(memory, _Memory):
-        source: Source = memory.source
-        return lambda nbytes: source.malloc(nbytes, None)
+        return memory.pool.malloc
     memory = cupy.cuda.alloc_pinned_memory(1).mem
     if type(memory) is pinned_memory.PinnedMemory:
         return None

@@ -1,18 +1,17 @@
 """``TensorPool``: the public face of an arena."""
 
 import numbers
-import operator
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import MethodType
 from typing import Any
 
 from arraykit.device import Array, cuda_available, require_cuda, resolve
 from arraykit.memory.host_source import pageable_source
 from arraykit.memory.limits import Limit, parse_limit
-from arraykit.memory.observers import Trace
 from arraykit.memory.reports import LiveBlock, PoolStats
-from arraykit.memory.source import Source
+from arraykit.memory.source import Source, count
 
 _BACKINGS = ("auto", "pages", "malloc")
 
@@ -74,9 +73,7 @@ class TensorPool:
     def _bind(self, device: str) -> None:
         self._device = device
         self._index = int(device[5:]) if device.startswith("cuda:") else None
-        source: Any = self._source
-        self._direct = source.unhooked_malloc if device == "cuda" else None
-        self._hooked = source.hooked if device == "cuda" else lambda: True
+        self._malloc = self._source.malloc_for(self._index)
 
     def _fixed_to(self, device: str) -> "TensorPool":
         """The same memory and books, seen from one device."""
@@ -92,17 +89,13 @@ class TensorPool:
 
     # Allocating
 
-    def malloc(self, nbytes: int) -> Any:
-        """For ``cupy.cuda.set_allocator``; of a pinned pool, for ``set_pinned_memory_allocator``.
+    @property
+    def malloc(self) -> Callable[[int], Any]:
+        """``malloc(nbytes)``, for CuPy's ``set_allocator`` or, if pinned, ``set_pinned_memory_allocator``.
 
         Device memory may be used at once on CuPy's current stream.
         """
-        if not self._hooked():
-            try:
-                return self._direct(nbytes)  # type: ignore[misc]
-            except (OverflowError, TypeError):  # not a size_t: say why below
-                pass
-        return self._source.malloc(_count(nbytes, "nbytes"), self._index)
+        return MethodType(self._malloc, self)  # so that CuPy calls the hot path with no frame in between
 
     @contextmanager
     def installed(self) -> Iterator["TensorPool"]:
@@ -115,7 +108,7 @@ class TensorPool:
 
     def alloc(self, capacity: int, dtype: Any) -> Array:
         """An uninitialised array of shape ``(capacity,)``."""
-        return self._source.empty((_count(capacity, "capacity"),), dtype, self._index)
+        return self._source.empty((count(capacity, "capacity"),), dtype, self._index)
 
     def empty(self, shape: Any, dtype: Any) -> Array:
         """An uninitialised C-ordered array, at least 64-byte aligned, freed when its last view dies."""
@@ -233,25 +226,22 @@ class TensorPool:
 
     def snapshot(self) -> list[LiveBlock]:
         """The live blocks, largest first."""
-        blocks = [block for block in self._source.arena(self._index).blocks.copy().values() if block.live]
+        arena = self._source.arena(self._index)
+        with arena.books():
+            blocks = arena.live_blocks()
         blocks.sort(key=lambda block: (-block.size, block.position))
-        return [LiveBlock(block.address, block.size, block.lane.handle, block.origin) for block in blocks]
+        lines = self._source.observers.lines
+        return [LiveBlock(block.address, block.size, block.lane.handle, lines.get(block)) for block in blocks]
 
     def record_origins(self, enabled: bool = True) -> None:
-        """Switches on, or off, noting the line of Python that makes each block, for ``snapshot``."""
-        observers = self._source.observers
-        observers.update(observers.traces, bool(enabled))
+        """Notes the line of Python that makes each block, for ``snapshot``. Switched off, it forgets."""
+        self._source.observers.note_origins(bool(enabled))
 
     @contextmanager
     def trace(self, path: str | os.PathLike[str]) -> Iterator[None]:
         """Writes each request made meanwhile, and its free, as CSV; gzipped if the name ends in ``.gz``."""
-        observers, trace = self._source.observers, Trace(path)
-        observers.update((*observers.traces, trace), observers.origins)
-        try:
+        with self._source.observers.tracing(path):
             yield
-        finally:
-            observers.update(tuple(each for each in observers.traces if each is not trace), observers.origins)
-            trace.close()
 
     def __len__(self) -> int:
         return self.n_free_blocks()
@@ -290,13 +280,3 @@ class AutoReturn:
         if self._array is None:
             raise RuntimeError("this guard's array was already taken or returned: call auto_return again")
         return self._array
-
-
-def _count(value: Any, name: str) -> int:
-    try:
-        count = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} must be an integer, got {value!r}") from None
-    if count < 0:
-        raise ValueError(f"{name} must be 0 or more, got {count}")
-    return count

@@ -19,8 +19,8 @@ class Quarantine:
         self._queues.setdefault(block.users, deque()).append((block, mark))
         self.nbytes += block.size
 
-    def blocks(self) -> list[Block]:
-        return [block for queue in self._queues.values() for block, _ in queue]
+    def __iter__(self) -> Iterator[Block]:
+        return iter([block for queue in self._queues.values() for block, _ in queue])
 
     def release(self, wait_for: float = 0) -> Iterator[Block]:
         """The blocks whose work has run. The host waits for the oldest ``wait_for`` bytes, where it may."""

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,16 @@ from arraykit.memory.blocks import Lane
 from arraykit.memory.gifts import Gift
 from arraykit.memory.limits import Limit
 from arraykit.memory.observers import Observers
+
+
+def count(value: Any, name: str) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, got {value!r}") from None
+    if number < 0:
+        raise ValueError(f"{name} must be 0 or more, got {number}")
+    return number
 
 
 def layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype, int]:
@@ -62,11 +73,12 @@ class Source:
         raise NotImplementedError
 
     def gift(self, array: Array, device: int | None) -> tuple[Arena, Gift] | None:
-        """What donating the array would give, and to whom; None if it is ours already, or empty."""
+        """What donating the array would give, and to whom; None if it is some pool's already, or empty."""
         raise NotImplementedError
 
-    def malloc(self, nbytes: int, device: int | None) -> Any:
-        raise _no_cuda("malloc", "use empty() or alloc()")
+    def malloc_for(self, device: int | None) -> Callable[[Any, int], Any]:
+        """``malloc``, as a function of the pool and the size."""
+        return _no_malloc
 
     def swap_allocator(self, allocator: Any) -> Any:
         """Sets CuPy's allocator of this kind of memory, and returns the one before."""
@@ -80,6 +92,10 @@ class Source:
 
     def release_graph(self, handle: int | None) -> None:
         raise _no_cuda("release_graph", "a graph cannot use pageable memory")
+
+
+def _no_malloc(pool: Any, nbytes: int) -> Any:
+    raise _no_cuda("malloc", "use empty() or alloc()")
 
 
 def _no_cuda(call: str, remedy: str) -> ValueError:

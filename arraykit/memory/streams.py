@@ -15,6 +15,8 @@ from arraykit.memory.placement import Mark
 
 _LEGACY = runtime.streamLegacy
 _PER_THREAD = runtime.streamPerThread
+_ACTIVE = driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE
+_REMEMBERED_SIZES = 1024
 _KEPT_STREAMS = 32  # beyond this many, streams without a live block are let go
 
 
@@ -27,7 +29,8 @@ def as_stream(stream: Any) -> Any:
 
 
 def is_capturing(stream: Any) -> bool:
-    return stream.ptr > _LEGACY and runtime.streamIsCapturing(stream.ptr)
+    """Never raises, as CuPy's own does once a capture is spoiled."""
+    return stream.ptr > _LEGACY and driver.cuStreamIsCapturing(stream.ptr)[1] == _ACTIVE
 
 
 class StreamLane(Lane):
@@ -47,6 +50,7 @@ class StreamLane(Lane):
         self.stream: Any = None
         self.reachable = identity is None
         self.mark = {self: 1}
+        self.requested: dict[int, list[Block]] = {}  # ``lists``, by sizes as they were asked for
         self.table = table
         self.arena = table.arena
         self._recorded = 0  # the number that the event stands for
@@ -54,6 +58,11 @@ class StreamLane(Lane):
         self._followed: Mark = {}  # for each other lane, the latest event that this one comes after
         # Handle 2 is another stream in each thread. The legacy stream waits for all of them.
         self._target = _LEGACY if handle == _PER_THREAD else handle
+
+    def remember(self, nbytes: int, blocks: list[Block]) -> None:
+        if len(self.requested) >= _REMEMBERED_SIZES:
+            self.requested = {}
+        self.requested[nbytes] = blocks
 
     def follow(self, mark: Mark) -> None:
         for lane, number in mark.items():
@@ -72,6 +81,9 @@ class StreamLane(Lane):
             if number > lane.finished and number > mark.get(lane, 0) and number > followed.get(lane, 0):
                 mark = mark | {lane: number}
         return mark
+
+    def can_wait(self, number: int) -> bool:
+        return number <= self._recorded or not self.capturing()
 
     def capturing(self) -> bool:
         if not self._alive():
@@ -130,7 +142,8 @@ class StreamLane(Lane):
 
     def _alive(self) -> bool:
         if self.stream is not None and not _is_cupys(self.stream):  # its owner may have closed it
-            error, identity = driver.cuStreamGetId(self.handle)
+            with on_device(self.device):
+                error, identity = driver.cuStreamGetId(self.handle)
             if error or int(identity) != self.identity:
                 self.stream, self.reachable = None, False
         return self.reachable
@@ -147,7 +160,7 @@ def _is_cupys(stream: Any) -> bool:
 
 
 class Lanes:
-    """The lanes of one arena. Guarded by the arena's lock, but ``known`` may be read without it."""
+    """The lanes of one arena. Guarded by the arena's lock, but the tables may be read without it."""
 
     def __init__(self, arena: Arena) -> None:
         self.known: dict[int, dict[int, StreamLane]] = {}  # device -> handle that cannot be reissued -> lane
@@ -170,8 +183,11 @@ class Lanes:
         key: object = _LEGACY
         if handle == _PER_THREAD:
             key = self._thread.__dict__.setdefault("token", object())
+            if lane := self._by_identity.get((device, key)):
+                return lane
         elif handle > _PER_THREAD:
-            identity = int(checked(driver.cuStreamGetId(handle)))
+            with on_device(device):
+                identity = int(checked(driver.cuStreamGetId(handle)))
             key = (identity,)
         with self.arena.lock:
             if (lane := self._by_identity.get((device, key))) is None:
