@@ -8,9 +8,9 @@ from arraykit.memory.placement import NO_WORK, Mark, Space
 class Block:
     """A stretch of one extent. Its owner frees it, without a lock, by appending it to ``home``."""
 
-    __slots__ = ("address", "home", "lane", "pmem_id", "position", "size", "space", "users")
+    __slots__ = ("address", "home", "lane", "owner", "position", "size", "space", "users")
 
-    pmem_id: int  # what CuPy's hooks were told; unset if they never saw it
+    owner: Any  # what must outlive it, while it is a live block of CuPy's
 
     def __init__(
         self, position: int, size: int, address: int, space: Space, lane: "Lane", home: "list[Block]"

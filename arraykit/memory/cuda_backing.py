@@ -15,6 +15,7 @@ from arraykit.memory.extents import MiB
 from arraykit.memory.host_backing import physical_memory
 
 _OUT_OF_MEMORY = driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+_ERROR_MEMORY_ALLOCATION = 2  # the runtime's; CuPy does not export it
 _ON_DEVICE = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
 
 
@@ -22,9 +23,16 @@ def _or_zero(allocate: Any, *arguments: int) -> int:
     try:
         return allocate(*arguments)
     except runtime.CUDARuntimeError as error:
-        if error.status != runtime.errorMemoryAllocation:
+        if error.status != _ERROR_MEMORY_ALLOCATION:
             raise
         return 0
+
+
+def _granted(result: tuple[Any, ...]) -> bool:
+    if result[0] == _OUT_OF_MEMORY:
+        return False
+    checked(result)
+    return True
 
 
 class PinnedSegments(Segments):
@@ -95,7 +103,7 @@ class DevicePages:
         self.granule: int = checked(driver.cuMemGetAllocationGranularity(properties, smallest))
         self.chunk = max(8 * MiB, self.granule)
         self.span: int = checked(driver.cuDeviceTotalMem(device))
-        self._mapped: dict[int, Any] = {}  # address -> handle
+        self._mapped: dict[int, tuple[Any, int]] = {}  # address -> handle, size
         self._spare: defaultdict[int, list[Any]] = defaultdict(list)  # size -> unmapped handles
 
         # cudaDeviceEnablePeerAccess, which CuPy calls before a copy between devices, skips mapped memory.
@@ -114,37 +122,32 @@ class DevicePages:
     def reserve(self, nbytes: int, chunk: int) -> int:
         with on_device(self._device):
             result = driver.cuMemAddressReserve(nbytes, 0, 0, 0)
-        return 0 if result[0] == _OUT_OF_MEMORY else int(checked(result))
+        return int(result[1]) if _granted(result) else 0
 
     def unreserve(self, address: int, nbytes: int) -> None:
         with on_device(self._device):
+            for at in [at for at in self._mapped if address <= at < address + nbytes]:
+                self._unmap_leftover(at)
             checked(driver.cuMemAddressFree(address, nbytes))
 
     def map(self, address: int, nbytes: int, chunk: int) -> bool:
         if nbytes > self.span:
             return False
-        end = address
-        mapped = False
         with on_device(self._device):
-            try:
-                while end < address + nbytes:
-                    if not self._map_chunk(end, chunk):
-                        return False
-                    end += chunk
-                result = driver.cuMemSetAccess(address, nbytes, self._access, len(self._access))
-                if result[0] != _OUT_OF_MEMORY:  # page tables need memory too
-                    checked(result)
-                    mapped = True
-                return mapped
-            finally:
-                if not mapped:
-                    self.unmap(address, end - address, chunk)
+            for at in range(address, address + nbytes, chunk):
+                if not self._map_chunk(at, chunk):
+                    self.unmap(address, at - address, chunk)
+                    return False
+            if not _granted(driver.cuMemSetAccess(address, nbytes, self._access, len(self._access))):
+                self.unmap(address, nbytes, chunk)
+                return False
+        return True
 
     def unmap(self, address: int, nbytes: int, chunk: int) -> None:
         with on_device(self._device):
             for at in range(address, address + nbytes, chunk):
                 checked(driver.cuMemUnmap(at, chunk))
-                self._spare[chunk].append(self._mapped.pop(at))
+                self._spare[chunk].append(self._mapped.pop(at)[0])
 
     def settle(self) -> None:
         for handles in self._spare.values():
@@ -152,18 +155,25 @@ class DevicePages:
                 checked(driver.cuMemRelease(handles.pop()))
 
     def _map_chunk(self, address: int, chunk: int) -> bool:
+        if address in self._mapped:
+            self._unmap_leftover(address)
         spare = self._spare[chunk]
         if not spare:
             self.settle()  # spare handles of another size are memory that the books no longer count
-            result = driver.cuMemCreate(chunk, self._properties, 0)
-            if result[0] == _OUT_OF_MEMORY:
+            if not _granted(result := driver.cuMemCreate(chunk, self._properties, 0)):
                 return False
-            spare.append(checked(result))
-        result = driver.cuMemMap(address, chunk, 0, spare[-1], 0)
-        if result[0] != _OUT_OF_MEMORY:
-            checked(result)
-            self._mapped[address] = spare.pop()
-        return address in self._mapped
+            spare.append(result[1])
+        self._mapped[address] = spare.pop(), chunk
+        if _granted(driver.cuMemMap(address, chunk, 0, self._mapped[address][0], 0)):
+            return True
+        spare.append(self._mapped.pop(address)[0])
+        return False
+
+    def _unmap_leftover(self, address: int) -> None:
+        """An exception such as Ctrl-C left this chunk out of the books, mapped or not."""
+        driver.cuMemUnmap(address, self._mapped[address][1])
+        handle, chunk = self._mapped.pop(address)
+        self._spare[chunk].append(handle)
 
 
 def pages_for(device: int, backing: str) -> DevicePages | None:

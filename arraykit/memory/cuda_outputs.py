@@ -46,8 +46,8 @@ def empty(shape: Any, dtype: Any, device: int, pool: TensorPool | None) -> Array
 
 def record_stream(array: Array, stream: Any) -> None:
     stream = as_stream(stream)
-    if found := block_of(array):
-        found[0].declare(found[1], stream, array.data.mem)
+    if block := block_of(array):
+        block.lane.table.declare(block, stream, array.data.mem)
     elif array.size:
         keeper.declare(array, stream)
 
@@ -95,9 +95,9 @@ def _upload_alone(host: np.ndarray, array: Array, stream: Any) -> Array:
     pinned = default_pool("pinned")
     staged = pinned.empty(host.shape, host.dtype)
     staged[...] = host
-    if is_capturing(stream) and (found := block_of(array)):
+    if is_capturing(stream) and (block := block_of(array)):
         # Each replay copies again, so this goes with the graph's device memory.
-        found[0].graphs.of(stream).owners.append(staged)
+        block.lane.table.graphs.of(stream).owners.append(staged)
     else:
         pinned.record_stream(staged, stream)
     runtime.memcpyAsync(

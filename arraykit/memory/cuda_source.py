@@ -94,8 +94,8 @@ class CudaSource(Source):
         stream = as_stream(stream)
         if not self._is_ours(array):
             raise ValueError("record_stream: array is not from this pool; call it on the pool that made it")
-        if found := block_of(array):
-            found[0].declare(found[1], stream, array.data.mem)
+        if block := block_of(array):
+            block.lane.table.declare(block, stream, array.data.mem)
 
     def release_graph(self, handle: int | None) -> None:
         for lanes in list(self.devices.lanes.values()):
@@ -104,5 +104,5 @@ class CudaSource(Source):
     def _is_ours(self, array: Array) -> bool:
         if not isinstance(array, cupy.ndarray):
             raise TypeError(f"array must be a CuPy array for a CUDA pool, got {type(array)}")
-        found = block_of(array)
-        return found[0] in self.devices.lanes.values() if found else not array.size
+        block = block_of(array)
+        return block.owner is self.devices if block else not array.size

@@ -1,18 +1,11 @@
-"""CuPy's allocator protocol, over an arena for each device. This is the hot path.
-
-Memory objects are CuPy's ``PythonFunctionAllocatorMemory``, which reports a free when it is deallocated.
-A ``__del__`` of ours would run as soon as the collector found a cycle, while other finalizers in that
-cycle could still use the array.
-"""
+"""CuPy's allocator protocol, over an arena for each device. This is the hot path."""
 
 import math
 import sys
-import weakref
 from collections.abc import Callable
 from typing import Any
 
-from cupy.cuda import Memory, MemoryPointer, get_current_stream, memory_hook, runtime
-from cupy.cuda.memory import PythonFunctionAllocatorMemory
+from cupy.cuda import BaseMemory, Memory, MemoryPointer, get_current_stream, memory_hook, runtime
 
 from arraykit.device import Array
 from arraykit.memory import lifetime
@@ -34,31 +27,72 @@ _hooked = memory_hook._has_memory_hooks
 _get_device = runtime.getDevice
 _is_capturing = runtime.streamIsCapturing
 
-_open: set[Lanes] = set()  # of every CUDA pool that is alive
+
+def _references_when_dying() -> int:
+    """What ``sys.getrefcount(self)`` gives in the ``__del__`` of an object that nothing refers to."""
+    counts = []
+
+    class Probe:
+        def __del__(self) -> None:
+            counts.append(sys.getrefcount(self))
+
+    Probe()
+    return counts[0]
 
 
-def block_of(array: Array) -> tuple[Lanes, Block] | None:
-    """The block under a CuPy array or a view of it, and its pool's lanes, or None if no pool made it."""
+class PoolMemory(BaseMemory):
+    """One live block. Its death is the only sign that CuPy gives of a free."""
+
+    __slots__ = ("block", "last_words")
+    block: Any
+
+    # What it needs is bound here, since it may run after the interpreter has cleared the modules.
+    def __del__(
+        self, references: Any = sys.getrefcount, alone: int = _references_when_dying(), hooked: Any = _hooked
+    ) -> None:
+        try:
+            block = self.block
+        except AttributeError:  # Ctrl-C came as it was being made
+            return
+        devices = block.owner
+        if references(self) > alone:
+            devices.free_later(self)
+        elif devices.observers.active or hooked():
+            devices.free_watched(block, id(self))
+        else:  # as Arena.free
+            block.owner = None
+            block.lane.arena.used -= block.size
+            block.home.append(block)
+
+
+class _LastWords:
+    """Frees a block when the memory object that holds this is really gone."""
+
+    def __init__(self, block: Block, pmem_id: int) -> None:
+        self._block = block
+        self._pmem_id = pmem_id
+
+    def __del__(self) -> None:
+        self._block.owner.free_watched(self._block, self._pmem_id)
+
+
+def block_of(array: Array) -> Any:
+    """The block under a CuPy array or a view of it, or None if no pool made it."""
     memory = array.data.mem
-    if type(memory) is PythonFunctionAllocatorMemory:  # another kind may cover a part of a block
-        for lanes in list(_open):
-            if block := lanes.arena.blocks.get(memory.ptr):
-                return lanes, block
-    return None
+    return memory.block if type(memory) is PoolMemory else None
 
 
 class Devices:
-    """One pool's arenas. Its memory objects keep this alive, and its death closes them."""
+    """One pool's arenas. Each live block keeps this alive, and its death closes them."""
 
     def __init__(self, limit: Limit, slack: float, backing: str, observers: Observers) -> None:
         self.limit = limit
+        self.observers = observers
         self.lanes: dict[int, Lanes] = {}
         self._slack = slack
         self._backing = backing
-        self._observers = observers
-        self._arenas: dict[int, Arena] = {}
         self._known: dict[int, dict[int, StreamLane]] = {}  # for each device, its own streams
-        self._exiting = sys.is_finalizing  # a free may come after the interpreter has cleared the modules
+        self._exiting = sys.is_finalizing
 
     def on(self, device: int) -> Lanes:
         if device in self._known:
@@ -69,23 +103,11 @@ class Devices:
         lanes = self.lanes.setdefault(device, Lanes(arena))
         if lanes.arena is arena:  # and not that of a quicker thread
             lifetime.manage(arena, self, uses_driver=True)
-            weakref.finalize(self, _open.discard, lanes).atexit = False
-        _open.add(lanes)
-        self._arenas[device] = lanes.arena
         self._known[device] = lanes.known.setdefault(device, {})
         return lanes
 
     def make_malloc(self) -> Callable[[Any, int], Any]:
-        """``malloc``, as a function to be bound to a pool. It and its free are one frame each on a hit."""
-
-        def free(address: int, device: int, self: Devices = self, hooked: Any = _hooked) -> None:
-            arena = self._arenas[device]
-            block = arena.blocks[address]
-            if self._observers.active or hooked():
-                self._free_watched(arena, block, device)
-            else:  # as Arena.free
-                arena.used -= block.size
-                block.home.append(block)
+        """``malloc``, as a function to be bound to a pool. A small hit runs in this one frame."""
 
         def malloc(pool: Any, nbytes: int) -> Any:
             device = _get_device()
@@ -94,14 +116,14 @@ class Devices:
                 lane = self._known[device][handle]
             except KeyError:
                 lane = self.on(device).of(get_current_stream(device))
-            if self._observers.active or _hooked() or (handle > 1 and _is_capturing(handle)):
-                return self._malloc_watched(nbytes, free)
+            if self.observers.active or _hooked() or (handle > 1 and _is_capturing(handle)):
+                return self._malloc_watched(nbytes)
             arena = lane.arena
             if listed := lane.requested.get(nbytes):  # as Arena.allocate
                 try:
                     block = listed.pop()
                 except IndexError:  # another thread took the last
-                    return self._malloc_watched(nbytes, free)
+                    return self._malloc_watched(nbytes)
                 arena.requests += 1
                 arena.used = used = arena.used + block.size
                 if used > arena.peak_used:
@@ -111,28 +133,62 @@ class Devices:
                 if nbytes <= SMALL and block.home is not arena.freed:
                     lane.remember(nbytes, block.home)
             else:
-                return self._malloc_watched(nbytes, free)
-            memory = PythonFunctionAllocatorMemory(0, None, free, device)  # of size 0, it asks for nothing
+                return self._malloc_watched(nbytes)
+            block.owner = self
+            memory = PoolMemory()
+            memory.block = block
             memory.ptr = block.address
             memory.size = block.size
+            memory.device_id = device
             return MemoryPointer(memory, 0)
 
         return malloc
 
-    def _malloc_watched(self, nbytes: int, free: Callable[[int, int], None]) -> Any:
-        """Every case: hooks, observers, captures, and sizes that are 0 or wrong."""
+    def free_later(self, memory: PoolMemory) -> None:
+        """The collector finalizes a whole cycle at once: other finalizers may yet use the array."""
+        if not self._exiting():
+            memory.last_words = _LastWords(memory.block, id(memory))
+
+    def free_watched(self, block: Any, pmem_id: int) -> None:
+        """A free with every case: hooks, observers and captures."""
+        arena, block.owner = block.lane.arena, None
+        if arena.abandoned or self._exiting():
+            arena.free(block)
+            return
+        self.observers.freed(block)
+        if self.observers.capturing and is_capturing(stream := get_current_stream()):
+            capture = block.lane.table.graphs.of(stream)
+            if block.space not in capture.spaces.values():
+                block.home = capture.freed
+        hooks = current_hooks()
+        facts = {
+            "device_id": block.lane.device,
+            "mem_size": block.size,
+            "mem_ptr": block.address,
+            "pmem_id": pmem_id,
+        }
+        try:
+            for hook in hooks:
+                hook.free_preprocess(**facts)
+        finally:
+            arena.free(block)
+        for hook in hooks:
+            hook.free_postprocess(**facts)
+
+    def _malloc_watched(self, nbytes: int) -> Any:
+        """A request with every case: hooks, observers, captures, and sizes that are 0 or wrong."""
         nbytes = count(nbytes, "nbytes")
-        device, size, hooks = runtime.getDevice(), (nbytes + _ROUND) & _MASK, current_hooks()
+        device, size, hooks = _get_device(), (nbytes + _ROUND) & _MASK, current_hooks()
         for hook in hooks:
             hook.malloc_preprocess(device_id=device, size=nbytes, mem_size=size)
         address = pmem_id = 0
         try:
             if size:
                 block = self._allocate(size, device)
-                memory = PythonFunctionAllocatorMemory(0, None, free, device)
-                memory.ptr, memory.size = block.address, size
-                block.pmem_id = id(memory)
-                self._observers.allocated(block, nbytes)
+                block.owner = self
+                memory = PoolMemory()
+                memory.block, memory.ptr, memory.size, memory.device_id = block, block.address, size, device
+                self.observers.allocated(block, nbytes)
             else:
                 memory = Memory(0)
             address, pmem_id = memory.ptr, id(memory)
@@ -146,32 +202,6 @@ class Devices:
     def _allocate(self, size: int, device: int) -> Block:
         lanes, stream = self.on(device), get_current_stream(device)
         lane = lanes.of(stream)
-        if not is_capturing(stream):
-            self._observers.note_capture(False)
-            return lanes.arena.allocate(size, lane)
-        self._observers.note_capture(True)
-        return lanes.arena.allocate(size, lane, lanes.graphs.of(stream).spaces.setdefault(lane, Space()))
-
-    def _free_watched(self, arena: Arena, block: Block, device: int) -> None:
-        if arena.abandoned or self._exiting():
-            arena.free(block)
-            return
-        self._observers.freed(block)
-        if self._observers.capturing and is_capturing(stream := get_current_stream()):
-            capture = self.lanes[device].graphs.of(stream)
-            if block.space not in capture.spaces.values():
-                block.home = capture.freed
-        hooks = current_hooks()
-        facts = {
-            "device_id": device,
-            "mem_size": block.size,
-            "mem_ptr": block.address,
-            "pmem_id": getattr(block, "pmem_id", id(block)),
-        }
-        try:
-            for hook in hooks:
-                hook.free_preprocess(**facts)
-        finally:
-            arena.free(block)
-        for hook in hooks:
-            hook.free_postprocess(**facts)
+        self.observers.note_capture(capturing := is_capturing(stream))
+        private = lanes.graphs.of(stream).spaces.setdefault(lane, Space()) if capturing else None
+        return lanes.arena.allocate(size, lane, private)

@@ -169,6 +169,9 @@ class Extents:
             self.segments.release(extent.address)
         extent.gift = None
 
+    def recount(self) -> None:
+        self.total = sum(extent.backed.count(1) * extent.chunk for extent in list(self.by_index.values()))
+
     def settle(self) -> None:
         if self.pages is not None:
             self.pages.settle()

@@ -78,7 +78,7 @@ class Trace:
             while data:
                 data = data[self._file.write(data) :]
         except OSError as error:
-            self._failure = error
+            self._failure = error.with_traceback(None)  # whose frames hold the caller's arrays
 
 
 class Observers:

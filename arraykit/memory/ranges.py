@@ -135,6 +135,7 @@ class Ranges:
     def rebuild(self, blocks: Iterable[Block], lanes: Iterable[Lane]) -> None:
         """From the blocks alone: whatever else there is, is free, and any lane may still be using it."""
         mark = {lane: number for user in lanes for lane, number in user.mark.items()}
+        self._extents.recount()
         extents = list(self._extents.by_index.values())
         for space in {extent.space for extent in extents}.union(self.shared):
             for _, earlier in space.runs.values():
