@@ -11,13 +11,14 @@ report: that live blocks never overlap rests on the lock, and on atomic appends 
 import gc
 import math
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from arraykit.memory.backing import Pages, Segments
 from arraykit.memory.blocks import Block, Lane, can_finish
 from arraykit.memory.extents import Extents, MiB
-from arraykit.memory.gifts import Gifts
+from arraykit.memory.gifts import Gift, Gifts
 from arraykit.memory.placement import EXTENT_BITS, NO_WORK, OFFSET_MASK, Space
 from arraykit.memory.quarantine import Quarantine
 from arraykit.memory.ranges import Ranges, Spot
@@ -26,6 +27,7 @@ SMALL = 64 << 10
 """Blocks up to this size have a range of their own, where a long-lived one splits no large hole."""
 
 _LARGEST = 1 << EXTENT_BITS - 1
+_YIELDS = 16
 _SPARE = 64 * MiB  # idle or quarantined memory that is never worth a wait
 _QUARANTINED_REQUESTS = 4  # with this many of its size in quarantine, a request waits and does not grow
 
@@ -73,6 +75,8 @@ class Arena:
             except IndexError:  # another thread was quicker
                 pass
         if block is None:
+            if self._busy:
+                self._step_aside()
             with self.lock:
                 block = self._place(size, lane, private)
             if block is None:
@@ -93,6 +97,13 @@ class Arena:
             if user is not block.lane and user not in block.users:
                 block.users += (user,)
                 block.home = self.freed
+
+    def offer(self, gift: Gift) -> None:
+        with self.lock:
+            self.gifts.offer(gift)
+            if self.gifts.worth_counting():
+                with self.books():  # which adopts or drops the earlier ones
+                    pass
 
     @contextmanager
     def books(self) -> Iterator[bool]:
@@ -156,6 +167,17 @@ class Arena:
 
     # Placing
 
+    def _step_aside(self) -> None:
+        """Lets the lock's holder finish.
+
+        A thread that queued on the lock would get it while it lacked the interpreter's, and from then on
+        the threads would take turns at every request.
+        """
+        for _ in range(_YIELDS):
+            time.sleep(0)
+            if not self._busy:
+                break
+
     def _place(self, size: int, lane: Lane, private: Space | None) -> Block | None:
         if self._busy or self.abandoned:
             return self._place_apart(size, lane, private)
@@ -165,8 +187,7 @@ class Arena:
                 self._merge_freed()
             if self._quarantine.nbytes and private is None:
                 self._end_quarantine()
-            small = size <= SMALL
-            space = private or (self.ranges.small if small else lane.space or self.ranges.deal(lane))
+            space = private or (self.ranges.small if size <= SMALL else lane.space or self.ranges.deal(lane))
             if position := space.best_fit(size):
                 extent = self.extents.by_index[position >> EXTENT_BITS]
                 offset = position & OFFSET_MASK
@@ -188,7 +209,7 @@ class Arena:
             address = extent.address + offset
             block = self.blocks[address] = Block(position, size, address, space, lane, self.freed)
             self._latest = None if private else block
-            if small and space is self.ranges.small:
+            if size <= SMALL and space is self.ranges.small:
                 block.home = lane.lists.setdefault(size, [])
                 self.lanes.add(lane)  # it may have been forgotten since the caller looked it up
             return block
@@ -297,7 +318,7 @@ class Arena:
             lane = block.lane
             if not block.users:
                 del self.blocks[block.address]
-                block.space.put(block.position, block.size, lane.mark, lane.join)
+                block.space.put(block.position, block.size, lane.mark, lane)
             elif lane.mark is not NO_WORK and all(user.reachable for user in block.users):
                 self._merge(block, block.users)
             else:
@@ -308,7 +329,7 @@ class Arena:
         for user in users:
             mark = mark | user.mark
         del self.blocks[block.address]
-        block.space.put(block.position, block.size, mark, block.lane.join)
+        block.space.put(block.position, block.size, mark, block.lane)
 
     def _end_quarantine(self, wait_for: float = 0) -> None:
         for block in self._quarantine.release(wait_for):
@@ -331,7 +352,7 @@ class Arena:
         for owner, locate, lanes in self.gifts.unreferenced():
             mark = {lane: number for user in lanes for lane, number in user.mark.items()}
             if extent := self.extents.adopt(owner, *locate(owner), donated):
-                donated.put(extent.position, extent.size, mark, self.host.join)
+                donated.put(extent.position, extent.size, mark, self.host)
 
     def _gather(self) -> None:
         """Merges everything that is idle, whatever it must wait for."""

@@ -4,6 +4,8 @@ from typing import Any
 
 from arraykit.memory.placement import NO_WORK, Mark, Space
 
+_REMEMBERED_SIZES = 1024
+
 
 class Block:
     """A stretch of one extent. Its owner frees it, without a lock, by appending it to ``home``."""
@@ -29,7 +31,7 @@ class Lane:
 
     A lane that queues work numbers its events, and records them only on demand. ``mark`` names the
     next one, which will cover everything freed so far: recorded late, it covers more, never less.
-    All but ``lists`` is guarded by the arena's lock.
+    All but the lists is guarded by the arena's lock.
     """
 
     handle: int | None = None
@@ -42,7 +44,13 @@ class Lane:
         self.mark: Mark = NO_WORK
         self.finished = 0  # events up to this number are known to be complete
         self.lists: dict[int, list[Block]] = {}  # idle small blocks, by size; append and pop need no lock
+        self.requested: dict[int, list[Block]] = {}  # the same lists, by sizes as they were asked for
         self.space: Any = None  # its range for large blocks, which the arena deals at the first one
+
+    def remember(self, nbytes: int, blocks: list[Block]) -> None:
+        if len(self.requested) >= _REMEMBERED_SIZES:
+            self.requested = {}
+        self.requested[nbytes] = blocks
 
     def follow(self, mark: Mark) -> None:
         """Makes this lane's later work come after the marked work."""

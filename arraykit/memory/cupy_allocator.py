@@ -108,15 +108,16 @@ class Devices:
 
     def make_malloc(self) -> Callable[[Any, int], Any]:
         """``malloc``, as a function to be bound to a pool. A small hit runs in this one frame."""
+        known, observers, several = self._known, self.observers, runtime.getDeviceCount() > 1
 
         def malloc(pool: Any, nbytes: int) -> Any:
-            device = _get_device()
+            device = _get_device() if several else 0
             handle = get_current_stream(device).ptr
             try:
-                lane = self._known[device][handle]
+                lane = known[device][handle]
             except KeyError:
                 lane = self.on(device).of(get_current_stream(device))
-            if self.observers.active or _hooked() or (handle > 1 and _is_capturing(handle)):
+            if observers.active or _hooked() or (handle > 1 and _is_capturing(handle)):
                 return self._malloc_watched(nbytes)
             arena = lane.arena
             if listed := lane.requested.get(nbytes):  # as Arena.allocate
@@ -139,7 +140,8 @@ class Devices:
             memory.block = block
             memory.ptr = block.address
             memory.size = block.size
-            memory.device_id = device
+            if device:  # it starts at 0
+                memory.device_id = device
             return MemoryPointer(memory, 0)
 
         return malloc

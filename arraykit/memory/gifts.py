@@ -29,13 +29,19 @@ class Gifts:
 
     def __init__(self) -> None:
         self.waiting: dict[int, Gift] = {}  # by the owner's id
+        self._still_referenced = 0  # at the last count
 
     def offer(self, gift: Gift) -> None:
         if earlier := self.waiting.get(id(gift.owner)):
             gift = gift._replace(lanes=tuple(dict.fromkeys(earlier.lanes + gift.lanes)))
         self.waiting[id(gift.owner)] = gift
 
+    def worth_counting(self) -> bool:
+        """Whether enough have come since the last count. Many live gifts then cost constant time each."""
+        return len(self.waiting) > 2 * self._still_referenced
+
     def unreferenced(self) -> Iterator[Gift]:
         for key, gift in list(self.waiting.items()):
             if _references(gift) == _OURS_ALONE:
                 yield self.waiting.pop(key)
+        self._still_referenced = len(self.waiting)

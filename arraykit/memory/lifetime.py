@@ -42,7 +42,7 @@ def _in_child() -> None:
             arena.abandoned = True
             _abandoned.append(arena)
             for lane in arena.lanes:
-                lane.lists = {}
+                lane.lists, lane.requested = {}, {}
 
 
 if hasattr(os, "register_at_fork"):

@@ -5,7 +5,7 @@ neighbours, and placement depends on the requests alone: not on timing, nor on t
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 EXTENT_BITS = 48
@@ -26,7 +26,7 @@ class Space:
     __slots__ = ("_by_size", "_start_of", "runs")
 
     def __init__(self) -> None:
-        self.runs: dict[int, tuple[int, Mark]] = {}  # start -> end, mark
+        self.runs: dict[int, tuple[int, Mark, int]] = {}  # start -> end, mark, its entry in _by_size
         self._start_of: dict[int, int] = {}  # end -> start
         self._by_size: list[int] = []  # size << _POSITION_BITS | start, sorted
 
@@ -45,37 +45,40 @@ class Space:
     def take(self, start: int, size: int) -> None:
         """Removes the first ``size`` bytes of the run at ``start``."""
         keys = self._by_size
-        run = self.runs.pop(start)
-        end = run[0]
-        del keys[bisect_left(keys, (end - start) << _POSITION_BITS | start)]
+        end, mark, key = self.runs.pop(start)
+        index = bisect_left(keys, key)
         start += size
         if start == end:
-            del self._start_of[end]
+            del keys[index], self._start_of[end]
+            return
+        key = (end - start) << _POSITION_BITS | start
+        self.runs[start] = end, mark, key
+        self._start_of[end] = start
+        if index and keys[index - 1] > key:
+            del keys[index]
+            insort(keys, key)
         else:
-            self.runs[start] = run
-            self._start_of[end] = start
-            insort(keys, (end - start) << _POSITION_BITS | start)
+            keys[index] = key
 
-    def put(self, start: int, size: int, mark: Mark, join: Callable[[Mark, Mark], Mark]) -> None:
-        """Adds a run. ``join(mark, other)`` gives its mark once merged with a neighbour marked ``other``."""
-        keys, runs = self._by_size, self.runs
+    def put(self, start: int, size: int, mark: Mark, lane: Any) -> None:
+        """Adds a run. Merged with a neighbour marked ``other``, its mark is ``lane.join(mark, other)``."""
+        keys, runs, start_of = self._by_size, self.runs, self._start_of
         end = start + size
         if end in runs:
-            after, other = runs.pop(end)
-            del keys[bisect_left(keys, (after - end) << _POSITION_BITS | end)]
-            end = after
+            end, other, key = runs.pop(end)
+            del keys[bisect_left(keys, key)]
             if other is not mark:
-                mark = join(mark, other)
-        if start in self._start_of:
-            before = self._start_of.pop(start)
-            other = runs[before][1]
-            del keys[bisect_left(keys, (start - before) << _POSITION_BITS | before)]
-            start = before
+                mark = lane.join(mark, other)
+        if start in start_of:
+            start = start_of.pop(start)
+            _, other, key = runs[start]
+            del keys[bisect_left(keys, key)]
             if other is not mark:
-                mark = join(mark, other)
-        runs[start] = end, mark
-        self._start_of[end] = start
-        insort(keys, (end - start) << _POSITION_BITS | start)
+                mark = lane.join(mark, other)
+        key = (end - start) << _POSITION_BITS | start
+        runs[start] = end, mark, key
+        start_of[end] = start
+        insort(keys, key)
 
     def clear(self) -> None:
         self.runs.clear()

@@ -69,6 +69,8 @@ class TensorPool:
 
             self._source = CudaSource(*options)
         self._bind(device)
+        if backing == "pages":
+            self._source.arena(self._index)  # a device that has none says so now
 
     def _bind(self, device: str) -> None:
         self._device = device
@@ -124,8 +126,7 @@ class TensorPool:
         """Donates a foreign buffer, which becomes idle when its last reference dies. Views stay valid."""
         if offer := self._source.gift(array, self._index):
             arena, gift = offer
-            with arena.lock:
-                arena.gifts.offer(gift)
+            arena.offer(gift)
 
     def auto_return(self, array: Array) -> "AutoReturn":
         """A guard that yields the array, and adds it on exit unless its ``take()`` was called."""

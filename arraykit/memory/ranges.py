@@ -13,7 +13,7 @@ _LARGE_RANGES = 8
 Spot: TypeAlias = tuple[int, int, Space]
 """Where a block could go: the new memory that it needs, a position (0 for a new extent), and the space."""
 
-_join = Lane().join
+_HOST = Lane()
 
 
 class Ranges:
@@ -80,7 +80,7 @@ class Ranges:
             if (extent := extents.open(size, space, space not in self.large)) is None:
                 return 0
             position = extent.position
-            space.put(position, extent.size, NO_WORK, _join)
+            space.put(position, extent.size, NO_WORK, _HOST)
         return position if extents.back(position, size) else 0
 
     def exact_segment(self, space: Space, size: int) -> int:
@@ -88,7 +88,7 @@ class Ranges:
         self._extents.settle()
         if (extent := self._extents.open_segment(size, space)) is None:
             return 0
-        space.put(extent.position, size, NO_WORK, _join)
+        space.put(extent.position, size, NO_WORK, _HOST)
         return extent.position
 
     def release(self, nbytes: float, spare: tuple[int, int] = (0, 0), only: Lane | None = None) -> None:
@@ -99,7 +99,7 @@ class Ranges:
         for start in sorted(runs, reverse=True):
             if extents.total <= goal:
                 break
-            end, mark = runs[start]
+            end, mark, _ = runs[start]
             extent = extents.at(start)
             first, stop = extent.inside(start, end - start)
             if start == spare[0]:
@@ -130,7 +130,7 @@ class Ranges:
 
     def count_backed(self) -> int:
         runs = [run for space in self.shared for run in list(space.runs.items())]
-        return sum(self._extents.holds_memory(start, end - start) for start, (end, _) in runs)
+        return sum(self._extents.holds_memory(start, end - start) for start, (end, _, _) in runs)
 
     def rebuild(self, blocks: Iterable[Block], lanes: Iterable[Lane]) -> None:
         """From the blocks alone: whatever else there is, is free, and any lane may still be using it."""
@@ -138,15 +138,15 @@ class Ranges:
         self._extents.recount()
         extents = list(self._extents.by_index.values())
         for space in {extent.space for extent in extents}.union(self.shared):
-            for _, earlier in space.runs.values():
-                mark = _join(mark, earlier)
+            for _, earlier, _ in space.runs.values():
+                mark = _HOST.join(mark, earlier)
             space.clear()
         gaps = {extent: extent.position for extent in extents}
         for block in sorted(blocks, key=lambda block: block.position):
             extent = self._extents.at(block.position)
             if block.position > gaps[extent]:
-                extent.space.put(gaps[extent], block.position - gaps[extent], mark, _join)
+                extent.space.put(gaps[extent], block.position - gaps[extent], mark, _HOST)
             gaps[extent] = block.position + block.size
         for extent, start in gaps.items():
             if size := extent.position + extent.size - start:
-                extent.space.put(start, size, mark, _join)
+                extent.space.put(start, size, mark, _HOST)

@@ -16,7 +16,6 @@ from arraykit.memory.placement import Mark
 _LEGACY = runtime.streamLegacy
 _PER_THREAD = runtime.streamPerThread
 _ACTIVE = driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE
-_REMEMBERED_SIZES = 1024
 _KEPT_STREAMS = 32  # beyond this many, streams without a live block are let go
 
 
@@ -50,7 +49,6 @@ class StreamLane(Lane):
         self.stream: Any = None
         self.reachable = identity is None
         self.mark = {self: 1}
-        self.requested: dict[int, list[Block]] = {}  # ``lists``, by sizes as they were asked for
         self.table = table
         self.arena = table.arena
         self._recorded = 0  # the number that the event stands for
@@ -58,11 +56,6 @@ class StreamLane(Lane):
         self._followed: Mark = {}  # for each other lane, the latest event that this one comes after
         # Handle 2 is another stream in each thread. The legacy stream waits for all of them.
         self._target = _LEGACY if handle == _PER_THREAD else handle
-
-    def remember(self, nbytes: int, blocks: list[Block]) -> None:
-        if len(self.requested) >= _REMEMBERED_SIZES:
-            self.requested = {}
-        self.requested[nbytes] = blocks
 
     def follow(self, mark: Mark) -> None:
         for lane, number in mark.items():
