@@ -1,7 +1,7 @@
 """CUDA memory from the driver: mapped pages, ``cudaMalloc`` segments and pinned host segments."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -126,28 +126,26 @@ class DevicePages:
 
     def unreserve(self, address: int, nbytes: int) -> None:
         with on_device(self._device):
-            for at in [at for at in self._mapped if address <= at < address + nbytes]:
-                self._unmap_leftover(at)
+            self._unmap_all(at for at in self._mapped if address <= at < address + nbytes)
             checked(driver.cuMemAddressFree(address, nbytes))
 
     def map(self, address: int, nbytes: int, chunk: int) -> bool:
         if nbytes > self.span:
             return False
+        chunks = range(address, address + nbytes, chunk)
         with on_device(self._device):
-            for at in range(address, address + nbytes, chunk):
-                if not self._map_chunk(at, chunk):
-                    self.unmap(address, at - address, chunk)
-                    return False
-            if not _granted(driver.cuMemSetAccess(address, nbytes, self._access, len(self._access))):
-                self.unmap(address, nbytes, chunk)
-                return False
-        return True
+            self._unmap_all(chunks)  # an exception such as Ctrl-C may have left some out of the books
+            granted = all(self._map_chunk(at, chunk) for at in chunks) and _granted(
+                driver.cuMemSetAccess(address, nbytes, self._access, len(self._access))
+            )
+            if not granted:
+                self._unmap_all(chunks)
+        return granted
 
     def unmap(self, address: int, nbytes: int, chunk: int) -> None:
         with on_device(self._device):
             for at in range(address, address + nbytes, chunk):
-                checked(driver.cuMemUnmap(at, chunk))
-                self._spare[chunk].append(self._mapped.pop(at)[0])
+                checked(self._unmap_chunk(at))
 
     def settle(self) -> None:
         for handles in self._spare.values():
@@ -155,8 +153,6 @@ class DevicePages:
                 checked(driver.cuMemRelease(handles.pop()))
 
     def _map_chunk(self, address: int, chunk: int) -> bool:
-        if address in self._mapped:
-            self._unmap_leftover(address)
         spare = self._spare[chunk]
         if not spare:
             self.settle()  # spare handles of another size are memory that the books no longer count
@@ -164,16 +160,18 @@ class DevicePages:
                 return False
             spare.append(result[1])
         self._mapped[address] = spare.pop(), chunk
-        if _granted(driver.cuMemMap(address, chunk, 0, self._mapped[address][0], 0)):
-            return True
-        spare.append(self._mapped.pop(address)[0])
-        return False
+        return _granted(driver.cuMemMap(address, chunk, 0, self._mapped[address][0], 0))
 
-    def _unmap_leftover(self, address: int) -> None:
-        """An exception such as Ctrl-C left this chunk out of the books, mapped or not."""
-        driver.cuMemUnmap(address, self._mapped[address][1])
+    def _unmap_chunk(self, address: int) -> Any:
+        result = driver.cuMemUnmap(address, self._mapped[address][1])
         handle, chunk = self._mapped.pop(address)
         self._spare[chunk].append(handle)
+        return result
+
+    def _unmap_all(self, addresses: Iterable[int]) -> None:
+        """Undoes an unfinished ``map``. Its last handle may not have been mapped, so failure is no error."""
+        for address in [at for at in addresses if at in self._mapped]:
+            self._unmap_chunk(address)
 
 
 def pages_for(device: int, backing: str) -> DevicePages | None:

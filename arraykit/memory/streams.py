@@ -89,17 +89,14 @@ class StreamLane(Lane):
     def poll(self, number: int) -> bool:
         if number <= self.finished:
             return True
-        if self._recorded > self.finished and self._event.done:
-            self.finished = self._recorded
+        in_flight = self._in_flight()
         if number > self.finished and self._alive() and not self.capturing():
             with on_device(self.device):
                 idle = self.handle != _PER_THREAD and runtime.streamQuery(self.handle) == 0
             if idle:
                 self._finish_all()
-            elif (
-                self._recorded <= self.finished
-            ):  # recording over an event in flight could put it off for ever
-                self.record()
+            elif not in_flight:
+                self._record()
         return number <= self.finished
 
     def wait(self, number: int) -> None:
@@ -111,7 +108,17 @@ class StreamLane(Lane):
                 runtime.deviceSynchronize()
             self._finish_all()
 
-    def record(self) -> None:
+    def presented(self) -> None:
+        """A caller vouches for the handle: for a bare one, the only chance to cover earlier frees."""
+        if not self.reachable and not self._in_flight():
+            self._record()
+
+    def keep(self, stream: Any) -> None:
+        """Keeps the stream alive, if this object does."""
+        if self.identity is not None and isinstance(stream, cupy.cuda.Stream):
+            self.stream, self.reachable = stream, True
+
+    def _record(self) -> None:
         """Records the next event. The stream is alive and is not capturing."""
         with on_device(self.device):
             if self._event is None:
@@ -129,6 +136,12 @@ class StreamLane(Lane):
     def forget_finished(self) -> None:
         self._followed = {lane: n for lane, n in self._followed.items() if n > lane.finished}
 
+    def _in_flight(self) -> bool:
+        """A poll must not record over such an event, or a busy stream would put it off for ever."""
+        if self._recorded > self.finished and self._event.done:
+            self.finished = self._recorded
+        return self._recorded > self.finished
+
     def _finish_all(self) -> None:
         self.finished = self.mark[self]
         self.mark = {self: self.finished + 1}
@@ -143,7 +156,7 @@ class StreamLane(Lane):
 
     def _record_if_alive(self) -> bool:
         if alive := self._alive():
-            self.record()
+            self._record()
         return alive
 
 
@@ -185,15 +198,14 @@ class Lanes:
         with self.arena.lock:
             if (lane := self._by_identity.get((device, key))) is None:
                 if len(self._by_identity) >= self._sweep_at:
-                    self._sweep()
+                    with self.arena.books() as writable:
+                        if writable:
+                            self._sweep()
                 lane = self._by_identity[device, key] = StreamLane(self, device, handle, identity)
                 self.arena.lanes.add(lane)
-            if handle <= _LEGACY:
+            lane.keep(stream)
+            if handle <= _LEGACY or (handle > _PER_THREAD and _is_cupys(stream)):
                 known[handle] = lane
-            elif identity is not None and isinstance(stream, cupy.cuda.Stream):
-                lane.stream, lane.reachable = stream, True
-                if _is_cupys(stream):
-                    known[handle] = lane
         return lane
 
     def declare(self, block: Block, stream: Any, owner: object) -> None:
@@ -204,8 +216,7 @@ class Lanes:
         with self.arena.lock:
             lane = self.of(stream)
             self.arena.declare(block, lane)
-            if not lane.reachable:  # a chance to cover the blocks that already wait for it
-                lane.record()
+            lane.presented()
 
     def unknown(self, device: int) -> StreamLane:
         """A lane for work that may be on any stream of the device."""
@@ -223,19 +234,16 @@ class Lanes:
         )
 
     def _sweep(self) -> None:
-        arena = self.arena
-        with arena.books() as writable:
-            if not writable:
-                return
-            busy = arena.busy_lanes()
-            for key, lane in list(self._by_identity.items()):
-                if lane not in busy and lane.handle > _LEGACY and not lane.capturing():
-                    del self._by_identity[key]
-                    self.known[lane.device].pop(lane.handle, None)
-                    arena.lanes.discard(lane)
-                    lane.let_go()
-                    self._retired.append(lane)
-            self._retired = [lane for lane in self._retired if not lane.poll(lane._recorded)]
-            for lane in self._by_identity.values():
-                lane.forget_finished()
-            self._sweep_at = max(_KEPT_STREAMS, 2 * len(self._by_identity))
+        """Lets go of the streams that no block refers to."""
+        busy = self.arena.busy_lanes()
+        for key, lane in list(self._by_identity.items()):
+            if lane not in busy and lane.handle > _LEGACY and not lane.capturing():
+                del self._by_identity[key]
+                self.known[lane.device].pop(lane.handle, None)
+                self.arena.lanes.discard(lane)
+                lane.let_go()
+                self._retired.append(lane)
+        self._retired = [lane for lane in self._retired if not lane.poll(lane._recorded)]
+        for lane in self._by_identity.values():
+            lane.forget_finished()
+        self._sweep_at = max(_KEPT_STREAMS, 2 * len(self._by_identity))

@@ -321,13 +321,13 @@ def test_threads_allocate_and_free_each_others_blocks(make_pool):
     assert (pool.used_bytes(), pool.total_bytes(), pool.alloc_count()) == (0, 0, 1600)
 
 
-def interrupted(call, at, interruption):
+def interrupted(call, at, interruption, events=("call", "c_return")):
     """Runs ``call``, with ``interruption`` at its ``at``-th function call. Says whether it got that far."""
     calls = 0
 
     def profile(frame, event, argument):
         nonlocal calls
-        if event in ("call", "c_return") and frame.f_globals["__name__"].startswith("arraykit"):
+        if event in events and frame.f_globals["__name__"].startswith("arraykit"):
             calls += 1
             if calls == at:
                 interruption()
@@ -340,19 +340,22 @@ def interrupted(call, at, interruption):
     return calls >= at
 
 
-def test_a_finalizer_may_free_allocate_and_ask_at_any_point_of_a_request(make_pool):
+@pytest.mark.parametrize("size", [KiB, 100_000, 9 * MiB])  # from a list, the latest block again, new memory
+def test_a_finalizer_may_free_allocate_and_ask_at_any_point_of_a_request(make_pool, size):
     def reached(at):
         pool = make_pool()
         live = [pool.alloc(100_000, "uint8") for _ in range(6)]
         del live[1:3]
+        pool.alloc(min(size, 100_000), "uint8")
 
         def finalizer():
+            live.append(pool.alloc(min(size, 100_000), "uint8"))
             del live[0]
-            live.append(pool.alloc(100_000, "uint8"))
             pool.stats()
             pool.free_all_blocks()
 
-        result = interrupted(lambda: live.append(pool.alloc(9 * MiB, "uint8")), at, finalizer)
+        events = "call", "c_call", "c_return"
+        result = interrupted(lambda: live.append(pool.alloc(size, "uint8")), at, finalizer, events)
         live.extend(pool.alloc(100_000, "uint8") for _ in range(4))
         assert not overlap(live)
         assert holds(fill(live[-1], 1), 1)
@@ -364,7 +367,7 @@ def test_a_finalizer_may_free_allocate_and_ask_at_any_point_of_a_request(make_po
     at = 1
     while reached(at):
         at += 1
-    assert at > 30
+    assert at > 5
 
 
 def test_ctrl_c_at_any_point_of_a_request_leaves_the_pool_usable(make_pool):

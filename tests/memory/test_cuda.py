@@ -27,6 +27,7 @@ def test_sizes_for_malloc(cupy):
     for size, error in [(-1, ValueError), ("8", TypeError), (1.5, TypeError), (1 << 70, MemoryError)]:
         with pytest.raises(error, match=r"nbytes must be|requested"):
             pool.malloc(size)
+    type(pool.malloc(1).mem)()  # as Ctrl-C may leave one: it dies without a word
     for size in range(1, 3000):
         assert size <= pool.malloc(size).mem.size < size + 512
 
@@ -64,6 +65,30 @@ def test_a_full_device(cupy, softgpu, backing):
         assert cupy.cuda.runtime.memGetInfo()[0] == 32 * MiB
         kept.append(fill(pool.alloc(KiB, "uint8"), 1))
         assert all(holds(array, 1) for array in kept)
+
+
+def test_more_than_the_device_has_is_refused_before_any_is_taken(cupy, softgpu):
+    with softgpu.measure() as measured, pytest.raises(cupy.cuda.memory.OutOfMemoryError):
+        TensorPool("cuda").malloc(cupy.cuda.runtime.memGetInfo()[1] + 1)
+    assert measured.counters["vmm_creates"] == 0
+
+
+def test_other_failures_of_the_driver_are_cupys_errors(cupy):
+    from cuda.bindings import driver
+
+    from arraykit.memory.cuda_calls import checked
+
+    with pytest.raises(cupy.cuda.driver.CUDADriverError, match="INVALID_DEVICE"):
+        checked(driver.cuDeviceGet(1000))
+    pool = TensorPool("cuda", backing="malloc")
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture(cupy.cuda.runtime.streamCaptureModeGlobal)  # which forbids cudaMalloc
+        with pytest.raises(cupy.cuda.runtime.CUDARuntimeError, match="StreamCaptureUnsupported"):
+            pool.malloc(1)
+        with pytest.raises(cupy.cuda.runtime.CUDARuntimeError):
+            stream.end_capture()
+        assert pool.malloc(1).ptr
+    pool.release_graph()
 
 
 def test_hooks_fire_as_with_cupys_pool(cupy):
@@ -159,8 +184,12 @@ def test_install_serves_cupy_and_numba(cupy, run_python):
         assert (copy.copy_to_host() == values).all()
         with pytest.raises(MemoryError):
             cuda.device_array(64 << 20, np.uint8)
-        with TensorPool("cuda").installed() as other:
+        with TensorPool("cuda", backing="malloc").installed() as other:
             alive_at_exit = cuda.device_array(8)
+            try:
+                assert alive_at_exit.get_ipc_handle()
+            except Exception as error:  # from a driver without IPC, and not from us
+                assert "cuIpcGetMemHandle" in str(error) or "NOT_SUPPORTED" in str(error), error
         assert other.used_bytes() == 512
         """,
         CUPY_GPU_MEMORY_LIMIT=str(64 << 20),

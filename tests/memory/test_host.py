@@ -155,6 +155,20 @@ def test_a_failed_trace_write_is_raised_at_the_end():
     assert (pool.alloc_count(), pool.used_bytes()) == (3000, 0)
 
 
+@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="needs Linux")
+def test_few_addresses_are_enough(run_python):
+    run_python("""
+        import mmap, resource, pytest
+        from arraykit.memory import TensorPool
+        taken = int(open("/proc/self/statm").read().split()[0]) * mmap.PAGESIZE
+        resource.setrlimit(resource.RLIMIT_AS, (taken + (200 << 20), resource.RLIM_INFINITY))
+        pool = TensorPool("cpu")
+        assert not pool.zeros(1 << 20, "uint8").any()
+        with pytest.raises(MemoryError, match="requested"):
+            pool.alloc(300 << 20, "uint8")
+    """)
+
+
 def test_the_cpu_pool_needs_neither_cuda_nor_madvise(run_python):
     run_python("""
         import mmap, sys

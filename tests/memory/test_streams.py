@@ -188,6 +188,20 @@ def test_dead_streams_are_let_go_and_their_work_is_still_followed(cupy):
     assert pool.total_bytes() == 10 * MiB
 
 
+def test_streams_with_live_blocks_or_a_capture_are_kept(cupy):
+    pool, capturing = TensorPool("cuda"), cupy.cuda.Stream(non_blocking=True)
+    with capturing:
+        copy = queue_read(cupy, pool.alloc(MiB, "uint8"))
+    capturing.begin_capture()
+    kept = []
+    for _ in range(40):
+        with cupy.cuda.Stream(non_blocking=True):
+            kept.append(fill(pool.alloc(KiB, "uint8"), 1))
+    capturing.end_capture()
+    overwrite(cupy, pool, MiB)
+    assert all(intact(cupy, array) for array in [copy, *kept])
+
+
 @pytest.mark.parametrize("wrapper", ["bare", "owned"])
 def test_a_handle_that_is_destroyed_and_reissued(cupy, softgpu, wrapper):
     runtime, pool, copies, handles = cupy.cuda.runtime, TensorPool("cuda"), [], []
