@@ -6,14 +6,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
+import arraykit as ak
 from arraykit.device import cuda_available
+from tests.pipelines import write_photos
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, max_examples=40,
     suppress_health_check=list(HealthCheck),
 )  # fmt: skip
+settings.register_profile("unshrunk", settings.get_profile("quick"), phases=[Phase.explicit, Phase.generate])
 settings.load_profile("quick")
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -78,3 +81,27 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("needs the real inputs beside the checkout")
     return SHARED
+
+
+@pytest.fixture
+def unpooled(device):
+    """Gives each CUDA array an allocation of its own, so that a kernel that strays outside it faults."""
+    if device == "cpu":
+        yield
+        return
+    with importlib.import_module("cupy").cuda.using_allocator(None):
+        yield
+
+
+@pytest.fixture
+def num_threads():
+    """``set_num_threads``, undone after the test."""
+    before = ak.get_num_threads()
+    yield ak.set_num_threads
+    ak.set_num_threads(before)
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Ten JPEGs in three classes. Tests must not change them."""
+    return write_photos(tmp_path_factory.mktemp("photos"), 10)

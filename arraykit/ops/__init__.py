@@ -1,1 +1,10 @@
-"""Operators."""
+"""The operators. Importing a family's module declares them."""
+
+from arraykit.ops import color  # noqa: F401
+from arraykit.ops.cropping import crop_mirror_normalize
+from arraykit.ops.eager import apply
+from arraykit.ops.normalization import normalize
+from arraykit.ops.resizing import resize
+from arraykit.ops.sparse import SparseTensor, densify, sparsify
+
+__all__ = ["SparseTensor", "apply", "crop_mirror_normalize", "densify", "normalize", "resize", "sparsify"]

@@ -1,0 +1,45 @@
+# Each target sets up .venv by itself.
+PYTHON ?= python3
+BIN := .venv/bin
+
+# The extra that this machine's NVIDIA driver supports, or nothing without one.
+DRIVER := $(shell $(PYTHON) -c "import ctypes as c; v = c.c_int(); c.CDLL('libcuda.so.1').cuDriverGetVersion(c.byref(v)); \
+	print('cuda13' if v.value >= 13000 else 'cuda12' if v.value >= 12000 else '')" 2>/dev/null)
+RUNTIME := $(or $(DRIVER),jpeg)
+# The tests compile every CUDA kernel, which needs NVIDIA's compilers but no GPU.
+COMPILERS := $(or $(DRIVER),$(if $(filter Linux,$(shell uname)),cuda13,jpeg))
+
+# The folder reaches the program through the environment, so that no character of its name is special.
+override DATA := $(value DATA)
+export DATA
+
+.PHONY: run test lint bench schemas
+.PRECIOUS: .venv/with-%
+
+run: .venv/with-examples,$(RUNTIME)
+	$(BIN)/python examples/contact_sheet.py $${DATA:+-- "$$DATA"}
+
+test: .venv/with-test,$(COMPILERS)
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/with-bench,$(RUNTIME)
+	$(BIN)/python -m benchmarks $${DATA:+--data="$$DATA"} $(ARGS)
+
+# With the compiler of the oldest protobuf that we support, whose code every later one runs.
+schemas:
+	$(PYTHON) -m venv build/protoc
+	build/protoc/bin/pip install -q grpcio-tools==1.62.3
+	build/protoc/bin/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. arraykit/schemas/*.proto
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/with-%: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[$*]"
+	@touch $@

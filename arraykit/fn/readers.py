@@ -1,0 +1,44 @@
+"""Readers. ``docs/pipeline.md`` lists the shard keywords that they all take."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from arraykit.pipeline.builder import NodeHandle, current
+from arraykit.pipeline.readers import FileReader, NumpyReader
+from arraykit.types import Layout
+
+__all__ = ["file", "numpy"]
+
+
+def file(
+    file_root: Any = None,
+    file_filters: Sequence[str] | None = None,
+    file_list: Any = None,
+    **shard_keywords: Any,
+) -> tuple[NodeHandle, NodeHandle]:
+    """The image files under ``file_root``, for a decoder, and their labels.
+
+    The first level of folders gives the label, unless ``file_list`` has lines of a path and a label.
+    ``file_filters`` are shell patterns that replace the usual extensions.
+    """
+    builder = current(FileReader.name)
+    files = builder.add(
+        FileReader,
+        file_root=file_root or None,
+        file_filters=file_filters,
+        file_list=file_list,
+        **shard_keywords,
+    )
+    return files, NodeHandle(builder, None)
+
+
+def numpy(
+    file_root: Any = None,
+    files: Sequence[Any] | None = None,
+    output_layout: Layout = Layout.NONE,
+    **shard_keywords: Any,
+) -> NodeHandle:
+    """The arrays in the ``.npy`` files under ``file_root``, or in ``files``. They must share dtype and rank."""
+    return current(NumpyReader.name).add(
+        NumpyReader, file_root=file_root, files=files, output_layout=output_layout, **shard_keywords
+    )

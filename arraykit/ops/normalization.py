@@ -1,0 +1,251 @@
+"""Normalization over any axes."""
+
+import functools
+import itertools
+import math
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arraykit.device import Array, device_of, require_cuda
+from arraykit.kernels.cpu import normalize as cpu_kernels
+from arraykit.kernels.slabs import Scaling, Slabs
+from arraykit.memory import TensorPool, outputs
+from arraykit.ops import checks
+from arraykit.ops.declaration import Spec, argument, declare
+from arraykit.ops.operands import OnDevice, compact, operand, result_array
+from arraykit.ops.passes import ArrayOperator
+
+_REAL = frozenset([np.dtype(bool), *checks.INTEGERS, *checks.FLOATS])
+_DTYPE = checks.dtype([*checks.FLOATS, *checks.INTEGERS])
+_AXES = checks.many(checks.integer(-64, 63), expected="an axis or a list of axes")
+_NUMBER, _EPSILON = checks.real(rounded=False), checks.real(0, rounded=False)
+
+
+class _Division(NamedTuple):
+    """An array as slabs whose rows are the longest run of the axes along which statistics are constant."""
+
+    slabs: Slabs
+    table_shape: tuple[int, ...]
+    """The array's, with 1 for those axes."""
+    other_axes: tuple[int, ...]
+    """The constant axes that are not among them."""
+
+
+@functools.lru_cache(256)
+def _divide(shape: tuple[int, ...], constant: tuple[int, ...]) -> _Division:
+    runs = itertools.groupby(range(len(shape)), lambda axis: axis in constant or shape[axis] == 1)
+    row_axes = max(
+        (list(axes) for is_constant, axes in runs if is_constant),
+        key=lambda axes: math.prod(shape[axis] for axis in axes),
+        default=[],
+    )
+    start, stop = (row_axes[0], row_axes[-1] + 1) if row_axes else (0, 0)
+    if math.prod(shape[start:stop]) == 1:  # one long row is better than many short slabs
+        start = stop = 0
+    return _Division(
+        Slabs(math.prod(shape[:start]), math.prod(shape[start:stop]), math.prod(shape[stop:])),
+        (*shape[:start], *[1] * (stop - start), *shape[stop:]),
+        tuple(axis for axis in constant if shape[axis] > 1 and not start <= axis < stop),
+    )
+
+
+def _merge(means: Array, variances: Array, axes: tuple[int, ...], shares: Any) -> tuple[Array, Array]:
+    """The moments of the union of parts. Taken about the first part's mean, so a constant stays exact."""
+    pivot = means[tuple(slice(1 if axis in axes else None) for axis in range(means.ndim))]
+    offsets = means - pivot
+    offset = (offsets * shares).sum(axes, keepdims=True)
+    return pivot + offset, ((variances + (offsets - offset) ** 2) * shares).sum(axes, keepdims=True)
+
+
+@functools.cache
+def _cuda_kernels() -> ModuleType:
+    from arraykit.kernels.cuda import normalize
+
+    return normalize
+
+
+def _partials(x: Array, out: Array, slabs: Slabs, pool: TensorPool | None) -> Array | None:
+    nbytes = _cuda_kernels().partials_bytes(x, out, slabs)
+    return outputs.empty((nbytes,), np.uint8, device_of(x), pool) if nbytes else None
+
+
+def _moments(x: Array, out: Array, division: _Division, pool: TensorPool | None) -> tuple[Array, Array]:
+    """Float64 means and variances that broadcast against ``x``."""
+    slabs, table_shape, other_axes = division
+    if isinstance(x, np.ndarray):
+        means, variances, shares = cpu_kernels.moments(x, slabs)
+        if len(shares) > 1:
+            means, variances = _merge(means, variances, (0,), shares[:, None, None])
+        means, variances = means.reshape(table_shape), variances.reshape(table_shape)
+    else:
+        means, variances = (outputs.empty(table_shape, np.float64, device_of(x), pool) for _ in range(2))
+        _cuda_kernels().moments(x, out, slabs, _partials(x, out, slabs, pool), means, variances)
+    if not other_axes:
+        return means, variances
+    return _merge(means, variances, other_axes, 1 / math.prod(x.shape[axis] for axis in other_axes))
+
+
+def _table(values: Array, shape: tuple[int, ...], x: Array) -> Array:
+    """``values`` broadcast to a contiguous table on the device of ``x``."""
+    xp = np if isinstance(values, np.ndarray) else require_cuda()
+    if values.shape != shape or not values.flags.c_contiguous:
+        values, given = xp.empty(shape), values
+        values[...] = given
+    return outputs.upload(values) if xp is np and not isinstance(x, np.ndarray) else values
+
+
+def _normalize(
+    x: Array, out: Array, axes: tuple[int, ...], means: Array | None, variances: Array | None, scaling: Scaling,
+    pool: TensorPool | None,
+) -> None:  # fmt: skip
+    """Both arrays are contiguous, and not empty."""
+    on_cpu = isinstance(x, np.ndarray)
+    kernels = cpu_kernels if on_cpu else _cuda_kernels()
+    if means is None or variances is None:
+        division = _divide(x.shape, axes)
+        slabs = division.slabs
+        if (
+            means is None
+            and variances is None
+            and not division.other_axes
+            and kernels.can_standardize(x, slabs)
+        ):
+            scratch = () if on_cpu else (_partials(x, out, slabs, pool),)
+            kernels.standardize(x, out, slabs, *scratch, scaling)
+            return
+        with np.errstate(invalid="ignore", over="ignore"):  # infinities give NaN quietly, as in the kernels
+            own_means, own_variances = _moments(x, out, division, pool)
+        means, variances = (
+            own_means if means is None else means,
+            own_variances if variances is None else variances,
+        )
+    constant = tuple(axis for axis in range(x.ndim) if means.shape[axis] == variances.shape[axis] == 1)
+    slabs, shape, _ = _divide(x.shape, constant)
+    kernels.rescale(x, out, slabs, _table(means, shape, x), _table(variances, shape, x), scaling)
+
+
+def _statistic(name: str, given: Any, x: Array) -> Array:
+    """A given mean or deviation as float64, with the rank of ``x``. One that is on the GPU stays there."""
+    values = operand(given)
+    shape = (1,) * (x.ndim - values.ndim) + values.shape
+    fits = len(shape) == x.ndim and all(
+        side in (1, whole) for side, whole in zip(shape, x.shape, strict=True)
+    )
+    if values.dtype not in _REAL or not fits:
+        raise ValueError(
+            f"normalize: {name} must be real numbers that broadcast against x, of shape {x.shape}, "
+            f"got {values.dtype} of shape {values.shape}"
+        )
+    if device_of(values) not in ("cpu", device_of(x)):
+        raise ValueError(
+            f"normalize: {name} must be on the CPU or with x on {device_of(x)}, got {device_of(values)}"
+        )
+    values = values.astype(np.float64).reshape(shape)
+    if isinstance(values, np.ndarray) and not (
+        np.isfinite(values).all() and (name == "mean" or (values >= 0).all())
+    ):
+        raise ValueError(
+            f"normalize: {name} must be finite{'' if name == 'mean' else ' and not negative'}, got {given!r}"
+        )
+    return values
+
+
+def _checked_axes(axes: tuple[int, ...], rank: int) -> tuple[int, ...]:
+    unique = sorted({axis % rank for axis in axes if -rank <= axis < rank})
+    if len(unique) != len(axes):
+        raise ValueError(f"normalize: axes must be distinct axes of {rank} dimensions, got {axes}")
+    return tuple(unique)
+
+
+def _check_real(dtype: np.dtype) -> None:
+    if dtype not in _REAL:
+        raise ValueError(f"normalize: the input must be bool, integer or float of up to 64 bits, got {dtype}")
+
+
+def normalize(
+    x: Any,
+    axes: Any = None,
+    *,
+    mean: Any = None,
+    std: Any = None,
+    scale: float = 1.0,
+    shift: float = 0.0,
+    epsilon: float = 0.0,
+    dtype: Any = "float32",
+    out: Any = None,
+    pool: TensorPool | None = None,
+) -> Array:
+    """``(x - mean) / sqrt(std**2 + epsilon) * scale + shift``.
+
+    Whichever of ``mean`` and ``std`` is not given is that of ``x`` over ``axes`` (all, by default), as NumPy
+    computes it. Where ``x`` does not vary the result is ``shift``; a given ``std`` of 0 counts as 1. Strided
+    input is copied first. On CUDA the work is queued on CuPy's current stream.
+    """
+    name, x = "normalize", operand(x)
+    _check_real(x.dtype)
+    axes = tuple(range(x.ndim)) if axes is None else _checked_axes(_AXES(name, "axes", axes), x.ndim)
+    scaling = Scaling(
+        _NUMBER(name, "scale", scale), _NUMBER(name, "shift", shift), _EPSILON(name, "epsilon", epsilon)
+    )
+    with OnDevice(x):
+        means, variances = None if mean is None else _statistic("mean", mean, x), None
+        if std is not None:
+            variances = _statistic("std", std, x)
+            if not scaling.epsilon:
+                variances += variances == 0
+            variances *= variances
+        out = result_array(name, out, x.shape, _DTYPE(name, "dtype", dtype), x, pool)
+        if x.size:
+            target = (
+                out if out.flags.c_contiguous else outputs.empty(out.shape, out.dtype, device_of(x), pool)
+            )
+            _normalize(
+                x if x.flags.c_contiguous else compact(x, pool), target, axes, means, variances, scaling, pool
+            )
+            if target is not out:
+                out[...] = target
+    return out
+
+
+@declare("normalize")
+class Normalize(ArrayOperator):
+    """Over ``axes`` of each sample, or all of them. Given statistics repeat over the other axes, in C order."""
+
+    axes: tuple[int, ...] = argument(_AXES, ())
+    mean: tuple[float, ...] = argument(checks.many(checks.real()), ())
+    stddev: tuple[float, ...] = argument(checks.many(checks.real(0)), ())
+    scale: float = argument(checks.real(), 1.0)
+    shift: float = argument(checks.real(), 0.0)
+    epsilon: float = argument(checks.real(0), 0.0)
+    output_datatype: np.dtype = argument(_DTYPE, np.dtype("float32"))
+
+    def _reduced(self, rank: int) -> tuple[int, ...]:
+        return _checked_axes(self.axes, rank) or tuple(range(rank))
+
+    def _given(self, name: str, shape: tuple[int, ...]) -> Any:
+        values, axes = getattr(self, name), self._reduced(len(shape))
+        if len(values) < 2:
+            return values[0] if values else None
+        kept = [1 if axis in axes else side for axis, side in enumerate(shape)]
+        if math.prod(kept) % len(values):
+            raise ValueError(
+                f"normalize: {name} has {len(values)} values, but reducing axes {axes} of a sample of shape {shape} "
+                f"leaves {math.prod(kept)}; for one value a channel, list the other axes in axes"
+            )
+        return np.resize(values, kept)
+
+    def result(self, source: Spec) -> Spec:
+        _check_real(source.dtype)
+        self._given("mean", source.shape)
+        self._given("stddev", source.shape)
+        return source._replace(dtype=self.output_datatype)
+
+    def run(self, samples: Array, out: Array) -> None:
+        shape = samples.shape[1:]
+        normalize(
+            samples, [axis + 1 for axis in self._reduced(len(shape))],
+            mean=self._given("mean", shape), std=self._given("stddev", shape),
+            scale=self.scale, shift=self.shift, epsilon=self.epsilon, dtype=out.dtype, out=out,
+        )  # fmt: skip

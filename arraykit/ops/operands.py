@@ -1,0 +1,80 @@
+"""The arrays that a public function is given: checked, and laid out as a kernel needs them."""
+
+from typing import Any
+
+import numpy as np
+
+from arraykit.device import Array, as_array, device_of, require_cuda
+from arraykit.memory import TensorPool, outputs
+
+
+def operand(x: Any) -> Array:
+    """``x`` as an array in the machine's byte order."""
+    x = as_array(x)
+    return x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
+
+
+class OnDevice:
+    """Makes an array's device current. Cheaper than CuPy's own guard when it already is, and takes host arrays."""
+
+    def __init__(self, array: Array) -> None:
+        self._wanted = None if isinstance(array, np.ndarray) else array.data.device_id
+
+    def __enter__(self) -> None:
+        if self._wanted is not None:
+            self._runtime = require_cuda().cuda.runtime
+            self._before = self._runtime.getDevice()
+            if self._before != self._wanted:
+                self._runtime.setDevice(self._wanted)
+
+    def __exit__(self, *_: object) -> None:
+        if self._wanted is not None and self._before != self._wanted:
+            self._runtime.setDevice(self._before)
+
+
+def compact(x: Array, pool: TensorPool | None) -> Array:
+    """A contiguous, aligned copy."""
+    copy = outputs.empty(x.shape, x.dtype, device_of(x), pool)
+    copy[...] = x
+    return copy
+
+
+def _overlap(a: Array, b: Array) -> bool:
+    if isinstance(a, np.ndarray):
+        return np.may_share_memory(a, b) and np.shares_memory(a, b)
+    (a_low, a_high), (b_low, b_high) = _bounds(a), _bounds(b)
+    return a.size > 0 and b.size > 0 and a_low < b_high and b_low < a_high
+
+
+def _bounds(x: Array) -> tuple[int, int]:
+    """By address: CuPy's own test takes two imports of one tensor for different memory."""
+    start = x.data.ptr
+    if x.flags.c_contiguous:
+        return start, start + x.nbytes
+    reaches = [(side - 1) * stride for side, stride in zip(x.shape, x.strides, strict=True)]
+    return start + sum(min(r, 0) for r in reaches), start + sum(max(r, 0) for r in reaches) + x.itemsize
+
+
+def result_array(
+    owner: str, out: Any, shape: tuple[int, ...], dtype: np.dtype, source: Array, pool: TensorPool | None
+) -> Array:
+    """``out`` if it is given and fits, or a new array on the device of ``source``."""
+    device = device_of(source)
+    if out is None:
+        return outputs.empty(shape, dtype, device, pool)
+    if not any(
+        hasattr(out, name) for name in ("__dlpack__", "__array_interface__", "__cuda_array_interface__")
+    ):
+        raise ValueError(f"{owner}: out must be an array, got a {type(out).__name__}")
+    out = as_array(out)
+    if (out.shape, out.dtype, device_of(out)) != (shape, dtype, device):
+        raise ValueError(
+            f"{owner}: out must be {dtype} of shape {shape} on {device}, "
+            f"got {out.dtype} of shape {out.shape} on {device_of(out)}"
+        )
+    repeats = 0 in out.strides and any(s == 0 and n > 1 for n, s in zip(out.shape, out.strides, strict=True))
+    if (repeats and out.size) or (device == "cpu" and not out.flags.writeable):
+        raise ValueError(f"{owner}: out must be writable, got a read-only or broadcast array; pass a copy")
+    if _overlap(out, source):
+        raise ValueError(f"{owner}: out overlaps the input; pass another array, or leave out unset")
+    return out

@@ -1,0 +1,86 @@
+"""Where the samples of a batch lie in a buffer."""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from arraykit.device import Array, address_of
+
+ALIGNMENT = 64
+
+
+def aligned(nbytes: Array) -> Array:
+    return (nbytes + ALIGNMENT - 1) & -ALIGNMENT
+
+
+class Buffer(NamedTuple):
+    """Memory that holds a batch, or the part of one that starts ``origin`` bytes in."""
+
+    memory: Array
+    origin: int
+    address: int
+    """Where the batch would start."""
+
+    @classmethod
+    def of(cls, memory: Array, origin: int = 0) -> Self:
+        return cls(memory, origin, address_of(memory) - origin)
+
+
+class Placement(NamedTuple):
+    """For each of N samples, its offset, shape and strides. Offsets and strides are bytes."""
+
+    dtype: np.dtype
+    offsets: np.ndarray
+    shapes: np.ndarray
+    strides: np.ndarray
+    ends: np.ndarray
+    """Where the room for each sample ends."""
+
+    @classmethod
+    def packed(cls, dtype: np.dtype, shapes: np.ndarray, start: int = 0) -> Self:
+        """Contiguous samples, one after another from ``start``."""
+        spans = np.empty((len(shapes), shapes.shape[1] + 1), np.int64)
+        spans[:, :-1], spans[:, -1] = shapes, dtype.itemsize
+        spans = np.cumprod(spans[:, ::-1], axis=1)[:, ::-1]
+        room = aligned(spans[:, 0])
+        ends = start + np.cumsum(room)
+        return cls(dtype, ends - room, shapes, spans[:, 1:], ends)
+
+    @classmethod
+    def strided(cls, dtype: np.dtype, shapes: np.ndarray, strides: tuple[int, ...]) -> Self:
+        """Samples in the corners of the slots of an array, whose first stride is the one between slots."""
+        offsets = np.arange(len(shapes)) * strides[0]
+        return cls(
+            dtype,
+            offsets,
+            shapes,
+            np.broadcast_to(np.array(strides[1:], np.int64), shapes.shape),
+            offsets + strides[0],
+        )
+
+    @classmethod
+    def padded(cls, dtype: np.dtype, shapes: np.ndarray, slot: tuple[int, ...]) -> Self:
+        """As in a contiguous array of shape ``(N, *slot)``."""
+        return cls.strided(
+            dtype, shapes, tuple(math.prod(slot[axis:]) * dtype.itemsize for axis in range(len(slot) + 1))
+        )
+
+    def is_even(self) -> bool:
+        return bool((self.shapes == self.shapes[0]).all())
+
+    def sample(self, buffer: Buffer, index: int) -> Array:
+        return self._view(buffer, index, self.shapes[index].tolist(), self.strides[index].tolist())
+
+    def stack(self, buffer: Buffer, start: int, stop: int) -> Array:
+        """Samples of one shape, as one array."""
+        step = int(self.ends[start] - self.offsets[start])
+        return self._view(
+            buffer, start, [stop - start, *self.shapes[start].tolist()], [step, *self.strides[start].tolist()]
+        )
+
+    def _view(self, buffer: Buffer, index: int, shape: list[int], strides: list[int]) -> Array:
+        memory, offset = buffer.memory, int(self.offsets[index]) - buffer.origin
+        if isinstance(memory, np.ndarray):
+            return np.ndarray(shape, self.dtype, memory, offset, strides)
+        return type(memory)(shape, self.dtype, memory.data + offset, strides)

@@ -1,0 +1,161 @@
+"""Collecting a graph from the calls of ``fn``."""
+
+import dataclasses
+import itertools
+import os
+import threading
+import weakref
+from collections.abc import Iterable
+from typing import Any, Self
+
+from arraykit.ops.declaration import Declaration, Operator, Spec
+from arraykit.pipeline.graph import Graph, Labels, Node, ParameterValues, check_inputs
+from arraykit.pipeline.parameters import Kind, ParameterHandle
+from arraykit.pipeline.plan import node_spec
+from arraykit.pipeline.sources import Reader
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class NodeHandle:
+    """A value of the graph, as ``fn`` gives and takes it. It has no data until a batch is made."""
+
+    builder: "Builder"
+    id: int | None
+    """None for the labels, which become a node only if they are an output."""
+
+    def __repr__(self) -> str:
+        return f"<{'labels' if self.id is None else self.builder.declaration(self.id).name} of a pipeline>"
+
+
+class _Entered(threading.local):
+    def __init__(self) -> None:
+        self.blocks: list[Builder] = []
+        self.last: weakref.ref[Builder] | None = None
+
+
+_entered = _Entered()
+
+
+def current(caller: str) -> "Builder":
+    """That of the innermost ``with`` block or, as in rocAL, of the last one."""
+    builder = _entered.blocks[-1] if _entered.blocks else _entered.last and _entered.last()
+    if builder is None:
+        raise RuntimeError(
+            f"{caller}: there is no current pipeline; call it inside `with pipeline:` or a pipeline_def function"
+        )
+    return builder
+
+
+def builder_of(caller: str, value: Any) -> "Builder":
+    if not isinstance(value, NodeHandle):
+        raise TypeError(
+            f"{caller}: its input must be a result of another fn function, got a {type(value).__name__}; "
+            "unpack both results of fn.readers.file, and for arrays use arraykit.ops.apply"
+        )
+    return value.builder
+
+
+class Builder:
+    def __init__(self) -> None:
+        self._nodes: dict[int, Node] = {}
+        self._specs: dict[int, Spec | None] = {}
+        self._ids = itertools.count()
+        self._parameter_ids: dict[ParameterHandle, int] = {}
+        self._explicit: set[str] = set()  # of the reader's arguments
+        self.outputs: tuple[int, ...] = ()
+        self.closed = False
+
+    @classmethod
+    def of(cls, graph: Graph) -> Self:
+        self = cls()
+        self._nodes, self.outputs, self.closed = {node.id: node for node in graph.nodes}, graph.outputs, True
+        self._parameter_ids = {
+            ParameterHandle(p): id for id, p in {p.id: p for p in graph.parameters()}.items()
+        }
+        return self
+
+    def enter(self) -> None:
+        _entered.blocks.append(self)
+
+    def leave(self) -> None:
+        _entered.last = weakref.ref(_entered.blocks.pop())
+
+    def declaration(self, node_id: int) -> Declaration:
+        return self._nodes[node_id].declaration
+
+    def constants(self) -> dict[int, ParameterHandle]:
+        return {
+            id: handle for handle, id in self._parameter_ids.items() if handle.parameter.kind == Kind.CONSTANT
+        }
+
+    def graph(self) -> Graph:
+        """With the constants' present values."""
+        graph = Graph(tuple(self._nodes.values()), self.outputs)
+        return graph.with_constants({id: handle.value for id, handle in self.constants().items()})
+
+    def _require_open(self, caller: str) -> None:
+        if self.closed:
+            raise RuntimeError(
+                f"{caller}: the pipeline is already built, and its graph cannot change; make a new Pipeline"
+            )
+
+    def _own(self, caller: str, value: Any) -> int:
+        if builder_of(caller, value) is not self:
+            raise ValueError(f"{caller}: {value!r} belongs to another pipeline")
+        return self.add(Labels).id if value.id is None else value.id
+
+    def _argument(self, value: Any) -> Any:
+        if not isinstance(value, ParameterHandle):
+            return value
+        if value not in self._parameter_ids:
+            self._parameter_ids[value] = next(self._ids)
+        return dataclasses.replace(value.parameter, id=self._parameter_ids[value])
+
+    def add(self, kind: type[Declaration], *inputs: Any, **arguments: Any) -> Any:
+        """Checks all that can be checked without the data. An argument of None is left at its default."""
+        self._require_open(kind.name)
+        if unknown := sorted(arguments.keys() - kind.arguments().keys()):
+            raise TypeError(f"{kind.name}: there is no argument {unknown[0]!r}")
+        given = {name: self._argument(value) for name, value in arguments.items() if value is not None}
+        declaration, sources = kind(**given), tuple(self._own(kind.name, value) for value in inputs)
+        check_inputs(declaration, [self.declaration(source) for source in sources])
+        if isinstance(declaration, Reader):
+            if any(isinstance(node.declaration, Reader) for node in self._nodes.values()):
+                raise ValueError(f"{kind.name}: a pipeline takes one reader, and this one has one already")
+            self._explicit = set(given)
+        spec = node_spec(
+            declaration, self._specs[sources[0]] if isinstance(declaration, Operator) else None, None
+        )
+        node = Node(next(self._ids), declaration, sources)
+        self._nodes[node.id], self._specs[node.id] = node, spec
+        return NodeHandle(self, node.id)
+
+    def amend_reader(self, caller: str, reader: NodeHandle, arguments: dict[str, Any]) -> None:
+        """For rocAL's habit of giving paths and shard keywords to the decoder."""
+        node = self._nodes[self._own(caller, reader)]
+        old, given = node.declaration, {name: value for name, value in arguments.items() if value is not None}
+        if unknown := sorted(arguments.keys() - old.arguments().keys()):
+            raise TypeError(f"{caller}: there is no argument {unknown[0]!r}")
+        new = dataclasses.replace(old, **given)
+        for name in given.keys() & self._explicit:
+            before, after = getattr(old, name), getattr(new, name)
+            if before != after and not (
+                name == "file_root" and os.path.realpath(before) == os.path.realpath(after)
+            ):
+                raise ValueError(
+                    f"{caller}: {name} is {after!r}, but the reader was given {before!r}; give it only once"
+                )
+        self._nodes[node.id] = node._replace(declaration=new)
+        self._explicit |= given.keys()
+
+    def set_outputs(self, values: Iterable[Any]) -> None:
+        self._require_open("set_outputs")
+        handles = (
+            self.add(ParameterValues, parameter=v) if isinstance(v, ParameterHandle) else v for v in values
+        )
+        self.outputs = tuple(self._own("set_outputs", handle) for handle in handles)
+
+    def set_returned(self, returned: Any) -> None:
+        """Takes what a graph function returns: outputs, one output, or None if it set them itself."""
+        if returned is not None:
+            self.set_outputs(returned if isinstance(returned, tuple | list) else [returned])

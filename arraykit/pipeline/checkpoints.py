@@ -1,0 +1,106 @@
+"""Checkpoints. Randomness has no state, so one holds only a position, and what it is a position in."""
+
+import dataclasses
+import hashlib
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arraykit.pipeline import storage
+from arraykit.pipeline.graph import Graph, Node
+from arraykit.pipeline.listing import Listing
+from arraykit.pipeline.parameters import Kind, Parameter
+from arraykit.pipeline.sampler import Position
+from arraykit.schemas.pipeline_pb2 import Checkpoint
+
+FORMAT_VERSION = 1
+
+# Arguments that say where the job runs, or where its data lies. The names of the samples are covered apart.
+_PLACES = frozenset(["file_root", "file_list", "file_filters", "files", "shard_id", "num_shards", "device"])
+
+
+class State(NamedTuple):
+    seed: int
+    position: Position
+    constants: dict[int, float]
+
+
+def _spell(value: Any) -> str:
+    """Stored checkpoints hold this text, so it must never change."""
+    if isinstance(value, Parameter):
+        values = "" if value.kind == Kind.CONSTANT else _spell(value.values + value.frequencies)
+        return f"{value.kind.name.lower()}#{value.id}{values}"
+    if isinstance(value, tuple) and len(value) > 16:
+        return f"[{len(value)} values, sha256 {hashlib.sha256(np.array(value, '<f8').tobytes()).hexdigest()[:16]}]"
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_spell, value))}]"
+    return f"{value:.9g}" if isinstance(value, float) else str(value)
+
+
+def _describe(node: Node) -> str:
+    """Defaults are left out, so that a declaration can gain arguments."""
+    spelled = (
+        (field.name, _spell(getattr(node.declaration, field.name)), field)
+        for field in dataclasses.fields(node.declaration)
+        if field.name not in _PLACES
+    )
+    arguments = sorted(
+        f"{name}={text}"
+        for name, text, field in spelled
+        if field.default is dataclasses.MISSING
+        or text != _spell(field.metadata["check"].convert(field.default))
+    )
+    return f"#{node.id} = {node.declaration.name}({', '.join([*(f'#{source}' for source in node.inputs), *arguments])})"
+
+
+def signature(graph: Graph, listing: Listing, batch_size: int) -> Checkpoint:
+    """A checkpoint without its state."""
+    lines = [*map(_describe, graph.nodes), f"outputs {', '.join(f'#{output}' for output in graph.outputs)}"]
+    data = hashlib.sha256("\0".join(listing.names).encode(errors="surrogateescape"))
+    data.update(listing.labels.astype("<i8").tobytes())
+    whole = hashlib.sha256("\n".join(lines).encode() + data.digest())
+    return Checkpoint(
+        pipeline_signature=int.from_bytes(whole.digest()[:8], "little"), batch_size=batch_size,
+        format_version=FORMAT_VERSION, shard_id=graph.reader.shard_id, num_shards=graph.reader.num_shards,
+        graph=lines, sample_count=len(listing.names), data_digest=data.digest(),
+    )  # fmt: skip
+
+
+def write(own: Checkpoint, state: State, filename: Any) -> bytes:
+    epoch, dealt, step = state.position
+    message = Checkpoint(epoch=epoch, dealt=dealt, step=step, seed=state.seed, constants=state.constants)
+    message.MergeFrom(own)
+    return storage.seal(message, filename)
+
+
+def read(own: Checkpoint, global_shuffle: bool, data: Any, filename: Any) -> State:
+    with storage.unseal("restore_checkpoint", Checkpoint, FORMAT_VERSION, data, filename) as saved:
+        if not saved.HasField("checksum"):
+            raise ValueError(
+                "it is cut off, or not a checkpoint of arraykit's; rocAL's own cannot be resumed"
+            )
+        for theirs, ours in itertools.zip_longest(saved.graph, own.graph, fillvalue="nothing"):
+            if theirs != ours:
+                raise ValueError(f"it is of another graph, which has {theirs} where this one has {ours}")
+        if saved.data_digest != own.data_digest:
+            detail = (
+                f"{saved.sample_count} samples, not {own.sample_count}"
+                if saved.sample_count != own.sample_count
+                else "other names or labels"
+            )
+            raise ValueError(f"it is of another data set, with {detail}")
+        position = Position(saved.epoch, saved.dealt, saved.step)
+        changed = [
+            name
+            for name in ("batch_size", "num_shards", "shard_id")
+            if getattr(saved, name) != getattr(own, name)
+        ]
+        if changed and not global_shuffle:
+            raise ValueError(
+                f"its {changed[0]} is {getattr(saved, changed[0])}, not {getattr(own, changed[0])}; "
+                "only a job with global_shuffle=True can resume with another"
+            )
+        if set(changed) - {"shard_id"}:
+            position = Position(saved.epoch, saved.dealt + saved.step * saved.batch_size * saved.num_shards)
+        return State(saved.seed, position, dict(saved.constants))

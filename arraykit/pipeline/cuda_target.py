@@ -1,0 +1,229 @@
+"""Making a batch on a GPU: workers fill one pinned buffer, then one copy and the fused launches run on one stream."""
+
+import collections
+import contextlib
+import dataclasses
+import threading
+import time
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import numpy as np
+
+from arraykit.device import Array, address_of, require_cuda
+from arraykit.memory import TensorPool, default_pool, outputs
+from arraykit.ops.samples import Buffer, aligned
+from arraykit.pipeline.arrangement import Arrangement
+from arraykit.pipeline.cpu_target import CpuTarget
+from arraykit.pipeline.scheduler import Stage
+from arraykit.pipeline.sources import Source
+from arraykit.pipeline.targets import Failures, Made
+from arraykit.pipeline.timing import Clock
+
+
+@dataclasses.dataclass
+class _Staging:
+    """A pinned buffer, and the event after the last copy out of it."""
+
+    memory: np.ndarray | None = None
+    event: Any = None
+
+
+class _OnStream:
+    """What the targets that deliver from a stream share."""
+
+    def __init__(
+        self, device: int, priority: int, pool: TensorPool | None, clock: Clock, blocking: bool
+    ) -> None:
+        self._cupy, self._device, self._pool, self._clock, self._blocking = (
+            require_cuda(),
+            device,
+            pool,
+            clock,
+            blocking,
+        )
+        with self._cupy.cuda.Device(device):
+            self.stream = self._cupy.cuda.Stream(non_blocking=True, priority=priority)
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        with self._cupy.cuda.Device(self._device), self.stream:
+            yield
+
+    def _empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        return outputs.empty(shape, dtype, f"cuda:{self._device}", self._pool)
+
+    def _record(self) -> Any:
+        return self.stream.record(self._cupy.cuda.Event(block=True, disable_timing=True))
+
+    def deliver(self, made: Made) -> None:
+        arrays = [*made.values.values(), *made.numbers]
+        if self._blocking:
+            made.event.synchronize()
+        if not isinstance(arrays[0], np.ndarray):
+            consumer = self._cupy.cuda.get_current_stream(self._device)
+            with self._cupy.cuda.Device(self._device):
+                consumer.wait_event(made.event)
+                for array in arrays:
+                    outputs.record_stream(array, consumer)
+
+
+class UploadingTarget(_OnStream):
+    """Computes on the CPU, into pinned memory, and delivers on the GPU."""
+
+    def __init__(
+        self, device: int, priority: int, pool: TensorPool | None, clock: Clock, blocking: bool
+    ) -> None:
+        super().__init__(device, priority, pool, clock, blocking)
+        self._host = CpuTarget(default_pool("pinned"), clock)
+
+    def make(
+        self, batch: Arrangement, numbers: list[np.ndarray], failures: Failures
+    ) -> Generator[Stage, None, Made | None]:
+        made = yield from self._host.make(batch, numbers, failures)
+        if made is None:
+            return None
+        yield Stage(lambda: None, [()], gated=True)
+        now, arrays = time.perf_counter(), {}
+        with self.active():
+            for index, array in made.values.items():
+                arrays[index] = self._empty(array.shape, array.dtype)
+                arrays[index].data.copy_from_host_async(address_of(array), array.nbytes)
+                default_pool("pinned").record_stream(array, self.stream)
+            made = Made(arrays, [outputs.upload(array, self._pool) for array in numbers], self._record())
+        self._clock.charge("transfer", now)
+        return made
+
+
+class CudaTarget(_OnStream):
+    """It reserves for a whole queue at once, so only a batch that is the largest so far calls the driver."""
+
+    def __init__(
+        self, device: int, priority: int, pool: TensorPool | None, clock: Clock, blocking: bool,
+        *, to_host: bool, jobs: int, finished: int, expected_bytes: int,
+    ) -> None:  # fmt: skip
+        """Up to ``jobs`` batches are under way, of which ``finished`` may have their outputs."""
+        super().__init__(device, priority, None if to_host else pool, clock, blocking or to_host)
+        self._host_pool = (default_pool("pinned") if pool is None else pool) if to_host else None
+        self._finished, self._expected_bytes = finished, expected_bytes
+        self._lock = threading.Lock()  # guards the rest, and the order of work on the stream
+        self._stagings = [_Staging() for _ in range(jobs)]
+        self._idle = collections.deque(self._stagings)
+        self._capacity, self._reserved = 0, False
+        self._uploaded: Array = None  # every batch is copied here; the stream's order keeps them apart
+
+    def _borrow(self, staging: _Staging, nbytes: int) -> np.ndarray:
+        with self._lock, self.active():
+            if nbytes > self._capacity:
+                capacity, self._capacity = max(nbytes + nbytes // 4, self._expected_bytes), 0
+                for each in self._stagings:
+                    each.memory = None
+                    each.memory = default_pool("pinned").empty((capacity,), np.uint8)
+                self._uploaded = None
+                self._uploaded, self._capacity = self._empty((capacity,), np.uint8), capacity
+            memory = staging.memory
+        if staging.event is not None:
+            staging.event.synchronize()
+        assert memory is not None
+        return memory
+
+    def make(
+        self, batch: Arrangement, numbers: list[np.ndarray], failures: Failures
+    ) -> Generator[Stage, None, Made | None]:
+        staging = self._idle.popleft()
+        try:
+            return (yield from self._make(staging, batch, numbers, failures))
+        finally:
+            self._idle.append(staging)
+
+    def _make(
+        self, staging: _Staging, batch: Arrangement, numbers: list[np.ndarray], failures: Failures
+    ) -> Generator[Stage, None, Made | None]:
+        tables = {
+            index: work.table.view(np.uint8) for index, work in batch.works.items() if work.table is not None
+        }
+        sizes = {index: int(batch.placements[index].ends[-1]) for index in batch.loadings}
+        with self.active():
+            on_gpu = {
+                index: Buffer.of(self._empty((sizes.pop(index),), np.uint8)) for index in _gpu_loads(batch)
+            }
+        # The staging buffer holds each pass's table and each source's samples, then the numbers.
+        lengths = [
+            *(table.nbytes for table in tables.values()),
+            *sizes.values(),
+            *(array.nbytes for array in numbers),
+        ]
+        offsets = np.cumsum([0, *map(aligned, lengths)]).tolist()
+        starts, number_starts = (
+            dict(zip([*tables, *sizes], offsets, strict=False)),
+            offsets[len(tables) + len(sizes) :],
+        )
+        memory = self._borrow(staging, offsets[-1])
+        small = [*tables.values(), *numbers], [*(starts[index] for index in tables), *number_starts]
+        for array, start in zip(*small, strict=False):
+            memory[start : start + array.nbytes] = array.view(np.uint8)
+        buffers = on_gpu | {index: Buffer.of(memory, -starts[index]) for index in sizes}
+
+        def load(start: int, stop: int) -> None:
+            now = time.perf_counter()
+            with self.active() if on_gpu else contextlib.nullcontext():
+                for index, loading in batch.loadings.items():
+                    failures.update(loading.load(batch.placements[index], buffers[index], start, stop))
+            self._clock.charge("decode", now)
+
+        yield Stage(load, batch.chunks())
+        if failures:
+            return None
+        yield Stage(lambda: None, [()], gated=True)
+        with self._lock, self.active():
+            now, pinned = time.perf_counter(), address_of(memory)
+            self._uploaded.data.copy_from_host_async(pinned, number_starts[0])
+            if self._host_pool is None:
+                numbers = [self._empty(array.shape, array.dtype) for array in numbers]
+                for array, start in zip(numbers, number_starts, strict=False):
+                    array.data.copy_from_host_async(pinned + start, array.nbytes)
+            staging.event = self._record()
+            default_pool("pinned").record_stream(memory, self.stream)
+            now = self._clock.charge("transfer", now)
+            buffers = on_gpu | {index: Buffer.of(self._uploaded, -starts[index]) for index in sizes}
+            arrays = self._launch(
+                batch, buffers, {index: self._uploaded.data.ptr + starts[index] for index in tables}
+            )
+            now = self._clock.charge("process", now)
+            if self._host_pool is not None:
+                arrays = {index: self._download(array, self._host_pool) for index, array in arrays.items()}
+                self._clock.charge("transfer", now)
+            return Made(arrays, list(numbers), self._record())
+
+    def _launch(
+        self, batch: Arrangement, buffers: dict[int, Buffer], tables: dict[int, int]
+    ) -> dict[int, Array]:
+        values = batch.plan.values
+        if not self._reserved:  # for the queue, the consumer's batch, and the one that it is letting go
+            reserve = batch.outputs * (self._finished + 2)
+            self._reserved = bool(
+                [self._empty(batch.array_shapes[index], values[index].spec.dtype) for index in reserve]
+            )
+        arrays = {}
+        for index, work in batch.works.items():
+            array = self._empty(batch.array_shapes[index], values[index].spec.dtype)
+            if index in batch.outputs:
+                arrays[index] = array
+                if batch.is_ragged(index):
+                    array.data.memset_async(0, array.nbytes)
+            buffers[index] = Buffer.of(array)
+            work.on_cuda(buffers[values[index].source], buffers[index], tables.get(index, 0))
+        return arrays
+
+    def _download(self, array: Array, pool: TensorPool) -> np.ndarray:
+        result = outputs.empty(array.shape, array.dtype, "cpu", pool)
+        array.data.copy_to_host_async(address_of(result), array.nbytes)
+        pool.record_stream(result, self.stream)
+        return result
+
+
+def _gpu_loads(batch: Arrangement) -> list[int]:
+    sources = {index: batch.plan.values[index].node.declaration for index in batch.loadings}
+    return [
+        index for index, source in sources.items() if isinstance(source, Source) and source.loads_on_gpu()
+    ]

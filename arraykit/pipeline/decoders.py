@@ -1,0 +1,179 @@
+"""Decoders: from an image file to the pixels of a window of it."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from arraykit.device import Array, device_of
+from arraykit.memory import outputs
+from arraykit.ops import checks
+from arraykit.ops.declaration import Spec, argument, declare
+from arraykit.ops.resizing import SIDE
+from arraykit.ops.samples import Buffer, Placement
+from arraykit.pipeline import image_files, jpeg_regions
+from arraykit.pipeline.errors import SampleError
+from arraykit.pipeline.image_files import ImageFile
+from arraykit.pipeline.jpeg_regions import RegionDecoder
+from arraykit.pipeline.randomness import Keys
+from arraykit.pipeline.sources import DataSet, Loader, Source
+from arraykit.types import ColorFormat, Layout
+
+Window = tuple[int, int, int, int]
+"""Top, left, height and width."""
+
+TYPICAL_SIDE = 1000
+"""Stands for a size that only the files know. It is what rocAL writes."""
+
+# For each EXIF orientation: whether the stored rows and columns are reversed, and whether they then swap.
+_TURNS = {
+    1: (False, False, False), 2: (False, True, False), 3: (True, True, False), 4: (True, False, False),
+    5: (False, False, True), 6: (True, False, True), 7: (True, True, True), 8: (False, True, True),
+}  # fmt: skip
+
+
+def _interval(check: checks.Check, expected: str) -> checks.Check:
+    return checks.many(check, [2]).where(expected, lambda ends: 0 < ends[0] <= ends[1])
+
+
+@declare("decoders.image")
+class ImageDecoder(Source):
+    output_type: ColorFormat = argument(checks.choice(ColorFormat), ColorFormat.RGB)
+    adjust_orientation: bool = argument(checks.FLAG, True)
+    device: str = argument(checks.one_of("cpu", "gpu"), "cpu")
+    max_decoded_height: int = argument(SIDE, 0)
+    max_decoded_width: int = argument(SIDE, 0)
+
+    def spec(self, data: DataSet | None) -> Spec:
+        """As loaded. The planner adds the passes that shrink it and that separate planes."""
+        sides = self.max_decoded_height or TYPICAL_SIDE, self.max_decoded_width or TYPICAL_SIDE
+        return Spec(
+            np.dtype(np.uint8), Layout.NHWC, (*sides, 1 if self.output_type == ColorFormat.GRAY else 3)
+        )
+
+    def loads_on_gpu(self) -> bool:
+        return self.device == "gpu"
+
+    def windows(self, sizes: np.ndarray, keys: Keys, node_id: int) -> np.ndarray:
+        """A window of each upright image, given their heights and widths."""
+        return np.concatenate([np.zeros_like(sizes), sizes], axis=1)
+
+    def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
+        regions = None
+        if self.output_type != ColorFormat.GRAY and (stream is not None or jpeg_regions.available()):
+            regions = RegionDecoder(self.output_type == ColorFormat.BGR, stream)
+        return functools.partial(_Decoding, self, node_id, regions, whole)
+
+
+@declare("decoders.image_random_crop")
+class RandomCropDecoder(ImageDecoder):
+    random_area: tuple[float, float] = argument(
+        _interval(checks.real(0, 1), "[low, high], with 0 < low <= high <= 1"), (0.08, 1.0)
+    )
+    random_aspect_ratio: tuple[float, float] = argument(
+        _interval(checks.real(), "[low, high], with 0 < low <= high"), (0.8, 1.25)
+    )
+    num_attempts: int = argument(checks.integer(1, 1000), 10)
+
+    def windows(self, sizes: np.ndarray, keys: Keys, node_id: int) -> np.ndarray:
+        (least, most), (narrowest, widest) = self.random_area, self.random_aspect_ratio
+        draws = keys.uniform(node_id, 2 + 2 * self.num_attempts)
+        height, width = sizes[:, :1], sizes[:, 1:]
+        area = (least + (most - least) * draws[:, 2::2]) * height * width
+        ratio = narrowest * np.exp(math.log(widest / narrowest) * draws[:, 3::2])
+        heights, widths = (np.maximum(np.rint(np.sqrt(square)), 1) for square in (area / ratio, area * ratio))
+        fits = (heights <= height) & (widths <= width)
+        if narrowest < widest:  # a single ratio can rarely be met by whole pixels
+            fits &= (widths >= narrowest * heights) & (widths <= widest * heights)
+        # The last resort is the largest window of an allowed ratio and area.
+        ratio = np.clip(width / height, narrowest, widest)
+        tallest = np.minimum(np.minimum(height, width / ratio), np.sqrt(most * height * width / ratio))
+        attempt, rows = fits.argmax(axis=1), np.arange(len(sizes))
+        chosen = np.stack([heights[rows, attempt], widths[rows, attempt]], axis=1)
+        fallback = np.clip(np.rint(np.concatenate([tallest, tallest * ratio], axis=1)), 1, sizes)
+        sides = np.where(fits.any(axis=1, keepdims=True), chosen, fallback).astype(np.int64)
+        return np.concatenate([(draws[:, :2] * (sizes - sides + 1)).astype(np.int64), sides], axis=1)
+
+
+def _stored_window(file: ImageFile, turn: int, window: Window) -> Window:
+    top, left, height, width = window
+    rows_reversed, columns_reversed, swapped = _TURNS[turn]
+    if swapped:
+        top, left, height, width = left, top, width, height
+    return (
+        file.height - top - height if rows_reversed else top,
+        file.width - left - width if columns_reversed else left,
+        height,
+        width,
+    )
+
+
+def _upright(pixels: Array, turn: int) -> Array:
+    rows_reversed, columns_reversed, swapped = _TURNS[turn]
+    pixels = pixels[:: -1 if rows_reversed else 1, :: -1 if columns_reversed else 1]
+    return pixels.swapaxes(0, 1) if swapped else pixels
+
+
+class _Decoding:
+    def __init__(
+        self, decoder: ImageDecoder, node_id: int, regions: RegionDecoder | None, whole: bool,
+        files: Sequence[ImageFile], keys: Keys,
+    ) -> None:  # fmt: skip
+        self._color, self._regions, self._whole, self._files = decoder.output_type, regions, whole, files
+        self._turns = [file.turns[decoder.adjust_orientation] for file in files]
+        sizes = [
+            (f.width, f.height) if turn > 4 else (f.height, f.width)
+            for f, turn in zip(files, self._turns, strict=True)
+        ]
+        self.sizes = np.array(sizes, np.int64)
+        self._windows = decoder.windows(self.sizes, keys, node_id)
+        self.shapes = np.full((len(files), 3), decoder.spec(None).shape[2])
+        self.shapes[:, :2] = self._windows[:, 2:]
+
+    def narrow(self, windows: np.ndarray) -> None:
+        self._windows[:, :2] += windows[:, :2]
+        self.shapes[:, :2] = self._windows[:, 2:] = windows[:, 2:]
+
+    def load(self, placement: Placement, buffer: Buffer, start: int, stop: int) -> dict[int, SampleError]:
+        direct, errors = {}, {}
+        for slot, window in enumerate(self._windows[start:stop].tolist(), start):
+            file = self._files[slot]
+            if (
+                self._regions
+                and file.jpeg_components
+                and self._turns[slot] == 1
+                and not self._decodes_whole(window)
+            ):
+                direct[slot] = file, window[0], window[1], placement.sample(buffer, slot)
+        done = (
+            dict(zip(direct, self._regions.decode(list(direct.values())), strict=True))
+            if self._regions and direct
+            else {}
+        )
+        for slot in range(start, stop):
+            if not done.get(slot):
+                try:
+                    self._load_indirectly(slot, placement.sample(buffer, slot), slot not in direct)
+                except SampleError as error:
+                    errors[slot] = error
+        return errors
+
+    def _decodes_whole(self, window: Window) -> bool:
+        return window[3] < jpeg_regions.MIN_WIDTH or self._whole
+
+    def _load_indirectly(self, slot: int, out: Array, try_region: bool) -> None:
+        """For what must be turned or cropped after decoding, and for whatever only Pillow can decode."""
+        file, turn, pixels = self._files[slot], self._turns[slot], None
+        top, left, height, width = window = _stored_window(file, turn, self._windows[slot].tolist())
+        if self._regions and file.jpeg_components and try_region:
+            y, x, *sides = (0, 0, file.height, file.width) if self._decodes_whole(window) else window
+            region = outputs.empty((*sides, 3), np.uint8, device_of(out))
+            if self._regions.decode([(file, y, x, region)])[0]:
+                pixels = region[top - y : top - y + height, left - x : left - x + width]
+        if pixels is None:
+            pixels = image_files.decode(file, window, "L" if self._color == ColorFormat.GRAY else "RGB")
+            pixels = pixels[..., ::-1] if self._color == ColorFormat.BGR else pixels
+            pixels = pixels if isinstance(out, np.ndarray) else outputs.upload(np.ascontiguousarray(pixels))
+        out[...] = _upright(pixels, turn)

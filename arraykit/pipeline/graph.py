@@ -1,0 +1,146 @@
+"""A pipeline as plain data. This is what is serialized."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+from arraykit.ops import checks
+from arraykit.ops.declaration import Declaration, Operator, Varying, argument, declare
+from arraykit.pipeline.decoders import ImageDecoder
+from arraykit.pipeline.parameters import Parameter
+from arraykit.pipeline.readers import FileReader
+from arraykit.pipeline.sampler import SEED
+from arraykit.pipeline.sources import Reader, Source
+from arraykit.types import DataType, Layout, MemoryType
+
+_DEPTH = checks.integer(1, 1024)
+
+
+def _depths(value: Any) -> tuple[int, ...]:
+    if isinstance(value, Mapping):
+        value = value if len(value) == 2 else {}
+        value = value["cpu_size"], value["gpu_size"]
+    return checks.many(_DEPTH, [1, 2]).convert(value)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings(Declaration):
+    """The arguments of ``Pipeline``."""
+
+    name = "Pipeline"
+
+    batch_size: int = argument(checks.integer(1, 1 << 20))
+    num_threads: int = argument(checks.integer(0, 4096), 0)
+    device_id: int = argument(checks.integer(0), 0)
+    seed: int = argument(checks.Check("an integer from 0 to 2**63 - 1, or -1 to pick one", SEED.convert), 1)
+    exec_pipelined: bool = argument(checks.FLAG, True)
+    prefetch_queue_depth: tuple[int, ...] = argument(
+        checks.Check(f'{_DEPTH.expected}, or two as {{"cpu_size": ..., "gpu_size": ...}}', _depths), (2,)
+    )
+    exec_async: bool = argument(checks.FLAG, True)
+    bytes_per_sample: int = argument(checks.integer(0), 0)
+    rocal_cpu: bool = argument(checks.FLAG, False)
+    max_streams: int = argument(checks.integer(-1).where("positive, or -1 for no limit", bool), -1)
+    default_cuda_stream_priority: int = argument(checks.integer(-100, 100), 0)
+    tensor_layout: Layout = argument(checks.choice(Layout), Layout.NCHW)
+    reverse_channels: bool = argument(checks.FLAG, False)
+    mean: tuple[float, ...] | None = argument(checks.optional(checks.many(checks.real())), None)
+    std: tuple[float, ...] | None = argument(checks.optional(checks.many(checks.real(1e-30))), None)
+    tensor_dtype: DataType = argument(checks.choice(DataType), DataType.FLOAT)
+    output_memory_type: MemoryType | None = argument(checks.optional(checks.choice(MemoryType)), None)
+    enable_checkpointing: bool = argument(checks.FLAG, False)
+    on_error: str = argument(checks.one_of("raise", "skip"), "raise")
+
+
+@declare("labels")
+class Labels(Declaration):
+    """The batch's labels, as an output."""
+
+
+@declare("parameter")
+class ParameterValues(Declaration):
+    """A parameter's value for each sample, as an output."""
+
+    parameter: Parameter = argument(checks.real(), per_sample=True)
+
+    def validate(self) -> None:
+        if not isinstance(self.parameter, Varying):
+            raise ValueError(f"{self.name}: it must hold a parameter, got {self.parameter!r}")
+
+
+class Node(NamedTuple):
+    id: int
+    """Keys the node's draws. Parameters take theirs from the same sequence."""
+    declaration: Declaration
+    inputs: tuple[int, ...] = ()
+
+
+def check_inputs(declaration: Declaration, inputs: list[Declaration]) -> None:
+    if isinstance(declaration, ImageDecoder):
+        fits, expected = [type(given) for given in inputs] == [FileReader], "the files of fn.readers.file"
+    elif isinstance(declaration, Operator):
+        fits = len(inputs) == 1 and isinstance(inputs[0], Operator | Source)
+        expected = "one decoded image or array; put fn.decoders.image after fn.readers.file"
+    else:
+        fits, expected = not inputs, "nothing"
+    if not fits:
+        got = ", ".join(given.name for given in inputs) or "nothing"
+        raise ValueError(f"{declaration.name}: got {got} as its input, which must be {expected}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Graph:
+    """Nodes come after their inputs."""
+
+    nodes: tuple[Node, ...]
+    outputs: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        seen: dict[int, Declaration] = {}
+        for node in self.nodes:
+            if node.id in seen or not seen.keys() >= set(node.inputs):
+                raise ValueError(
+                    f"{node.declaration.name}: its id {node.id} is taken, or an input of {node.inputs} is unknown"
+                )
+            check_inputs(node.declaration, [seen[source] for source in node.inputs])
+            seen[node.id] = node.declaration
+        if not self.outputs or not seen.keys() >= set(self.outputs):
+            raise ValueError(
+                f"Pipeline: its outputs must be one or more of its nodes, got {self.outputs}; call set_outputs"
+            )
+        if (readers := sum(isinstance(declaration, Reader) for declaration in seen.values())) != 1:
+            raise ValueError(f"Pipeline: it must have exactly one of fn.readers, got {readers}")
+        if any(isinstance(seen[output], FileReader) for output in self.outputs):
+            raise ValueError(
+                "Pipeline: an output is the undecoded files of fn.readers.file; put fn.decoders.image after it"
+            )
+
+    @property
+    def reader(self) -> Any:
+        return next(node.declaration for node in self.nodes if isinstance(node.declaration, Reader))
+
+    def parameters(self) -> Iterator[Parameter]:
+        return (
+            given
+            for node in self.nodes
+            for given in node.declaration.varying()
+            if isinstance(given, Parameter)
+        )
+
+    def with_reader(self, **arguments: Any) -> Self:
+        old, new = self.reader, dataclasses.replace(self.reader, **arguments)
+        nodes = (node._replace(declaration=new) if node.declaration is old else node for node in self.nodes)
+        return dataclasses.replace(self, nodes=tuple(nodes))
+
+    def with_constants(self, values: Mapping[int, float]) -> Self:
+        def updated(declaration: Declaration) -> Declaration:
+            changes = {
+                name: dataclasses.replace(given, values=(values[given.id],))
+                for name, given in vars(declaration).items()
+                if isinstance(given, Parameter) and given.id in values
+            }
+            return dataclasses.replace(declaration, **changes) if changes else declaration
+
+        return dataclasses.replace(
+            self, nodes=tuple(node._replace(declaration=updated(node.declaration)) for node in self.nodes)
+        )

@@ -1,0 +1,108 @@
+"""Finding a data set's files: in a tree of folders, or in a list file."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+_LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")  # and whatever starts with a dot
+_ENTRY = re.compile(r"""(.+?)\s*[\s,;]\s*["']?([+-]?[0-9]{1,18})(?:[.,]0+)?["']?""")
+_FILE_NAME = re.compile(r"\.[A-Za-z]\w{1,3}\b|/")
+
+
+class Listing(NamedTuple):
+    root: str
+    names: list[str]
+    """Relative to the root, with forward slashes."""
+    labels: np.ndarray
+    classes: tuple[str, ...]
+
+
+def matcher(patterns: Sequence[str]) -> Callable[[str], object]:
+    """Whether a path's last part fits one of the shell patterns, in any case."""
+    match = re.compile("|".join(map(fnmatch.translate, patterns)), re.IGNORECASE).match
+    return lambda path: match(os.path.basename(path))
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        kept = [entry for entry in entries if not entry.name.startswith(".") and entry.name not in _LITTER]
+    return sorted(kept, key=lambda entry: os.fsencode(entry.name))
+
+
+def _is_wanted(entry: os.DirEntry[str], wanted: Callable[[str], object]) -> bool:
+    """A dangling link counts, so that reading it reports it."""
+    return (entry.is_file() or not os.path.exists(entry.path)) and bool(wanted(entry.path))
+
+
+def _walk(folder: str, prefix: str, wanted: Callable[[str], object], above: frozenset[str]) -> Iterator[str]:
+    if (real := os.path.realpath(folder)) in above:  # a link back up the tree
+        return
+    for entry in _entries(folder):
+        if entry.is_dir():
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", wanted, above | {real})
+        elif _is_wanted(entry, wanted):
+            yield prefix + entry.name
+
+
+def require_folder(owner: str, root: str) -> None:
+    if not os.path.isdir(root):
+        error, problem = (
+            (NotADirectoryError, "is not a folder")
+            if os.path.exists(root)
+            else (FileNotFoundError, "does not exist")
+        )
+        raise error(f"{owner}: file_root {root} {problem}; give the folder that holds the samples")
+
+
+def scan_folder(root: str, wanted: Callable[[str], object]) -> Listing:
+    """Each folder in ``root`` is a class, in bytewise order. Files in ``root`` itself are a last class, ``"."``."""
+    entries, above = _entries(root), frozenset([os.path.realpath(root)])
+    classes = {
+        entry.name: list(_walk(entry.path, f"{entry.name}/", wanted, above))
+        for entry in entries
+        if entry.is_dir()
+    }
+    if loose := [entry.name for entry in entries if not entry.is_dir() and _is_wanted(entry, wanted)]:
+        classes["."] = loose
+    labels = np.repeat(np.arange(len(classes), dtype=np.int64), [len(names) for names in classes.values()])
+    return Listing(root, [name for names in classes.values() for name in names], labels, tuple(classes))
+
+
+def read_list(owner: str, path: str, root: str) -> Listing:
+    """Lines of a path and an integer label. Lines of neither may come before the first, as titles and headers do."""
+    names: list[str] = []
+    labels: list[int] = []
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            for number, line in enumerate(file, 1):
+                line = line.strip().strip(",;\t ")
+                if not line or line.startswith("# "):
+                    continue
+                entry = _ENTRY.fullmatch(line) if len(line) < 5000 else None
+                if entry and (names or _is_entry(entry[1], root)):
+                    names.append(_unquote(entry[1]))
+                    labels.append(int(entry[2]))
+                elif names or _FILE_NAME.search(line) or number > 10:
+                    raise ValueError(
+                        f"{owner}: line {number} of {path} must be a path and an integer label, got {line[:200]!r}"
+                    )
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"{owner}: file_list {path} is not UTF-8 text ({error.reason}); save it as UTF-8"
+        ) from None
+    return Listing(root, names, np.array(labels, np.int64), ())
+
+
+def _is_entry(name: str, root: str) -> bool:
+    """Tells a first entry from a title that ends in a number."""
+    return bool(_FILE_NAME.search(name)) or os.path.isfile(os.path.join(root, _unquote(name)))
+
+
+def _unquote(name: str) -> str:
+    if name[0] == name[-1] and name[0] in "\"'":
+        name = name[1:-1].replace(name[0] * 2, name[0])
+    return name.replace("\\", "/").removeprefix("./")

@@ -1,0 +1,279 @@
+"""The class that users hold."""
+
+import dataclasses
+import os
+import secrets
+import warnings
+from collections.abc import Iterator
+from typing import Any, Self
+
+from arraykit.device import cuda_available
+from arraykit.memory import TensorPool
+from arraykit.ops import checks
+from arraykit.pipeline import checkpoints, serialization
+from arraykit.pipeline.batch import Batch
+from arraykit.pipeline.builder import Builder
+from arraykit.pipeline.executor import compute_device
+from arraykit.pipeline.graph import Graph, Settings
+from arraykit.pipeline.parameters import ParameterHandle
+from arraykit.pipeline.rocal_methods import RocalMethods
+from arraykit.pipeline.run import Run
+from arraykit.pipeline.sampler import Position
+from arraykit.pipeline.tensor import TensorList
+from arraykit.pipeline.timing import TimingInfo
+from arraykit.types import DataType, Layout
+
+
+def _picked(seed: Any) -> Any:
+    return secrets.randbits(31) if seed is None or seed == -1 else seed
+
+
+class Pipeline(RocalMethods):
+    """A graph of ``fn`` calls, and the threads that turn it into batches. ``docs/pipeline.md`` is its guide.
+
+    Use it from one thread at a time. Its threads stop when it is closed or dropped.
+    """
+
+    def __init__(
+        self,
+        batch_size: int = -1,
+        num_threads: int = 0,
+        device_id: int = 0,
+        seed: int = 1,
+        exec_pipelined: bool = True,
+        prefetch_queue_depth: int | dict[str, int] = 2,
+        exec_async: bool = True,
+        bytes_per_sample: int = 0,
+        rocal_cpu: bool = False,
+        max_streams: int = -1,
+        default_cuda_stream_priority: int = 0,
+        tensor_layout: Layout = Layout.NCHW,
+        reverse_channels: bool = False,
+        mean: Any = None,
+        std: Any = None,
+        tensor_dtype: DataType = DataType.FLOAT,
+        output_memory_type: Any = None,
+        deserialized_pipeline_handle: Graph | None = None,
+        enable_checkpointing: bool = False,
+        *,
+        on_error: str = "raise",
+        pool: TensorPool | None = None,
+    ) -> None:
+        given = {name: value for name, value in locals().items() if name in Settings.arguments()}
+        device_id = max(device_id, 0) if isinstance(device_id, int) else device_id
+        self._settings = Settings(**given | {"seed": _picked(seed), "device_id": device_id})
+        graph = deserialized_pipeline_handle
+        if not isinstance(graph, Graph | None):
+            raise TypeError(
+                f"Pipeline: deserialized_pipeline_handle must be what get_handle() gives, got {graph!r:.200}"
+            )
+        if not isinstance(pool, TensorPool | None):
+            raise TypeError(f"Pipeline: pool must be a TensorPool or None, got {pool!r:.200}")
+        self._builder, self._pool = Builder.of(graph) if graph else Builder(), pool
+        self._run: Run | None = None
+        self._batch: Batch | None = None
+        self._restored: Position | None = None
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        self._builder.enter()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._builder.leave()
+
+    def set_outputs(self, *outputs: Any) -> None:
+        """Each is a result of ``fn``: images or arrays, a reader's labels, or a parameter."""
+        self._builder.set_outputs(outputs)
+
+    def define_graph(self) -> Any:
+        """A subclass may build its graph here, and return the outputs."""
+        raise NotImplementedError("Pipeline: call set_outputs, or override define_graph in a subclass")
+
+    def get_handle(self) -> Graph:
+        """The graph, which another ``Pipeline`` takes as ``deserialized_pipeline_handle``."""
+        if not self._builder.outputs and type(self).define_graph is not Pipeline.define_graph:
+            with self:
+                self._builder.set_returned(self.define_graph())
+        return self._builder.graph()
+
+    def build(self, fuse: bool = True) -> Self:
+        """Lists the data and starts to prefetch. ``fuse=False`` gives the same bytes, with a pass for each operator."""
+        if self._closed:
+            raise RuntimeError("Pipeline: it is closed; make a new one")
+        before = self._run
+        if before and before.plan.fused == fuse:
+            return self
+        self._run = Run(self.get_handle(), self._settings, self._builder.constants(), self._pool, fuse)
+        self._builder.closed = True
+        if before:
+            self._run.position, self._run.skipped = before.position, before.skipped
+        elif not self._settings.rocal_cpu and not cuda_available():
+            warnings.warn(
+                "Pipeline: no GPU is usable, so it runs on the CPU; pass rocal_cpu=True to ask for that",
+                stacklevel=2,
+            )
+        self._run.prefetch()
+        return self
+
+    def _built(self) -> Run:
+        if self._run is None:
+            self.build()
+        assert self._run is not None
+        return self._run
+
+    def close(self) -> None:
+        """Stops the threads and frees the queue. Batches that were delivered stay valid."""
+        if self._run:
+            self._run.close()
+        self._run, self._batch, self._closed = None, None, True
+
+    rocal_release = close
+
+    def _advance(self) -> Batch:
+        run = self._built()
+        if not run.steps_left():
+            raise StopIteration
+        self._batch = None  # so that its memory can serve a later batch
+        self._batch = run.next_batch()
+        return self._batch
+
+    def run(self) -> TensorList:
+        """The next batch, as rocAL's tensors. Raises ``StopIteration`` at the end of an epoch, until it is reset."""
+        self._advance()
+        return self.get_output_tensors()
+
+    def __iter__(self) -> Iterator[Batch]:
+        """The rest of this epoch or, if it is finished, the next. After an error it goes on with the next batch."""
+        if not self._built().steps_left():
+            self.reset()
+        return _Epoch(self)
+
+    def __len__(self) -> int:
+        """The batches of an epoch."""
+        return self._built().sampler.steps(self._built().position.dealt)
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
+    def epoch(self) -> int:
+        return self._built().position.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Goes to the start of that epoch. Right after a restore into the middle of it, the position is kept."""
+        run, epoch = self._built(), checks.integer(0, 2**63 - 2)("set_epoch", "epoch", epoch)
+        if epoch != run.position.epoch or run.position is not self._restored or not run.steps_left():
+            run.position = Position(epoch)
+            run.prefetch()
+
+    def reset(self) -> None:
+        """Starts the next epoch. At the start of one it does nothing."""
+        if self._built().position != Position(self.epoch):
+            self.set_epoch(self.epoch + 1)
+
+    rocal_reset_loaders = reset
+
+    @property
+    def seed(self) -> int:
+        """The one that was given, or picked for -1."""
+        return self._settings.seed
+
+    def set_seed(self, seed: int = 0) -> None:
+        """For this pipeline's order and draws, from the next batch delivered."""
+        self._settings = dataclasses.replace(self._settings, seed=_picked(seed))
+        if self._run:
+            self._run.seed = self.seed
+
+    @property
+    def device(self) -> str:
+        """Where the operators run: ``"cpu"`` or ``"cuda:N"``."""
+        return compute_device(self._settings)
+
+    @property
+    def classes(self) -> list[str]:
+        """The folder of each label. Empty if the labels come from a list."""
+        return list(self._built().data.listing.classes)
+
+    @property
+    def skipped(self) -> list[str]:
+        """The names of the bad files that delivered batches have passed over, each once."""
+        return list(self._built().skipped)
+
+    @property
+    def parameters(self) -> list[ParameterHandle]:
+        """The graph's constant parameters in the order of their first use, to update those of a loaded pipeline."""
+        return [handle for _, handle in sorted(self._builder.constants().items())]
+
+    def explain(self) -> str:
+        """Prints the plan, and returns it."""
+        print(text := f"on {self.device}\n{self._built().plan}")
+        return text
+
+    def timing_info(self) -> TimingInfo:
+        return self._built().executor.clock.read()
+
+    def serialize(self, filename: Any = None) -> bytes:
+        """The graph and the constructor's arguments, but not the position. A file is written atomically."""
+        return serialization.write(self.get_handle(), self._settings, filename)
+
+    @classmethod
+    def deserialize(
+        cls, serialized_pipeline: bytes | None = None, filename: Any = None, **overrides: Any
+    ) -> "Pipeline":
+        """A built pipeline, from the bytes or the file. Loading runs no code from them.
+
+        Keywords replace what was stored: the constructor's, and ``file_root``, ``shard_id`` and ``num_shards``.
+        """
+        graph, settings = serialization.read(serialized_pipeline, filename)
+        moves = {
+            name: overrides.pop(name) for name in ("file_root", "shard_id", "num_shards") if name in overrides
+        }
+        old_root, old_list = graph.reader.file_root, getattr(graph.reader, "file_list", "")
+        if "file_root" in moves and old_list:  # a list that lies in the data moves with it
+            relative = os.path.relpath(old_list, old_root or os.path.dirname(old_list) or ".")
+            if not relative.startswith(os.pardir) and os.path.isfile(
+                moved := os.path.join(moves["file_root"], relative)
+            ):
+                moves["file_list"] = moved
+        for name in overrides.keys() - Settings.arguments().keys() - {"pool"}:
+            warnings.warn(f"deserialize: there is no keyword {name!r}, so it is ignored", stacklevel=2)
+            del overrides[name]
+        return Pipeline(
+            **vars(settings) | overrides, deserialized_pipeline_handle=graph.with_reader(**moves)
+        ).build()
+
+    def _checkpointed(self, caller: str) -> Run:
+        if not self._settings.enable_checkpointing:
+            raise RuntimeError(f"{caller}: pass enable_checkpointing=True to Pipeline, or to deserialize")
+        return self._built()
+
+    def checkpoint(self, filename: Any = None) -> bytes:
+        """The position after the last batch delivered, whatever was prefetched. A file is written atomically."""
+        run = self._checkpointed("checkpoint")
+        constants = {id: handle.value for id, handle in run.constants.items()}
+        return checkpoints.write(
+            run.signature, checkpoints.State(run.seed, run.position, constants), filename
+        )
+
+    def restore_checkpoint(self, serialized_ckpt: bytes | None = None, filename: Any = None) -> None:
+        """Goes on with the next unseen batch, with the checkpoint's seed and constants. A refusal changes nothing."""
+        run = self._checkpointed("restore_checkpoint")
+        seed, run.position, constants = checkpoints.read(
+            run.signature, run.graph.reader.global_shuffle, serialized_ckpt, filename
+        )
+        for id, handle in run.constants.items():
+            handle.value = int(constants[id]) if handle.parameter.integer else constants[id]
+        self.set_seed(seed)
+        self._batch, self._restored = None, run.position
+        run.prefetch()
+
+
+class _Epoch(Iterator[Batch]):
+    """Not a generator, which an error would end."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._advance = pipeline._advance
+
+    def __next__(self) -> Batch:
+        return self._advance()

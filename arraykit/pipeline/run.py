@@ -1,0 +1,79 @@
+"""A built pipeline: its data, its plan, its threads, and where it is."""
+
+import functools
+import itertools
+import os
+import time
+import weakref
+from collections.abc import Iterator
+
+from arraykit.memory import TensorPool
+from arraykit.pipeline import checkpoints
+from arraykit.pipeline.batch import Batch
+from arraykit.pipeline.executor import Executor, Request, thread_count
+from arraykit.pipeline.graph import Graph, Settings
+from arraykit.pipeline.parameters import ParameterHandle
+from arraykit.pipeline.plan import make_plan
+from arraykit.pipeline.sampler import Position, Sampler
+from arraykit.pipeline.scheduler import Scheduler
+from arraykit.schemas.pipeline_pb2 import Checkpoint
+
+
+class Run:
+    """Seed, position and constants may be changed between batches: whatever was made for others is dropped."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        settings: Settings,
+        constants: dict[int, ParameterHandle],
+        pool: TensorPool | None,
+        fuse: bool,
+    ) -> None:
+        self.graph, self.constants, self._settings, self._pool = graph, constants, settings, pool
+        self.data = graph.reader.open()
+        self.sampler = Sampler(graph.reader, len(self.data.listing.names), settings.batch_size)
+        self.plan = make_plan(graph, self.data, fuse)
+        self.seed, self.position = settings.seed, Position(0)
+        self.skipped: dict[str, None] = {}
+        self._left: float | None = None  # when the consumer last went away with a batch
+        self._start()
+
+    def _start(self) -> None:
+        self.executor = Executor(self.plan, self.data, self.sampler, self._settings, self._pool)
+        self._scheduler = Scheduler(self.executor.make, thread_count(self._settings), self.executor.gate)
+        self.close = weakref.finalize(self, self._scheduler.close)
+
+    @functools.cached_property
+    def signature(self) -> Checkpoint:
+        return checkpoints.signature(self.graph, self.data.listing, self._settings.batch_size)
+
+    def steps_left(self) -> int:
+        return max(self.sampler.steps(self.position.dealt) - self.position.step, 0)
+
+    def _requests(self) -> Iterator[Request]:
+        constants = tuple((id, handle.value) for id, handle in self.constants.items())
+        return (Request(self.seed, position, constants) for position in self.sampler.upcoming(self.position))
+
+    def prefetch(self, at_least: int = 0) -> None:
+        """At an epoch's end it goes on with the next."""
+        if self._scheduler.pid != os.getpid():  # a forked child has none of the threads
+            self._start()
+        self._scheduler.expect(itertools.islice(self._requests(), max(self.executor.depth, at_least)))
+
+    def next_batch(self) -> Batch:
+        """A batch that fails is passed over. An interrupted wait changes nothing."""
+        now = (
+            time.perf_counter() if self._left is None else self.executor.clock.charge("consumer", self._left)
+        )
+        self.prefetch(at_least=1)
+        self._scheduler.wait()
+        self.position = self.position._replace(step=self.position.step + 1)
+        try:
+            batch, made, skipped = self._scheduler.take()
+        finally:
+            self.prefetch()
+        self.executor.target.deliver(made)
+        self.skipped |= dict.fromkeys(skipped)
+        self._left = self.executor.clock.charge("wait", now)
+        return batch

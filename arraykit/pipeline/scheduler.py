@@ -1,0 +1,160 @@
+"""Worker threads that make batches ahead of time, the oldest first."""
+
+import collections
+import os
+import threading
+from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from arraykit.kernels.cpu.threads import work_alone
+
+_JOIN_SECONDS = 5
+
+
+class Stage(NamedTuple):
+    """``task(*part)`` for each part, on any threads."""
+
+    task: Callable[..., None]
+    parts: Sequence[tuple[int, ...]]
+    gated: bool = False
+    """It waits until its job is among the first ``gate``."""
+
+
+Steps = Generator[Stage, None, Any]
+"""A job: it is resumed when a stage is complete, and returns its result."""
+
+_START = Stage(lambda: None, [()])
+
+
+class _Job:
+    """All fields are guarded by the scheduler's lock."""
+
+    def __init__(self, key: Hashable, steps: Steps) -> None:
+        self.key, self.steps = key, steps
+        self.stage, self.started, self.running = _START, 0, 0
+        self.done = self.cancelled = False
+        self.result: Any = None
+        self.error: BaseException | None = None
+
+
+class Scheduler:
+    """Nothing here refers to the pipeline, so dropping that is what stops the threads."""
+
+    def __init__(self, make: Callable[[Any], Steps], threads: int, gate: int) -> None:
+        self._make, self._gate = make, gate
+        self.pid = os.getpid()
+        lock = threading.RLock()  # the collector may close a scheduler from inside any of its methods
+        self._work_ready, self._progress = threading.Condition(lock), threading.Condition(lock)
+        self._jobs: collections.deque[_Job] = collections.deque()
+        self._closed = False
+        self._threads = [
+            threading.Thread(target=self._serve, name="arraykit-worker", daemon=True) for _ in range(threads)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def expect(self, keys: Iterable[Hashable]) -> None:
+        """Makes these the jobs under way, in this order. Those that are already the head of the queue go on."""
+        with self._progress:
+            keys, jobs = list(keys), self._jobs
+            kept = next(
+                (i for i, (job, key) in enumerate(zip(jobs, keys, strict=False)) if job.key != key), len(keys)
+            )
+            dropped = [jobs.pop() for _ in range(kept, len(jobs))]
+            for job in dropped:
+                job.cancelled = True
+            while any(job.running for job in dropped):  # so that their buffers are free for the new ones
+                self._progress.wait()
+            for job in dropped:
+                job.steps.close()
+            jobs.extend(_Job(key, self._make(key)) for key in keys[len(jobs) :])
+            self._work_ready.notify_all()
+
+    def wait(self) -> None:
+        """Until the first job is done."""
+        with self._progress:
+            while not self._closed and not self._jobs[0].done:
+                self._progress.wait()
+            if self._closed:
+                raise RuntimeError("Pipeline: it was closed while a batch was awaited")
+
+    def take(self) -> Any:
+        """The result of the first job, which must be done, or its error."""
+        with self._progress:
+            job = self._jobs.popleft()
+            self._work_ready.notify_all()  # the gate has moved
+        try:
+            if job.error:
+                raise job.error
+            return job.result
+        finally:
+            job.error = job.result = None  # the traceback holds this frame, and so would hold itself
+
+    def close(self) -> None:
+        if self.pid != os.getpid():  # the threads are the parent's, and one of them may have held the lock
+            return
+        with self._progress:
+            self._closed = True
+            self._work_ready.notify_all()
+            self._progress.notify_all()
+        if threading.current_thread() not in self._threads:
+            for thread in self._threads:
+                thread.join(
+                    _JOIN_SECONDS
+                )  # not for ever: the collector may call this under a lock that they need
+            self._jobs.clear()
+
+    def _claim(self) -> tuple[_Job, tuple[int, ...]] | None:
+        with self._work_ready:
+            while not self._closed:
+                for place, job in enumerate(self._jobs):
+                    stage = job.stage
+                    if (
+                        job.started < len(stage.parts)
+                        and not job.error
+                        and not (stage.gated and place >= self._gate)
+                    ):
+                        job.started += 1
+                        job.running += 1
+                        return job, stage.parts[job.started - 1]
+                job = stage = None  # type: ignore[assignment]  # an idle thread must not hold a batch
+                self._work_ready.wait()
+        return None
+
+    def _run(self, job: _Job, part: tuple[int, ...]) -> None:
+        try:
+            job.stage.task(*part)
+        except BaseException as error:
+            job.error = job.error or error
+        with self._progress:
+            if job.running > 1 or (
+                job.started < len(job.stage.parts) and not job.error and not job.cancelled
+            ):
+                job.running -= 1
+                return
+        # This thread is the stage's last, and the job counts as running until it has the next.
+        following = None
+        try:
+            if job.error or job.cancelled:
+                job.steps.close()
+            else:
+                following = next(job.steps)
+        except StopIteration as stop:
+            job.result = stop.value
+        except BaseException as error:
+            job.error = error
+        with self._progress:
+            job.running = 0
+            if following:
+                job.stage, job.started = following, 0
+                self._work_ready.notify(len(following.parts) - 1)
+            else:
+                job.stage, job.done = Stage(_START.task, ()), True
+            if job.done or job.cancelled:
+                self._progress.notify_all()
+
+    def _serve(self) -> None:
+        work_alone()
+        while claim := self._claim():
+            self._run(*claim)
+            del claim

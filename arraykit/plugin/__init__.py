@@ -1,0 +1,1 @@
+"""rocAL's iterators, for NumPy and CuPy (``generic``), ``pytorch`` and ``jax``."""

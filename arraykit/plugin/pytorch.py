@@ -1,0 +1,82 @@
+"""Iterators that give torch tensors. One that is on the iterator's device already is not copied."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from arraykit.device import BFLOAT16, Array, require_cuda
+from arraykit.pipeline import Pipeline
+from arraykit.plugin._iterator import ClassificationArguments, DeviceIterator, warn_if_set
+from arraykit.types import DataType, Layout, MemoryType
+
+__all__ = ["ROCALClassificationIterator", "ROCALGenericIterator", "ROCALNumpyIterator"]
+
+
+class _TensorIterator(DeviceIterator):
+    def __next__(self) -> Any:
+        if self.loader._output_memory_type != MemoryType.DEVICE_MEMORY or self._device == "cpu":
+            return super().__next__()
+        # With torch's stream current, that is the one which waits for the batch, and which the pool waits for.
+        with _on_stream(
+            self.loader._device_id, torch.cuda.current_stream(self.loader._device_id).cuda_stream
+        ):
+            return super().__next__()
+
+    def _convert(self, array: Array) -> torch.Tensor:
+        if self._device == "cpu" and not isinstance(array, np.ndarray):
+            array = array.get()
+        if array.dtype == BFLOAT16:  # which NumPy does not export
+            return self._convert(array.view(np.int16)).view(torch.bfloat16)
+        return torch.from_dlpack(array).to(self._device)
+
+
+class _TorchStream:
+    """Torch never destroys its streams, so a handle is enough to keep one alive."""
+
+    def __init__(self, handle: int) -> None:
+        self._handle = handle
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self._handle
+
+
+@functools.cache
+def _stream(device: int, handle: int) -> Any:
+    cuda = require_cuda().cuda
+    return cuda.Stream.from_external(_TorchStream(handle)) if handle else cuda.Stream.null
+
+
+@contextlib.contextmanager
+def _on_stream(device: int, handle: int) -> Iterator[None]:
+    with require_cuda().cuda.Device(device), _stream(device, handle):
+        yield
+
+
+class ROCALGenericIterator(_TensorIterator):
+    """Gives ``(outputs, labels)``, and resets itself after each epoch. The graph decides layout and dtype."""
+
+    _resets_itself = True
+
+    def __init__(
+        self, pipeline: Pipeline, tensor_layout: Layout = Layout.NCHW, reverse_channels: bool = False,
+        multiplier: Sequence[float] = (1.0, 1.0, 1.0), offset: Sequence[float] = (0.0, 0.0, 0.0),
+        tensor_dtype: DataType = DataType.FLOAT, device: Any = "cpu", device_id: int = 0, display: bool = False,
+    ) -> None:  # fmt: skip
+        warn_if_set(reverse_channels, multiplier, offset, display)
+        super().__init__(pipeline, device, device_id)
+
+
+class ROCALClassificationIterator(ClassificationArguments, _TensorIterator):
+    """Gives ``(outputs, labels)``, and resets itself after each epoch."""
+
+    _resets_itself = True
+
+
+class ROCALNumpyIterator(_TensorIterator):
+    """Gives the list of outputs. Call ``reset()`` after each epoch."""
+
+    _has_labels = False

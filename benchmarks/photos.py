@@ -1,0 +1,36 @@
+"""JPEG data sets, cut from the photos that scikit-image ships."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+_PHOTOS = (
+    "astronaut.png", "chelsea.png", "coffee.png", "hubble_deep_field.jpg",
+    "ihc.png", "motorcycle_left.png", "retina.jpg", "rocket.jpg",
+)  # fmt: skip
+
+
+@contextlib.contextmanager
+def generated(count: int, width: int, height: int) -> Iterator[Path]:
+    """A folder of classes of JPEGs of quality 90, with 4:2:0 colour."""
+    rng = np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as folder:
+        for first, name in enumerate(_PHOTOS):
+            photo = Image.open(str(resources.files("skimage") / "data" / name)).convert("RGB")
+            (own := Path(folder, Path(name).stem)).mkdir()
+            for index in range(first, count, len(_PHOTOS)):
+                scale = min(photo.width / width, photo.height / height) * rng.uniform(0.6, 1)
+                x, y = (
+                    rng.uniform(0, photo.width - width * scale),
+                    rng.uniform(0, photo.height - height * scale),
+                )
+                cut = photo.resize(
+                    (width, height), Image.LANCZOS, (x, y, x + width * scale, y + height * scale)
+                )
+                cut.save(own / f"{index:05}.jpg", quality=90)
+        yield Path(folder)

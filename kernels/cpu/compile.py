@@ -1,0 +1,62 @@
+"""From a Python function to machine code for this CPU."""
+
+import functools
+import inspect
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from numba.core import serialize, types
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+
+from arraykit.kernels import cache
+
+Kernel = Callable[..., Any]
+
+inline = numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+"""Declares a function that kernels call."""
+
+_PARAMETER_TYPES = {int: types.int64, float: types.float64, bool: types.boolean}
+
+
+def _target() -> tuple[str, str, str]:
+    return cpu_target.target_context.codegen().magic_tuple()
+
+
+def has_feature(name: str) -> bool:
+    """Whether the CPU that Numba compiles for has this LLVM feature."""
+    return f"+{name}" in _target()[2].split(",")
+
+
+def kernel(factory: Callable[..., Kernel]) -> Callable[..., Kernel]:
+    """Turns ``factory(*variant)``, which returns a Python function, into a maker of compiled kernels.
+
+    The function's annotations are its signature. Buffers are passed as addresses, so the caller keeps
+    them alive. A kernel runs without the GIL.
+    """
+
+    def build(name: str, variant: tuple[object, ...]) -> bytes:
+        function = factory(*variant)
+        function.__qualname__ = name  # becomes the symbol, which must differ between variants
+        parameters = inspect.signature(function).parameters.values()
+        signature = tuple(_PARAMETER_TYPES[parameter.annotation] for parameter in parameters)
+        dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+        dispatcher.compile(signature)
+        return serialize.dumps(dispatcher.overloads[signature]._reduce())
+
+    @functools.cache
+    def load(*variant: object) -> CompileResult:
+        name = cache.variant_name(factory, variant)
+        code = cache.fetch(name, _target(), lambda: build(name, variant))
+        cpu_target.target_context.refresh()
+        return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(code))
+
+    @functools.cache
+    def entry_point(*variant: object) -> Kernel:
+        with global_compiler_lock:  # so that threads which miss together compile once
+            return load(*variant).entry_point
+
+    return entry_point

@@ -1,0 +1,266 @@
+"""Means, variances and scaling, in float64: memory is the limit even so.
+
+Sums are taken about each column's first value, which keeps them exact for a constant and accurate far from zero.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from arraykit.device import address_of
+from arraykit.kernels.cpu.addresses import (
+    LINE,
+    STREAM_BYTES,
+    aligned,
+    end_spooling,
+    getter,
+    keep,
+    prefetch,
+    setter,
+    spool,
+)
+from arraykit.kernels.cpu.compile import Kernel, inline, kernel
+from arraykit.kernels.cpu.threads import for_ranges
+from arraykit.kernels.cpu.vectors import Vector, float32_lanes, fma
+from arraykit.kernels.elements import FLOAT64
+from arraykit.kernels.slabs import Scaling, Slabs
+
+_BLOCK = 512
+"""The columns whose tables are held at once."""
+_PIECE = 1 << 18
+"""The elements that are summed by one thread. Fixed, so that results do not depend on the number of threads."""
+_AHEAD = 2048
+
+_get, _put = getter("float64"), setter("float64")
+
+
+@inline
+def _copies(rows: int, columns: int, inner: int) -> int:
+    """How many rows to treat as one, so that few columns still fill whole vectors."""
+    copies = min(_BLOCK // columns, rows // 4) if columns == inner else 1
+    return copies & -16 if copies >= 16 else max(copies, 1)
+
+
+@kernel
+def _moments(dtype: np.dtype) -> Kernel:
+    lanes, size = float32_lanes(), dtype.itemsize
+    vector, single = Vector(lanes, FLOAT64), Vector(1, FLOAT64)
+    load, load_one, fill, total = vector.loader(dtype), single.loader(dtype), vector.filler(), vector.summer()
+    load_table, store_table, scalar = vector.loader(FLOAT64), vector.storer(FLOAT64), single.summer()
+
+    def moments(
+        source: int, slabs: int, slab_size: int, rows: int, inner: int, width: int, means: int, variances: int
+    ) -> None:
+        """Of the first ``rows`` rows and ``width`` columns of each slab."""
+        scratch = np.empty(LINE + 3 * 8 * _BLOCK, np.uint8)
+        pivots = aligned(scratch)
+        sums, squares = pivots + 8 * _BLOCK, pivots + 16 * _BLOCK
+        for slab in range(slabs):
+            for left in range(0, width, _BLOCK):
+                start, columns = source + (slab * slab_size + left) * size, min(_BLOCK, width - left)
+                copies = 1 if inner == 1 else _copies(rows, columns, inner)
+                for copy in range(copies):
+                    for column in range(columns):
+                        slot = 8 * (copy * columns + column)
+                        _put(pivots + slot, scalar(load_one(start + column * size)))
+                        _put(sums + slot, 0.0)
+                        _put(squares + slot, 0.0)
+                done = 0
+                if inner == 1 and rows >= 2 * lanes:  # one column: the sums stay in registers
+                    done = rows & -(2 * lanes)
+                    pivot = fill(_get(pivots))
+                    sum_a = sum_b = square_a = square_b = fill(0.0)
+                    for at in range(start, start + done * size, 2 * lanes * size):
+                        prefetch(at + _AHEAD)
+                        prefetch(at + _AHEAD + lanes * size)
+                        a, b = load(at) - pivot, load(at + lanes * size) - pivot
+                        sum_a, sum_b = sum_a + a, sum_b + b
+                        square_a, square_b = fma(a, a, square_a), fma(b, b, square_b)
+                    _put(sums, total(sum_a + sum_b))
+                    _put(squares, total(square_a + square_b))
+                for row in range(done, rows, copies):
+                    at, count = start + row * inner * size, min(copies, rows - row) * columns
+                    ahead = _AHEAD if columns == inner else inner * size
+                    for i in range(0, count & -lanes, lanes):
+                        prefetch(at + i * size + ahead)
+                        a = load(at + i * size) - load_table(pivots + 8 * i)
+                        store_table(sums + 8 * i, load_table(sums + 8 * i) + a)
+                        store_table(squares + 8 * i, fma(a, a, load_table(squares + 8 * i)))
+                    for i in range(count & -lanes, count):
+                        one = scalar(load_one(at + i * size)) - _get(pivots + 8 * i)
+                        _put(sums + 8 * i, _get(sums + 8 * i) + one)
+                        _put(squares + 8 * i, _get(squares + 8 * i) + one * one)
+                for column in range(columns):
+                    offset = square = 0.0
+                    for slot in range(8 * column, 8 * copies * columns, 8 * columns):
+                        offset += _get(sums + slot)
+                        square += _get(squares + slot)
+                    offset /= rows
+                    variance = square / rows - offset * offset
+                    entry = 8 * (slab * inner + left + column)
+                    _put(means + entry, _get(pivots + 8 * column) + offset)
+                    _put(variances + entry, 0.0 if variance < 0 else variance)
+        keep(scratch)
+
+    return moments
+
+
+@kernel
+def _rescale(source_dtype: np.dtype, target_dtype: np.dtype) -> Kernel:
+    lanes, size, target_size = float32_lanes(), source_dtype.itemsize, target_dtype.itemsize
+    vector, single = Vector(lanes, FLOAT64), Vector(1, FLOAT64)
+    load, store, fill, load_table = (
+        vector.loader(source_dtype),
+        vector.storer(target_dtype),
+        vector.filler(),
+        vector.loader(FLOAT64),
+    )
+    load_one, store_one, fill_one = single.loader(source_dtype), single.storer(target_dtype), single.filler()
+    run = 512 // target_size  # elements between two spools: few, so that loads and stores overlap
+
+    def rescale(
+        source: int, target: int, slabs: int, rows: int, inner: int, width: int, means: int, variances: int,
+        scale: float, shift: float, epsilon: float, stream: bool,
+    ) -> None:  # fmt: skip
+        """The first ``width`` columns of consecutive slabs."""
+        scratch = np.zeros(2 * LINE + 3 * 8 * _BLOCK, np.uint8)
+        centres = aligned(scratch)
+        factors, buffer = centres + 8 * _BLOCK, centres + 16 * _BLOCK + LINE
+        shifts = fill(shift)
+        for slab in range(slabs):
+            for left in range(0, width, _BLOCK):
+                columns = min(_BLOCK, width - left)
+                copies = rows if inner == 1 else _copies(rows, columns, inner)
+                for column in range(columns):
+                    entry = 8 * (slab * inner + left + column)
+                    deviation = math.sqrt(_get(variances + entry) + epsilon)
+                    for slot in range(8 * column, 8 * (1 if inner == 1 else copies * columns), 8 * columns):
+                        _put(centres + slot, _get(means + entry))
+                        _put(factors + slot, scale / deviation if deviation != 0 else 0.0)
+                centre, factor = fill(_get(centres)), fill(_get(factors))
+                ahead = _AHEAD if columns == inner else inner * size
+                for row in range(0, rows, copies):
+                    first, count = (slab * rows + row) * inner + left, min(copies, rows - row) * columns
+                    at, out = source + first * size, target + first * target_size
+                    start, stop = out, out + count * target_size
+                    if columns == inner:  # everything is one span
+                        start, stop = target, target + slabs * rows * inner * target_size
+                    for begin in range(0, count, run):
+                        end = min(begin + run, count)
+                        whole = begin + ((end - begin) & -lanes)
+                        for i in range(begin, whole, lanes):
+                            prefetch(at + i * size + ahead)
+                            if inner != 1:
+                                centre, factor = load_table(centres + 8 * i), load_table(factors + 8 * i)
+                            store(
+                                buffer + (i - begin) * target_size,
+                                fma(load(at + i * size) - centre, factor, shifts),
+                            )
+                        for i in range(whole, end):
+                            slot = 0 if inner == 1 else 8 * i
+                            one = load_one(at + i * size) - fill_one(_get(centres + slot))
+                            one = fma(one, fill_one(_get(factors + slot)), fill_one(shift))
+                            store_one(buffer + (i - begin) * target_size, one)
+                        spool(
+                            start,
+                            stop,
+                            out + begin * target_size,
+                            buffer,
+                            (end - begin) * target_size,
+                            stream,
+                        )
+        end_spooling()
+        keep(scratch)
+
+    return rescale
+
+
+def _in_parts(task: Callable[[int, int, int, int, int, int], None], slabs: Slabs, nbytes: int) -> None:
+    """Shares ``task(slab, slab_count, row, row_count, column, column_count)`` among the threads."""
+    outer, rows, inner = slabs
+    if rows * inner <= _PIECE:
+        for_ranges(lambda start, stop: task(start, stop - start, 0, rows, 0, inner), outer, nbytes)
+        return
+    height, width = _part_shape(slabs)
+    down, across = -(-rows // height), -(-inner // width)
+
+    def parts(start: int, stop: int) -> None:
+        for part in range(start, stop):
+            row, column = part // across % down * height, part % across * width
+            task(part // (down * across), 1, row, min(height, rows - row), column, min(width, inner - column))
+
+    for_ranges(parts, outer * down * across, nbytes)
+
+
+def _part_shape(slabs: Slabs) -> tuple[int, int]:
+    """The rows and columns of a part. With 256 rows or more, the parts' tables are small beside the data."""
+    height = min(slabs.rows, max(_PIECE // slabs.inner, 256))
+    return height, min(slabs.inner, -(-_PIECE // (height * _BLOCK)) * _BLOCK)
+
+
+def moments(x: np.ndarray, slabs: Slabs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Means and variances of shape ``(pieces, outer, inner)``, and the share of the rows that each piece has."""
+    outer, rows, inner = slabs
+    height, _ = _part_shape(slabs)
+    shares = np.diff(np.arange(0, rows, height), append=rows) / rows
+    means, variances = np.empty((2, len(shares), outer, inner))
+    run = _moments(x.dtype)
+
+    def task(slab: int, count: int, row: int, row_count: int, column: int, width: int) -> None:
+        source = address_of(x) + ((slab * rows + row) * inner + column) * x.itemsize
+        entry = 8 * ((row // height * outer + slab) * inner + column)
+        run(
+            source,
+            count,
+            rows * inner,
+            row_count,
+            inner,
+            width,
+            address_of(means) + entry,
+            address_of(variances) + entry,
+        )
+
+    _in_parts(task, slabs, x.nbytes)
+    return means, variances, shares
+
+
+def rescale(
+    x: np.ndarray, out: np.ndarray, slabs: Slabs, means: np.ndarray, variances: np.ndarray, scaling: Scaling
+) -> None:
+    _, rows, inner = slabs
+    run = _rescale(x.dtype, out.dtype)
+
+    def task(slab: int, count: int, row: int, row_count: int, column: int, width: int) -> None:
+        first, entry = (slab * rows + row) * inner + column, 8 * (slab * inner + column)
+        run(
+            address_of(x) + first * x.itemsize, address_of(out) + first * out.itemsize, count, row_count, inner, width,
+            address_of(means) + entry, address_of(variances) + entry, *scaling, out.nbytes >= STREAM_BYTES,
+        )  # fmt: skip
+
+    _in_parts(task, slabs, x.nbytes + out.nbytes)
+
+
+def can_standardize(x: np.ndarray, slabs: Slabs) -> bool:
+    """Whether a slab stays in the cache between its two passes, and there are enough of them to share out."""
+    slab_bytes = x.nbytes // slabs.outer
+    return slab_bytes <= (4 << 20 if slabs.outer >= 16 else 1 << 20)
+
+
+def standardize(x: np.ndarray, out: np.ndarray, slabs: Slabs, scaling: Scaling) -> None:
+    """``moments`` and ``rescale`` with one trip to memory."""
+    outer, rows, inner = slabs
+    measure, run, size = _moments(x.dtype), _rescale(x.dtype, out.dtype), rows * inner
+    together = max(1, min((1 << 15) // inner, (256 << 10) // (size * x.itemsize)))
+
+    def task(start: int, stop: int) -> None:
+        tables = np.empty((2, min(together, stop - start), inner))
+        means, source, target = address_of(tables), address_of(x), address_of(out)
+        variances = means + tables.strides[0]
+        for slab in range(start, stop, together):
+            count, at = min(together, stop - slab), source + slab * size * x.itemsize
+            measure(at, count, size, rows, inner, inner, means, variances)
+            to = target + slab * size * out.itemsize
+            run(at, to, count, rows, inner, inner, means, variances, *scaling, out.nbytes >= STREAM_BYTES)
+
+    for_ranges(task, outer, x.nbytes + out.nbytes)

@@ -1,0 +1,145 @@
+"""Linear resampling of interleaved images.
+
+A strip of as many output rows as a vector has lanes is resampled vertically, then transposed. Each lane is
+then a row, so the horizontal taps are whole vectors too, for any number of channels.
+"""
+
+import numpy as np
+
+from arraykit.kernels import pixels
+from arraykit.kernels.cpu.addresses import LINE, aligned, copy, keep, prefetch
+from arraykit.kernels.cpu.compile import Kernel, inline, kernel
+from arraykit.kernels.cpu.convert import samples_at
+from arraykit.kernels.cpu.vectors import Vector, float32_lanes, fma
+from arraykit.kernels.pixels import BANDS
+from arraykit.kernels.elements import FLOAT32
+
+_tap_radius, _tap_range, _tap_weight = map(inline, (pixels.tap_radius, pixels.tap_range, pixels.tap_weight))
+
+
+@inline
+def _taps(
+    start: int, count: int, source_size: int, size: int, antialias: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """For ``count`` outputs from ``start``: the first tap and the number of taps, and the weights."""
+    radius = _tap_radius(source_size, size, antialias)
+    ranges = np.empty((count, 2), np.int64)
+    weights = np.empty((count, radius // size + 1), np.float32)
+    for index in range(count):
+        first, taps, distance = _tap_range(start + index, source_size, size, radius)
+        ranges[index, 0], ranges[index, 1] = first, taps
+        total = 0
+        for tap in range(taps):
+            total += _tap_weight(distance + 2 * size * tap, radius)
+        share = 1.0 / total
+        for tap in range(taps):
+            weights[index, tap] = _tap_weight(distance + 2 * size * tap, radius) * share
+    return ranges, weights
+
+
+@kernel
+def resample(dtype: np.dtype, channels: int) -> Kernel:
+    lanes = float32_lanes()
+    vector = Vector(lanes)
+    load, store = vector.loader(dtype), vector.storer(dtype)
+    load_float, store_float = vector.loader(FLOAT32), vector.storer(FLOAT32)
+    fill, transpose = vector.filler(), vector.transposer()
+    size = dtype.itemsize
+    vector_bytes, stored_bytes = 4 * lanes, size * lanes
+    square = lanes * vector_bytes
+    block = 4 * lanes  # elements of a row that the vertical step takes at once
+
+    def resample_rows(
+        samples: int, start: int, stop: int, first_band: int, stop_band: int,
+        source: int, target: int, target_row: int, antialias: bool,
+    ) -> None:  # fmt: skip
+        """Does these bands of samples ``start`` to ``stop``.
+
+        It neither mirrors nor adjusts.
+        """
+        table = samples_at(samples, stop)
+        for index in range(start, stop):
+            sample = table[index]
+            first = sample.height * first_band // BANDS
+            height, width = sample.height * stop_band // BANDS - first, np.int64(sample.width)
+            rows, row_weights = _taps(
+                sample.top + first, height, np.int64(sample.source_height), np.int64(sample.resized_height),
+                antialias,
+            )  # fmt: skip
+            columns, column_weights = _taps(
+                np.int64(sample.left), width, np.int64(sample.source_width), np.int64(sample.resized_width),
+                antialias,
+            )  # fmt: skip
+            left = columns[0, 0]
+            span = (columns[width - 1, 0] + columns[width - 1, 1] - left) * channels
+            elements = width * channels
+            source_row = np.int64(sample.source_row)
+            corner = source + sample.source + left * channels * size
+            out = target + sample.target + first * target_row
+
+            scratch = np.empty(LINE + 5 * square + (span + block + elements + lanes) * vector_bytes, np.uint8)
+            squares = aligned(scratch)
+            bounce = squares + 4 * square  # stands in for rows too short for whole vectors
+            tall = bounce + square  # the strip after the vertical step: a vector for each element of a row
+            done = tall + (span + block) * vector_bytes
+            zero = fill(0.0)
+            for at in range(squares, tall, vector_bytes):  # idle lanes must not hold slow subnormals
+                store_float(at, zero)
+
+            for top in range(0, height, lanes):
+                strip = min(lanes, height - top)
+                for step in range(0, span, block):
+                    x = min(step, max(span - block, 0))
+                    for lane in range(strip):
+                        a = b = c = d = zero
+                        row = corner + rows[top + lane, 0] * source_row + x * size
+                        for tap in range(rows[top + lane, 1]):
+                            at = row
+                            if span < block:
+                                copy(bounce, row, span * size)
+                                at = bounce
+                            prefetch(at + 4 * block * size)
+                            weight = fill(row_weights[top + lane, tap])
+                            a = fma(load(at), weight, a)
+                            b = fma(load(at + stored_bytes), weight, b)
+                            c = fma(load(at + 2 * stored_bytes), weight, c)
+                            d = fma(load(at + 3 * stored_bytes), weight, d)
+                            row += source_row
+                        at = squares + lane * vector_bytes
+                        store_float(at, a)
+                        store_float(at + square, b)
+                        store_float(at + 2 * square, c)
+                        store_float(at + 3 * square, d)
+                    for part in range(4):
+                        transpose(tall + x * vector_bytes + part * square, squares + part * square)
+
+                for x in range(width):
+                    a = b = c = d = zero  # LLVM drops those of absent channels
+                    at = tall + (columns[x, 0] - left) * channels * vector_bytes
+                    for tap in range(columns[x, 1]):
+                        weight = fill(column_weights[x, tap])
+                        a = fma(load_float(at), weight, a)
+                        b = fma(load_float(at + vector_bytes), weight, b)
+                        c = fma(load_float(at + 2 * vector_bytes), weight, c)
+                        d = fma(load_float(at + 3 * vector_bytes), weight, d)
+                        at += channels * vector_bytes
+                    at = done + x * channels * vector_bytes
+                    store_float(at, a)
+                    if channels > 1:
+                        store_float(at + vector_bytes, b)
+                    if channels > 2:
+                        store_float(at + 2 * vector_bytes, c)
+                    if channels > 3:
+                        store_float(at + 3 * vector_bytes, d)
+
+                for step in range(0, elements, lanes):
+                    x = min(step, max(elements - lanes, 0))
+                    transpose(squares, done + x * vector_bytes)
+                    for lane in range(strip):
+                        at = out + (top + lane) * target_row + x * size
+                        store(at if elements >= lanes else bounce, load_float(squares + lane * vector_bytes))
+                        if elements < lanes:
+                            copy(at, bounce, elements * size)
+            keep(scratch)
+
+    return resample_rows

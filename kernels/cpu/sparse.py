@@ -1,0 +1,286 @@
+"""Packing and unpacking of sparse tensors. Elements are only moved, so kernels depend on their size alone."""
+
+from collections.abc import Callable
+
+import numpy as np
+from llvmlite import ir
+from numba.core import types
+
+from arraykit.device import address_of
+from arraykit.kernels.bitmask import TILE, tile_count
+from arraykit.kernels.cpu.addresses import (
+    LINE,
+    STREAM_BYTES,
+    aligned,
+    clear,
+    end_spooling,
+    getter,
+    keep,
+    prefetch,
+    setter,
+    spool,
+)
+from arraykit.kernels.cpu.compile import Kernel, has_feature, inline, kernel
+from arraykit.kernels.cpu.elements import suffix
+from arraykit.kernels.cpu.threads import for_ranges
+from arraykit.kernels.cpu.vectors import define, pointer, read, write
+from arraykit.kernels.elements import I32, I64, Intrinsic, call
+
+_INT, _BIT = types.int64, ir.IntType(1)
+_AHEAD = 2048
+_FEW = TILE // 32
+"""Below this many values in a tile, visiting the set bits beats vector instructions."""
+
+_get, _put, _get_short, _put_short = getter("int64"), setter("int64"), getter("uint32"), setter("uint32")
+_bit_count = define(_INT(_INT), lambda builder, word: builder.ctpop(word))
+_lowest_bit = define(_INT(_INT), lambda builder, word: builder.cttz(word, _BIT(1)))
+
+
+@inline
+def _get_index(indices: int, position: int, index_size: int) -> int:
+    return _get(indices + 8 * position) if index_size == 8 else np.int64(_get_short(indices + 4 * position))
+
+
+def _mover(size: int) -> Intrinsic:
+    """``move(target, source)``: one element."""
+    element = ir.IntType(8 * size)
+    return define(
+        types.void(_INT, _INT), lambda builder, to, at: write(builder, to, read(builder, at, element))
+    )
+
+
+def _marker(size: int, count: int) -> Intrinsic:
+    """``mark(address)``: a bit for each of ``count`` elements, set unless it is zero."""
+
+    def mark(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
+        elements = read(builder, address, ir.VectorType(ir.IntType(8 * size), count))
+        flags = builder.icmp_unsigned("!=", elements, ir.Constant(elements.type, None))
+        return builder.zext(builder.bitcast(flags, ir.IntType(count)), I64)
+
+    return define(_INT(_INT), mark)
+
+
+def _has_compress(size: int) -> bool:
+    """Elsewhere LLVM expands the masked operations into code that is slower than a loop over the set bits."""
+    return size <= 8 and has_feature("avx512f" if size >= 4 else "avx512vbmi2")
+
+
+def _word_mover(size: int, step: Callable[..., None]) -> Intrinsic:
+    """``move(dense, values, word)``: 64 elements, by ``step(builder, dense, values, flags, count)`` a register."""
+    lanes = LINE // min(size, 8)
+    vector, bits = ir.VectorType(ir.IntType(8 * min(size, 8)), lanes), ir.IntType(lanes)
+
+    def move(builder: ir.IRBuilder, dense: ir.Value, values: ir.Value, word: ir.Value) -> None:
+        for part in range(64 // lanes):
+            own = builder.trunc(builder.lshr(word, I64(part * lanes)), bits)
+            count = builder.ctpop(builder.zext(own, I64))
+            flags = builder.bitcast(own, ir.VectorType(_BIT, lanes))
+            step(
+                builder,
+                pointer(builder, dense, vector, part * LINE),
+                pointer(builder, values, vector),
+                flags,
+                count,
+            )
+            values = builder.add(values, builder.mul(count, I64(size)))
+
+    return define(types.void(_INT, _INT, _INT), move)
+
+
+def _compress(
+    builder: ir.IRBuilder, dense: ir.Value, values: ir.Value, flags: ir.Value, count: ir.Value
+) -> None:
+    """In a register, then a masked store: compressing straight to memory is microcoded on some CPUs."""
+    elements = builder.load(dense, align=1)
+    name, unused = suffix(elements.type), ir.Constant(elements.type, None)
+    packed = call(
+        builder, f"llvm.experimental.vector.compress.{name}", elements.type, elements, flags, unused
+    )
+    lowest = call(builder, "llvm.x86.bmi.bzhi.64", I64, I64(-1), count)
+    kept = builder.bitcast(builder.trunc(lowest, ir.IntType(flags.type.count)), flags.type)
+    call(builder, f"llvm.masked.store.{name}.p0", ir.VoidType(), packed, values, I32(1), kept)
+
+
+def _expand(
+    builder: ir.IRBuilder, dense: ir.Value, values: ir.Value, flags: ir.Value, count: ir.Value
+) -> None:
+    vector = dense.type.pointee
+    zeros = ir.Constant(vector, None)
+    builder.store(
+        call(builder, f"llvm.masked.expandload.{suffix(vector)}", vector, values, flags, zeros),
+        dense,
+        align=1,
+    )
+
+
+@kernel
+def _mark(size: int) -> Kernel:
+    mark_word, mark_one = _marker(size, 64), _marker(size, 1)
+
+    def mark(dense: int, elements: int, start: int, stop: int, mask: int, counts: int) -> None:
+        for tile in range(start, stop):
+            count = 0
+            for first in range(tile * TILE, min((tile + 1) * TILE, elements), 64):
+                at, word = dense + first * size, 0
+                if first + 64 <= elements:
+                    for line in range(size):
+                        prefetch(at + line * LINE + _AHEAD)
+                    word = mark_word(at)
+                else:
+                    for i in range(elements - first):
+                        word |= mark_one(at + i * size) << i
+                _put(mask + (first >> 3), word)
+                count += _bit_count(word)
+            _put(counts + 8 * tile, count)
+
+    return mark
+
+
+@kernel
+def _pack(size: int) -> Kernel:
+    move, vectors = _mover(size), _has_compress(size)
+    compress = _word_mover(size, _compress if vectors else lambda *_: None)
+
+    def pack(
+        dense: int, elements: int, start: int, stop: int, mask: int, offsets: int,
+        values: int, indices: int, index_size: int,
+    ) -> None:  # fmt: skip
+        for tile in range(start, stop):
+            position, end = _get(offsets + 8 * tile), min((tile + 1) * TILE, elements)
+            many = (
+                vectors and not indices and end < elements and _get(offsets + 8 * tile + 8) - position > _FEW
+            )
+            for first in range(tile * TILE, end, 64):
+                word, at = _get(mask + (first >> 3)), dense + first * size
+                if many:
+                    for line in range(size):
+                        prefetch(at + line * LINE + _AHEAD)
+                    compress(at, values + position * size, word)
+                    position += _bit_count(word)
+                    continue
+                if first + TILE < elements:  # scattered reads, which the hardware cannot foresee
+                    later = _get(mask + ((first + TILE) >> 3))
+                    prefetch(at + (TILE + _lowest_bit(later)) * size if later else at)
+                while word:
+                    bit = _lowest_bit(word)
+                    move(values + position * size, at + bit * size)
+                    if index_size == 4:
+                        _put_short(indices + 4 * position, first + bit)
+                    elif index_size == 8:
+                        _put(indices + 8 * position, first + bit)
+                    position += 1
+                    word &= word - 1
+
+    return pack
+
+
+@kernel
+def _unpack(size: int) -> Kernel:
+    move, vectors = _mover(size), _has_compress(size)
+    expand = _word_mover(size, _expand if vectors else lambda *_: None)
+    run = max(1024 // size, 64)  # elements between two spools: few, so that loads and stores overlap
+
+    def unpack(
+        dense: int, start: int, stop: int, position: int, mask: int,
+        values: int, nnz: int, indices: int, index_size: int, stream: bool,
+    ) -> None:  # fmt: skip
+        """Elements ``start`` to ``stop``, whose values begin at ``position``."""
+        scratch = np.zeros(2 * LINE + run * size, np.uint8)
+        buffer = aligned(scratch) + LINE
+        for begin in range(start, stop, run):
+            end = min(begin + run, stop)
+            if index_size or not vectors:
+                clear(buffer, run * size)
+            if index_size:
+                while position < nnz:
+                    index = _get_index(indices, position, index_size)
+                    if index >= end:
+                        break
+                    move(buffer + (index - begin) * size, values + position * size)
+                    position += 1
+            else:
+                for first in range(begin, end, 64):
+                    word, at = _get(mask + (first >> 3)), buffer + (first - begin) * size
+                    if vectors:
+                        prefetch(values + position * size + _AHEAD)
+                        expand(at, values + position * size, word)
+                        position += _bit_count(word)
+                        continue
+                    while word:
+                        move(at + _lowest_bit(word) * size, values + position * size)
+                        position += 1
+                        word &= word - 1
+            spool(
+                dense + start * size,
+                dense + stop * size,
+                dense + begin * size,
+                buffer,
+                (end - begin) * size,
+                stream,
+            )
+        end_spooling()
+        keep(scratch)
+
+    return unpack
+
+
+def mark(dense: np.ndarray, mask: np.ndarray, offsets: np.ndarray) -> None:
+    """Fills the mask and the offsets, which have one more entry, for the total."""
+    run = _mark(dense.itemsize)
+    for_ranges(
+        lambda start, stop: run(
+            address_of(dense), dense.size, start, stop, address_of(mask), address_of(offsets) + 8
+        ),
+        tile_count(dense.size),
+        dense.nbytes,
+    )
+    offsets[0] = 0
+    offsets.cumsum(out=offsets)
+
+
+def pack(
+    dense: np.ndarray, mask: np.ndarray, offsets: np.ndarray, values: np.ndarray, indices: np.ndarray | None
+) -> None:
+    run = _pack(dense.itemsize)
+
+    def task(start: int, stop: int) -> None:
+        listed = (0, 0) if indices is None else (address_of(indices), indices.itemsize)
+        run(
+            address_of(dense),
+            dense.size,
+            start,
+            stop,
+            address_of(mask),
+            address_of(offsets),
+            address_of(values),
+            *listed,
+        )
+
+    for_ranges(task, tile_count(dense.size), dense.nbytes)
+
+
+def unpack_masked(dense: np.ndarray, values: np.ndarray, mask: np.ndarray, offsets: np.ndarray) -> None:
+    _unpack_tiles(dense, values, lambda tile: (int(offsets[tile]), address_of(mask), 0, 0))
+
+
+def unpack_listed(dense: np.ndarray, values: np.ndarray, indices: np.ndarray) -> None:
+    def locate(tile: int) -> tuple[int, int, int, int]:
+        position = indices.searchsorted(indices.dtype.type(tile * TILE))
+        return int(position), 0, address_of(indices), indices.itemsize
+
+    _unpack_tiles(dense, values, locate)
+
+
+def _unpack_tiles(
+    dense: np.ndarray, values: np.ndarray, locate: Callable[[int], tuple[int, int, int, int]]
+) -> None:
+    run = _unpack(dense.itemsize)
+
+    def task(start: int, stop: int) -> None:
+        position, mask, indices, index_size = locate(start)
+        run(
+            address_of(dense), start * TILE, min(stop * TILE, dense.size), position, mask,
+            address_of(values), values.size, indices, index_size, dense.nbytes >= STREAM_BYTES,
+        )  # fmt: skip
+
+    for_ranges(task, tile_count(dense.size), dense.nbytes)

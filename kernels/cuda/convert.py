@@ -1,0 +1,122 @@
+"""Window, mirror, adjust, layout and cast. A block takes a tile of one sample; a thread, four pixels a row."""
+
+import numpy as np
+from numba import cuda, float32, int32, uint8
+
+from arraykit.kernels import pixels
+from arraykit.kernels.cuda.access import PIECE, loader, storer
+from arraykit.kernels.cuda.compile import Function, Kernel, ceil_div, inline
+from arraykit.kernels.cuda.tiles import (
+    BLOCK_X,
+    BLOCK_Y,
+    SLACK,
+    clamp,
+    read_adjustment,
+    read_geometry,
+    shared_pitch,
+    stage,
+)
+
+BLOCK = BLOCK_X, BLOCK_Y
+TILE_WIDTH = 4 * BLOCK_X
+
+_adjust = inline(pixels.adjust)
+
+
+def _tile_height(source_dtype: np.dtype, channels: int) -> int:
+    """As many rows as take about 24 KiB of shared memory."""
+    return BLOCK_Y * min(max(24 // (channels * source_dtype.itemsize), 1), 8)
+
+
+def grid(count: int, height: int, width: int, source_dtype: np.dtype, channels: int) -> tuple[int, int, int]:
+    return count, ceil_div(width, TILE_WIDTH), ceil_div(height, _tile_height(source_dtype, channels))
+
+
+@Kernel
+def convert(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> Function:
+    load, store, store_four = loader(source_dtype), storer(target_dtype), storer(target_dtype, 4)
+    source_size, target_size = source_dtype.itemsize, target_dtype.itemsize
+    tile_height = _tile_height(source_dtype, channels)
+    plane_bytes = tile_height * (TILE_WIDTH * source_size + SLACK) + PIECE
+    shared_bytes, held = channels * (plane_bytes + SLACK), 4 * channels
+
+    def convert_tile(
+        samples: int, source: int, source_end: int,
+        target: int, target_row: int, target_plane: int,
+    ) -> None:  # fmt: skip
+        """A ``target_plane`` is the bytes between two channels, or 0 if they are interleaved."""
+        shared = cuda.shared.array(shared_bytes, uint8, alignment=16)
+        values = cuda.local.array(held, float32)
+        (source_at, target_at), (low, high, _, _), window, (height, width, mirror, source_row) = (
+            read_geometry(samples)
+        )
+        source_plane, (_, _, window_top, window_left) = high << 32 | low & 0xFFFFFFFF, window
+        left, top = int32(cuda.blockIdx.y * TILE_WIDTH), int32(cuda.blockIdx.z * tile_height)
+        columns, rows = int32(min(width - left, TILE_WIDTH)), int32(min(height - top, tile_height))
+        if columns <= 0 or rows <= 0:
+            return
+
+        source_pixel = source_size if source_plane else source_size * channels
+        first_column = window_left + (width - left - columns if mirror else left)
+        corner = source + source_at + (window_top + top) * source_row + first_column * source_pixel
+        nbytes = columns * source_pixel
+        shared_row = shared_pitch(nbytes, source_row)
+        shared_channel = shared_pitch(plane_bytes, source_plane) if source_plane else source_size
+        at = corner & (PIECE - 1)
+        plane = 0
+        while plane < (channels if source_plane else 1):
+            start = corner + plane * source_plane
+            stage(
+                shared, at + plane * shared_channel, shared_row, start, source_row, rows, nbytes, source_end
+            )
+            plane += 1
+        cuda.syncthreads()
+
+        # Where four pixels can be stored at once they are neighbours; otherwise neighbouring threads' are.
+        target_pixel = target_size if target_plane else target_size * channels
+        target_channel = target_plane if target_plane else target_size
+        out = target + target_at + top * target_row + left * target_pixel
+        wide = (out | target_row | target_plane | columns * target_size) & (4 * target_size - 1) == 0
+        x = cuda.threadIdx.x * (4 if wide else 1)
+        step = -source_pixel if mirror else source_pixel
+        row = int32(cuda.threadIdx.y)
+        at += row * shared_row + (columns - 1 - x if mirror else x) * source_pixel
+        out += row * target_row + x * target_pixel
+        centre, gain, (offset, ceiling, _, _) = read_adjustment(samples)
+        while row < rows and x < columns:
+            if wide:
+                for k in range(4):
+                    for c in range(channels):
+                        value = load(shared, at + k * step + c * shared_channel)[0]
+                        values[k * channels + c] = _adjust(value, centre[c], gain[c], offset)
+                if ceiling > 0:
+                    for i in range(held):
+                        values[i] = clamp(values[i], ceiling)
+                for c in range(channels):
+                    if target_plane:
+                        four = (
+                            values[c],
+                            values[channels + c],
+                            values[2 * channels + c],
+                            values[3 * channels + c],
+                        )
+                        store_four(out, c * target_plane, four)
+                    else:
+                        four = values[4 * c], values[4 * c + 1], values[4 * c + 2], values[4 * c + 3]
+                        store_four(out, c * 4 * target_size, four)
+            else:
+                for k in range(0, TILE_WIDTH, BLOCK_X):
+                    if k < columns - x:
+                        for c in range(channels):
+                            value = load(shared, at + k * step + c * shared_channel)[0]
+                            values[c] = _adjust(value, centre[c], gain[c], offset)
+                        if ceiling > 0:
+                            for c in range(channels):
+                                values[c] = clamp(values[c], ceiling)
+                        for c in range(channels):
+                            store(out, k * target_pixel + c * target_channel, (values[c],))
+            row = int32(row + BLOCK_Y)
+            at += BLOCK_Y * shared_row
+            out += BLOCK_Y * target_row
+
+    return convert_tile

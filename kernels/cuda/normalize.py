@@ -1,0 +1,251 @@
+"""Means, variances and scaling.
+
+A block's threads are arranged as (slab, copy, column); the copies of a column take its rows in turn. Moments
+are merged pairwise, the mean as a high and a low part, so float32 is enough however far the data is from zero.
+Only dtypes that float32 cannot hold are worked on in float64.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import cuda, from_dtype, int32, uint32
+
+from arraykit.device import Array
+from arraykit.kernels.cuda.access import loader, storer
+from arraykit.kernels.cuda.compile import Function, Kernel, ceil_div, inline
+from arraykit.kernels.elements import FLOAT32, FLOAT64
+from arraykit.kernels.slabs import Scaling, Slabs
+
+Moments = tuple[Any, Any, Any, Any]
+"""The count, the mean's high and low parts, and the sum of squared deviations."""
+
+_THREADS = 256
+_CHUNK = 128  # the most values that are summed without a merge
+_ENOUGH_BLOCKS = 2048
+# Where a launch takes its moments from, and what it gives.
+_DATA, _PARTIALS, _TABLES = range(3)
+
+_load_table, _store_table = loader(FLOAT64, 1, FLOAT64), storer(FLOAT64, 1, FLOAT64)
+
+
+@inline
+def _merge(a: Moments, b: Moments) -> Moments:
+    if a[0] == 0:
+        return b
+    if b[0] == 0:
+        return a
+    count = a[0] + b[0]
+    delta = (b[1] - a[1]) + (b[2] - a[2])
+    step = delta * (b[0] / count)
+    move = a[2] + step
+    high = a[1] + move
+    return count, high, move - (high - a[1]), a[3] + b[3] + delta * step * a[0]
+
+
+def _precision(*dtypes: np.dtype) -> np.dtype:
+    return FLOAT32 if all(dtype.itemsize < 4 or dtype == FLOAT32 for dtype in dtypes) else FLOAT64
+
+
+@Kernel
+def normalize(source_dtype: np.dtype, target_dtype: np.dtype) -> Function:
+    precision = _precision(source_dtype, target_dtype)
+    real, size, target_size = from_dtype(precision), source_dtype.itemsize, target_dtype.itemsize
+    load, load_four = loader(source_dtype, 1, precision), loader(source_dtype, 4, precision)
+    store, store_four = storer(target_dtype, 1, precision), storer(target_dtype, 4, precision)
+    load_moments, store_moments = loader(precision, 4, precision), storer(precision, 4, precision)
+    moments_size = 4 * precision.itemsize
+    shared_bytes = _THREADS * moments_size
+
+    @inline
+    def next_four(at: int, step: int, wide: int) -> tuple[float, ...]:
+        if wide:
+            return load_four(at, 0)
+        return load(at, 0)[0], load(at, step)[0], load(at, 2 * step)[0], load(at, 3 * step)[0]
+
+    def normalize_block(
+        takes: int, gives: int, source: int, target: int, partials: int, means: int, variances: int,
+        outer: int, rows: int, inner: int, columns: int, copies: int, across: int, pieces: int, piece_rows: int,
+        wide: int, scale: float, shift: float, epsilon: float,
+    ) -> None:  # fmt: skip
+        """``wide``: a thread takes four neighbouring rows at once, which needs a single column."""
+        shared = cuda.shared.array(shared_bytes, np.uint8, alignment=16)
+        thread, block = uint32(cuda.threadIdx.x), uint32(cuda.blockIdx.x)
+        line, column = thread // uint32(columns), thread % uint32(columns)
+        own_slab, copy = int32(line // uint32(copies)), int32(line % uint32(copies))
+        block_slabs = int32(uint32(_THREADS) // uint32(columns * copies))
+        slab = int32(block // uint32(across)) * block_slabs + own_slab
+        place = int32(block % uint32(across)) * columns + int32(column)
+        active = own_slab < block_slabs and slab < outer and place < inner
+        entry, piece = slab * inner + place, cuda.blockIdx.y
+
+        # This thread's elements are `first` and every `step` on, below `stop`; four at a time while below `whole`.
+        first = (slab * rows + piece * piece_rows + (4 * copy if wide else copy)) * inner + place
+        stop = (slab * rows + min((piece + 1) * piece_rows, rows)) * inner if active else 0
+        step = copies * inner
+        whole = stop if wide else stop - 3 * step
+
+        zero = real(0)
+        moments = zero, zero, zero, zero
+        if takes == _DATA:
+            at, end = source + first * size, source + stop * size
+            while at < end:
+                pivot, count, total, square = load(at, 0)[0], zero, zero, zero
+                limit = min(at + _CHUNK * step * size, source + whole * size)
+                if at >= limit:
+                    count, at = real(1), at + step * size
+                while at < limit:
+                    for value in next_four(at, step * size, wide):
+                        total += value - pivot
+                        square += (value - pivot) * (value - pivot)
+                    count += real(4)
+                    at += 4 * step * size
+                offset = total / count
+                moments = _merge(moments, (count, pivot, offset, square - total * offset))
+        elif takes == _PARTIALS:
+            part = copy
+            while active and part < pieces:
+                moments = _merge(moments, load_moments(partials, (entry * pieces + part) * moments_size))
+                part = int32(part + copies)
+        elif active:
+            mean = _load_table(means, 8 * entry)[0]
+            moments = real(1), real(mean), real(mean - real(mean)), real(_load_table(variances, 8 * entry)[0])
+
+        if takes != _TABLES:
+            slot, left = (
+                int32(thread) * moments_size,
+                int32(copies if takes == _DATA else min(copies, pieces)),
+            )
+            store_moments(shared, slot, moments)
+            while left > 1:
+                cuda.syncthreads()
+                half = int32((left + 1) >> 1)
+                if active and copy + half < left:
+                    moments = _merge(moments, load_moments(shared, slot + half * columns * moments_size))
+                    store_moments(shared, slot, moments)
+                left = half
+            cuda.syncthreads()
+            moments = load_moments(shared, slot - copy * columns * moments_size)
+        if not active:
+            return
+        if gives == _PARTIALS:
+            if copy == 0:
+                store_moments(partials, (entry * pieces + piece) * moments_size, moments)
+            return
+        count, high, low, square = moments
+        variance = zero if square < zero else square / count
+        if gives == _TABLES:
+            if copy == 0:
+                _store_table(means, 8 * entry, (np.float64(high) + np.float64(low),))
+                _store_table(variances, 8 * entry, (np.float64(variance),))
+            return
+
+        deviation = math.sqrt(variance + epsilon)
+        factor = scale / deviation if deviation != zero else zero
+        bias = shift - low * factor
+        at, out, limit = source + first * size, target + first * target_size, source + whole * size
+        while at < limit:
+            a, b, c, d = next_four(at, step * size, wide)
+            a, b, c, d = (
+                (a - high) * factor + bias,
+                (b - high) * factor + bias,
+                (c - high) * factor + bias,
+                (d - high) * factor + bias,
+            )
+            if wide:
+                store_four(out, 0, (a, b, c, d))
+            else:
+                store(out, 0, (a,))
+                store(out, step * target_size, (b,))
+                store(out, 2 * step * target_size, (c,))
+                store(out, 3 * step * target_size, (d,))
+            at += 4 * step * size
+            out += 4 * step * target_size
+        while at < source + stop * size:
+            store(out, 0, ((load(at, 0)[0] - high) * factor + bias,))
+            at += step * size
+            out += step * target_size
+
+    normalize_block.__annotations__.update(dict.fromkeys(Scaling._fields, precision.type))
+    return normalize_block
+
+
+class _Arrangement(NamedTuple):
+    """The kernel's parameters of these names."""
+
+    columns: int
+    copies: int
+    across: int
+    pieces: int
+    piece_rows: int
+
+
+@functools.lru_cache(256)
+def _arrange(slabs: Slabs) -> tuple[int, _Arrangement]:
+    """The number of blocks for each piece, and their arrangement."""
+    outer, rows, inner = slabs
+    columns = inner if inner <= 96 else 64 if rows >= 64 else min(inner, _THREADS)
+    copies = min(_THREADS // columns, max(1 << (rows // 32).bit_length(), min(rows, 8) // columns))
+    copies = copies & -8 if copies > 8 else copies  # a step is then whole sectors
+    across = ceil_div(inner, columns)
+    blocks = ceil_div(outer, _THREADS // (columns * copies)) * across
+    pieces = min(ceil_div(rows, copies * _CHUNK), ceil_div(_ENOUGH_BLOCKS, blocks))
+    piece_rows = ceil_div(rows, pieces * 4 * copies) * 4 * copies
+    return blocks, _Arrangement(columns, copies, across, ceil_div(rows, piece_rows), piece_rows)
+
+
+def _launcher(x: Array, out: Array, slabs: Slabs, scaling: Scaling) -> Callable[..., None]:
+    blocks, arrangement = _arrange(slabs)
+    source, target, real = x.data.ptr, out.data.ptr, _precision(x.dtype, out.dtype).type
+    wide = slabs.inner == 1 and not (
+        slabs.rows % 4 or source % (4 * x.itemsize) or target % (4 * out.itemsize)
+    )
+    run, rest = normalize(x.dtype, out.dtype), (*slabs, *arrangement, int(wide), *map(real, scaling))
+
+    def launch(takes: int, gives: int, partials: int = 0, means: int = 0, variances: int = 0) -> None:
+        grid = blocks, 1 if gives == _TABLES else arrangement.pieces
+        run(grid, (_THREADS,), takes, gives, source, target, partials, means, variances, *rest)
+
+    return launch
+
+
+def partials_bytes(x: Array, out: Array, slabs: Slabs) -> int:
+    """The scratch memory that ``moments`` and ``standardize`` need."""
+    pieces = _arrange(slabs)[1].pieces
+    return (
+        0 if pieces == 1 else slabs.outer * slabs.inner * pieces * 4 * _precision(x.dtype, out.dtype).itemsize
+    )
+
+
+def moments(
+    x: Array, out: Array, slabs: Slabs, partials: Array | None, means: Array, variances: Array
+) -> None:
+    """Fills the tables. ``out`` is not written: it only picks the kernel that will rescale."""
+    launch = _launcher(x, out, slabs, Scaling(1, 0, 0))
+    if partials is None:
+        launch(_DATA, _TABLES, 0, means.data.ptr, variances.data.ptr)
+    else:
+        launch(_DATA, _PARTIALS, partials.data.ptr)
+        launch(_PARTIALS, _TABLES, partials.data.ptr, means.data.ptr, variances.data.ptr)
+
+
+def rescale(x: Array, out: Array, slabs: Slabs, means: Array, variances: Array, scaling: Scaling) -> None:
+    _launcher(x, out, slabs, scaling)(_TABLES, _DATA, 0, means.data.ptr, variances.data.ptr)
+
+
+def can_standardize(x: Array, slabs: Slabs) -> bool:
+    """Whether a column has few enough pieces for every block to merge them itself."""
+    arrangement = _arrange(slabs)[1]
+    return arrangement.pieces <= 8 * arrangement.copies
+
+
+def standardize(x: Array, out: Array, slabs: Slabs, partials: Array | None, scaling: Scaling) -> None:
+    """``moments`` and ``rescale``, in at most two launches."""
+    launch = _launcher(x, out, slabs, scaling)
+    if partials is None:
+        launch(_DATA, _DATA)
+    else:
+        launch(_DATA, _PARTIALS, partials.data.ptr)
+        launch(_PARTIALS, _DATA, partials.data.ptr)

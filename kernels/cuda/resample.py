@@ -1,0 +1,191 @@
+"""Linear resampling of interleaved images, fused with everything that ``convert`` does.
+
+A block takes a tile of one sample, and a thread a column of it. The tile's source goes through shared memory, in
+as many strips as that takes; at reductions so great that no strip fits, it is read where it is.
+"""
+
+import numpy as np
+from numba import cuda, float32, int32, int64, uint8, uint64
+
+from arraykit.kernels import pixels
+from arraykit.kernels.cuda.access import PIECE, loader, rounder, storer
+from arraykit.kernels.cuda.compile import Function, Kernel, ceil_div, inline
+from arraykit.kernels.cuda.tiles import (
+    BLOCK_X,
+    BLOCK_Y,
+    clamp,
+    read_adjustment,
+    read_geometry,
+    shared_pitch,
+    stage,
+)
+
+Taps = tuple[float, float, float, float]
+"""Along one axis: the first and last tap's distance, the spacing, and the radius. Whole numbers, so exact."""
+
+BLOCK = BLOCK_X, BLOCK_Y
+TILE_HEIGHT = 32
+_AXES = BLOCK_X + TILE_HEIGHT
+_SHARED_BYTES = 24 << 10
+_SHARED_ROOM = _SHARED_BYTES + PIECE  # the first row starts up to a piece in
+
+_tap_radius, _tap_range, _tap_weight, _adjust = map(
+    inline, (pixels.tap_radius, pixels.tap_range, pixels.tap_weight, pixels.adjust)
+)
+
+
+def grid(count: int, height: int, width: int) -> tuple[int, int, int]:
+    return count, ceil_div(width, BLOCK_X), ceil_div(height, TILE_HEIGHT)
+
+
+@Kernel
+def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> Function:
+    load, store, round_as_source = loader(source_dtype), storer(target_dtype), rounder(source_dtype)
+    source_size, target_size = source_dtype.itemsize, target_dtype.itemsize
+    source_pixel = source_size * channels
+
+    @inline
+    def filter_pixel(
+        total: np.ndarray, base: object, at: int, pitch: int, taps_x: Taps, taps_y: Taps, share: float
+    ) -> None:
+        row = cuda.local.array(channels, float32)
+        for c in range(channels):
+            total[c] = 0
+        distance_y, last_y, spacing_y, radius_y = taps_y
+        while True:
+            distance_x, last_x, spacing_x, radius_x = taps_x
+            tap = at
+            for c in range(channels):
+                row[c] = load(base, tap + c * source_size)[0] * _tap_weight(distance_x, radius_x)
+            while distance_x < last_x:
+                distance_x += spacing_x
+                tap += source_pixel
+                for c in range(channels):
+                    row[c] += load(base, tap + c * source_size)[0] * _tap_weight(distance_x, radius_x)
+            for c in range(channels):
+                total[c] += row[c] * (_tap_weight(distance_y, radius_y) * share)
+            if distance_y >= last_y:
+                break
+            distance_y += spacing_y
+            at += pitch
+
+    def resample_tile(
+        samples: int, source: int, source_end: int, antialias: int,
+        target: int, target_row: int, target_plane: int,
+    ) -> None:  # fmt: skip
+        """A ``target_plane`` is the bytes between two channels, or 0 if they are interleaved."""
+        shared = cuda.shared.array(_SHARED_ROOM, uint8, alignment=16)
+        # The taps of the tile's columns, then of its rows.
+        firsts, counts = cuda.shared.array(_AXES, int32), cuda.shared.array(_AXES, int32)
+        distances, shares = cuda.shared.array(_AXES, float32), cuda.shared.array(_AXES, float32)
+        total = cuda.local.array(channels, float32)
+        (source_at, target_at), sizes, window, (height, width, mirror, source_row) = read_geometry(samples)
+        _, _, source_height, source_width = sizes
+        resized_height, resized_width, window_top, window_left = window
+        left, top = int32(cuda.blockIdx.y * BLOCK_X), int32(cuda.blockIdx.z * TILE_HEIGHT)
+        columns, rows = int32(min(width - left, BLOCK_X)), int32(min(height - top, TILE_HEIGHT))
+        if columns <= 0 or rows <= 0:
+            return
+        x, lane_y = uint64(cuda.threadIdx.x), int32(cuda.threadIdx.y)
+        radius_x = int32(_tap_radius(source_width, resized_width, antialias))
+        radius_y = int32(_tap_radius(source_height, resized_height, antialias))
+
+        if int32(x) < (columns if lane_y == 0 else rows if lane_y == 1 else 0):
+            index, source_side, side, radius = (
+                window_left + left + int32(x),
+                source_width,
+                resized_width,
+                radius_x,
+            )
+            if lane_y == 1:
+                index, source_side, side, radius = (
+                    window_top + top + int32(x),
+                    source_height,
+                    resized_height,
+                    radius_y,
+                )
+            first, taps, distance = _tap_range(index, source_side, side, radius)
+            distance = radius - 1 if taps == 1 else distance  # a weight of exactly 1, so the pixel is copied
+            slot, weights, tap = uint64(lane_y * BLOCK_X) + x, int64(0), 0
+            while tap < taps:
+                weights += _tap_weight(distance + 2 * side * tap, radius)
+                tap += 1
+            firsts[slot], counts[slot] = first, taps
+            distances[slot], shares[slot] = distance, float32(1) / float32(weights)
+        cuda.syncthreads()
+
+        edge = uint64(columns - 1)
+        span = int32((firsts[edge] + counts[edge] - firsts[0]) * source_pixel)
+        shared_row = shared_pitch(span, source_row)
+        strip = int32(
+            TILE_HEIGHT
+        )  # its source is at most (strip - 1) * reduction + the filter's width + 1 rows
+        while strip >= BLOCK_Y and (
+            ((strip - 1) * source_height + radius_y + resized_height) * shared_row
+            > _SHARED_BYTES * resized_height
+        ):
+            strip = int32(strip >> 1)
+        staged = strip >= BLOCK_Y
+        strip = strip if staged else int32(TILE_HEIGHT)
+
+        column = min(x, edge)
+        distance_x, share_x = distances[column], shares[column]
+        at_x = int32((firsts[column] - firsts[0]) * source_pixel)
+        spacing_x, spacing_y = float32(2 * resized_width), float32(2 * resized_height)
+        taps_x = (
+            distance_x,
+            distance_x + float32(counts[column] - 1) * spacing_x,
+            spacing_x,
+            float32(radius_x),
+        )
+        corner = source + source_at + firsts[0] * source_pixel
+        target_pixel = target_size if target_plane else target_size * channels
+        target_channel = target_plane if target_plane else target_size
+        out_x = width - 1 - left - int32(x) if mirror else left + int32(x)
+        out = target + target_at + (top + lane_y) * target_row + out_x * target_pixel
+
+        centre, gain, (offset, ceiling, _, _) = read_adjustment(samples)
+        y, done = lane_y, int32(0)
+        while done < rows:
+            first_y = firsts[uint64(BLOCK_X + done)]
+            done = int32(min(done + strip, rows))
+            strip_corner = corner + first_y * source_row
+            skew = strip_corner & (PIECE - 1)
+            if staged:
+                edge = uint64(BLOCK_X + done - 1)
+                cuda.syncthreads()
+                stage(
+                    shared,
+                    skew,
+                    shared_row,
+                    strip_corner,
+                    source_row,
+                    int32(firsts[edge] + counts[edge] - first_y),
+                    span,
+                    source_end,
+                )
+                cuda.syncthreads()
+            while y < done and int32(x) < columns:
+                slot = uint64(BLOCK_X + y)
+                row, distance_y, share = firsts[slot] - first_y, distances[slot], shares[slot] * share_x
+                last_y = distance_y + float32(int32(counts[slot] - 1)) * spacing_y
+                taps_y = distance_y, last_y, spacing_y, float32(radius_y)
+                if staged:
+                    filter_pixel(
+                        total, shared, skew + row * shared_row + at_x, shared_row, taps_x, taps_y, share
+                    )
+                else:
+                    filter_pixel(
+                        total, strip_corner, row * source_row + at_x, source_row, taps_x, taps_y, share
+                    )
+                for c in range(channels):
+                    total[c] = _adjust(round_as_source(total[c]), centre[c], gain[c], offset)
+                if ceiling > 0:
+                    for c in range(channels):
+                        total[c] = clamp(total[c], ceiling)
+                for c in range(channels):
+                    store(out, c * target_channel, (total[c],))
+                y = int32(y + BLOCK_Y)
+                out += BLOCK_Y * target_row
+
+    return resample_tile

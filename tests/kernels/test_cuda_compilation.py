@@ -1,0 +1,78 @@
+"""Every CUDA kernel becomes machine code, which needs NVIDIA's compilers but no device."""
+
+import importlib
+import pkgutil
+import re
+
+import numpy as np
+import pytest
+
+import arraykit.kernels.cuda
+
+cuda = pytest.importorskip("numba_cuda") and importlib.import_module("numba.cuda")
+pytest.importorskip("cupy")
+
+# Between them, the variants of a kernel have every dtype and channel count.
+IMAGES = [
+    ("uint8", "float32", 3), ("uint8", "float16", 3), ("uint16", "bfloat16", 1), ("float32", "uint8", 4),
+    ("float16", "int16", 2), ("float64", "float64", 4),
+]  # fmt: skip
+SIZES = [(1,), (2,), (4,), (8,), (16,)]
+VARIANTS = {
+    "convert.convert": IMAGES,
+    "resample.resample": IMAGES,
+    "normalize.normalize": [
+        ("float32", "float32"),
+        ("uint8", "float16"),
+        ("bfloat16", "int8"),
+        ("int64", "uint32"),
+    ],
+    "sparse.mark_tiles": SIZES,
+    "sparse.scan_counts": [()],
+    "sparse.pack_tiles": SIZES,
+    "sparse.unpack_tiles": SIZES,
+    "sparse.scatter_values": SIZES,
+}
+
+
+def module(name):
+    return importlib.import_module(f"arraykit.kernels.cuda.{name}")
+
+
+def test_no_kernel_is_left_out():
+    names = [found.name for found in pkgutil.iter_modules(arraykit.kernels.cuda.__path__)]
+    kernel_type = module("compile").Kernel
+    assert {
+        f"{name}.{key}"
+        for name in names
+        for key, value in vars(module(name)).items()
+        if isinstance(value, kernel_type)
+    } == set(VARIANTS)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "variant"), [(name, v) for name in VARIANTS for v in VARIANTS[name]], ids=str
+)
+def test_compiles_for_turing_and_hopper_within_its_registers(name, variant):
+    from cuda.core import Linker, LinkerOptions, ObjectCode
+
+    kernel = getattr(module(name.partition(".")[0]), name.partition(".")[2])
+    variant = [np.dtype(part) if isinstance(part, str) else part for part in variant]
+    ptx, _ = cuda.compile(*kernel.source(*variant), device=False, abi="numba", cc=(7, 5))
+    wide = any(isinstance(part, np.dtype) and part.itemsize >= 4 and part != "float32" for part in variant)
+    # The one use of float64 with other dtypes is normalize's reading and writing of its tables.
+    assert wide or not re.search(r"\b(mul|fma|div)\.\S*f64", ptx)
+    for architecture in ("sm_75", "sm_90"):
+        options = LinkerOptions(
+            arch=architecture,
+            ptxas_options=["-v"],
+            verbose=True,
+            no_cache=True,
+            max_register_count=module("compile").MAX_REGISTERS,
+        )
+        linker = Linker(ObjectCode.from_ptx(ptx.encode()), options=options)
+        assert bytes(linker.link("cubin").code).startswith(b"\x7fELF")
+        log = linker.get_info_log()
+        assert int(re.search(r"[Uu]sed (\d+) registers", log)[1]) <= 64
+        assert wide or set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}

@@ -1,0 +1,120 @@
+import importlib
+
+import numpy as np
+import pytest
+
+from arraykit import fn, types
+from arraykit.plugin import generic
+from tests.arrays import assert_same_bytes, host
+from tests.pipelines import pipeline, take, training
+from tests.processes import run_command
+
+
+def plugin(name):
+    if name != "generic":
+        pytest.importorskip({"pytorch": "torch"}.get(name, name))
+    return importlib.import_module(f"arraykit.plugin.{name}")
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "resets_itself"),
+    [
+        ("generic", "ROCALGenericIterator", False),
+        ("generic", "ROCALClassificationIterator", False),
+        ("pytorch", "ROCALGenericIterator", True),
+        ("pytorch", "ROCALClassificationIterator", True),
+        ("jax", "ROCALJaxIterator", True),
+    ],
+)
+def test_two_epochs(photos, module, name, resets_itself):
+    partial = {"last_batch_policy": types.LAST_BATCH_PARTIAL}
+    iterator = getattr(plugin(module), name)(training("cpu", photos, reader=partial))
+
+    found = list(iterator)
+    if not resets_itself:
+        assert list(iterator) == []
+    iterator.reset()
+    found += [iterator.next(), *iterator]
+
+    assert len(iterator) == 3 and [len(labels) for _, labels in found] == [4, 4, 2] * 2
+    for ((images,), labels), batch in zip(
+        found, take(training("cpu", photos, reader=partial), 6), strict=True
+    ):
+        assert_same_bytes(np.asarray(images), batch.outputs[0])
+        assert labels.tolist() == batch.labels.tolist()
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [("generic", "ROCALGenericIterator"), ("pytorch", "ROCALGenericIterator"), ("jax", "ROCALJaxIterator")],
+)
+def test_nothing_is_copied(photos, module, name):
+    pipe = training("cpu", photos)
+    (images,), _ = next(getattr(plugin(module), name)(pipe))
+    assert np.shares_memory(np.from_dlpack(images), pipe.get_output_tensors()[0].array)
+
+
+@pytest.mark.parametrize("module", ["generic", "pytorch"])
+def test_arrays_and_bfloat16(device, tmp_path, module):
+    np.save(tmp_path / "a.npy", np.float32([1, 3]))
+    pipe = pipeline(device, lambda: fn.normalize(fn.readers.numpy(tmp_path), output_datatype="bfloat16"), 1)
+    ((array,),) = plugin(module).ROCALNumpyIterator(pipe)
+    assert array.tolist() == [[-1, 1]] and "bfloat16" in str(array.dtype)
+
+
+@pytest.mark.parametrize("wanted", ["cpu", "gpu"])
+def test_generic_gives_the_device_that_is_asked_for(cupy, device, photos, wanted):
+    (images,), labels = next(
+        generic.ROCALClassificationIterator([training(device, photos)], device=wanted, auto_reset=True)
+    )
+    assert type(images) is type(labels) is (np if wanted == "cpu" else cupy).ndarray
+    assert_same_bytes(images, next(iter(training(device, photos))).outputs[0])
+
+
+def test_torchs_stream_is_the_one_that_waits(cupy, photos):
+    """Torch's stream is named only by its handle, which one of CuPy's has too."""
+    pytorch, stream = plugin("pytorch"), cupy.cuda.Stream(non_blocking=True)
+    with pytorch._on_stream(0, stream.ptr):
+        batch = next(iter(training("cuda", photos)))
+    with stream:
+        assert_same_bytes(batch.outputs[0], next(iter(training("cuda", photos))).outputs[0])
+    with stream, pytorch._on_stream(0, 0):
+        assert cupy.cuda.get_current_stream().ptr == 0
+
+
+def test_torch_on_a_gpu(cupy, photos):
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("needs PyTorch's CUDA build")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        found = [
+            images * 1
+            for (images,), _ in plugin("pytorch").ROCALClassificationIterator(
+                training("cuda", photos), device="cuda"
+            )
+        ]
+        for images, batch in zip(found, training("cuda", photos), strict=True):
+            assert_same_bytes(images.cpu().numpy(), host(batch.outputs[0]))
+
+
+def test_mistakes(photos):
+    pipe = training("cpu", photos)
+    with pytest.raises(ValueError, match="takes one Pipeline"):
+        generic.ROCALClassificationIterator([pipe, pipe])
+    with pytest.raises(ValueError, match="device must be"):
+        generic.ROCALGenericIterator(pipe, device="tpu")
+    with pytest.warns(UserWarning, match="have no effect"):
+        generic.ROCALGenericIterator(pipe, multiplier=[2, 2, 2])
+
+
+@pytest.mark.slow
+def test_training_under_torchrun(photos):
+    """Three batches of four would not divide ten samples evenly, and a rank that ended early would hang the other."""
+    pytest.importorskip("torch")
+    printed = run_command(
+        "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0",
+        "--local-addr=127.0.0.1", "examples/train_classifier.py", photos, "--batch-size=4", "--epochs=8", "--cpu",
+        GLOO_SOCKET_IFNAME="lo",
+    )  # fmt: skip
+    losses = [float(line.split()[3].rstrip(",")) for line in printed.splitlines() if line.startswith("epoch")]
+    assert len(losses) == 8 and losses[-1] < losses[0] and "of 10" in printed
