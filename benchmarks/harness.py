@@ -55,9 +55,7 @@ def require(*modules: str) -> None:
         raise Unavailable(f"needs {', '.join(missing)}")
 
 
-def interleave(
-    contenders: dict[str, Callable[[], object]], *, rounds: int, calls: int = 1
-) -> dict[str, float]:
+def interleave(contenders: dict[str, Callable[[], object]], *, rounds: int, calls: int = 1) -> dict[str, float]:
     """Median seconds a call. After a call each to warm up, contenders take turns of ``calls`` calls."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for contender in contenders.values():

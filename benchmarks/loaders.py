@@ -57,9 +57,7 @@ def dali_batches(job: Job, variant: str) -> Iterator[Any]:
     from nvidia import dali
 
     with dali.Pipeline(BATCH, THREADS, device_id=None, seed=1) as pipe:
-        x, labels = dali.fn.readers.file(
-            file_root=str(job.root), random_shuffle=job.random, initial_fill=BATCH
-        )
+        x, labels = dali.fn.readers.file(file_root=str(job.root), random_shuffle=job.random, initial_fill=BATCH)
         window = {"random_area": AREA, "random_aspect_ratio": RATIO}
         size = {"size": [job.side, job.side], "interp_type": dali.types.INTERP_LINEAR, "antialias": True}
         mirror = dali.fn.random.coin_flip() if job.random else 0
@@ -130,18 +128,14 @@ def check(job: Job, contenders: dict[str, Iterator[Any]]) -> None:
     samples, levels = PillowSamples(plain), np.float32(STD)[:, None, None]
     expected = np.stack([samples[index] for index in range(min(len(samples), 16))])
     ours, theirs = (
-        as_numpy(next(b))[: len(expected)]
-        for b in (arraykit_batches(plain), dali_batches(plain, DALI_VARIANTS[0]))
+        as_numpy(next(b))[: len(expected)] for b in (arraykit_batches(plain), dali_batches(plain, DALI_VARIANTS[0]))
     )
-    assert (np.abs(ours - expected) * levels).max() < 1.001 and (
-        np.abs(theirs - expected) * levels
-    ).mean() < 1
+    assert (np.abs(ours - expected) * levels).max() < 1.001 and (np.abs(theirs - expected) * levels).mean() < 1
     for name, batches in contenders.items():
         batch = as_numpy(next(batches))
-        assert (batch.shape, batch.dtype) == (
-            (BATCH, 3, job.side, job.side),
-            np.float32,
-        ) and 0.1 < batch.std() < 3, name
+        assert (batch.shape, batch.dtype) == ((BATCH, 3, job.side, job.side), np.float32) and 0.1 < batch.std() < 3, (
+            name
+        )
 
 
 def rates(contenders: dict[str, Iterator[Any]], *, rounds: int, batches: int) -> dict[str, float]:

@@ -25,12 +25,7 @@ def generated(count: int, width: int, height: int) -> Iterator[Path]:
             (own := Path(folder, Path(name).stem)).mkdir()
             for index in range(first, count, len(_PHOTOS)):
                 scale = min(photo.width / width, photo.height / height) * rng.uniform(0.6, 1)
-                x, y = (
-                    rng.uniform(0, photo.width - width * scale),
-                    rng.uniform(0, photo.height - height * scale),
-                )
-                cut = photo.resize(
-                    (width, height), Image.LANCZOS, (x, y, x + width * scale, y + height * scale)
-                )
+                x, y = (rng.uniform(0, photo.width - width * scale), rng.uniform(0, photo.height - height * scale))
+                cut = photo.resize((width, height), Image.LANCZOS, (x, y, x + width * scale, y + height * scale))
                 cut.save(own / f"{index:05}.jpg", quality=90)
         yield Path(folder)

@@ -21,23 +21,13 @@ import arraykit as ak
 from arraykit import fn, types
 
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
-SAMPLE_PHOTOS = [
-    "*.jpg",
-    "astronaut.png",
-    "camera.png",
-    "chelsea.png",
-    "coffee.png",
-    "ihc.png",
-    "motorcycle_*.png",
-]
+SAMPLE_PHOTOS = ["*.jpg", "astronaut.png", "camera.png", "chelsea.png", "coffee.png", "ihc.png", "motorcycle_*.png"]
 TILE, COLUMNS, TILES = 160, 8, 32
 
 
 @ak.pipeline_def
 def photos(root: Path, filters: list[str] | None):
-    files, _ = fn.readers.file(
-        file_root=root, file_filters=filters, random_shuffle=True, pad_last_batch=False
-    )
+    files, _ = fn.readers.file(file_root=root, file_filters=filters, random_shuffle=True, pad_last_batch=False)
     x = fn.resize(fn.decoders.image_random_crop(files), resize_width=224, resize_height=224)
     return fn.crop_mirror_normalize(
         x, crop=(224, 224), mirror=fn.random.coin_flip(), mean=MEAN, std=STD,
@@ -58,18 +48,14 @@ def array_tile(sample: np.ndarray) -> Image.Image:
     """The middle slice across its shortest axes, from -3 deviations in black to 3 in white."""
     while sample.ndim > 2:
         sample = sample.take(min(sample.shape) // 2, axis=int(np.argmin(sample.shape)))
-    return Image.fromarray(
-        (np.nan_to_num(np.atleast_2d(sample)) * 42.5 + 127.5).clip(0, 255).astype(np.uint8)
-    )
+    return Image.fromarray((np.nan_to_num(np.atleast_2d(sample)) * 42.5 + 127.5).clip(0, 255).astype(np.uint8))
 
 
 def write_sheet(tiles: list[Image.Image], path: Path) -> None:
     step, columns = TILE + 4, min(len(tiles), COLUMNS)
     sheet = Image.new("RGB", (columns * step + 4, math.ceil(len(tiles) / columns) * step + 4), "white")
     for index, tile in enumerate(tiles):
-        sheet.paste(
-            ImageOps.contain(tile, (TILE, TILE)), (index % columns * step + 4, index // columns * step + 4)
-        )
+        sheet.paste(ImageOps.contain(tile, (TILE, TILE)), (index % columns * step + 4, index // columns * step + 4))
     sheet.save(path)
 
 
@@ -79,9 +65,7 @@ def run(data: Path | None, out: Path, seconds: float) -> None:
     on_cpu = not ak.device.cuda_available()
     settings = {"batch_size": 8 if of_arrays else 32, "seed": 7, "rocal_cpu": on_cpu}
     out.mkdir(parents=True, exist_ok=True)
-    (arrays(root, **settings) if of_arrays else photos(root, filters, **settings)).serialize(
-        out / "pipeline.pb"
-    )
+    (arrays(root, **settings) if of_arrays else photos(root, filters, **settings)).serialize(out / "pipeline.pb")
 
     pipe = ak.Pipeline.deserialize(filename=out / "pipeline.pb")
     print(f"data: {root}")
@@ -91,12 +75,8 @@ def run(data: Path | None, out: Path, seconds: float) -> None:
     tiles, make_tile = [], array_tile if of_arrays else photo_tile
     while len(tiles) < TILES and not (of_arrays and pipe.is_empty()):
         batch = next(batches)
-        for sample, shape in list(zip(batch.outputs[0], batch.shapes[0], strict=True))[
-            : len(batch) - batch.padding
-        ]:
-            tiles.append(
-                make_tile((sample if on_cpu else sample.get())[tuple(slice(side) for side in shape)])
-            )
+        for sample, shape in list(zip(batch.outputs[0], batch.shapes[0], strict=True))[: len(batch) - batch.padding]:
+            tiles.append(make_tile((sample if on_cpu else sample.get())[tuple(slice(side) for side in shape)]))
     write_sheet(tiles[:TILES], out / "contact-sheet.png")
 
     start, count, unit = time.perf_counter(), 0, "arrays" if of_arrays else "images"
@@ -112,16 +92,15 @@ def run(data: Path | None, out: Path, seconds: float) -> None:
         pool = ak.default_pool(name)
         stats = pool.stats()
         print(
-            f"{name} pool: peak {stats.peak_used_bytes / 2**20:.1f} MiB in use, {stats.peak_total_bytes / 2**20:.1f} MiB "
-            f"reserved; {pool.hit_count()} of {pool.alloc_count()} requests needed no new memory"
+            f"{name} pool: peak {stats.peak_used_bytes / 2**20:.1f} MiB in use, "
+            f"{stats.peak_total_bytes / 2**20:.1f} MiB reserved; "
+            f"{pool.hit_count()} of {pool.alloc_count()} requests needed no new memory"
         )
     print(f"wrote {out / 'pipeline.pb'} and {out / 'contact-sheet.png'}")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", nargs="?", type=Path, help="a folder of images, or of .npy files")
     parser.add_argument("--out", type=Path, default=Path("out"), help="where to write (default: out)")
     parser.add_argument("--seconds", type=float, default=3, help="how long to measure (default: 3)")

@@ -23,9 +23,7 @@ NORMALIZE = {
 }
 
 
-def make_loader(
-    root: str, batch_size: int, device: torch.device, training: bool
-) -> ROCALClassificationIterator:
+def make_loader(root: str, batch_size: int, device: torch.device, training: bool) -> ROCALClassificationIterator:
     rank, world = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     pipe = Pipeline(
         batch_size=batch_size, device_id=device.index or 0, seed=10, rocal_cpu=device.type == "cpu",
@@ -40,9 +38,7 @@ def make_loader(
         else:
             images = fn.decoders.image(jpegs, last_batch_policy=types.LAST_BATCH_PARTIAL, **shard)
             images = fn.resize(images, resize_shorter=256)
-        pipe.set_outputs(
-            fn.crop_mirror_normalize(images, mirror=fn.random.coin_flip() if training else 0, **NORMALIZE)
-        )
+        pipe.set_outputs(fn.crop_mirror_normalize(images, mirror=fn.random.coin_flip() if training else 0, **NORMALIZE))
     return ROCALClassificationIterator(pipe.build(), device=device.type, device_id=device.index or 0)
 
 
@@ -52,8 +48,12 @@ def main(root: str, batch_size: int, epochs: int, cpu: bool) -> None:
     train, validation = (make_loader(root, batch_size, device, training) for training in (True, False))
     torch.manual_seed(0)
     model = nn.Sequential(
-        nn.Conv2d(3, 16, 8, 8), nn.ReLU(), nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(256, len(train.loader.classes))
-    ).to(device)  # fmt: skip
+        nn.Conv2d(3, 16, 8, 8),
+        nn.ReLU(),
+        nn.AdaptiveAvgPool2d(4),
+        nn.Flatten(),
+        nn.Linear(256, len(train.loader.classes)),
+    ).to(device)
     if "RANK" in os.environ:
         distributed.init_process_group("nccl" if on_gpu else "gloo")
         model = nn.parallel.DistributedDataParallel(model)
@@ -76,17 +76,13 @@ def main(root: str, batch_size: int, epochs: int, cpu: bool) -> None:
             distributed.all_reduce(totals)
         if os.environ.get("RANK", "0") == "0":
             loss, right, seen = totals.tolist()
-            print(
-                f"epoch {epoch}: loss {loss / seen:.3f}, right on {right:.0f} of {seen:.0f} training images"
-            )
+            print(f"epoch {epoch}: loss {loss / seen:.3f}, right on {right:.0f} of {seen:.0f} training images")
     if distributed.is_initialized():
         distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("root", help="a folder with a folder of images for each class")
     parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--epochs", type=int, default=5)

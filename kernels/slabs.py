@@ -2,6 +2,10 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
+from arraykit.kernels.elements import FLOAT32, FLOAT64
+
 
 class Slabs(NamedTuple):
     """A contiguous array as ``(outer, rows, inner)``, with one mean and variance for each column of rows.
@@ -20,3 +24,8 @@ class Scaling(NamedTuple):
     scale: float
     shift: float
     epsilon: float
+
+
+def precision_for(*dtypes: np.dtype) -> np.dtype:
+    """float32 wherever it holds these dtypes. A mean is then kept as a high and a low part."""
+    return FLOAT32 if all(dtype.itemsize < 4 or dtype == FLOAT32 for dtype in dtypes) else FLOAT64

@@ -22,9 +22,7 @@ def view_of(xp, values, kind):
     if kind == "plain" or not values.ndim:
         return xp.asarray(values.ravel()).reshape(values.shape)  # CuPy uploads a 0-d -0.0 as 0.0
     if kind == "shifted":  # contiguous, but off every vector's alignment
-        return xp.asarray(np.concatenate([np.zeros(1, values.dtype), values.ravel()]))[1:].reshape(
-            values.shape
-        )
+        return xp.asarray(np.concatenate([np.zeros(1, values.dtype), values.ravel()]))[1:].reshape(values.shape)
     if kind == "transposed":
         return xp.asarray(np.ascontiguousarray(values.T)).T
     if kind == "reversed":
@@ -32,12 +30,8 @@ def view_of(xp, values, kind):
     if kind == "stepped":
         return xp.asarray(np.repeat(values, 2, axis=-1))[..., ::2]
     margins = [(1, 2)] * (values.ndim - 1) + [(0, 0) if values.ndim > 1 else (1, 2)]
-    larger = np.zeros(
-        [side + sum(margin) for side, margin in zip(values.shape, margins, strict=True)], values.dtype
-    )
-    inside = tuple(
-        slice(before, before + side) for side, (before, _) in zip(values.shape, margins, strict=True)
-    )
+    larger = np.zeros([side + sum(margin) for side, margin in zip(values.shape, margins, strict=True)], values.dtype)
+    inside = tuple(slice(before, before + side) for side, (before, _) in zip(values.shape, margins, strict=True))
     larger[inside] = values
     return xp.asarray(larger)[inside]
 

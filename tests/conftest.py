@@ -23,7 +23,7 @@ SHARED = Path(__file__).parents[2] / "shared"
 EMULATED = importlib.util.find_spec("softgpu") is not None
 
 # What the emulated device cannot do. Under it, a CUDA test may skip only with one of these as its reason.
-EMULATOR_LIMITS = ("needs PyTorch's CUDA build",)
+EMULATOR_LIMITS = ("needs PyTorch's CUDA build", "needs nvImageCodec's device mode")
 
 
 def pytest_collection_modifyitems(items):

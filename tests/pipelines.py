@@ -35,9 +35,7 @@ def pillow(path, mode="RGB"):
 
 def pipeline(device, graph, batch_size=4, **settings):
     """``graph()`` gives the outputs."""
-    return ak.pipeline_def(graph)(
-        batch_size=batch_size, rocal_cpu=device == "cpu", **{"num_threads": 2} | settings
-    )
+    return ak.pipeline_def(graph)(batch_size=batch_size, rocal_cpu=device == "cpu", **{"num_threads": 2} | settings)
 
 
 def training(device, root, batch_size=4, *, reader=(), **settings):
@@ -64,10 +62,7 @@ def samples(batches, output=0):
         (name, host(array)[tuple(slice(side) for side in shape)])
         for batch in batches
         for name, array, shape in zip(
-            batch.names[: len(batch) - batch.padding],
-            batch.outputs[output],
-            batch.shapes[output],
-            strict=False,
+            batch.names[: len(batch) - batch.padding], batch.outputs[output], batch.shapes[output], strict=False
         )
     ]
 
@@ -78,9 +73,7 @@ def take(pipe, count):
 
 
 def assert_same_batches(actual, expected):
-    assert [(batch.names, batch.padding) for batch in actual] == [
-        (batch.names, batch.padding) for batch in expected
-    ]
+    assert [(batch.names, batch.padding) for batch in actual] == [(batch.names, batch.padding) for batch in expected]
     for ours, theirs in zip(actual, expected, strict=True):
         for a, b in zip((*ours.outputs, ours.labels), (*theirs.outputs, theirs.labels), strict=True):
             assert_same_bytes(a, b)

@@ -16,9 +16,7 @@ def run_command(*arguments, cwd=ROOT, quiet=False, **environment):
         [sys.executable, *map(str, arguments)], cwd=cwd, env=os.environ | {"PYTHONPATH": path} | environment,
         capture_output=True, text=True, timeout=600,
     )  # fmt: skip
-    assert result.returncode == 0 and not (quiet and result.stderr), (
-        result.stdout[-3000:] + result.stderr[-3000:]
-    )
+    assert result.returncode == 0 and not (quiet and result.stderr), result.stdout[-3000:] + result.stderr[-3000:]
     return result.stdout
 
 

@@ -22,9 +22,7 @@ def test_devices(device):
     assert devices.resolve(device) == {"cpu": "cpu", "cuda": "cuda:0"}[device]
     with pytest.raises(ValueError, match=r"device must be .*got 'gpu'"):
         devices.resolve("gpu")
-    with pytest.raises(
-        ValueError if devices.cuda_available() else RuntimeError, match=r"does not exist|install"
-    ):
+    with pytest.raises(ValueError if devices.cuda_available() else RuntimeError, match=r"does not exist|install"):
         devices.resolve("cuda:99")
 
 
@@ -64,8 +62,7 @@ def test_installed_outside_the_checkout(tmp_path, photos, source):
 
 
 def test_the_contact_sheet(device, tmp_path):
-    if devices.resolve("auto").partition(":")[0] != device:
-        pytest.skip("the example picks the device")
+    device = devices.resolve("auto")  # which the example picks
     for index in range(3):
         np.save(tmp_path / f"{index}.npy", np.random.default_rng(index).normal(100, 5, (3, 20 + index, 30)))
     for data, size in [((), (1316, 660)), ((tmp_path,), (496, 168))]:
@@ -80,22 +77,16 @@ def test_save_and_resume(photos):
 
 
 PAGES = [
-    page
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    if "```python" in page.read_text()
+    page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if "```python" in page.read_text()
 ]
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if page.name != "memory.md"], ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "memory.md"], ids=lambda page: page.name)
 def test_the_code_of_a_page_runs(device, page, photos, tmp_path):
     """In one process, in a folder that has ``photos``. Without a GPU, blocks that use CuPy are left out."""
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     shutil.copytree(photos, tmp_path / "photos")
-    run_command(
-        "-c", "\n".join(block for block in blocks if device == "cuda" or "cupy" not in block), cwd=tmp_path
-    )
+    run_command("-c", "\n".join(block for block in blocks if device == "cuda" or "cupy" not in block), cwd=tmp_path)
 
 
 @pytest.mark.slow

@@ -15,9 +15,7 @@ from arraykit.pipeline.parameters import Kind, Parameter, ParameterHandle
 from arraykit.pipeline.rocal_files import BRIGHTNESS_RANGES
 from arraykit.types import DataType, Interpolation, Layout, ScalingMode
 
-_RANGE = checks.many(checks.real(), [2]).where(
-    "[low, high], with low <= high", lambda ends: ends[0] <= ends[1]
-)
+_RANGE = checks.many(checks.real(), [2]).where("[low, high], with low <= high", lambda ends: ends[0] <= ends[1])
 
 
 def uniform(*, range: Sequence[float] = (-1.0, 1.0), device: str | None = None) -> ParameterHandle:
@@ -71,8 +69,7 @@ def crop_mirror_normalize(
     }
     if relied_on := [default for default, given in surprises.items() if given is None]:
         warnings.warn(
-            f"crop_mirror_normalize: rocAL's default is {', and '.join(relied_on)}; pass what you mean",
-            stacklevel=2,
+            f"crop_mirror_normalize: rocAL's default is {', and '.join(relied_on)}; pass what you mean", stacklevel=2
         )
     return node
 

@@ -12,9 +12,7 @@ __all__ = ["image", "image_random_crop"]
 
 _OF_OTHER_READERS = ("user_feature_key_map", "path", "annotations_file", "index_path")
 _WITHOUT_EFFECT = {
-    "decoder_type": checks.choice(
-        [DecoderType.DECODER_TJPEG, DecoderType.DECODER_OPENCV, DecoderType.DECODER_ROCJPEG]
-    ),
+    "decoder_type": checks.choice([DecoderType.DECODER_TJPEG, DecoderType.DECODER_OPENCV, DecoderType.DECODER_ROCJPEG]),
     "decode_size_policy": checks.choice(DecodeSizePolicy),
 }
 
@@ -23,15 +21,11 @@ def _add(kind: type[ImageDecoder], given: dict[str, Any]) -> NodeHandle:
     files, keywords = given.pop("files"), given.pop("reader_keywords")
     for name in _OF_OTHER_READERS:
         if value := keywords.pop(name, None):
-            raise ValueError(
-                f"{kind.name}: {name} is for readers that are not supported, got {value!r}; leave it out"
-            )
+            raise ValueError(f"{kind.name}: {name} is for readers that are not supported, got {value!r}; leave it out")
     for name in _WITHOUT_EFFECT.keys() & keywords.keys():
         _WITHOUT_EFFECT[name](kind.name, name, keywords.pop(name))
     builder = builder_of(kind.name, files)
-    node = builder.add(
-        kind, files, **given | {"device": "gpu" if given["device"] == "mixed" else given["device"]}
-    )
+    node = builder.add(kind, files, **given | {"device": "gpu" if given["device"] == "mixed" else given["device"]})
     builder.amend_reader(kind.name, files, keywords | {"file_root": keywords.get("file_root") or None})
     return node
 
@@ -66,7 +60,7 @@ def image_random_crop(
     max_decoded_height: int | None = None,
     **reader_keywords: Any,
 ) -> NodeHandle:
-    """As ``image``, but a random window of each. With nvImageCodec, only that window of a JPEG is decoded.
+    """As ``image``, but a random window of each. Only that window of a JPEG is decoded.
 
     Its share of the area is uniform, and its width over height log-uniform, within those ranges.
     """

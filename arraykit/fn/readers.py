@@ -11,10 +11,7 @@ __all__ = ["file", "numpy"]
 
 
 def file(
-    file_root: Any = None,
-    file_filters: Sequence[str] | None = None,
-    file_list: Any = None,
-    **shard_keywords: Any,
+    file_root: Any = None, file_filters: Sequence[str] | None = None, file_list: Any = None, **shard_keywords: Any
 ) -> tuple[NodeHandle, NodeHandle]:
     """The image files under ``file_root``, for a decoder, and their labels.
 
@@ -23,11 +20,7 @@ def file(
     """
     builder = current(FileReader.name)
     files = builder.add(
-        FileReader,
-        file_root=file_root or None,
-        file_filters=file_filters,
-        file_list=file_list,
-        **shard_keywords,
+        FileReader, file_root=file_root or None, file_filters=file_filters, file_list=file_list, **shard_keywords
     )
     return files, NodeHandle(builder, None)
 

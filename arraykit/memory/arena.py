@@ -227,9 +227,7 @@ class Arena:
         if size > _LARGEST or (extent := self.extents.open_segment(size, space)) is None:
             return None
         self._misses += 1
-        block = self.blocks[extent.address] = Block(
-            extent.position, size, extent.address, space, lane, self.freed
-        )
+        block = self.blocks[extent.address] = Block(extent.position, size, extent.address, space, lane, self.freed)
         return block
 
     def _place_after_collecting(self, size: int, lane: Lane, private: Space | None) -> Block:

@@ -14,9 +14,7 @@ class Block:
 
     owner: Any  # what must outlive it, while it is a live block of CuPy's
 
-    def __init__(
-        self, position: int, size: int, address: int, space: Space, lane: "Lane", home: "list[Block]"
-    ) -> None:
+    def __init__(self, position: int, size: int, address: int, space: Space, lane: "Lane", home: "list[Block]") -> None:
         self.position = position
         self.size = size
         self.address = address

@@ -181,9 +181,7 @@ def pages_for(device: int, backing: str) -> DevicePages | None:
     attribute = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
     if not checked(driver.cuDeviceGetAttribute(attribute, device)):
         if backing == "pages":
-            raise ValueError(
-                f'backing="pages" needs virtual memory management, which cuda:{device} lacks: use "auto"'
-            )
+            raise ValueError(f'backing="pages" needs virtual memory management, which cuda:{device} lacks: use "auto"')
         return None
     pages = DevicePages(device)
     # Between devices that are not peers, CuPy's plain copy works on cudaMalloc memory alone.

@@ -100,7 +100,5 @@ def _upload_alone(host: np.ndarray, array: Array, stream: Any) -> Array:
         block.lane.table.graphs.of(stream).owners.append(staged)
     else:
         pinned.record_stream(staged, stream)
-    runtime.memcpyAsync(
-        array.data.ptr, staged.ctypes.data, host.nbytes, runtime.memcpyHostToDevice, stream.ptr
-    )
+    runtime.memcpyAsync(array.data.ptr, staged.ctypes.data, host.nbytes, runtime.memcpyHostToDevice, stream.ptr)
     return array

@@ -74,9 +74,7 @@ class CudaSource(Source):
             return None
         memory = array.data.mem
         if device not in (None, memory.device_id):
-            raise ValueError(
-                f"array must be on this pool's device, cuda:{device}, got cuda:{memory.device_id}"
-            )
+            raise ValueError(f"array must be on this pool's device, cuda:{device}, got cuda:{memory.device_id}")
         borrowed = isinstance(memory, cupy.cuda.UnownedMemory) or array.data.ptr != memory.ptr
         if borrowed or array.base is not None or not array.flags.forc:
             raise ValueError(

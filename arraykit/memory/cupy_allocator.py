@@ -163,12 +163,7 @@ class Devices:
             if block.space not in capture.spaces.values():
                 block.home = capture.freed
         hooks = current_hooks()
-        facts = {
-            "device_id": block.lane.device,
-            "mem_size": block.size,
-            "mem_ptr": block.address,
-            "pmem_id": pmem_id,
-        }
+        facts = {"device_id": block.lane.device, "mem_size": block.size, "mem_ptr": block.address, "pmem_id": pmem_id}
         try:
             for hook in hooks:
                 hook.free_preprocess(**facts)
@@ -196,9 +191,7 @@ class Devices:
             address, pmem_id = memory.ptr, id(memory)
         finally:
             for hook in hooks:
-                hook.malloc_postprocess(
-                    device_id=device, size=nbytes, mem_size=size, mem_ptr=address, pmem_id=pmem_id
-                )
+                hook.malloc_postprocess(device_id=device, size=nbytes, mem_size=size, mem_ptr=address, pmem_id=pmem_id)
         return MemoryPointer(memory, 0)
 
     def _allocate(self, size: int, device: int) -> Block:

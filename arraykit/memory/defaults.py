@@ -30,9 +30,7 @@ def _make(device: str) -> TensorPool:
         return every if require_cuda().cuda.runtime.getDeviceCount() == 1 else every._fixed_to(device)
     pool = TensorPool(device)
     if device == "cuda":
-        pool._source.set_limit_everywhere(
-            parse_limit(os.environ.get(_LIMIT_VARIABLE) or None, _LIMIT_VARIABLE)
-        )
+        pool._source.set_limit_everywhere(parse_limit(os.environ.get(_LIMIT_VARIABLE) or None, _LIMIT_VARIABLE))
     return pool
 
 

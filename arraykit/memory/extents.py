@@ -20,18 +20,7 @@ def round_up(n: int, step: int) -> int:
 class Extent:
     """One address range. A segment or a donated buffer is an extent of a single chunk."""
 
-    __slots__ = (
-        "address",
-        "backed",
-        "buffer",
-        "chunk",
-        "gift",
-        "paged",
-        "position",
-        "size",
-        "solid",
-        "space",
-    )
+    __slots__ = ("address", "backed", "buffer", "chunk", "gift", "paged", "position", "size", "solid", "space")
 
     def __init__(self, position: int, address: int, size: int, chunk: int, space: Space) -> None:
         self.position = position

@@ -111,9 +111,7 @@ def pageable_source(limit: Limit, slack: float, backing: str) -> HostSource:
     if backing == "pages" and not CAN_DROP_PAGES:
         raise ValueError('backing="pages" needs madvise, which this system lacks: use "auto"')
     memory = HostMemory()
-    arena = Arena(
-        memory, memory if CAN_DROP_PAGES and backing != "malloc" else None, slack=slack, bloat=BLOAT
-    )
+    arena = Arena(memory, memory if CAN_DROP_PAGES and backing != "malloc" else None, slack=slack, bloat=BLOAT)
     source = HostSource(arena, limit)
     lifetime.manage(arena, source, uses_driver=False)
     return source

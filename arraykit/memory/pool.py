@@ -44,12 +44,7 @@ class TensorPool:
     """
 
     def __init__(
-        self,
-        device: str = "auto",
-        *,
-        limit: int | str | None = None,
-        slack: float = 0.1,
-        backing: str = "auto",
+        self, device: str = "auto", *, limit: int | str | None = None, slack: float = 0.1, backing: str = "auto"
     ) -> None:
         if not isinstance(slack, numbers.Real) or not slack >= 0:
             raise ValueError(f"slack must be a number from 0 up, such as 0.1, got {slack!r}")

@@ -229,9 +229,7 @@ class Lanes:
     def any_capturing(self) -> bool:
         """Whether a wait for the whole device would spoil a capture that we can see."""
         lanes = list(self._by_identity.values())
-        return is_capturing(cupy.cuda.get_current_stream()) or any(
-            lane._alive() and lane.capturing() for lane in lanes
-        )
+        return is_capturing(cupy.cuda.get_current_stream()) or any(lane._alive() and lane.capturing() for lane in lanes)
 
     def _sweep(self) -> None:
         """Lets go of the streams that no block refers to."""

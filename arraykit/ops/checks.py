@@ -17,7 +17,7 @@ from arraykit.types import DataType
 _FLOAT32 = struct.Struct("f")
 _REJECTIONS = (TypeError, ValueError, KeyError, OverflowError)
 
-DTYPES = {
+DTYPES: dict[DataType, np.dtype] = {
     DataType.FLOAT: np.dtype("float32"),
     DataType.FLOAT16: np.dtype("float16"),
     DataType.UINT8: np.dtype("uint8"),
@@ -110,9 +110,7 @@ def dtype(allowed: Iterable[np.dtype]) -> Check:
     known = frozenset(allowed)
 
     def convert(value: Any) -> np.dtype:
-        result = (
-            DTYPES[value] if isinstance(value, DataType) else as_dtype(_require(value, value is not None))
-        )
+        result = DTYPES[value] if isinstance(value, DataType) else as_dtype(_require(value, value is not None))
         return _require(result, result in known)
 
     return Check(f"one of {', '.join(map(str, allowed))}", convert)

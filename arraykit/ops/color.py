@@ -1,9 +1,12 @@
 """Colour operators. Integer pixels span their dtype's positive range, and float ones 0 to 1."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from arraykit.ops import checks
-from arraykit.ops.declaration import Draw, Spec, Varying, argument, declare
+from arraykit.ops.declaration import Spec, Varying, argument, declare
 from arraykit.ops.image_pass import ImageOperator, Stage
 
 
@@ -16,8 +19,9 @@ class Brightness(ImageOperator):
     brightness: float | Varying = argument(checks.real(0), 1.0, per_sample=True)
     brightness_shift: float | Varying = argument(checks.real(), 0.0, per_sample=True)
 
-    def place(self, table: np.ndarray, source: Spec, draw: Draw) -> None:
-        white = np.iinfo(source.dtype).max if source.dtype.kind in "iu" else 1
-        table["gain"] = np.reshape(self.value("brightness", draw), (-1, 1))
-        table["offset"] = self.value("brightness_shift", draw) * (white / 255)
-        table["ceiling"] = white
+    def place(self, table: np.ndarray, source: Spec, values: Mapping[str, Any]) -> None:
+        table["ceiling"] = white = np.iinfo(source.dtype).max if source.dtype.kind in "iu" else 1
+        if "brightness" in values:
+            table["gain"] = np.reshape(values["brightness"], (-1, 1))
+        if "brightness_shift" in values:
+            table["offset"] = values["brightness_shift"] * (white / 255)

@@ -1,6 +1,6 @@
 """Crop, mirror and normalize."""
 
-import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from arraykit.device import Array
 from arraykit.kernels.pixels import MAX_CHANNELS, MAX_SIDE
 from arraykit.memory import TensorPool
 from arraykit.ops import checks, eager
-from arraykit.ops.declaration import Draw, Spec, Varying, argument, declare
+from arraykit.ops.declaration import Spec, Varying, argument, declare
 from arraykit.ops.image_pass import LAYOUT, PIXEL_DTYPES, ImageOperator, Stage, channel_count
 from arraykit.ops.operands import operand
 from arraykit.ops.resizing import SIDE, SIZE
@@ -20,11 +20,6 @@ _MEAN = checks.many(checks.real(), _CHANNELS, "a finite number, or one for each 
 _STD = checks.many(checks.real(1e-30), _CHANNELS, "a positive number, or one for each channel")
 _CROP = checks.many(SIDE, [2, 3], f"(height, width), two positive integers up to {MAX_SIDE:,}")
 _DTYPE = checks.dtype(PIXEL_DTYPES)
-
-
-@functools.lru_cache(64)
-def _centre_and_gain(mean: tuple[float, ...], std: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
-    return np.resize(np.float32(mean), MAX_CHANNELS), np.resize(1 / np.float32(std), MAX_CHANNELS)
 
 
 @declare("crop_mirror_normalize")
@@ -68,16 +63,19 @@ class CropMirrorNormalize(ImageOperator):
         table["height"] = np.minimum(table["height"], height or MAX_SIDE)
         table["width"] = np.minimum(table["width"], width or MAX_SIDE)
 
-    def place(self, table: np.ndarray, source: Spec, draw: Draw) -> None:
+    def place(self, table: np.ndarray, source: Spec, values: Mapping[str, Any]) -> None:
         for corner, position, whole, side in (
             ("top", "crop_pos_y", "resized_height", "height"),
             ("left", "crop_pos_x", "resized_width", "width"),
         ):
-            table[corner] = np.rint(
-                np.multiply(self.value(position, draw), table[whole] - table[side], dtype=np.float32)
-            )
-        table["mirror"] = self.value("mirror", draw)
-        table["centre"], table["gain"] = _centre_and_gain(self.mean, self.std)
+            if position in values:
+                slack = table[whole] - table[side]
+                table[corner] = np.rint(np.multiply(values[position], slack, dtype=np.float32))
+        if "mirror" in values:
+            table["mirror"] = values["mirror"]
+        if "mean" in values:
+            table["centre"][:, : channel_count(source)] = self.mean
+            table["gain"][:, : channel_count(source)] = 1 / np.array(self.std, np.float32)
 
 
 def crop_mirror_normalize(
@@ -106,7 +104,7 @@ def crop_mirror_normalize(
     sides = images.shape[-2:] if layout == Layout.NCHW or images.ndim == 2 else images.shape[-3:-1]
     if 2 <= images.ndim <= 4 and (height > sides[0] or width > sides[1]):
         raise ValueError(
-            f"{name}: crop must fit in the images, which in layout {layout.name} are {sides[0]} by {sides[1]}, got {crop}"
+            f"{name}: crop must fit in the images, which as {layout.name} are {sides[0]} by {sides[1]}, got {crop}"
         )
     arguments = {
         "crop_h": height, "crop_w": width, "crop_pos_x": crop_pos_x, "crop_pos_y": crop_pos_y, "mirror": mirror,

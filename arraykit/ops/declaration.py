@@ -69,15 +69,13 @@ class Declaration:
     def varying(self) -> Iterator[Varying]:
         return (value for value in self.__dict__.values() if isinstance(value, Varying))
 
-    def value(self, name: str, draw: Draw) -> Any:
-        """A per-sample argument, for the batch at hand."""
-        value = getattr(self, name)
-        if not isinstance(value, Varying):
-            return value
-        value = draw(value)
-        return (
-            value if isinstance(value, np.ndarray) else self.arguments()[name].check(self.name, name, value)
-        )
+    def drawn(self, draw: Draw) -> dict[str, Any]:
+        """The varying arguments, for the batch at hand. A scalar is a constant, which may have been changed."""
+        values = {name: draw(value) for name, value in self.__dict__.items() if isinstance(value, Varying)}
+        for name, value in values.items():
+            if not isinstance(value, np.ndarray):
+                self.arguments()[name].check(self.name, name, value)
+        return values
 
 
 DECLARED: dict[str, type[Declaration]] = {}

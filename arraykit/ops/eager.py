@@ -1,27 +1,30 @@
 """Running declared operators at once, on a batch that is one array."""
 
-import dataclasses
 import functools
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from arraykit.device import Array, address_of, as_array, device_of
+from arraykit.device import Array, as_array, device_of
 from arraykit.kernels.cpu.addresses import STREAM_BYTES
 from arraykit.kernels.cpu.threads import for_ranges
 from arraykit.kernels.pixels import BANDS
 from arraykit.memory import TensorPool, outputs
 from arraykit.ops.declaration import DECLARED, Declaration, Operator, Spec, Varying
-from arraykit.ops.image_pass import LAYOUT, ImageOperator, ImagePass, ImageWork, Axes, passes_for
+from arraykit.ops.image_pass import LAYOUT, PIXEL_DTYPES, Axes, ImageOperator, ImagePass, ImageWork, passes_for
 from arraykit.ops.operands import OnDevice, compact, operand, result_array
 from arraykit.ops.passes import ArrayOperator
 from arraykit.ops.samples import Buffer, Placement
 from arraykit.types import Layout
 
+# Values that can key a cache as they are, and so are checked only when they are new.
+_PLAIN = frozenset([bool, int, float, str, Layout, *map(type, PIXEL_DTYPES)])
 
-@dataclasses.dataclass(frozen=True)
-class _Given(Varying):
-    name: str
+
+@functools.cache
+def _given(name: str) -> Varying:
+    """Stands for the values of the argument of that name."""
+    return Varying()
 
 
 def _per_sample(kind: type[Declaration], name: str, value: Any, count: int) -> np.ndarray:
@@ -42,31 +45,32 @@ def _per_sample(kind: type[Declaration], name: str, value: Any, count: int) -> n
 
 
 @functools.lru_cache(256)
-def _declared(kind: type[Operator], *arguments: tuple[str, type, Any]) -> Operator:
+def _declared(kind: Any, *arguments: tuple[str, type, Any]) -> Operator:
     return kind(**{name: value for name, _, value in arguments})
 
 
-def make(
-    kind: type[Operator], count: int, arguments: dict[str, Any]
-) -> tuple[Any, dict[Varying, np.ndarray]]:
+def make(kind: type[Operator], count: int, arguments: dict[str, Any]) -> tuple[Any, dict[Varying, np.ndarray]]:
     """The operator, and the values of the arguments that were given for each of ``count`` samples."""
     values: dict[Varying, np.ndarray] = {}
-    declared, key = kind.arguments(), []
+    declared = kind.arguments()
+    key: list[Any] = []
     for name, value in arguments.items():
-        if not isinstance(value, int | float | str):
-            if declared[name].per_sample and (isinstance(value, list | tuple) or getattr(value, "ndim", 0)):
-                value, given = _Given(name), _per_sample(kind, name, value, count)
-                values[value] = given
+        if type(value) not in _PLAIN:
+            if declared[name].per_sample and (isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0):
+                values[_given(name)] = _per_sample(kind, name, value, count)
+                value = _given(name)
+            elif type(value) in (list, tuple) and all(type(item) is float for item in value):
+                value = tuple(value)
             else:
                 value = declared[name].check(kind.name, name, value)
         key.append((name, type(value), value))
-    return _declared(kind, *key), values
+    return _declared(cast(Any, kind), *key), values
 
 
 def _fits_kernel(batch: Array, spec: Spec) -> bool:
     """Kernels take any steps between rows, planes and samples, but a row must be contiguous."""
     if batch.flags.c_contiguous:
-        return address_of(batch) % batch.itemsize == 0 or isinstance(batch, np.ndarray)
+        return True
     in_row = len(spec.shape) - Axes.of(spec).columns
     row = batch[(0,) * (batch.ndim - in_row)]
     steps = batch.strides[1:-in_row]
@@ -74,9 +78,7 @@ def _fits_kernel(batch: Array, spec: Spec) -> bool:
 
 
 @functools.lru_cache(64)
-def _bound_work(
-    image_pass: ImagePass, count: int, strides: tuple[int, ...], out_strides: tuple[int, ...]
-) -> ImageWork:
+def _bound_work(image_pass: ImagePass, count: int, strides: tuple[int, ...], out_strides: tuple[int, ...]) -> ImageWork:
     """With every per-sample argument at 0."""
     work = image_pass.work(np.tile(image_pass.source.shape, (count, 1)), lambda _: np.zeros(count))
     source = Placement.strided(image_pass.source.dtype, np.tile(image_pass.source.shape, (count, 1)), strides)
@@ -102,58 +104,41 @@ def _run_pass(image_pass: ImagePass, values: dict[Varying, np.ndarray], batch: A
         for_ranges(lambda *bands: work.on_cpu(source, target, 0, count, stream, bands), BANDS, nbytes)
 
 
-_passes_for = functools.lru_cache(256)(passes_for)
+@functools.lru_cache(256)
+def image_passes(operator: ImageOperator, shape: tuple[int, ...], dtype: np.dtype, layout: Layout) -> list[ImagePass]:
+    """For samples of that shape. Raises if the operator cannot take them."""
+    return passes_for(operator, Spec(dtype, layout, shape))
 
 
-def image_result(operator: ImageOperator, shape: tuple[int, ...], dtype: np.dtype, layout: Layout) -> Spec:
-    return _passes_for(operator, Spec(dtype, layout, shape))[-1].target
-
-
-def run_on_images(
-    operator: ImageOperator,
-    values: dict[Varying, np.ndarray],
-    batch: Array,
-    layout: Layout,
-    out: Array,
-    pool: TensorPool | None,
+def run_passes(
+    passes: list[ImagePass], values: dict[Varying, np.ndarray], batch: Array, out: Array, pool: TensorPool | None
 ) -> None:
     if not len(batch):
         return
     with OnDevice(batch):
-        for image_pass in _passes_for(operator, Spec(batch.dtype, layout, batch.shape[1:])):
+        for image_pass in passes:
             spec = image_pass.target
             direct = bool(image_pass.operators) and _fits_kernel(out, spec)
-            target = (
-                out if direct else outputs.empty((len(batch), *spec.shape), spec.dtype, device_of(out), pool)
-            )
-            _run_pass(
-                image_pass,
-                values,
-                batch if _fits_kernel(batch, image_pass.source) else compact(batch, pool),
-                target,
-            )
+            shape = len(batch), *spec.shape
+            target = out if direct else outputs.empty(shape, spec.dtype, device_of(out), pool)
+            batch = batch if _fits_kernel(batch, image_pass.source) else compact(batch, pool)
+            _run_pass(image_pass, values, batch, target)
             batch = target
         if batch is not out:
             out[...] = batch
 
 
 def apply_to_images(
-    kind: type[ImageOperator],
-    images: Any,
-    layout: Any,
-    arguments: dict[str, Any],
-    out: Any,
-    pool: TensorPool | None,
+    kind: type[ImageOperator], images: Any, layout: Any, arguments: dict[str, Any], out: Any, pool: TensorPool | None
 ) -> Array:
     """``images`` is a batch if it has four dimensions, and otherwise one image."""
     layout, single = LAYOUT(kind.name, "input_layout", layout), images.ndim != 4
     batch = images[None] if single else images
     operator, values = make(kind, len(batch), arguments)
-    spec = image_result(operator, batch.shape[1:], batch.dtype, layout)
-    out = result_array(
-        kind.name, out, spec.shape if single else (len(batch), *spec.shape), spec.dtype, images, pool
-    )
-    run_on_images(operator, values, batch, layout, out[None] if single else out, pool)
+    passes = image_passes(operator, batch.shape[1:], batch.dtype, layout)
+    spec = passes[-1].target
+    out = result_array(kind.name, out, spec.shape if single else (len(batch), *spec.shape), spec.dtype, images, pool)
+    run_passes(passes, values, batch, out[None] if single else out, pool)
     return out
 
 
@@ -175,9 +160,7 @@ def apply(
         raise ValueError(f"apply: name must be one of {', '.join(sorted(operators))}, got {name!r}")
     kind, batch = operators[name], operand(batch)
     if unknown := sorted(arguments.keys() - kind.arguments().keys()):
-        raise TypeError(
-            f"{name}: there is no argument {unknown[0]!r}; it takes {', '.join(kind.arguments())}"
-        )
+        raise TypeError(f"{name}: there is no argument {unknown[0]!r}; it takes {', '.join(kind.arguments())}")
     if batch.ndim == 0:
         raise ValueError(f"{name}: batch must have a first axis of samples, got a scalar")
     operator, values = make(kind, len(batch), arguments)
@@ -187,5 +170,5 @@ def apply(
     if isinstance(operator, ArrayOperator):
         operator.run(batch, out)
     else:
-        run_on_images(operator, values, batch, layout, out, pool)
+        run_passes(image_passes(operator, batch.shape[1:], batch.dtype, layout), values, batch, out, pool)
     return out

@@ -3,13 +3,12 @@
 Operators only write their part of a table with a row for each sample; two kernels for each target do the rest.
 """
 
-import copy
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from types import ModuleType
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -76,9 +75,7 @@ def _new_table(owner: str, spec: Spec, shapes: np.ndarray) -> np.ndarray:
         )
     sides = shapes[:, axes.rows : axes.columns + 1]
     if (wrong := sides[((sides < 1) | (sides > MAX_SIDE)).any(axis=1)]).size:
-        raise ValueError(
-            f"{owner}: an image's sides must be from 1 to {MAX_SIDE:,}, got {tuple(wrong[0].tolist())}"
-        )
+        raise ValueError(f"{owner}: an image's sides must be from 1 to {MAX_SIDE:,}, got {tuple(wrong[0].tolist())}")
     table = np.zeros(len(shapes), SAMPLE)
     table["source_height"] = table["resized_height"] = table["height"] = sides[:, 0]
     table["source_width"] = table["resized_width"] = table["width"] = sides[:, 1]
@@ -99,8 +96,8 @@ class ImageOperator(Operator):
     def size(self, table: np.ndarray) -> None:
         """Sets the sizes."""
 
-    def place(self, table: np.ndarray, source: Spec, draw: Draw) -> None:
-        """Sets whatever else the operator does."""
+    def place(self, table: np.ndarray, source: Spec, values: Mapping[str, Any]) -> None:
+        """Sets what follows from these arguments: all of them at first, and later only the varying ones."""
 
     def antialiases(self) -> bool:
         return False
@@ -145,9 +142,7 @@ class ImagePass(NamedTuple):
         return None
 
     def work(self, shapes: np.ndarray, draw: Draw) -> "ImageWork":
-        work = ImageWork(self, shapes)
-        work.place(draw)
-        return work
+        return ImageWork(self, shapes, draw)
 
 
 def passes_for(operator: ImageOperator, source: Spec) -> list[ImagePass]:
@@ -172,7 +167,7 @@ def _cuda_kernels() -> tuple[ModuleType, ModuleType]:
 class ImageWork:
     table: np.ndarray
 
-    def __init__(self, image_pass: ImagePass, shapes: np.ndarray) -> None:
+    def __init__(self, image_pass: ImagePass, shapes: np.ndarray, draw: Draw) -> None:
         self._pass = operators, source, target = image_pass
         self._channels, self._resamples = channel_count(source), image_pass.resamples()
         self._antialias = self._resamples and operators[0].antialiases()
@@ -181,20 +176,19 @@ class ImageWork:
         self.table = _new_table(operators[0].name if operators else "copy", source, shapes)
         for operator in operators:
             operator.size(self.table)
+            operator.place(self.table, source, vars(operator) | operator.drawn(draw))
         axes = Axes.of(target)
         self.shapes = np.full((len(shapes), len(target.shape)), self._channels)
         self.shapes[:, axes.rows], self.shapes[:, axes.columns] = self.table["height"], self.table["width"]
         self._height, self._width = self.shapes[:, axes.rows : axes.columns + 1].max(axis=0).tolist()
 
-    def place(self, draw: Draw) -> None:
-        for operator in self._pass.operators:
-            operator.place(self.table, self._pass.source, draw)
-
     def placed(self, draw: Draw) -> Self:
         """A copy for other values of the per-sample arguments. Only for a pass that does not resample."""
-        other = copy.copy(self)
-        other.table = self.table.view(np.uint8).copy().view(SAMPLE)  # NumPy copies records field by field
-        other.place(draw)
+        other = object.__new__(type(self))
+        other.__dict__ = self.__dict__.copy()
+        other.table = np.frombuffer(bytearray(self.table.tobytes()), SAMPLE)  # NumPy copies records field by field
+        for operator in self._pass.operators:
+            operator.place(other.table, self._pass.source, operator.drawn(draw))
         return other
 
     def source_windows(self) -> np.ndarray:
@@ -218,8 +212,7 @@ class ImageWork:
         if windows is not None:  # where the whole image's corner would be
             table["source"] -= (windows[:, :2] * source.strides[:, axes.rows : axes.columns + 1]).sum(axis=1)
         self._source_end = (
-            int((source.offsets + ((source.shapes - 1) * source.strides).sum(axis=1)).max())
-            + source.dtype.itemsize
+            int((source.offsets + ((source.shapes - 1) * source.strides).sum(axis=1)).max()) + source.dtype.itemsize
         )
         self._target_row = int(target.strides[0, Axes.of(self._pass.target).rows])
         self._target_plane = int(target.strides[0, 0]) if is_planar(self._pass.target) else 0
@@ -229,21 +222,13 @@ class ImageWork:
     def _split(self) -> None:
         """The tables of the CPU's two kernels, which meet in a scratch buffer."""
         self._scratch_row = self._width * self._channels * self._pass.source.dtype.itemsize
-        self._halves = first, second = (
-            np.concatenate([self.table.view(np.uint8)] * 2).view(SAMPLE).reshape(2, -1)
-        )
+        self._halves = first, second = np.concatenate([self.table.view(np.uint8)] * 2).view(SAMPLE).reshape(2, -1)
         first["target"] = second["source"] = np.arange(len(first)) * (self._height * self._scratch_row)
         second["source_row"], second["top"], second["left"] = self._scratch_row, 0, 0
         self._half_addresses = address_of(first), address_of(second)
 
     def on_cpu(
-        self,
-        source: Buffer,
-        target: Buffer,
-        start: int,
-        stop: int,
-        stream: bool,
-        bands: tuple[int, int] = (0, BANDS),
+        self, source: Buffer, target: Buffer, start: int, stop: int, stream: bool, bands: tuple[int, int] = (0, BANDS)
     ) -> None:
         dtype, channels = self._pass.source.dtype, self._channels
         if self._resamples and self._plain:
@@ -262,9 +247,7 @@ class ImageWork:
         scratch = np.empty(together * slot, np.uint8)
         for index in range(start, stop, together):
             part, between = (index, min(index + together, stop), *bands), address_of(scratch) - index * slot
-            resample(dtype, channels)(
-                first, *part, source.address, between, self._scratch_row, self._antialias
-            )
+            resample(dtype, channels)(first, *part, source.address, between, self._scratch_row, self._antialias)
             finish(second, *part, between, *out)
 
     def on_cuda(self, source: Buffer, target: Buffer, table: int) -> None:
@@ -274,9 +257,7 @@ class ImageWork:
         given = table, source.address, source.address + self._source_end
         out = target.address, self._target_row, self._target_plane
         if self._resamples:
-            resampling.resample(*variant)(
-                resampling.grid(*sizes), resampling.BLOCK, *given, int(self._antialias), *out
-            )
+            resampling.resample(*variant)(resampling.grid(*sizes), resampling.BLOCK, *given, int(self._antialias), *out)
         else:
             grid = converting.grid(*sizes, variant[0], self._channels)
             converting.convert(*variant)(grid, converting.BLOCK, *given, *out)

@@ -106,21 +106,13 @@ def _normalize(
     if means is None or variances is None:
         division = _divide(x.shape, axes)
         slabs = division.slabs
-        if (
-            means is None
-            and variances is None
-            and not division.other_axes
-            and kernels.can_standardize(x, slabs)
-        ):
+        if means is None and variances is None and not division.other_axes and kernels.can_standardize(x, slabs):
             scratch = () if on_cpu else (_partials(x, out, slabs, pool),)
             kernels.standardize(x, out, slabs, *scratch, scaling)
             return
         with np.errstate(invalid="ignore", over="ignore"):  # infinities give NaN quietly, as in the kernels
             own_means, own_variances = _moments(x, out, division, pool)
-        means, variances = (
-            own_means if means is None else means,
-            own_variances if variances is None else variances,
-        )
+        means, variances = (own_means if means is None else means, own_variances if variances is None else variances)
     constant = tuple(axis for axis in range(x.ndim) if means.shape[axis] == variances.shape[axis] == 1)
     slabs, shape, _ = _divide(x.shape, constant)
     kernels.rescale(x, out, slabs, _table(means, shape, x), _table(variances, shape, x), scaling)
@@ -130,22 +122,16 @@ def _statistic(name: str, given: Any, x: Array) -> Array:
     """A given mean or deviation as float64, with the rank of ``x``. One that is on the GPU stays there."""
     values = operand(given)
     shape = (1,) * (x.ndim - values.ndim) + values.shape
-    fits = len(shape) == x.ndim and all(
-        side in (1, whole) for side, whole in zip(shape, x.shape, strict=True)
-    )
+    fits = len(shape) == x.ndim and all(side in (1, whole) for side, whole in zip(shape, x.shape, strict=True))
     if values.dtype not in _REAL or not fits:
         raise ValueError(
             f"normalize: {name} must be real numbers that broadcast against x, of shape {x.shape}, "
             f"got {values.dtype} of shape {values.shape}"
         )
     if device_of(values) not in ("cpu", device_of(x)):
-        raise ValueError(
-            f"normalize: {name} must be on the CPU or with x on {device_of(x)}, got {device_of(values)}"
-        )
+        raise ValueError(f"normalize: {name} must be on the CPU or with x on {device_of(x)}, got {device_of(values)}")
     values = values.astype(np.float64).reshape(shape)
-    if isinstance(values, np.ndarray) and not (
-        np.isfinite(values).all() and (name == "mean" or (values >= 0).all())
-    ):
+    if isinstance(values, np.ndarray) and not (np.isfinite(values).all() and (name == "mean" or (values >= 0).all())):
         raise ValueError(
             f"normalize: {name} must be finite{'' if name == 'mean' else ' and not negative'}, got {given!r}"
         )
@@ -186,9 +172,7 @@ def normalize(
     name, x = "normalize", operand(x)
     _check_real(x.dtype)
     axes = tuple(range(x.ndim)) if axes is None else _checked_axes(_AXES(name, "axes", axes), x.ndim)
-    scaling = Scaling(
-        _NUMBER(name, "scale", scale), _NUMBER(name, "shift", shift), _EPSILON(name, "epsilon", epsilon)
-    )
+    scaling = Scaling(_NUMBER(name, "scale", scale), _NUMBER(name, "shift", shift), _EPSILON(name, "epsilon", epsilon))
     with OnDevice(x):
         means, variances = None if mean is None else _statistic("mean", mean, x), None
         if std is not None:
@@ -198,12 +182,8 @@ def normalize(
             variances *= variances
         out = result_array(name, out, x.shape, _DTYPE(name, "dtype", dtype), x, pool)
         if x.size:
-            target = (
-                out if out.flags.c_contiguous else outputs.empty(out.shape, out.dtype, device_of(x), pool)
-            )
-            _normalize(
-                x if x.flags.c_contiguous else compact(x, pool), target, axes, means, variances, scaling, pool
-            )
+            target = out if out.flags.c_contiguous else outputs.empty(out.shape, out.dtype, device_of(x), pool)
+            _normalize(x if x.flags.c_contiguous else compact(x, pool), target, axes, means, variances, scaling, pool)
             if target is not out:
                 out[...] = target
     return out

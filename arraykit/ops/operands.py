@@ -62,9 +62,7 @@ def result_array(
     device = device_of(source)
     if out is None:
         return outputs.empty(shape, dtype, device, pool)
-    if not any(
-        hasattr(out, name) for name in ("__dlpack__", "__array_interface__", "__cuda_array_interface__")
-    ):
+    if not any(hasattr(out, name) for name in ("__dlpack__", "__array_interface__", "__cuda_array_interface__")):
         raise ValueError(f"{owner}: out must be an array, got a {type(out).__name__}")
     out = as_array(out)
     if (out.shape, out.dtype, device_of(out)) != (shape, dtype, device):

@@ -15,11 +15,13 @@ class Work(Protocol):
 
     shapes: np.ndarray
     """Of the results."""
-    table: np.ndarray | None
-    """What ``on_cuda`` needs in device memory, once bound."""
 
-    def source_windows(self) -> np.ndarray | None:
-        """Top, left, height and width of the part of each image that is read, or None for everything."""
+    @property
+    def table(self) -> np.ndarray | None:
+        """What ``on_cuda`` needs in device memory, once bound."""
+
+    def source_windows(self) -> np.ndarray:
+        """Top, left, height and width of the part of each image that is read. Only of an image pass."""
 
     def bind(self, source: Placement, target: Placement, windows: np.ndarray | None = None) -> None:
         """With ``windows``, the source holds only those parts."""
@@ -66,8 +68,8 @@ class _ArrayWork:
         self.shapes = shapes
         self._run = operators[0].run if operators else lambda samples, out: out.__setitem__(..., samples)
 
-    def source_windows(self) -> None:
-        return None
+    def source_windows(self) -> np.ndarray:
+        raise NotImplementedError
 
     def bind(self, source: Placement, target: Placement, windows: np.ndarray | None = None) -> None:
         self._source, self._target, self._even = source, target, source.is_even()
@@ -75,10 +77,7 @@ class _ArrayWork:
     def on_cpu(self, source: Buffer, target: Buffer, start: int, stop: int, stream: bool) -> None:
         step = stop - start if self._even else 1
         for first in range(start, stop, step):
-            self._run(
-                self._source.stack(source, first, first + step),
-                self._target.stack(target, first, first + step),
-            )
+            self._run(self._source.stack(source, first, first + step), self._target.stack(target, first, first + step))
 
     def on_cuda(self, source: Buffer, target: Buffer, table: int) -> None:
         self.on_cpu(source, target, 0, len(self.shapes), False)

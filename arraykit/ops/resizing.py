@@ -27,9 +27,7 @@ def _set_size(owner: str, table: np.ndarray, heights: Any, widths: Any) -> None:
     for side, sizes in (("height", heights), ("width", widths)):
         sizes = np.maximum(np.floor(sizes + 0.5), 1)
         if sizes.max() > MAX_SIDE:
-            raise ValueError(
-                f"{owner}: a result's {side} would be {sizes.max():,.0f}, over {MAX_SIDE:,}; set max_size"
-            )
+            raise ValueError(f"{owner}: a result's {side} would be {sizes.max():,.0f}, over {MAX_SIDE:,}; set max_size")
         table[f"resized_{side}"] = table[side] = sizes
 
 
@@ -42,17 +40,12 @@ class Resize(ImageOperator):
     resize_shorter: int = argument(SIDE, 0)
     resize_longer: int = argument(SIDE, 0)
     max_size: tuple[int, ...] = argument(checks.many(SIDE, range(3), "[both sides] or [width, height]"), ())
-    scaling_mode: ScalingMode = argument(
-        checks.choice([_DEFAULT, _STRETCH, _NOT_SMALLER, _NOT_LARGER]), _DEFAULT
-    )
+    scaling_mode: ScalingMode = argument(checks.choice([_DEFAULT, _STRETCH, _NOT_SMALLER, _NOT_LARGER]), _DEFAULT)
     interpolation_type: Interpolation = argument(checks.choice([_LINEAR, _TRIANGULAR]), _LINEAR)
     antialias: bool = argument(checks.FLAG, True)
 
     def validate(self) -> None:
-        if (
-            sum(map(bool, (self.resize_width or self.resize_height, self.resize_shorter, self.resize_longer)))
-            != 1
-        ):
+        if sum(map(bool, (self.resize_width or self.resize_height, self.resize_shorter, self.resize_longer))) != 1:
             raise ValueError(
                 "resize: give exactly one of resize_width and/or resize_height, resize_shorter, and resize_longer; "
                 f"got {self.resize_width}, {self.resize_height}, {self.resize_shorter} and {self.resize_longer}"
@@ -63,18 +56,14 @@ class Resize(ImageOperator):
 
     def size(self, table: np.ndarray) -> None:
         source = np.stack([table["height"], table["width"]]).astype(np.float64)
-        mode = (
-            _NOT_SMALLER if self.resize_shorter else _NOT_LARGER if self.resize_longer else self.scaling_mode
-        )
+        mode = _NOT_SMALLER if self.resize_shorter else _NOT_LARGER if self.resize_longer else self.scaling_mode
         both = self.resize_shorter or self.resize_longer
         wanted = np.array([[both or self.resize_height], [both or self.resize_width]])
         limits = np.array([[side or np.inf] for side in self.max_size[::-1] or (0,)])
         # Each side that is given asks for a scale; multiplying first keeps halves exact.
         scaled = np.stack([source * wanted[axis] / source[axis] for axis in (0, 1) if wanted[axis, 0]])
         if mode in (_DEFAULT, _STRETCH):
-            sizes = np.minimum(
-                np.where(wanted > 0, wanted, scaled[0] if mode == _DEFAULT else source), limits
-            )
+            sizes = np.minimum(np.where(wanted > 0, wanted, scaled[0] if mode == _DEFAULT else source), limits)
         else:
             sizes = scaled.max(axis=0) if mode == _NOT_SMALLER else scaled.min(axis=0)
             sizes *= np.minimum((limits / sizes).min(axis=0), 1)
@@ -123,12 +112,12 @@ def resize(
         return eager.apply_to_images(Resize, images, layout, arguments, out, pool)
     # Each plane is an image of its own, which saves interleaving them.
     operator, _ = eager.make(Resize, 1, arguments)
-    eager.image_result(operator, images.shape[-2:], images.dtype, Layout.NHWC)
+    passes = eager.image_passes(operator, images.shape[-2:], images.dtype, Layout.NHWC)
     out = result_array("resize", out, (*images.shape[:-2], height, width), images.dtype, images, pool)
     if images.ndim == 3 or (images.flags.c_contiguous and out.flags.c_contiguous):
         pairs = [(images.reshape(-1, *images.shape[-2:]), out.reshape(-1, height, width))]
     else:
         pairs = [(images[:, channel], out[:, channel]) for channel in range(images.shape[1])]
     for planes, results in pairs:
-        eager.run_on_images(operator, {}, planes, Layout.NHWC, results, pool)
+        eager.run_passes(passes, {}, planes, results, pool)
     return out

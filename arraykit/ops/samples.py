@@ -52,11 +52,7 @@ class Placement(NamedTuple):
         """Samples in the corners of the slots of an array, whose first stride is the one between slots."""
         offsets = np.arange(len(shapes)) * strides[0]
         return cls(
-            dtype,
-            offsets,
-            shapes,
-            np.broadcast_to(np.array(strides[1:], np.int64), shapes.shape),
-            offsets + strides[0],
+            dtype, offsets, shapes, np.broadcast_to(np.array(strides[1:], np.int64), shapes.shape), offsets + strides[0]
         )
 
     @classmethod
@@ -69,18 +65,17 @@ class Placement(NamedTuple):
     def is_even(self) -> bool:
         return bool((self.shapes == self.shapes[0]).all())
 
-    def sample(self, buffer: Buffer, index: int) -> Array:
-        return self._view(buffer, index, self.shapes[index].tolist(), self.strides[index].tolist())
+    def samples(self, buffer: Buffer, start: int, stop: int) -> list[Array]:
+        parts = (each[start:stop].tolist() for each in (self.offsets, self.shapes, self.strides))
+        return [self._view(buffer, *part) for part in zip(*parts, strict=True)]
 
     def stack(self, buffer: Buffer, start: int, stop: int) -> Array:
         """Samples of one shape, as one array."""
-        step = int(self.ends[start] - self.offsets[start])
-        return self._view(
-            buffer, start, [stop - start, *self.shapes[start].tolist()], [step, *self.strides[start].tolist()]
-        )
+        offset, shape, strides = (int(self.offsets[start]), self.shapes[start].tolist(), self.strides[start].tolist())
+        return self._view(buffer, offset, [stop - start, *shape], [int(self.ends[start]) - offset, *strides])
 
-    def _view(self, buffer: Buffer, index: int, shape: list[int], strides: list[int]) -> Array:
-        memory, offset = buffer.memory, int(self.offsets[index]) - buffer.origin
+    def _view(self, buffer: Buffer, offset: int, shape: list[int], strides: list[int]) -> Array:
+        memory = buffer.memory
         if isinstance(memory, np.ndarray):
-            return np.ndarray(shape, self.dtype, memory, offset, strides)
-        return type(memory)(shape, self.dtype, memory.data + offset, strides)
+            return np.ndarray(shape, self.dtype, memory, offset - buffer.origin, strides)
+        return type(memory)(shape, self.dtype, memory.data + (offset - buffer.origin), strides)

@@ -154,9 +154,7 @@ class SparseTensor:
         _check_dtype("from_coo", values.dtype)
         size = math.prod(shape)
         if min(shape, default=0) < 0 or size >= 2**63:
-            raise ValueError(
-                f"from_coo: shape must have sides of 0 or more and under 2**63 elements, got {shape}"
-            )
+            raise ValueError(f"from_coo: shape must have sides of 0 or more and under 2**63 elements, got {shape}")
         if (
             values.ndim != 1
             or coordinates.shape != (len(shape), len(values))
@@ -169,9 +167,7 @@ class SparseTensor:
         flat = np.zeros(len(values), np.int64)
         for axis, (along, side) in enumerate(zip(coordinates, shape, strict=True)):
             if (outside := along[(along < 0) | (along >= side)]).size:
-                raise ValueError(
-                    f"from_coo: coordinates on axis {axis} must be from 0 to {side - 1}, got {outside[0]}"
-                )
+                raise ValueError(f"from_coo: coordinates on axis {axis} must be from 0 to {side - 1}, got {outside[0]}")
             flat = flat * side + along.astype(np.int64)
         order = np.argsort(flat, kind="stable")
         flat, values = flat[order], values[order]
@@ -190,9 +186,7 @@ class SparseTensor:
         import scipy.sparse
 
         if not self._shape or self.dtype in (np.float16, BFLOAT16):
-            raise ValueError(
-                f"to_scipy: SciPy has no sparse {self.dtype} array of shape {self.shape}; use to_coo()"
-            )
+            raise ValueError(f"to_scipy: SciPy has no sparse {self.dtype} array of shape {self.shape}; use to_coo()")
         coordinates, values = self.to("cpu").to_coo()
         return scipy.sparse.coo_array((values, tuple(coordinates)), shape=self._shape)
 
@@ -266,16 +260,12 @@ def _unpickle(
     if len(parts) == 2:
         flat = parts[1]
         require(
-            (flat[1:] > flat[:-1]).all() and (not nnz or int(flat[-1]) < size),
-            "its indices are out of order or range",
+            (flat[1:] > flat[:-1]).all() and (not nnz or int(flat[-1]) < size), "its indices are out of order or range"
         )
     else:
         _, mask, offsets = parts
         require(not size % 64 or not int(mask[-1]) >> size % 64, "its mask runs past the end")
-        require(
-            offsets[-1] == nnz and np.array_equal(offsets, _offsets_of(mask)),
-            "its offsets do not match its mask",
-        )
+        require(offsets[-1] == nnz and np.array_equal(offsets, _offsets_of(mask)), "its offsets do not match its mask")
     return SparseTensor._of(shape, *parts).to(device)
 
 
@@ -295,14 +285,15 @@ def sparsify(x: Any, *, pool: TensorPool | None = None) -> SparseTensor:
         dense = x if _fits_kernel(x) else compact(x, pool)
         mask = outputs.empty((word_count(x.size),), np.uint64, device, pool)
         offsets = outputs.empty((tile_count(x.size) + 1,), np.int64, device, pool)
+        packer = kernels.Packer(dense, mask, offsets)
         if x.size:
-            kernels.mark(dense, mask, offsets)
+            packer.mark()
         nnz = _last(offsets) if x.size else 0
         values = outputs.empty((nnz,), x.dtype, device, pool)
         listed = len(_index_parts(x.size, nnz)) == 1
         indices = outputs.empty((nnz,), _index_dtype(x.size), device, pool) if listed else None
         if nnz:
-            kernels.pack(dense, mask, offsets, values, indices)
+            packer.pack(values, indices)
     return SparseTensor._of(x.shape, values, *([indices] if listed else [mask, offsets]))
 
 

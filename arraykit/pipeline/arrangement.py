@@ -32,7 +32,7 @@ class Arrangement:
         self.loadings: dict[int, Loading] = {}
         self.works: dict[int, Work] = {}
         parts: list[Loading | Work] = []
-        windows: dict[int, np.ndarray | None] = {}
+        windows: dict[int, np.ndarray] = {}
         for index, value in enumerate(plan.values):
             if value.work is None:
                 self.loadings[index] = loaders[index](samples, keys)

@@ -5,7 +5,7 @@ import itertools
 import os
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from arraykit.ops.declaration import Declaration, Operator, Spec
@@ -30,7 +30,7 @@ class NodeHandle:
 class _Entered(threading.local):
     def __init__(self) -> None:
         self.blocks: list[Builder] = []
-        self.last: weakref.ref[Builder] | None = None
+        self.last: Callable[[], Builder | None] = lambda: None
 
 
 _entered = _Entered()
@@ -38,7 +38,7 @@ _entered = _Entered()
 
 def current(caller: str) -> "Builder":
     """That of the innermost ``with`` block or, as in rocAL, of the last one."""
-    builder = _entered.blocks[-1] if _entered.blocks else _entered.last and _entered.last()
+    builder = _entered.blocks[-1] if _entered.blocks else _entered.last()
     if builder is None:
         raise RuntimeError(
             f"{caller}: there is no current pipeline; call it inside `with pipeline:` or a pipeline_def function"
@@ -69,9 +69,7 @@ class Builder:
     def of(cls, graph: Graph) -> Self:
         self = cls()
         self._nodes, self.outputs, self.closed = {node.id: node for node in graph.nodes}, graph.outputs, True
-        self._parameter_ids = {
-            ParameterHandle(p): id for id, p in {p.id: p for p in graph.parameters()}.items()
-        }
+        self._parameter_ids = {ParameterHandle(p): id for id, p in {p.id: p for p in graph.parameters()}.items()}
         return self
 
     def enter(self) -> None:
@@ -84,9 +82,7 @@ class Builder:
         return self._nodes[node_id].declaration
 
     def constants(self) -> dict[int, ParameterHandle]:
-        return {
-            id: handle for handle, id in self._parameter_ids.items() if handle.parameter.kind == Kind.CONSTANT
-        }
+        return {id: handle for handle, id in self._parameter_ids.items() if handle.parameter.kind == Kind.CONSTANT}
 
     def graph(self) -> Graph:
         """With the constants' present values."""
@@ -123,9 +119,7 @@ class Builder:
             if any(isinstance(node.declaration, Reader) for node in self._nodes.values()):
                 raise ValueError(f"{kind.name}: a pipeline takes one reader, and this one has one already")
             self._explicit = set(given)
-        spec = node_spec(
-            declaration, self._specs[sources[0]] if isinstance(declaration, Operator) else None, None
-        )
+        spec = node_spec(declaration, self._specs[sources[0]] if isinstance(declaration, Operator) else None, None)
         node = Node(next(self._ids), declaration, sources)
         self._nodes[node.id], self._specs[node.id] = node, spec
         return NodeHandle(self, node.id)
@@ -139,9 +133,7 @@ class Builder:
         new = dataclasses.replace(old, **given)
         for name in given.keys() & self._explicit:
             before, after = getattr(old, name), getattr(new, name)
-            if before != after and not (
-                name == "file_root" and os.path.realpath(before) == os.path.realpath(after)
-            ):
+            if before != after and not (name == "file_root" and os.path.realpath(before) == os.path.realpath(after)):
                 raise ValueError(
                     f"{caller}: {name} is {after!r}, but the reader was given {before!r}; give it only once"
                 )
@@ -150,9 +142,7 @@ class Builder:
 
     def set_outputs(self, values: Iterable[Any]) -> None:
         self._require_open("set_outputs")
-        handles = (
-            self.add(ParameterValues, parameter=v) if isinstance(v, ParameterHandle) else v for v in values
-        )
+        handles = (self.add(ParameterValues, parameter=v) if isinstance(v, ParameterHandle) else v for v in values)
         self.outputs = tuple(self._own("set_outputs", handle) for handle in handles)
 
     def set_returned(self, returned: Any) -> None:

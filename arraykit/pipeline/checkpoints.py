@@ -48,8 +48,7 @@ def _describe(node: Node) -> str:
     arguments = sorted(
         f"{name}={text}"
         for name, text, field in spelled
-        if field.default is dataclasses.MISSING
-        or text != _spell(field.metadata["check"].convert(field.default))
+        if field.default is dataclasses.MISSING or text != _spell(field.metadata["check"].convert(field.default))
     )
     return f"#{node.id} = {node.declaration.name}({', '.join([*(f'#{source}' for source in node.inputs), *arguments])})"
 
@@ -77,9 +76,7 @@ def write(own: Checkpoint, state: State, filename: Any) -> bytes:
 def read(own: Checkpoint, global_shuffle: bool, data: Any, filename: Any) -> State:
     with storage.unseal("restore_checkpoint", Checkpoint, FORMAT_VERSION, data, filename) as saved:
         if not saved.HasField("checksum"):
-            raise ValueError(
-                "it is cut off, or not a checkpoint of arraykit's; rocAL's own cannot be resumed"
-            )
+            raise ValueError("it is cut off, or not a checkpoint of arraykit's; rocAL's own cannot be resumed")
         for theirs, ours in itertools.zip_longest(saved.graph, own.graph, fillvalue="nothing"):
             if theirs != ours:
                 raise ValueError(f"it is of another graph, which has {theirs} where this one has {ours}")
@@ -92,9 +89,7 @@ def read(own: Checkpoint, global_shuffle: bool, data: Any, filename: Any) -> Sta
             raise ValueError(f"it is of another data set, with {detail}")
         position = Position(saved.epoch, saved.dealt, saved.step)
         changed = [
-            name
-            for name in ("batch_size", "num_shards", "shard_id")
-            if getattr(saved, name) != getattr(own, name)
+            name for name in ("batch_size", "num_shards", "shard_id") if getattr(saved, name) != getattr(own, name)
         ]
         if changed and not global_shuffle:
             raise ValueError(

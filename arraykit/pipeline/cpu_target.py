@@ -1,4 +1,4 @@
-"""Making a batch on the CPU: a worker takes a few samples from their bytes to their slots, while they are in its cache."""
+"""Making a batch on the CPU: a worker takes a few samples from their bytes to their slots, within its cache."""
 
 import contextlib
 import threading
@@ -48,20 +48,15 @@ class CpuTarget:
     ) -> Generator[Stage, None, Made | None]:
         values, placements = batch.plan.values, batch.placements
         arrays = {
-            i: outputs.empty(batch.array_shapes[i], values[i].spec.dtype, "cpu", self._pool)
-            for i in batch.outputs
+            i: outputs.empty(batch.array_shapes[i], values[i].spec.dtype, "cpu", self._pool) for i in batch.outputs
         }
         results = {index: Buffer.of(array) for index, array in arrays.items()}
         ragged = [arrays[index] for index in arrays if batch.is_ragged(index)]
         read_again = {value.source for value in values}
         streamed = {
-            index
-            for index, array in arrays.items()
-            if array.nbytes >= STREAM_BYTES and index not in read_again
+            index for index, array in arrays.items() if array.nbytes >= STREAM_BYTES and index not in read_again
         }
-        bounds = {
-            i: (p.offsets.tolist(), p.ends.tolist()) for i, p in enumerate(placements) if i not in arrays
-        }
+        bounds = {i: (p.offsets.tolist(), p.ends.tolist()) for i, p in enumerate(placements) if i not in arrays}
 
         def process(start: int, stop: int) -> None:
             now = time.perf_counter()

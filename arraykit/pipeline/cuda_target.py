@@ -32,9 +32,7 @@ class _Staging:
 class _OnStream:
     """What the targets that deliver from a stream share."""
 
-    def __init__(
-        self, device: int, priority: int, pool: TensorPool | None, clock: Clock, blocking: bool
-    ) -> None:
+    def __init__(self, device: int, priority: int, pool: TensorPool | None, clock: Clock, blocking: bool) -> None:
         self._cupy, self._device, self._pool, self._clock, self._blocking = (
             require_cuda(),
             device,
@@ -71,9 +69,7 @@ class _OnStream:
 class UploadingTarget(_OnStream):
     """Computes on the CPU, into pinned memory, and delivers on the GPU."""
 
-    def __init__(
-        self, device: int, priority: int, pool: TensorPool | None, clock: Clock, blocking: bool
-    ) -> None:
+    def __init__(self, device: int, priority: int, pool: TensorPool | None, clock: Clock, blocking: bool) -> None:
         super().__init__(device, priority, pool, clock, blocking)
         self._host = CpuTarget(default_pool("pinned"), clock)
 
@@ -137,22 +133,14 @@ class CudaTarget(_OnStream):
             self._idle.append(staging)
 
     def _make(
-        self, staging: _Staging, batch: Arrangement, numbers: list[np.ndarray], failures: Failures
+        self, staging: _Staging, batch: Arrangement, numbers: list[Array], failures: Failures
     ) -> Generator[Stage, None, Made | None]:
-        tables = {
-            index: work.table.view(np.uint8) for index, work in batch.works.items() if work.table is not None
-        }
+        tables = {index: work.table.view(np.uint8) for index, work in batch.works.items() if work.table is not None}
         sizes = {index: int(batch.placements[index].ends[-1]) for index in batch.loadings}
         with self.active():
-            on_gpu = {
-                index: Buffer.of(self._empty((sizes.pop(index),), np.uint8)) for index in _gpu_loads(batch)
-            }
+            on_gpu = {index: Buffer.of(self._empty((sizes.pop(index),), np.uint8)) for index in _gpu_loads(batch)}
         # The staging buffer holds each pass's table and each source's samples, then the numbers.
-        lengths = [
-            *(table.nbytes for table in tables.values()),
-            *sizes.values(),
-            *(array.nbytes for array in numbers),
-        ]
+        lengths = [*(table.nbytes for table in tables.values()), *sizes.values(), *(array.nbytes for array in numbers)]
         offsets = np.cumsum([0, *map(aligned, lengths)]).tolist()
         starts, number_starts = (
             dict(zip([*tables, *sizes], offsets, strict=False)),
@@ -186,18 +174,14 @@ class CudaTarget(_OnStream):
             default_pool("pinned").record_stream(memory, self.stream)
             now = self._clock.charge("transfer", now)
             buffers = on_gpu | {index: Buffer.of(self._uploaded, -starts[index]) for index in sizes}
-            arrays = self._launch(
-                batch, buffers, {index: self._uploaded.data.ptr + starts[index] for index in tables}
-            )
+            arrays = self._launch(batch, buffers, {index: self._uploaded.data.ptr + starts[index] for index in tables})
             now = self._clock.charge("process", now)
             if self._host_pool is not None:
                 arrays = {index: self._download(array, self._host_pool) for index, array in arrays.items()}
                 self._clock.charge("transfer", now)
             return Made(arrays, list(numbers), self._record())
 
-    def _launch(
-        self, batch: Arrangement, buffers: dict[int, Buffer], tables: dict[int, int]
-    ) -> dict[int, Array]:
+    def _launch(self, batch: Arrangement, buffers: dict[int, Buffer], tables: dict[int, int]) -> dict[int, Array]:
         values = batch.plan.values
         if not self._reserved:  # for the queue, the consumer's batch, and the one that it is letting go
             reserve = batch.outputs * (self._finished + 2)
@@ -224,6 +208,4 @@ class CudaTarget(_OnStream):
 
 def _gpu_loads(batch: Arrangement) -> list[int]:
     sources = {index: batch.plan.values[index].node.declaration for index in batch.loadings}
-    return [
-        index for index, source in sources.items() if isinstance(source, Source) and source.loads_on_gpu()
-    ]
+    return [index for index, source in sources.items() if isinstance(source, Source) and source.loads_on_gpu()]

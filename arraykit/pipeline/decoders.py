@@ -16,7 +16,7 @@ from arraykit.ops.samples import Buffer, Placement
 from arraykit.pipeline import image_files, jpeg_regions
 from arraykit.pipeline.errors import SampleError
 from arraykit.pipeline.image_files import ImageFile
-from arraykit.pipeline.jpeg_regions import RegionDecoder
+from arraykit.pipeline.jpeg_regions import Region, RegionDecoder
 from arraykit.pipeline.randomness import Keys
 from arraykit.pipeline.sources import DataSet, Loader, Source
 from arraykit.types import ColorFormat, Layout
@@ -49,9 +49,7 @@ class ImageDecoder(Source):
     def spec(self, data: DataSet | None) -> Spec:
         """As loaded. The planner adds the passes that shrink it and that separate planes."""
         sides = self.max_decoded_height or TYPICAL_SIDE, self.max_decoded_width or TYPICAL_SIDE
-        return Spec(
-            np.dtype(np.uint8), Layout.NHWC, (*sides, 1 if self.output_type == ColorFormat.GRAY else 3)
-        )
+        return Spec(np.dtype(np.uint8), Layout.NHWC, (*sides, 1 if self.output_type == ColorFormat.GRAY else 3))
 
     def loads_on_gpu(self) -> bool:
         return self.device == "gpu"
@@ -61,9 +59,8 @@ class ImageDecoder(Source):
         return np.concatenate([np.zeros_like(sizes), sizes], axis=1)
 
     def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
-        regions = None
-        if self.output_type != ColorFormat.GRAY and (stream is not None or jpeg_regions.available()):
-            regions = RegionDecoder(self.output_type == ColorFormat.BGR, stream)
+        is_grey, is_bgr = self.output_type == ColorFormat.GRAY, self.output_type == ColorFormat.BGR
+        regions = [] if is_grey else jpeg_regions.decoders_for(is_bgr, stream)
         return functools.partial(_Decoding, self, node_id, regions, whole)
 
 
@@ -118,16 +115,15 @@ def _upright(pixels: Array, turn: int) -> Array:
 
 class _Decoding:
     def __init__(
-        self, decoder: ImageDecoder, node_id: int, regions: RegionDecoder | None, whole: bool,
+        self, decoder: ImageDecoder, node_id: int, regions: Sequence[RegionDecoder], whole: bool,
         files: Sequence[ImageFile], keys: Keys,
     ) -> None:  # fmt: skip
         self._color, self._regions, self._whole, self._files = decoder.output_type, regions, whole, files
         self._turns = [file.turns[decoder.adjust_orientation] for file in files]
         sizes = [
-            (f.width, f.height) if turn > 4 else (f.height, f.width)
-            for f, turn in zip(files, self._turns, strict=True)
+            (f.width, f.height) if turn > 4 else (f.height, f.width) for f, turn in zip(files, self._turns, strict=True)
         ]
-        self.sizes = np.array(sizes, np.int64)
+        self.sizes: np.ndarray | None = np.array(sizes, np.int64)
         self._windows = decoder.windows(self.sizes, keys, node_id)
         self.shapes = np.full((len(files), 3), decoder.spec(None).shape[2])
         self.shapes[:, :2] = self._windows[:, 2:]
@@ -137,43 +133,39 @@ class _Decoding:
         self.shapes[:, :2] = self._windows[:, 2:] = windows[:, 2:]
 
     def load(self, placement: Placement, buffer: Buffer, start: int, stop: int) -> dict[int, SampleError]:
-        direct, errors = {}, {}
-        for slot, window in enumerate(self._windows[start:stop].tolist(), start):
-            file = self._files[slot]
-            if (
-                self._regions
-                and file.jpeg_components
-                and self._turns[slot] == 1
-                and not self._decodes_whole(window)
-            ):
-                direct[slot] = file, window[0], window[1], placement.sample(buffer, slot)
-        done = (
-            dict(zip(direct, self._regions.decode(list(direct.values())), strict=True))
-            if self._regions and direct
-            else {}
-        )
-        for slot in range(start, stop):
-            if not done.get(slot):
-                try:
-                    self._load_indirectly(slot, placement.sample(buffer, slot), slot not in direct)
-                except SampleError as error:
-                    errors[slot] = error
+        left = dict(zip(range(start, stop), placement.samples(buffer, start, stop), strict=True))
+        windows = dict(enumerate(self._windows[start:stop].tolist(), start))
+        for decoder in self._regions:
+            slots = [
+                slot for slot in left if decoder.accepts(self._files[slot], self._stored_width(slot, windows[slot]))
+            ]
+            regions = [self._region(slot, windows[slot], left[slot]) for slot in slots]
+            for slot, region, worked in zip(slots, regions, decoder.decode(regions) if slots else (), strict=True):
+                if worked and region[3] is not (out := left.pop(slot)):
+                    file, y, x, pixels = region
+                    top, first, height, width = _stored_window(file, self._turns[slot], windows[slot])
+                    out[...] = _upright(pixels[top - y :, first - x :][:height, :width], self._turns[slot])
+        errors = {}
+        for slot, out in left.items():
+            try:
+                self._load_with_pillow(self._files[slot], self._turns[slot], windows[slot], out)
+            except SampleError as error:
+                errors[slot] = error
         return errors
 
-    def _decodes_whole(self, window: Window) -> bool:
-        return window[3] < jpeg_regions.MIN_WIDTH or self._whole
+    def _stored_width(self, slot: int, window: Window) -> int:
+        return window[2] if self._turns[slot] > 4 else window[3]
 
-    def _load_indirectly(self, slot: int, out: Array, try_region: bool) -> None:
-        """For what must be turned or cropped after decoding, and for whatever only Pillow can decode."""
-        file, turn, pixels = self._files[slot], self._turns[slot], None
-        top, left, height, width = window = _stored_window(file, turn, self._windows[slot].tolist())
-        if self._regions and file.jpeg_components and try_region:
-            y, x, *sides = (0, 0, file.height, file.width) if self._decodes_whole(window) else window
-            region = outputs.empty((*sides, 3), np.uint8, device_of(out))
-            if self._regions.decode([(file, y, x, region)])[0]:
-                pixels = region[top - y : top - y + height, left - x : left - x + width]
-        if pixels is None:
-            pixels = image_files.decode(file, window, "L" if self._color == ColorFormat.GRAY else "RGB")
-            pixels = pixels[..., ::-1] if self._color == ColorFormat.BGR else pixels
-            pixels = pixels if isinstance(out, np.ndarray) else outputs.upload(np.ascontiguousarray(pixels))
-        out[...] = _upright(pixels, turn)
+    def _region(self, slot: int, window: Window, out: Array) -> Region:
+        """Straight into ``out``, unless the pixels must be turned or cropped afterwards."""
+        file, turn = self._files[slot], self._turns[slot]
+        if turn == 1 and not self._whole:
+            return file, window[0], window[1], out
+        top, left, *sides = (0, 0, file.height, file.width) if self._whole else _stored_window(file, turn, window)
+        return file, top, left, outputs.empty((*sides, 3), np.uint8, device_of(out))
+
+    def _load_with_pillow(self, file: ImageFile, turn: int, window: Window, out: Array) -> None:
+        mode = "L" if self._color == ColorFormat.GRAY else "RGB"
+        pixels = image_files.decode(file, _stored_window(file, turn, window), mode)
+        pixels = _upright(pixels[..., ::-1] if self._color == ColorFormat.BGR else pixels, turn)
+        out[...] = pixels if isinstance(out, np.ndarray) else outputs.upload(np.ascontiguousarray(pixels))

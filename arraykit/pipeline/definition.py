@@ -20,9 +20,7 @@ def pipeline_def(fn: Callable[..., Any] | None = None, **defaults: Any) -> Calla
         return functools.partial(pipeline_def, **defaults)
     parameters = inspect.signature(fn).parameters
     if any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()):
-        raise TypeError(
-            f"pipeline_def: {fn.__name__} must name its keywords, so that they can be told from Pipeline's"
-        )
+        raise TypeError(f"pipeline_def: {fn.__name__} must name its keywords, so that they can be told from Pipeline's")
 
     @functools.wraps(fn)
     def make(*arguments: Any, **keywords: Any) -> Pipeline:

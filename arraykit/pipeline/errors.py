@@ -12,9 +12,7 @@ class SampleError(RuntimeError):
         self.path, self.problem = path, problem
 
     def __str__(self) -> str:
-        return (
-            f'{self.path}: {self.problem}; mend or remove the file, or pass on_error="skip" to the pipeline'
-        )
+        return f'{self.path}: {self.problem}; mend or remove the file, or pass on_error="skip" to the pipeline'
 
 
 @contextlib.contextmanager

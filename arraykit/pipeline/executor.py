@@ -87,8 +87,7 @@ class Executor:
             self.target = UploadingTarget(*common)
         else:
             self.target = CpuTarget(
-                default_pool("pinned") if pool is None and memory == MemoryType.PINNED_MEMORY else pool,
-                self.clock,
+                default_pool("pinned") if pool is None and memory == MemoryType.PINNED_MEMORY else pool, self.clock
             )
         self._loaders = {}
         for index, value in enumerate(plan.values):
@@ -96,9 +95,7 @@ class Executor:
                 stream = self.target.stream if on_gpu and source.loads_on_gpu() else None
                 self._loaders[index] = source.loader(value.node.id, whole=not plan.fused, stream=stream)
 
-    def _arrange(
-        self, samples: list[Any], keys: Keys, request: Request, failures: Failures
-    ) -> Arrangement | None:
+    def _arrange(self, samples: list[Any], keys: Keys, request: Request, failures: Failures) -> Arrangement | None:
         """If an operator refuses some samples and not others, those are failures."""
         constants = dict(request.constants)
         try:
@@ -107,11 +104,7 @@ class Executor:
             for slot, sample in enumerate(samples):
                 try:
                     Arrangement(
-                        self._plan,
-                        self._loaders,
-                        [sample],
-                        keys._replace(indices=keys.indices[[slot]]),
-                        constants,
+                        self._plan, self._loaders, [sample], keys._replace(indices=keys.indices[[slot]]), constants
                     )
                 except ValueError as error:
                     failures[slot] = SampleError(sample.path, str(error))
@@ -138,8 +131,7 @@ class Executor:
 
         while True:
             yield Stage(
-                open_samples,
-                [(start, start + _OPEN_TOGETHER) for start in range(0, len(unopened), _OPEN_TOGETHER)],
+                open_samples, [(start, start + _OPEN_TOGETHER) for start in range(0, len(unopened), _OPEN_TOGETHER)]
             )
             keys, labels = Keys(seed, position.epoch, draw_indices), listing.labels[indices]
             if not failures and (batch := self._arrange(samples, keys, request, failures)):
@@ -156,21 +148,16 @@ class Executor:
                         f"The last was {failures[slot].path}: {failures[slot].problem}"
                     )
                 skipped.append(listing.names[indices[slot]])
-                indices[slot] = draw_indices[slot] = self._sampler.substitute(
-                    seed, position, slot, int(attempts[slot])
-                )
+                indices[slot] = draw_indices[slot] = self._sampler.substitute(seed, position, slot, int(attempts[slot]))
                 attempts[slot] += 1
             failures.clear()
 
         moved, places = dict(zip(numbers, made.numbers[1:], strict=True)), list(enumerate(self._plan.outputs))
         scalars = np.empty((len(indices), 0), np.int64)
         result = Batch(
-            outputs=tuple(
-                made.values[output] if isinstance(output, int) else moved[place] for place, output in places
-            ),
+            outputs=tuple(made.values[output] if isinstance(output, int) else moved[place] for place, output in places),
             shapes=tuple(
-                batch.placements[output].shapes if isinstance(output, int) else scalars
-                for _, output in places
+                batch.placements[output].shapes if isinstance(output, int) else scalars for _, output in places
             ),
             labels=made.numbers[0],
             names=[listing.names[index] for index in indices.tolist()],

@@ -120,12 +120,7 @@ class Graph:
         return next(node.declaration for node in self.nodes if isinstance(node.declaration, Reader))
 
     def parameters(self) -> Iterator[Parameter]:
-        return (
-            given
-            for node in self.nodes
-            for given in node.declaration.varying()
-            if isinstance(given, Parameter)
-        )
+        return (given for node in self.nodes for given in node.declaration.varying() if isinstance(given, Parameter))
 
     def with_reader(self, **arguments: Any) -> Self:
         old, new = self.reader, dataclasses.replace(self.reader, **arguments)

@@ -1,5 +1,6 @@
 """Image files: recognised by their content, measured, and decoded whole by Pillow."""
 
+import enum
 import io
 import os
 from typing import NamedTuple
@@ -15,12 +16,17 @@ MAX_PIXELS = 1 << 27
 MAX_FILE_BYTES = 1 << 30
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "PPM")
-_EXTENSIONS = frozenset(".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .ppm .pgm .pbm .pnm".split())
-_OPEN_FLAGS = (
-    os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
-)  # a pipe must not hang us
+_EXTENSIONS = frozenset(
+    [".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".ppm", ".pgm", ".pbm", ".pnm"]
+)
+_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)  # a pipe must not hang us
 _ORIENTATION = 0x0112
 _INVERSE = {6: 8, 8: 6}
+
+
+class Jpeg(enum.Enum):
+    BASELINE = enum.auto()
+    PROGRESSIVE = enum.auto()
 
 
 class ImageFile(NamedTuple):
@@ -31,8 +37,8 @@ class ImageFile(NamedTuple):
     """As the decoding library gives them."""
     turns: tuple[int, int]
     """The EXIF orientation that takes that to the stored image, and to the upright one."""
-    jpeg_components: int
-    """0 unless it is a JPEG of which a region can be decoded."""
+    jpeg: Jpeg | None
+    """None unless it is a JPEG of which a region can be decoded."""
 
 
 def is_image(path: str) -> bool:
@@ -51,9 +57,7 @@ def _read(path: str) -> bytes:
     try:
         size = os.lseek(descriptor, 0, os.SEEK_END)
         if size > MAX_FILE_BYTES and os.path.isfile(path):
-            raise SampleError(
-                path, f"it has {size:,} bytes, and the limit for an image is {MAX_FILE_BYTES:,}"
-            )
+            raise SampleError(path, f"it has {size:,} bytes, and the limit for an image is {MAX_FILE_BYTES:,}")
         return os.pread(descriptor, min(size, MAX_FILE_BYTES), 0)
     finally:
         os.close(descriptor)
@@ -68,13 +72,11 @@ def _open_with_pillow(path: str, data: bytes) -> ImageFile:
             raise SampleError(path, problem) from None
         except Image.DecompressionBombError as error:
             raise SampleError(path, f"it is over the limit of {MAX_PIXELS:,} pixels ({error})") from None
-        orientation = Image.Image.getexif(image).get(
-            _ORIENTATION, 1
-        )  # PNG's own method would decode the image
+        orientation = Image.Image.getexif(image).get(_ORIENTATION, 1)  # PNG's own method would decode the image
     orientation = orientation if orientation in range(1, 9) else 1
     # Pillow turns a TIFF upright by itself.
     turns = (_INVERSE.get(orientation, orientation), 1) if image.format == "TIFF" else (1, orientation)
-    return ImageFile(path, data, image.height, image.width, turns, 0)
+    return ImageFile(path, data, image.height, image.width, turns, None)
 
 
 def open_image(path: str) -> ImageFile:
@@ -83,14 +85,15 @@ def open_image(path: str) -> ImageFile:
     except (OSError, ValueError) as error:
         raise SampleError(path, f"it cannot be read ({getattr(error, 'strerror', error)})") from error
     if header := jpeg_header.parse(data):
-        height, width, orientation, components = header
-        file = ImageFile(path, data, height, width, (1, orientation if orientation <= 8 else 1), components)
+        height, width, orientation, progressive = header
+        kind = Jpeg.PROGRESSIVE if progressive else Jpeg.BASELINE
+        file = ImageFile(path, data, height, width, (1, orientation if orientation <= 8 else 1), kind)
     else:
         file = _open_with_pillow(path, data)
     if not 0 < file.height * file.width <= MAX_PIXELS or max(file.height, file.width) > MAX_SIDE:
         raise SampleError(
             path,
-            f"it claims {file.width} x {file.height} pixels, and the limit is {MAX_PIXELS:,} in all and {MAX_SIDE:,} a side",
+            f"it claims {file.width} x {file.height} pixels; the limit is {MAX_PIXELS:,}, and {MAX_SIDE:,} a side",
         )
     return file
 
@@ -106,9 +109,7 @@ def decode(file: ImageFile, window: tuple[int, int, int, int], mode: str) -> np.
         if image.mode[0] in "IF":  # Pillow would clip these
             values = np.asarray(image)
             if image.mode == "F" or values.min() < 0 or values.max() > 0xFFFF:
-                raise SampleError(
-                    file.path, "its pixels are floats or have over 16 bits, which readers.numpy can take"
-                )
+                raise SampleError(file.path, "its pixels are floats or have over 16 bits, which readers.numpy can take")
             image = Image.fromarray((values >> 8).astype(np.uint8))
         elif image.mode == "P":
             image = image.convert("RGBA")

@@ -4,7 +4,8 @@ import struct
 from typing import NamedTuple
 
 _FRAME = struct.Struct(">BHHB")
-_HUFFMAN_FRAMES = (0xC0, 0xC1, 0xC2)
+_PROGRESSIVE = 0xC2
+_HUFFMAN_FRAMES = (0xC0, 0xC1, _PROGRESSIVE)
 _EXIF, _SCAN, _ORIENTATION = 0xE1, 0xDA, 0x0112
 
 
@@ -12,7 +13,7 @@ class JpegHeader(NamedTuple):
     height: int
     width: int
     orientation: int
-    components: int
+    progressive: bool
 
 
 def _orientation(tiff: bytes) -> int:
@@ -35,7 +36,7 @@ def parse(data: bytes) -> JpegHeader | None:
         while data[at] == 0xFF and (marker := data[at + 1]) != _SCAN:
             end = at + 2 + (data[at + 2] << 8 | data[at + 3])
             if marker in _HUFFMAN_FRAMES:
-                frame = _FRAME.unpack_from(data, at + 4)
+                frame = *_FRAME.unpack_from(data, at + 4), marker == _PROGRESSIVE
             elif marker == _EXIF and orientation is None and data.startswith(b"Exif\0\0", at + 4):
                 orientation = _orientation(data[at + 10 : end])
             at = end
@@ -44,9 +45,5 @@ def parse(data: bytes) -> JpegHeader | None:
     # Only a look for the end finds a cut that lies below the window to be decoded.
     if frame is None or data[at] != 0xFF or data.rfind(b"\xff\xd9", at) < 0:
         return None
-    bits, height, width, components = frame
-    return (
-        JpegHeader(height, width, orientation or 1, components)
-        if bits == 8 and components in (1, 3)
-        else None
-    )
+    bits, height, width, components, progressive = frame
+    return JpegHeader(height, width, orientation or 1, progressive) if bits == 8 and components in (1, 3) else None

@@ -1,61 +1,93 @@
-"""Decoding only a region of a JPEG, with nvImageCodec, into host or device memory."""
+"""Decoding only a region of a JPEG. Each thread has its own state in a decoder, and decodes on that thread."""
 
+import array
+import ctypes
 import functools
 import importlib.util
 import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
-from arraykit.device import Array
-from arraykit.pipeline.image_files import ImageFile
+import numpy as np
 
-MIN_WIDTH = 8
-"""libjpeg-turbo upsamples the colour of a narrower region otherwise than that of the whole image."""
+from arraykit.device import Array, address_of
+from arraykit.kernels.cpu.jpeg.decode import REQUEST_FIELDS, decode_windows
+from arraykit.kernels.cpu.jpeg.header import TABLES_BYTES
+from arraykit.pipeline.image_files import ImageFile, Jpeg
+
+Region = tuple[ImageFile, int, int, Array]
+"""A file, a top and a left, and the contiguous array of three channels to fill from there."""
+
+
+class RegionDecoder(Protocol):
+    def accepts(self, file: ImageFile, width: int) -> bool: ...
+
+    def decode(self, regions: Sequence[Region]) -> Sequence[int]:
+        """Says for each whether it worked."""
+
+
+class BaselineDecoder(threading.local):
+    """Our own kernel."""
+
+    def __init__(self, bgr: bool) -> None:
+        self._bgr, self._tables = bgr, np.zeros(TABLES_BYTES, np.uint8)
+        self._tables_address = address_of(self._tables)
+
+    def accepts(self, file: ImageFile, width: int) -> bool:
+        return file.jpeg is Jpeg.BASELINE
+
+    def decode(self, regions: Sequence[Region]) -> Sequence[int]:
+        requests = array.array("q")
+        for file, top, left, out in regions:
+            data = ctypes.c_void_p.from_buffer(ctypes.c_char_p(file.data)).value or 0
+            requests.extend((data, len(file.data), top, left, *out.shape[:2], address_of(out), 0))
+        decode_windows()(requests.buffer_info()[0], len(regions), self._tables_address, self._bgr)
+        return requests[REQUEST_FIELDS - 1 :: REQUEST_FIELDS]
 
 
 @functools.cache
-def available() -> bool:
-    return (
-        importlib.util.find_spec("nvidia") is not None
-        and importlib.util.find_spec("nvidia.nvimgcodec") is not None
-    )
+def codec_available() -> bool:
+    return all(map(importlib.util.find_spec, ("nvidia", "nvidia.nvimgcodec")))
 
 
-class RegionDecoder(threading.local):
-    """Each thread has a decoder of its own, which works on that thread. With a CuPy ``stream``, on its GPU."""
+class CodecDecoder(threading.local):
+    """nvImageCodec: for progressive JPEGs on the CPU or, with a CuPy ``stream``, for all on its GPU."""
 
     def __init__(self, bgr: bool, stream: Any = None) -> None:
         from nvidia import nvimgcodec as codec
 
-        self._codec, self._stream = codec, 0 if stream is None else stream.ptr
-        if stream is None:
-            self._decoder = codec.Decoder(
-                codec.NVIMGCODEC_DEVICE_CPU_ONLY, 1, [codec.Backend(codec.CPU_ONLY)]
-            )
-        else:
-            self._decoder = codec.Decoder(stream.device_id, 1, options=":fancy_upsampling=1")
+        on_cpu = codec.NVIMGCODEC_DEVICE_CPU_ONLY, 1, [codec.Backend(codec.CPU_ONLY)]
+        self._decoder = codec.Decoder(
+            *(on_cpu if stream is None else (stream.device_id, 1, None, ":fancy_upsampling=1"))
+        )
+        self._codec, self._on_gpu, self._stream = (codec, stream is not None, 0 if stream is None else stream.ptr)
         self._format = codec.I_BGR if bgr else codec.I_RGB
         self._parameters = codec.DecodeParams(apply_exif_orientation=False, sample_format=self._format)
 
-    def decode(self, regions: Sequence[tuple[ImageFile, int, int, Array]]) -> list[bool]:
-        """Fills each array from the file's pixels at that top and left, and says for which that worked."""
+    def accepts(self, file: ImageFile, width: int) -> bool:
+        # libjpeg-turbo upsamples the colour of a very narrow region otherwise than that of the whole image.
+        return file.jpeg is not None if self._on_gpu else file.jpeg is Jpeg.PROGRESSIVE and width >= 8
+
+    def decode(self, regions: Sequence[Region]) -> Sequence[int]:
         codec, streams, images = self._codec, [], []
         try:
             for file, top, left, out in regions:
                 stream, (height, width, _) = codec.CodeStream(file.data), out.shape
                 if (height, width) != (file.height, file.width):
-                    stream = stream.get_sub_code_stream(
-                        region=codec.Region(top, left, top + height, left + width)
-                    )
+                    stream = stream.get_sub_code_stream(region=codec.Region(top, left, top + height, left + width))
                 streams.append(stream)
                 images.append(codec.as_image(out, self._stream, sample_format=self._format))
-            results = self._decoder.decode(
-                streams, images=images, params=self._parameters, cuda_stream=self._stream
-            )
+            results = self._decoder.decode(streams, images=images, params=self._parameters, cuda_stream=self._stream)
         except RuntimeError:  # a header that it cannot parse
             return [False] if len(regions) == 1 else [self.decode([region])[0] for region in regions]
         # An image of another shape than expected goes to a buffer of the library's own.
         return [
-            result is not None and result.shape == out.shape
-            for result, (*_, out) in zip(results, regions, strict=True)
+            result is not None and result.shape == out.shape for result, (*_, out) in zip(results, regions, strict=True)
         ]
+
+
+def decoders_for(bgr: bool, stream: Any) -> list[RegionDecoder]:
+    """No file is accepted by two of them."""
+    if stream is not None:
+        return [CodecDecoder(bgr, stream)]
+    return [BaselineDecoder(bgr), CodecDecoder(bgr)] if codec_available() else [BaselineDecoder(bgr)]

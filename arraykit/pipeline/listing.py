@@ -51,9 +51,7 @@ def _walk(folder: str, prefix: str, wanted: Callable[[str], object], above: froz
 def require_folder(owner: str, root: str) -> None:
     if not os.path.isdir(root):
         error, problem = (
-            (NotADirectoryError, "is not a folder")
-            if os.path.exists(root)
-            else (FileNotFoundError, "does not exist")
+            (NotADirectoryError, "is not a folder") if os.path.exists(root) else (FileNotFoundError, "does not exist")
         )
         raise error(f"{owner}: file_root {root} {problem}; give the folder that holds the samples")
 
@@ -62,9 +60,7 @@ def scan_folder(root: str, wanted: Callable[[str], object]) -> Listing:
     """Each folder in ``root`` is a class, in bytewise order. Files in ``root`` itself are a last class, ``"."``."""
     entries, above = _entries(root), frozenset([os.path.realpath(root)])
     classes = {
-        entry.name: list(_walk(entry.path, f"{entry.name}/", wanted, above))
-        for entry in entries
-        if entry.is_dir()
+        entry.name: list(_walk(entry.path, f"{entry.name}/", wanted, above)) for entry in entries if entry.is_dir()
     }
     if loose := [entry.name for entry in entries if not entry.is_dir() and _is_wanted(entry, wanted)]:
         classes["."] = loose
@@ -91,9 +87,7 @@ def read_list(owner: str, path: str, root: str) -> Listing:
                         f"{owner}: line {number} of {path} must be a path and an integer label, got {line[:200]!r}"
                     )
     except UnicodeDecodeError as error:
-        raise ValueError(
-            f"{owner}: file_list {path} is not UTF-8 text ({error.reason}); save it as UTF-8"
-        ) from None
+        raise ValueError(f"{owner}: file_list {path} is not UTF-8 text ({error.reason}); save it as UTF-8") from None
     return Listing(root, names, np.array(labels, np.int64), ())
 
 

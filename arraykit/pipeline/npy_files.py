@@ -27,18 +27,13 @@ def open_npy(path: str) -> NpyFile:
     with blaming(path, "it is not a .npy file"), open(path, "rb") as file:
         major, _ = np.lib.format.read_magic(file)
         # Version 3 differs from 2 only in the encoding of field names, which numbers do not have.
-        read = {
-            1: np.lib.format.read_array_header_1_0,
-            **dict.fromkeys((2, 3), np.lib.format.read_array_header_2_0),
-        }
+        read = {1: np.lib.format.read_array_header_1_0, **dict.fromkeys((2, 3), np.lib.format.read_array_header_2_0)}
         shape, fortran_order, dtype = read[major](file)
         offset, size = file.tell(), os.fstat(file.fileno()).st_size
     if dtype.kind not in "biufc":
         raise SampleError(path, f"its dtype is {dtype}, and only bool and numbers can be read")
     if min(shape, default=0) < 0 or offset + math.prod(shape) * dtype.itemsize > size:
-        raise SampleError(
-            path, f"it is cut off: {size - offset:,} bytes cannot hold {dtype} of shape {shape}"
-        )
+        raise SampleError(path, f"it is cut off: {size - offset:,} bytes cannot hold {dtype} of shape {shape}")
     return NpyFile(path, shape, dtype, fortran_order, offset)
 
 

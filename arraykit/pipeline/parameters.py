@@ -31,9 +31,7 @@ class Parameter(Varying):
     id: int = 0
 
     def __post_init__(self) -> None:
-        values = tuple(
-            (_INTEGER if self.integer else _REAL)("parameter", "value", value) for value in self.values
-        )
+        values = tuple((_INTEGER if self.integer else _REAL)("parameter", "value", value) for value in self.values)
         object.__setattr__(self, "values", values)
         if not {
             Kind.CONSTANT: len(values) == 1,
@@ -59,9 +57,7 @@ class Parameter(Varying):
             drawn = np.array(self.values)[pick(np.cumsum(self.frequencies), uniform)]
         else:
             low, high = self.values
-            drawn = (
-                low + np.floor(uniform * (high - low + 1)) if self.integer else low + uniform * (high - low)
-            )
+            drawn = low + np.floor(uniform * (high - low + 1)) if self.integer else low + uniform * (high - low)
         return drawn.astype(np.int32 if self.integer else np.float32)
 
 

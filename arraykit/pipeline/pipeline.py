@@ -60,8 +60,8 @@ class Pipeline(RocalMethods):
         pool: TensorPool | None = None,
     ) -> None:
         given = {name: value for name, value in locals().items() if name in Settings.arguments()}
-        device_id = max(device_id, 0) if isinstance(device_id, int) else device_id
-        self._settings = Settings(**given | {"seed": _picked(seed), "device_id": device_id})
+        given.update(seed=_picked(seed), device_id=max(device_id, 0) if isinstance(device_id, int) else device_id)
+        self._settings = Settings(**given)
         graph = deserialized_pipeline_handle
         if not isinstance(graph, Graph | None):
             raise TypeError(
@@ -110,8 +110,7 @@ class Pipeline(RocalMethods):
             self._run.position, self._run.skipped = before.position, before.skipped
         elif not self._settings.rocal_cpu and not cuda_available():
             warnings.warn(
-                "Pipeline: no GPU is usable, so it runs on the CPU; pass rocal_cpu=True to ask for that",
-                stacklevel=2,
+                "Pipeline: no GPU is usable, so it runs on the CPU; pass rocal_cpu=True to ask for that", stacklevel=2
             )
         self._run.prefetch()
         return self
@@ -226,7 +225,7 @@ class Pipeline(RocalMethods):
         Keywords replace what was stored: the constructor's, and ``file_root``, ``shard_id`` and ``num_shards``.
         """
         graph, settings = serialization.read(serialized_pipeline, filename)
-        moves = {
+        moves: dict[str, Any] = {
             name: overrides.pop(name) for name in ("file_root", "shard_id", "num_shards") if name in overrides
         }
         old_root, old_list = graph.reader.file_root, getattr(graph.reader, "file_list", "")
@@ -239,9 +238,7 @@ class Pipeline(RocalMethods):
         for name in overrides.keys() - Settings.arguments().keys() - {"pool"}:
             warnings.warn(f"deserialize: there is no keyword {name!r}, so it is ignored", stacklevel=2)
             del overrides[name]
-        return Pipeline(
-            **vars(settings) | overrides, deserialized_pipeline_handle=graph.with_reader(**moves)
-        ).build()
+        return Pipeline(**vars(settings) | overrides, deserialized_pipeline_handle=graph.with_reader(**moves)).build()
 
     def _checkpointed(self, caller: str) -> Run:
         if not self._settings.enable_checkpointing:
@@ -252,9 +249,7 @@ class Pipeline(RocalMethods):
         """The position after the last batch delivered, whatever was prefetched. A file is written atomically."""
         run = self._checkpointed("checkpoint")
         constants = {id: handle.value for id, handle in run.constants.items()}
-        return checkpoints.write(
-            run.signature, checkpoints.State(run.seed, run.position, constants), filename
-        )
+        return checkpoints.write(run.signature, checkpoints.State(run.seed, run.position, constants), filename)
 
     def restore_checkpoint(self, serialized_ckpt: bytes | None = None, filename: Any = None) -> None:
         """Goes on with the next unseen batch, with the checkpoint's seed and constants. A refusal changes nothing."""

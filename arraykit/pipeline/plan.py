@@ -47,17 +47,11 @@ class Plan:
         lines = []
         for index, value in enumerate(self.values):
             if value.work is None:
-                text = value.node.declaration.name + (
-                    ", only the window that is used" if value.narrowed else ""
-                )
+                text = value.node.declaration.name + (", only the window that is used" if value.narrowed else "")
             else:
-                text = f"pass over %{value.source}: " + (
-                    " + ".join(op.name for op in value.work.operators) or "copy"
-                )
+                text = f"pass over %{value.source}: " + (" + ".join(op.name for op in value.work.operators) or "copy")
             lines.append(f"%{index} = {text} -> {value.spec.dtype} {value.spec.layout.name}")
-        outputs = (
-            f"%{output}" if isinstance(output, int) else output.declaration.name for output in self.outputs
-        )
+        outputs = (f"%{output}" if isinstance(output, int) else output.declaration.name for output in self.outputs)
         return "\n".join([*lines, f"outputs: {', '.join(outputs)}"])
 
 
@@ -99,9 +93,7 @@ def make_plan(graph: Graph, data: DataSet, fuse: bool) -> Plan:
         node: Node, source: int, passes: list[ImagePass] | list[ArrayPass], least_sides: tuple[int, int]
     ) -> None:
         for work in passes:
-            values.append(
-                Value(work.target, node, work, source, least_sides if work is passes[-1] else (0, 0))
-            )
+            values.append(Value(work.target, node, work, source, least_sides if work is passes[-1] else (0, 0)))
             source = len(values) - 1
         places[node.id] = source
 
@@ -109,10 +101,7 @@ def make_plan(graph: Graph, data: DataSet, fuse: bool) -> Plan:
         declaration = node.declaration
         if isinstance(declaration, Source) and (spec := declaration.spec(data)):
             values.append(Value(spec, node))
-            sides = (
-                getattr(declaration, "max_decoded_height", 0),
-                getattr(declaration, "max_decoded_width", 0),
-            )
+            sides = (getattr(declaration, "max_decoded_height", 0), getattr(declaration, "max_decoded_width", 0))
             append(node, len(values) - 1, _after_decoding(declaration, spec), sides)
         elif isinstance(declaration, Operator):
             source = places[node.inputs[0]]
@@ -124,32 +113,19 @@ def make_plan(graph: Graph, data: DataSet, fuse: bool) -> Plan:
             assert isinstance(declaration, ImageOperator)
             sides = before.least_sides if declaration.stages[0] == Stage.ADJUST else (0, 0)
             fusable = fuse and uses[node.inputs[0]] == 1
-            if (
-                fusable
-                and isinstance(before.work, ImagePass)
-                and (joined := before.work.joined(declaration, target))
-            ):
+            if fusable and isinstance(before.work, ImagePass) and (joined := before.work.joined(declaration, target)):
                 values[source], places[node.id] = Value(target, node, joined, before.source, sides), source
             else:
                 append(node, source, passes_for(declaration, before.spec), sides)
 
     for node in nodes:  # a source loads into a buffer of its own, so as an output it is copied
-        if (
-            node.id in graph.outputs
-            and node.id in places
-            and (loaded := values[places[node.id]]).work is None
-        ):
+        if node.id in graph.outputs and node.id in places and (loaded := values[places[node.id]]).work is None:
             is_image = isinstance(node.declaration, ImageDecoder)
             copy = [ImagePass((), loaded.spec, loaded.spec)] if is_image else [ArrayPass([], loaded.spec)]
             append(node, places[node.id], copy, (0, 0))
     for index, value in enumerate(values):
         readers = [other.work for other in values if other.source == index]
-        if (
-            fuse
-            and isinstance(value.node.declaration, ImageDecoder)
-            and value.work is None
-            and len(readers) == 1
-        ):
+        if fuse and isinstance(value.node.declaration, ImageDecoder) and value.work is None and len(readers) == 1:
             values[index] = value._replace(narrowed=isinstance(readers[0], ImagePass) and readers[0].crops())
     by_id = {node.id: node for node in nodes}
     return Plan(tuple(values), tuple(places.get(output, by_id[output]) for output in graph.outputs), fuse)

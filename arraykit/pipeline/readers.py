@@ -41,9 +41,7 @@ class FileReader(Reader):
             found = listing.read_list(self.name, _absolute(self.file_list), root)
             if self.file_filters:
                 kept = [index for index, name in enumerate(found.names) if wanted(name)]
-                found = found._replace(
-                    names=[found.names[index] for index in kept], labels=found.labels[kept]
-                )
+                found = found._replace(names=[found.names[index] for index in kept], labels=found.labels[kept])
         if not found.names:
             kinds = (
                 f"files that match {list(self.file_filters)}"
@@ -79,7 +77,7 @@ class NumpyReader(Reader, Source):
         first = _first_readable([_join(root, name) for name in found.names[:100]])
         if self.output_layout != Layout.NONE and len(first.shape) not in _RANKS.get(self.output_layout, (4,)):
             raise ValueError(
-                f"{self.name}: output_layout {self.output_layout.name} does not fit {first.path}, of shape {first.shape}"
+                f"{self.name}: output_layout {self.output_layout.name} does not fit shape {first.shape} of {first.path}"
             )
 
         def open_sample(index: int) -> NpyFile:
@@ -121,9 +119,9 @@ class _NpyLoading:
 
     def load(self, placement: Placement, buffer: Buffer, start: int, stop: int) -> dict[int, SampleError]:
         errors = {}
-        for slot in range(start, stop):
+        for slot, out in enumerate(placement.samples(buffer, start, stop), start):
             try:
-                npy_files.read_into(self._files[slot], placement.sample(buffer, slot))
+                npy_files.read_into(self._files[slot], out)
             except SampleError as error:
                 errors[slot] = error
         return errors

@@ -40,10 +40,7 @@ def arguments_for(declaration: Declaration, reader: Any, settings: Settings, thr
     if type(declaration) is Brightness:
         pair = {"alpha": declaration.brightness, "beta": declaration.brightness_shift}
         if any(isinstance(value, Parameter) for value in pair.values()):  # then both must be
-            pair = {
-                k: Parameter(Kind.CONSTANT, False, (v,)) if isinstance(v, float) else v
-                for k, v in pair.items()
-            }
+            pair = {k: Parameter(Kind.CONSTANT, False, (v,)) if isinstance(v, float) else v for k, v in pair.items()}
         return [wire.encode(name, value) for name, value in pair.items()]
     if type(declaration) is not ImageDecoder:
         return []
@@ -75,9 +72,7 @@ def arguments_for(declaration: Declaration, reader: Any, settings: Settings, thr
         ("index_path", "", "string"),
         ("decoder_keep_orig", True, "bool"),  # the flag's other spelling; rocAL reads by name
     ]
-    link = Arguments(
-        name="meta_data_reader", type="shared_ptr", instance_name="MetaDataReader", is_vector=False
-    )
+    link = Arguments(name="meta_data_reader", type="shared_ptr", instance_name="MetaDataReader", is_vector=False)
     return [link if value is None else wire.encode(name, value, type_name) for name, value, type_name in rows]
 
 
@@ -89,10 +84,7 @@ class _Import:
         self.ids = itertools.count(1)  # the reader's is 0
 
     def add(self, operator: OperatorDef) -> None:
-        kind, given = (
-            str(operator.name).partition("_")[0],
-            {item.name: wire.decode(item) for item in operator.args},
-        )
+        kind, given = (str(operator.name).partition("_")[0], {item.name: wire.decode(item) for item in operator.args})
         if kind not in (_READER, _LOADER, _WHOLE_LOADER, _BRIGHTNESS):
             raise ValueError(
                 f"rocAL did not save what its operator {operator.name!r} is, or its arguments; "
@@ -108,9 +100,7 @@ class _Import:
                 return
             (output,) = operator.outputs
             if output.is_argument_input or not output.dims or output.name in self.tensors:
-                raise ValueError(
-                    f"its output {output.name!r} is marked as an input, has no dims, or has a name in use"
-                )
+                raise ValueError(f"its output {output.name!r} is marked as an input, has no dims, or has a name in use")
             if kind == _BRIGHTNESS:
                 declaration, inputs = (
                     self._brightness(given, output),
@@ -129,10 +119,8 @@ class _Import:
         arguments = {}
         for name, value in zip(BRIGHTNESS_RANGES, (given["alpha"], given["beta"]), strict=True):
             value = Parameter(Kind.UNIFORM, False, BRIGHTNESS_RANGES[name]) if value is None else value
-            arguments[name] = (
-                dataclasses.replace(value, id=next(self.ids)) if isinstance(value, Parameter) else value
-            )
-        dtype = dict(enumerate(DTYPES)).get(output.dtype, output.dtype) if output.HasField("dtype") else None
+            arguments[name] = dataclasses.replace(value, id=next(self.ids)) if isinstance(value, Parameter) else value
+        dtype: Any = dict(enumerate(DTYPES)).get(output.dtype, output.dtype) if output.HasField("dtype") else None
         return Brightness(**arguments, output_layout=output.layout, output_dtype=dtype)
 
     def _loader(self, given: dict[str, Any], output: Any, sharded: bool) -> Declaration:
@@ -164,9 +152,7 @@ def read(message: PipelineDef) -> tuple[Graph, Settings]:
     for operator in message.operators:
         found.add(operator)
     if unknown := [output.name for output in message.pipe_outputs if output.name not in found.tensors]:
-        raise ValueError(
-            f"no operator makes its output {unknown[0]!r}; rocAL saves none of its other loaders"
-        )
+        raise ValueError(f"no operator makes its output {unknown[0]!r}; rocAL saves none of its other loaders")
     if not message.pipe_outputs:
         raise ValueError("it has no outputs, so it is cut off or no pipeline; save it again")
     nodes = Node(0, FileReader(**found.reader)), *found.nodes

@@ -19,9 +19,7 @@ from arraykit.types import Layout, MemoryType, Status
 
 def _constant(caller: str, param: Any, *, integer: bool) -> ParameterHandle:
     if not isinstance(param, ParameterHandle) or param.parameter.integer != integer:
-        raise TypeError(
-            f"{caller}: param must come from create_{'int' if integer else 'float'}_param, got {param!r}"
-        )
+        raise TypeError(f"{caller}: param must come from create_{'int' if integer else 'float'}_param, got {param!r}")
     return param
 
 
@@ -50,9 +48,7 @@ class RocalMethods:
     _multiplier = property(
         lambda self: [1 / std for std in self._settings.std or [1.0] * len(self._settings.mean or "RGB")]
     )
-    _offset = property(
-        lambda self: (0.0 - np.array(self._settings.mean or (0.0,)) * self._multiplier).tolist()
-    )
+    _offset = property(lambda self: (0.0 - np.array(self._settings.mean or (0.0,)) * self._multiplier).tolist())
     _reader = property(lambda self: "labelReader" if self._built().data.spec is None else "NumpyReader")
 
     @property
@@ -83,8 +79,7 @@ class RocalMethods:
     def get_output_tensors(self) -> TensorList:
         batch, plan = self._current(), self._built().plan
         layouts = (
-            plan.values[output].spec.layout if isinstance(output, int) else Layout.NONE
-            for output in plan.outputs
+            plan.values[output].spec.layout if isinstance(output, int) else Layout.NONE for output in plan.outputs
         )
         return TensorList(map(Tensor, batch.outputs, batch.shapes, layouts))
 
@@ -118,9 +113,7 @@ class RocalMethods:
     def get_img_sizes(self, array: np.ndarray) -> None:
         """Fills ``array`` with the width and height of each image file."""
         if (sizes := self._current().image_sizes) is None:
-            raise RuntimeError(
-                "get_img_sizes: this pipeline decodes no images; a batch's shapes has the arrays' sizes"
-            )
+            raise RuntimeError("get_img_sizes: this pipeline decodes no images; a batch's shapes has the arrays' sizes")
         fill("get_img_sizes", array, sizes[:, ::-1])
 
     def get_roi_img_sizes(self, array: np.ndarray) -> None:
@@ -141,9 +134,7 @@ class RocalMethods:
         if out.dtype != dtype:
             raise ValueError(f"{name}: array must be {dtype}, as tensor_dtype says, got {out.dtype}")
         images = tensors[0].array if tensors[0].layout() == "NHWC" else tensors[0].array.transpose(0, 2, 3, 1)
-        images = images[
-            :, : max_roi_height or None, : max_roi_width or None, :: -1 if reverse_channels else 1
-        ]
+        images = images[:, : max_roi_height or None, : max_roi_width or None, :: -1 if reverse_channels else 1]
         with OnDevice(images):
             result, channels = images.astype(np.float32), images.shape[-1]
             for channel, (factor, shift) in enumerate(

@@ -63,9 +63,7 @@ class Run:
 
     def next_batch(self) -> Batch:
         """A batch that fails is passed over. An interrupted wait changes nothing."""
-        now = (
-            time.perf_counter() if self._left is None else self.executor.clock.charge("consumer", self._left)
-        )
+        now = time.perf_counter() if self._left is None else self.executor.clock.charge("consumer", self._left)
         self.prefetch(at_least=1)
         self._scheduler.wait()
         self.position = self.position._replace(step=self.position.step + 1)

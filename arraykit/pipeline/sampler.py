@@ -19,11 +19,7 @@ _FILL, _DROP, _PARTIAL = LastBatchPolicy
 
 def _weights(values: object) -> tuple[float, ...]:
     weights = np.asarray(values, np.float32)
-    if (
-        weights.ndim != 1
-        or not (np.isfinite(weights) & (weights >= 0)).all()
-        or (weights.size and not weights.any())
-    ):
+    if weights.ndim != 1 or not (np.isfinite(weights) & (weights >= 0)).all() or (weights.size and not weights.any()):
         raise ValueError
     return tuple(weights.tolist())
 
@@ -37,9 +33,7 @@ class Sampling(Declaration):
     random_shuffle: bool = argument(checks.FLAG, False)
     global_shuffle: bool = argument(checks.FLAG, False)
     shuffle_seed: int = argument(SEED, 0)
-    weights: tuple[float, ...] = argument(
-        checks.Check("a list of numbers of at least 0, not all 0", _weights), ()
-    )
+    weights: tuple[float, ...] = argument(checks.Check("a list of numbers of at least 0, not all 0", _weights), ())
     last_batch_policy: LastBatchPolicy = argument(checks.choice(LastBatchPolicy), _FILL)
     pad_last_batch: bool = argument(checks.FLAG, True)
     stick_to_shard: bool = argument(checks.FLAG, True)
@@ -71,13 +65,9 @@ class Sampler:
         self._sampling, self._count, self._batch_size = sampling, count, batch_size
         name, shards = sampling.name, sampling.num_shards
         if sampling.shard_id >= shards:
-            raise ValueError(
-                f"{name}: shard_id must be below num_shards, which is {shards}, got {sampling.shard_id}"
-            )
+            raise ValueError(f"{name}: shard_id must be below num_shards, which is {shards}, got {sampling.shard_id}")
         if count < shards:
-            raise ValueError(
-                f"{name}: num_shards is {shards}, but there are only {count} samples; use fewer shards"
-            )
+            raise ValueError(f"{name}: num_shards is {shards}, but there are only {count} samples; use fewer shards")
         if sampling.weights and len(sampling.weights) != count:
             raise ValueError(
                 f"{name}: weights must have a value for each of the {count} samples, got {len(sampling.weights)}"
@@ -89,18 +79,12 @@ class Sampler:
             )
         self._running_weights = np.cumsum(sampling.weights)
         # Prefetching spans two epochs. The cache must not refer to the sampler, or neither would be freed at once.
-        self._order = functools.lru_cache(2)(
-            functools.partial(_order, sampling, count, self._running_weights)
-        )
+        self._order = functools.lru_cache(2)(functools.partial(_order, sampling, count, self._running_weights))
 
     def _length(self, dealt: int) -> int:
         """How many samples every shard delivers, before the last batch is filled."""
         sampling, left = self._sampling, max(self._count - dealt, 0)
-        length = (
-            left // sampling.num_shards
-            if sampling.last_batch_policy == _DROP
-            else -(-left // sampling.num_shards)
-        )
+        length = left // sampling.num_shards if sampling.last_batch_policy == _DROP else -(-left // sampling.num_shards)
         if sampling.shard_size < 0:
             return length
         asked = max(sampling.shard_size - dealt // sampling.num_shards, 0)
@@ -110,25 +94,20 @@ class Sampler:
         """The batches of an epoch, which are the same for all shards."""
         length = self._length(dealt)
         return (
-            length // self._batch_size
-            if self._sampling.last_batch_policy == _DROP
-            else -(-length // self._batch_size)
+            length // self._batch_size if self._sampling.last_batch_policy == _DROP else -(-length // self._batch_size)
         )
 
     def filler_count(self, position: Position) -> int:
         """The places of the epoch's last batch that have no sample of their own."""
         real = min(
-            len(_places(self._sampling, self._count, position.epoch, position.dealt)),
-            self._length(position.dealt),
+            len(_places(self._sampling, self._count, position.epoch, position.dealt)), self._length(position.dealt)
         )
         return min(max(self.steps(position.dealt) * self._batch_size - real, 0), self._batch_size)
 
     def upcoming(self, position: Position) -> Iterator[Position]:
         """From ``position`` on, through all later epochs."""
         while True:
-            yield from (
-                position._replace(step=step) for step in range(position.step, self.steps(position.dealt))
-            )
+            yield from (position._replace(step=step) for step in range(position.step, self.steps(position.dealt)))
             position = Position(position.epoch + 1)
 
     def select(self, seed: int, position: Position) -> Selection:
@@ -142,9 +121,7 @@ class Sampler:
             slots = slots[: max(own, 1)]
         slots = np.minimum(slots, max(real - 1, 0)) if sampling.pad_last_batch else slots % max(real, 1)
         indices = order[slots]
-        return Selection(
-            indices, places.start + slots * places.step if sampling.weights else indices, len(slots) - own
-        )
+        return Selection(indices, places.start + slots * places.step if sampling.weights else indices, len(slots) - own)
 
     def substitute(self, seed: int, position: Position, slot: int, attempt: int) -> int:
         """A sample of the same shard, for a slot whose own cannot be read."""
@@ -152,9 +129,7 @@ class Sampler:
             self._order(seed, position.epoch, position.dealt),
             np.array([position.step * self._batch_size + slot]),
         )
-        return int(
-            order[int(Keys(seed, position.epoch, place).uniform(SUBSTITUTE, attempt + 1)[0, -1] * len(order))]
-        )
+        return int(order[int(Keys(seed, position.epoch, place).uniform(SUBSTITUTE, attempt + 1)[0, -1] * len(order))])
 
 
 def _places(sampling: Sampling, count: int, epoch: int, dealt: int) -> range:

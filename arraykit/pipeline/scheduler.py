@@ -57,9 +57,7 @@ class Scheduler:
         """Makes these the jobs under way, in this order. Those that are already the head of the queue go on."""
         with self._progress:
             keys, jobs = list(keys), self._jobs
-            kept = next(
-                (i for i, (job, key) in enumerate(zip(jobs, keys, strict=False)) if job.key != key), len(keys)
-            )
+            kept = next((i for i, (job, key) in enumerate(zip(jobs, keys, strict=False)) if job.key != key), len(keys))
             dropped = [jobs.pop() for _ in range(kept, len(jobs))]
             for job in dropped:
                 job.cancelled = True
@@ -99,9 +97,7 @@ class Scheduler:
             self._progress.notify_all()
         if threading.current_thread() not in self._threads:
             for thread in self._threads:
-                thread.join(
-                    _JOIN_SECONDS
-                )  # not for ever: the collector may call this under a lock that they need
+                thread.join(_JOIN_SECONDS)  # not for ever: the collector may call this under a lock that they need
             self._jobs.clear()
 
     def _claim(self) -> tuple[_Job, tuple[int, ...]] | None:
@@ -109,11 +105,7 @@ class Scheduler:
             while not self._closed:
                 for place, job in enumerate(self._jobs):
                     stage = job.stage
-                    if (
-                        job.started < len(stage.parts)
-                        and not job.error
-                        and not (stage.gated and place >= self._gate)
-                    ):
+                    if job.started < len(stage.parts) and not job.error and not (stage.gated and place >= self._gate):
                         job.started += 1
                         job.running += 1
                         return job, stage.parts[job.started - 1]
@@ -127,9 +119,7 @@ class Scheduler:
         except BaseException as error:
             job.error = job.error or error
         with self._progress:
-            if job.running > 1 or (
-                job.started < len(job.stage.parts) and not job.error and not job.cancelled
-            ):
+            if job.running > 1 or (job.started < len(job.stage.parts) and not job.error and not job.cancelled):
                 job.running -= 1
                 return
         # This thread is the stage's last, and the job counts as running until it has the next.

@@ -18,11 +18,7 @@ def _tensor(name: int, spec: Spec | None, color: int, settings: Settings) -> Inp
     """As rocAL describes one. It is there for rocAL and other tools: our own loading does not read it."""
     dims = [settings.batch_size, *(spec.shape if spec else ())]
     tensor = InputOutput(
-        name=str(name),
-        is_argument_input=False,
-        device=0 if settings.rocal_cpu else 2,
-        dims=dims,
-        num_dims=len(dims),
+        name=str(name), is_argument_input=False, device=0 if settings.rocal_cpu else 2, dims=dims, num_dims=len(dims)
     )
     if spec:
         tensor.layout, tensor.color_format = spec.layout, color

@@ -43,9 +43,7 @@ def seal(message: PipelineDef | Checkpoint, filename: Any) -> bytes:
 def unseal(caller: str, kind: type[_Message], version: int, data: Any, filename: Any) -> Iterator[_Message]:
     """Parses the bytes or the file. A ``ValueError`` in the block becomes a ``RuntimeError`` that names it."""
     if (data is None) == (filename is None):
-        raise ValueError(
-            f"{caller}: give either the bytes or a filename, not {'both' if filename else 'neither'}"
-        )
+        raise ValueError(f"{caller}: give either the bytes or a filename, not {'both' if filename else 'neither'}")
     if data is None:
         source = os.fsdecode(filename)
         with open(source, "rb") as file:
@@ -53,9 +51,7 @@ def unseal(caller: str, kind: type[_Message], version: int, data: Any, filename:
     elif isinstance(data, bytes | bytearray | memoryview):
         source, data = "the given bytes", bytes(data)
     else:
-        raise TypeError(
-            f"{caller}: the first argument must be bytes, got {data!r:.200}; give a path as filename="
-        )
+        raise TypeError(f"{caller}: the first argument must be bytes, got {data!r:.200}; give a path as filename=")
     try:
         if not data:
             raise ValueError(f"it is empty, or over the limit of {MAX_BYTES:,} bytes")
@@ -63,9 +59,7 @@ def unseal(caller: str, kind: type[_Message], version: int, data: Any, filename:
         if not message.IsInitialized():
             raise DecodeError("required fields are missing")
         if message.format_version > version:
-            raise ValueError(
-                f"it has format {message.format_version}, and this is {version}; upgrade arraykit"
-            )
+            raise ValueError(f"it has format {message.format_version}, and this is {version}; upgrade arraykit")
         if message.HasField("checksum") and message.checksum != zlib.crc32(data[:-_CHECKSUM_BYTES]):
             raise DecodeError("its checksum is wrong")
         yield message

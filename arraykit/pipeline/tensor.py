@@ -29,11 +29,9 @@ def array_at(address: Any, memory_type: Any, shape: tuple[int, ...], dtype: np.d
     if not address:
         raise ValueError(f"copy_data: the address must not be null, got {address!r}")
     if memory_type != MemoryType.DEVICE_MEMORY:
-        return np.ndarray(shape, dtype, (ctypes.c_char * nbytes).from_address(address))
+        return np.ctypeslib.as_array((ctypes.c_uint8 * nbytes).from_address(address)).view(dtype).reshape(shape)
     cupy = require_cuda()
-    return cupy.ndarray(
-        shape, dtype, cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, nbytes, None), 0)
-    )
+    return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, nbytes, None), 0))
 
 
 class Tensor:
@@ -88,11 +86,7 @@ class Tensor:
                 f"copy_data: after the target must come a memory type, or x, y, width and height, got {more}"
             )
         if len(more) == 4:
-            (x, y, width, height), (columns, rows), window = (
-                more,
-                self._extent_axes(),
-                [slice(None)] * array.ndim,
-            )
+            (x, y, width, height), (columns, rows), window = (more, self._extent_axes(), [slice(None)] * array.ndim)
             window[rows + 1], window[columns + 1] = slice(y, y + height), slice(x, x + width)
             array = array[tuple(window)]
             if min(more) < 0 or (array.shape[columns + 1], array.shape[rows + 1]) != (width, height):
@@ -119,9 +113,7 @@ class Tensor:
 
     def dlpack_device(self, device_id: int = 0) -> tuple[int, int]:
         if device_of(self.array) not in ("cpu", f"cuda:{device_id}"):
-            raise ValueError(
-                f"dlpack_device: the batch is on {device_of(self.array)}, got device_id {device_id}"
-            )
+            raise ValueError(f"dlpack_device: the batch is on {device_of(self.array)}, got device_id {device_id}")
         return self.__dlpack_device__()
 
     def __repr__(self) -> str:

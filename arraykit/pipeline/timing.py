@@ -40,8 +40,6 @@ class Clock:
     def read(self) -> TimingInfo:
         with self._lock:
             seconds = dict(self._seconds)
-        bottleneck = (
-            "consumer" if 9 * seconds["wait"] < seconds["consumer"] else max(_STAGES, key=seconds.__getitem__)
-        )
+        bottleneck = "consumer" if 9 * seconds["wait"] < seconds["consumer"] else max(_STAGES, key=seconds.__getitem__)
         load, decode, process, transfer, wait = (round(seconds[stage] * 1e6) for stage in (*_STAGES, "wait"))
         return TimingInfo(load, decode, process, transfer, wait, bottleneck)

@@ -51,9 +51,7 @@ def encode(name: str, value: Any, type_name: str = "") -> Arguments:
         getattr(argument, _FIELDS[argument.type][1]).add().values.extend(value)
     else:
         argument.type = type_name or _type_of(value)
-        getattr(argument, _FIELDS[argument.type][0]).append(
-            value.name if isinstance(value, np.dtype) else value
-        )
+        getattr(argument, _FIELDS[argument.type][0]).append(value.name if isinstance(value, np.dtype) else value)
     return argument
 
 
@@ -70,9 +68,7 @@ def decode(argument: Arguments) -> Any:
         )
     field = _FIELDS.get(argument.type, ("", ""))[argument.is_vector]
     if not field or len(payload := getattr(argument, field)) != 1:
-        raise ValueError(
-            f"the argument {argument.name!r} does not hold one value of its type, {argument.type!r}"
-        )
+        raise ValueError(f"the argument {argument.name!r} does not hold one value of its type, {argument.type!r}")
     return tuple(payload[0].values) if argument.is_vector else payload[0]
 
 
@@ -84,9 +80,7 @@ def encode_all(declaration: Declaration) -> list[Arguments]:
 def decode_all(kind: type[_Declaration], arguments: Iterable[Arguments]) -> _Declaration:
     values = {argument.name: decode(argument) for argument in arguments}
     if unknown := [name for name in values if name not in kind.arguments()]:
-        raise ValueError(
-            f"{kind.name} has no argument {unknown[0]!r}; if a later arraykit wrote the file, upgrade"
-        )
+        raise ValueError(f"{kind.name} has no argument {unknown[0]!r}; if a later arraykit wrote the file, upgrade")
     for field in dataclasses.fields(kind):
         if field.default is dataclasses.MISSING and field.name not in values:
             raise ValueError(f"{kind.name} lacks its argument {field.name!r}")

@@ -11,15 +11,11 @@ from arraykit.pipeline import Batch, Pipeline
 def only(pipelines: Pipeline | Sequence[Pipeline]) -> Pipeline:
     given = [pipelines] if isinstance(pipelines, Pipeline) else pipelines
     if not isinstance(given, list | tuple) or len(given) != 1 or not isinstance(given[0], Pipeline):
-        raise ValueError(
-            f"an iterator takes one Pipeline, got {pipelines!r:.200}; use a process for each GPU"
-        )
+        raise ValueError(f"an iterator takes one Pipeline, got {pipelines!r:.200}; use a process for each GPU")
     return given[0]
 
 
-def warn_if_set(
-    reverse_channels: bool, multiplier: Sequence[float], offset: Sequence[float], display: bool
-) -> None:
+def warn_if_set(reverse_channels: bool, multiplier: Sequence[float], offset: Sequence[float], display: bool) -> None:
     if reverse_channels or display or any(factor != 1 for factor in multiplier) or any(offset):
         warnings.warn(
             "an iterator's reverse_channels, multiplier, offset and display have no effect; "
@@ -68,9 +64,7 @@ class BatchIterator(Iterator[Any]):
 class DeviceIterator(BatchIterator):
     """With a device for its arrays."""
 
-    def __init__(
-        self, pipeline: Pipeline | Sequence[Pipeline], device: Any = "cpu", device_id: int = 0
-    ) -> None:
+    def __init__(self, pipeline: Pipeline | Sequence[Pipeline], device: Any = "cpu", device_id: int = 0) -> None:
         name = str(device).replace("gpu", "cuda")
         if name.partition(":")[0] not in ("cpu", "cuda"):
             raise ValueError(f'{type(self).__name__}: device must be "cpu", "cuda" or "gpu", got {device!r}')

@@ -21,9 +21,7 @@ class _TensorIterator(DeviceIterator):
         if self.loader._output_memory_type != MemoryType.DEVICE_MEMORY or self._device == "cpu":
             return super().__next__()
         # With torch's stream current, that is the one which waits for the batch, and which the pool waits for.
-        with _on_stream(
-            self.loader._device_id, torch.cuda.current_stream(self.loader._device_id).cuda_stream
-        ):
+        with _on_stream(self.loader._device_id, torch.cuda.current_stream(self.loader._device_id).cuda_stream):
             return super().__next__()
 
     def _convert(self, array: Array) -> torch.Tensor:

@@ -42,7 +42,9 @@ def _race(
     ours = seconds["ours"]
     for peers, target in targets.items():
         peer = min(peers.split(" and "), key=seconds.__getitem__)
-        detail = f"{ours * 1e3:.2f} and {seconds[peer] * 1e3:.2f} ms; {seconds['copy'] / ours:.0%} of a copy's bandwidth"
+        detail = (
+            f"{ours * 1e3:.2f} and {seconds[peer] * 1e3:.2f} ms; {seconds['copy'] / ours:.0%} of a copy's bandwidth"
+        )
         if peer == "copy":
             yield Result(job, "time over a copy", ours / seconds[peer], at_most=target, detail=detail)
         else:
@@ -71,13 +73,7 @@ def _z_score(options: Options, side: int) -> Iterator[Result]:
     np.testing.assert_allclose(ak.normalize(x, (2, 3, 4))[0], as_numpy(theirs())[0], atol=1e-3)
     job = f"z-score {'x'.join(map(str, x.shape))} float32"
     yield from _race(
-        options,
-        job,
-        2 * x.nbytes,
-        4,
-        {"DALI": 3, "copy": 2.2},
-        ours=lambda: ak.normalize(x, (2, 3, 4)),
-        DALI=theirs,
+        options, job, 2 * x.nbytes, 4, {"DALI": 3, "copy": 2.2}, ours=lambda: ak.normalize(x, (2, 3, 4)), DALI=theirs
     )
 
 
@@ -95,22 +91,10 @@ def _sparse(options: Options, side: int, density: float) -> Iterator[Result]:
         "torch COO": tensor.to_sparse, "torch CSR": tensor.to_sparse_csr,
     }  # fmt: skip
     yield from _race(
-        options,
-        f"sparsify {size}",
-        traffic,
-        1,
-        {" and ".join(peers): 4},
-        ours=lambda: ak.sparsify(x),
-        **peers,
+        options, f"sparsify {size}", traffic, 1, {" and ".join(peers): 4}, ours=lambda: ak.sparsify(x), **peers
     )
     yield from _race(
-        options,
-        f"densify {size}",
-        traffic,
-        4,
-        {"SciPy": 2},
-        ours=lambda: ak.densify(packed),
-        SciPy=csr.toarray,
+        options, f"densify {size}", traffic, 4, {"SciPy": 2}, ours=lambda: ak.densify(packed), SciPy=csr.toarray
     )
 
 
@@ -118,10 +102,7 @@ def _resize(options: Options, shape: tuple[int, int], size: tuple[int, int]) -> 
     import torch
 
     images = _rng.integers(0, 256, (4 if options.quick else 64, *shape, 3), np.uint8)
-    held, channels_last = (
-        [Image.fromarray(image) for image in images],
-        torch.from_numpy(images).permute(0, 3, 1, 2),
-    )
+    held, channels_last = ([Image.fromarray(image) for image in images], torch.from_numpy(images).permute(0, 3, 1, 2))
 
     def with_pillow() -> list[Image.Image]:
         return list(_threads.map(lambda image: image.resize(size[::-1], Image.BILINEAR), held))
@@ -130,9 +111,7 @@ def _resize(options: Options, shape: tuple[int, int], size: tuple[int, int]) -> 
         """Its uint8 kernel takes one thread, so each thread is given a share."""
         shares = channels_last.chunk(THREADS)
         return list(
-            _threads.map(
-                lambda x: torch.nn.functional.interpolate(x, size, mode="bilinear", antialias=True), shares
-            )
+            _threads.map(lambda x: torch.nn.functional.interpolate(x, size, mode="bilinear", antialias=True), shares)
         )
 
     result = ak.resize(images, size)

@@ -36,9 +36,7 @@ def _counts(call: Callable[[], Any], job: _Job) -> tuple[list[float], Any]:
     call()
     with softgpu.measure() as measured:
         call()
-    traffic = (
-        sum(kernel.load_sectors + kernel.store_sectors for kernel in measured.kernels) * 32 / job.needed_bytes
-    )
+    traffic = sum(kernel.load_sectors + kernel.store_sectors for kernel in measured.kernels) * 32 / job.needed_bytes
     return [
         traffic,
         sum(kernel.warp_instructions for kernel in measured.kernels) / job.elements,
@@ -74,23 +72,13 @@ def _report(job: _Job, options: Options) -> Iterator[Result]:
         yield Result(job.name, "host waits", waits, at_most=job.waits)
         if not job.waits:
             yield Result(
-                job.name,
-                "host microseconds",
-                _host_microseconds(job.ours, 1 if options.quick else 7),
-                at_most=50,
+                job.name, "host microseconds", _host_microseconds(job.ours, 1 if options.quick else 7), at_most=50
             )
 
 
 def _crop(cupy: Any, count: int, dtype: str) -> _Job:
-    images, mirror = (
-        cupy.asarray(_rng.integers(0, 256, (count, 256, 256, 3), np.uint8)),
-        np.arange(count) % 2 == 1,
-    )
-    mean, std, flags = (
-        cupy.asarray(MEAN, "f4"),
-        cupy.asarray(STD, "f4"),
-        cupy.asarray(mirror)[:, None, None, None],
-    )
+    images, mirror = (cupy.asarray(_rng.integers(0, 256, (count, 256, 256, 3), np.uint8)), np.arange(count) % 2 == 1)
+    mean, std, flags = (cupy.asarray(MEAN, "f4"), cupy.asarray(STD, "f4"), cupy.asarray(mirror)[:, None, None, None])
 
     def ours() -> Any:
         return ak.crop_mirror_normalize(images, (224, 224), mirror=mirror, mean=MEAN, std=STD, dtype=dtype)
@@ -105,12 +93,7 @@ def _crop(cupy: Any, count: int, dtype: str) -> _Job:
 
     np.testing.assert_allclose(ours().get(), idiom().get(), atol=3e-3)
     return _Job(
-        f"crop, mirror, normalize to {dtype}",
-        ours,
-        idiom,
-        ours().size + ours().nbytes,
-        ours().size,
-        (1.2, 0.4, 1),
+        f"crop, mirror, normalize to {dtype}", ours, idiom, ours().size + ours().nbytes, ours().size, (1.2, 0.4, 1)
     )
 
 
@@ -142,9 +125,7 @@ def _sparse(cupy: Any, side: int) -> Iterator[_Job]:
         return dense
 
     assert np.array_equal(ak.densify(packed).get(), scatter().get())
-    yield _Job(
-        "sparsify, 10%", lambda: ak.sparsify(x), lambda: x[x != 0], needed, x.size, (1.75, 0.55, 3), waits=1
-    )
+    yield _Job("sparsify, 10%", lambda: ak.sparsify(x), lambda: x[x != 0], needed, x.size, (1.75, 0.55, 3), waits=1)
     yield _Job("densify, 10%", lambda: ak.densify(packed), scatter, needed, x.size, (1.2, 0.65, 1))
 
 
@@ -160,11 +141,7 @@ def _resize(cupy: Any, count: int, folder: Path) -> _Job:
                 x, mirror=1, mean=MEAN, std=STD, output_layout=types.NCHW, output_dtype=types.FLOAT
             )
         )
-    uploaded, mean, std = (
-        [cupy.asarray(image) for image in images],
-        cupy.asarray(MEAN, "f4"),
-        cupy.asarray(STD, "f4"),
-    )
+    uploaded, mean, std = ([cupy.asarray(image) for image in images], cupy.asarray(MEAN, "f4"), cupy.asarray(STD, "f4"))
 
     def along(x: Any, axis: int) -> Any:
         at = ((cupy.arange(224, dtype="f4") + 0.5) * (x.shape[axis] / 224) - 0.5).clip(0, x.shape[axis] - 1)
@@ -173,9 +150,7 @@ def _resize(cupy: Any, count: int, folder: Path) -> _Job:
         return x.take(low, axis) * (1 - share) + x.take(low + 1, axis) * share
 
     def idiom() -> Any:
-        return cupy.stack(
-            [((along(along(x, 0), 1)[:, ::-1] - mean) / std).transpose(2, 0, 1) for x in uploaded]
-        )
+        return cupy.stack([((along(along(x, 0), 1)[:, ::-1] - mean) / std).transpose(2, 0, 1) for x in uploaded])
 
     def ours() -> Any:
         return next(iter(pipe)).outputs[0]

@@ -1,20 +1,28 @@
 """What a pipeline costs besides the pixels: tiny images, the GIL, and a long list of files."""
 
+import cProfile
+import re
 import subprocess
 import sys
 import tempfile
-import time
+import timeit
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from arraykit.kernels.cpu import threads
+from arraykit.pipeline.executor import Request
+from arraykit.pipeline.sampler import Position
 from benchmarks import loaders, photos
 from benchmarks.harness import Options, Result, require
 
+_RELEASES = re.compile(r"built-in method (posix\.(open|lseek|pread|close)|arraykit\.kernels)")
+
 _BUILD = """
-import resource, sys, time
+import sys, time
 import arraykit as ak
 from arraykit import fn
-before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+start = time.perf_counter()
 with ak.Pipeline(64, 2, rocal_cpu=True, exec_async=False) as pipe:
     pipe.set_outputs(fn.decoders.image(fn.readers.file(file_list=sys.argv[1], random_shuffle=True)[0]))
 assert len(pipe.build()) == -(-int(sys.argv[2]) // 64)
@@ -30,34 +38,42 @@ def _build_cost(count: int) -> tuple[float, float]:
         path = Path(folder, "list.txt")
         with path.open("w") as file:
             file.writelines(f"n{i % 1000:08}/n{i % 1000:08}_{i:07}.JPEG {i % 1000}\n" for i in range(count))
-        seconds, nbytes = map(
-            float, subprocess.check_output([sys.executable, "-c", _BUILD, path, str(count)]).split()
-        )
+        seconds, nbytes = map(float, subprocess.check_output([sys.executable, "-c", _BUILD, path, str(count)]).split())
     return seconds, nbytes / 1e6
 
 
-def _gil_time(job: loaders.Job, batches: int) -> float:
-    """Seconds a sample: the workers' CPU time, times the share of py-spy's samples of them that hold the GIL."""
-    raise NotImplementedError
+def _gil_microseconds(job: loaders.Job) -> float:
+    """For each sample: all the work on one thread, less the profiled time of the calls that release the GIL."""
+    run = loaders.arraykit_pipeline(job, exec_async=False)._built()
+    threads.work_alone()
+
+    def epoch() -> None:
+        for step in range(run.steps_left()):
+            for stage in run.executor.make(Request(1, Position(0, 0, step), ())):
+                for part in stage.parts:
+                    stage.task(*part)
+
+    whole, released = [], []
+    for _ in range(5):
+        whole.append(timeit.timeit(epoch, number=1))
+        (profile := cProfile.Profile()).runcall(epoch)
+        released.append(sum(entry.inlinetime for entry in profile.getstats() if _RELEASES.search(str(entry.code))))
+    return (min(whole) - min(released)) / (run.steps_left() * loaders.BATCH) * 1e6
 
 
 def run(options: Options) -> Iterator[Result]:
     count = 10_000 if options.quick else 1_000_000
-    (seconds, megabytes), tenth, tenfold = (_build_cost(n) for n in (count, count // 10, count * 3))
+    (seconds, megabytes), tenth, triple = (_build_cost(n) for n in (count, count // 10, count * 3))
     job = f"build on {count:,} list entries"
     yield Result(
-        job,
-        "seconds",
-        seconds,
-        at_most=3,
-        detail=f"{tenth[0]:.2f} for a tenth, {tenfold[0]:.2f} for three times",
+        job, "seconds", seconds, at_most=3, detail=f"{tenth[0]:.2f} for a tenth, {triple[0]:.2f} for three times"
     )
     yield Result(
         job,
         "peak MB of the process",
         megabytes,
         at_most=300,
-        detail=f"{tenth[1]:.0f} for a tenth, {tenfold[1]:.0f} for three times",
+        detail=f"{tenth[1]:.0f} for a tenth, {triple[1]:.0f} for three times",
     )
 
     require("nvidia.dali", "skimage")
@@ -66,11 +82,11 @@ def run(options: Options) -> Iterator[Result]:
         contenders = {variant: loaders.dali_batches(tiny, variant) for variant in loaders.DALI_VARIANTS}
         contenders["ours"] = loaders.arraykit_batches(tiny)
         loaders.check(tiny, contenders)
-        rates = loaders.rates(
-            contenders, rounds=1 if options.quick else 7, batches=2 if options.quick else 128
-        )
+        rates = loaders.rates(contenders, rounds=1 if options.quick else 7, batches=2 if options.quick else 128)
         for batches in contenders.values():
             batches.close()
+        with ThreadPoolExecutor(1) as thread:
+            held = thread.submit(_gil_microseconds, tiny).result()
     dali = max(rates[variant] for variant in loaders.DALI_VARIANTS)
     yield Result(
         "training preprocessing, 32x32 JPEGs",
@@ -79,3 +95,4 @@ def run(options: Options) -> Iterator[Result]:
         1,
         detail=f"{rates['ours']:.0f} and {dali:.0f} images/s",
     )
+    yield Result("training preprocessing, 32x32 JPEGs", "microseconds a sample with the GIL", held)

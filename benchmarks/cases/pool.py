@@ -17,16 +17,7 @@ from benchmarks.traces import Trace
 
 GiB = 1 << 30
 LIMITS = (1.01, 1.02, 1.03, 1.04, 1.06, 1.08, 1.1, 1.12, 1.15, 1.2, 1.3, 1.5, 2, 3)
-CALLS = (
-    "mallocs",
-    "frees",
-    "vmm_creates",
-    "vmm_maps",
-    "vmm_unmaps",
-    "stream_waits",
-    "device_waits",
-    "event_waits",
-)
+CALLS = ("mallocs", "frees", "vmm_creates", "vmm_maps", "vmm_unmaps", "stream_waits", "device_waits", "event_waits")
 
 
 def replay(trace: Trace, malloc: Any, streams: list[Any], *, check: bool = False) -> None:

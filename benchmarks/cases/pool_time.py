@@ -46,9 +46,7 @@ def _host_copy(options: Options) -> Result:
     )
 
 
-def _beside_cupy(
-    job: str, work: Callable[[Any], None], calls: int, rounds: int, bound: float | None
-) -> Result:
+def _beside_cupy(job: str, work: Callable[[Any], None], calls: int, rounds: int, bound: float | None) -> Result:
     """``work`` makes ``calls`` requests, of CuPy's allocator or of the function that it is given."""
     cuda = require_cuda().cuda
     ours, theirs, before = TensorPool("cuda"), cuda.MemoryPool(), cuda.get_allocator()
@@ -58,17 +56,13 @@ def _beside_cupy(
         work(malloc)
 
     try:
-        times = interleave(
-            {"ours": lambda: turn(ours.malloc), "cupy": lambda: turn(theirs.malloc)}, rounds=rounds
-        )
+        times = interleave({"ours": lambda: turn(ours.malloc), "cupy": lambda: turn(theirs.malloc)}, rounds=rounds)
     finally:
         cuda.set_allocator(before)
     if ours.alloc_count() != calls * (rounds + 1) or ours.used_bytes() or not theirs.total_bytes():
         raise AssertionError(f"{job}: the requests did not reach the pools")
     detail = f"{times['ours'] / calls * 1e6:.2f} us; CuPy {times['cupy'] / calls * 1e6:.2f} us"
-    return Result(
-        f"pool: {job}", "host time / CuPy's", times["ours"] / times["cupy"], at_most=bound, detail=detail
-    )
+    return Result(f"pool: {job}", "host time / CuPy's", times["ours"] / times["cupy"], at_most=bound, detail=detail)
 
 
 def _empty_and_free(name: str, sizes: list[int], bound: float | None, rounds: int) -> Result:

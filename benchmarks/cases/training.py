@@ -21,24 +21,14 @@ def run(options: Options) -> Iterator[Result]:
         contenders |= {variant: loaders.dali_batches(job, variant) for variant in loaders.DALI_VARIANTS}
         contenders["ours"] = loaders.arraykit_batches(job)
         loaders.check(job, contenders)
-        rates = loaders.rates(
-            contenders, rounds=1 if options.quick else 5, batches=2 if options.quick else 16
-        )
+        rates = loaders.rates(contenders, rounds=1 if options.quick else 5, batches=2 if options.quick else 16)
         for batches in contenders.values():
             batches.close()
     best, ours = max(loaders.DALI_VARIANTS, key=rates.__getitem__), rates["ours"]
     name = "training preprocessing"
     yield Result(
-        name,
-        "speed over DALI",
-        ours / rates[best],
-        1.8,
-        detail=f"{ours:.0f} and {rates[best]:.0f} images/s ({best})",
+        name, "speed over DALI", ours / rates[best], 1.8, detail=f"{ours:.0f} and {rates[best]:.0f} images/s ({best})"
     )
     yield Result(
-        name,
-        "speed over DataLoader",
-        ours / rates["DataLoader"],
-        2.5,
-        detail=f"{rates['DataLoader']:.0f} images/s",
+        name, "speed over DataLoader", ours / rates["DataLoader"], 2.5, detail=f"{rates['DataLoader']:.0f} images/s"
     )

@@ -4,12 +4,12 @@ import platform
 
 import numpy as np
 from llvmlite import ir
-from numba import from_dtype
+from numba import from_dtype, int64
 from numba.core import cgutils, types
 
 from arraykit.kernels.cpu.compile import inline
-from arraykit.kernels.elements import I32, I64, Intrinsic, call, stored_type
 from arraykit.kernels.cpu.vectors import define, pointer, read, write
+from arraykit.kernels.elements import I32, I64, Intrinsic, call, stored_type
 
 LINE = 64
 """The bytes of a cache line."""
@@ -71,7 +71,7 @@ _move_line = define(
 @inline
 def aligned(buffer: np.ndarray) -> int:
     """The address of the first whole line in ``buffer``, which the kernel must end by naming in ``keep``."""
-    return (np.int64(buffer.ctypes.data) + LINE - 1) & -LINE
+    return (int64(buffer.ctypes.data) + LINE - 1) & -LINE
 
 
 keep = define(types.void(types.uint8[::1]), lambda builder, buffer: None)

@@ -2,25 +2,16 @@
 
 import numpy as np
 from llvmlite import ir
-from numba import carray
+from numba import carray, int64
 from numba.core import cgutils, types
 
 from arraykit.kernels import pixels
 from arraykit.kernels.cpu.addresses import LINE, aligned, copy, end_spooling, keep, prefetch, spool
 from arraykit.kernels.cpu.compile import Kernel, inline, kernel
 from arraykit.kernels.cpu.elements import conversions
-from arraykit.kernels.pixels import BANDS
+from arraykit.kernels.cpu.vectors import Vector, concatenate, define, float32_lanes, read, shuffle, write
 from arraykit.kernels.elements import F32, Intrinsic, stored_type
-from arraykit.kernels.cpu.vectors import (
-    Vector,
-    concatenate,
-    define,
-    float32_lanes,
-    read,
-    repeat,
-    shuffle,
-    write,
-)
+from arraykit.kernels.pixels import BANDS
 
 _adjust = inline(pixels.adjust)
 _as_pointer = define(types.voidptr(types.int64), lambda builder, at: builder.inttoptr(at, cgutils.voidptr_t))
@@ -32,7 +23,7 @@ def samples_at(address: int, count: int) -> np.ndarray:
 
 
 def _pixel_loader(dtype: np.dtype, channels: int, lanes: int, planar: bool, mirror: bool) -> Intrinsic:
-    """``load(address, plane)``: ``lanes`` pixels, as one channel after another."""
+    """``load(address, plane)``: ``lanes`` pixels, as four channels. LLVM drops the work on absent ones."""
     order = range(lanes)[:: -1 if mirror else 1]
 
     def load(builder: ir.IRBuilder, address: ir.Value, plane: ir.Value) -> ir.Value:
@@ -43,17 +34,16 @@ def _pixel_loader(dtype: np.dtype, channels: int, lanes: int, planar: bool, mirr
         else:
             stored = read(builder, address, ir.VectorType(stored_type(dtype), lanes * channels))
             parts = [shuffle(builder, stored, (x * channels + c for x in order)) for c in range(channels)]
-        return concatenate(builder, [conversions.widen(builder, part, dtype, F32) for part in parts])
+        return cgutils.pack_array(builder, ([conversions.widen(builder, part, dtype, F32) for part in parts] * 4)[:4])
 
-    return define(Vector(lanes * channels)(types.int64, types.int64), load)
+    return define(types.UniTuple(Vector(lanes), 4)(types.int64, types.int64), load)
 
 
 def _pixel_storer(dtype: np.dtype, channels: int, lanes: int, planar: bool) -> Intrinsic:
-    """``store(address, plane, pixels)``."""
+    """``store(address, plane, a, b, c, d)``."""
 
-    def store(builder: ir.IRBuilder, address: ir.Value, plane: ir.Value, value: ir.Value) -> None:
-        floats = (shuffle(builder, value, range(c * lanes, (c + 1) * lanes)) for c in range(channels))
-        parts = [conversions.narrow(builder, part, dtype) for part in floats]
+    def store(builder: ir.IRBuilder, address: ir.Value, plane: ir.Value, *floats: ir.Value) -> None:
+        parts = [conversions.narrow(builder, part, dtype) for part in floats[:channels]]
         if planar:
             for c, part in enumerate(parts):
                 write(builder, builder.add(address, builder.mul(plane, plane.type(c))), part)
@@ -61,7 +51,7 @@ def _pixel_storer(dtype: np.dtype, channels: int, lanes: int, planar: bool) -> I
             order = (c * lanes + x for x in range(lanes) for c in range(channels))
             write(builder, address, shuffle(builder, concatenate(builder, parts), order))
 
-    return define(types.void(types.int64, types.int64, Vector(lanes * channels)), store)
+    return define(types.void(types.int64, types.int64, *[Vector(lanes)] * 4), store)
 
 
 @kernel
@@ -75,12 +65,8 @@ def convert(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> Ke
     )
     store_interleaved = _pixel_storer(target_dtype, channels, lanes, planar=False)
     store_planar = _pixel_storer(target_dtype, channels, lanes, planar=True)
-    per_channel = define(
-        Vector(lanes * channels)(*[types.float32] * pixels.MAX_CHANNELS),
-        lambda builder, *values: concatenate(builder, [repeat(builder, v, lanes) for v in values[:channels]]),
-    )
-    fill, clamp = Vector(lanes * channels).filler(), Vector(lanes * channels).clamper()
-    run = 512 // target_size  # pixels between two spools: few, so that loads and stores overlap
+    fill, clamp = Vector(lanes).filler(), Vector(lanes).clamper()
+    run = 1024 // target_size  # pixels between two spools: few, so that loads and stores overlap
     buffer_plane = LINE + run * channels * target_size
     narrow_plane = lanes * channels * source_size
 
@@ -100,14 +86,15 @@ def convert(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> Ke
         table = samples_at(samples, stop)
         for index in range(start, stop):
             sample = table[index]
-            width, mirror = np.int64(sample.width), sample.mirror
-            source_row, source_plane = np.int64(sample.source_row), sample.source_plane
+            width, mirror = int64(sample.width), sample.mirror
+            source_row, source_plane = int64(sample.source_row), sample.source_plane
             source_planes = channels if source_plane else 1
             source_pixel = source_size if source_plane else source_size * channels
             corner = source + sample.source + sample.top * source_row + sample.left * source_pixel
-            centre = per_channel(sample.centre[0], sample.centre[1], sample.centre[2], sample.centre[3])
-            gain = per_channel(sample.gain[0], sample.gain[1], sample.gain[2], sample.gain[3])
-            offset, ceiling = fill(sample.offset), sample.ceiling
+            centre, gain = sample.centre, sample.gain
+            centres = fill(centre[0]), fill(centre[1]), fill(centre[2]), fill(centre[3])
+            gains = fill(gain[0]), fill(gain[1]), fill(gain[2]), fill(gain[3])
+            offset, ceiling, clamps = fill(sample.offset), fill(sample.ceiling), sample.ceiling > 0
             first, last = sample.height * first_band // BANDS, sample.height * stop_band // BANDS
             row_bytes = width * target_pixel
             for y in range(first, last):
@@ -135,13 +122,20 @@ def convert(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> Ke
                             value = load_planar_mirrored(at, plane) if mirror else load_planar(at, plane)
                         else:
                             value = load_interleaved_mirrored(at, 0) if mirror else load_interleaved(at, 0)
-                        value = _adjust(value, centre, gain, offset)
-                        if ceiling > 0:
-                            value = clamp(value, fill(ceiling))
+                        r, g = (
+                            _adjust(value[0], centres[0], gains[0], offset),
+                            _adjust(value[1], centres[1], gains[1], offset),
+                        )
+                        b, a = (
+                            _adjust(value[2], centres[2], gains[2], offset),
+                            _adjust(value[3], centres[3], gains[3], offset),
+                        )
+                        if clamps:
+                            r, g, b, a = (clamp(r, ceiling), clamp(g, ceiling), clamp(b, ceiling), clamp(a, ceiling))
                         if target_plane:
-                            store_planar(buffer + (x - left) * target_size, buffer_plane, value)
+                            store_planar(buffer + (x - left) * target_size, buffer_plane, r, g, b, a)
                         else:
-                            store_interleaved(buffer + (x - left) * target_pixel, 0, value)
+                            store_interleaved(buffer + (x - left) * target_pixel, 0, r, g, b, a)
                     for c in range(target_planes):
                         to = c * target_plane
                         spool(

@@ -1,6 +1,6 @@
-"""Means, variances and scaling, in float64: memory is the limit even so.
+"""Means, variances and scaling.
 
-Sums are taken about each column's first value, which keeps them exact for a constant and accurate far from zero.
+Sums are float64, about each column's first value, which keeps them exact for a constant and accurate far from zero.
 """
 
 import math
@@ -24,7 +24,7 @@ from arraykit.kernels.cpu.compile import Kernel, inline, kernel
 from arraykit.kernels.cpu.threads import for_ranges
 from arraykit.kernels.cpu.vectors import Vector, float32_lanes, fma
 from arraykit.kernels.elements import FLOAT64
-from arraykit.kernels.slabs import Scaling, Slabs
+from arraykit.kernels.slabs import Scaling, Slabs, precision_for
 
 _BLOCK = 512
 """The columns whose tables are held at once."""
@@ -109,14 +109,12 @@ def _moments(dtype: np.dtype) -> Kernel:
 @kernel
 def _rescale(source_dtype: np.dtype, target_dtype: np.dtype) -> Kernel:
     lanes, size, target_size = float32_lanes(), source_dtype.itemsize, target_dtype.itemsize
-    vector, single = Vector(lanes, FLOAT64), Vector(1, FLOAT64)
-    load, store, fill, load_table = (
-        vector.loader(source_dtype),
-        vector.storer(target_dtype),
-        vector.filler(),
-        vector.loader(FLOAT64),
-    )
-    load_one, store_one, fill_one = single.loader(source_dtype), single.storer(target_dtype), single.filler()
+    precision = precision_for(source_dtype, target_dtype)
+    vector, single, entry_size = Vector(lanes, precision), Vector(1, precision), precision.itemsize
+    load, store, fill = vector.loader(source_dtype), vector.storer(target_dtype), vector.filler()
+    load_one, store_one = single.loader(source_dtype), single.storer(target_dtype)
+    load_table, load_entry = vector.loader(precision), single.loader(precision)
+    get, put = getter(precision.name), setter(precision.name)
     run = 512 // target_size  # elements between two spools: few, so that loads and stores overlap
 
     def rescale(
@@ -124,21 +122,23 @@ def _rescale(source_dtype: np.dtype, target_dtype: np.dtype) -> Kernel:
         scale: float, shift: float, epsilon: float, stream: bool,
     ) -> None:  # fmt: skip
         """The first ``width`` columns of consecutive slabs."""
-        scratch = np.zeros(2 * LINE + 3 * 8 * _BLOCK, np.uint8)
+        scratch = np.empty(2 * LINE + 4 * 8 * _BLOCK, np.uint8)
         centres = aligned(scratch)
-        factors, buffer = centres + 8 * _BLOCK, centres + 16 * _BLOCK + LINE
-        shifts = fill(shift)
+        factors, biases, buffer = centres + 8 * _BLOCK, centres + 16 * _BLOCK, centres + 24 * _BLOCK + LINE
         for slab in range(slabs):
             for left in range(0, width, _BLOCK):
                 columns = min(_BLOCK, width - left)
                 copies = rows if inner == 1 else _copies(rows, columns, inner)
                 for column in range(columns):
                     entry = 8 * (slab * inner + left + column)
-                    deviation = math.sqrt(_get(variances + entry) + epsilon)
-                    for slot in range(8 * column, 8 * (1 if inner == 1 else copies * columns), 8 * columns):
-                        _put(centres + slot, _get(means + entry))
-                        _put(factors + slot, scale / deviation if deviation != 0 else 0.0)
-                centre, factor = fill(_get(centres)), fill(_get(factors))
+                    mean, deviation = _get(means + entry), math.sqrt(_get(variances + entry) + epsilon)
+                    ratio = scale / deviation if deviation != 0 else 0.0
+                    for copy in range(1 if inner == 1 else copies):
+                        slot = entry_size * (copy * columns + column)
+                        put(centres + slot, mean)
+                        put(factors + slot, ratio)
+                        put(biases + slot, shift - (mean - get(centres + slot)) * ratio)
+                centre, factor, bias = fill(get(centres)), fill(get(factors)), fill(get(biases))
                 ahead = _AHEAD if columns == inner else inner * size
                 for row in range(0, rows, copies):
                     first, count = (slab * rows + row) * inner + left, min(copies, rows - row) * columns
@@ -148,28 +148,21 @@ def _rescale(source_dtype: np.dtype, target_dtype: np.dtype) -> Kernel:
                         start, stop = target, target + slabs * rows * inner * target_size
                     for begin in range(0, count, run):
                         end = min(begin + run, count)
-                        whole = begin + ((end - begin) & -lanes)
+                        whole, to = begin + ((end - begin) & -lanes), buffer - begin * target_size
                         for i in range(begin, whole, lanes):
                             prefetch(at + i * size + ahead)
                             if inner != 1:
-                                centre, factor = load_table(centres + 8 * i), load_table(factors + 8 * i)
-                            store(
-                                buffer + (i - begin) * target_size,
-                                fma(load(at + i * size) - centre, factor, shifts),
-                            )
+                                slot = entry_size * i
+                                centre, factor = load_table(centres + slot), load_table(factors + slot)
+                                bias = load_table(biases + slot)
+                            store(to + i * target_size, fma(load(at + i * size) - centre, factor, bias))
                         for i in range(whole, end):
-                            slot = 0 if inner == 1 else 8 * i
-                            one = load_one(at + i * size) - fill_one(_get(centres + slot))
-                            one = fma(one, fill_one(_get(factors + slot)), fill_one(shift))
-                            store_one(buffer + (i - begin) * target_size, one)
-                        spool(
-                            start,
-                            stop,
-                            out + begin * target_size,
-                            buffer,
-                            (end - begin) * target_size,
-                            stream,
-                        )
+                            slot = 0 if inner == 1 else entry_size * i
+                            one = load_one(at + i * size) - load_entry(centres + slot)
+                            one = fma(one, load_entry(factors + slot), load_entry(biases + slot))
+                            store_one(to + i * target_size, one)
+                        nbytes = (end - begin) * target_size
+                        spool(start, stop, out + begin * target_size, buffer, nbytes, stream)
         end_spooling()
         keep(scratch)
 

@@ -5,22 +5,21 @@ then a row, so the horizontal taps are whole vectors too, for any number of chan
 """
 
 import numpy as np
+from numba import int64
 
 from arraykit.kernels import pixels
 from arraykit.kernels.cpu.addresses import LINE, aligned, copy, keep, prefetch
 from arraykit.kernels.cpu.compile import Kernel, inline, kernel
 from arraykit.kernels.cpu.convert import samples_at
 from arraykit.kernels.cpu.vectors import Vector, float32_lanes, fma
-from arraykit.kernels.pixels import BANDS
 from arraykit.kernels.elements import FLOAT32
+from arraykit.kernels.pixels import BANDS
 
 _tap_radius, _tap_range, _tap_weight = map(inline, (pixels.tap_radius, pixels.tap_range, pixels.tap_weight))
 
 
 @inline
-def _taps(
-    start: int, count: int, source_size: int, size: int, antialias: bool
-) -> tuple[np.ndarray, np.ndarray]:
+def _taps(start: int, count: int, source_size: int, size: int, antialias: bool) -> tuple[np.ndarray, np.ndarray]:
     """For ``count`` outputs from ``start``: the first tap and the number of taps, and the weights."""
     radius = _tap_radius(source_size, size, antialias)
     ranges = np.empty((count, 2), np.int64)
@@ -61,19 +60,19 @@ def resample(dtype: np.dtype, channels: int) -> Kernel:
         for index in range(start, stop):
             sample = table[index]
             first = sample.height * first_band // BANDS
-            height, width = sample.height * stop_band // BANDS - first, np.int64(sample.width)
+            height, width = sample.height * stop_band // BANDS - first, int64(sample.width)
             rows, row_weights = _taps(
-                sample.top + first, height, np.int64(sample.source_height), np.int64(sample.resized_height),
+                sample.top + first, height, int64(sample.source_height), int64(sample.resized_height),
                 antialias,
             )  # fmt: skip
             columns, column_weights = _taps(
-                np.int64(sample.left), width, np.int64(sample.source_width), np.int64(sample.resized_width),
+                int64(sample.left), width, int64(sample.source_width), int64(sample.resized_width),
                 antialias,
             )  # fmt: skip
             left = columns[0, 0]
             span = (columns[width - 1, 0] + columns[width - 1, 1] - left) * channels
             elements = width * channels
-            source_row = np.int64(sample.source_row)
+            source_row = int64(sample.source_row)
             corner = source + sample.source + left * channels * size
             out = target + sample.target + first * target_row
 

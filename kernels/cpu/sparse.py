@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 from llvmlite import ir
+from numba import int64
 from numba.core import types
 
 from arraykit.device import address_of
@@ -24,11 +25,12 @@ from arraykit.kernels.cpu.compile import Kernel, has_feature, inline, kernel
 from arraykit.kernels.cpu.elements import suffix
 from arraykit.kernels.cpu.threads import for_ranges
 from arraykit.kernels.cpu.vectors import define, pointer, read, write
-from arraykit.kernels.elements import I32, I64, Intrinsic, call
+from arraykit.kernels.elements import I64, Intrinsic, call
 
 _INT, _BIT = types.int64, ir.IntType(1)
-_AHEAD = 2048
-_FEW = TILE // 32
+_AHEAD, _TOP_BIT = 2048, -(2**63)
+_PART_BYTES = 1 << 20
+_FEW = TILE // 48
 """Below this many values in a tile, visiting the set bits beats vector instructions."""
 
 _get, _put, _get_short, _put_short = getter("int64"), setter("int64"), getter("uint32"), setter("uint32")
@@ -38,15 +40,13 @@ _lowest_bit = define(_INT(_INT), lambda builder, word: builder.cttz(word, _BIT(1
 
 @inline
 def _get_index(indices: int, position: int, index_size: int) -> int:
-    return _get(indices + 8 * position) if index_size == 8 else np.int64(_get_short(indices + 4 * position))
+    return _get(indices + 8 * position) if index_size == 8 else int64(_get_short(indices + 4 * position))
 
 
 def _mover(size: int) -> Intrinsic:
     """``move(target, source)``: one element."""
     element = ir.IntType(8 * size)
-    return define(
-        types.void(_INT, _INT), lambda builder, to, at: write(builder, to, read(builder, at, element))
-    )
+    return define(types.void(_INT, _INT), lambda builder, to, at: write(builder, to, read(builder, at, element)))
 
 
 def _marker(size: int, count: int) -> Intrinsic:
@@ -66,7 +66,7 @@ def _has_compress(size: int) -> bool:
 
 
 def _word_mover(size: int, step: Callable[..., None]) -> Intrinsic:
-    """``move(dense, values, word)``: 64 elements, by ``step(builder, dense, values, flags, count)`` a register."""
+    """``move(dense, values, word)``: 64 elements, by ``step(builder, dense, values, flags)`` a register."""
     lanes = LINE // min(size, 8)
     vector, bits = ir.VectorType(ir.IntType(8 * min(size, 8)), lanes), ir.IntType(lanes)
 
@@ -75,41 +75,24 @@ def _word_mover(size: int, step: Callable[..., None]) -> Intrinsic:
             own = builder.trunc(builder.lshr(word, I64(part * lanes)), bits)
             count = builder.ctpop(builder.zext(own, I64))
             flags = builder.bitcast(own, ir.VectorType(_BIT, lanes))
-            step(
-                builder,
-                pointer(builder, dense, vector, part * LINE),
-                pointer(builder, values, vector),
-                flags,
-                count,
-            )
+            step(builder, pointer(builder, dense, vector, part * LINE), pointer(builder, values, vector), flags)
             values = builder.add(values, builder.mul(count, I64(size)))
 
     return define(types.void(_INT, _INT, _INT), move)
 
 
-def _compress(
-    builder: ir.IRBuilder, dense: ir.Value, values: ir.Value, flags: ir.Value, count: ir.Value
-) -> None:
-    """In a register, then a masked store: compressing straight to memory is microcoded on some CPUs."""
+def _compress(builder: ir.IRBuilder, dense: ir.Value, values: ir.Value, flags: ir.Value) -> None:
+    """In a register, all of which is stored: compressing straight to memory is microcoded on some CPUs."""
     elements = builder.load(dense, align=1)
-    name, unused = suffix(elements.type), ir.Constant(elements.type, None)
-    packed = call(
-        builder, f"llvm.experimental.vector.compress.{name}", elements.type, elements, flags, unused
-    )
-    lowest = call(builder, "llvm.x86.bmi.bzhi.64", I64, I64(-1), count)
-    kept = builder.bitcast(builder.trunc(lowest, ir.IntType(flags.type.count)), flags.type)
-    call(builder, f"llvm.masked.store.{name}.p0", ir.VoidType(), packed, values, I32(1), kept)
+    name, unused = (f"llvm.experimental.vector.compress.{suffix(elements.type)}", ir.Constant(elements.type, None))
+    builder.store(call(builder, name, elements.type, elements, flags, unused), values, align=1)
 
 
-def _expand(
-    builder: ir.IRBuilder, dense: ir.Value, values: ir.Value, flags: ir.Value, count: ir.Value
-) -> None:
+def _expand(builder: ir.IRBuilder, dense: ir.Value, values: ir.Value, flags: ir.Value) -> None:
     vector = dense.type.pointee
     zeros = ir.Constant(vector, None)
     builder.store(
-        call(builder, f"llvm.masked.expandload.{suffix(vector)}", vector, values, flags, zeros),
-        dense,
-        align=1,
+        call(builder, f"llvm.masked.expandload.{suffix(vector)}", vector, values, flags, zeros), dense, align=1
     )
 
 
@@ -117,7 +100,8 @@ def _expand(
 def _mark(size: int) -> Kernel:
     mark_word, mark_one = _marker(size, 64), _marker(size, 1)
 
-    def mark(dense: int, elements: int, start: int, stop: int, mask: int, counts: int) -> None:
+    def mark(dense: int, elements: int, start: int, stop: int, mask: int, counts: int) -> int:
+        total = 0
         for tile in range(start, stop):
             count = 0
             for first in range(tile * TILE, min((tile + 1) * TILE, elements), 64):
@@ -132,6 +116,8 @@ def _mark(size: int) -> Kernel:
                 _put(mask + (first >> 3), word)
                 count += _bit_count(word)
             _put(counts + 8 * tile, count)
+            total += count
+        return total
 
     return mark
 
@@ -141,37 +127,44 @@ def _pack(size: int) -> Kernel:
     move, vectors = _mover(size), _has_compress(size)
     compress = _word_mover(size, _compress if vectors else lambda *_: None)
 
-    def pack(
-        dense: int, elements: int, start: int, stop: int, mask: int, offsets: int,
-        values: int, indices: int, index_size: int,
-    ) -> None:  # fmt: skip
-        for tile in range(start, stop):
-            position, end = _get(offsets + 8 * tile), min((tile + 1) * TILE, elements)
-            many = (
-                vectors and not indices and end < elements and _get(offsets + 8 * tile + 8) - position > _FEW
-            )
-            for first in range(tile * TILE, end, 64):
-                word, at = _get(mask + (first >> 3)), dense + first * size
-                if many:
+    def pack(dense: int, elements: int, start: int, stop: int, mask: int, values: int, count: int) -> None:
+        """The ``count`` values of these tiles. Until the end is near it writes ahead, which saves branches."""
+        many, roomy = count > (stop - start) * _FEW, values + (count - 64) * size
+        for first in range(start * TILE, min(stop * TILE, elements), 64):
+            word, at = _get(mask + (first >> 3)), dense + first * size
+            if values <= roomy and first + 64 <= elements:
+                if vectors and many:
                     for line in range(size):
                         prefetch(at + line * LINE + _AHEAD)
-                    compress(at, values + position * size, word)
-                    position += _bit_count(word)
+                    compress(at, values, word)
+                    values += _bit_count(word) * size
                     continue
-                if first + TILE < elements:  # scattered reads, which the hardware cannot foresee
-                    later = _get(mask + ((first + TILE) >> 3))
-                    prefetch(at + (TILE + _lowest_bit(later)) * size if later else at)
-                while word:
-                    bit = _lowest_bit(word)
-                    move(values + position * size, at + bit * size)
-                    if index_size == 4:
-                        _put_short(indices + 4 * position, first + bit)
-                    elif index_size == 8:
-                        _put(indices + 8 * position, first + bit)
-                    position += 1
+                for _ in range(2):
+                    move(values, at + _lowest_bit(word | _TOP_BIT) * size)
+                    values += size * (word != 0)
                     word &= word - 1
+            while word:
+                move(values, at + _lowest_bit(word) * size)
+                values += size
+                word &= word - 1
 
     return pack
+
+
+@kernel
+def _list_indices() -> Kernel:
+    def list_indices(elements: int, start: int, stop: int, mask: int, indices: int, index_size: int) -> None:
+        for first in range(start * TILE, min(stop * TILE, elements), 64):
+            word = _get(mask + (first >> 3))
+            while word:
+                if index_size == 4:
+                    _put_short(indices, first + _lowest_bit(word))
+                else:
+                    _put(indices, first + _lowest_bit(word))
+                indices += index_size
+                word &= word - 1
+
+    return list_indices
 
 
 @kernel
@@ -210,53 +203,61 @@ def _unpack(size: int) -> Kernel:
                         move(at + _lowest_bit(word) * size, values + position * size)
                         position += 1
                         word &= word - 1
-            spool(
-                dense + start * size,
-                dense + stop * size,
-                dense + begin * size,
-                buffer,
-                (end - begin) * size,
-                stream,
-            )
+            spool(dense + start * size, dense + stop * size, dense + begin * size, buffer, (end - begin) * size, stream)
         end_spooling()
         keep(scratch)
 
     return unpack
 
 
-def mark(dense: np.ndarray, mask: np.ndarray, offsets: np.ndarray) -> None:
-    """Fills the mask and the offsets, which have one more entry, for the total."""
-    run = _mark(dense.itemsize)
-    for_ranges(
-        lambda start, stop: run(
-            address_of(dense), dense.size, start, stop, address_of(mask), address_of(offsets) + 8
-        ),
-        tile_count(dense.size),
-        dense.nbytes,
-    )
-    offsets[0] = 0
-    offsets.cumsum(out=offsets)
+class Packer:
+    """Packs in two steps, as the size of the result is known only after the first.
 
+    A part with few values is packed at once, while it is in the cache, so it is read from memory only once.
+    """
 
-def pack(
-    dense: np.ndarray, mask: np.ndarray, offsets: np.ndarray, values: np.ndarray, indices: np.ndarray | None
-) -> None:
-    run = _pack(dense.itemsize)
+    def __init__(self, dense: np.ndarray, mask: np.ndarray, offsets: np.ndarray) -> None:
+        self._dense, self._mask, self._offsets = dense, mask, offsets
+        self._tiles, self._part = tile_count(dense.size), max(_PART_BYTES // (TILE * dense.itemsize), 1)
+        self._arguments = address_of(dense), dense.size, address_of(mask)
+        self._early: dict[int, np.ndarray] = {}  # by a part's first tile
 
-    def task(start: int, stop: int) -> None:
-        listed = (0, 0) if indices is None else (address_of(indices), indices.itemsize)
-        run(
-            address_of(dense),
-            dense.size,
-            start,
-            stop,
-            address_of(mask),
-            address_of(offsets),
-            address_of(values),
-            *listed,
-        )
+    def _each_part(self, task: Callable[[int, int], None]) -> None:
+        def parts(first: int, last: int) -> None:
+            for start in range(first * self._part, last * self._part, self._part):
+                task(start, min(start + self._part, self._tiles))
 
-    for_ranges(task, tile_count(dense.size), dense.nbytes)
+        for_ranges(parts, -(-self._tiles // self._part), self._dense.nbytes)
+
+    def _pack(self, start: int, stop: int, values: np.ndarray) -> None:
+        dense, size, mask = self._arguments
+        _pack(values.itemsize)(dense, size, start, stop, mask, address_of(values), values.size)
+
+    def mark(self) -> None:
+        """Fills the mask and the offsets, which have one more entry, for the total."""
+        (dense, size, mask), counts = self._arguments, address_of(self._offsets) + 8
+
+        def task(start: int, stop: int) -> None:
+            count = _mark(self._dense.itemsize)(dense, size, start, stop, mask, counts)
+            if self._tiles > self._part and count <= (stop - start) * TILE // 5:
+                self._early[start] = np.empty(count, self._dense.dtype)
+                self._pack(start, stop, self._early[start])
+
+        self._each_part(task)
+        self._offsets[0] = 0
+        self._offsets.cumsum(out=self._offsets)
+
+    def pack(self, values: np.ndarray, indices: np.ndarray | None) -> None:
+        def task(start: int, stop: int) -> None:
+            own, (_, size, mask) = slice(self._offsets[start], self._offsets[stop]), self._arguments
+            if start in self._early:
+                values[own].view(np.uint8)[:] = self._early.pop(start).view(np.uint8)
+            else:
+                self._pack(start, stop, values[own])
+            if indices is not None:
+                _list_indices()(size, start, stop, mask, address_of(indices[own]), indices.itemsize)
+
+        self._each_part(task)
 
 
 def unpack_masked(dense: np.ndarray, values: np.ndarray, mask: np.ndarray, offsets: np.ndarray) -> None:
@@ -271,9 +272,7 @@ def unpack_listed(dense: np.ndarray, values: np.ndarray, indices: np.ndarray) ->
     _unpack_tiles(dense, values, locate)
 
 
-def _unpack_tiles(
-    dense: np.ndarray, values: np.ndarray, locate: Callable[[int], tuple[int, int, int, int]]
-) -> None:
+def _unpack_tiles(dense: np.ndarray, values: np.ndarray, locate: Callable[[int], tuple[int, int, int, int]]) -> None:
     run = _unpack(dense.itemsize)
 
     def task(start: int, stop: int) -> None:

@@ -6,6 +6,7 @@ named by address and need not be aligned.
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from inspect import Parameter, Signature
 from typing import Any
 
 import numpy as np
@@ -47,9 +48,7 @@ class Vector(types.Type):
         """``store(address, vector)``: as ``dtype``; integers are rounded and saturated."""
         return define(
             types.void(types.int64, self),
-            lambda builder, address, value: write(
-                builder, address, conversions.narrow(builder, value, dtype)
-            ),
+            lambda builder, address, value: write(builder, address, conversions.narrow(builder, value, dtype)),
         )
 
     def filler(self) -> Intrinsic:
@@ -84,16 +83,7 @@ class Vector(types.Type):
 
         def transpose(builder: ir.IRBuilder, target: ir.Value, source: ir.Value) -> None:
             rows = [read(builder, source, self.llvm, row * size) for row in range(self.lanes)]
-            step = 1
-            while step < self.lanes:  # exchanges one bit of the row's number with that bit of the lane's
-                lanes = range(self.lanes)
-                low = [self.lanes + lane - step if lane & step else lane for lane in lanes]
-                high = [self.lanes + lane if lane & step else lane + step for lane in lanes]
-                for row in (row for row in lanes if not row & step):
-                    a, b = rows[row], rows[row + step]
-                    rows[row], rows[row + step] = shuffle(builder, a, low, b), shuffle(builder, a, high, b)
-                step *= 2
-            for row, value in enumerate(rows):
+            for row, value in enumerate(transposed(builder, rows)):
                 write(builder, target, value, row * size)
 
         return define(types.void(types.int64, types.int64), transpose)
@@ -127,15 +117,13 @@ def define(signature: Any, emit: Callable[..., ir.Value | None]) -> Intrinsic:
 
     def function() -> None: ...
 
+    def typer(*arguments: Any) -> Any:
+        return signature
+
     # Numba takes the number of arguments from the typer's own parameters.
-    typers: list[Callable[..., Any]] = [
-        lambda: signature,
-        lambda a: signature,
-        lambda a, b: signature,
-        lambda a, b, c: signature,
-        lambda a, b, c, d: signature,
-    ]
-    type_callable(function)(lambda _: typers[len(signature.args)])
+    names = (f"argument{i}" for i in range(len(signature.args)))
+    vars(typer)["__signature__"] = Signature([Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in names])
+    type_callable(function)(lambda _: typer)
     lower_builtin(function, *signature.args)(lambda _, builder, __, values: emit(builder, *values))
     return function
 
@@ -170,3 +158,16 @@ def concatenate(builder: ir.IRBuilder, parts: Sequence[ir.Value]) -> ir.Value:
         widened = shuffle(builder, part, (lane % more for lane in range(have)))
         whole = shuffle(builder, whole, range(have + more), widened)
     return whole
+
+
+def transposed(builder: ir.IRBuilder, rows: Sequence[ir.Value]) -> list[ir.Value]:
+    """Of each square of lanes, if the rows are longer than they are many."""
+    rows, lanes, step = list(rows), range(rows[0].type.count), 1
+    while step < len(rows):  # exchanges one bit of the row's number with that bit of the lane's
+        low = [len(lanes) + lane - step if lane & step else lane for lane in lanes]
+        high = [len(lanes) + lane if lane & step else lane + step for lane in lanes]
+        for row in (row for row in range(len(rows)) if not row & step):
+            a, b = rows[row], rows[row + step]
+            rows[row], rows[row + step] = shuffle(builder, a, low, b), shuffle(builder, a, high, b)
+        step *= 2
+    return rows

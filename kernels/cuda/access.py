@@ -10,18 +10,7 @@ from llvmlite import ir
 from numba import from_dtype, types
 from numba.cuda.extending import intrinsic
 
-from arraykit.kernels.elements import (
-    F32,
-    F64,
-    FLOAT32,
-    I8,
-    I16,
-    I32,
-    I64,
-    Conversions,
-    Intrinsic,
-    stored_type,
-)
+from arraykit.kernels.elements import F32, F64, FLOAT32, I8, I16, I32, I64, Conversions, Intrinsic, stored_type
 
 PIECE = 16
 """The bytes of the widest access, which must be aligned."""
@@ -32,9 +21,7 @@ _REGISTERS = {I16: "h", I32: "r", I64: "l", F32: "f", F64: "d"}
 
 def _ptx(builder: ir.IRBuilder, instruction: str, result: ir.Type, value: ir.Value) -> ir.Value:
     constraints = f"={_REGISTERS[result]},{_REGISTERS[value.type]}"
-    return builder.asm(
-        ir.FunctionType(result, [value.type]), f"{instruction} $0, $1;", constraints, [value], False
-    )
+    return builder.asm(ir.FunctionType(result, [value.type]), f"{instruction} $0, $1;", constraints, [value], False)
 
 
 def _float_to_integer(builder: ir.IRBuilder, value: ir.Value, dtype: np.dtype) -> ir.Value:
@@ -53,9 +40,8 @@ _conversions = Conversions(
 )
 
 
-def pointer(
-    context: Any, builder: ir.IRBuilder, kind: Any, base: ir.Value, offset: ir.Value, to: ir.Type
-) -> Any:
+def _pointer(context: Any, builder: ir.IRBuilder, kind: Any, place: Any, to: ir.Type) -> ir.Value:
+    base, offset = place
     if isinstance(kind, types.Array):
         start = builder.bitcast(context.make_array(kind)(context, builder, base).data, I8.as_pointer())
     else:
@@ -73,7 +59,7 @@ def loader(dtype: np.dtype, count: int = 1, precision: np.dtype | None = FLOAT32
     stored = ir.VectorType(stored_type(dtype), count)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        place = pointer(context, builder, signature.args[0], *arguments, stored)
+        place = _pointer(context, builder, signature.args[0], arguments, stored)
         vector = builder.load(place, align=_alignment(dtype, count))
         values = [builder.extract_element(vector, I32(lane)) for lane in range(count)]
         if precision is not None:
@@ -94,13 +80,11 @@ def storer(dtype: np.dtype, count: int = 1, precision: np.dtype | None = FLOAT32
             value = builder.extract_value(values, lane)
             value = value if precision is None else _conversions.narrow(builder, value, dtype)
             vector = builder.insert_element(vector, value, I32(lane))
-        place = pointer(context, builder, signature.args[0], base, offset, stored)
+        place = _pointer(context, builder, signature.args[0], (base, offset), stored)
         builder.store(vector, place, align=_alignment(dtype, count))
 
     def typer(_: Any, base: Any, offset: Any, values: Any) -> Any:
-        return types.void(
-            base, types.int64, types.UniTuple(from_dtype(precision or dtype), len(values))
-        ), emit
+        return types.void(base, types.int64, types.UniTuple(from_dtype(precision or dtype), len(values))), emit
 
     return intrinsic(typer)
 
@@ -110,14 +94,10 @@ def copier(nbytes: int) -> Intrinsic:
     moved = ir.VectorType(I32, nbytes // 4) if nbytes > 8 else ir.IntType(8 * nbytes)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        target, source = (
-            pointer(context, builder, signature.args[i], *arguments[i : i + 2], moved) for i in (0, 2)
-        )
+        target, source = (_pointer(context, builder, signature.args[i], arguments[i : i + 2], moved) for i in (0, 2))
         builder.store(builder.load(source, align=nbytes), target, align=nbytes)
 
-    return intrinsic(
-        lambda _, target, to, source, at: (types.void(target, types.int64, source, types.int64), emit)
-    )
+    return intrinsic(lambda _, target, to, source, at: (types.void(target, types.int64, source, types.int64), emit))
 
 
 def rounder(dtype: np.dtype) -> Intrinsic:

@@ -24,12 +24,7 @@ MAX_REGISTERS = 64
 inline = cuda.jit(device=True, inline="always")
 """Declares a function that kernels call."""
 
-_PARAMETER_TYPES = {
-    int: types.int64,
-    float: types.float32,
-    np.float32: types.float32,
-    np.float64: types.float64,
-}
+_PARAMETER_TYPES = {int: types.int64, float: types.float32, np.float32: types.float32, np.float64: types.float64}
 
 
 class Kernel:
@@ -58,11 +53,7 @@ class Kernel:
 
     def _load_uncached(self, device: int, variant: tuple[object, ...]) -> Function:
         runtime = cupy.cuda.runtime
-        target = (
-            cupy.cuda.Device(device).compute_capability,
-            runtime.runtimeGetVersion(),
-            numba_cuda.__version__,
-        )
+        target = (cupy.cuda.Device(device).compute_capability, runtime.runtimeGetVersion(), numba_cuda.__version__)
         name = cache.variant_name(self._factory, variant)
         entry, cubin = pickle.loads(cache.fetch(name, target, lambda: self._build(device, variant)))
         module = cupy.cuda.function.Module()

@@ -47,9 +47,7 @@ def convert(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> Fu
         """A ``target_plane`` is the bytes between two channels, or 0 if they are interleaved."""
         shared = cuda.shared.array(shared_bytes, uint8, alignment=16)
         values = cuda.local.array(held, float32)
-        (source_at, target_at), (low, high, _, _), window, (height, width, mirror, source_row) = (
-            read_geometry(samples)
-        )
+        (source_at, target_at), (low, high, _, _), window, (height, width, mirror, source_row) = read_geometry(samples)
         source_plane, (_, _, window_top, window_left) = high << 32 | low & 0xFFFFFFFF, window
         left, top = int32(cuda.blockIdx.y * TILE_WIDTH), int32(cuda.blockIdx.z * tile_height)
         columns, rows = int32(min(width - left, TILE_WIDTH)), int32(min(height - top, tile_height))
@@ -66,9 +64,7 @@ def convert(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> Fu
         plane = 0
         while plane < (channels if source_plane else 1):
             start = corner + plane * source_plane
-            stage(
-                shared, at + plane * shared_channel, shared_row, start, source_row, rows, nbytes, source_end
-            )
+            stage(shared, at + plane * shared_channel, shared_row, start, source_row, rows, nbytes, source_end)
             plane += 1
         cuda.syncthreads()
 
@@ -94,12 +90,7 @@ def convert(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> Fu
                         values[i] = clamp(values[i], ceiling)
                 for c in range(channels):
                     if target_plane:
-                        four = (
-                            values[c],
-                            values[channels + c],
-                            values[2 * channels + c],
-                            values[3 * channels + c],
-                        )
+                        four = (values[c], values[channels + c], values[2 * channels + c], values[3 * channels + c])
                         store_four(out, c * target_plane, four)
                     else:
                         four = values[4 * c], values[4 * c + 1], values[4 * c + 2], values[4 * c + 3]

@@ -16,8 +16,8 @@ from numba import cuda, from_dtype, int32, uint32
 from arraykit.device import Array
 from arraykit.kernels.cuda.access import loader, storer
 from arraykit.kernels.cuda.compile import Function, Kernel, ceil_div, inline
-from arraykit.kernels.elements import FLOAT32, FLOAT64
-from arraykit.kernels.slabs import Scaling, Slabs
+from arraykit.kernels.elements import FLOAT64
+from arraykit.kernels.slabs import Scaling, Slabs, precision_for
 
 Moments = tuple[Any, Any, Any, Any]
 """The count, the mean's high and low parts, and the sum of squared deviations."""
@@ -45,13 +45,9 @@ def _merge(a: Moments, b: Moments) -> Moments:
     return count, high, move - (high - a[1]), a[3] + b[3] + delta * step * a[0]
 
 
-def _precision(*dtypes: np.dtype) -> np.dtype:
-    return FLOAT32 if all(dtype.itemsize < 4 or dtype == FLOAT32 for dtype in dtypes) else FLOAT64
-
-
 @Kernel
 def normalize(source_dtype: np.dtype, target_dtype: np.dtype) -> Function:
-    precision = _precision(source_dtype, target_dtype)
+    precision = precision_for(source_dtype, target_dtype)
     real, size, target_size = from_dtype(precision), source_dtype.itemsize, target_dtype.itemsize
     load, load_four = loader(source_dtype, 1, precision), loader(source_dtype, 4, precision)
     store, store_four = storer(target_dtype, 1, precision), storer(target_dtype, 4, precision)
@@ -114,10 +110,7 @@ def normalize(source_dtype: np.dtype, target_dtype: np.dtype) -> Function:
             moments = real(1), real(mean), real(mean - real(mean)), real(_load_table(variances, 8 * entry)[0])
 
         if takes != _TABLES:
-            slot, left = (
-                int32(thread) * moments_size,
-                int32(copies if takes == _DATA else min(copies, pieces)),
-            )
+            slot, left = (int32(thread) * moments_size, int32(copies if takes == _DATA else min(copies, pieces)))
             store_moments(shared, slot, moments)
             while left > 1:
                 cuda.syncthreads()
@@ -198,10 +191,8 @@ def _arrange(slabs: Slabs) -> tuple[int, _Arrangement]:
 
 def _launcher(x: Array, out: Array, slabs: Slabs, scaling: Scaling) -> Callable[..., None]:
     blocks, arrangement = _arrange(slabs)
-    source, target, real = x.data.ptr, out.data.ptr, _precision(x.dtype, out.dtype).type
-    wide = slabs.inner == 1 and not (
-        slabs.rows % 4 or source % (4 * x.itemsize) or target % (4 * out.itemsize)
-    )
+    source, target, real = x.data.ptr, out.data.ptr, precision_for(x.dtype, out.dtype).type
+    wide = slabs.inner == 1 and not (slabs.rows % 4 or source % (4 * x.itemsize) or target % (4 * out.itemsize))
     run, rest = normalize(x.dtype, out.dtype), (*slabs, *arrangement, int(wide), *map(real, scaling))
 
     def launch(takes: int, gives: int, partials: int = 0, means: int = 0, variances: int = 0) -> None:
@@ -214,14 +205,10 @@ def _launcher(x: Array, out: Array, slabs: Slabs, scaling: Scaling) -> Callable[
 def partials_bytes(x: Array, out: Array, slabs: Slabs) -> int:
     """The scratch memory that ``moments`` and ``standardize`` need."""
     pieces = _arrange(slabs)[1].pieces
-    return (
-        0 if pieces == 1 else slabs.outer * slabs.inner * pieces * 4 * _precision(x.dtype, out.dtype).itemsize
-    )
+    return 0 if pieces == 1 else slabs.outer * slabs.inner * pieces * 4 * precision_for(x.dtype, out.dtype).itemsize
 
 
-def moments(
-    x: Array, out: Array, slabs: Slabs, partials: Array | None, means: Array, variances: Array
-) -> None:
+def moments(x: Array, out: Array, slabs: Slabs, partials: Array | None, means: Array, variances: Array) -> None:
     """Fills the tables. ``out`` is not written: it only picks the kernel that will rescale."""
     launch = _launcher(x, out, slabs, Scaling(1, 0, 0))
     if partials is None:

@@ -10,15 +10,7 @@ from numba import cuda, float32, int32, int64, uint8, uint64
 from arraykit.kernels import pixels
 from arraykit.kernels.cuda.access import PIECE, loader, rounder, storer
 from arraykit.kernels.cuda.compile import Function, Kernel, ceil_div, inline
-from arraykit.kernels.cuda.tiles import (
-    BLOCK_X,
-    BLOCK_Y,
-    clamp,
-    read_adjustment,
-    read_geometry,
-    shared_pitch,
-    stage,
-)
+from arraykit.kernels.cuda.tiles import BLOCK_X, BLOCK_Y, clamp, read_adjustment, read_geometry, shared_pitch, stage
 
 Taps = tuple[float, float, float, float]
 """Along one axis: the first and last tap's distance, the spacing, and the radius. Whole numbers, so exact."""
@@ -91,12 +83,7 @@ def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> F
         radius_y = int32(_tap_radius(source_height, resized_height, antialias))
 
         if int32(x) < (columns if lane_y == 0 else rows if lane_y == 1 else 0):
-            index, source_side, side, radius = (
-                window_left + left + int32(x),
-                source_width,
-                resized_width,
-                radius_x,
-            )
+            index, source_side, side, radius = (window_left + left + int32(x), source_width, resized_width, radius_x)
             if lane_y == 1:
                 index, source_side, side, radius = (
                     window_top + top + int32(x),
@@ -117,12 +104,9 @@ def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> F
         edge = uint64(columns - 1)
         span = int32((firsts[edge] + counts[edge] - firsts[0]) * source_pixel)
         shared_row = shared_pitch(span, source_row)
-        strip = int32(
-            TILE_HEIGHT
-        )  # its source is at most (strip - 1) * reduction + the filter's width + 1 rows
+        strip = int32(TILE_HEIGHT)  # its source is at most (strip - 1) * reduction + the filter's width + 1 rows
         while strip >= BLOCK_Y and (
-            ((strip - 1) * source_height + radius_y + resized_height) * shared_row
-            > _SHARED_BYTES * resized_height
+            ((strip - 1) * source_height + radius_y + resized_height) * shared_row > _SHARED_BYTES * resized_height
         ):
             strip = int32(strip >> 1)
         staged = strip >= BLOCK_Y
@@ -132,12 +116,7 @@ def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> F
         distance_x, share_x = distances[column], shares[column]
         at_x = int32((firsts[column] - firsts[0]) * source_pixel)
         spacing_x, spacing_y = float32(2 * resized_width), float32(2 * resized_height)
-        taps_x = (
-            distance_x,
-            distance_x + float32(counts[column] - 1) * spacing_x,
-            spacing_x,
-            float32(radius_x),
-        )
+        taps_x = (distance_x, distance_x + float32(counts[column] - 1) * spacing_x, spacing_x, float32(radius_x))
         corner = source + source_at + firsts[0] * source_pixel
         target_pixel = target_size if target_plane else target_size * channels
         target_channel = target_plane if target_plane else target_size
@@ -171,13 +150,9 @@ def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> F
                 last_y = distance_y + float32(int32(counts[slot] - 1)) * spacing_y
                 taps_y = distance_y, last_y, spacing_y, float32(radius_y)
                 if staged:
-                    filter_pixel(
-                        total, shared, skew + row * shared_row + at_x, shared_row, taps_x, taps_y, share
-                    )
+                    filter_pixel(total, shared, skew + row * shared_row + at_x, shared_row, taps_x, taps_y, share)
                 else:
-                    filter_pixel(
-                        total, strip_corner, row * source_row + at_x, source_row, taps_x, taps_y, share
-                    )
+                    filter_pixel(total, strip_corner, row * source_row + at_x, source_row, taps_x, taps_y, share)
                 for c in range(channels):
                     total[c] = _adjust(round_as_source(total[c]), centre[c], gain[c], offset)
                 if ceiling > 0:

@@ -126,9 +126,7 @@ def scan_counts() -> Function:
 def pack_tiles(size: int) -> Function:
     move = copier(size)
 
-    def pack(
-        dense: int, elements: int, mask: int, offsets: int, values: int, indices: int, index_size: int
-    ) -> None:
+    def pack(dense: int, elements: int, mask: int, offsets: int, values: int, indices: int, index_size: int) -> None:
         places, totals = cuda.shared.array(TILE, uint16), cuda.shared.array(_WARPS, int32)
         count = _list_tile(mask, elements, places, totals)
         first, offset = cuda.blockIdx.x * TILE, _load_long(offsets, 8 * cuda.blockIdx.x)[0]
@@ -186,32 +184,28 @@ def scatter_values(size: int) -> Function:
     def scatter(dense: int, values: int, nnz: int, indices: int, index_size: int) -> None:
         i = cuda.grid(1)
         if i < nnz:
-            index = (
-                _load_long(indices, 8 * i)[0]
-                if index_size == 8
-                else int64(uint32(_load_int(indices, 4 * i)[0]))
-            )
+            index = _load_long(indices, 8 * i)[0] if index_size == 8 else int64(uint32(_load_int(indices, 4 * i)[0]))
             move(dense, index * size, values, i * size)
 
     return scatter
 
 
-def mark(dense: Array, mask: Array, offsets: Array) -> None:
-    """Fills the mask and the offsets, which have one more entry, for the total."""
-    tiles = tile_count(dense.size)
-    mark_tiles(dense.itemsize)(
-        (tiles,), (_THREADS,), dense.data.ptr, dense.size, mask.data.ptr, offsets.data.ptr
-    )
-    threads = min(ceil_div(tiles, 32) * 32, _SCAN_THREADS)
-    scan_counts()((1,), (threads,), offsets.data.ptr, tiles, min(ceil_div(tiles, threads), _SCAN_RUN))
+class Packer:
+    """Packs in two steps, as the size of the result is known only after the first."""
 
+    def __init__(self, dense: Array, mask: Array, offsets: Array) -> None:
+        self._size, self._tiles = dense.itemsize, tile_count(dense.size)
+        self._arguments = dense.data.ptr, dense.size, mask.data.ptr, offsets.data.ptr
 
-def pack(dense: Array, mask: Array, offsets: Array, values: Array, indices: Array | None) -> None:
-    listed = (0, 0) if indices is None else (indices.data.ptr, indices.itemsize)
-    pack_tiles(dense.itemsize)(
-        (tile_count(dense.size),), (_THREADS,),
-        dense.data.ptr, dense.size, mask.data.ptr, offsets.data.ptr, values.data.ptr, *listed,
-    )  # fmt: skip
+    def mark(self) -> None:
+        """Fills the mask and the offsets, which have one more entry, for the total."""
+        tiles, threads = self._tiles, min(ceil_div(self._tiles, 32) * 32, _SCAN_THREADS)
+        mark_tiles(self._size)((tiles,), (_THREADS,), *self._arguments)
+        scan_counts()((1,), (threads,), self._arguments[-1], tiles, min(ceil_div(tiles, threads), _SCAN_RUN))
+
+    def pack(self, values: Array, indices: Array | None) -> None:
+        listed = (0, 0) if indices is None else (indices.data.ptr, indices.itemsize)
+        pack_tiles(self._size)((self._tiles,), (_THREADS,), *self._arguments, values.data.ptr, *listed)
 
 
 def unpack_masked(dense: Array, values: Array, mask: Array, offsets: Array) -> None:

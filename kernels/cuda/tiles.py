@@ -3,8 +3,8 @@
 from numba import cuda, float32
 
 from arraykit.kernels.cuda.access import PIECE, copy_byte, copy_piece, load_longs, load_words, loader
-from arraykit.kernels.elements import FLOAT32
 from arraykit.kernels.cuda.compile import inline
+from arraykit.kernels.elements import FLOAT32
 from arraykit.kernels.pixels import SAMPLE
 
 BLOCK_X, BLOCK_Y = 64, 4
@@ -47,9 +47,7 @@ def shared_pitch(nbytes: int, pitch: int) -> int:
 
 
 @inline
-def stage(
-    shared: object, at: int, at_pitch: int, corner: int, pitch: int, rows: int, nbytes: int, end: int
-) -> None:
+def stage(shared: object, at: int, at_pitch: int, corner: int, pitch: int, rows: int, nbytes: int, end: int) -> None:
     """Copies ``nbytes`` of each row to ``shared`` in aligned pieces, a warp to a row. Reads nothing from ``end`` on.
 
     ``at``, where the first byte goes, must equal ``corner`` modulo a piece.

@@ -23,9 +23,10 @@ AVX2 = "+avx,+avx2,+bmi,+bmi2,+f16c,+fma,+popcnt,+sse4.2,-avx512f"
 def test_other_instruction_sets(name, features):
     if features and not has_feature("avx2"):
         pytest.skip("needs AVX2")
-    chosen = "uint8-float32 or uint8-3-NHWC or every_float16 or float32-float32 or (round_trip and float32) or (streaming and not longdouble)"
+    chosen = "uint8-float32 or uint8-3-NHWC or every_float16 or float32-float32"
+    chosen += " or (round_trip and float32) or (streaming and not longdouble) or any_window"
     printed = run_command(
-        "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/ops", "-m", "not cuda", "-k", chosen,
+        "-m", "pytest", "-q", "tests/ops", "tests/kernels/test_jpeg.py", "-m", "not cuda", "-k", chosen,
         NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features,
     )  # fmt: skip
     assert " passed" in printed
@@ -37,7 +38,7 @@ def test_the_cache_serves_what_is_whole_and_never_what_is_stale(tmp_path):
     cache, pixels = tmp_path / "cache", tmp_path / "arraykit" / "kernels" / "pixels.py"
 
     def result(cache=cache):
-        code = "import numpy as np, arraykit as ak; print(ak.crop_mirror_normalize(np.uint8([[5]]), (1, 1), mean=2).item())"
+        code = "import arraykit as ak; print(ak.crop_mirror_normalize([[5.0]], (1, 1), mean=2).item())"
         return float(run_python(code, cwd=tmp_path, NUMBA_CACHE_DIR=str(cache), PYTHONDONTWRITEBYTECODE="1"))
 
     assert result() == 3
@@ -46,9 +47,7 @@ def test_the_cache_serves_what_is_whole_and_never_what_is_stale(tmp_path):
     assert result() == 3 and stored.stat().st_mtime_ns == written
     stored.write_bytes(stored.read_bytes()[:-100])
     assert result() == 3
-    pixels.write_text(
-        pixels.read_text().replace("(value - centre)", "(value + centre)")
-    )  # not the kernel's own file
+    pixels.write_text(pixels.read_text().replace("(value - centre)", "(value + centre)"))  # not the kernel's own file
     assert result() == 7
     assert result(cache=pixels / "not a folder") == 7
 

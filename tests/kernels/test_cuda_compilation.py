@@ -21,12 +21,7 @@ SIZES = [(1,), (2,), (4,), (8,), (16,)]
 VARIANTS = {
     "convert.convert": IMAGES,
     "resample.resample": IMAGES,
-    "normalize.normalize": [
-        ("float32", "float32"),
-        ("uint8", "float16"),
-        ("bfloat16", "int8"),
-        ("int64", "uint32"),
-    ],
+    "normalize.normalize": [("float32", "float32"), ("uint8", "float16"), ("bfloat16", "int8"), ("int64", "uint32")],
     "sparse.mark_tiles": SIZES,
     "sparse.scan_counts": [()],
     "sparse.pack_tiles": SIZES,
@@ -43,17 +38,12 @@ def test_no_kernel_is_left_out():
     names = [found.name for found in pkgutil.iter_modules(arraykit.kernels.cuda.__path__)]
     kernel_type = module("compile").Kernel
     assert {
-        f"{name}.{key}"
-        for name in names
-        for key, value in vars(module(name)).items()
-        if isinstance(value, kernel_type)
+        f"{name}.{key}" for name in names for key, value in vars(module(name)).items() if isinstance(value, kernel_type)
     } == set(VARIANTS)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "variant"), [(name, v) for name in VARIANTS for v in VARIANTS[name]], ids=str
-)
+@pytest.mark.parametrize(("name", "variant"), [(name, v) for name in VARIANTS for v in VARIANTS[name]], ids=str)
 def test_compiles_for_turing_and_hopper_within_its_registers(name, variant):
     from cuda.core import Linker, LinkerOptions, ObjectCode
 

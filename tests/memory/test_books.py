@@ -4,20 +4,12 @@ import sys
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    invariant,
-    precondition,
-    rule,
-    run_state_machine_as_test,
-)
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from arraykit.device import address_of
 from tests.memory.contents import KiB, MiB, fill, foreign, holds, overlap
 
-SIZES = (
-    st.integers(1, 70 * KiB) | st.integers(1, 12 * MiB) | st.sampled_from([512, 64 * KiB, 2 * MiB, 8 * MiB])
-)
+SIZES = st.integers(1, 70 * KiB) | st.integers(1, 12 * MiB) | st.sampled_from([512, 64 * KiB, 2 * MiB, 8 * MiB])
 EDGE = 256  # the bytes at each end of a block that are written and checked
 
 
@@ -32,11 +24,7 @@ def test_books(make_pool):
             self.streams = []
             if self.pool.device != "cpu":
                 cuda = sys.modules["cupy"].cuda
-                self.streams = [
-                    cuda.Stream.null,
-                    cuda.Stream(non_blocking=True),
-                    cuda.Stream(non_blocking=True),
-                ]
+                self.streams = [cuda.Stream.null, cuda.Stream(non_blocking=True), cuda.Stream(non_blocking=True)]
 
         def on(self, index):
             return self.streams[index] if self.streams else memoryview(b"")  # either serves in a `with`
@@ -94,11 +82,7 @@ def test_books(make_pool):
             assert sorted((block.address, block.size) for block in self.pool.snapshot()) == blocks
             stats = self.pool.stats()
             self.peak = max(self.peak, used := sum(size for _, size in blocks))
-            assert (stats.used_bytes, stats.peak_used_bytes, stats.alloc_count) == (
-                used,
-                self.peak,
-                self.served,
-            )
+            assert (stats.used_bytes, stats.peak_used_bytes, stats.alloc_count) == (used, self.peak, self.served)
             assert used <= used + stats.free_bytes == stats.total_bytes <= stats.peak_total_bytes
             assert (stats.free_bytes == 0) == (stats.n_free_blocks == 0)
             assert stats.hit_count <= stats.alloc_count

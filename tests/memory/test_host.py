@@ -39,15 +39,7 @@ def test_bad_options(arguments, error, words):
 
 @pytest.mark.parametrize(
     ("limit", "nbytes"),
-    [
-        (None, 0),
-        (0, 0),
-        (np.int64(5), 5),
-        (2e9, 2 * 10**9),
-        ("4096", 4096),
-        ("1.5 GiB", 3 << 29),
-        ("2mb", 2e6),
-    ],
+    [(None, 0), (0, 0), (np.int64(5), 5), (2e9, 2 * 10**9), ("4096", 4096), ("1.5 GiB", 3 << 29), ("2mb", 2e6)],
 )
 def test_spellings_of_a_limit(limit, nbytes):
     assert TensorPool("cpu", limit=limit).get_limit() == nbytes
@@ -131,9 +123,7 @@ def mapping_of(array):
             return entry
 
 
-@pytest.mark.skipif(
-    not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="needs Linux's huge pages"
-)
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="needs Linux's huge pages")
 def test_pages_are_huge_and_go_back_from_between_live_blocks():
     pool = TensorPool("cpu")
     first, middle, last = (fill(pool.alloc(size * MiB, "uint8"), 1) for size in (2, 32, 2))

@@ -21,9 +21,7 @@ def test_best_fit_and_merging_match_a_set_of_bytes(steps):
     space.put(1, 100, NO_WORK, HOST)
     for allocate, number in steps:
         if allocate:
-            fits = sorted(
-                (end - start, start) for start, end in runs_of(free).items() if end - start >= number
-            )
+            fits = sorted((end - start, start) for start, end in runs_of(free).items() if end - start >= number)
             assert list(space.fits(number)) == [start for _, start in fits]
             start = space.best_fit(number)
             assert start == (fits[0][1] if fits else 0)

@@ -61,9 +61,7 @@ def test_one_image_and_defaults(xp):
     assert_same_bytes(
         ak.crop_mirror_normalize(xp.asarray(image), (5, 5)), image[2:7, 3:8].transpose(2, 0, 1).astype("f4")
     )
-    grey = ak.crop_mirror_normalize(
-        xp.asarray(image[..., 0]), (5, 5), mirror=True, output_layout="NHWC", dtype="uint8"
-    )
+    grey = ak.crop_mirror_normalize(xp.asarray(image[..., 0]), (5, 5), mirror=True, output_layout="NHWC", dtype="uint8")
     assert_same_bytes(grey, image[2:7, 7:2:-1, 0])
     assert ak.crop_mirror_normalize(xp.zeros((0, 9, 9, 3), "uint8"), (4, 5)).shape == (0, 3, 4, 5)
 
@@ -74,9 +72,7 @@ def test_outputs_large_enough_for_threads_and_streaming_stores(shape):
     mirror = np.arange(shape[0]) % 2 == 0
     expected = oracle(images, crop, [0.5] * shape[0], [0.5] * shape[0], mirror, MEAN[:3], STD[:3])
     for layout in ("NCHW", "NHWC"):
-        result = ak.crop_mirror_normalize(
-            images, crop, mirror=mirror, mean=MEAN[:3], std=STD[:3], output_layout=layout
-        )
+        result = ak.crop_mirror_normalize(images, crop, mirror=mirror, mean=MEAN[:3], std=STD[:3], output_layout=layout)
         assert_same_bytes(result, in_layout(expected, layout))
 
 
@@ -89,9 +85,7 @@ def test_every_float16_converts_both_ways(xp):
     for low in (0, 0x0FFF, 0x1000, 0x1001, 0x3000, 0x8000, 0xF000):  # round the ties of both 16-bit floats
         floats = (bits | low).view(np.float32)
         for dtype in ("float16", "bfloat16"):
-            result = ak.crop_mirror_normalize(
-                xp.asarray(floats), (256, 256), output_layout="NHWC", dtype=dtype
-            )
+            result = ak.crop_mirror_normalize(xp.asarray(floats), (256, 256), output_layout="NHWC", dtype=dtype)
             with np.errstate(invalid="ignore"):
                 np.testing.assert_array_equal(host(result).astype("f4"), cast(floats, dtype).astype("f4"))
 

@@ -27,15 +27,10 @@ def test_matches_numpy(xp, unpooled, source, target, slack, data):
     shape = data.draw(st.lists(sides, max_size=4).filter(lambda shape: np.prod(shape) < 50_000))
     x = np.asarray(noise(shape, "uint8") > 99) if source == "bool" else noise(shape, source)
     axes = data.draw(st.none() | st.just(tuple(axis for axis in range(x.ndim) if data.draw(st.booleans()))))
-    arguments = {
-        "scale": data.draw(st.sampled_from([1, -40.5])),
-        "shift": data.draw(st.sampled_from([0, 0.1])),
-    }
+    arguments = {"scale": data.draw(st.sampled_from([1, -40.5])), "shift": data.draw(st.sampled_from([0, 0.1]))}
     arguments["epsilon"] = data.draw(st.sampled_from([0, 2.5]))
     for name in data.draw(st.sampled_from([(), (), ("mean",), ("std",), ("mean", "std")])):
-        given_shape = [
-            side if data.draw(st.booleans()) else 1 for side in shape[data.draw(st.integers(0, 4)) :]
-        ]
+        given_shape = [side if data.draw(st.booleans()) else 1 for side in shape[data.draw(st.integers(0, 4)) :]]
         arguments[name] = noise(given_shape, "float64", len(name)) + 20
     expected = oracle(x, axes, **arguments)
     if data.draw(st.booleans()):
@@ -43,16 +38,12 @@ def test_matches_numpy(xp, unpooled, source, target, slack, data):
     out_view = data.draw(st.sampled_from([None, "shifted", "transposed"]))
     out = out_view and view_of(xp, np.zeros(shape, target), out_view)
 
-    result = ak.normalize(
-        view_of(xp, x, data.draw(st.sampled_from(VIEWS))), axes, dtype=target, out=out, **arguments
-    )
+    result = ak.normalize(view_of(xp, x, data.draw(st.sampled_from(VIEWS))), axes, dtype=target, out=out, **arguments)
 
     assert isinstance(result, xp.ndarray) and (result.shape, result.dtype) == (x.shape, np.dtype(target))
     floor = slack if target.startswith("int") else slack * abs(arguments["scale"])
     relative = 0 if target.startswith("int") else slack
-    np.testing.assert_allclose(
-        host(result).astype("f8"), cast(expected, target).astype("f8"), relative, floor
-    )
+    np.testing.assert_allclose(host(result).astype("f8"), cast(expected, target).astype("f8"), relative, floor)
 
 
 LARGE = [
@@ -99,10 +90,7 @@ def test_results_do_not_depend_on_the_thread_count(shape, axes, num_threads):
 def test_integers_round_half_to_even_and_saturate(xp, dtype):
     x = np.array([0.5, 1.5, 2.5, -1e30, 1e30, np.nan, np.inf] * 5, "f4")
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    assert (
-        host(ak.normalize(xp.asarray(x), mean=0, std=1, dtype=dtype)).tolist()
-        == [0, 2, 2, low, high, 0, high] * 5
-    )
+    assert host(ak.normalize(xp.asarray(x), mean=0, std=1, dtype=dtype)).tolist() == [0, 2, 2, low, high, 0, high] * 5
 
 
 def test_edges(xp):

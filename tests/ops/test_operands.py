@@ -119,9 +119,7 @@ def test_apply(xp):
     np.testing.assert_array_equal(host(result), expected)
     floats = noise((1, 8, 8, 4), "f4") / 255
     for width in (8, 7):  # wide and narrow stores
-        result = ak.ops.apply(
-            "brightness", xp.asarray(floats[:, :, :width]), brightness=2, brightness_shift=-51
-        )
+        result = ak.ops.apply("brightness", xp.asarray(floats[:, :, :width]), brightness=2, brightness_shift=-51)
         np.testing.assert_allclose(host(result), np.clip(floats[:, :, :width] * 2 - 0.2, 0, 1), atol=1e-6)
     result = ak.ops.apply("normalize", xp.asarray(x), axes=[0, 1], mean=[1, 2, 3], stddev=[2])
     np.testing.assert_allclose(host(result), (x - np.array([1, 2, 3])) / 2)

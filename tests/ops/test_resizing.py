@@ -19,9 +19,7 @@ def oracle(images, size, antialias):
         if antialias:
             return np.asarray(Image.fromarray(plane.astype("f4")).resize(size[::-1], Image.BILINEAR))
         axes = [(np.arange(new) + 0.5) * old / new - 0.5 for old, new in zip(plane.shape, size, strict=True)]
-        return ndimage.map_coordinates(
-            plane.astype("f8"), np.meshgrid(*axes, indexing="ij"), order=1, mode="nearest"
-        )
+        return ndimage.map_coordinates(plane.astype("f8"), np.meshgrid(*axes, indexing="ij"), order=1, mode="nearest")
 
     return np.array([np.stack([one(image[..., c]) for c in range(image.shape[-1])], -1) for image in images])
 
@@ -74,12 +72,7 @@ def test_same_size_changes_nothing_and_nan_does_not_spread(xp):
 def test_float_output_is_not_rounded_first(xp):
     images = noise((1, 4, 20, 30), "uint8")
     result = ak.ops.apply(
-        "resize",
-        xp.asarray(images),
-        input_layout="NCHW",
-        resize_width=7,
-        resize_height=9,
-        output_dtype=types.FLOAT,
+        "resize", xp.asarray(images), input_layout="NCHW", resize_width=7, resize_height=9, output_dtype=types.FLOAT
     )
     np.testing.assert_allclose(host(result), oracle(images.transpose(0, 2, 3, 1), (9, 7), True), atol=2e-4)
 

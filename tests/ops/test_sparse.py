@@ -12,18 +12,7 @@ import arraykit as ak
 from arraykit.ops import sparse
 from tests.arrays import VIEWS, assert_same_bytes, host, view_of
 
-DTYPES = [
-    "bool",
-    "uint8",
-    "int16",
-    "float16",
-    "bfloat16",
-    "float32",
-    "int64",
-    "float64",
-    "complex64",
-    "complex128",
-]
+DTYPES = ["bool", "uint8", "int16", "float16", "bfloat16", "float32", "int64", "float64", "complex64", "complex128"]
 DENSITIES = [0, 0.002, 0.05, 0.5, 1]
 
 
@@ -32,9 +21,7 @@ def scattered(shape, dtype, density, seed=0):
     rng, dtype, size = np.random.default_rng(seed), np.dtype(dtype), math.prod(shape)
     raw = rng.integers(0, 2 if dtype.kind == "b" else 256, (size, dtype.itemsize), np.uint8)
     if dtype.kind != "b":
-        raw[::3] = (
-            np.eye(dtype.itemsize, dtype=np.uint8)[rng.integers(dtype.itemsize, size=len(raw[::3]))] << 7
-        )
+        raw[::3] = np.eye(dtype.itemsize, dtype=np.uint8)[rng.integers(dtype.itemsize, size=len(raw[::3]))] << 7
     raw[rng.random(size) >= density] = 0
     return raw.view(dtype).reshape(shape)
 
@@ -176,11 +163,7 @@ def test_torch(dtype):
         (lambda: ak.sparsify(np.array(["a"])), ValueError, "dtype must be bool or numeric, got <U1"),
         (lambda: ak.densify(np.zeros(3)), TypeError, "must be a SparseTensor"),
         (ak.SparseTensor, TypeError, "make one with sparsify"),
-        (
-            lambda: ak.SparseTensor.from_coo([[3]], [1.0], (3,)),
-            ValueError,
-            "axis 0 must be from 0 to 2, got 3",
-        ),
+        (lambda: ak.SparseTensor.from_coo([[3]], [1.0], (3,)), ValueError, "axis 0 must be from 0 to 2, got 3"),
         (lambda: ak.SparseTensor.from_coo([[1, 1]], [1.0, 2.0], (3,)), ValueError, "must not repeat"),
         (lambda: ak.SparseTensor.from_coo([[1]], [1.0], (3, 3)), ValueError, r"of shape \(2, n\)"),
         (lambda: ak.SparseTensor.from_coo([[1]], [1.0], (-3,)), ValueError, "sides of 0 or more"),

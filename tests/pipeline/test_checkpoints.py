@@ -34,10 +34,7 @@ def test_resumes_with_the_next_unseen_batch(device, photos, taken, reset, thread
 
     resumed.restore_checkpoint(original.checkpoint())
 
-    assert (resumed.epoch, resumed.get_remaining_images()) == (
-        original.epoch,
-        original.get_remaining_images(),
-    )
+    assert (resumed.epoch, resumed.get_remaining_images()) == (original.epoch, original.get_remaining_images())
     assert_same_batches(take(resumed, 4), take(original, 4))
 
 
@@ -68,9 +65,7 @@ def test_resumes_on_another_device(cupy, photos):
 
 
 @given(
-    stages=st.lists(
-        st.tuples(st.integers(1, 4), st.integers(1, 3), st.integers(0, 2)), min_size=2, max_size=3
-    ),
+    stages=st.lists(st.tuples(st.integers(1, 4), st.integers(1, 3), st.integers(0, 2)), min_size=2, max_size=3),
     policy=st.sampled_from([types.LAST_BATCH_FILL, types.LAST_BATCH_PARTIAL]),
 )
 def test_a_global_shuffle_moves_to_other_shards(photos, stages, policy):
@@ -78,8 +73,7 @@ def test_a_global_shuffle_moves_to_other_shards(photos, stages, policy):
     for stage, (shards, batch_size, steps) in enumerate(stages):
         reader = {"global_shuffle": True, "num_shards": shards, "last_batch_policy": policy}
         pipes = [
-            decoding("cpu", photos, batch_size, reader={**reader, "shard_id": i}, seed=i, **ON)
-            for i in range(shards)
+            decoding("cpu", photos, batch_size, reader={**reader, "shard_id": i}, seed=i, **ON) for i in range(shards)
         ]
         for pipe in pipes:
             if checkpoint:
@@ -129,10 +123,7 @@ def test_what_does_not_fit_is_refused_and_changes_nothing(photos, tmp_path):
             decoding("cpu", photos, reader={"random_shuffle": True}, **ON),
             r"has #1 = decoders.image\(#0\) where this one has #1 = decoders.image_random_crop",
         ),
-        (
-            training("cpu", photos, reader={"pad_last_batch": False}, **ON),
-            "another graph.*pad_last_batch=False",
-        ),
+        (training("cpu", photos, reader={"pad_last_batch": False}, **ON), "another graph.*pad_last_batch=False"),
         (training("cpu", fewer, **ON), "another data set, with 9 samples, not 10"),
         (training("cpu", renamed, **ON), "another data set, with other names or labels"),
         (training("cpu", photos, 5, **ON), "its batch_size is 5, not 4"),
@@ -141,10 +132,7 @@ def test_what_does_not_fit_is_refused_and_changes_nothing(photos, tmp_path):
             "its num_shards is 2, not 1; only a job with global_shuffle",
         ),
     ]
-    damaged = [whole[:length] for length in range(len(whole))] + [
-        pipe.serialize(),
-        whole.replace(b"resize", b"resiza"),
-    ]
+    damaged = [whole[:length] for length in range(len(whole))] + [pipe.serialize(), whole.replace(b"resize", b"resiza")]
     for data, message in [
         *((other.checkpoint(), message) for other, message in others),
         *((data, "cannot use") for data in damaged),

@@ -11,6 +11,7 @@ import arraykit as ak
 from arraykit import fn, types
 from arraykit.pipeline import jpeg_regions
 from tests.arrays import assert_same_bytes, host
+from tests.conftest import EMULATED
 from tests.pipelines import decoding, photo, pillow, pipeline, samples, take
 
 
@@ -54,10 +55,10 @@ def mixed(tmp_path_factory):
     return root
 
 
-@pytest.fixture(params=["regions", "pillow"])
+@pytest.fixture(params=["with nvImageCodec", "without"])
 def library(request, monkeypatch):
-    if request.param == "pillow":
-        monkeypatch.setattr(jpeg_regions, "available", lambda: False)
+    if request.param == "without":
+        monkeypatch.setattr(jpeg_regions, "codec_available", lambda: False)
 
 
 @pytest.mark.parametrize("color", list(types.ColorFormat))
@@ -88,8 +89,27 @@ def test_orientation_can_be_ignored(mixed):
         assert result.shape == (37, 53, 3) and np.abs(result - np.asarray(stored, float)).mean() < 10
 
 
-def test_decoding_on_the_gpu(cupy, mixed):
+class UploadingDecoder(jpeg_regions.BaselineDecoder):
+    """Stands in for nvImageCodec's device mode."""
+
+    def __init__(self, bgr, stream):
+        super().__init__(bgr)
+
+    def decode(self, regions):
+        on_host = [(*place, np.empty(out.shape, np.uint8)) for *place, out in regions]
+        worked = super().decode(on_host)
+        for (*_, out), (*_, pixels) in zip(regions, on_host, strict=True):
+            out.set(pixels)
+        return worked
+
+
+@pytest.mark.parametrize("stand_in", [True, False])
+def test_decoding_on_the_gpu(cupy, mixed, monkeypatch, stand_in):
     """nvJPEG rounds otherwise than libjpeg-turbo."""
+    if stand_in:
+        monkeypatch.setattr(jpeg_regions, "CodecDecoder", UploadingDecoder)
+    elif EMULATED:
+        pytest.skip("needs nvImageCodec's device mode")
     for name, result in samples(decoding("cuda", mixed, 12, decoder={"device": "gpu"})):
         assert np.abs(result - pillow(mixed / name).astype(int)).mean() < 2, name
 
@@ -108,12 +128,7 @@ def png(width, height, depth, color, rows, interlace=0):
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
     header = struct.pack(">IIBBBBB", width, height, depth, color, 0, 0, interlace)
-    return (
-        b"\x89PNG\r\n\x1a\n"
-        + chunk(b"IHDR", header)
-        + chunk(b"IDAT", zlib.compress(rows))
-        + chunk(b"IEND", b"")
-    )
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
 
 
 def test_sixteen_bits_are_scaled_and_interlacing_is_undone(tmp_path):
@@ -137,9 +152,7 @@ def test_random_windows_follow_their_ranges(tmp_path):
     def windows(**arguments):
         pipe = pipeline(
             "cpu",
-            lambda: fn.decoders.image_random_crop(
-                fn.readers.file(file_list=tmp_path / "list.txt")[0], **arguments
-            ),
+            lambda: fn.decoders.image_random_crop(fn.readers.file(file_list=tmp_path / "list.txt")[0], **arguments),
             50,
         )
         return np.array([[*window[0, 0, :2], *window.shape[:2]] for _, window in samples(pipe)]).T
@@ -226,17 +239,11 @@ def test_skipping(device, photos, tmp_path):
     assert not first.substituted.any() and pipe.skipped == []
     batches = [first, *take(pipe, 5)]
     assert sorted(pipe.skipped) == ["c/02.jpg", "c/05.jpg"]
-    assert [batch.substituted.tolist() for batch in batches[:3]] == [
-        [False, False],
-        [True, True],
-        [False, False],
-    ]
+    assert [batch.substituted.tolist() for batch in batches[:3]] == [[False, False], [True, True], [False, False]]
     assert {name for batch in batches for name in batch.names} == {"b/04.jpg", "b/07.jpg", "c/08.jpg"}
     for name, result in samples(batches):
         assert_same_bytes(result, pillow(tmp_path / name))
-    assert all(
-        host(batch.labels).tolist() == ["abc".index(name[0]) for name in batch.names] for batch in batches
-    )
+    assert all(host(batch.labels).tolist() == ["abc".index(name[0]) for name in batch.names] for batch in batches)
     again = take(decoding(device, tmp_path, 2, reader=shard, on_error="skip", num_threads=1), 6)
     assert [batch.names for batch in again] == [batch.names for batch in batches]
 

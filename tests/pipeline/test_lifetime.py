@@ -13,9 +13,7 @@ from tests.processes import run_python
 
 def test_dropped_pipelines_leave_nothing(device, photos):
     def held():
-        pools = [
-            ak.default_pool(name) for name in (["cpu"] if device == "cpu" else ["cpu", "pinned", "cuda"])
-        ]
+        pools = [ak.default_pool(name) for name in (["cpu"] if device == "cpu" else ["cpu", "pinned", "cuda"])]
         return threading.active_count(), len(os.listdir("/dev/fd")), [pool.used_bytes() for pool in pools]
 
     take(training(device, photos), 1)

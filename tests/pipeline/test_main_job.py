@@ -10,7 +10,17 @@ import arraykit as ak
 from arraykit import fn, types
 from tests.arrays import assert_same_bytes, host
 from tests.pipelines import (
-    FLOAT_NCHW, MEAN, STD, assert_same_batches, decoding, pillow, pipeline, samples, take, training, write_photos,
+    FLOAT_NCHW,
+    MEAN,
+    STD,
+    assert_same_batches,
+    decoding,
+    pillow,
+    pipeline,
+    samples,
+    take,
+    training,
+    write_photos,
 )  # fmt: skip
 
 
@@ -84,9 +94,7 @@ def test_real_slices_of_unequal_size(device, shared):
 
 
 def test_devices_agree(cupy, photos):
-    for on_cpu, on_gpu in zip(
-        take(training("cpu", photos), 6), take(training("cuda", photos), 6), strict=True
-    ):
+    for on_cpu, on_gpu in zip(take(training("cpu", photos), 6), take(training("cuda", photos), 6), strict=True):
         assert on_cpu.names == on_gpu.names
         difference = np.abs(on_cpu.outputs[0] - host(on_gpu.outputs[0])) * np.float32(STD)[:, None, None]
         assert difference.max() < 1.001 and (difference > 0).mean() < 0.01
@@ -99,12 +107,7 @@ def test_devices_agree(cupy, photos):
         {"num_threads": 5, "prefetch_queue_depth": 7},
         {"prefetch_queue_depth": {"cpu_size": 3, "gpu_size": 1}},
         {"exec_async": False},
-        {
-            "exec_pipelined": False,
-            "bytes_per_sample": 100_000,
-            "default_cuda_stream_priority": -1,
-            "max_streams": 1,
-        },
+        {"exec_pipelined": False, "bytes_per_sample": 100_000, "default_cuda_stream_priority": -1, "max_streams": 1},
     ],
 )
 def test_batches_do_not_depend_on_how_they_are_made(device, photos, arguments):
@@ -147,9 +150,7 @@ STEPS = {
 @given(st.lists(st.sampled_from(list(STEPS)), min_size=1, max_size=4), st.booleans(), st.integers(0, 4))
 def test_fusion_and_serialization_change_no_value(device, photos, steps, random_crop, tapped):
     def graph():
-        values = [
-            (fn.decoders.image_random_crop if random_crop else fn.decoders.image)(fn.readers.file(photos)[0])
-        ]
+        values = [(fn.decoders.image_random_crop if random_crop else fn.decoders.image)(fn.readers.file(photos)[0])]
         for step in steps:
             values.append(STEPS[step](values[-1]))
         return values[-1], *values[tapped:-1][:1]
@@ -176,9 +177,7 @@ def test_two_views_of_each_image_and_a_node_that_no_output_needs(device, photos)
     def graph():
         files, _ = fn.readers.file(photos)
         fn.resize(fn.decoders.image(files), resize_width=9)
-        return [
-            fn.resize(fn.decoders.image_random_crop(files), resize_width=9, resize_height=9) for _ in range(2)
-        ]
+        return [fn.resize(fn.decoders.image_random_crop(files), resize_width=9, resize_height=9) for _ in range(2)]
 
     pipe = pipeline(device, graph)
     a, b = map(host, next(iter(pipe)).outputs)
@@ -218,13 +217,13 @@ def test_output_memory_type(cupy, photos, computed_on, memory):
 
 def test_a_consumer_on_its_own_stream_sees_whole_batches(cupy, photos):
     """It lets go of each batch while its own work on it is still queued."""
-    expected, copies = take(training("cuda", photos), 12), []
+    expected, copies = [host(batch.outputs[0]) for batch in take(training("cuda", photos), 12)], []
     with cupy.cuda.Stream(non_blocking=True):
         pipe = training("cuda", photos)
         for _ in range(4):
             copies += [batch.outputs[0] + 0 for batch in pipe]
-        for copy, batch in zip(copies, expected, strict=True):
-            assert_same_bytes(copy, batch.outputs[0])
+        for copy, wanted in zip(copies, expected, strict=True):
+            assert_same_bytes(copy, wanted)
 
 
 @pytest.mark.parametrize("depth", [0, 2])
@@ -240,6 +239,4 @@ def test_what_a_batch_costs_on_cuda(softgpu, tmp_path, depth):
     counters, most = measured.counters, 20 + depth
     assert 20 - depth <= counters["launches"] <= most and counters["h2d_copies"] <= 2 * most
     assert counters["pageable_bytes"] == counters["d2h_bytes"]  # only the test's own copies
-    assert not any(
-        counters[name] for name in ("device_waits", "mallocs", "host_mallocs", "vmm_creates", "vmm_maps")
-    )
+    assert not any(counters[name] for name in ("device_waits", "mallocs", "host_mallocs", "vmm_creates", "vmm_maps"))

@@ -15,14 +15,7 @@ def listed(pipe):
 
 def test_a_real_folder(tmp_path):
     root, elsewhere = tmp_path / "data [1]", tmp_path / "elsewhere"
-    images = [
-        "Zebra/1.PNG",
-        "cat/1.PNG",
-        "cat/deep/er/2.png",
-        "loose.png",
-        "çà va/é 1.png",
-        "../elsewhere/3.png",
-    ]
+    images = ["Zebra/1.PNG", "cat/1.PNG", "cat/deep/er/2.png", "loose.png", "çà va/é 1.png", "../elsewhere/3.png"]
     litter = [
         ".DS_Store",
         "cat/._1.PNG",
@@ -76,10 +69,7 @@ def test_list_files_as_people_save_them(tmp_path, text):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (
-            b"a.png 1\n\nb.png cat\n",
-            r"line 3 of .*list.txt must be a path and an integer label, got 'b.png cat'",
-        ),
+        (b"a.png 1\n\nb.png cat\n", r"line 3 of .*list.txt must be a path and an integer label, got 'b.png cat'"),
         (b"a.png\nb.png 1\n", "line 1 of"),
         (b"a.png 1\nb.png 1.5\n", "line 2 of"),
         (b"path,label\n", "list.txt has no"),
@@ -130,9 +120,7 @@ def test_npy_in_every_byte_order_memory_order_and_version(device, tmp_path, dtyp
         stored = array.astype(array.dtype.newbyteorder("<>"[index // 3]), order="CF"[index % 2])
         with open(tmp_path / f"{index}.npy", "wb") as file:
             np.lib.format.write_array(file, stored, (index % 3 + 1, 0))
-    for (_, result), array in zip(
-        samples(pipeline(device, lambda: fn.readers.numpy(tmp_path))), arrays, strict=True
-    ):
+    for (_, result), array in zip(samples(pipeline(device, lambda: fn.readers.numpy(tmp_path))), arrays, strict=True):
         assert_same_bytes(result, array)
 
 
@@ -146,8 +134,7 @@ def test_npy_scalars_and_a_list_of_files(device, tmp_path):
 @pytest.mark.parametrize("layout", [types.NCHW, types.NHWC, types.NHW])
 def test_arrays_go_through_image_operators(device, tmp_path, layout):
     shapes = [
-        {types.NCHW: (3, 20, side), types.NHWC: (20, side, 3), types.NHW: (20, side)}[layout]
-        for side in (25, 31)
+        {types.NCHW: (3, 20, side), types.NHWC: (20, side, 3), types.NHW: (20, side)}[layout] for side in (25, 31)
     ]
     arrays = [noise(shape, "f4") for shape in shapes]
     for index, array in enumerate(arrays):
@@ -156,10 +143,7 @@ def test_arrays_go_through_image_operators(device, tmp_path, layout):
 
     def graph():
         x = fn.resize(
-            fn.readers.numpy(tmp_path, output_layout=layout),
-            resize_width=9,
-            resize_height=8,
-            output_layout=order,
+            fn.readers.numpy(tmp_path, output_layout=layout), resize_width=9, resize_height=8, output_layout=order
         )
         return fn.normalize(x, scale=2, shift=1)
 
@@ -180,9 +164,7 @@ def test_arrays_go_through_image_operators(device, tmp_path, layout):
         (lambda path: np.save(path, np.zeros((4, 4, 2), "f4")), "must have 3 channels"),
         (lambda path: path.write_bytes(path.read_bytes()[:-1]), "it is cut off"),
         (
-            lambda path: path.write_bytes(
-                path.read_bytes().replace(b"(4, 4, 3), }      ", b"(9999999, 4, 3), }")
-            ),
+            lambda path: path.write_bytes(path.read_bytes().replace(b"(4, 4, 3), }      ", b"(9999999, 4, 3), }")),
             "it is cut off",
         ),
         (lambda path: path.write_bytes(b"text"), "it is not a .npy file"),

@@ -46,27 +46,15 @@ def test_shards_take_equal_steps_and_share_out_every_sample(
     count, batch_size, shards, epoch, policy, shuffle, pad, stick
 ):
     assume(count // shards >= (batch_size if policy == LAST_BATCH_DROP else 1))
-    arguments = {
-        "num_shards": shards,
-        "last_batch_policy": policy,
-        "pad_last_batch": pad,
-        "stick_to_shard": stick,
-    }
+    arguments = {"num_shards": shards, "last_batch_policy": policy, "pad_last_batch": pad, "stick_to_shard": stick}
     arguments |= {shuffle: True} if shuffle else {}
-    epochs = [
-        epoch_of(count, batch_size, (epoch,), seed=shard, shard_id=shard, **arguments)
-        for shard in range(shards)
-    ]
+    epochs = [epoch_of(count, batch_size, (epoch,), seed=shard, shard_id=shard, **arguments) for shard in range(shards)]
 
     seen = [index for selections in epochs for index in real(selections)]
     assert len({len(selections) for selections in epochs}) == 1 and len(set(seen)) == len(seen)
-    assert len(seen) == (
-        count // shards // batch_size * batch_size * shards if policy == LAST_BATCH_DROP else count
-    )
+    assert len(seen) == (count // shards // batch_size * batch_size * shards if policy == LAST_BATCH_DROP else count)
     for selections in epochs:
-        assert {index for s in selections for index in s.indices} == set(
-            real(selections)
-        )  # filler is the shard's own
+        assert {index for s in selections for index in s.indices} == set(real(selections))  # filler is the shard's own
         assert all(len(s.indices) == batch_size and not s.padding for s in selections[:-1])
         last = selections[-1]
         if policy == LAST_BATCH_PARTIAL:
@@ -81,16 +69,10 @@ def test_shards_are_ranges_and_can_move_along():
 
 
 def test_shuffles_are_uniform_and_neighbouring_seeds_share_none():
-    orders = collections.Counter(
-        tuple(real(epoch_of(4, 4, (epoch,), random_shuffle=True))) for epoch in range(1200)
-    )
+    orders = collections.Counter(tuple(real(epoch_of(4, 4, (epoch,), random_shuffle=True))) for epoch in range(1200))
     assert len(orders) == 24 and stats.chisquare(list(orders.values())).pvalue > 0.01
-    assert real(epoch_of(30, 4, (1,), 1, random_shuffle=True)) != real(
-        epoch_of(30, 4, (0,), 2, random_shuffle=True)
-    )
-    assert real(epoch_of(30, 4, global_shuffle=True)) != real(
-        epoch_of(30, 4, global_shuffle=True, shuffle_seed=1)
-    )
+    assert real(epoch_of(30, 4, (1,), 1, random_shuffle=True)) != real(epoch_of(30, 4, (0,), 2, random_shuffle=True))
+    assert real(epoch_of(30, 4, global_shuffle=True)) != real(epoch_of(30, 4, global_shuffle=True, shuffle_seed=1))
 
 
 def test_weights():

@@ -8,14 +8,7 @@ import pytest
 import arraykit as ak
 from arraykit import fn, types
 from arraykit.ops.declaration import DECLARED
-from arraykit.schemas.pipeline_pb2 import (
-    Arguments,
-    EnumType,
-    InputOutput,
-    OperatorDef,
-    Parameter,
-    PipelineDef,
-)
+from arraykit.schemas.pipeline_pb2 import Arguments, EnumType, InputOutput, OperatorDef, Parameter, PipelineDef
 from tests.arrays import assert_same_bytes
 from tests.pipelines import assert_same_batches, decoding, pillow, pipeline, samples, take, training
 
@@ -24,12 +17,8 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 def test_every_setting_and_argument_round_trips(photos, tmp_path):
     def graph():
-        files, labels = fn.readers.file(
-            photos, ["*.jpg"], weights=range(10), global_shuffle=True, shuffle_seed=2**40
-        )
-        x = fn.decoders.image_random_crop(
-            files, random_area=[0.3, 0.7], output_type=types.BGR, max_decoded_width=30
-        )
+        files, labels = fn.readers.file(photos, ["*.jpg"], weights=range(10), global_shuffle=True, shuffle_seed=2**40)
+        x = fn.decoders.image_random_crop(files, random_area=[0.3, 0.7], output_type=types.BGR, max_decoded_width=30)
         coin = fn.random.coin_flip(probability=0.3)
         x = fn.brightness(
             fn.resize(x, resize_shorter=20, max_size=[25, 26]), brightness=ak.Pipeline.create_float_param(0.7)
@@ -40,19 +29,12 @@ def test_every_setting_and_argument_round_trips(photos, tmp_path):
         return fn.normalize(x, axes=[0, 1], stddev=[1, 2, 3], output_datatype=types.FLOAT16), coin, labels
 
     pipe = pipeline(
-        "cpu",
-        graph,
-        seed=-1,
-        prefetch_queue_depth={"cpu_size": 3, "gpu_size": 1},
-        on_error="skip",
-        mean=[1, 2, 3],
+        "cpu", graph, seed=-1, prefetch_queue_depth={"cpu_size": 3, "gpu_size": 1}, on_error="skip", mean=[1, 2, 3]
     )
     data = pipe.serialize(tmp_path / "pipe.pb")
     loaded = ak.Pipeline.deserialize(filename=tmp_path / "pipe.pb")
 
-    assert (
-        loaded.serialize() == data and loaded.get_handle() == pipe.get_handle() and loaded.seed == pipe.seed
-    )
+    assert loaded.serialize() == data and loaded.get_handle() == pipe.get_handle() and loaded.seed == pipe.seed
     assert_same_batches(take(loaded, 5), take(pipe, 5))
     used = {node.declaration.name for node in pipe.get_handle().nodes}
     assert DECLARED.keys() - used == {"decoders.image", "readers.numpy"}  # which other tests load
@@ -125,9 +107,7 @@ def test_the_first_formats_still_give_their_batches():
     assert [batch.names for batch in batches] == expected["names"].tolist()
     assert_same_bytes(np.stack([batch.outputs[1] for batch in batches]), expected["coins"])
     # One level, for CPUs that round a tie of the resize the other way.
-    np.testing.assert_allclose(
-        np.stack([batch.outputs[0] for batch in batches]), expected["images"], atol=0.04
-    )
+    np.testing.assert_allclose(np.stack([batch.outputs[0] for batch in batches]), expected["images"], atol=0.04)
 
 
 def argument(name, kind, value):
@@ -135,11 +115,7 @@ def argument(name, kind, value):
     if kind in field or kind in ("string", "char_str"):
         return Arguments(name=name, type=kind, is_vector=False, **{field.get(kind, "strings"): [value]})
     return Arguments(
-        name=name,
-        type="enum",
-        is_vector=False,
-        instance_name=kind,
-        enum_value=EnumType(name=kind, value=value),
+        name=name, type="enum", is_vector=False, instance_name=kind, enum_value=EnumType(name=kind, value=value)
     )
 
 
@@ -159,40 +135,60 @@ def tensor(name, is_input=False):
 def rocal_file(root):
     """Field by field, as rocAL writes a reader, a decoder and a fixed brightness."""
     loader = [
-        argument("shard_id", "unsigned", 0), argument("shard_count", "unsigned", 1), argument("cpu_num_threads", "unsigned", 2),
-        argument("source_path", "string", str(root)), argument("json_path", "string", ""),
-        argument("storage_type", "StorageType", 0), argument("decoder_type", "DecoderType", 0),
-        argument("shuffle", "bool", False), argument("loop", "bool", False), argument("load_batch_count", "size_t", 2),
+        argument("shard_id", "unsigned", 0),
+        argument("shard_count", "unsigned", 1),
+        argument("cpu_num_threads", "unsigned", 2),
+        argument("source_path", "string", str(root)),
+        argument("json_path", "string", ""),
+        argument("storage_type", "StorageType", 0),
+        argument("decoder_type", "DecoderType", 0),
+        argument("shuffle", "bool", False),
+        argument("loop", "bool", False),
+        argument("load_batch_count", "size_t", 2),
         argument("mem_type", "RocalMemType", 0),
         Arguments(name="meta_data_reader", type="shared_ptr", instance_name="MetaDataReader", is_vector=False),
-        argument("decoder_keep_original", "bool", True), argument("last_batch_policy", "RocalBatchPolicy", 0),
-        argument("pad_last_batch_repeated", "bool", True), argument("stick_to_shard", "bool", True),
-        argument("shard_size", "int", -1), argument("enable_checkpointing", "bool", False), argument("seed", "unsigned", 1),
+        argument("decoder_keep_original", "bool", True),
+        argument("last_batch_policy", "RocalBatchPolicy", 0),
+        argument("pad_last_batch_repeated", "bool", True),
+        argument("stick_to_shard", "bool", True),
+        argument("shard_size", "int", -1),
+        argument("enable_checkpointing", "bool", False),
+        argument("seed", "unsigned", 1),
         Arguments(name="feature_key_map", type="map_string", is_vector=True, string_vectors=[{}]),
-        argument("sequence_length", "unsigned", 0), argument("step", "unsigned", 0), argument("stride", "unsigned", 0),
-        argument("external_file_mode", "ExternalSourceFileMode", 0), argument("index_path", "string", ""),
+        argument("sequence_length", "unsigned", 0),
+        argument("step", "unsigned", 0),
+        argument("stride", "unsigned", 0),
+        argument("external_file_mode", "ExternalSourceFileMode", 0),
+        argument("index_path", "string", ""),
         argument("decoder_keep_orig", "bool", True),
-    ]  # fmt: skip
-    reader = [
-        argument("source_path", "char_str", str(root)),
-        argument("reader_type", "MetaDataReaderType", 0),
     ]
+    reader = [argument("source_path", "char_str", str(root)), argument("reader_type", "MetaDataReaderType", 0)]
     brightness = [argument("alpha", "float", 0.5), argument("beta", "float", 10)]
     return PipelineDef(
-        num_threads=2, batch_size=2, device_id=0, seed=1, rocal_cpu=True, prefetch_queue_depth=2, pipe_outputs=[tensor("3")],
+        num_threads=2,
+        batch_size=2,
+        device_id=0,
+        seed=1,
+        rocal_cpu=True,
+        prefetch_queue_depth=2,
+        pipe_outputs=[tensor("3")],
         operators=[
             OperatorDef(name="LabelReader_0", module_name="reader", args=reader),
             OperatorDef(name="ImageLoaderSingleShardNode_1", module_name="loader", args=loader, outputs=[tensor("2")]),
-            OperatorDef(name="BrightnessNode_2", module_name="augmentation", args=brightness, inputs=[tensor("2", True)], outputs=[tensor("3")]),
+            OperatorDef(
+                name="BrightnessNode_2",
+                module_name="augmentation",
+                args=brightness,
+                inputs=[tensor("2", True)],
+                outputs=[tensor("3")],
+            ),
         ],
-    )  # fmt: skip
+    )
 
 
 def test_we_write_what_rocal_writes(photos):
     def graph():
-        return fn.brightness_fixed(
-            fn.decoders.image(fn.readers.file(photos)[0]), brightness=0.5, brightness_shift=10
-        )
+        return fn.brightness_fixed(fn.decoders.image(fn.readers.file(photos)[0]), brightness=0.5, brightness_shift=10)
 
     ours = PipelineDef.FromString(pipeline("cpu", graph, 2).serialize())
     for message in (ours, *ours.operators):

@@ -37,9 +37,7 @@ def test_two_epochs(photos, module, name, resets_itself):
     found += [iterator.next(), *iterator]
 
     assert len(iterator) == 3 and [len(labels) for _, labels in found] == [4, 4, 2] * 2
-    for ((images,), labels), batch in zip(
-        found, take(training("cpu", photos, reader=partial), 6), strict=True
-    ):
+    for ((images,), labels), batch in zip(found, take(training("cpu", photos, reader=partial), 6), strict=True):
         assert_same_bytes(np.asarray(images), batch.outputs[0])
         assert labels.tolist() == batch.labels.tolist()
 
@@ -89,9 +87,7 @@ def test_torch_on_a_gpu(cupy, photos):
     with torch.cuda.stream(torch.cuda.Stream()):
         found = [
             images * 1
-            for (images,), _ in plugin("pytorch").ROCALClassificationIterator(
-                training("cuda", photos), device="cuda"
-            )
+            for (images,), _ in plugin("pytorch").ROCALClassificationIterator(training("cuda", photos), device="cuda")
         ]
         for images, batch in zip(found, training("cuda", photos), strict=True):
             assert_same_bytes(images.cpu().numpy(), host(batch.outputs[0]))

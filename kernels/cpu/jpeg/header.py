@@ -1,0 +1,127 @@
+"""The segments before a JPEG's scan. No length or index in them is trusted."""
+
+import numpy as np
+from numba import int64
+
+from arraykit.kernels.cpu.addresses import getter
+from arraykit.kernels.cpu.compile import inline
+from arraykit.kernels.cpu.jpeg.huffman import TABLE_BYTES, ZIGZAG, define_table
+
+TABLES_BYTES = 8 * TABLE_BYTES
+"""Four DC tables, then four AC tables."""
+
+# The columns of the table of components.
+NAME, ACROSS, DOWN, QUANTIZER, DC_TABLE, AC_TABLE = range(6)
+
+_BASELINE, _EXTENDED, _HUFFMAN, _SCAN, _QUANTIZERS, _RESTARTS = 0xC0, 0xC1, 0xC4, 0xDA, 0xDB, 0xDD
+_APPLICATION, _ADOBE, _COMMENT = 0xE0, 0xEE, 0xFE
+
+_get_byte = getter("uint8")
+
+
+@inline
+def _byte(at: int) -> int:
+    return int64(_get_byte(at))
+
+
+@inline
+def _short(at: int) -> int:
+    return _byte(at) << 8 | _byte(at + 1)
+
+
+@inline
+def _read_quantizers(at: int, end: int, quantizers: np.ndarray) -> int:
+    """Returns a bit for each that it defines, or -1. Those of 16 bits overflow in libjpeg-turbo, and are declined."""
+    defined = 0
+    while at < end:
+        number = _byte(at)
+        if number > 3 or at + 65 > end:
+            return -1
+        for i in range(64):
+            quantizers[number, ZIGZAG[i]] = quantizers[number, ZIGZAG[i] + 8] = _byte(at + 1 + i)
+        defined, at = defined | 1 << number, at + 65
+    return defined
+
+
+@inline
+def _read_tables(at: int, end: int, tables: int) -> int:
+    """Returns a bit for each that it defines, or -1."""
+    defined = 0
+    while at < end:
+        if at + 17 > end or _byte(at) & 0xEC:
+            return -1
+        number, nbytes = _byte(at) >> 2 | _byte(at) & 3, 16
+        for i in range(16):
+            nbytes += _byte(at + 1 + i)
+        if nbytes > 16 + 256 or at + 1 + nbytes > end:
+            return -1
+        if not define_table(tables + number * TABLE_BYTES, at + 1, nbytes, number >= 4):
+            return -1
+        defined, at = defined | 1 << number, at + 1 + nbytes
+    return defined
+
+
+@inline
+def _read_frame(at: int, end: int, components: np.ndarray) -> int:
+    """Returns the number of components, or -1 unless it is grey, or YCbCr with one of the usual samplings."""
+    count = _byte(at + 5) if at + 6 <= end else 0
+    if (count != 1 and count != 3) or at + 6 + 3 * count != end or _byte(at) != 8:
+        return -1
+    for i in range(count):
+        name, sampling, quantizer = _byte(at + 6 + 3 * i), _byte(at + 7 + 3 * i), _byte(at + 8 + 3 * i)
+        across, down, most = sampling >> 4, sampling & 15, 1 if i else 2
+        if not (1 <= across <= most and 1 <= down <= most) or quantizer > 3 or name == ord("R"):
+            return -1
+        components[i, NAME], components[i, QUANTIZER] = name, quantizer
+        components[i, ACROSS], components[i, DOWN] = (across, down) if count == 3 else (1, 1)
+    return count
+
+
+@inline
+def _read_scan(at: int, end: int, components: np.ndarray, count: int, tables: int, defined: int) -> bool:
+    """Whether it has all of every component, and what it names is ``defined``: quantizers from bit 8."""
+    if count == 0 or at + 4 + 2 * count != end or _byte(at) != count or _short(end - 3) != 63 or _byte(end - 1):
+        return False
+    for i in range(count):
+        numbers = _byte(at + 2 + 2 * i)
+        dc, ac = numbers >> 4, 4 + (numbers & 15)
+        needed = 1 << dc | 1 << ac | 256 << components[i, QUANTIZER]
+        if _byte(at + 1 + 2 * i) != components[i, NAME] or numbers & 0xCC or defined & needed != needed:
+            return False
+        components[i, DC_TABLE], components[i, AC_TABLE] = (tables + dc * TABLE_BYTES, tables + ac * TABLE_BYTES)
+    return True
+
+
+@inline
+def read_header(at: int, end: int, components: np.ndarray, quantizers: np.ndarray, tables: int) -> tuple[int, ...]:
+    """Where the scan's data starts, or 0 to decline; the height, width and components; the restart interval."""
+    at += 2
+    height = width = count = interval = defined = 0
+    while at + 4 <= end and _byte(at) == 0xFF and defined >= 0:
+        marker, start, at = _byte(at + 1), at + 4, at + 2 + _short(at + 2)
+        if not start <= at <= end:
+            break
+        if marker == _SCAN:
+            return (
+                at if _read_scan(start, at, components, count, tables, defined) else 0,
+                height,
+                width,
+                count,
+                interval,
+            )
+        if marker == _QUANTIZERS:
+            defined |= _read_quantizers(start, at, quantizers) << 8
+        elif marker == _HUFFMAN:
+            defined |= _read_tables(start, at, tables)
+        elif _BASELINE <= marker <= _EXTENDED and count == 0:
+            count = _read_frame(start, at, components)
+            if count < 0:
+                break
+            height, width = _short(start + 1), _short(start + 3)
+        elif marker == _RESTARTS and at - start == 2:
+            interval = _short(start)
+        elif (marker == _ADOBE and at - start >= 12 and _byte(start + 11) != 1) or (
+            marker & 0xF0 != _APPLICATION and marker != _COMMENT
+        ):  # not YCbCr
+            break
+    return 0, 0, 0, 0, 0

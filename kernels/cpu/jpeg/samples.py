@@ -1,0 +1,147 @@
+"""From coefficients to RGB, in vectors. Every constant and rounding is libjpeg's, so that the bytes are too."""
+
+from typing import Any, Self
+
+from llvmlite import ir
+from numba.core import types
+
+from arraykit.kernels.cpu.vectors import concatenate, define, read, repeat, shuffle, transposed, write
+from arraykit.kernels.elements import I8, I16, I32, Intrinsic, constant, like
+
+PAIR_BYTES = 256
+"""The int16 coefficients of two blocks that lie side by side."""
+
+RUN = 32
+"""The pixels that ``to_rgb`` makes at once."""
+
+_INT = types.int64
+
+
+class _Lanes:
+    """A vector of integers, with operators that write the code."""
+
+    def __init__(self, builder: ir.IRBuilder, value: ir.Value) -> None:
+        self.builder, self.value = builder, value
+
+    def _with(self, instruction: str, other: Any) -> Self:
+        operand = constant(self.value, other) if isinstance(other, int) else other.value
+        return type(self)(self.builder, getattr(self.builder, instruction)(self.value, operand))
+
+    def __add__(self, other: Any) -> Self:
+        return self._with("add", other)
+
+    def __sub__(self, other: Any) -> Self:
+        return self._with("sub", other)
+
+    def __mul__(self, other: Any) -> Self:
+        return self._with("mul", other)
+
+    def __rshift__(self, places: int) -> Self:
+        return self._with("ashr", places)
+
+    def clamped(self) -> ir.Value:
+        value = self.value
+        for comparison, limit in ((">", constant(value, 0)), ("<", constant(value, 255))):
+            value = self.builder.select(self.builder.icmp_signed(comparison, value, limit), value, limit)
+        return self.builder.trunc(value, like(value, I8))
+
+
+def _fixed(number: float, bits: int = 13) -> int:
+    return round(number * 2**bits)
+
+
+def _inverse_dct(x: list[_Lanes], places: int, level: int) -> list[_Lanes]:
+    """Loeffler, Ligtenberg and Moschytz's eight points, descaled by ``places`` and raised by ``level``."""
+    rotated = (x[2] + x[6]) * _fixed(0.541196100)
+    near, far = rotated + x[2] * _fixed(0.765366865), rotated - x[6] * _fixed(1.847759065)
+    bias = (1 << places - 1) + (level << places)
+    total, difference = (x[0] + x[4]) * _fixed(1) + bias, (x[0] - x[4]) * _fixed(1) + bias
+    even = total + near, difference + far, difference - far, total - near
+
+    common = (x[7] + x[3] + x[5] + x[1]) * _fixed(1.175875602)
+    outer, inner = (x[7] + x[1]) * _fixed(0.899976223), (x[5] + x[3]) * _fixed(2.562915447)
+    late, early = common - (x[7] + x[3]) * _fixed(1.961570560), common - (x[5] + x[1]) * _fixed(0.390180644)
+    odd = (
+        x[1] * _fixed(1.501321110) - outer + early,
+        x[3] * _fixed(3.072711026) - inner + late,
+        x[5] * _fixed(2.053119869) - inner + early,
+        x[7] * _fixed(0.298631336) - outer + late,
+    )
+    pairs = list(zip(even, odd, strict=True))
+    return [(a + b) >> places for a, b in pairs] + [(a - b) >> places for a, b in reversed(pairs)]
+
+
+def _transform_pair(
+    builder: ir.IRBuilder, target: ir.Value, pitch: ir.Value, pair: ir.Value, quantizer: ir.Value
+) -> None:
+    rows = []
+    for row in range(8):
+        stored = read(builder, pair, ir.VectorType(I16, 16), 32 * row)
+        write(builder, pair, constant(stored, 0), 32 * row)
+        scaled = builder.mul(stored, read(builder, quantizer, stored.type, 32 * row))
+        rows.append(builder.sext(scaled, like(stored, I32)))
+    for places, level in ((11, 0), (18, 128)):
+        results = _inverse_dct([_Lanes(builder, row) for row in rows], places, level)
+        rows = transposed(builder, [result.value for result in results])
+    for row in rows:
+        write(builder, target, _Lanes(builder, row).clamped())
+        target = builder.add(target, pitch)
+
+
+transform_pair = define(types.void(_INT, _INT, _INT, _INT), _transform_pair)
+"""``transform_pair(target, pitch, pair, quantizer)``: 8 rows of 16 samples. Leaves the coefficients zero."""
+
+
+def _samples(builder: ir.IRBuilder, address: ir.Value, count: int, offset: int = 0) -> _Lanes:
+    return _Lanes(
+        builder, builder.zext(read(builder, address, ir.VectorType(I8, count), offset), ir.VectorType(I16, count))
+    )
+
+
+def _upsampled(builder: ir.IRBuilder, near: ir.Value, far: ir.Value, bias: ir.Value, across: int) -> _Lanes:
+    """Three parts of the nearer sample to one of the farther, down and then across."""
+    count = RUN // across
+
+    def down(offset: int) -> _Lanes:
+        return _samples(builder, near, count, offset) * 3 + _samples(builder, far, count, offset)
+
+    first, second = (
+        _Lanes(builder, repeat(builder, builder.trunc(part, I16), count))
+        for part in (builder.and_(bias, bias.type(0xFF)), builder.lshr(bias, bias.type(8)))
+    )
+    if across == 1:
+        return (down(0) + first) >> 2
+    left, right = (down(0) * 3 + down(-1) + first) >> 4, (down(0) * 3 + down(1) + second) >> 4
+    return _Lanes(builder, shuffle(builder, left.value, (x // 2 + x % 2 * count for x in range(RUN)), right.value))
+
+
+def rgb_maker(across: int) -> Intrinsic:
+    """``to_rgb(target, luma, near, far, plane, bias, bgr)``, for colour that is halved across or not.
+
+    ``near`` and ``far`` are rows of Cb, and Cr lies ``plane`` further on. ``bias`` has the rounding of even and of
+    odd pixels, a byte each.
+    """
+
+    def to_rgb(builder: ir.IRBuilder, target: ir.Value, luma: ir.Value, *arguments: ir.Value) -> None:
+        near, far, plane, bias, bgr = arguments
+        blue_rows, red_rows = (near, far), (builder.add(near, plane), builder.add(far, plane))
+        cb, cr = (
+            _Lanes(
+                builder, builder.sext((_upsampled(builder, *rows, bias, across) - 128).value, ir.VectorType(I32, RUN))
+            )
+            for rows in (blue_rows, red_rows)
+        )
+        offsets = (
+            cr * _fixed(1.40200, 16),
+            cb * -_fixed(0.34414, 16) - cr * _fixed(0.71414, 16),
+            cb * _fixed(1.77200, 16),
+        )
+        y = _samples(builder, luma, RUN)
+        red, green, blue = (
+            (y + _Lanes(builder, builder.trunc(((offset + 32768) >> 16).value, y.value.type))).clamped()
+            for offset in offsets
+        )
+        planes = concatenate(builder, [builder.select(bgr, blue, red), green, builder.select(bgr, red, blue)])
+        write(builder, target, shuffle(builder, planes, (c * RUN + x for x in range(RUN) for c in range(3))))
+
+    return define(types.void(*[_INT] * 6, types.boolean), to_rgb)
