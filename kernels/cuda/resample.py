@@ -83,14 +83,9 @@ def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> F
         radius_y = int32(_tap_radius(source_height, resized_height, antialias))
 
         if int32(x) < (columns if lane_y == 0 else rows if lane_y == 1 else 0):
-            index, source_side, side, radius = (window_left + left + int32(x), source_width, resized_width, radius_x)
-            if lane_y == 1:
-                index, source_side, side, radius = (
-                    window_top + top + int32(x),
-                    source_height,
-                    resized_height,
-                    radius_y,
-                )
+            index = int32(x) + (window_top + top if lane_y else window_left + left)
+            source_side, side = (source_height, resized_height) if lane_y else (source_width, resized_width)
+            radius = radius_y if lane_y else radius_x
             first, taps, distance = _tap_range(index, source_side, side, radius)
             distance = radius - 1 if taps == 1 else distance  # a weight of exactly 1, so the pixel is copied
             slot, weights, tap = uint64(lane_y * BLOCK_X) + x, int64(0), 0
@@ -103,7 +98,7 @@ def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> F
 
         edge = uint64(columns - 1)
         span = int32((firsts[edge] + counts[edge] - firsts[0]) * source_pixel)
-        shared_row = shared_pitch(span, source_row)
+        shared_row = int32(shared_pitch(span, source_row))
         strip = int32(TILE_HEIGHT)  # its source is at most (strip - 1) * reduction + the filter's width + 1 rows
         while strip >= BLOCK_Y and (
             ((strip - 1) * source_height + radius_y + resized_height) * shared_row > _SHARED_BYTES * resized_height
@@ -117,40 +112,33 @@ def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> F
         at_x = int32((firsts[column] - firsts[0]) * source_pixel)
         spacing_x, spacing_y = float32(2 * resized_width), float32(2 * resized_height)
         taps_x = (distance_x, distance_x + float32(counts[column] - 1) * spacing_x, spacing_x, float32(radius_x))
-        corner = source + source_at + firsts[0] * source_pixel
         target_pixel = target_size if target_plane else target_size * channels
         target_channel = target_plane if target_plane else target_size
         out_x = width - 1 - left - int32(x) if mirror else left + int32(x)
         out = target + target_at + (top + lane_y) * target_row + out_x * target_pixel
 
-        centre, gain, (offset, ceiling, _, _) = read_adjustment(samples)
         y, done = lane_y, int32(0)
         while done < rows:
             first_y = firsts[uint64(BLOCK_X + done)]
             done = int32(min(done + strip, rows))
-            strip_corner = corner + first_y * source_row
+            strip_corner = source + source_at + firsts[0] * source_pixel + first_y * source_row
             skew = strip_corner & (PIECE - 1)
             if staged:
                 edge = uint64(BLOCK_X + done - 1)
+                source_rows = int32(firsts[edge] + counts[edge] - first_y)
                 cuda.syncthreads()
-                stage(
-                    shared,
-                    skew,
-                    shared_row,
-                    strip_corner,
-                    source_row,
-                    int32(firsts[edge] + counts[edge] - first_y),
-                    span,
-                    source_end,
-                )
+                stage(shared, skew, shared_row, strip_corner, source_row, source_rows, span, source_end)
                 cuda.syncthreads()
+            centre, gain, (offset, ceiling, _, _) = read_adjustment(samples)  # not earlier: registers are short
             while y < done and int32(x) < columns:
                 slot = uint64(BLOCK_X + y)
                 row, distance_y, share = firsts[slot] - first_y, distances[slot], shares[slot] * share_x
                 last_y = distance_y + float32(int32(counts[slot] - 1)) * spacing_y
                 taps_y = distance_y, last_y, spacing_y, float32(radius_y)
                 if staged:
-                    filter_pixel(total, shared, skew + row * shared_row + at_x, shared_row, taps_x, taps_y, share)
+                    filter_pixel(
+                        total, shared, int64(int32(skew + row * shared_row + at_x)), shared_row, taps_x, taps_y, share
+                    )
                 else:
                     filter_pixel(total, strip_corner, row * source_row + at_x, source_row, taps_x, taps_y, share)
                 for c in range(channels):
