@@ -68,7 +68,7 @@ def run(data: Path | None, out: Path, seconds: float) -> None:
     (arrays(root, **settings) if of_arrays else photos(root, filters, **settings)).serialize(out / "pipeline.pb")
 
     pipe = ak.Pipeline.deserialize(filename=out / "pipeline.pb")
-    print(f"data: {root}")
+    print(f"data: {root}" + ("" if data else " (mostly PNGs, which take far longer to decode than JPEGs)"))
     pipe.explain()
     print("making the first batch; a first run also compiles its kernels", flush=True)
     batches = (batch for _ in itertools.count() for batch in pipe)
@@ -80,13 +80,13 @@ def run(data: Path | None, out: Path, seconds: float) -> None:
     write_sheet(tiles[:TILES], out / "contact-sheet.png")
 
     start, count, unit = time.perf_counter(), 0, "arrays" if of_arrays else "images"
-    with tqdm(total=seconds, bar_format="{l_bar}{bar}| {n:.1f}/{total:.1f} s{postfix}") as progress:
-        while progress.n < seconds:
+    with tqdm(total=100, bar_format="{l_bar}{bar}| {elapsed}{postfix}") as progress:
+        while progress.n < 100:
             batch = next(batches)
             batch.labels.tolist()  # waits for the GPU
             count += len(batch)
             progress.set_postfix_str(f"{count} {unit}", refresh=False)
-            progress.update(min(time.perf_counter() - start, seconds + 1e-9) - progress.n)
+            progress.update(min(int(100 * (time.perf_counter() - start) / seconds), 100) - progress.n)
     print(f"device: {pipe.device}\n{count / (time.perf_counter() - start):.0f} {unit} a second")
     for name in ["cpu"] if on_cpu else ["cuda", "pinned"]:
         pool = ak.default_pool(name)

@@ -7,7 +7,7 @@ from arraykit.pipeline.parameters import Kind, Parameter, ParameterHandle
 __all__ = ["coin_flip"]
 
 
-def coin_flip(*, probability: float = 0.5, device: str | None = None) -> ParameterHandle:
+def coin_flip(probability: float = 0.5, *, device: str | None = None) -> ParameterHandle:
     """1 with that probability, and otherwise 0."""
     check_device("coin_flip", device)
     probability = checks.real(0, 1)("coin_flip", "probability", probability)

@@ -70,12 +70,8 @@ class Declaration:
         return (value for value in self.__dict__.values() if isinstance(value, Varying))
 
     def drawn(self, draw: Draw) -> dict[str, Any]:
-        """The varying arguments, for the batch at hand. A scalar is a constant, which may have been changed."""
-        values = {name: draw(value) for name, value in self.__dict__.items() if isinstance(value, Varying)}
-        for name, value in values.items():
-            if not isinstance(value, np.ndarray):
-                self.arguments()[name].check(self.name, name, value)
-        return values
+        """The varying arguments, for the batch at hand."""
+        return {name: draw(value) for name, value in self.__dict__.items() if isinstance(value, Varying)}
 
 
 DECLARED: dict[str, type[Declaration]] = {}

@@ -117,16 +117,17 @@ class CudaTarget(_OnStream):
                     each.memory = default_pool("pinned").empty((capacity,), np.uint8)
                 self._uploaded = None
                 self._uploaded, self._capacity = self._empty((capacity,), np.uint8), capacity
+            if staging.memory is None or staging.memory.size < nbytes:
+                staging.memory = default_pool("pinned").empty((self._capacity,), np.uint8)
             memory = staging.memory
         if staging.event is not None:
             staging.event.synchronize()
-        assert memory is not None
         return memory
 
     def make(
         self, batch: Arrangement, numbers: list[np.ndarray], failures: Failures
     ) -> Generator[Stage, None, Made | None]:
-        staging = self._idle.popleft()
+        staging = self._idle.popleft() if self._idle else _Staging()  # a job dropped by Ctrl-C may still hold one
         try:
             return (yield from self._make(staging, batch, numbers, failures))
         finally:

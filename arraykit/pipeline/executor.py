@@ -15,6 +15,7 @@ from arraykit.pipeline.cpu_target import CpuTarget
 from arraykit.pipeline.cuda_target import CudaTarget, UploadingTarget
 from arraykit.pipeline.errors import SampleError
 from arraykit.pipeline.graph import Settings
+from arraykit.pipeline.parameters import Parameter
 from arraykit.pipeline.plan import Plan
 from arraykit.pipeline.randomness import Keys
 from arraykit.pipeline.sampler import Position, Sampler
@@ -95,8 +96,16 @@ class Executor:
                 stream = self.target.stream if on_gpu and source.loads_on_gpu() else None
                 self._loaders[index] = source.loader(value.node.id, whole=not plan.fused, stream=stream)
 
+    def _check_constants(self, constants: dict[int, float]) -> None:
+        """They may have been updated since their operators were made."""
+        for value in self._plan.values:
+            for operator in value.work.operators if value.work else ():
+                for name, given in vars(operator).items():
+                    if isinstance(given, Parameter) and given.id in constants:
+                        operator.arguments()[name].check(operator.name, name, constants[given.id])
+
     def _arrange(self, samples: list[Any], keys: Keys, request: Request, failures: Failures) -> Arrangement | None:
-        """If an operator refuses some samples and not others, those are failures."""
+        """The samples that an operator refuses are failures."""
         constants = dict(request.constants)
         try:
             return Arrangement(self._plan, self._loaders, samples, keys, constants)
@@ -108,12 +117,13 @@ class Executor:
                     )
                 except ValueError as error:
                     failures[slot] = SampleError(sample.path, str(error))
-            if len(failures) in (0, len(samples)):
+            if not failures:
                 raise
         return None
 
     def make(self, request: Request) -> Steps:
-        seed, position, _ = request
+        seed, position, constants = request
+        self._check_constants(dict(constants))
         indices, draw_indices, padding = self._sampler.select(seed, position)
         indices, draw_indices, listing = indices.copy(), draw_indices.copy(), self._data.listing
         samples: list[Any] = [None] * len(indices)

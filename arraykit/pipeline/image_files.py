@@ -3,6 +3,7 @@
 import enum
 import io
 import os
+import struct
 from typing import NamedTuple
 
 import numpy as np
@@ -63,6 +64,14 @@ def _read(path: str) -> bytes:
         os.close(descriptor)
 
 
+def _orientation(image: Image.Image, data: bytes) -> int:
+    try:  # PNG's own method decodes the image, in case EXIF follows it
+        orientation = (image.getexif() if b"eXIf" in data else Image.Image.getexif(image)).get(_ORIENTATION, 1)
+    except (SyntaxError, ValueError, OSError, struct.error):  # damaged EXIF leaves the pixels whole
+        return 1
+    return int(orientation) if orientation in range(1, 9) else 1
+
+
 def _open_with_pillow(path: str, data: bytes) -> ImageFile:
     with blaming(path, "its header is damaged"):
         try:
@@ -72,8 +81,7 @@ def _open_with_pillow(path: str, data: bytes) -> ImageFile:
             raise SampleError(path, problem) from None
         except Image.DecompressionBombError as error:
             raise SampleError(path, f"it is over the limit of {MAX_PIXELS:,} pixels ({error})") from None
-        orientation = Image.Image.getexif(image).get(_ORIENTATION, 1)  # PNG's own method would decode the image
-    orientation = orientation if orientation in range(1, 9) else 1
+    orientation = _orientation(image, data)
     # Pillow turns a TIFF upright by itself.
     turns = (_INVERSE.get(orientation, orientation), 1) if image.format == "TIFF" else (1, orientation)
     return ImageFile(path, data, image.height, image.width, turns, None)

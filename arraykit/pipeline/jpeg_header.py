@@ -1,5 +1,6 @@
 """What the planner needs from a JPEG, at a twentieth of the cost of opening it with Pillow."""
 
+import contextlib
 import struct
 from typing import NamedTuple
 
@@ -18,12 +19,13 @@ class JpegHeader(NamedTuple):
 
 def _orientation(tiff: bytes) -> int:
     order = "<" if tiff.startswith(b"II") else ">"
-    (directory,) = struct.unpack_from(order + "I", tiff, 4)
-    (count,) = struct.unpack_from(order + "H", tiff, directory)
-    for entry in range(directory + 2, directory + 2 + 12 * count, 12):
-        tag, kind = struct.unpack_from(order + "HH", tiff, entry)
-        if tag == _ORIENTATION:
-            return struct.unpack_from(order + ("I" if kind == 4 else "H"), tiff, entry + 8)[0]
+    with contextlib.suppress(struct.error):  # damaged EXIF is common, and leaves the pixels whole
+        (directory,) = struct.unpack_from(order + "I", tiff, 4)
+        (count,) = struct.unpack_from(order + "H", tiff, directory)
+        for entry in range(directory + 2, directory + 2 + 12 * count, 12):
+            tag, kind = struct.unpack_from(order + "HH", tiff, entry)
+            if tag == _ORIENTATION:
+                return struct.unpack_from(order + ("I" if kind == 4 else "H"), tiff, entry + 8)[0]
     return 1
 
 

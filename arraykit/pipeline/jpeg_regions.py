@@ -54,30 +54,32 @@ class CodecDecoder(threading.local):
     """nvImageCodec: for progressive JPEGs on the CPU or, with a CuPy ``stream``, for all on its GPU."""
 
     def __init__(self, bgr: bool, stream: Any = None) -> None:
-        from nvidia import nvimgcodec as codec
-
-        on_cpu = codec.NVIMGCODEC_DEVICE_CPU_ONLY, 1, [codec.Backend(codec.CPU_ONLY)]
-        self._decoder = codec.Decoder(
-            *(on_cpu if stream is None else (stream.device_id, 1, None, ":fancy_upsampling=1"))
-        )
-        self._codec, self._on_gpu, self._stream = (codec, stream is not None, 0 if stream is None else stream.ptr)
-        self._format = codec.I_BGR if bgr else codec.I_RGB
-        self._parameters = codec.DecodeParams(apply_exif_orientation=False, sample_format=self._format)
+        self._bgr, self._stream = bgr, stream
+        self._decoder: Any = None  # made at first use: it prints a line for each GPU library that it lacks
 
     def accepts(self, file: ImageFile, width: int) -> bool:
         # libjpeg-turbo upsamples the colour of a very narrow region otherwise than that of the whole image.
-        return file.jpeg is not None if self._on_gpu else file.jpeg is Jpeg.PROGRESSIVE and width >= 8
+        return file.jpeg is not None if self._stream is not None else file.jpeg is Jpeg.PROGRESSIVE and width >= 8
 
     def decode(self, regions: Sequence[Region]) -> Sequence[int]:
-        codec, streams, images = self._codec, [], []
+        from nvidia import nvimgcodec as codec
+
+        on_cpu, handle = self._stream is None, 0 if self._stream is None else self._stream.ptr
+        if self._decoder is None:
+            cpu_only = codec.NVIMGCODEC_DEVICE_CPU_ONLY, 1, [codec.Backend(codec.CPU_ONLY)]
+            self._decoder = codec.Decoder(
+                *cpu_only if on_cpu else (self._stream.device_id, 1, None, ":fancy_upsampling=1")
+            )
+        order, streams, images = codec.I_BGR if self._bgr else codec.I_RGB, [], []
         try:
             for file, top, left, out in regions:
                 stream, (height, width, _) = codec.CodeStream(file.data), out.shape
                 if (height, width) != (file.height, file.width):
                     stream = stream.get_sub_code_stream(region=codec.Region(top, left, top + height, left + width))
                 streams.append(stream)
-                images.append(codec.as_image(out, self._stream, sample_format=self._format))
-            results = self._decoder.decode(streams, images=images, params=self._parameters, cuda_stream=self._stream)
+                images.append(codec.as_image(out, handle, sample_format=order))
+            parameters = codec.DecodeParams(apply_exif_orientation=False, sample_format=order)
+            results = self._decoder.decode(streams, images=images, params=parameters, cuda_stream=handle)
         except RuntimeError:  # a header that it cannot parse
             return [False] if len(regions) == 1 else [self.decode([region])[0] for region in regions]
         # An image of another shape than expected goes to a buffer of the library's own.

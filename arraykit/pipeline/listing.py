@@ -79,7 +79,7 @@ def read_list(owner: str, path: str, root: str) -> Listing:
                 if not line or line.startswith("# "):
                     continue
                 entry = _ENTRY.fullmatch(line) if len(line) < 5000 else None
-                if entry and (names or _is_entry(entry[1], root)):
+                if entry and _is_entry(entry[1], root):
                     names.append(_unquote(entry[1]))
                     labels.append(int(entry[2]))
                 elif names or _FILE_NAME.search(line) or number > 10:
@@ -92,8 +92,8 @@ def read_list(owner: str, path: str, root: str) -> Listing:
 
 
 def _is_entry(name: str, root: str) -> bool:
-    """Tells a first entry from a title that ends in a number."""
-    return bool(_FILE_NAME.search(name)) or os.path.isfile(os.path.join(root, _unquote(name)))
+    """Tells an entry from a title or a total that ends in a number."""
+    return "/" in name or bool(_FILE_NAME.search(name)) or os.path.isfile(os.path.join(root, _unquote(name)))
 
 
 def _unquote(name: str) -> str:

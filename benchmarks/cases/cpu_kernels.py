@@ -1,5 +1,6 @@
 """The public functions on the CPU, each with a new result, at round sizes and at odd ones."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -126,6 +127,7 @@ def run(options: Options) -> Iterator[Result]:
     require("nvidia.dali", "scipy", "torch")
     import torch
 
+    warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
     ak.set_num_threads(THREADS)
     torch.set_num_threads(THREADS)
     for side, crop in ((256, 224), (253, 221)):

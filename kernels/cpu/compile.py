@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 import pickle
 from collections.abc import Callable
 from typing import Any
@@ -60,3 +61,11 @@ def kernel(factory: Callable[..., Kernel]) -> Callable[..., Kernel]:
             return load(*variant).entry_point
 
     return entry_point
+
+
+if hasattr(os, "register_at_fork"):  # a child forked while another thread compiles could never take the lock
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )

@@ -80,6 +80,23 @@ def test_threads_start_only_for_large_work_and_again_after_a_fork():
     )
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_while_another_thread_compiles(tmp_path):
+    run_python(
+        """
+        import os, signal, threading, time, warnings, arraykit as ak
+        warnings.simplefilter("ignore", DeprecationWarning)
+        threading.Thread(target=ak.crop_mirror_normalize, args=([[1.0]], (1, 1))).start()
+        time.sleep(0.2)
+        if not (child := os.fork()):
+            signal.alarm(60)
+            os._exit(ak.crop_mirror_normalize([[7.0]], (1, 1)).item() != 7)
+        assert os.waitpid(child, 0)[1] == 0
+        """,
+        NUMBA_CACHE_DIR=str(tmp_path),
+    )
+
+
 def test_a_tasks_error_reaches_the_caller(num_threads):
     num_threads(2)
     with pytest.raises(ZeroDivisionError):

@@ -89,6 +89,17 @@ def test_orientation_can_be_ignored(mixed):
         assert result.shape == (37, 53, 3) and np.abs(result - np.asarray(stored, float)).mean() < 10
 
 
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+@pytest.mark.parametrize(
+    "damaged", [b"Exif\0\0junk", b"Exif\0\0MM\0*\xff\xff\xff\0", b"Exif\0\0II*\0\x08\0\0\0\xff\xff"]
+)
+def test_damaged_exif_is_passed_over(tmp_path, damaged):
+    for name in ("a.jpg", "a.png", "a.webp"):
+        photo(30, 20).save(tmp_path / name, exif=damaged)
+    for name, result in samples(decoding("cpu", tmp_path)):
+        assert_same_bytes(result, np.asarray(Image.open(tmp_path / name)))
+
+
 class UploadingDecoder(jpeg_regions.BaselineDecoder):
     """Stands in for nvImageCodec's device mode."""
 

@@ -72,6 +72,7 @@ def test_list_files_as_people_save_them(tmp_path, text):
         (b"a.png 1\n\nb.png cat\n", r"line 3 of .*list.txt must be a path and an integer label, got 'b.png cat'"),
         (b"a.png\nb.png 1\n", "line 1 of"),
         (b"a.png 1\nb.png 1.5\n", "line 2 of"),
+        (b"a.png,1\nTotal,1\n", "line 2 of"),
         (b"path,label\n", "list.txt has no"),
         ("a.png 1\n".encode("utf-16"), "list.txt is not UTF-8.*save it as UTF-8"),
     ],
@@ -179,5 +180,5 @@ def test_a_bad_npy(tmp_path, write, message):
         return fn.resize(fn.readers.numpy(tmp_path), resize_width=2)
 
     with pytest.raises(ak.SampleError, match=f"{tmp_path}/1.npy: .*{message}"):
-        pipeline("cpu", graph, 2).run()
+        list(pipeline("cpu", graph, 1))
     assert next(iter(pipeline("cpu", graph, 2, on_error="skip"))).names == ["0.npy", "0.npy"]
