@@ -55,13 +55,22 @@ def require(*modules: str) -> None:
         raise Unavailable(f"needs {', '.join(missing)}")
 
 
-def interleave(contenders: dict[str, Callable[[], object]], *, rounds: int, calls: int = 1) -> dict[str, float]:
-    """Median seconds a call. After a call each to warm up, contenders take turns of ``calls`` calls."""
+def interleave(
+    contenders: dict[str, Callable[[], object]], *, rounds: int, calls: int = 1, settle: float = 0
+) -> dict[str, float]:
+    """Median seconds a call. After a call each to warm up, contenders take turns of ``calls`` calls.
+
+    With ``settle``, a turn starts with a pause of that many seconds and an untimed call: OpenMP's threads go on
+    spinning after their work, and would take a core from the next contender.
+    """
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for contender in contenders.values():
         contender()
     for _ in range(rounds):
         for name, contender in contenders.items():
+            if settle:
+                time.sleep(settle)
+                contender()
             start = time.perf_counter()
             for _ in range(calls):
                 contender()

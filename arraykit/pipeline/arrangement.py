@@ -13,7 +13,7 @@ from arraykit.pipeline.plan import Plan
 from arraykit.pipeline.randomness import Keys
 from arraykit.pipeline.sources import Loader, Loading
 
-_CHUNK_BYTES, _CHUNK_SAMPLES = 256 << 10, 32
+_CHUNK_BYTES, _CHUNK_SAMPLES = 256 << 10, 64
 
 
 class Arrangement:
@@ -62,7 +62,9 @@ class Arrangement:
 
     def chunks(self) -> list[tuple[int, int]]:
         """Runs of samples that fit a core's cache together. They do not depend on the number of threads."""
-        ends = sum(placement.ends for placement in self.placements)
+        # An output is written once, and needs no room in the cache. It counts a little, for the time that takes.
+        ends = sum(each.ends >> 4 * (index in self.outputs) for index, each in enumerate(self.placements))
+        ends = ends + sum(np.cumsum(loading.encoded_bytes) for loading in self.loadings.values())
         marks = ends // _CHUNK_BYTES + np.arange(self.count) // _CHUNK_SAMPLES
         starts = [0, *(np.flatnonzero(marks[1:] != marks[:-1]) + 1).tolist()]
         return list(zip(starts, [*starts[1:], self.count], strict=True))

@@ -119,6 +119,7 @@ class _Decoding:
         files: Sequence[ImageFile], keys: Keys,
     ) -> None:  # fmt: skip
         self._color, self._regions, self._whole, self._files = decoder.output_type, regions, whole, files
+        self.encoded_bytes: Sequence[int] = [len(file.data) for file in files]
         self._turns = [file.turns[decoder.adjust_orientation] for file in files]
         sizes = [
             (f.width, f.height) if turn > 4 else (f.height, f.width) for f, turn in zip(files, self._turns, strict=True)

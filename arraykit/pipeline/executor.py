@@ -28,8 +28,6 @@ from arraykit.types import MemoryType
 MAX_SUBSTITUTES = 100
 """How many samples in a row may fail for one slot."""
 
-_OPEN_TOGETHER = 32
-
 
 class Request(NamedTuple):
     """All that a batch depends on, besides the plan."""
@@ -90,6 +88,8 @@ class Executor:
             self.target = CpuTarget(
                 default_pool("pinned") if pool is None and memory == MemoryType.PINNED_MEMORY else pool, self.clock
             )
+        # Every thread gets a share, since a network file system needs many reads under way.
+        self._opened_together = min(-(-settings.batch_size // thread_count(settings)), 64)
         self._loaders = {}
         for index, value in enumerate(plan.values):
             if value.work is None and isinstance(source := value.node.declaration, Source):
@@ -131,17 +131,18 @@ class Executor:
         failures: Failures = {}
 
         def open_samples(start: int, stop: int) -> None:
-            now = time.perf_counter()
-            for slot, index in zip(unopened[start:stop], indices[unopened[start:stop]].tolist(), strict=True):
+            now, slots = time.perf_counter(), unopened[start:stop]
+            for slot, open_sample in zip(slots, self._data.open(indices[slots].tolist()), strict=True):
                 try:
-                    samples[slot] = self._data.open(index)
+                    samples[slot] = open_sample()
                 except SampleError as error:
                     failures[slot] = error
             self.clock.charge("load", now)
 
         while True:
             yield Stage(
-                open_samples, [(start, start + _OPEN_TOGETHER) for start in range(0, len(unopened), _OPEN_TOGETHER)]
+                open_samples,
+                [(start, start + self._opened_together) for start in range(0, len(unopened), self._opened_together)],
             )
             keys, labels = Keys(seed, position.epoch, draw_indices), listing.labels[indices]
             if not failures and (batch := self._arrange(samples, keys, request, failures)):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from arraykit.kernels.cpu.files import OPEN_FLAGS
 from arraykit.kernels.pixels import MAX_SIDE
 from arraykit.pipeline import jpeg_header
 from arraykit.pipeline.errors import SampleError, blaming
@@ -20,7 +21,6 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "PPM")
 _EXTENSIONS = frozenset(
     [".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".ppm", ".pgm", ".pbm", ".pnm"]
 )
-_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)  # a pipe must not hang us
 _ORIENTATION = 0x0112
 _INVERSE = {6: 8, 8: 6}
 
@@ -54,7 +54,7 @@ def is_image(path: str) -> bool:
 
 
 def _read(path: str) -> bytes:
-    descriptor = os.open(path, _OPEN_FLAGS)
+    descriptor = os.open(path, OPEN_FLAGS)
     try:
         size = os.lseek(descriptor, 0, os.SEEK_END)
         if size > MAX_FILE_BYTES and os.path.isfile(path):
@@ -87,9 +87,10 @@ def _open_with_pillow(path: str, data: bytes) -> ImageFile:
     return ImageFile(path, data, image.height, image.width, turns, None)
 
 
-def open_image(path: str) -> ImageFile:
+def open_image(path: str, data: bytes | None) -> ImageFile:
+    """``data`` is the file's content, if that has been read."""
     try:
-        data = _read(path)
+        data = data or _read(path)
     except (OSError, ValueError) as error:
         raise SampleError(path, f"it cannot be read ({getattr(error, 'strerror', error)})") from error
     if header := jpeg_header.parse(data):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 _LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")  # and whatever starts with a dot
-_ENTRY = re.compile(r"""(.+?)\s*[\s,;]\s*["']?([+-]?[0-9]{1,18})(?:[.,]0+)?["']?""")
+_ENTRY = re.compile(r"""(.*[^\s,;])(?:\s*+[,;]\s*+|\s++)["']?([+-]?[0-9]{1,18})(?:[.,]0+)?["']?""")
 _FILE_NAME = re.compile(r"\.[A-Za-z]\w{1,3}\b|/")
 
 

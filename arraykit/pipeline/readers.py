@@ -1,12 +1,15 @@
 """Readers: what the samples of a data set are."""
 
 import contextlib
+import functools
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from arraykit.kernels.cpu.files import read_small
 from arraykit.ops import checks
 from arraykit.ops.declaration import Spec, argument, declare
 from arraykit.ops.samples import Buffer, Placement
@@ -49,8 +52,14 @@ class FileReader(Reader):
                 else "JPEG, PNG, WebP, TIFF, BMP or PNM images"
             )
             raise ValueError(f"{self.name}: {self.file_list or root} has no {kinds}; check the path")
-        folder, names = os.path.join(root, ""), found.names
-        return DataSet(found, lambda index: image_files.open_image(_join(folder, names[index])))
+        folder = os.path.join(root, "")
+
+        def open_samples(indices: list[int]) -> list[Callable[[], Any]]:
+            paths = [_join(folder, found.names[index]) for index in indices]
+            pairs = itertools.zip_longest(paths, read_small(paths))
+            return [functools.partial(image_files.open_image, path, data) for path, data in pairs]
+
+        return DataSet(found, open_samples)
 
 
 def _join(folder: str, name: str) -> str:
@@ -90,7 +99,8 @@ class NumpyReader(Reader, Source):
                 )
             return file
 
-        return DataSet(found, open_sample, Spec(first.dtype, self.output_layout, first.shape))
+        spec = Spec(first.dtype, self.output_layout, first.shape)
+        return DataSet(found, lambda indices: [functools.partial(open_sample, index) for index in indices], spec)
 
     def spec(self, data: DataSet | None) -> Spec | None:
         return data.spec if data else None
@@ -112,6 +122,7 @@ class _NpyLoading:
 
     def __init__(self, files: Sequence[NpyFile]) -> None:
         self._files = files
+        self.encoded_bytes: Sequence[int] = [0] * len(files)
         self.shapes = np.array([file.shape for file in files], np.int64)
 
     def narrow(self, windows: np.ndarray) -> None:

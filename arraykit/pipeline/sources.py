@@ -16,8 +16,8 @@ from arraykit.pipeline.sampler import Sampling
 
 class DataSet(NamedTuple):
     listing: Listing
-    open: Callable[[int], Any]
-    """Gives a sample with a ``path``, read as far as it takes to know its shape. Raises ``SampleError``."""
+    open: Callable[[list[int]], Sequence[Callable[[], Any]]]
+    """For each index, a call that gives its sample, read far enough to know its shape, or raises ``SampleError``."""
     spec: Spec | None = None
     """Of the samples, if they need no decoder."""
 
@@ -32,6 +32,8 @@ class Loading(Protocol):
     """A source's part in one batch."""
 
     shapes: np.ndarray
+    encoded_bytes: Sequence[int]
+    """What each sample takes before it is decoded. A small window of a large file is still slow."""
     sizes: np.ndarray | None
     """The height and width of each whole image, if the samples are decoded images."""
 

@@ -39,7 +39,8 @@ def _race(
 ) -> Iterator[Result]:
     """``targets`` are for the peers of those names, or for the faster of several joined by " and "."""
     contenders["copy"] = _copier(traffic // 2)
-    seconds = interleave(contenders, rounds=1 if options.quick else 7, calls=1 if options.quick else calls)
+    turns = {"rounds": 1} if options.quick else {"rounds": 7, "calls": calls, "settle": 0.05}
+    seconds = interleave(contenders, **turns)
     ours = seconds["ours"]
     for peers, target in targets.items():
         peer = min(peers.split(" and "), key=seconds.__getitem__)
@@ -92,7 +93,7 @@ def _sparse(options: Options, side: int, density: float) -> Iterator[Result]:
         "torch COO": tensor.to_sparse, "torch CSR": tensor.to_sparse_csr,
     }  # fmt: skip
     yield from _race(
-        options, f"sparsify {size}", traffic, 1, {" and ".join(peers): 4}, ours=lambda: ak.sparsify(x), **peers
+        options, f"sparsify {size}", traffic, 2, {" and ".join(peers): 4}, ours=lambda: ak.sparsify(x), **peers
     )
     yield from _race(
         options, f"densify {size}", traffic, 4, {"SciPy": 2}, ours=lambda: ak.densify(packed), SciPy=csr.toarray

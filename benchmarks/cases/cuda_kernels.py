@@ -1,8 +1,9 @@
 """What the CUDA kernels do, counted on the emulated device beside the usual CuPy expression. It has no GPU times."""
 
+import itertools
 import statistics
 import tempfile
-import time
+import timeit
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -44,22 +45,33 @@ def _counts(call: Callable[[], Any], job: _Job) -> tuple[list[float], Any]:
     ], measured
 
 
-def _host_microseconds(call: Callable[[], Any], rounds: int) -> float:
-    """To queue the work. The emulator runs it only afterwards."""
+def _host_times(cupy: Any, rounds: int) -> Iterator[Result]:
+    """To queue a call, in a steady stream of them. That does not depend on the size, so the arrays are small."""
     import softgpu
 
-    seconds = []
-    for _ in range(rounds):
-        call()  # running the kernels emptied the host's caches
-        start = time.perf_counter()
-        for _ in range(5):
-            call()
-        seconds.append((time.perf_counter() - start) / 5)
+    images, volumes = cupy.zeros((8, 16, 16, 3), np.uint8), cupy.zeros((2, 40_000), np.float32)
+    packed, mirror = ak.sparsify(cupy.ones(5000, np.float32)), np.arange(8) % 2 == 1
+    calls = {
+        "crop, mirror, normalize": lambda: ak.crop_mirror_normalize(images, (8, 8), mean=MEAN, std=STD),
+        "the same, mirrored by sample": lambda: ak.crop_mirror_normalize(
+            images, (8, 8), mirror=mirror, mean=MEAN, std=STD
+        ),
+        "resize": lambda: ak.resize(images, (8, 8)),
+        "z-score": lambda: ak.normalize(volumes, 1),
+        "densify": lambda: ak.densify(packed),
+        "add": lambda: volumes + volumes,
+    }
+    seconds: dict[str, list[float]] = {name: [] for name in calls}
+    for _, (name, call) in itertools.product(range(rounds), calls.items()):
+        timeit.timeit(call, number=10)  # running the kernels emptied the host's caches
+        seconds[name].append(timeit.timeit(call, number=30) / 30)
         softgpu.finish()
-    return statistics.median(seconds) * 1e6
+    detail = f"CuPy's x + x takes {statistics.median(seconds.pop('add')) * 1e6:.1f}"
+    for name, times in seconds.items():
+        yield Result(name, "host microseconds", statistics.median(times) * 1e6, at_most=50, detail=detail)
 
 
-def _report(job: _Job, options: Options) -> Iterator[Result]:
+def _report(job: _Job) -> Iterator[Result]:
     (ours, measured), (theirs, _) = _counts(job.ours, job), _counts(job.cupy, job)
     for measure, value, target, other in zip(
         ("traffic", "warp instructions an element", "launches"), ours, job.targets, theirs, strict=True
@@ -70,10 +82,6 @@ def _report(job: _Job, options: Options) -> Iterator[Result]:
     if job.is_one_call:
         waits = sum(measured.counters[kind] for kind in ("stream_waits", "device_waits", "event_waits"))
         yield Result(job.name, "host waits", waits, at_most=job.waits)
-        if not job.waits:
-            yield Result(
-                job.name, "host microseconds", _host_microseconds(job.ours, 1 if options.quick else 7), at_most=50
-            )
 
 
 def _crop(cupy: Any, count: int, dtype: str) -> _Job:
@@ -180,11 +188,5 @@ def run(options: Options) -> Iterator[Result]:
             *_sparse(cupy, 128 * count), _resize(cupy, count, Path(folder)),
         ]  # fmt: skip
         for job in jobs:
-            yield from _report(job, options)
-    images = cupy.zeros((2, 180, 240, 3), np.uint8)
-    yield Result(
-        "resize",
-        "host microseconds",
-        _host_microseconds(lambda: ak.resize(images, (224, 224)), 1 if options.quick else 7),
-        at_most=50,
-    )
+            yield from _report(job)
+    yield from _host_times(cupy, 1 if options.quick else 15)

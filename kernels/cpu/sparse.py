@@ -29,11 +29,11 @@ from arraykit.kernels.elements import I64, Intrinsic, call
 
 _INT, _BIT = types.int64, ir.IntType(1)
 _AHEAD, _TOP_BIT = 2048, -(2**63)
-_PART_BYTES = 1 << 20
+_PART_BYTES = 2 << 20
 _FEW = TILE // 48
 """Below this many values in a tile, visiting the set bits beats vector instructions."""
 
-_get, _put, _get_short, _put_short = getter("int64"), setter("int64"), getter("uint32"), setter("uint32")
+_get, _put, _get_short = getter("int64"), setter("int64"), getter("uint32")
 _bit_count = define(_INT(_INT), lambda builder, word: builder.ctpop(word))
 _lowest_bit = define(_INT(_INT), lambda builder, word: builder.cttz(word, _BIT(1)))
 
@@ -139,7 +139,7 @@ def _pack(size: int) -> Kernel:
                     compress(at, values, word)
                     values += _bit_count(word) * size
                     continue
-                for _ in range(2):
+                for _ in range(3):
                     move(values, at + _lowest_bit(word | _TOP_BIT) * size)
                     values += size * (word != 0)
                     word &= word - 1
@@ -152,16 +152,22 @@ def _pack(size: int) -> Kernel:
 
 
 @kernel
-def _list_indices() -> Kernel:
-    def list_indices(elements: int, start: int, stop: int, mask: int, indices: int, index_size: int) -> None:
+def _list_indices(index_dtype: np.dtype) -> Kernel:
+    put, size = setter(index_dtype.name), index_dtype.itemsize
+
+    def list_indices(elements: int, start: int, stop: int, mask: int, indices: int, count: int) -> None:
+        """As ``pack``, but where the values are."""
+        roomy = indices + (count - 64) * size
         for first in range(start * TILE, min(stop * TILE, elements), 64):
             word = _get(mask + (first >> 3))
+            if indices <= roomy:
+                for _ in range(3):
+                    put(indices, first + _lowest_bit(word | _TOP_BIT))
+                    indices += size * (word != 0)
+                    word &= word - 1
             while word:
-                if index_size == 4:
-                    _put_short(indices, first + _lowest_bit(word))
-                else:
-                    _put(indices, first + _lowest_bit(word))
-                indices += index_size
+                put(indices, first + _lowest_bit(word))
+                indices += size
                 word &= word - 1
 
     return list_indices
@@ -255,7 +261,7 @@ class Packer:
             else:
                 self._pack(start, stop, values[own])
             if indices is not None:
-                _list_indices()(size, start, stop, mask, address_of(indices[own]), indices.itemsize)
+                _list_indices(indices.dtype)(size, start, stop, mask, address_of(indices[own]), len(indices[own]))
 
         self._each_part(task)
 
