@@ -1,6 +1,5 @@
 """Making a batch on the CPU: a worker takes a few samples from their bytes to their slots, within its cache."""
 
-import contextlib
 import threading
 import time
 from collections.abc import Generator
@@ -39,9 +38,6 @@ class CpuTarget:
 
     def __init__(self, pool: TensorPool | None, clock: Clock) -> None:
         self._pool, self._clock, self._scratch = pool, clock, _Scratch()
-
-    def active(self) -> contextlib.AbstractContextManager[object]:
-        return contextlib.nullcontext()
 
     def make(
         self, batch: Arrangement, numbers: list[np.ndarray], failures: Failures

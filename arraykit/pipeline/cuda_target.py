@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from arraykit.device import Array, address_of, require_cuda
+from arraykit.device import Array, address_of, require_cuda, resolve
 from arraykit.memory import TensorPool, default_pool, outputs
 from arraykit.ops.samples import Buffer, aligned
 from arraykit.pipeline.arrangement import Arrangement
 from arraykit.pipeline.cpu_target import CpuTarget
+from arraykit.pipeline.graph import Settings
 from arraykit.pipeline.scheduler import Stage
 from arraykit.pipeline.sources import Source
 from arraykit.pipeline.targets import Failures, Made
@@ -32,16 +33,11 @@ class _Staging:
 class _OnStream:
     """What the targets that deliver from a stream share."""
 
-    def __init__(self, device: int, priority: int, pool: TensorPool | None, clock: Clock, blocking: bool) -> None:
-        self._cupy, self._device, self._pool, self._clock, self._blocking = (
-            require_cuda(),
-            device,
-            pool,
-            clock,
-            blocking,
-        )
-        with self._cupy.cuda.Device(device):
-            self.stream = self._cupy.cuda.Stream(non_blocking=True, priority=priority)
+    def __init__(self, settings: Settings, pool: TensorPool | None, clock: Clock) -> None:
+        self._cupy, self._device, self._name = require_cuda(), settings.device_id, resolve(f"cuda:{settings.device_id}")
+        self._pool, self._clock, self._waits = pool, clock, not settings.exec_async
+        with self._cupy.cuda.Device(self._device):
+            self.stream = self._cupy.cuda.Stream(non_blocking=True, priority=settings.default_cuda_stream_priority)
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -49,16 +45,17 @@ class _OnStream:
             yield
 
     def _empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
-        return outputs.empty(shape, dtype, f"cuda:{self._device}", self._pool)
+        return outputs.empty(shape, dtype, self._name, self._pool)
 
     def _record(self) -> Any:
         return self.stream.record(self._cupy.cuda.Event(block=True, disable_timing=True))
 
     def deliver(self, made: Made) -> None:
         arrays = [*made.values.values(), *made.numbers]
-        if self._blocking:
+        on_host = isinstance(arrays[0], np.ndarray)
+        if self._waits or on_host:
             made.event.synchronize()
-        if not isinstance(arrays[0], np.ndarray):
+        if not on_host:
             consumer = self._cupy.cuda.get_current_stream(self._device)
             with self._cupy.cuda.Device(self._device):
                 consumer.wait_event(made.event)
@@ -69,8 +66,8 @@ class _OnStream:
 class UploadingTarget(_OnStream):
     """Computes on the CPU, into pinned memory, and delivers on the GPU."""
 
-    def __init__(self, device: int, priority: int, pool: TensorPool | None, clock: Clock, blocking: bool) -> None:
-        super().__init__(device, priority, pool, clock, blocking)
+    def __init__(self, settings: Settings, pool: TensorPool | None, clock: Clock) -> None:
+        super().__init__(settings, pool, clock)
         self._host = CpuTarget(default_pool("pinned"), clock)
 
     def make(
@@ -95,13 +92,12 @@ class CudaTarget(_OnStream):
     """It reserves for a whole queue at once, so only a batch that is the largest so far calls the driver."""
 
     def __init__(
-        self, device: int, priority: int, pool: TensorPool | None, clock: Clock, blocking: bool,
-        *, to_host: bool, jobs: int, finished: int, expected_bytes: int,
-    ) -> None:  # fmt: skip
+        self, settings: Settings, pool: TensorPool | None, clock: Clock, to_host: bool, jobs: int, finished: int
+    ) -> None:
         """Up to ``jobs`` batches are under way, of which ``finished`` may have their outputs."""
-        super().__init__(device, priority, None if to_host else pool, clock, blocking or to_host)
+        super().__init__(settings, None if to_host else pool, clock)
         self._host_pool = (default_pool("pinned") if pool is None else pool) if to_host else None
-        self._finished, self._expected_bytes = finished, expected_bytes
+        self._finished, self._expected_bytes = finished, settings.bytes_per_sample * settings.batch_size
         self._lock = threading.Lock()  # guards the rest, and the order of work on the stream
         self._stagings = [_Staging() for _ in range(jobs)]
         self._idle = collections.deque(self._stagings)

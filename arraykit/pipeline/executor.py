@@ -52,42 +52,32 @@ def compute_device(settings: Settings) -> str:
     return "cpu" if settings.rocal_cpu or not cuda_available() else resolve(f"cuda:{settings.device_id}")
 
 
+def _queue_sizes(settings: Settings, uses_gpu: bool) -> tuple[int, int]:
+    """How many batches are made ahead of time, and how many of those may have device memory."""
+    if not (settings.exec_async and settings.exec_pipelined):
+        return 0, 1
+    staged, *finished = settings.prefetch_queue_depth
+    return (staged + finished[0], finished[0]) if finished and uses_gpu else (staged, staged)
+
+
 class Executor:
     def __init__(
         self, plan: Plan, data: DataSet, sampler: Sampler, settings: Settings, pool: TensorPool | None
     ) -> None:
         self._plan, self._data, self._sampler, self._skips = plan, data, sampler, settings.on_error == "skip"
-        self.clock, on_gpu, memory = Clock(), compute_device(settings) != "cpu", settings.output_memory_type
+        self.clock, on_gpu = Clock(), compute_device(settings) != "cpu"
         # A pipeline that was meant for a GPU and found none runs on the CPU, in ordinary memory.
-        memory = memory if on_gpu or settings.rocal_cpu else None
-        staged, *finished = settings.prefetch_queue_depth
-        uses_gpu = on_gpu or memory == MemoryType.DEVICE_MEMORY
-        self.gate = finished[0] if finished and uses_gpu else staged
-        self.depth = staged + self.gate if finished and uses_gpu else staged
-        """How many batches are made ahead of time. The first ``gate`` of them may have device memory."""
-        if not (settings.exec_async and settings.exec_pipelined):
-            self.depth, self.gate = 0, 1
+        memory = settings.output_memory_type if on_gpu or settings.rocal_cpu else None
+        self.depth, self.gate = _queue_sizes(settings, uses_gpu=on_gpu or memory == MemoryType.DEVICE_MEMORY)
         self.target: Target
-        if uses_gpu:
-            resolve(f"cuda:{settings.device_id}")
-            common = (
-                settings.device_id,
-                settings.default_cuda_stream_priority,
-                pool,
-                self.clock,
-                not settings.exec_async,
-            )
         if on_gpu:
-            self.target = CudaTarget(
-                *common, to_host=memory not in (None, MemoryType.DEVICE_MEMORY), jobs=max(self.depth, 1),
-                finished=self.gate, expected_bytes=settings.bytes_per_sample * settings.batch_size,
-            )  # fmt: skip
-        elif uses_gpu:
-            self.target = UploadingTarget(*common)
+            to_host = memory not in (None, MemoryType.DEVICE_MEMORY)
+            self.target = CudaTarget(settings, pool, self.clock, to_host, max(self.depth, 1), self.gate)
+        elif memory == MemoryType.DEVICE_MEMORY:
+            self.target = UploadingTarget(settings, pool, self.clock)
         else:
-            self.target = CpuTarget(
-                default_pool("pinned") if pool is None and memory == MemoryType.PINNED_MEMORY else pool, self.clock
-            )
+            pinned = pool is None and memory == MemoryType.PINNED_MEMORY
+            self.target = CpuTarget(default_pool("pinned") if pinned else pool, self.clock)
         # Every thread gets a share, since a network file system needs many reads under way.
         self._opened_together = min(-(-settings.batch_size // thread_count(settings)), 64)
         self._loaders = {}

@@ -1,4 +1,4 @@
-"""What the planner needs from a JPEG, at a twentieth of the cost of opening it with Pillow."""
+"""What the planner needs from a JPEG, at a fraction of the cost of opening it with Pillow."""
 
 import contextlib
 import struct

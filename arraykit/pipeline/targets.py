@@ -1,6 +1,5 @@
 """What the executor asks of a device."""
 
-import contextlib
 from collections.abc import Generator
 from typing import Any, NamedTuple, Protocol
 
@@ -28,9 +27,6 @@ Failures = dict[int, SampleError]
 
 class Target(Protocol):
     stream: Any
-
-    def active(self) -> contextlib.AbstractContextManager[object]:
-        """Makes the device and the stream current."""
 
     def make(
         self, batch: Arrangement, numbers: list[np.ndarray], failures: Failures
