@@ -101,20 +101,19 @@ class CudaTarget(_OnStream):
         self._lock = threading.Lock()  # guards the rest, and the order of work on the stream
         self._stagings = [_Staging() for _ in range(jobs)]
         self._idle = collections.deque(self._stagings)
-        self._capacity, self._reserved = 0, False
+        self._reserved = False
         self._uploaded: Array = None  # every batch is copied here; the stream's order keeps them apart
 
     def _borrow(self, staging: _Staging, nbytes: int) -> np.ndarray:
         with self._lock, self.active():
-            if nbytes > self._capacity:
-                capacity, self._capacity = max(nbytes + nbytes // 4, self._expected_bytes), 0
+            if self._uploaded is None or nbytes > self._uploaded.size:
+                # Replaced only once the larger one exists: batches that are already staged need it.
+                self._uploaded = self._empty((max(nbytes + nbytes // 4, self._expected_bytes),), np.uint8)
                 for each in self._stagings:
                     each.memory = None
-                    each.memory = default_pool("pinned").empty((capacity,), np.uint8)
-                self._uploaded = None
-                self._uploaded, self._capacity = self._empty((capacity,), np.uint8), capacity
+                    each.memory = default_pool("pinned").empty(self._uploaded.shape, np.uint8)
             if staging.memory is None or staging.memory.size < nbytes:
-                staging.memory = default_pool("pinned").empty((self._capacity,), np.uint8)
+                staging.memory = default_pool("pinned").empty(self._uploaded.shape, np.uint8)
             memory = staging.memory
         if staging.event is not None:
             staging.event.synchronize()

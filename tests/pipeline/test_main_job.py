@@ -1,5 +1,7 @@
 """Whole pipelines against Pillow and NumPy, and against each other."""
 
+import time
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -240,3 +242,21 @@ def test_what_a_batch_costs_on_cuda(softgpu, tmp_path, depth):
     assert 20 - depth <= counters["launches"] <= most and counters["h2d_copies"] <= 2 * most
     assert counters["pageable_bytes"] == counters["d2h_bytes"]  # only the test's own copies
     assert not any(counters[name] for name in ("device_waits", "mallocs", "host_mallocs", "vmm_creates", "vmm_maps"))
+
+
+def test_a_batch_too_large_for_the_device_harms_no_other(cupy, tmp_path):
+    """The second batch is staged, and still waits for its upload, when the third fails to grow the buffers."""
+    arrays = [np.full(size, index, np.uint8) for index, size in enumerate([1000, 900_000, 40 << 20, 10])]
+    for index, array in enumerate(arrays):
+        np.save(tmp_path / f"{index}.npy", array)
+    pipe = pipeline(
+        "cuda", lambda: fn.readers.numpy(tmp_path), 1, num_threads=1, pool=ak.TensorPool("cuda", limit="16MiB"),
+        prefetch_queue_depth={"cpu_size": 3, "gpu_size": 1},
+    ).build()  # fmt: skip
+    time.sleep(0.5)
+    for array in arrays:
+        if array.nbytes > 16 << 20:
+            with pytest.raises(MemoryError):
+                pipe.run()
+        else:
+            assert_same_bytes(pipe.run()[0].array[0], array)
