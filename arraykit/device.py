@@ -65,6 +65,11 @@ def device_of(array: Array) -> str:
     return "cpu" if isinstance(array, np.ndarray) else f"cuda:{array.device.id}"
 
 
+def on_host(array: Array) -> np.ndarray:
+    """The array itself, or a copy of a CuPy one, which waits for the current stream."""
+    return array if isinstance(array, np.ndarray) else array.get()
+
+
 def address_of(array: Array) -> int:
     """Where the array's first element is."""
     return array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr

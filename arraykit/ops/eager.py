@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from arraykit.device import Array, as_array, device_of
+from arraykit.device import Array, as_array, device_of, on_host
 from arraykit.kernels.cpu.addresses import STREAM_BYTES
 from arraykit.kernels.cpu.threads import for_ranges
 from arraykit.kernels.pixels import BANDS
@@ -28,8 +28,7 @@ def _given(name: str) -> Varying:
 
 
 def _per_sample(kind: type[Declaration], name: str, value: Any, count: int) -> np.ndarray:
-    values, check = as_array(value), kind.arguments()[name].check
-    values = values if isinstance(values, np.ndarray) else values.get()
+    values, check = on_host(as_array(value)), kind.arguments()[name].check
     if values.shape != (count,) or values.dtype.kind not in "biuf":
         raise ValueError(
             f"{kind.name}: {name} must be one number, or one for each of the {count} samples, "

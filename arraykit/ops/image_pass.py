@@ -225,6 +225,7 @@ class ImageWork:
         self._halves = first, second = np.concatenate([self.table.view(np.uint8)] * 2).view(SAMPLE).reshape(2, -1)
         first["target"] = second["source"] = np.arange(len(first)) * (self._height * self._scratch_row)
         second["source_row"], second["top"], second["left"] = self._scratch_row, 0, 0
+        # The addresses stay valid because `_halves` is kept.
         self._half_addresses = address_of(first), address_of(second)
 
     def on_cpu(

@@ -38,13 +38,13 @@ class Placement(NamedTuple):
     """Where the room for each sample ends."""
 
     @classmethod
-    def packed(cls, dtype: np.dtype, shapes: np.ndarray, start: int = 0) -> Self:
-        """Contiguous samples, one after another from ``start``."""
+    def packed(cls, dtype: np.dtype, shapes: np.ndarray) -> Self:
+        """Contiguous samples, one after another."""
         spans = np.empty((len(shapes), shapes.shape[1] + 1), np.int64)
         spans[:, :-1], spans[:, -1] = shapes, dtype.itemsize
         spans = np.cumprod(spans[:, ::-1], axis=1)[:, ::-1]
         room = aligned(spans[:, 0])
-        ends = start + np.cumsum(room)
+        ends = np.cumsum(room)
         return cls(dtype, ends - room, shapes, spans[:, 1:], ends)
 
     @classmethod

@@ -119,7 +119,7 @@ class Builder:
             if any(isinstance(node.declaration, Reader) for node in self._nodes.values()):
                 raise ValueError(f"{kind.name}: a pipeline takes one reader, and this one has one already")
             self._explicit = set(given)
-        spec = node_spec(declaration, self._specs[sources[0]] if isinstance(declaration, Operator) else None, None)
+        spec = node_spec(declaration, self._specs[sources[0]] if isinstance(declaration, Operator) else None)
         node = Node(next(self._ids), declaration, sources)
         self._nodes[node.id], self._specs[node.id] = node, spec
         return NodeHandle(self, node.id)

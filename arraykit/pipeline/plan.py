@@ -68,9 +68,9 @@ def _after_decoding(decoder: Declaration, spec: Spec) -> list[ImagePass]:
     return [] if target == spec else [ImagePass((), spec, target)]
 
 
-def node_spec(declaration: Declaration, source: Spec | None, data: DataSet | None) -> Spec | None:
-    """None for a node that has no samples, or whose samples depend on data that has not been opened."""
-    if isinstance(declaration, Source) and (spec := declaration.spec(data)):
+def node_spec(declaration: Declaration, source: Spec | None) -> Spec | None:
+    """None for a node that has no samples, or whose samples depend on the data."""
+    if isinstance(declaration, Source) and (spec := declaration.spec(None)):
         return passes[-1].target if (passes := _after_decoding(declaration, spec)) else spec
     return declaration.result(source) if isinstance(declaration, Operator) and source else None
 

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from arraykit.device import as_array
+from arraykit.device import as_array, on_host
 from arraykit.ops import checks
 from arraykit.ops.image_pass import LAYOUT
 from arraykit.ops.operands import OnDevice
@@ -13,7 +13,7 @@ from arraykit.pipeline.batch import Batch
 from arraykit.pipeline.graph import Settings
 from arraykit.pipeline.parameters import ParameterHandle
 from arraykit.pipeline.run import Run
-from arraykit.pipeline.tensor import Tensor, TensorList, fill, on_host
+from arraykit.pipeline.tensor import Tensor, TensorList, fill
 from arraykit.types import Layout, MemoryType, Status
 
 

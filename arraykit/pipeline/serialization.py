@@ -51,7 +51,7 @@ def write(graph: Graph, settings: Settings, filename: Any) -> bytes:
             source, color = specs[inputs[0]], tensors[inputs[0]].color_format
             operator.inputs.append(tensors[inputs[0]])
             operator.inputs[0].is_argument_input = True
-        specs[node_id] = node_spec(declaration, source, None)
+        specs[node_id] = node_spec(declaration, source)
         tensors[node_id] = _tensor(settings.batch_size + len(tensors), specs[node_id], color, settings)
         operator.outputs.append(tensors[node_id])
     message.pipe_outputs.extend(tensors[output] for output in graph.outputs)

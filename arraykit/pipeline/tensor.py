@@ -5,13 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from arraykit.device import Array, as_array, device_of, require_cuda
+from arraykit.device import Array, as_array, device_of, on_host, require_cuda
 from arraykit.ops.operands import OnDevice
 from arraykit.types import Layout, MemoryType
-
-
-def on_host(array: Array) -> np.ndarray:
-    return array if isinstance(array, np.ndarray) else array.get()
 
 
 def copy_into(out: Array, array: Array) -> None:

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from arraykit.device import Array, device_of, require_cuda, resolve
+from arraykit.device import Array, device_of, on_host, require_cuda, resolve
 from arraykit.pipeline import Pipeline
-from arraykit.pipeline.tensor import on_host
 from arraykit.plugin._iterator import ClassificationArguments, DeviceIterator, warn_if_set
 from arraykit.types import DataType, Layout
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from arraykit.device import BFLOAT16, Array, require_cuda
+from arraykit.device import BFLOAT16, Array, on_host, require_cuda
 from arraykit.pipeline import Pipeline
 from arraykit.plugin._iterator import ClassificationArguments, DeviceIterator, warn_if_set
 from arraykit.types import DataType, Layout, MemoryType
@@ -25,8 +25,8 @@ class _TensorIterator(DeviceIterator):
             return super().__next__()
 
     def _convert(self, array: Array) -> torch.Tensor:
-        if self._device == "cpu" and not isinstance(array, np.ndarray):
-            array = array.get()
+        if self._device == "cpu":
+            array = on_host(array)
         if array.dtype == BFLOAT16:  # which NumPy does not export
             return self._convert(array.view(np.int16)).view(torch.bfloat16)
         return torch.from_dlpack(array).to(self._device)
