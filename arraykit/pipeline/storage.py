@@ -2,14 +2,13 @@
 
 import contextlib
 import os
-import secrets
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError
 
+from arraykit.files import replacing
 from arraykit.schemas.pipeline_pb2 import Checkpoint, PipelineDef
 
 MAX_BYTES = 1 << 30
@@ -24,18 +23,8 @@ def seal(message: PipelineDef | Checkpoint, filename: Any) -> bytes:
     message.checksum = zlib.crc32(message.SerializeToString(deterministic=True))
     data = message.SerializeToString(deterministic=True)
     if filename is not None:
-        path = Path(os.path.realpath(os.fsdecode(filename)))
-        partial = path.with_name(f".{secrets.token_hex(8)}.partial")
-        try:
-            with partial.open("xb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, os.fsdecode(filename)) from None
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(filename) as file:
+            file.write(data)
     return data
 
 
