@@ -4,6 +4,7 @@ import functools
 import math
 import sys
 import zlib
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, Self
 
@@ -49,13 +50,14 @@ def _check_dtype(owner: str, dtype: np.dtype) -> None:
         raise ValueError(f"{owner}: the dtype must be bool or numeric, got {dtype}")
 
 
-def _moved(array: Array, device: str, pool: TensorPool | None) -> Array:
+def moved_to(array: Array, device: str, pool: TensorPool | None) -> Array:
+    """A copy of a contiguous array on another device. Waits for it."""
     moved = outputs.empty(array.shape, array.dtype, device, pool)
     if not array.size:
         return moved
     if device == "cpu":
         with OnDevice(array):
-            array.view(np.uint8).get(out=moved.view(np.uint8))
+            array.reshape(-1).view(np.uint8).get(out=moved.reshape(-1).view(np.uint8))
     elif isinstance(array, np.ndarray):
         with OnDevice(moved):
             moved.data.copy_from_host_async(address_of(array), array.nbytes)
@@ -127,7 +129,7 @@ class SparseTensor:
         device = resolve(device)
         if device == self.device:
             return self
-        return self._of(self._shape, *(_moved(part, device, pool) for part in (self._values, *self._index)))
+        return self._of(self._shape, *(moved_to(part, device, pool) for part in (self._values, *self._index)))
 
     def to_coo(self) -> tuple[Array, Array]:
         """New arrays on this device: int64 coordinates of shape ``(ndim, nnz)`` in C order, and the values."""
@@ -149,7 +151,7 @@ class SparseTensor:
         coordinates, values, shape = operand(coordinates), operand(values), tuple(map(int, shape))
         device = device_of(values)
         coordinates, values = (
-            a if isinstance(a, np.ndarray) else _moved(a.copy(), "cpu", None) for a in (coordinates, values)
+            a if isinstance(a, np.ndarray) else moved_to(a.copy(), "cpu", None) for a in (coordinates, values)
         )
         _check_dtype("from_coo", values.dtype)
         size = math.prod(shape)
@@ -236,6 +238,37 @@ def _offsets_of(mask: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], counts.cumsum()])
 
 
+def packed_layout(shape: tuple[int, ...], dtype: np.dtype, nnz: int) -> list[tuple[int, np.dtype]]:
+    """The length and dtype of each part: the values, then the indices, or the mask and the offsets."""
+    return [(nnz, dtype), *_index_parts(math.prod(shape), nnz)]
+
+
+def packed_parts(s: SparseTensor) -> tuple[Array, ...]:
+    """The tensor's own arrays, as ``packed_layout`` lists them. They must not be written to."""
+    return s._values, *s._index
+
+
+def from_packed(shape: tuple[int, ...], parts: Sequence[Array]) -> SparseTensor:
+    """Adopts ``parts``. Kernels trust the index, so ask ``index_problem`` about any that come from outside."""
+    return SparseTensor._of(shape, *parts)
+
+
+def index_problem(shape: tuple[int, ...], parts: Sequence[np.ndarray]) -> str | None:
+    """What is wrong with host parts that have the right layout, if anything."""
+    size, nnz = math.prod(shape), len(parts[0])
+    if len(parts) == 2:
+        flat = parts[1]
+        if (flat[1:] <= flat[:-1]).any() or (nnz and int(flat[-1]) >= size):
+            return "its indices are out of order or range"
+        return None
+    _, mask, offsets = parts
+    if size % 64 and int(mask[-1]) >> size % 64:
+        return "its mask runs past the end"
+    if offsets[-1] != nnz or not np.array_equal(offsets, _offsets_of(mask)):
+        return "its offsets do not match its mask"
+    return None
+
+
 def _unpickle(
     version: int, shape: tuple[int, ...], name: str, nnz: int, packed: bytes, checksum: int, device: str
 ) -> SparseTensor:
@@ -251,22 +284,22 @@ def _unpickle(
     dtype, size = as_dtype(name), math.prod(shape)
     _check_dtype("SparseTensor", dtype)
     require(min(shape, default=0) >= 0 and 0 <= nnz <= size, f"shape {shape} cannot hold {nnz} values")
-    layout = [(nnz, dtype), *_index_parts(size, nnz)]
+    layout = packed_layout(shape, dtype, nnz)
     require(len(packed) == sum(length * kind.itemsize for length, kind in layout), "its length is wrong")
     parts, at = [], 0
     for length, kind in layout:
         parts.append(compact(np.frombuffer(packed, np.uint8, length * kind.itemsize, at).view(kind), None))
         at += parts[-1].nbytes
-    if len(parts) == 2:
-        flat = parts[1]
-        require(
-            (flat[1:] > flat[:-1]).all() and (not nnz or int(flat[-1]) < size), "its indices are out of order or range"
-        )
-    else:
-        _, mask, offsets = parts
-        require(not size % 64 or not int(mask[-1]) >> size % 64, "its mask runs past the end")
-        require(offsets[-1] == nnz and np.array_equal(offsets, _offsets_of(mask)), "its offsets do not match its mask")
+    problem = index_problem(shape, parts)
+    require(not problem, str(problem))
     return SparseTensor._of(shape, *parts).to(device)
+
+
+def is_foreign_sparse(x: Any) -> bool:
+    """Whether ``x`` is one of SciPy's or torch's sparse types."""
+    if (torch := sys.modules.get("torch")) and isinstance(x, torch.Tensor):
+        return x.layout != torch.strided
+    return hasattr(x, "tocoo") and type(x).__module__.startswith("scipy")
 
 
 def sparsify(x: Any, *, pool: TensorPool | None = None) -> SparseTensor:
@@ -274,10 +307,8 @@ def sparsify(x: Any, *, pool: TensorPool | None = None) -> SparseTensor:
 
     On CUDA the work is queued on CuPy's current stream, and the host waits once, for the number of values.
     """
-    if hasattr(x, "tocoo") and type(x).__module__.startswith("scipy"):
-        return SparseTensor.from_scipy(x)
-    if (torch := sys.modules.get("torch")) and isinstance(x, torch.Tensor) and x.layout != torch.strided:
-        return SparseTensor.from_torch(x)
+    if is_foreign_sparse(x):
+        return SparseTensor.from_scipy(x) if hasattr(x, "tocoo") else SparseTensor.from_torch(x)
     x = operand(x)
     _check_dtype("sparsify", x.dtype)
     device, kernels = device_of(x), _kernels(x)

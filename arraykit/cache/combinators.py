@@ -1,0 +1,217 @@
+"""Caches that are made of other caches."""
+
+import abc
+import contextlib
+import reprlib
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+from arraykit.cache.base import RETURN_NONE_IF, Cache, CacheStats, is_miss
+from arraykit.ops import checks
+
+_SYNC_MODES = {False: False, "none": False, "precedence": "precedence", "all": "all", True: "all"}
+_SYNC_BY = checks.Check("'precedence', 'all' (True) or 'none' (False)", _SYNC_MODES.__getitem__)
+
+
+def _total(values: Iterable[int | None]) -> int | None:
+    listed = list(values)
+    return None if None in listed else sum(filter(None, listed))
+
+
+def _discard(cache: Cache, descriptor: Hashable) -> bool:
+    try:
+        del cache[descriptor]
+    except KeyError:
+        return False
+    return True
+
+
+class _Combination(Cache):
+    caches: Sequence[Cache]
+
+    @abc.abstractmethod
+    def _shares(self, obj: Any) -> list[Any]:
+        """What each of the caches gets of ``obj``."""
+
+    def put(self, descriptor: Hashable, obj: Any) -> None:
+        """Bad input changes nothing. If a cache fails part of the way, the key is removed from them all."""
+        self._check(descriptor, obj)
+        shares = self._shares(obj)
+        try:
+            for cache, share in zip(self.caches, shares, strict=True):
+                cache.put(descriptor, share)
+        except BaseException:
+            for cache in self.caches:
+                with contextlib.suppress(Exception):  # the first error is the one to report
+                    del cache[descriptor]
+            raise
+
+    def clear(self) -> None:
+        for cache in self.caches:
+            cache.clear()
+
+    def descriptors(self) -> set[Hashable]:
+        return {key for cache in self.caches for key in cache.descriptors()}
+
+    def stats(self) -> CacheStats:
+        """Hits and misses are of loads through this object; bytes, evictions and declined puts are its caches' sums."""
+        each = [cache.stats() for cache in self.caches]
+        return CacheStats(
+            entries=len(self),
+            nbytes=_total(stats.nbytes for stats in each),
+            max_bytes=_total(stats.max_bytes for stats in each),
+            hits=self._hits,
+            misses=self._misses,
+            evictions=sum(stats.evictions for stats in each),
+            declined=sum(stats.declined for stats in each),
+        )
+
+    def __contains__(self, descriptor: Hashable) -> bool:
+        return any(descriptor in cache for cache in self.caches)
+
+    def __delitem__(self, descriptor: Hashable) -> None:
+        if not sum(_discard(cache, descriptor) for cache in self.caches):
+            raise KeyError(descriptor)
+
+    def _check(self, descriptor: Hashable, obj: Any) -> None:
+        super()._check(descriptor, obj)
+        for cache, share in zip(self.caches, self._shares(obj), strict=True):
+            cache._check(descriptor, share)
+
+    def _members(self, caches: Iterable[Any]) -> list[Cache]:
+        if not (members := list(caches)):
+            raise ValueError(f"{self._name}: needs at least one cache, got none")
+        for member in members:
+            if not isinstance(member, Cache):
+                raise TypeError(f"{self._name}: each cache must be a Cache, got {reprlib.repr(member)}")
+        return members
+
+
+class CacheCascade(_Combination):
+    """Layers, fastest first. ``put`` reaches all; ``load`` stops at a hit, and gives it as the first layer would.
+
+    ``sync_by`` says where a hit is copied to: the layers before it ("precedence"), "all" others, or "none".
+    """
+
+    caches: list[Cache]
+
+    def __init__(self, *caches: Cache, sync_by: str | bool = "precedence") -> None:
+        self.caches = self._members(caches)
+        self.sync_by = _SYNC_BY(self._name, "sync_by", sync_by)
+
+    def load(self, descriptor: Hashable) -> Any:
+        return self._fetch(descriptor)
+
+    def append(self, cache: Cache) -> Self:
+        return self.insert(len(self.caches), cache)
+
+    def insert(self, i: int, cache: Cache) -> Self:
+        self.caches.insert(i, *self._members([cache]))
+        return self
+
+    def remove(self, i: int) -> Self:
+        """Takes out the layer at index ``i``."""
+        del self.caches[i]
+        return self
+
+    def __repr__(self) -> str:
+        return f"{self._name}({', '.join([*map(repr, self.caches), f'sync_by={self.sync_by!r}'])})"
+
+    @property
+    def _takes_packed(self) -> bool:  # type: ignore[override]
+        return all(cache._takes_packed for cache in self.caches)
+
+    def _shares(self, obj: Any) -> list[Any]:
+        return [obj] * len(self.caches)
+
+    def _fetch(self, descriptor: Hashable, packed: bool = False) -> Any:
+        for depth, cache in enumerate(self.caches):
+            # What goes on to another layer stays packed if it can, so that only packed bytes cross the bus.
+            travels = depth > 0 or self.sync_by == "all"
+            value = cache._fetch(descriptor, packed or (travels and self._takes_packed))
+            if value is None:
+                continue
+            if self.sync_by:
+                for other in self.caches[:depth] + (self.caches[depth + 1 :] if self.sync_by == "all" else []):
+                    other.put(descriptor, value)
+            return self._counted(self._as_loaded(descriptor, value) if travels and not packed else value)
+        return self._counted(None)
+
+    def _as_loaded(self, descriptor: Hashable, obj: Any) -> Any:
+        return self.caches[0]._as_loaded(descriptor, obj) if self.caches else obj
+
+
+class _Record(_Combination):
+    """A value with several fields, each in a cache of its own under the same key."""
+
+    def __init__(self, caches: Iterable[Cache], return_none_if: str | int) -> None:
+        self.caches = tuple(self._members(caches))
+        self.return_none_if = RETURN_NONE_IF(self._name, "return_none_if", return_none_if)
+
+    @abc.abstractmethod
+    def _joined(self, fields: list[Any]) -> Any:
+        """The inverse of ``_shares``."""
+
+    def load(self, descriptor: Hashable) -> Any:
+        fields = [cache.load(descriptor) for cache in self.caches]
+        self._counted(None if is_miss(fields, "any") else fields)
+        return None if is_miss(fields, self.return_none_if) else self._joined(fields)
+
+    def __contains__(self, descriptor: Hashable) -> bool:
+        return (all if self.return_none_if == "any" else any)(descriptor in cache for cache in self.caches)
+
+    def _fetch(self, descriptor: Hashable, packed: bool = False) -> Any:
+        fields = [cache._fetch(descriptor) for cache in self.caches]
+        return self._counted(None if is_miss(fields, "any") else self._joined(fields))
+
+    def _as_loaded(self, descriptor: Hashable, obj: Any) -> Any:
+        pairs = zip(self.caches, self._shares(obj), strict=True)
+        return self._joined([cache._as_loaded(descriptor, share) for cache, share in pairs])
+
+
+class CacheTuple(_Record):
+    """Tuples, with item ``i`` in cache ``i``; more items are dropped. ``return_none_if`` is as in ``load_batch``."""
+
+    def __init__(self, *caches: Cache, return_none_if: str | int = "any") -> None:
+        super().__init__(caches, return_none_if)
+
+    def __repr__(self) -> str:
+        return f"{self._name}({', '.join(map(repr, self.caches))}, return_none_if={self.return_none_if!r})"
+
+    def _shares(self, obj: Any) -> list[Any]:
+        try:
+            return [obj[i] for i in range(len(self.caches))]
+        except (IndexError, KeyError, TypeError) as error:
+            kind = IndexError if isinstance(error, IndexError) else TypeError
+            problem = f"obj must be a sequence of {len(self.caches)} items, one for each cache, got {reprlib.repr(obj)}"
+            raise kind(f"{self._name}: {problem}") from None
+
+    def _joined(self, fields: list[Any]) -> tuple[Any, ...]:
+        return tuple(fields)
+
+
+class CacheDict(_Record):
+    """Dicts, with a cache for each field; other fields are dropped. ``return_none_if`` is as in ``load_batch``."""
+
+    def __init__(self, cache_dict: Mapping[Hashable, Cache], return_none_if: str | int = "any") -> None:
+        if not isinstance(cache_dict, Mapping):
+            raise TypeError(f"{self._name}: cache_dict must map field names to caches, got {reprlib.repr(cache_dict)}")
+        super().__init__(cache_dict.values(), return_none_if)
+        self.keys = tuple(cache_dict)
+
+    @property
+    def cache_dict(self) -> dict[Hashable, Cache]:
+        return self._joined(list(self.caches))
+
+    def __repr__(self) -> str:
+        return f"{self._name}({self.cache_dict!r}, return_none_if={self.return_none_if!r})"
+
+    def _shares(self, obj: Any) -> list[Any]:
+        if not isinstance(obj, Mapping):
+            raise TypeError(f"{self._name}: obj must be a mapping with the fields {self.keys}, got {reprlib.repr(obj)}")
+        if missing := [key for key in self.keys if key not in obj]:
+            raise KeyError(f"{self._name}: obj must have the fields {self.keys}, but lacks {missing}")
+        return [obj[key] for key in self.keys]
+
+    def _joined(self, fields: list[Any]) -> dict[Hashable, Any]:
+        return dict(zip(self.keys, fields, strict=True))

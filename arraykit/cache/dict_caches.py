@@ -1,0 +1,191 @@
+"""The caches in memory."""
+
+import functools
+import pickle
+import struct
+from collections.abc import Hashable, Iterator, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from arraykit.cache.base import Cache, CacheStats
+from arraykit.cache.bounds import Bound
+from arraykit.cache.keys import encode_key
+from arraykit.cache.local_stores import LocalStore, TensorStore
+from arraykit.cache.shared_store import SharedStore
+from arraykit.cache.tensor_cache import TensorCache
+from arraykit.cache.tensors import DTYPES, Form, Tensor, home_of, host_parts
+from arraykit.device import require_cuda
+from arraykit.memory.host_backing import physical_memory
+from arraykit.ops import checks
+
+_THREAD_SAFE = checks.optional(checks.FLAG)
+_DTYPES = sorted(DTYPES, key=str)
+_DTYPE_NUMBERS = {dtype: number for number, dtype in enumerate(_DTYPES)}
+
+
+class _Pickles:
+    def encode(self, value: Any) -> tuple[bytes, Sequence[np.ndarray]]:
+        data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        return b"%d" % len(data), [np.frombuffer(data, np.uint8)]
+
+    def empty(self, form: bytes) -> Sequence[np.ndarray]:
+        return [np.empty(int(form), np.uint8)]
+
+    def decode(self, form: bytes, data: Sequence[np.ndarray]) -> Any:
+        return pickle.loads(data[0].data)
+
+
+class _Tensors:
+    def encode(self, value: Tensor) -> tuple[bytes, Sequence[np.ndarray]]:
+        shape, dtype, nnz = Form.of(value)
+        form = struct.pack(f"{2 + len(shape)}q", _DTYPE_NUMBERS[dtype], -1 if nnz is None else nnz, *shape)
+        return form, host_parts(value)
+
+    def empty(self, form: bytes) -> Sequence[np.ndarray]:
+        return _form_of(form).empty_parts()
+
+    def decode(self, form: bytes, data: Sequence[np.ndarray]) -> Tensor:
+        return _form_of(form).assemble(data)
+
+
+@functools.lru_cache(256)
+def _form_of(form: bytes) -> Form:
+    number, nnz, *shape = memoryview(form).cast("q")
+    return Form(tuple(shape), _DTYPES[number], None if nnz < 0 else nnz)
+
+
+class DictCache(Cache):
+    """Any objects, in memory and without a bound.
+
+    With ``thread_safe`` they are pickled into memory that processes share: a fork or a pickle of the cache is the same
+    cache. Without, they are kept as they are, in a dict. Either way any thread may use it.
+    """
+
+    _store: LocalStore | SharedStore
+
+    def __init__(self, thread_safe: bool | None = True) -> None:
+        shared = _THREAD_SAFE(self._name, "thread_safe", thread_safe) is not False
+        self._store = SharedStore(_Pickles(), Bound()) if shared else LocalStore()
+
+    @property
+    def thread_safe(self) -> bool:
+        """Whether it is shared between processes."""
+        return isinstance(self._store, SharedStore)
+
+    @property
+    def cache(self) -> MutableMapping[Hashable, Any]:
+        """The entries, as a live mapping."""
+        return self._store.entries if type(self._store) is LocalStore else _Entries(self)
+
+    def put(self, descriptor: Hashable, obj: Any) -> None:
+        Cache._check(self, descriptor, obj)
+        self._store[descriptor] = obj
+
+    def load(self, descriptor: Hashable) -> Any:
+        return self._store.get(descriptor)
+
+    def clear(self) -> None:
+        self._store.clear()
+
+    def descriptors(self) -> list[Hashable]:
+        return self._store.keys()
+
+    def stats(self) -> CacheStats:
+        """Those of a shared cache cover all its processes."""
+        return self._store.stats()
+
+    def __contains__(self, descriptor: Hashable) -> bool:
+        return descriptor in self._store
+
+    def __len__(self) -> int:
+        return self._store.stats().entries
+
+    def __delitem__(self, descriptor: Hashable) -> None:
+        if not self._store.drop(descriptor):
+            raise KeyError(descriptor)
+
+    def __repr__(self) -> str:
+        return f"{self._name}({'' if self.thread_safe else 'thread_safe=False'})"
+
+    def _check(self, descriptor: Hashable, obj: Any) -> None:
+        super()._check(descriptor, obj)
+        (encode_key if self.thread_safe else hash)(descriptor)
+
+
+class TensorDictCache(TensorCache, DictCache):
+    """NumPy, CuPy and torch tensors, in memory or on a GPU. It copies on ``put`` and on ``load``.
+
+    ``sparse`` packs every entry, or with "smallest" those that it shrinks. A cache on the CPU is shared between
+    processes unless ``thread_safe`` is false. ``max_bytes`` bounds the stored arrays' bytes: when they are reached,
+    ``policy="keep"`` declines new entries, which suits epochs, and "lru" evicts old ones.
+    """
+
+    def __init__(
+        self,
+        sparse: bool | str = False,
+        thread_safe: bool | None = None,
+        *,
+        device: str = "cpu",
+        max_bytes: int | str | None = None,
+        policy: str = "keep",
+    ) -> None:
+        thread_safe = _THREAD_SAFE(self._name, "thread_safe", thread_safe)
+        self._configure(sparse, device, max_bytes, policy, self._capacity)
+        if thread_safe and self.device != "cpu":
+            raise ValueError(
+                f"{self._name}: thread_safe=True shares a cache between processes, which needs device='cpu', got "
+                f"{device!r}; leave thread_safe unset, or add a shared layer: gpu_cache + TensorDictCache()"
+            )
+        self._lends = thread_safe is False or self.device != "cpu"
+        self._store = TensorStore(self.device, self._bound) if self._lends else SharedStore(_Tensors(), self._bound)
+
+    def __repr__(self) -> str:
+        unshared = ["thread_safe=False"] if self._lends and self.device == "cpu" else []
+        return f"{self._name}({', '.join(self._options(default_sparse=False) + unshared)})"
+
+    def _capacity(self) -> int:
+        if self.device == "cpu":
+            return physical_memory()
+        return require_cuda().cuda.runtime.getDeviceProperties(int(self.device.removeprefix("cuda:")))["totalGlobalMem"]
+
+    def _set(self, descriptor: Hashable, tensor: Tensor) -> None:
+        store = self._store
+        if (
+            isinstance(store, SharedStore)
+            and home_of(tensor) != "cpu"
+            and not store.make_room(descriptor, tensor.nbytes)
+        ):
+            return  # without a download
+        store[descriptor] = tensor
+
+    def _get(self, descriptor: Hashable) -> Tensor | None:
+        return self._store.get(descriptor)
+
+
+class _Entries(MutableMapping[Hashable, Any]):
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+
+    def __getitem__(self, key: Hashable) -> Any:
+        if (value := self._cache.load(key)) is None:
+            raise KeyError(key)
+        return value
+
+    def __setitem__(self, key: Hashable, value: Any) -> None:
+        self._cache.put(key, value)
+
+    def __delitem__(self, key: Hashable) -> None:
+        del self._cache[key]
+
+    def __contains__(self, key: Any) -> bool:
+        return key in self._cache
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._cache.descriptors())
+
+    def __len__(self) -> int:
+        return len(self._cache)
+
+    def clear(self) -> None:
+        self._cache.clear()

@@ -1,0 +1,68 @@
+"""The base of caches in a file format of your own."""
+
+import abc
+import os
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+from arraykit.cache.base import Cache
+from arraykit.cache.file_names import is_hashed, key_in_name
+from arraykit.cache.folder_cache import FolderCache
+from arraykit.cache.keys import decode_key, encode_key
+
+_KEY_ENDING = ".key"
+
+
+class FileCache(FolderCache):
+    """A file for each entry, under ``cache_root`` (by default ``.cache``), which appears whole or not at all.
+
+    A subclass gives ``FILE_ENDING``, ``put_file`` and ``load_file``. Nothing marks its files, so every file under the
+    root that is named as a key's would be is taken for an entry.
+    """
+
+    def __init__(self, cache_root: Any = None) -> None:
+        super().__init__(".cache" if cache_root is None else cache_root)
+
+    @abc.abstractmethod
+    def put_file(self, filepath: str, obj: Any) -> None:
+        """Writes ``obj`` to a new file, which is renamed afterwards."""
+
+    @abc.abstractmethod
+    def load_file(self, filepath: str) -> Any:
+        """Reads it back. An ``OSError``, ``EOFError``, ``ValueError`` or ``UnpicklingError`` is a logged miss."""
+
+    def put(self, descriptor: Hashable, obj: Any) -> None:
+        Cache._check(self, descriptor, obj)
+        self._write(self._name_of(descriptor), descriptor, obj)
+
+    def load(self, descriptor: Hashable) -> Any:
+        value = self._counted(self._read_or_none(descriptor))
+        return None if value is None else self._finished(value)
+
+    def _finished(self, value: Any) -> Any:
+        """The last step of a load, whose errors are not the file's fault."""
+        return value
+
+    def _as_loaded(self, descriptor: Hashable, obj: Any) -> Any:
+        value = self._read_or_none(descriptor)
+        return obj if value is None else self._finished(value)
+
+    def _write(self, name: str, descriptor: Hashable, obj: Any) -> None:
+        if is_hashed(name, self.FILE_ENDING):  # the name does not tell the key, so a file beside it does
+            self._folder.write(name + _KEY_ENDING, lambda path: Path(path).write_text(encode_key(descriptor)))
+        self._folder.write(name, lambda path: self.put_file(path, obj), self.FILE_ENDING)
+
+    def _read(self, path: str, descriptor: Hashable) -> Any:
+        return self.load_file(path) if os.path.isfile(path) else None
+
+    def _key_in(self, name: str) -> Hashable | None:
+        if is_hashed(name, self.FILE_ENDING):
+            return decode_key(Path(self._folder.path(name + _KEY_ENDING)).read_text())
+        return key_in_name(name, self.FILE_ENDING)
+
+    def _remove(self, name: str) -> bool:
+        removed = super()._remove(name)
+        if is_hashed(name, self.FILE_ENDING):
+            super()._remove(name + _KEY_ENDING)
+        return removed

@@ -1,0 +1,162 @@
+"""Entries in the memory of one process, or on its GPU."""
+
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arraykit.cache.base import BOOKS_LOCK, CacheStats
+from arraykit.cache.bounds import Bound
+from arraykit.cache.tensors import Tensor, copy_of, on_device, parts_of, with_parts
+from arraykit.device import require_cuda
+from arraykit.memory import outputs
+from arraykit.ops.operands import OnDevice
+
+
+class LocalStore:
+    """A dict of any objects, as they are."""
+
+    def __init__(self) -> None:
+        # All are guarded by BOOKS_LOCK.
+        self.entries: dict[Hashable, Any] = {}
+        self._hits = self._misses = 0
+
+    def __setitem__(self, key: Hashable, value: Any) -> None:
+        with BOOKS_LOCK:
+            self.entries[key] = value
+
+    def get(self, key: Hashable) -> Any:
+        with BOOKS_LOCK:
+            if (value := self.entries.get(key)) is None:
+                self._misses += 1
+            else:
+                self._hits += 1
+        return value
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self.entries
+
+    def drop(self, key: Hashable) -> bool:
+        with BOOKS_LOCK:
+            return self.entries.pop(key, None) is not None
+
+    def keys(self) -> list[Hashable]:
+        with BOOKS_LOCK:
+            return list(self.entries)
+
+    def clear(self) -> None:
+        with BOOKS_LOCK:
+            self.entries.clear()
+
+    def stats(self) -> CacheStats:
+        with BOOKS_LOCK:
+            return CacheStats(entries=len(self.entries), hits=self._hits, misses=self._misses)
+
+
+class _Held(NamedTuple):
+    tensor: Tensor
+    nbytes: int
+    ready: Any = None
+    """On CUDA, an event that follows the tensor's making."""
+
+
+class TensorStore(LocalStore):
+    """Copies of tensors on one device, within a bound. ``get`` lends them."""
+
+    entries: OrderedDict[Hashable, _Held]  # the next to be evicted is first
+
+    def __init__(self, device: str, bound: Bound) -> None:
+        super().__init__()
+        self.entries = OrderedDict()
+        self._device, self._bound, self._evicts = device, bound, bound.evicts
+        self.used = self._evictions = self._declined = 0  # guarded by BOOKS_LOCK
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with BOOKS_LOCK:
+            entries = list(self.entries.items())
+        tensors = ((key, on_device(_lent(held), "cpu")) for key, held in entries)
+        return TensorStore, (self._device, self._bound), None, None, tensors
+
+    def __setitem__(self, key: Hashable, tensor: Tensor) -> None:
+        # Room is made before the copy, which it may spare, and again after it, as other threads ran meanwhile.
+        nbytes = tensor.nbytes
+        if not self._make_room(key, nbytes):
+            return
+        held = _hold(tensor, self._device)
+        with BOOKS_LOCK:
+            self.drop(key)
+            if self._make_room(key, nbytes):
+                self.entries[key] = held
+                self.used += nbytes
+
+    def get(self, key: Hashable) -> Tensor | None:
+        with BOOKS_LOCK:
+            if (held := self.entries.get(key)) is None:
+                self._misses += 1
+                return None
+            self._hits += 1
+            if self._evicts:
+                self.entries.move_to_end(key)
+        return _lent(held)
+
+    def drop(self, key: Hashable) -> bool:
+        with BOOKS_LOCK:
+            if (held := self.entries.pop(key, None)) is not None:
+                self.used -= held.nbytes
+        return held is not None
+
+    def evict(self) -> None:
+        self.used -= self.entries.popitem(last=False)[1].nbytes
+        self._evictions += 1
+
+    def clear(self) -> None:
+        with BOOKS_LOCK:
+            entries, self.entries, self.used = self.entries, OrderedDict(), 0
+        entries.clear()  # outside the lock: there may be much to free
+
+    def stats(self) -> CacheStats:
+        with BOOKS_LOCK:
+            return CacheStats(
+                entries=len(self.entries), nbytes=self.used, max_bytes=self._bound.max_bytes,
+                hits=self._hits, misses=self._misses, evictions=self._evictions, declined=self._declined,
+            )  # fmt: skip
+
+    def _make_room(self, key: Hashable, nbytes: int) -> bool:
+        with BOOKS_LOCK:
+            fits = self._bound.make_room(self, key, nbytes)
+            self._declined += not fits
+        return fits
+
+
+def _hold(tensor: Tensor, device: str) -> _Held:
+    moved = on_device(tensor, device)
+    parts = parts_of(moved)
+    if device == "cpu":
+        # Not in the pool, which would keep the memory after clear().
+        return _Held(with_parts(moved, [_frozen_copy(part) for part in parts]), tensor.nbytes)
+    if parts[0] is tensor:  # a packed tensor needs no copy, since it never changes
+        moved = copy_of(tensor)
+    cuda = require_cuda().cuda
+    with OnDevice(parts[0]):
+        ready = cuda.Event(disable_timing=True)
+        ready.record()
+    return _Held(moved, tensor.nbytes, ready)
+
+
+def _frozen_copy(array: np.ndarray) -> np.ndarray:
+    copy = array.copy()
+    copy.flags.writeable = False
+    return copy
+
+
+def _lent(held: _Held) -> Tensor:
+    """The tensor, for the current stream: which waits for it, and keeps its memory from reuse if it is evicted."""
+    if held.ready is not None:
+        parts = parts_of(held.tensor)
+        with OnDevice(parts[0]):
+            stream = require_cuda().cuda.get_current_stream()
+            stream.wait_event(held.ready)
+            for part in parts:
+                outputs.record_stream(part, stream)
+    return held.tensor

@@ -1,0 +1,62 @@
+"""Caches of NumPy's own files."""
+
+import io
+import reprlib
+from collections.abc import Hashable
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from arraykit.cache.sealed_cache import SealedCache
+from arraykit.cache.tensors import Tensor, as_any_tensor, dense_on
+from arraykit.device import BFLOAT16
+
+_BFLOAT16_RECORD = np.dtype([("bfloat16", "<u2")])  # the format has no such type, and would keep only its size
+_USER_DEFINED = 2  # a value of dtype.isbuiltin
+
+
+class _NumPyCache(SealedCache):
+    def _check(self, descriptor: Hashable, obj: Any) -> None:
+        super()._check(descriptor, obj)
+        self._tensor(obj)
+
+    def _tensor(self, obj: Any) -> Tensor:
+        tensor = as_any_tensor(obj)
+        if tensor.dtype.hasobject or (tensor.dtype.isbuiltin == _USER_DEFINED and tensor.dtype != BFLOAT16):
+            raise ValueError(
+                f"{self._name}: obj must be an array that NumPy saves exactly and without pickling, got "
+                f"{reprlib.repr(obj)} of dtype {tensor.dtype}; a DictCache takes any object"
+            )
+        return tensor
+
+    def _for_file(self, obj: Any) -> np.ndarray:
+        array = dense_on(self._tensor(obj), "cpu")
+        return array.view(_BFLOAT16_RECORD) if array.dtype == BFLOAT16 else array
+
+    def _from_file(self, array: np.ndarray) -> np.ndarray:
+        return array.view(BFLOAT16) if array.dtype == _BFLOAT16_RECORD else array
+
+
+class NPYCache(_NumPyCache):
+    """Arrays in ``.npy`` files. ``load`` gives a NumPy array."""
+
+    FILE_ENDING = ".npy"
+
+    def _save(self, file: BinaryIO, obj: Any) -> None:
+        np.save(file, self._for_file(obj), allow_pickle=False)
+
+    def _parse(self, content: bytes) -> np.ndarray:
+        return self._from_file(np.lib.format.read_array(io.BytesIO(content), allow_pickle=False))
+
+
+class NPZCache(_NumPyCache):
+    """Arrays in compressed ``.npz`` files, under the name ``obj``. ``load`` gives a NumPy array."""
+
+    FILE_ENDING = ".npz"
+
+    def _save(self, file: BinaryIO, obj: Any) -> None:
+        np.savez_compressed(file, obj=self._for_file(obj))
+
+    def _parse(self, content: bytes) -> np.ndarray:
+        with np.load(io.BytesIO(content), allow_pickle=False) as archive:
+            return self._from_file(archive["obj"])

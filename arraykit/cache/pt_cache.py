@@ -1,0 +1,105 @@
+"""The cache of torch's own files."""
+
+import io
+import warnings
+from collections.abc import Hashable
+from types import ModuleType
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from arraykit.cache.hooked_cache import Hook, HookedCache
+from arraykit.cache.tensors import DTYPES, SPARSE, Tensor, as_tensor, dense_bytes, dense_on, in_stored_form, on_device
+from arraykit.device import BFLOAT16
+from arraykit.ops import SparseTensor, checks
+
+_DTYPE = checks.optional(checks.dtype(sorted(DTYPES, key=str)))
+
+
+def _torch() -> ModuleType:
+    try:
+        import torch
+    except ImportError:
+        raise ImportError("PTCache needs torch: install arraykit's torch extra, or use a TensorFileCache") from None
+    return torch
+
+
+def _dense_torch(tensor: Tensor) -> Any:
+    """A copy on the CPU. A view would be saved with all of its storage."""
+    array = dense_on(tensor, "cpu", copy=True)
+    if array.dtype == BFLOAT16:  # which NumPy does not export
+        return _torch().from_numpy(array.view(np.int16)).view(_torch().bfloat16)
+    return _torch().from_numpy(array)
+
+
+class PTCache(HookedCache):
+    """Tensors in ``torch.save``'s files. ``load`` gives a dense torch tensor on ``device``, in the stored dtype.
+
+    ``sparse`` stores torch's COO: always, never, or where it is the "smallest". ``dtype`` casts what is put.
+    ``before_put`` takes the place of both, and its result is stored as it is. ``after_load`` changes what is loaded.
+    """
+
+    FILE_ENDING = ".pt"
+
+    def __init__(
+        self,
+        cache_root: Any = None,
+        device: Any = None,
+        sparse: bool | str | None = "smallest",
+        dtype: Any = None,
+        before_put: Hook = None,
+        after_load: Hook = None,
+    ) -> None:
+        torch = _torch()
+        if device == "auto":
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+        try:
+            self.device = torch.empty(0, device="cpu" if device is None else device).device
+        except (AssertionError, RuntimeError, TypeError) as error:
+            raise ValueError(f"{self._name}: device must be one that torch can use, got {device!r} ({error})") from None
+        self.sparse = SPARSE(self._name, "sparse", sparse)
+        self.dtype = None if dtype is None else getattr(torch, _DTYPE(self._name, "dtype", dtype).name)
+        if before_put is not None and (dtype is not None or self.sparse is True):
+            warnings.warn(f"{self._name}: before_put takes the place of sparse and dtype", stacklevel=2)
+        super().__init__(cache_root, before_put, after_load)
+
+    def __repr__(self) -> str:
+        return f"{self._name}(cache_root={self.cache_root!r}, device={str(self.device)!r})"
+
+    def _check(self, descriptor: Hashable, obj: Any) -> None:
+        super()._check(descriptor, obj)
+        if self.before_put is None:
+            as_tensor(self._name, obj)
+
+    def _converted(self, tensor: Tensor) -> Tensor:
+        """With ``dtype`` and ``sparse`` applied."""
+        if self.dtype is not None:
+            tensor = as_tensor(self._name, _dense_torch(tensor).to(self.dtype))
+        if self.sparse and tensor.shape:
+            packed = in_stored_form(tensor, True)
+            coo_bytes = packed.nnz * (8 * len(packed.shape) + packed.dtype.itemsize)
+            if self.sparse is True or coo_bytes < dense_bytes(packed):
+                return packed
+        return in_stored_form(tensor, False)
+
+    def _save(self, file: BinaryIO, obj: Any) -> None:
+        tensor = as_tensor(self._name, obj)
+        if self.before_put is None:
+            tensor = self._converted(tensor)
+        packed = isinstance(tensor, SparseTensor)
+        _torch().save(on_device(tensor, "cpu").to_torch() if packed else _dense_torch(tensor), file)
+
+    def _parse(self, content: bytes) -> Any:
+        if not content.startswith(b"PK\x03\x04"):  # before torch 2.6, weights_only does not secure the older formats
+            raise ValueError("it is not a zip archive")
+        torch = _torch()
+        saved = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+        if not isinstance(saved, torch.Tensor) or saved.layout not in (torch.strided, torch.sparse_coo):
+            raise ValueError("it holds no dense or COO tensor")
+        if saved.layout == torch.strided:
+            return saved.detach()
+        # Not to_dense(), which trusts the indices, and loses -0.0.
+        return _dense_torch(SparseTensor.from_coo(saved._indices(), saved._values(), saved.shape))
+
+    def _finished(self, value: Any) -> Any:
+        return super()._finished(value.to(self.device))

@@ -1,0 +1,146 @@
+"""A cached tensor, dense or packed: taking it in, moving it, and its flat parts."""
+
+import math
+import reprlib
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from arraykit.device import Array, as_array, device_of, require_cuda
+from arraykit.memory import outputs
+from arraykit.ops import SparseTensor, checks, densify, sparsify
+from arraykit.ops.operands import OnDevice, compact
+from arraykit.ops.sparse import from_packed, is_foreign_sparse, moved_to, packed_layout, packed_parts
+
+Tensor: TypeAlias = Any
+"""A NumPy array, a CuPy array or a ``SparseTensor``."""
+
+DTYPES = frozenset([*checks.INTEGERS, *checks.FLOATS, *map(np.dtype, ("bool", "complex64", "complex128"))])
+SPARSE = checks.Check(
+    "True, False or 'smallest'", {True: True, False: False, None: False, "smallest": "smallest"}.__getitem__
+)
+
+_POOLED_BYTES = 64 << 10  # below this NumPy's allocator is quicker; above it, fresh pages cost more than the pool
+
+
+def is_image(obj: Any) -> bool:
+    return (module := sys.modules.get("PIL.Image")) is not None and isinstance(obj, module.Image)
+
+
+def channels_first(image: Any) -> np.ndarray:
+    """A Pillow image as float32 CHW. Values of 8 bits are scaled to [0, 1]; wider ones are kept."""
+    pixels = np.atleast_3d(np.asarray(image))
+    planes = np.ascontiguousarray(pixels.transpose(2, 0, 1), np.float32)
+    return planes / np.float32(255) if pixels.dtype == np.uint8 else planes
+
+
+def as_any_tensor(obj: Any) -> Tensor:
+    """``obj`` on its own device, of any dtype, and not copied if it is an array."""
+    if type(obj) is np.ndarray or isinstance(obj, SparseTensor):
+        return obj
+    return sparsify(obj) if is_foreign_sparse(obj) else as_array(obj)
+
+
+def as_tensor(owner: str, obj: Any) -> Tensor:
+    """As ``as_any_tensor``, but of one of the ``DTYPES``."""
+    tensor = channels_first(obj) if is_image(obj) else as_any_tensor(obj)
+    if tensor.dtype in DTYPES:
+        return tensor
+    if not tensor.dtype.isnative and (native := tensor.dtype.newbyteorder("=")) in DTYPES:
+        return tensor.astype(native)
+    raise ValueError(
+        f"{owner}: obj must be an array of bools or of numbers of up to 64 bits, got {reprlib.repr(obj)} "
+        f"of dtype {tensor.dtype}; a DictCache takes any object"
+    )
+
+
+def in_stored_form(tensor: Tensor, sparse: bool | str) -> Tensor:
+    """Packed or dense, as ``sparse`` asks, where it lives."""
+    if sparse:
+        packed = tensor if isinstance(tensor, SparseTensor) else sparsify(tensor)
+        if sparse is True or packed.nbytes < dense_bytes(packed):
+            return packed
+    return densify(tensor) if isinstance(tensor, SparseTensor) else tensor
+
+
+def dense_bytes(tensor: Tensor) -> int:
+    return math.prod(tensor.shape) * tensor.dtype.itemsize
+
+
+def parts_of(tensor: Tensor) -> tuple[Array, ...]:
+    return packed_parts(tensor) if isinstance(tensor, SparseTensor) else (tensor,)
+
+
+def with_parts(tensor: Tensor, parts: Sequence[Array]) -> Tensor:
+    """A tensor like this one, over other memory."""
+    return from_packed(tensor.shape, parts) if isinstance(tensor, SparseTensor) else parts[0]
+
+
+def home_of(tensor: Tensor) -> str:
+    return tensor.device if isinstance(tensor, SparseTensor) else device_of(tensor)
+
+
+def on_device(tensor: Tensor, device: str) -> Tensor:
+    """Itself, or a contiguous copy of its parts. An upload is queued on the device's current stream."""
+    if home_of(tensor) == device:
+        return tensor
+    return with_parts(tensor, [_moved(part, device) for part in parts_of(tensor)])
+
+
+def _moved(array: Array, device: str) -> Array:
+    if isinstance(array, np.ndarray):
+        with require_cuda().cuda.Device(int(device.removeprefix("cuda:"))):
+            return outputs.upload(array)
+    return moved_to(array if array.flags.c_contiguous else copy_of(array), device, None)
+
+
+def dense_on(tensor: Tensor, device: str, *, copy: bool = False) -> Array:
+    """The dense array on ``device``, where it is unpacked. With ``copy``, it is never ``tensor`` itself."""
+    moved = on_device(tensor, device)
+    if isinstance(moved, SparseTensor):
+        return densify(moved)
+    return copy_of(moved) if copy and moved is tensor else moved
+
+
+def copy_of(array: Array) -> Array:
+    if isinstance(array, np.ndarray) and array.nbytes < _POOLED_BYTES:
+        return array.copy()
+    with OnDevice(array):
+        return compact(array, None)
+
+
+def host_parts(tensor: Tensor) -> list[np.ndarray]:
+    """The parts, contiguous and on the host."""
+    return [part if part.flags.c_contiguous else copy_of(part) for part in parts_of(on_device(tensor, "cpu"))]
+
+
+class Form(NamedTuple):
+    """All of a tensor but its bytes."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    nnz: int | None
+    """None for a dense tensor."""
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "Form":
+        return cls(tensor.shape, tensor.dtype, tensor.nnz if isinstance(tensor, SparseTensor) else None)
+
+    def layout(self) -> list[tuple[tuple[int, ...], np.dtype]]:
+        """The shape and dtype of each part."""
+        if self.nnz is None:
+            return [(self.shape, self.dtype)]
+        return [((length,), dtype) for length, dtype in packed_layout(self.shape, self.dtype, self.nnz)]
+
+    def empty_parts(self) -> list[np.ndarray]:
+        return [
+            np.empty(shape, dtype)
+            if math.prod(shape) * dtype.itemsize < _POOLED_BYTES
+            else outputs.empty(shape, dtype, "cpu")
+            for shape, dtype in self.layout()
+        ]
+
+    def assemble(self, parts: Sequence[Array]) -> Tensor:
+        return parts[0] if self.nnz is None else from_packed(self.shape, parts)
