@@ -1,17 +1,22 @@
-"""Pixel arithmetic and the table of samples, written once and compiled for both targets.
-
-Resampling is done in integers, in units of ``1 / (2 * size)`` source pixels, so both targets use exactly the
-same taps and weights however large the image is.
-"""
+"""The table of samples of a fused pass, and the arithmetic that its kernels share on both targets."""
 
 from typing import Any
 
 import numpy as np
 
+from arraykit.device import BFLOAT16
+
+PIXEL_DTYPES = tuple(map(np.dtype, ("u1", "i1", "u2", "i2", "f4", "f2", BFLOAT16, "f8")))
+
 MAX_SIDE = 1 << 17
 """Up to here weights are exact in float32, and an image's tiles fit a CUDA grid."""
 
 MAX_CHANNELS = 4
+
+MAX_TAPS = 255
+"""Of a blur, along one axis."""
+
+MIRROR, UPSIDE_DOWN = 1, 2
 
 BANDS = 16
 """A CPU kernel does a range of this many shares of each sample's rows, so that threads can share one image."""
@@ -31,7 +36,7 @@ SAMPLE = np.dtype(
         ("left", np.int32),
         ("height", np.int32),
         ("width", np.int32),
-        ("mirror", np.int32),
+        ("flips", np.int32),  # of that window
         ("source_row", np.int32),  # bytes between the source's rows
         # The arguments of `adjust`. With a ceiling above 0, the result is clamped to 0..ceiling.
         ("centre", np.float32, MAX_CHANNELS),
@@ -43,25 +48,17 @@ SAMPLE = np.dtype(
 )
 
 
-def tap_radius(source_size: int, size: int, antialias: bool) -> int:
-    """Half the base of the triangle filter, which antialiasing widens by the factor of reduction."""
-    return 2 * (max(source_size, size) if antialias else size)
+ADJUSTMENT = 64
+"""Where in a row the arguments of ``adjust`` start."""
 
 
-def tap_range(index: int, source_size: int, size: int, radius: int) -> tuple[int, int, int]:
-    """For output pixel ``index``: the first source pixel that it uses, how many, and the first's distance.
-
-    Each further tap is ``2 * size`` further on. All of them have a positive weight.
-    """
-    centre = (2 * index + 1) * source_size
-    first = max(centre - radius + size, 0) // (2 * size)
-    stop = min((centre + radius + size - 1) // (2 * size), source_size)
-    return first, stop - first, (2 * first + 1) * size - centre
-
-
-def tap_weight(distance: Any, radius: Any) -> Any:
-    """Before the division by the sum of the weights."""
-    return radius - abs(distance)
+def reflected(index: int, size: int) -> int:
+    """An index beyond an edge, mirrored about the edge's pixel."""
+    if size == 1:
+        return 0
+    while not 0 <= index < size:
+        index = -index if index < 0 else 2 * (size - 1) - index
+    return index
 
 
 def adjust(value: Any, centre: Any, gain: Any, offset: Any) -> Any:

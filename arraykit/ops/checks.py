@@ -86,6 +86,12 @@ def many(item: Check, lengths: Container[int] | None = None, expected: str = "")
     return Check(expected or f"a list, each item {item.expected}", convert)
 
 
+def interval(item: Check, expected: str) -> Check:
+    """(low, high). One number stands for both."""
+    ends = many(item, [1, 2])
+    return Check(expected, lambda value: _require(pair := (ends.convert(value) * 2)[:2], pair[0] <= pair[1]))
+
+
 def optional(check: Check) -> Check:
     return Check(check.expected, lambda value: None if value is None else check.convert(value))
 

@@ -1,46 +1,52 @@
-"""Crop, mirror and normalize."""
+"""Crops and flips."""
 
-from collections.abc import Mapping
+import dataclasses
 from typing import Any
 
 import numpy as np
 
 from arraykit.device import Array
-from arraykit.kernels.pixels import MAX_CHANNELS, MAX_SIDE
+from arraykit.kernels.pixels import MAX_CHANNELS, MAX_SIDE, PIXEL_DTYPES
 from arraykit.memory import TensorPool
-from arraykit.ops import checks, eager
-from arraykit.ops.declaration import Spec, Varying, argument, declare
-from arraykit.ops.image_pass import LAYOUT, PIXEL_DTYPES, ImageOperator, Stage, channel_count
+from arraykit.ops import checks, eager, windows
+from arraykit.ops.declaration import PerSample, Spec, argument, declare
+from arraykit.ops.image_pass import Action, FusedOperator
+from arraykit.ops.images import COLOUR, LAYOUT, SHARE, SIDE, SIZE
 from arraykit.ops.operands import operand
-from arraykit.ops.resizing import SIDE, SIZE
+from arraykit.ops.randomness import Random
+from arraykit.ops.recipe import Recipe
 from arraykit.types import Layout
 
-_CHANNELS = range(1, MAX_CHANNELS + 1)
-_MEAN = checks.many(checks.real(), _CHANNELS, "a finite number, or one for each channel")
-_STD = checks.many(checks.real(1e-30), _CHANNELS, "a positive number, or one for each channel")
+_STD = checks.many(checks.real(1e-30), range(1, MAX_CHANNELS + 1), "a positive number, or one for each channel")
 _CROP = checks.many(SIDE, [2, 3], f"(height, width), two positive integers up to {MAX_SIDE:,}")
 _DTYPE = checks.dtype(PIXEL_DTYPES)
+_DEPTH = checks.integer(0, 1)._replace(expected="1, since an image has no depth")
 
 
-@declare("crop_mirror_normalize")
-class CropMirrorNormalize(ImageOperator):
-    """A side that is not given is kept whole, and a crop larger than the image shrinks to it."""
+@declare("flip")
+class Flip(FusedOperator):
+    """Left to right where ``horizontal`` is 1, and upside down where ``vertical`` is."""
 
-    stages = Stage.WINDOW, Stage.ADJUST
+    actions = Action.FLIP
+
+    horizontal: PerSample = argument(checks.FLAG, False, per_sample=True)
+    vertical: PerSample = argument(checks.FLAG, False, per_sample=True)
+
+    def record(self, recipe: Recipe, source: Spec) -> None:
+        recipe.flip(self.horizontal, self.vertical)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _SizedCrop(FusedOperator):
+    actions = Action.WINDOW
 
     crop: tuple[int, ...] | None = argument(checks.optional(_CROP), None)
     crop_h: int = argument(SIDE, 0)
     crop_w: int = argument(SIDE, 0)
-    crop_pos_x: float | Varying = argument(checks.real(0, 1), 0.5, per_sample=True)
-    crop_pos_y: float | Varying = argument(checks.real(0, 1), 0.5, per_sample=True)
-    mirror: bool | Varying = argument(checks.FLAG, True, per_sample=True)
-    mean: tuple[float, ...] = argument(_MEAN, (0.0,))
-    std: tuple[float, ...] = argument(_STD, (1.0,))
-    output_dtype: np.dtype = argument(_DTYPE, np.dtype("uint8"))
 
     def validate(self) -> None:
         sides = self.crop_h, self.crop_w
-        if self.crop is None or (not any(self.crop) and any(sides)):
+        if self.crop is None or (not any(self.crop) and (any(sides) or isinstance(self, Random))):
             return
         if not all(self.crop[-2:]) or self.crop[:-2] not in ((), (0,), (1,)):
             raise ValueError(f"{self.name}: crop must be {_CROP.expected}, got {self.crop}")
@@ -49,33 +55,109 @@ class CropMirrorNormalize(ImageOperator):
                 f"{self.name}: crop is {self.crop}, but crop_h and crop_w are {sides}; give only one of them"
             )
 
-    def result(self, source: Spec) -> Spec:
-        result = super().result(source)
-        for name, values in (("mean", self.mean), ("std", self.std)):
-            if len(values) not in (1, channels := channel_count(source)):
-                raise ValueError(
-                    f"{self.name}: {name} must have one value, or one for each of the {channels} channels, got {values}"
-                )
-        return result
+    def sides(self) -> tuple[int, int]:
+        return (self.crop[-2], self.crop[-1]) if self.crop and any(self.crop) else (self.crop_h, self.crop_w)
 
-    def size(self, table: np.ndarray) -> None:
-        height, width = self.crop[-2:] if self.crop and any(self.crop) else (self.crop_h, self.crop_w)
-        table["height"] = np.minimum(table["height"], height or MAX_SIDE)
-        table["width"] = np.minimum(table["width"], width or MAX_SIDE)
 
-    def place(self, table: np.ndarray, source: Spec, values: Mapping[str, Any]) -> None:
-        for corner, position, whole, side in (
-            ("top", "crop_pos_y", "resized_height", "height"),
-            ("left", "crop_pos_x", "resized_width", "width"),
-        ):
-            if position in values:
-                slack = table[whole] - table[side]
-                table[corner] = np.rint(np.multiply(values[position], slack, dtype=np.float32))
+@declare("center_crop")
+class CenterCrop(_SizedCrop):
+    """The middle ``crop``, which is (height, width), or ``crop_h`` by ``crop_w``.
+
+    A side that is not given stays whole, and a crop larger than an image shrinks to it.
+    """
+
+    crop_d: int = argument(_DEPTH, 1)
+
+    def validate(self) -> None:
+        super().validate()
+        if not any(self.sides()):
+            raise ValueError(f"{self.name}: give crop=(height, width), or crop_h and crop_w")
+
+    def record(self, recipe: Recipe, source: Spec) -> None:
+        windows.place(recipe, *self.sides(), 0.5, 0.5)
+
+
+@declare("crop")
+class Crop(_SizedCrop, Random):
+    """As ``center_crop``, at positions that are shares of the slack, by default 0.5.
+
+    With no size, each side is drawn from 0.55 to 0.95 of the image's, and a position from 0.01 to 0.99.
+    """
+
+    crop_d: int = argument(_DEPTH, 1)
+    crop_pos_x: PerSample = windows.position_argument()
+    crop_pos_y: PerSample = windows.position_argument()
+    crop_pos_z: float = argument(SHARE, 0.5)
+
+    def is_random(self) -> bool:
+        return not any(self.sides())
+
+    def record(self, recipe: Recipe, source: Spec) -> None:
+        sides: Any = self.sides()
+        y = x = 0.5
+        if self.is_random():
+            draws = self.uniform(4).T
+            sides = np.maximum(np.rint((0.55 + 0.4 * draws[:2]) * [recipe.height, recipe.width]), 1)
+            y, x = 0.01 + 0.98 * draws[2:]
+        y, x = (drawn if given is None else given for given, drawn in ((self.crop_pos_y, y), (self.crop_pos_x, x)))
+        windows.place(recipe, sides[0], sides[1], y, x)
+
+
+@declare("random_crop")
+class RandomCrop(FusedOperator, windows.RandomWindow):
+    """A window whose share of the area is uniform, and whose width over height is log-uniform, within those ranges.
+
+    Its position is random too, unless it is given as shares of the slack.
+    """
+
+    actions = Action.WINDOW
+
+    crop_area_factor: PerSample = windows.area_argument()
+    crop_aspect_ratio: PerSample = windows.ratio_argument()
+    crop_pox_x: PerSample = windows.position_argument()
+    crop_pox_y: PerSample = windows.position_argument()
+    num_attempts: int = argument(windows.ATTEMPTS, 20)
+
+    def record(self, recipe: Recipe, source: Spec) -> None:
+        self.place_randomly(recipe, self.crop_area_factor, self.crop_aspect_ratio, self.crop_pox_y, self.crop_pox_x)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MirrorNormalize(FusedOperator):
+    mirror: PerSample = argument(checks.FLAG, True, per_sample=True)
+    mean: tuple[float, ...] = argument(COLOUR, (0.0,))
+    std: tuple[float, ...] = argument(_STD, (1.0,))
+    output_dtype: np.dtype = argument(_DTYPE, np.dtype("uint8"))
+
+    def mirror_and_normalize(self, recipe: Recipe, source: Spec) -> None:
+        recipe.flip(self.mirror)
+        gains = 1 / np.array(self.per_channel("std", source), np.float32)
+        recipe.adjust(self.per_channel("mean", source), tuple(gains))
+
+
+@declare("crop_mirror_normalize")
+class CropMirrorNormalize(MirrorNormalize, _SizedCrop):
+    """As ``crop``; then mirrored, as ``(x - mean) / std`` on the pixels' own scale. With no size it is the whole image.
+
+    As in rocAL, it mirrors and gives uint8 by default.
+    """
+
+    actions = Action.WINDOW | Action.FLIP | Action.STEP
+
+    crop_pos_x: PerSample = argument(SHARE, 0.5, per_sample=True)
+    crop_pos_y: PerSample = argument(SHARE, 0.5, per_sample=True)
+
+    def record(self, recipe: Recipe, source: Spec) -> None:
+        windows.place(recipe, *self.sides(), self.crop_pos_y, self.crop_pos_x)
+        self.mirror_and_normalize(recipe, source)
+
+    def revise(self, samples: np.ndarray, values: dict[str, np.ndarray]) -> None:
+        if "crop_pos_y" in values:
+            samples["top"] = windows.corner(values["crop_pos_y"], samples["source_height"] - samples["height"])
+        if "crop_pos_x" in values:
+            samples["left"] = windows.corner(values["crop_pos_x"], samples["source_width"] - samples["width"])
         if "mirror" in values:
-            table["mirror"] = values["mirror"]
-        if "mean" in values:
-            table["centre"][:, : channel_count(source)] = self.mean
-            table["gain"][:, : channel_count(source)] = 1 / np.array(self.std, np.float32)
+            samples["flips"] = values["mirror"]
 
 
 def crop_mirror_normalize(

@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
@@ -32,14 +32,20 @@ Draw = Callable[[Varying], Any]
 """Gives the values for the batch at hand: a scalar, or an array with one for each sample."""
 
 
-def argument(check: Check, default: Any = dataclasses.MISSING, *, per_sample: bool = False) -> Any:
-    return dataclasses.field(default=default, metadata={"check": check, "per_sample": per_sample})
+PerSample = Any
+"""The type of an argument that may be ``Varying``, which ``Declaration.drawn`` replaces by an array."""
 
 
 class Argument(NamedTuple):
-    name: str
     check: Check
-    per_sample: bool
+    each: Check | None
+    """Of a value for one sample, if the argument may vary."""
+
+
+def argument(check: Check, default: Any = dataclasses.MISSING, *, per_sample: bool | Check = False) -> Any:
+    """``per_sample`` is a check of its own where a sample's value means something else, as within a range."""
+    each = per_sample if isinstance(per_sample, Check) else check if per_sample else None
+    return dataclasses.field(default=default, metadata={"check": check, "each": each})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,14 +57,24 @@ class Declaration:
     @classmethod
     @functools.cache
     def arguments(cls) -> dict[str, Argument]:
-        return {field.name: Argument(field.name, **field.metadata) for field in dataclasses.fields(cls)}
+        return {field.name: Argument(**field.metadata) for field in dataclasses.fields(cls)}
+
+    @classmethod
+    def respelled(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Its own arguments, from those of ``fn``."""
+        return dict(arguments)
+
+    @classmethod
+    def check_names(cls, arguments: Mapping[str, Any]) -> None:
+        if unknown := sorted(arguments.keys() - cls.arguments().keys()):
+            raise TypeError(f"{cls.name}: there is no argument {unknown[0]!r}; it takes {', '.join(cls.arguments())}")
 
     def __post_init__(self) -> None:
         values = self.__dict__
-        for name, check, per_sample in self.arguments().values():
-            if per_sample and isinstance(values[name], Varying):
+        for name, (check, each) in self.arguments().items():
+            if each and isinstance(values[name], Varying):
                 for extreme in values[name].extremes():
-                    check(self.name, name, extreme)
+                    each(self.name, name, extreme)
             else:
                 values[name] = check(self.name, name, values[name])
         self.validate()
@@ -66,12 +82,18 @@ class Declaration:
     def validate(self) -> None:
         """Checks the arguments against each other."""
 
+    def is_random(self) -> bool:
+        """Whether it makes draws of its own, with these arguments."""
+        return False
+
     def varying(self) -> Iterator[Varying]:
         return (value for value in self.__dict__.values() if isinstance(value, Varying))
 
-    def drawn(self, draw: Draw) -> dict[str, Any]:
-        """The varying arguments, for the batch at hand."""
-        return {name: draw(value) for name, value in self.__dict__.items() if isinstance(value, Varying)}
+    def drawn(self, draw: Draw) -> Self:
+        """A copy in which the varying arguments have their values for the batch at hand."""
+        other = object.__new__(type(self))
+        vars(other).update({name: draw(v) if isinstance(v, Varying) else v for name, v in vars(self).items()})
+        return other
 
 
 DECLARED: dict[str, type[Declaration]] = {}
@@ -89,11 +111,3 @@ def declare(name: str) -> Callable[[_Class], _Class]:
         return cls
 
     return register
-
-
-class Operator(Declaration):
-    """Makes one sample of one sample."""
-
-    def result(self, source: Spec) -> Spec:
-        """The shape rule. Raises ``ValueError`` if the operator cannot take such samples."""
-        raise NotImplementedError

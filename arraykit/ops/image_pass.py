@@ -1,160 +1,128 @@
-"""The fused image pass: resize, window and mirror, adjust, then layout and cast.
+"""The fused image pass: window, resize, window and flips, pointwise steps, then layout and cast.
 
-Operators only write their part of a table with a row for each sample; two kernels for each target do the rest.
+Operators only add to a recipe; two kernels for each target do the rest.
 """
 
 import dataclasses
+import enum
 import functools
-from collections.abc import Mapping, Sequence
-from enum import IntEnum
+import operator
+from collections.abc import Sequence
 from types import ModuleType
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from arraykit.device import address_of
-from arraykit.kernels.cpu.convert import convert
+from arraykit.kernels.cpu.convert import COPY, convert
 from arraykit.kernels.cpu.resample import resample
 from arraykit.kernels.elements import FLOAT32, FLOAT64
-from arraykit.kernels.pixels import BANDS, MAX_CHANNELS, MAX_SIDE, SAMPLE
+from arraykit.kernels.filters import LINEAR
+from arraykit.kernels.pixels import PIXEL_DTYPES, SAMPLE
 from arraykit.ops import checks
-from arraykit.ops.declaration import Draw, Operator, Spec, argument
-from arraykit.ops.samples import Buffer, Placement
+from arraykit.ops.declaration import Draw, Spec
+from arraykit.ops.images import Axes, ImageOperator, channel_count, checked_sides, image_shapes, image_spec, is_planar
+from arraykit.ops.passes import WHOLE, Pass, Work
+from arraykit.ops.recipe import Recipe
+from arraykit.ops.samples import Buffer, Placement, Windows
 from arraykit.types import Layout
-
-PIXEL_DTYPES = (*checks.INTEGERS[:4], *checks.FLOATS)
-LAYOUT = checks.choice([Layout.NHWC, Layout.NCHW])
 
 _SCRATCH_BYTES = 256 << 10  # between the CPU's two kernels, so that it stays in the cache
 
 
-class Stage(IntEnum):
-    RESAMPLE = 0
-    WINDOW = 1
-    ADJUST = 2
+class Action(enum.Flag):
+    """What an operator adds to a recipe."""
+
+    WINDOW = enum.auto()
+    RESAMPLE = enum.auto()
+    FLIP = enum.auto()
+    STEP = enum.auto()
+    PLACED_STEP = enum.auto()
+    """One that depends on the pixel's place in the result, so no window or flip can follow it."""
 
 
-class Axes(NamedTuple):
-    """Where a sample has its rows, columns and channels. A two-dimensional one has no channels."""
-
-    rows: int
-    columns: int
-    channels: int | None
-
-    @classmethod
-    def of(cls, spec: Spec) -> Self:
-        if len(spec.shape) == 2:
-            return cls(0, 1, None)
-        return cls(1, 2, 0) if spec.layout == Layout.NCHW else cls(0, 1, 2)
+_GEOMETRY = Action.WINDOW | Action.RESAMPLE | Action.FLIP
 
 
-def channel_count(spec: Spec) -> int:
-    axis = Axes.of(spec).channels
-    return 1 if axis is None else spec.shape[axis]
+class FusedOperator(ImageOperator):
+    actions: ClassVar[Action] = Action(0)
+
+    def record(self, recipe: Recipe, source: Spec) -> None:
+        """Adds its part. The varying arguments have been drawn."""
+
+    def keeps_size(self) -> bool:
+        return not self.actions & (Action.WINDOW | Action.RESAMPLE)
+
+    def typical_sides(self, source: Spec) -> tuple[int, ...]:
+        recipe = Recipe(np.array([super().typical_sides(source)]))
+        self.typical().record(recipe, source)
+        return int(recipe.height[0]), int(recipe.width[0])
+
+    def prepare(self, source: Spec, target: Spec) -> list[Pass]:
+        """Resampling takes interleaved pixels and rounds to their dtype."""
+        if Action.RESAMPLE not in self.actions:
+            return []
+        wants_fractions = target.dtype in checks.FLOATS and target.dtype != source.dtype
+        widens = wants_fractions and source.dtype not in (FLOAT32, FLOAT64) and Action.STEP not in self.actions
+        return interleaving(source, FLOAT32 if widens else source.dtype)
+
+    def passes(self, sources: Sequence[Spec], target: Spec) -> list[Pass]:
+        return [ImagePass([self], sources, target)]
 
 
-def is_planar(spec: Spec) -> bool:
-    return Axes.of(spec).channels == 0 and channel_count(spec) > 1
+class _Conversion(FusedOperator):
+    """Does nothing but what every pass does at its end."""
+
+    name = "copy"
 
 
-def image_spec(source: Spec, dtype: np.dtype, layout: Layout, height: int, width: int) -> Spec:
-    """With the channels of ``source``. Two dimensions stay two, unless channels are asked for first."""
-    if layout == Layout.NCHW:
-        return Spec(dtype, layout, (channel_count(source), height, width))
-    if len(source.shape) == 2:
-        return Spec(dtype, Layout.NHW, (height, width))
-    return Spec(dtype, layout, (height, width, channel_count(source)))
+def conversion(source: Spec, target: Spec) -> Pass:
+    """To another layout or dtype."""
+    return ImagePass([_Conversion()], [source], target)
 
 
-def _new_table(owner: str, spec: Spec, shapes: np.ndarray) -> np.ndarray:
-    """Rows that change nothing."""
-    axes, channels = Axes.of(spec), channel_count(spec)
-    if axes.channels is not None and (wrong := shapes[shapes[:, axes.channels] != channels]).size:
-        raise ValueError(
-            f"{owner}: all images must have {channels} channels, got one of shape {tuple(wrong[0].tolist())}"
-        )
-    sides = shapes[:, axes.rows : axes.columns + 1]
-    if (wrong := sides[((sides < 1) | (sides > MAX_SIDE)).any(axis=1)]).size:
-        raise ValueError(f"{owner}: an image's sides must be from 1 to {MAX_SIDE:,}, got {tuple(wrong[0].tolist())}")
-    table = np.zeros(len(shapes), SAMPLE)
-    table["source_height"] = table["resized_height"] = table["height"] = sides[:, 0]
-    table["source_width"] = table["resized_width"] = table["width"] = sides[:, 1]
-    table["gain"], table["offset"] = 1, -0.0  # adding +0.0 would lose the sign of a zero
-    return table
+def interleaving(source: Spec, dtype: np.dtype) -> list[Pass]:
+    """The pass that gives interleaved pixels of that dtype, if they are not."""
+    if dtype == source.dtype and not is_planar(source):
+        return []
+    return [conversion(source, image_spec(source, dtype, Layout.NHWC))]
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ImageOperator(Operator):
-    """Its effect on the table's geometry is also its effect on anything that has coordinates."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class ImagePass(Pass):
+    operators: Sequence[FusedOperator]
+    between: Sequence[Spec] = ()
+    """What each operator but the last would give by itself."""
 
-    stages: ClassVar[tuple[Stage, Stage]]
-    """The first and the last that it uses."""
+    @functools.cached_property
+    def actions(self) -> Action:
+        return functools.reduce(operator.or_, (each.actions for each in self.operators))
 
-    output_layout: Layout = argument(LAYOUT, Layout.NHWC)
-    output_dtype: np.dtype | None = argument(checks.optional(checks.dtype(PIXEL_DTYPES)), None)
+    def narrows(self) -> bool:
+        return Action.WINDOW in self.actions
 
-    def size(self, table: np.ndarray) -> None:
-        """Sets the sizes."""
+    def joined(self, following: Pass) -> Pass | None:
+        if not isinstance(following, ImagePass):
+            return None
+        if Action.PLACED_STEP in self.actions and following.actions & _GEOMETRY:
+            return None
+        between = [*self.between, self.target, *following.between]
+        if Action.RESAMPLE in following.actions:
+            same_dtype = all(spec.dtype == self.sources[0].dtype for spec in between)
+            if self.actions not in Action.WINDOW or is_planar(self.sources[0]) or not same_dtype:
+                return None
+        return ImagePass([*self.operators, *following.operators], self.sources, following.target, between)
 
-    def place(self, table: np.ndarray, source: Spec, values: Mapping[str, Any]) -> None:
-        """Sets what follows from these arguments: all of them at first, and later only the varying ones."""
-
-    def antialiases(self) -> bool:
-        return False
-
-    def result(self, source: Spec) -> Spec:
-        if len(source.shape) not in (2, 3) or not 1 <= channel_count(source) <= MAX_CHANNELS:
-            raise ValueError(
-                f"{self.name}: an image must have two dimensions, or three with 1 to {MAX_CHANNELS} channels, got "
-                f"shape {source.shape} in layout {source.layout.name}; is that the right layout?"
-            )
-        if source.dtype not in PIXEL_DTYPES:
-            raise ValueError(
-                f"{self.name}: the images' dtype must be one of {', '.join(map(str, PIXEL_DTYPES))}, got {source.dtype}"
-            )
-        table = _new_table(self.name, source, np.array([source.shape]))
-        self.size(table)
-        dtype = source.dtype if self.output_dtype is None else self.output_dtype
-        return image_spec(source, dtype, self.output_layout, int(table["height"][0]), int(table["width"][0]))
-
-
-class ImagePass(NamedTuple):
-    """With no operators, it only changes layout and dtype."""
-
-    operators: Sequence[ImageOperator]
-    source: Spec
-    target: Spec
-
-    def resamples(self) -> bool:
-        return bool(self.operators) and self.operators[0].stages[0] == Stage.RESAMPLE
-
-    def crops(self) -> bool:
-        return any(operator.stages[0] <= Stage.WINDOW <= operator.stages[1] for operator in self.operators)
-
-    def joined(self, operator: ImageOperator, target: Spec) -> Self | None:
-        """This pass with ``operator`` at its end, if that changes no value."""
-        if (
-            self.operators
-            and self.operators[-1].stages[1] < operator.stages[0]
-            and self.target.dtype == self.source.dtype
-        ):
-            return self._replace(operators=(*self.operators, operator), target=target)
-        return None
-
-    def work(self, shapes: np.ndarray, draw: Draw) -> "ImageWork":
-        return ImageWork(self, shapes, draw)
-
-
-def passes_for(operator: ImageOperator, source: Spec) -> list[ImagePass]:
-    """Resampling takes interleaved pixels and rounds to their dtype, so it may need them converted first."""
-    alone = ImagePass((operator,), source, operator.result(source))
-    keeps_fractions = source.dtype in (FLOAT32, FLOAT64) or alone.target.dtype not in checks.FLOATS
-    dtype = source.dtype if keeps_fractions or alone.target.dtype == source.dtype else FLOAT32
-    if not alone.resamples() or (dtype == source.dtype and not is_planar(source)):
-        return [alone]
-    axes = Axes.of(source)
-    between = image_spec(source, dtype, Layout.NHWC, source.shape[axes.rows], source.shape[axes.columns])
-    return [ImagePass((), source, between), alone._replace(source=between)]
+    def work(self, shapes: Sequence[np.ndarray], draw: Draw) -> "ImageWork":
+        recipe = Recipe(checked_sides(self.operators[0].name, self.sources[0], shapes[0]))
+        specs = [self.sources[0], *self.between, self.target]
+        for index, each in enumerate(self.operators):
+            if index and (
+                self.operators[index - 1].actions & ~_GEOMETRY or specs[index].dtype != specs[index - 1].dtype
+            ):
+                recipe.round(specs[index].dtype)
+            each.drawn(draw).record(recipe, specs[index])
+        return ImageWork(recipe, self.sources[0], self.target)
 
 
 @functools.cache
@@ -164,101 +132,99 @@ def _cuda_kernels() -> tuple[ModuleType, ModuleType]:
     return convert, resample
 
 
-class ImageWork:
-    table: np.ndarray
+def _copied(table: np.ndarray) -> np.ndarray:
+    return np.frombuffer(bytearray(table.tobytes()), SAMPLE)  # NumPy copies records field by field
 
-    def __init__(self, image_pass: ImagePass, shapes: np.ndarray, draw: Draw) -> None:
-        self._pass = operators, source, target = image_pass
-        self._channels, self._resamples = channel_count(source), image_pass.resamples()
-        self._antialias = self._resamples and operators[0].antialiases()
-        # Whether resampling alone is the whole pass.
-        self._plain = len(operators) == 1 and target.dtype == source.dtype and not is_planar(target)
-        self.table = _new_table(operators[0].name if operators else "copy", source, shapes)
-        for operator in operators:
-            operator.size(self.table)
-            operator.place(self.table, source, vars(operator) | operator.drawn(draw))
-        axes = Axes.of(target)
-        self.shapes = np.full((len(shapes), len(target.shape)), self._channels)
-        self.shapes[:, axes.rows], self.shapes[:, axes.columns] = self.table["height"], self.table["width"]
-        self._height, self._width = self.shapes[:, axes.rows : axes.columns + 1].max(axis=0).tolist()
 
-    def placed(self, draw: Draw) -> Self:
-        """A copy for other values of the per-sample arguments. Only for a pass that does not resample."""
+class ImageWork(Work):
+    divisible = True
+
+    def __init__(self, recipe: Recipe, source: Spec, target: Spec) -> None:
+        self.recipe, self.samples, self._source, self._target = recipe, recipe.table, source, target
+        self._channels, self._step_count = channel_count(source), len(recipe.steps)
+        # Each sample's steps lie together.
+        columns = [step.view(np.uint8).reshape(len(step), -1) for step in recipe.steps]
+        self._steps = np.concatenate(columns, axis=1).ravel() if columns else np.empty(0, np.uint8)
+        self._steps_address = address_of(self._steps)
+        alike = source.dtype == target.dtype and is_planar(source) == is_planar(target)
+        self._target_dtype = COPY if alike and not (columns or recipe.adjusts) else PIXEL_DTYPES.index(target.dtype)
+        self.shapes = image_shapes(target, self.samples["height"], self.samples["width"])
+        self._height, self._width = self.shapes[:, Axes.of(target).sides].max(axis=0).tolist()
+
+    def twin(self) -> Self:
+        """A copy, whose ``samples`` can be changed. Only of a pass that does not resample."""
         other = object.__new__(type(self))
-        other.__dict__ = self.__dict__.copy()
-        other.table = np.frombuffer(bytearray(self.table.tobytes()), SAMPLE)  # NumPy copies records field by field
-        for operator in self._pass.operators:
-            operator.place(other.table, self._pass.source, operator.drawn(draw))
+        other.__dict__ = self.__dict__ | {"samples": _copied(self.samples)}
         return other
 
-    def source_windows(self) -> np.ndarray:
-        table, windows = self.table, np.empty((len(self.table), 4), np.int64)
-        for axis, (corner, side) in enumerate((("top", "height"), ("left", "width"))):
-            start, stop = table[corner].astype(np.int64), (table[corner] + table[side]).astype(np.int64)
-            if self._resamples:
-                source, resized = table[f"source_{side}"], table[f"resized_{side}"]
-                reach = source // resized + 2  # more than half a filter's width
-                start = np.maximum(start * source // resized - reach, 0)
-                stop = np.minimum(stop * source // resized + reach, source)
-            windows[:, axis], windows[:, axis + 2] = start, stop - start
+    def table(self) -> np.ndarray:
+        samples = self.samples.view(np.uint8)
+        return np.concatenate([samples, self._steps]) if self._step_count else samples
+
+    def source_windows(self) -> Windows:
+        corners, sides = self.recipe.footprints()
+        shapes = image_shapes(self._source, *sides.T)
+        windows = Windows(np.zeros_like(shapes), shapes)
+        windows.corners[:, Axes.of(self._source).sides] = corners
         return windows
 
-    def bind(self, source: Placement, target: Placement, windows: np.ndarray | None = None) -> None:
-        table, axes = self.table, Axes.of(self._pass.source)
-        table["source"], table["target"] = source.offsets, target.offsets
-        table["source_row"] = source.strides[:, axes.rows]
-        if is_planar(self._pass.source):
+    def bind(self, sources: Sequence[Placement], target: Placement, windows: Windows | None = None) -> None:
+        table, (source,), axes = self.samples, sources, Axes.of(self._source)
+        # With windows, an offset is that of where the corner would be.
+        origins = self.recipe.origins - (windows.corners[:, axes.sides] if windows else 0)
+        table["source"] = source.offsets + (origins * source.strides[:, axes.sides]).sum(axis=1)
+        table["target"], table["source_row"] = target.offsets, source.strides[:, axes.rows]
+        if is_planar(self._source):
             table["source_plane"] = source.strides[:, 0]
-        if windows is not None:  # where the whole image's corner would be
-            table["source"] -= (windows[:, :2] * source.strides[:, axes.rows : axes.columns + 1]).sum(axis=1)
-        self._source_end = (
-            int((source.offsets + ((source.shapes - 1) * source.strides).sum(axis=1)).max()) + source.dtype.itemsize
-        )
-        self._target_row = int(target.strides[0, Axes.of(self._pass.target).rows])
-        self._target_plane = int(target.strides[0, 0]) if is_planar(self._pass.target) else 0
-        if self._resamples and not self._plain:
-            self._split()
+        self._source_end = source.end()
+        self._target_row = int(target.strides[0, Axes.of(self._target).rows])
+        self._target_plane = int(target.strides[0, 0]) if is_planar(self._target) else 0
 
-    def _split(self) -> None:
-        """The tables of the CPU's two kernels, which meet in a scratch buffer."""
-        self._scratch_row = self._width * self._channels * self._pass.source.dtype.itemsize
-        self._halves = first, second = np.concatenate([self.table.view(np.uint8)] * 2).view(SAMPLE).reshape(2, -1)
-        first["target"] = second["source"] = np.arange(len(first)) * (self._height * self._scratch_row)
-        second["source_row"], second["top"], second["left"] = self._scratch_row, 0, 0
-        # The addresses stay valid because `_halves` is kept.
-        self._half_addresses = address_of(first), address_of(second)
+    @functools.cached_property
+    def _halves(self) -> tuple[np.ndarray, np.ndarray, int] | None:
+        """The tables of the CPU's two kernels, and a row of the scratch buffer in which they meet.
+
+        None if resampling is the whole pass.
+        """
+        if self._target_dtype == COPY and not self.samples["flips"].any():
+            return None
+        row = self._width * self._channels * self._source.dtype.itemsize
+        first, second = _copied(self.samples), _copied(self.samples)
+        first["target"] = second["source"] = np.arange(len(first)) * (self._height * row)
+        second["source_row"], second["top"], second["left"] = row, 0, 0
+        return first, second, row
 
     def on_cpu(
-        self, source: Buffer, target: Buffer, start: int, stop: int, stream: bool, bands: tuple[int, int] = (0, BANDS)
-    ) -> None:
-        dtype, channels = self._pass.source.dtype, self._channels
-        if self._resamples and self._plain:
-            resample(dtype, channels)(
-                address_of(self.table), start, stop, *bands,
-                source.address, target.address, self._target_row, self._antialias,
-            )  # fmt: skip
+        self, sources: Sequence[Buffer], target: Buffer, start: int, stop: int, stream: bool,
+        bands: tuple[int, int] = WHOLE,
+    ) -> None:  # fmt: skip
+        variant, source = (self._source.dtype, self._channels), sources[0].address
+        out = target.address, self._target_row, self._target_plane, self._target_dtype, stream
+        steps, filtering = (self._steps_address, self._step_count), (self.recipe.filter, self.recipe.antialias)
+        if self.recipe.filter is None:
+            convert(*variant)(address_of(self.samples), start, stop, *bands, source, *steps, *out)
             return
-        finish = convert(dtype, self._pass.target.dtype, channels)
-        out = target.address, self._target_row, self._target_plane, stream
-        if not self._resamples:
-            finish(address_of(self.table), start, stop, *bands, source.address, *out)
+        if (halves := self._halves) is None:
+            resample(*variant)(address_of(self.samples), start, stop, *bands, source, *out[:2], *filtering)
             return
-        (first, second), slot = self._half_addresses, self._height * self._scratch_row
+        first, second, row, slot = address_of(halves[0]), address_of(halves[1]), halves[2], self._height * halves[2]
         together = min(max(_SCRATCH_BYTES // slot, 1), stop - start)
         scratch = np.empty(together * slot, np.uint8)
         for index in range(start, stop, together):
             part, between = (index, min(index + together, stop), *bands), address_of(scratch) - index * slot
-            resample(dtype, channels)(first, *part, source.address, between, self._scratch_row, self._antialias)
-            finish(second, *part, between, *out)
+            resample(*variant)(first, *part, source, between, row, *filtering)
+            convert(*variant)(second, *part, between, *steps, *out)
 
-    def on_cuda(self, source: Buffer, target: Buffer, table: int) -> None:
+    def on_cuda(self, sources: Sequence[Buffer], target: Buffer, table: int) -> None:
         converting, resampling = _cuda_kernels()
-        variant = self._pass.source.dtype, self._pass.target.dtype, self._channels
-        sizes = len(self.table), self._height, self._width
-        given = table, source.address, source.address + self._source_end
-        out = target.address, self._target_row, self._target_plane
-        if self._resamples:
-            resampling.resample(*variant)(resampling.grid(*sizes), resampling.BLOCK, *given, int(self._antialias), *out)
+        variant, kind = (self._source.dtype, self._target.dtype, self._channels), self.recipe.filter
+        sizes, source = (len(self.samples), self._height, self._width), sources[0].address
+        given = table, source, source + self._source_end
+        out = table + self.samples.nbytes, self._step_count, target.address, self._target_row, self._target_plane
+        if kind is None:
+            converting.convert(*variant)(
+                converting.grid(*sizes, variant[0], variant[2]), converting.BLOCK, *given, *out
+            )
         else:
-            grid = converting.grid(*sizes, variant[0], self._channels)
-            converting.convert(*variant)(grid, converting.BLOCK, *given, *out)
+            kernel = resampling.resample(*variant, kind > LINEAR)
+            kernel(resampling.grid(*sizes), resampling.BLOCK, *given, kind, int(self.recipe.antialias), *out)

@@ -216,7 +216,8 @@ class Normalize(ArrayOperator):
             )
         return np.resize(values, kept)
 
-    def result(self, source: Spec) -> Spec:
+    def result(self, *sources: Spec) -> Spec:
+        (source,) = sources
         _check_real(source.dtype)
         self._given("mean", source.shape)
         self._given("stddev", source.shape)

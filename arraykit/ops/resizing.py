@@ -1,4 +1,4 @@
-"""Linear resizing."""
+"""Resizing, by itself and with a window."""
 
 import dataclasses
 from typing import Any
@@ -8,84 +8,168 @@ import numpy as np
 from arraykit.device import Array
 from arraykit.kernels.pixels import MAX_CHANNELS, MAX_SIDE
 from arraykit.memory import TensorPool
-from arraykit.ops import checks, eager
-from arraykit.ops.declaration import argument, declare
-from arraykit.ops.image_pass import LAYOUT, ImageOperator, Stage
+from arraykit.ops import checks, eager, windows
+from arraykit.ops.cropping import MirrorNormalize
+from arraykit.ops.declaration import PerSample, Spec, argument, declare
+from arraykit.ops.image_pass import Action, FusedOperator
+from arraykit.ops.images import FILTERS, INTERPOLATION, LAYOUT, SHARE, SIDE, SIZE, same_layout
 from arraykit.ops.operands import operand, result_array
+from arraykit.ops.recipe import Recipe
 from arraykit.types import Interpolation, Layout, ScalingMode
 
-SIZE = checks.many(checks.integer(1, MAX_SIDE), [2], f"two positive integers up to {MAX_SIDE:,}")
-SIDE = checks.integer(0, MAX_SIDE)
-
-_LINEAR, _TRIANGULAR = Interpolation.LINEAR_INTERPOLATION, Interpolation.TRIANGULAR_INTERPOLATION
-_DEFAULT, _STRETCH, _NOT_SMALLER, _NOT_LARGER, _ = ScalingMode
-_INTERPOLATION = checks.one_of("linear")
+_DEFAULT, _STRETCH, _NOT_SMALLER, _NOT_LARGER, _MIN_MAX = ScalingMode
+_BY_NAME = dict(zip(("nearest", "linear", "cubic", "lanczos", "gaussian"), Interpolation, strict=False))
+_NAME = checks.one_of(*_BY_NAME)
+_SQUARE_OR_SIZE = checks.many(checks.integer(1, MAX_SIDE), [1, 2], f"one or {SIZE.expected}")
 
 
-def _set_size(owner: str, table: np.ndarray, heights: Any, widths: Any) -> None:
-    """Rounds half up, to at least one pixel."""
-    for side, sizes in (("height", heights), ("width", widths)):
-        sizes = np.maximum(np.floor(sizes + 0.5), 1)
-        if sizes.max() > MAX_SIDE:
-            raise ValueError(f"{owner}: a result's {side} would be {sizes.max():,.0f}, over {MAX_SIDE:,}; set max_size")
-        table[f"resized_{side}"] = table[side] = sizes
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Filtered(FusedOperator):
+    interpolation_type: Interpolation = argument(INTERPOLATION, Interpolation.LINEAR_INTERPOLATION)
+    antialias: bool = argument(checks.FLAG, True)
+
+    def resample(self, recipe: Recipe, heights: Any, widths: Any) -> None:
+        antialias = self.antialias or self.interpolation_type == Interpolation.TRIANGULAR_INTERPOLATION
+        recipe.resize(self.name, heights, widths, FILTERS[self.interpolation_type], antialias)
 
 
 @declare("resize")
-class Resize(ImageOperator):
-    stages = Stage.RESAMPLE, Stage.RESAMPLE
+class Resize(_Filtered):
+    """To ``resize_width`` and ``resize_height``, or by one of them, or by the shorter or the longer side."""
+
+    actions = Action.RESAMPLE
 
     resize_width: int = argument(SIDE, 0)
     resize_height: int = argument(SIDE, 0)
     resize_shorter: int = argument(SIDE, 0)
     resize_longer: int = argument(SIDE, 0)
     max_size: tuple[int, ...] = argument(checks.many(SIDE, range(3), "[both sides] or [width, height]"), ())
-    scaling_mode: ScalingMode = argument(checks.choice([_DEFAULT, _STRETCH, _NOT_SMALLER, _NOT_LARGER]), _DEFAULT)
-    interpolation_type: Interpolation = argument(checks.choice([_LINEAR, _TRIANGULAR]), _LINEAR)
-    antialias: bool = argument(checks.FLAG, True)
+    scaling_mode: ScalingMode = argument(checks.choice(ScalingMode), _DEFAULT)
 
     def validate(self) -> None:
-        if sum(map(bool, (self.resize_width or self.resize_height, self.resize_shorter, self.resize_longer))) != 1:
+        given = self.resize_width or self.resize_height, self.resize_shorter, self.resize_longer
+        got = f"got {self.resize_width}, {self.resize_height}, {self.resize_shorter} and {self.resize_longer}"
+        if self.scaling_mode == _MIN_MAX:
+            if given[0] or not all(given[1:]):
+                raise ValueError(
+                    f"{self.name}: with scaling_mode SCALING_MODE_MIN_MAX, give neither resize_width nor "
+                    f"resize_height, and both resize_shorter and resize_longer; {got}"
+                )
+        elif sum(map(bool, given)) != 1:
             raise ValueError(
-                "resize: give exactly one of resize_width and/or resize_height, resize_shorter, and resize_longer; "
-                f"got {self.resize_width}, {self.resize_height}, {self.resize_shorter} and {self.resize_longer}"
+                f"{self.name}: give exactly one of resize_width and/or resize_height, resize_shorter, and "
+                f"resize_longer; {got}"
             )
 
-    def antialiases(self) -> bool:
-        return self.antialias or self.interpolation_type == _TRIANGULAR
-
-    def size(self, table: np.ndarray) -> None:
-        source = np.stack([table["height"], table["width"]]).astype(np.float64)
+    def _sizes(self, source: np.ndarray) -> np.ndarray:
+        limits = np.array([[side or np.inf] for side in self.max_size[::-1] or (0,)])
+        if self.scaling_mode == _MIN_MAX:
+            short, long = source.min(axis=0), source.max(axis=0)
+            shorter = np.minimum(self.resize_shorter, np.floor(self.resize_longer * short / long + 0.5))
+            sizes = np.minimum(np.floor(source * np.maximum(shorter, 1) / short), self.resize_longer)
+            return sizes * np.minimum((limits / sizes).min(axis=0), 1)
         mode = _NOT_SMALLER if self.resize_shorter else _NOT_LARGER if self.resize_longer else self.scaling_mode
         both = self.resize_shorter or self.resize_longer
         wanted = np.array([[both or self.resize_height], [both or self.resize_width]])
-        limits = np.array([[side or np.inf] for side in self.max_size[::-1] or (0,)])
         # Each side that is given asks for a scale; multiplying first keeps halves exact.
         scaled = np.stack([source * wanted[axis] / source[axis] for axis in (0, 1) if wanted[axis, 0]])
         if mode in (_DEFAULT, _STRETCH):
-            sizes = np.minimum(np.where(wanted > 0, wanted, scaled[0] if mode == _DEFAULT else source), limits)
-        else:
-            sizes = scaled.max(axis=0) if mode == _NOT_SMALLER else scaled.min(axis=0)
-            sizes *= np.minimum((limits / sizes).min(axis=0), 1)
-        _set_size(self.name, table, *sizes)
+            return np.minimum(np.where(wanted > 0, wanted, scaled[0] if mode == _DEFAULT else source), limits)
+        sizes = scaled.max(axis=0) if mode == _NOT_SMALLER else scaled.min(axis=0)
+        return sizes * np.minimum((limits / sizes).min(axis=0), 1)
+
+    def record(self, recipe: Recipe, source: Spec) -> None:
+        self.resample(recipe, *self._sizes(np.array([recipe.height, recipe.width], np.float64)))
+
+
+@declare("resize_mirror_normalize")
+class ResizeMirrorNormalize(MirrorNormalize, Resize):
+    """``resize``, and then ``crop_mirror_normalize`` of the whole image."""
+
+    actions = Action.RESAMPLE | Action.FLIP | Action.STEP
+
+    def record(self, recipe: Recipe, source: Spec) -> None:
+        super().record(recipe, source)
+        self.mirror_and_normalize(recipe, source)
+
+
+@declare("roi_resize")
+class RoiResize(Resize):
+    """A window of ``roi_h`` by ``roi_w`` at positions that are shares of the slack, and then ``resize``."""
+
+    actions = Action.WINDOW | Action.RESAMPLE
+
+    roi_w: int = argument(SIDE, 0)
+    roi_h: int = argument(SIDE, 0)
+    roi_pos_x: PerSample = argument(SHARE, 0.0, per_sample=True)
+    roi_pos_y: PerSample = argument(SHARE, 0.0, per_sample=True)
+
+    def record(self, recipe: Recipe, source: Spec) -> None:
+        windows.place(recipe, self.roi_h, self.roi_w, self.roi_pos_y, self.roi_pos_x)
+        super().record(recipe, source)
+
+
+@declare("resize_crop_mirror")
+class ResizeCropMirror(Resize):
+    """The middle ``crop_h`` by ``crop_w``, then ``resize``, and then mirrored, as it is by default."""
+
+    actions = Action.WINDOW | Action.RESAMPLE | Action.FLIP
+
+    crop_w: int = argument(SIDE, 0)
+    crop_h: int = argument(SIDE, 0)
+    mirror: PerSample = argument(checks.FLAG, True, per_sample=True)
+
+    def record(self, recipe: Recipe, source: Spec) -> None:
+        windows.place(recipe, self.crop_h, self.crop_w, 0.5, 0.5)
+        super().record(recipe, source)
+        recipe.flip(self.mirror)
+
+
+@declare("resize_crop")
+class ResizeCrop(Resize, windows.RandomWindow):
+    """A window as of ``random_crop``, at ``x_drift`` and ``y_drift`` if they are given, and then ``resize``."""
+
+    actions = Action.WINDOW | Action.RESAMPLE
+
+    crop_area_factor: PerSample = windows.area_argument()
+    crop_aspect_ratio: PerSample = windows.ratio_argument()
+    x_drift: PerSample = windows.position_argument()
+    y_drift: PerSample = windows.position_argument()
+
+    def record(self, recipe: Recipe, source: Spec) -> None:
+        self.place_randomly(recipe, self.crop_area_factor, self.crop_aspect_ratio, self.y_drift, self.x_drift)
+        super().record(recipe, source)
+
+
+@declare("random_resized_crop")
+class RandomResizedCrop(_Filtered, windows.RandomWindow):
+    """A window as of ``random_crop``, resized to ``size``: (height, width), or the side of a square."""
+
+    actions = Action.WINDOW | Action.RESAMPLE
+
+    size: tuple[int, ...] = argument(_SQUARE_OR_SIZE)
+    random_area: PerSample = windows.area_argument()
+    random_aspect_ratio: PerSample = windows.ratio_argument()
+    output_layout: Layout | None = same_layout()
+
+    def record(self, recipe: Recipe, source: Spec) -> None:
+        self.place_randomly(recipe, self.random_area, self.random_aspect_ratio)
+        self.resample(recipe, self.size[0], self.size[-1])
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Shrink(ImageOperator):
+class Shrink(FusedOperator):
     """Makes an image fit within a size, keeping its proportions. One that fits is left as it is."""
 
     name = "shrink"
-    stages = Stage.RESAMPLE, Stage.RESAMPLE
+    actions = Action.RESAMPLE
 
     max_height: int = argument(checks.integer(1, MAX_SIDE))
     max_width: int = argument(checks.integer(1, MAX_SIDE))
 
-    def antialiases(self) -> bool:
-        return True
-
-    def size(self, table: np.ndarray) -> None:
-        scale = np.minimum(np.minimum(self.max_height / table["height"], self.max_width / table["width"]), 1)
-        _set_size(self.name, table, table["height"] * scale, table["width"] * scale)
+    def record(self, recipe: Recipe, source: Spec) -> None:
+        scale = np.minimum(np.minimum(self.max_height / recipe.height, self.max_width / recipe.width), 1)
+        recipe.resize(self.name, recipe.height * scale, recipe.width * scale)
 
 
 def resize(
@@ -100,24 +184,23 @@ def resize(
 ) -> Array:
     """A batch, or one image, resized to ``size``, which is (height, width). Layout and dtype stay.
 
-    With ``antialias`` the filter widens as the image shrinks, as in Pillow; without it there are two taps an
-    axis. Integers are rounded once, at the end. On CUDA the work is queued on CuPy's current stream.
+    ``interpolation`` is "nearest", "linear", "cubic", "lanczos" or "gaussian". With ``antialias`` the filter widens
+    as the image shrinks, as in Pillow. Integers are rounded once, at the end. On CUDA the work is queued on CuPy's
+    current stream.
     """
     height, width = SIZE("resize", "size", size)
-    _INTERPOLATION("resize", "interpolation", interpolation)
+    kind = _BY_NAME[_NAME("resize", "interpolation", interpolation)]
     images, layout = operand(images), LAYOUT("resize", "input_layout", input_layout)
-    arguments = {"resize_height": height, "resize_width": width, "antialias": antialias}
+    arguments = {"resize_height": height, "resize_width": width, "interpolation_type": kind, "antialias": antialias}
     if layout == Layout.NHWC or images.ndim not in (3, 4) or not 1 <= images.shape[-3] <= MAX_CHANNELS:
         arguments["output_layout"] = layout if images.ndim > 2 else Layout.NHWC
         return eager.apply_to_images(Resize, images, layout, arguments, out, pool)
     # Each plane is an image of its own, which saves interleaving them.
-    operator, _ = eager.make(Resize, 1, arguments)
-    passes = eager.image_passes(operator, images.shape[-2:], images.dtype, Layout.NHWC)
     out = result_array("resize", out, (*images.shape[:-2], height, width), images.dtype, images, pool)
     if images.ndim == 3 or (images.flags.c_contiguous and out.flags.c_contiguous):
         pairs = [(images.reshape(-1, *images.shape[-2:]), out.reshape(-1, height, width))]
     else:
         pairs = [(images[:, channel], out[:, channel]) for channel in range(images.shape[1])]
     for planes, results in pairs:
-        eager.run_passes(passes, {}, planes, results, pool)
+        eager.run(Resize, [planes], Layout.NHWC, arguments, results, pool)
     return out

@@ -27,6 +27,13 @@ class Buffer(NamedTuple):
         return cls(memory, origin, address_of(memory) - origin)
 
 
+class Windows(NamedTuple):
+    """A box in each of N samples."""
+
+    corners: np.ndarray
+    shapes: np.ndarray
+
+
 class Placement(NamedTuple):
     """For each of N samples, its offset, shape and strides. Offsets and strides are bytes."""
 
@@ -61,6 +68,10 @@ class Placement(NamedTuple):
         return cls.strided(
             dtype, shapes, tuple(math.prod(slot[axis:]) * dtype.itemsize for axis in range(len(slot) + 1))
         )
+
+    def end(self) -> int:
+        """Of the last element."""
+        return int((self.offsets + ((self.shapes - 1) * self.strides).sum(axis=1)).max()) + self.dtype.itemsize
 
     def is_even(self) -> bool:
         return bool((self.shapes == self.shapes[0]).all())

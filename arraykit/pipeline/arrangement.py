@@ -1,17 +1,17 @@
 """A plan, worked out for the samples of one batch: every shape, offset and kernel table."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
+from arraykit.ops.images import Axes
+from arraykit.ops.mixing import Mix
 from arraykit.ops.passes import Work
-from arraykit.ops.samples import Placement
-from arraykit.pipeline.graph import ParameterValues
+from arraykit.ops.samples import Placement, Windows
+from arraykit.pipeline.graph import ParameterValues, SoftLabels
 from arraykit.pipeline.plan import Plan
-from arraykit.pipeline.randomness import Keys
-from arraykit.pipeline.sources import Loader, Loading
+from arraykit.pipeline.sources import Choice, Loading
 
 _CHUNK_BYTES, _CHUNK_SAMPLES = 256 << 10, 64
 
@@ -19,30 +19,21 @@ _CHUNK_BYTES, _CHUNK_SAMPLES = 256 << 10, 64
 class Arrangement:
     """Each mapping is keyed by the index of a value of the plan."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        loaders: Mapping[int, Loader],
-        samples: Sequence[Any],
-        keys: Keys,
-        constants: Mapping[int, float],
-    ) -> None:
-        self.plan, self.count = plan, len(samples)
-        self._draw = functools.cache(lambda parameter: parameter.draw(keys, constants))
-        self.loadings: dict[int, Loading] = {}
+    def __init__(self, plan: Plan, loadings: Mapping[int, Loading], choice: Choice) -> None:
+        self.plan, self.count, self.loadings = plan, len(choice.indices), loadings
+        self._draw = functools.cache(lambda parameter: parameter.draw(choice.keys, choice.constants))
         self.works: dict[int, Work] = {}
         parts: list[Loading | Work] = []
-        windows: dict[int, np.ndarray] = {}
+        windows: dict[int, Windows] = {}
         for index, value in enumerate(plan.values):
             if value.work is None:
-                self.loadings[index] = loaders[index](samples, keys)
-                parts.append(self.loadings[index])
+                parts.append(loadings[index])
                 continue
-            self.works[index] = work = value.work.work(parts[value.source].shapes, self._draw)
+            self.works[index] = work = value.work.work([parts[source].shapes for source in value.sources], self._draw)
             parts.append(work)
-            if plan.values[value.source].narrowed:
+            if plan.values[value.sources[0]].narrowed:
                 windows[index] = work.source_windows()
-                self.loadings[value.source].narrow(windows[index])
+                loadings[value.sources[0]].narrow(windows[index])
 
         self.placements: list[Placement] = []
         self.array_shapes: dict[int, tuple[int, ...]] = {}
@@ -53,12 +44,18 @@ class Arrangement:
             slot = tuple(map(max, part.shapes.max(axis=0).tolist(), value.least_shape()))
             self.array_shapes[index] = (self.count, *slot)
             self.placements.append(Placement.padded(value.spec.dtype, part.shapes, slot))
-            self.works[index].bind(self.placements[value.source], self.placements[index], windows.get(index))
+            sources = [self.placements[source] for source in value.sources]
+            self.works[index].bind(sources, self.placements[index], windows.get(index))
         self.outputs = [index for index in range(len(plan.values)) if index in plan.outputs]
 
     def is_ragged(self, index: int) -> bool:
         """Whether some sample leaves part of its slot empty."""
         return bool((self.placements[index].shapes != self.array_shapes[index][1:]).any())
+
+    def padding_bytes(self) -> int:
+        """Of the outputs."""
+        placements = (self.placements[index] for index in self.outputs)
+        return sum(int(each.ends[-1] - each.shapes.prod(axis=1).sum() * each.dtype.itemsize) for each in placements)
 
     def chunks(self) -> list[tuple[int, int]]:
         """Runs of samples that fit a core's cache together. They do not depend on the number of threads."""
@@ -69,17 +66,21 @@ class Arrangement:
         starts = [0, *(np.flatnonzero(marks[1:] != marks[:-1]) + 1).tolist()]
         return list(zip(starts, [*starts[1:], self.count], strict=True))
 
-    def numbers(self, labels: np.ndarray) -> dict[int, np.ndarray]:
-        """The outputs that have one number for each sample, by their place among the outputs."""
+    def numbers(self, labels: np.ndarray, classes: int) -> dict[int, np.ndarray]:
+        """The outputs that are worked out on the host, by their place among the outputs."""
         numbers = {}
         for place, output in enumerate(self.plan.outputs):
             if isinstance(output, int):
                 continue
-            if isinstance(output.declaration, ParameterValues):
-                parameter = output.declaration.parameter
-                numbers[place] = np.full(
-                    self.count, self._draw(parameter), np.int32 if parameter.integer else np.float32
-                )
+            declaration = output.declaration
+            if isinstance(declaration, ParameterValues):
+                dtype = np.int32 if declaration.parameter.integer else np.float32
+                numbers[place] = np.full(self.count, self._draw(declaration.parameter), dtype)
+            elif isinstance(declaration, SoftLabels):
+                spec, (_, mix, _), *_ = self.plan.values[index := self.plan.places[output.inputs[0]]]
+                assert isinstance(mix, Mix)
+                sides = self.placements[index].shapes[0, Axes.of(spec).sides].tolist()
+                numbers[place] = mix.drawn(self._draw).soft_labels(labels, declaration.num_classes or classes, *sides)
             else:
                 numbers[place] = labels.copy()
         return numbers

@@ -8,10 +8,12 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
-from arraykit.ops.declaration import Declaration, Operator, Spec
-from arraykit.pipeline.graph import Graph, Labels, Node, ParameterValues, check_inputs
-from arraykit.pipeline.parameters import Kind, ParameterHandle
+from arraykit.ops.declaration import Declaration, Spec
+from arraykit.ops.randomness import Random
+from arraykit.pipeline.graph import Graph, Labels, Node, ParameterValues, check_node
+from arraykit.pipeline.parameters import Kind, ParameterHandle, random_key
 from arraykit.pipeline.plan import node_spec
+from arraykit.pipeline.sampler import Sampling
 from arraykit.pipeline.sources import Reader
 
 
@@ -61,7 +63,9 @@ class Builder:
         self._specs: dict[int, Spec | None] = {}
         self._ids = itertools.count()
         self._parameter_ids: dict[ParameterHandle, int] = {}
-        self._explicit: set[str] = set()  # of the reader's arguments
+        self._explicit: dict[int, dict[str, Any]] = {}  # the arguments that each reader was given
+        self._sampling: dict[str, Any] = {}  # the shard keywords that any was
+        self._callables: dict[str, Any] = {}
         self.outputs: tuple[int, ...] = ()
         self.closed = False
 
@@ -70,6 +74,7 @@ class Builder:
         self = cls()
         self._nodes, self.outputs, self.closed = {node.id: node for node in graph.nodes}, graph.outputs, True
         self._parameter_ids = {ParameterHandle(p): id for id, p in {p.id: p for p in graph.parameters()}.items()}
+        self._callables = dict(graph.callables)
         return self
 
     def enter(self) -> None:
@@ -86,7 +91,7 @@ class Builder:
 
     def graph(self) -> Graph:
         """With the constants' present values."""
-        graph = Graph(tuple(self._nodes.values()), self.outputs)
+        graph = Graph(tuple(self._nodes.values()), self.outputs, self._callables)
         return graph.with_constants({id: handle.value for id, handle in self.constants().items()})
 
     def _require_open(self, caller: str) -> None:
@@ -110,19 +115,51 @@ class Builder:
     def add(self, kind: type[Declaration], *inputs: Any, **arguments: Any) -> Any:
         """Checks all that can be checked without the data. An argument of None is left at its default."""
         self._require_open(kind.name)
-        if unknown := sorted(arguments.keys() - kind.arguments().keys()):
-            raise TypeError(f"{kind.name}: there is no argument {unknown[0]!r}")
+        kind.check_names(arguments := kind.respelled(arguments))
         given = {name: self._argument(value) for name, value in arguments.items() if value is not None}
         declaration, sources = kind(**given), tuple(self._own(kind.name, value) for value in inputs)
-        check_inputs(declaration, [self.declaration(source) for source in sources])
+        if isinstance(declaration, Random) and declaration.is_random() and "key" not in given:
+            declaration = dataclasses.replace(declaration, key=self._argument(random_key()))
+        check_node(Node(-1, declaration, sources), self._nodes)
+        spec = node_spec(declaration, [self._specs[source] for source in sources])
         if isinstance(declaration, Reader):
-            if any(isinstance(node.declaration, Reader) for node in self._nodes.values()):
-                raise ValueError(f"{kind.name}: a pipeline takes one reader, and this one has one already")
-            self._explicit = set(given)
-        spec = node_spec(declaration, self._specs[sources[0]] if isinstance(declaration, Operator) else None)
+            shared = self._sampling | self._settle(kind.name, declaration, given, self._sampling)
         node = Node(next(self._ids), declaration, sources)
         self._nodes[node.id], self._specs[node.id] = node, spec
+        if isinstance(declaration, Reader):
+            self._explicit[node.id] = {name: getattr(declaration, name) for name in given}
+            self._share(shared)
         return NodeHandle(self, node.id)
+
+    def add_callable(self, caller: str, function: Any, name: str | None) -> str:
+        """The name by which a pipeline file knows it. One that is not given is the function's own, made unique."""
+        if not callable(function):
+            raise TypeError(f"{caller}: function must be callable, got {function!r:.200}")
+        if name is not None and self._callables.get(name, function) != function:
+            raise ValueError(f"{caller}: the name {name!r} is another function's; give each its own")
+        own = getattr(function, "__name__", type(function).__name__) if name is None else name
+        names = itertools.chain([own], (f"{own}_{number}" for number in itertools.count(2)))
+        chosen = next(each for each in names if self._callables.get(each, function) == function)
+        self._callables[chosen] = function
+        return chosen
+
+    def _settle(self, caller: str, reader: Declaration, given: Iterable[str], before: dict[str, Any]) -> dict[str, Any]:
+        """The checked values of the given arguments, which must be those that they were given before."""
+        values = {name: getattr(reader, name) for name in given}
+        for name in values.keys() & before.keys():
+            old, new = before[name], values[name]
+            if old != new and not (name == "file_root" and os.path.realpath(old) == os.path.realpath(new)):
+                raise ValueError(
+                    f"{caller}: {name} is {new!r:.200}, but the reader was given {old!r:.200}; give it only once"
+                )
+        return values
+
+    def _share(self, arguments: dict[str, Any]) -> None:
+        """Shard keywords that any reader is given hold for them all."""
+        self._sampling = {name: value for name, value in arguments.items() if name in Sampling.arguments()}
+        for id in self._explicit:
+            node = self._nodes[id]
+            self._nodes[id] = node._replace(declaration=dataclasses.replace(node.declaration, **self._sampling))
 
     def amend_reader(self, caller: str, reader: NodeHandle, arguments: dict[str, Any]) -> None:
         """For rocAL's habit of giving paths and shard keywords to the decoder."""
@@ -131,19 +168,18 @@ class Builder:
         if unknown := sorted(arguments.keys() - old.arguments().keys()):
             raise TypeError(f"{caller}: there is no argument {unknown[0]!r}")
         new = dataclasses.replace(old, **given)
-        for name in given.keys() & self._explicit:
-            before, after = getattr(old, name), getattr(new, name)
-            if before != after and not (name == "file_root" and os.path.realpath(before) == os.path.realpath(after)):
-                raise ValueError(
-                    f"{caller}: {name} is {after!r}, but the reader was given {before!r}; give it only once"
-                )
+        settled = self._settle(caller, new, given, self._explicit[node.id] | self._sampling)
         self._nodes[node.id] = node._replace(declaration=new)
-        self._explicit |= given.keys()
+        self._explicit[node.id] |= settled
+        self._share(self._sampling | settled)
+
+    def as_node(self, value: Any) -> Any:
+        """A parameter becomes a node of its values."""
+        return self.add(ParameterValues, parameter=value) if isinstance(value, ParameterHandle) else value
 
     def set_outputs(self, values: Iterable[Any]) -> None:
         self._require_open("set_outputs")
-        handles = (self.add(ParameterValues, parameter=v) if isinstance(v, ParameterHandle) else v for v in values)
-        self.outputs = tuple(self._own("set_outputs", handle) for handle in handles)
+        self.outputs = tuple(self._own("set_outputs", self.as_node(value)) for value in values)
 
     def set_returned(self, returned: Any) -> None:
         """Takes what a graph function returns: outputs, one output, or None if it set them itself."""

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import itertools
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +12,15 @@ from arraykit.pipeline import storage
 from arraykit.pipeline.graph import Graph, Node
 from arraykit.pipeline.listing import Listing
 from arraykit.pipeline.parameters import Kind, Parameter
-from arraykit.pipeline.sampler import Position
+from arraykit.pipeline.sampler import Position, Sampling
 from arraykit.schemas.pipeline_pb2 import Checkpoint
 
 FORMAT_VERSION = 1
 
 # Arguments that say where the job runs, or where its data lies. The names of the samples are covered apart.
-_PLACES = frozenset(["file_root", "file_list", "file_filters", "files", "shard_id", "num_shards", "device"])
+_PLACES = frozenset(
+    ["file_root", "file_list", "file_filters", "files", "shard_id", "num_shards", "device", "directory", "max_bytes"]
+)
 
 
 class State(NamedTuple):
@@ -38,12 +41,12 @@ def _spell(value: Any) -> str:
     return f"{value:.9g}" if isinstance(value, float) else str(value)
 
 
-def _describe(node: Node) -> str:
+def _describe(node: Node, omitted: Container[str] = _PLACES) -> str:
     """Defaults are left out, so that a declaration can gain arguments."""
     spelled = (
         (field.name, _spell(getattr(node.declaration, field.name)), field)
         for field in dataclasses.fields(node.declaration)
-        if field.name not in _PLACES
+        if field.name not in omitted
     )
     arguments = sorted(
         f"{name}={text}"
@@ -51,6 +54,13 @@ def _describe(node: Node) -> str:
         if field.default is dataclasses.MISSING or text != _spell(field.metadata["check"].convert(field.default))
     )
     return f"#{node.id} = {node.declaration.name}({', '.join([*(f'#{source}' for source in node.inputs), *arguments])})"
+
+
+def describe_steps(nodes: Sequence[Node]) -> str:
+    """All that the result of these nodes depends on besides the files, if none of them is random."""
+    ids, omitted = {node.id: place for place, node in enumerate(nodes)}, _PLACES | Sampling.arguments().keys()
+    renumbered = (Node(ids[id], declaration, tuple(map(ids.__getitem__, inputs))) for id, declaration, inputs in nodes)
+    return "\n".join(_describe(node, omitted) for node in renumbered)
 
 
 def signature(graph: Graph, listing: Listing, batch_size: int) -> Checkpoint:

@@ -1,5 +1,6 @@
 """Making a batch on the CPU: a worker takes a few samples from their bytes to their slots, within its cache."""
 
+import functools
 import threading
 import time
 from collections.abc import Generator
@@ -46,32 +47,40 @@ class CpuTarget:
         arrays = {
             i: outputs.empty(batch.array_shapes[i], values[i].spec.dtype, "cpu", self._pool) for i in batch.outputs
         }
-        results = {index: Buffer.of(array) for index, array in arrays.items()}
-        ragged = [arrays[index] for index in arrays if batch.is_ragged(index)]
-        read_again = {value.source for value in values}
+        readings = [(source, value.phase) for value in values for source in value.sources]
+        kept = {source for source, phase in readings if values[source].phase < phase} - arrays.keys()
+        whole = {index: Buffer.of(array) for index, array in arrays.items()}
+        whole |= {i: Buffer.of(outputs.empty((int(placements[i].ends[-1]),), np.uint8, "cpu")) for i in kept}
+        ragged, read_again = {index for index in arrays if batch.is_ragged(index)}, dict(readings)
         streamed = {
             index for index, array in arrays.items() if array.nbytes >= STREAM_BYTES and index not in read_again
         }
-        bounds = {i: (p.offsets.tolist(), p.ends.tolist()) for i, p in enumerate(placements) if i not in arrays}
+        bounds = {i: (p.offsets.tolist(), p.ends.tolist()) for i, p in enumerate(placements) if i not in whole}
 
-        def process(start: int, stop: int) -> None:
+        def process(phase: int, start: int, stop: int) -> None:
             now = time.perf_counter()
-            buffers = results | self._scratch.buffers(
+            buffers = whole | self._scratch.buffers(
                 {i: (begins[start], ends[stop - 1]) for i, (begins, ends) in bounds.items()}
             )
-            for index, loading in batch.loadings.items():
+            for index, loading in () if phase else batch.loadings.items():
                 failures.update(loading.load(placements[index], buffers[index], start, stop))
             now = self._clock.charge("decode", now)
             if failures:  # the batch will be made again
                 return
-            for array in ragged:
-                array[start:stop] = 0
             for index, work in batch.works.items():
-                work.on_cpu(buffers[values[index].source], buffers[index], start, stop, index in streamed)
+                if values[index].phase == phase:
+                    if index in ragged:
+                        arrays[index][start:stop] = 0
+                    sources = [buffers[source] for source in values[index].sources]
+                    work.on_cpu(sources, buffers[index], start, stop, index in streamed)
             self._clock.charge("process", now)
 
-        yield Stage(process, batch.chunks())
-        return None if failures else Made(arrays, list(numbers))
+        chunks = batch.chunks()
+        for phase in sorted({value.phase for value in values}):
+            yield Stage(functools.partial(process, phase), chunks)
+            if failures:
+                return None
+        return Made(arrays, list(numbers))
 
     def deliver(self, made: Made) -> None:
         pass

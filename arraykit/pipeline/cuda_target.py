@@ -131,7 +131,7 @@ class CudaTarget(_OnStream):
     def _make(
         self, staging: _Staging, batch: Arrangement, numbers: list[Array], failures: Failures
     ) -> Generator[Stage, None, Made | None]:
-        tables = {index: work.table.view(np.uint8) for index, work in batch.works.items() if work.table is not None}
+        tables = {index: table for index, work in batch.works.items() if (table := work.table()) is not None}
         sizes = {index: int(batch.placements[index].ends[-1]) for index in batch.loadings}
         with self.active():
             on_gpu = {index: Buffer.of(self._empty((sizes.pop(index),), np.uint8)) for index in _gpu_loads(batch)}
@@ -145,7 +145,7 @@ class CudaTarget(_OnStream):
         memory = self._borrow(staging, offsets[-1])
         small = [*tables.values(), *numbers], [*(starts[index] for index in tables), *number_starts]
         for array, start in zip(*small, strict=False):
-            memory[start : start + array.nbytes] = array.view(np.uint8)
+            memory[start : start + array.nbytes] = array.reshape(-1).view(np.uint8)
         buffers = on_gpu | {index: Buffer.of(memory, -starts[index]) for index in sizes}
 
         def load(start: int, stop: int) -> None:
@@ -192,7 +192,7 @@ class CudaTarget(_OnStream):
                 if batch.is_ragged(index):
                     array.data.memset_async(0, array.nbytes)
             buffers[index] = Buffer.of(array)
-            work.on_cuda(buffers[values[index].source], buffers[index], tables.get(index, 0))
+            work.on_cuda([buffers[source] for source in values[index].sources], buffers[index], tables.get(index, 0))
         return arrays
 
     def _download(self, array: Array, pool: TensorPool) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Decoders: from an image file to the pixels of a window of it."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,14 +10,15 @@ from arraykit.device import Array, device_of
 from arraykit.memory import outputs
 from arraykit.ops import checks
 from arraykit.ops.declaration import Spec, argument, declare
-from arraykit.ops.resizing import SIDE
-from arraykit.ops.samples import Buffer, Placement
+from arraykit.ops.images import SIDE
+from arraykit.ops.samples import Buffer, Placement, Windows
+from arraykit.ops.windows import AREAS, ATTEMPTS, RATIOS, random_windows
 from arraykit.pipeline import image_files, jpeg_regions
 from arraykit.pipeline.errors import SampleError
 from arraykit.pipeline.image_files import ImageFile
 from arraykit.pipeline.jpeg_regions import Region, RegionDecoder
 from arraykit.pipeline.randomness import Keys
-from arraykit.pipeline.sources import DataSet, Loader, Source
+from arraykit.pipeline.sources import Loader, Source
 from arraykit.types import ColorFormat, Layout
 
 Window = tuple[int, int, int, int]
@@ -34,10 +34,6 @@ _TURNS = {
 }  # fmt: skip
 
 
-def _interval(check: checks.Check, expected: str) -> checks.Check:
-    return checks.many(check, [2]).where(expected, lambda ends: 0 < ends[0] <= ends[1])
-
-
 @declare("decoders.image")
 class ImageDecoder(Source):
     output_type: ColorFormat = argument(checks.choice(ColorFormat), ColorFormat.RGB)
@@ -46,7 +42,10 @@ class ImageDecoder(Source):
     max_decoded_height: int = argument(SIDE, 0)
     max_decoded_width: int = argument(SIDE, 0)
 
-    def spec(self, data: DataSet | None) -> Spec:
+    def most_sides(self) -> tuple[int, int]:
+        return self.max_decoded_height, self.max_decoded_width
+
+    def spec(self, fed: Spec | None) -> Spec:
         """As loaded. The planner adds the passes that shrink it and that separate planes."""
         sides = self.max_decoded_height or TYPICAL_SIDE, self.max_decoded_width or TYPICAL_SIDE
         return Spec(np.dtype(np.uint8), Layout.NHWC, (*sides, 1 if self.output_type == ColorFormat.GRAY else 3))
@@ -66,32 +65,16 @@ class ImageDecoder(Source):
 
 @declare("decoders.image_random_crop")
 class RandomCropDecoder(ImageDecoder):
-    random_area: tuple[float, float] = argument(
-        _interval(checks.real(0, 1), "[low, high], with 0 < low <= high <= 1"), (0.08, 1.0)
-    )
-    random_aspect_ratio: tuple[float, float] = argument(
-        _interval(checks.real(), "[low, high], with 0 < low <= high"), (0.8, 1.25)
-    )
-    num_attempts: int = argument(checks.integer(1, 1000), 10)
+    random_area: tuple[float, float] = argument(AREAS, (0.08, 1.0))
+    random_aspect_ratio: tuple[float, float] = argument(RATIOS, (0.8, 1.25))
+    num_attempts: int = argument(ATTEMPTS, 10)
+
+    def is_random(self) -> bool:
+        return True
 
     def windows(self, sizes: np.ndarray, keys: Keys, node_id: int) -> np.ndarray:
-        (least, most), (narrowest, widest) = self.random_area, self.random_aspect_ratio
         draws = keys.uniform(node_id, 2 + 2 * self.num_attempts)
-        height, width = sizes[:, :1], sizes[:, 1:]
-        area = (least + (most - least) * draws[:, 2::2]) * height * width
-        ratio = narrowest * np.exp(math.log(widest / narrowest) * draws[:, 3::2])
-        heights, widths = (np.maximum(np.rint(np.sqrt(square)), 1) for square in (area / ratio, area * ratio))
-        fits = (heights <= height) & (widths <= width)
-        if narrowest < widest:  # a single ratio can rarely be met by whole pixels
-            fits &= (widths >= narrowest * heights) & (widths <= widest * heights)
-        # The last resort is the largest window of an allowed ratio and area.
-        ratio = np.clip(width / height, narrowest, widest)
-        tallest = np.minimum(np.minimum(height, width / ratio), np.sqrt(most * height * width / ratio))
-        attempt, rows = fits.argmax(axis=1), np.arange(len(sizes))
-        chosen = np.stack([heights[rows, attempt], widths[rows, attempt]], axis=1)
-        fallback = np.clip(np.rint(np.concatenate([tallest, tallest * ratio], axis=1)), 1, sizes)
-        sides = np.where(fits.any(axis=1, keepdims=True), chosen, fallback).astype(np.int64)
-        return np.concatenate([(draws[:, :2] * (sizes - sides + 1)).astype(np.int64), sides], axis=1)
+        return random_windows(sizes, draws, self.random_area, self.random_aspect_ratio)
 
 
 def _stored_window(file: ImageFile, turn: int, window: Window) -> Window:
@@ -129,9 +112,9 @@ class _Decoding:
         self.shapes = np.full((len(files), 3), decoder.spec(None).shape[2])
         self.shapes[:, :2] = self._windows[:, 2:]
 
-    def narrow(self, windows: np.ndarray) -> None:
-        self._windows[:, :2] += windows[:, :2]
-        self.shapes[:, :2] = self._windows[:, 2:] = windows[:, 2:]
+    def narrow(self, windows: Windows) -> None:
+        self._windows[:, :2] += windows.corners[:, :2]
+        self.shapes[:, :2] = self._windows[:, 2:] = windows.shapes[:, :2]
 
     def load(self, placement: Placement, buffer: Buffer, start: int, stop: int) -> dict[int, SampleError]:
         left = dict(zip(range(start, stop), placement.samples(buffer, start, stop), strict=True))

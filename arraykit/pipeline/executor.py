@@ -9,18 +9,17 @@ import numpy as np
 from arraykit.device import cuda_available, resolve
 from arraykit.kernels.cpu.threads import get_num_threads
 from arraykit.memory import TensorPool, default_pool
-from arraykit.pipeline.arrangement import Arrangement
 from arraykit.pipeline.batch import Batch
 from arraykit.pipeline.cpu_target import CpuTarget
 from arraykit.pipeline.cuda_target import CudaTarget, UploadingTarget
 from arraykit.pipeline.errors import SampleError
+from arraykit.pipeline.feeds import Feeds
 from arraykit.pipeline.graph import Settings
-from arraykit.pipeline.parameters import Parameter
 from arraykit.pipeline.plan import Plan
 from arraykit.pipeline.randomness import Keys
 from arraykit.pipeline.sampler import Position, Sampler
 from arraykit.pipeline.scheduler import Stage, Steps
-from arraykit.pipeline.sources import DataSet, Source
+from arraykit.pipeline.sources import Choice
 from arraykit.pipeline.targets import Failures, Made, Target
 from arraykit.pipeline.timing import Clock
 from arraykit.types import MemoryType
@@ -61,10 +60,9 @@ def _queue_sizes(settings: Settings, uses_gpu: bool) -> tuple[int, int]:
 
 
 class Executor:
-    def __init__(
-        self, plan: Plan, data: DataSet, sampler: Sampler, settings: Settings, pool: TensorPool | None
-    ) -> None:
-        self._plan, self._data, self._sampler, self._skips = plan, data, sampler, settings.on_error == "skip"
+    def __init__(self, plan: Plan, feeds: Feeds, sampler: Sampler, settings: Settings, pool: TensorPool | None) -> None:
+        self._plan, self._feeds, self._sampler, self._skips = plan, feeds, sampler, settings.on_error == "skip"
+        self._classes = len(feeds.data.listing.classes) or int(feeds.data.listing.labels.max()) + 1
         self.clock, on_gpu = Clock(), compute_device(settings) != "cpu"
         # A pipeline that was meant for a GPU and found none runs on the CPU, in ordinary memory.
         memory = settings.output_memory_type if on_gpu or settings.rocal_cpu else None
@@ -80,53 +78,26 @@ class Executor:
             self.target = CpuTarget(default_pool("pinned") if pinned else pool, self.clock)
         # Every thread gets a share, since a network file system needs many reads under way.
         self._opened_together = min(-(-settings.batch_size // thread_count(settings)), 64)
-        self._loaders = {}
-        for index, value in enumerate(plan.values):
-            if value.work is None and isinstance(source := value.node.declaration, Source):
-                stream = self.target.stream if on_gpu and source.loads_on_gpu() else None
-                self._loaders[index] = source.loader(value.node.id, whole=not plan.fused, stream=stream)
-
-    def _check_constants(self, constants: dict[int, float]) -> None:
-        """They may have been updated since their operators were made."""
-        for value in self._plan.values:
-            for operator in value.work.operators if value.work else ():
-                for name, given in vars(operator).items():
-                    if isinstance(given, Parameter) and given.id in constants:
-                        operator.arguments()[name].check(operator.name, name, constants[given.id])
-
-    def _arrange(self, samples: list[Any], keys: Keys, request: Request, failures: Failures) -> Arrangement | None:
-        """The samples that an operator refuses are failures."""
-        constants = dict(request.constants)
-        try:
-            return Arrangement(self._plan, self._loaders, samples, keys, constants)
-        except ValueError:
-            for slot, sample in enumerate(samples):
-                try:
-                    Arrangement(
-                        self._plan, self._loaders, [sample], keys._replace(indices=keys.indices[[slot]]), constants
-                    )
-                except ValueError as error:
-                    failures[slot] = SampleError(sample.path, str(error))
-            if not failures:
-                raise
-        return None
+        self._program = feeds.program(plan, self.target.stream if on_gpu else None)
 
     def make(self, request: Request) -> Steps:
         seed, position, constants = request
-        self._check_constants(dict(constants))
+        self._feeds.check_constants(dict(constants))
         indices, draw_indices, padding = self._sampler.select(seed, position)
-        indices, draw_indices, listing = indices.copy(), draw_indices.copy(), self._data.listing
+        indices, draw_indices, listing = indices.copy(), draw_indices.copy(), self._feeds.data.listing
+        choice = Choice(
+            indices, Keys(seed, position.epoch, draw_indices), dict(constants)
+        )  # substitutes change both arrays
         samples: list[Any] = [None] * len(indices)
         attempts, skipped, unopened = np.zeros(len(indices), int), [], list(range(len(indices)))
         failures: Failures = {}
 
         def open_samples(start: int, stop: int) -> None:
             now, slots = time.perf_counter(), unopened[start:stop]
-            for slot, open_sample in zip(slots, self._data.open(indices[slots].tolist()), strict=True):
-                try:
-                    samples[slot] = open_sample()
-                except SampleError as error:
-                    failures[slot] = error
+            for slot, sample in zip(slots, self._program.open(choice.part(slots)), strict=True):
+                samples[slot] = sample
+                if isinstance(sample, SampleError):
+                    failures[slot] = sample
             self.clock.charge("load", now)
 
         while True:
@@ -134,9 +105,9 @@ class Executor:
                 open_samples,
                 [(start, start + self._opened_together) for start in range(0, len(unopened), self._opened_together)],
             )
-            keys, labels = Keys(seed, position.epoch, draw_indices), listing.labels[indices]
-            if not failures and (batch := self._arrange(samples, keys, request, failures)):
-                numbers = batch.numbers(labels)
+            labels = listing.labels[indices]
+            if not failures and (batch := self._program.arrange(samples, choice, failures)):
+                numbers = batch.numbers(labels, self._classes)
                 if made := (yield from self.target.make(batch, [labels, *numbers.values()], failures)):
                     break
             unopened = sorted(failures)
@@ -154,16 +125,17 @@ class Executor:
             failures.clear()
 
         moved, places = dict(zip(numbers, made.numbers[1:], strict=True)), list(enumerate(self._plan.outputs))
-        scalars = np.empty((len(indices), 0), np.int64)
+        shapes = {place: np.tile(np.array(each.shape[1:], np.int64), (len(each), 1)) for place, each in numbers.items()}
         result = Batch(
             outputs=tuple(made.values[output] if isinstance(output, int) else moved[place] for place, output in places),
             shapes=tuple(
-                batch.placements[output].shapes if isinstance(output, int) else scalars for _, output in places
+                batch.placements[output].shapes if isinstance(output, int) else shapes[place]
+                for place, output in places
             ),
             labels=made.numbers[0],
             names=[listing.names[index] for index in indices.tolist()],
             padding=padding,
             substituted=attempts > 0,
-            image_sizes=next((loading.sizes for loading in batch.loadings.values()), None),
+            image_sizes=next((each.sizes for each in batch.loadings.values() if each.sizes is not None), None),
         )
         return Outcome(result, made, skipped)

@@ -1,15 +1,18 @@
 """A pipeline as plain data. This is what is serialized."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from arraykit.ops import checks
-from arraykit.ops.declaration import Declaration, Operator, Varying, argument, declare
+from arraykit.ops.declaration import Declaration, Varying, argument, declare
+from arraykit.ops.mixing import CLASSES, Mix
+from arraykit.ops.passes import Operator
+from arraykit.ops.randomness import SEED
 from arraykit.pipeline.decoders import ImageDecoder
+from arraykit.pipeline.host_nodes import CacheNode, HostNode, PythonFunction
 from arraykit.pipeline.parameters import Parameter
 from arraykit.pipeline.readers import FileReader
-from arraykit.pipeline.sampler import SEED
 from arraykit.pipeline.sources import Reader, Source
 from arraykit.types import DataType, Layout, MemoryType
 
@@ -57,6 +60,13 @@ class Labels(Declaration):
     """The batch's labels, as an output."""
 
 
+@declare("soft_labels")
+class SoftLabels(Declaration):
+    """The labels, mixed as its input's images are."""
+
+    num_classes: int | None = argument(checks.optional(CLASSES), None)
+
+
 @declare("parameter")
 class ParameterValues(Declaration):
     """A parameter's value for each sample, as an output."""
@@ -75,17 +85,51 @@ class Node(NamedTuple):
     inputs: tuple[int, ...] = ()
 
 
-def check_inputs(declaration: Declaration, inputs: list[Declaration]) -> None:
+def _has_samples(declaration: Declaration) -> bool:
+    return isinstance(declaration, Operator | Source)
+
+
+def _check_inputs(declaration: Declaration, inputs: list[Declaration]) -> None:
     if isinstance(declaration, ImageDecoder):
         fits, expected = [type(given) for given in inputs] == [FileReader], "the files of fn.readers.file"
-    elif isinstance(declaration, Operator):
-        fits = len(inputs) == 1 and isinstance(inputs[0], Operator | Source)
-        expected = "one decoded image or array; put fn.decoders.image after fn.readers.file"
+    elif isinstance(declaration, Operator | CacheNode):
+        count = declaration.inputs if isinstance(declaration, Operator) else 1
+        fits = len(inputs) == count and all(map(_has_samples, inputs))
+        expected = "one decoded image or array" if count == 1 else f"{count} decoded images or arrays"
+        expected += "; put fn.decoders.image after fn.readers.file"
+    elif isinstance(declaration, PythonFunction):
+        others_fit = all(_has_samples(given) or isinstance(given, Labels | ParameterValues) for given in inputs)
+        fits = bool(inputs) and _has_samples(inputs[0]) and others_fit
+        expected = "a decoded image or array, and then any more of them, labels or parameters"
+    elif isinstance(declaration, SoftLabels):
+        fits, expected = len(inputs) == 1 and isinstance(inputs[0], Mix), "mixup or cutmix"
     else:
         fits, expected = not inputs, "nothing"
     if not fits:
         got = ", ".join(given.name for given in inputs) or "nothing"
         raise ValueError(f"{declaration.name}: got {got} as its input, which must be {expected}")
+
+
+def _ancestors(node: Node, earlier: Mapping[int, Node]) -> list[Node]:
+    wanted = set(node.inputs)
+    for other in reversed(list(earlier.values())):
+        if other.id in wanted:
+            wanted.update(other.inputs)
+    return [other for other in earlier.values() if other.id in wanted]
+
+
+def check_node(node: Node, earlier: Mapping[int, Node]) -> None:
+    """Whether it can follow its inputs."""
+    declaration = node.declaration
+    _check_inputs(declaration, [earlier[source].declaration for source in node.inputs])
+    for _, step, _ in _ancestors(node, earlier) if isinstance(declaration, HostNode) else ():
+        if isinstance(declaration, CacheNode) and (step.is_random() or any(step.varying())):
+            raise ValueError(
+                f"cache: it comes after {step.name}, whose result may be random or change between epochs, and would "
+                "stay as it first was; put fn.cache before that step"
+            )
+        if isinstance(step, Mix):
+            raise ValueError(f"{declaration.name}: it takes a sample at a time, so it must come before {step.name}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,37 +138,56 @@ class Graph:
 
     nodes: tuple[Node, ...]
     outputs: tuple[int, ...]
+    callables: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+    """The user's own objects, which nodes name. They are not serialized."""
 
     def __post_init__(self) -> None:
-        seen: dict[int, Declaration] = {}
+        seen: dict[int, Node] = {}
         for node in self.nodes:
             if node.id in seen or not seen.keys() >= set(node.inputs):
                 raise ValueError(
                     f"{node.declaration.name}: its id {node.id} is taken, or an input of {node.inputs} is unknown"
                 )
-            check_inputs(node.declaration, [seen[source] for source in node.inputs])
-            seen[node.id] = node.declaration
+            check_node(node, seen)
+            seen[node.id] = node
         if not self.outputs or not seen.keys() >= set(self.outputs):
             raise ValueError(
                 f"Pipeline: its outputs must be one or more of its nodes, got {self.outputs}; call set_outputs"
             )
-        if (readers := sum(isinstance(declaration, Reader) for declaration in seen.values())) != 1:
-            raise ValueError(f"Pipeline: it must have exactly one of fn.readers, got {readers}")
-        if any(isinstance(seen[output], FileReader) for output in self.outputs):
+        if len({tuple(reader.sampling().items()) for reader in self.readers}) != 1:
+            raise ValueError("Pipeline: it must have one of fn.readers, or several with the same shard keywords")
+        if any(isinstance(seen[output].declaration, FileReader) for output in self.outputs):
             raise ValueError(
                 "Pipeline: an output is the undecoded files of fn.readers.file; put fn.decoders.image after it"
             )
 
     @property
+    def readers(self) -> list[Any]:
+        return [node.declaration for node in self.nodes if isinstance(node.declaration, Reader)]
+
+    @property
     def reader(self) -> Any:
-        return next(node.declaration for node in self.nodes if isinstance(node.declaration, Reader))
+        """The first. All have its shard keywords."""
+        return self.readers[0]
+
+    def ancestors(self, node: Node) -> list[Node]:
+        return _ancestors(node, {other.id: other for other in self.nodes})
+
+    def callable_names(self) -> set[str]:
+        return {step.function for _, step, _ in self.nodes if isinstance(step, PythonFunction)}
 
     def parameters(self) -> Iterator[Parameter]:
         return (given for node in self.nodes for given in node.declaration.varying() if isinstance(given, Parameter))
 
-    def with_reader(self, **arguments: Any) -> Self:
-        old, new = self.reader, dataclasses.replace(self.reader, **arguments)
-        nodes = (node._replace(declaration=new) if node.declaration is old else node for node in self.nodes)
+    def with_readers(self, arguments: Sequence[Mapping[str, Any]]) -> Self:
+        """With other arguments, which are given for each reader."""
+        changes = iter(arguments)
+        nodes = (
+            node._replace(declaration=dataclasses.replace(node.declaration, **next(changes)))
+            if isinstance(node.declaration, Reader)
+            else node
+            for node in self.nodes
+        )
         return dataclasses.replace(self, nodes=tuple(nodes))
 
     def with_constants(self, values: Mapping[int, float]) -> Self:

@@ -1,6 +1,7 @@
 """Finding a data set's files: in a tree of folders, or in a list file."""
 
 import fnmatch
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -54,6 +55,28 @@ def require_folder(owner: str, root: str) -> None:
             (NotADirectoryError, "is not a folder") if os.path.exists(root) else (FileNotFoundError, "does not exist")
         )
         raise error(f"{owner}: file_root {root} {problem}; give the folder that holds the samples")
+
+
+def require_pairs(first: Listing, second: Listing) -> None:
+    """Readers of one graph give their samples side by side."""
+    for number, pair in enumerate(itertools.zip_longest(first.names, second.names), 1):
+        stems = {name and os.path.splitext(os.path.basename(name))[0] for name in pair}
+        if len(stems) > 1:
+            a, b = (
+                os.path.join(each.root, name) if name else "missing"
+                for each, name in zip((first, second), pair, strict=True)
+            )
+            raise ValueError(
+                f"Pipeline: its readers must have the same file stems in the same order, but sample {number} is {a} "
+                f"in one and {b} in another. They have {len(first.names)} and {len(second.names)} samples; "
+                "add, remove or rename files"
+            )
+
+
+def identity(path: str) -> tuple[str, int, int, int]:
+    """The time of the last change to the file's record catches a copy that keeps the time of writing."""
+    status = os.stat(path)
+    return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def scan_folder(root: str, wanted: Callable[[str], object]) -> Listing:

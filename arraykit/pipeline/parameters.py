@@ -1,4 +1,4 @@
-"""Arguments that vary: by sample, or between batches. These are rocAL's three kinds."""
+"""Arguments that vary: by sample, or between batches. rocAL has the first three kinds."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -9,20 +9,23 @@ import numpy as np
 
 from arraykit.ops import checks
 from arraykit.ops.declaration import Varying
+from arraykit.ops.randomness import MAX_KEY, normals
 from arraykit.pipeline.randomness import Keys, pick
 
 _INTEGER, _REAL = checks.integer(-(2**31)), checks.real()
+_NORMAL_REACH = 5  # deviations, so that a normal parameter has ends that can be checked
 
 
 class Kind(IntEnum):
     CONSTANT = 0
     UNIFORM = 1
     DISCRETE = 2
+    NORMAL = 3
 
 
 @dataclasses.dataclass(frozen=True)
 class Parameter(Varying):
-    """As a graph holds it. ``values`` are the constant, the low and high end, or the choices."""
+    """As a graph holds it. ``values`` are the constant, the low and high end, the choices, or mean and deviation."""
 
     kind: Kind
     integer: bool
@@ -36,6 +39,7 @@ class Parameter(Varying):
         if not {
             Kind.CONSTANT: len(values) == 1,
             Kind.UNIFORM: len(values) == 2 and values[0] <= values[1],
+            Kind.NORMAL: len(values) == 2 and values[1] >= 0 and not self.integer,
             Kind.DISCRETE: len(values) == len(self.frequencies)
             and 0 < sum(self.frequencies) < np.inf
             and min(self.frequencies) >= 0,
@@ -45,6 +49,8 @@ class Parameter(Varying):
             )
 
     def extremes(self) -> tuple[float, ...]:
+        if self.kind == Kind.NORMAL:
+            return tuple(self.values[0] + reach * self.values[1] for reach in (-_NORMAL_REACH, 0, _NORMAL_REACH))
         if self.kind == Kind.UNIFORM and not self.integer:  # the middle shows that it takes fractions
             return (*self.values, sum(self.values) / 2)
         return self.values
@@ -53,7 +59,10 @@ class Parameter(Varying):
         if self.kind == Kind.CONSTANT:
             return constants[self.id]
         uniform = keys.uniform(self.id)[:, 0]
-        if self.kind == Kind.DISCRETE:
+        if self.kind == Kind.NORMAL:
+            spread = normals(*keys.uniform(self.id, 2).T).clip(-_NORMAL_REACH, _NORMAL_REACH)
+            drawn = self.values[0] + self.values[1] * spread
+        elif self.kind == Kind.DISCRETE:
             drawn = np.array(self.values)[pick(np.cumsum(self.frequencies), uniform)]
         else:
             low, high = self.values
@@ -93,3 +102,8 @@ class ParameterHandle:
 
     def __bool__(self) -> bool:
         raise TypeError(f"{self!r} has a value only while a batch is made; pass it to an operator")
+
+
+def random_key() -> ParameterHandle:
+    """What a random operator's draws follow from. Operators that share one make the same draws."""
+    return ParameterHandle(Parameter(Kind.UNIFORM, True, (0, MAX_KEY)))

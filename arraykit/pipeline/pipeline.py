@@ -1,7 +1,6 @@
 """The class that users hold."""
 
 import dataclasses
-import os
 import secrets
 import warnings
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from typing import Any, Self
 from arraykit.device import cuda_available
 from arraykit.memory import TensorPool
 from arraykit.ops import checks
-from arraykit.pipeline import checkpoints, serialization
+from arraykit.pipeline import checkpoints, relocation, serialization
 from arraykit.pipeline.batch import Batch
 from arraykit.pipeline.builder import Builder
 from arraykit.pipeline.executor import compute_device
@@ -192,7 +191,7 @@ class Pipeline(RocalMethods):
     @property
     def classes(self) -> list[str]:
         """The folder of each label. Empty if the labels come from a list."""
-        return list(self._built().data.listing.classes)
+        return list(self._built().listing.classes)
 
     @property
     def skipped(self) -> list[str]:
@@ -223,22 +222,16 @@ class Pipeline(RocalMethods):
         """A built pipeline, from the bytes or the file. Loading runs no code from them.
 
         Keywords replace what was stored: the constructor's, and ``file_root``, ``shard_id`` and ``num_shards``.
+        ``callables`` gives the graph's Python functions again, by name.
         """
         graph, settings = serialization.read(serialized_pipeline, filename)
-        moves: dict[str, Any] = {
-            name: overrides.pop(name) for name in ("file_root", "shard_id", "num_shards") if name in overrides
-        }
-        old_root, old_list = graph.reader.file_root, getattr(graph.reader, "file_list", "")
-        if "file_root" in moves and old_list:  # a list that lies in the data moves with it
-            relative = os.path.relpath(old_list, old_root or os.path.dirname(old_list) or ".")
-            if not relative.startswith(os.pardir) and os.path.isfile(
-                moved := os.path.join(moves["file_root"], relative)
-            ):
-                moves["file_list"] = moved
+        shards: dict[str, Any] = {name: overrides.pop(name) for name in ("shard_id", "num_shards") if name in overrides}
+        graph = relocation.moved(graph, overrides.pop("file_root", None), shards)
+        graph = relocation.with_callables(graph, overrides.pop("callables", None) or {})
         for name in overrides.keys() - Settings.arguments().keys() - {"pool"}:
             warnings.warn(f"deserialize: there is no keyword {name!r}, so it is ignored", stacklevel=2)
             del overrides[name]
-        return Pipeline(**vars(settings) | overrides, deserialized_pipeline_handle=graph.with_reader(**moves)).build()
+        return Pipeline(**vars(settings) | overrides, deserialized_pipeline_handle=graph).build()
 
     def _checkpointed(self, caller: str) -> Run:
         if not self._settings.enable_checkpointing:

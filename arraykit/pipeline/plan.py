@@ -2,37 +2,41 @@
 
 import collections
 import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from arraykit.kernels.pixels import MAX_SIDE
-from arraykit.ops.declaration import Declaration, Operator, Spec
-from arraykit.ops.image_pass import Axes, ImageOperator, ImagePass, Stage, image_spec, passes_for
-from arraykit.ops.passes import ArrayOperator, ArrayPass, Pass
+from arraykit.ops.declaration import Declaration, Spec
+from arraykit.ops.image_pass import conversion
+from arraykit.ops.images import Axes, image_spec
+from arraykit.ops.passes import Copy, Operator, Pass
 from arraykit.ops.resizing import Shrink
 from arraykit.pipeline.decoders import ImageDecoder
-from arraykit.pipeline.graph import Graph, Node
-from arraykit.pipeline.sources import DataSet, Source
+from arraykit.pipeline.graph import Node
+from arraykit.pipeline.host_nodes import CacheNode
+from arraykit.pipeline.sources import Source
 from arraykit.types import ColorFormat, Layout
 
 
 class Value(NamedTuple):
-    """A batch of samples in a buffer: loaded by a source, or made by a pass from an earlier value."""
+    """A batch of samples in a buffer: loaded by a source, or made by a pass from earlier values."""
 
     spec: Spec
     node: Node
     """The last one that it computes."""
     work: Pass | None = None
-    source: int = -1
+    sources: tuple[int, ...] = ()
     least_sides: tuple[int, int] = (0, 0)
     """The height and width that its buffer has at least."""
+    phase: int = 0
+    """It needs the whole batch of the phases before."""
     narrowed: bool = False
     """Of a source: only the window that the next pass reads is loaded."""
 
     def least_shape(self) -> list[int]:
         shape = [0] * len(self.spec.shape)
         if any(self.least_sides):
-            axes = Axes.of(self.spec)
-            shape[axes.rows], shape[axes.columns] = self.least_sides
+            shape[Axes.of(self.spec).sides] = self.least_sides
         return shape
 
 
@@ -40,7 +44,9 @@ class Value(NamedTuple):
 class Plan:
     values: tuple[Value, ...]
     outputs: tuple[int | Node, ...]
-    """The index of a value, or a node that has one number for each sample."""
+    """The index of a value, or a node that has a few numbers for each sample."""
+    places: Mapping[int, int]
+    """For a node's id, the value that holds its result, or into which it was fused."""
     fused: bool
 
     def __str__(self) -> str:
@@ -49,83 +55,110 @@ class Plan:
             if value.work is None:
                 text = value.node.declaration.name + (", only the window that is used" if value.narrowed else "")
             else:
-                text = f"pass over %{value.source}: " + (" + ".join(op.name for op in value.work.operators) or "copy")
+                sources = ", ".join(f"%{source}" for source in value.sources)
+                text = f"pass over {sources}: {' + '.join(operator.name for operator in value.work.operators)}"
             lines.append(f"%{index} = {text} -> {value.spec.dtype} {value.spec.layout.name}")
         outputs = (f"%{output}" if isinstance(output, int) else output.declaration.name for output in self.outputs)
         return "\n".join([*lines, f"outputs: {', '.join(outputs)}"])
 
 
-def _after_decoding(decoder: Declaration, spec: Spec) -> list[ImagePass]:
+def _after_decoding(decoder: Declaration, spec: Spec) -> list[Pass]:
     if not isinstance(decoder, ImageDecoder):
         return []
-    layout = Layout.NCHW if decoder.output_type == ColorFormat.RGB_PLANAR else Layout.NHWC
-    target = image_spec(spec, spec.dtype, layout, *spec.shape[:2])
-    if decoder.max_decoded_height or decoder.max_decoded_width:
-        shrink = Shrink(
-            max_height=decoder.max_decoded_height or MAX_SIDE, max_width=decoder.max_decoded_width or MAX_SIDE
-        )
-        return [ImagePass((shrink,), spec, target)]
-    return [] if target == spec else [ImagePass((), spec, target)]
+    target = image_spec(spec, spec.dtype, Layout.NCHW if decoder.output_type == ColorFormat.RGB_PLANAR else Layout.NHWC)
+    if any(sides := decoder.most_sides()):
+        return Shrink(max_height=sides[0] or MAX_SIDE, max_width=sides[1] or MAX_SIDE).passes([spec], target)
+    return [] if target == spec else [conversion(spec, target)]
 
 
-def node_spec(declaration: Declaration, source: Spec | None) -> Spec | None:
+def node_spec(declaration: Declaration, sources: Sequence[Spec | None]) -> Spec | None:
     """None for a node that has no samples, or whose samples depend on the data."""
+    if isinstance(declaration, CacheNode):
+        return sources[0]
     if isinstance(declaration, Source) and (spec := declaration.spec(None)):
         return passes[-1].target if (passes := _after_decoding(declaration, spec)) else spec
-    return declaration.result(source) if isinstance(declaration, Operator) and source else None
+    known = [source for source in sources if source]
+    return declaration.result(*known) if isinstance(declaration, Operator) and len(known) == len(sources) else None
 
 
-def _needed(graph: Graph) -> list[Node]:
-    needed = set(graph.outputs)
-    for node in reversed(graph.nodes):
-        if node.id in needed:
+def _needed(nodes: Sequence[Node], outputs: Sequence[int]) -> list[Node]:
+    """What comes before a source is its feed's business."""
+    needed = set(outputs)
+    for node in reversed(nodes):
+        if node.id in needed and not isinstance(node.declaration, Source):
             needed.update(node.inputs)
-    return [node for node in graph.nodes if node.id in needed]
+    return [node for node in nodes if node.id in needed]
 
 
-def make_plan(graph: Graph, data: DataSet, fuse: bool) -> Plan:
-    nodes = _needed(graph)
-    uses = collections.Counter([*graph.outputs, *(source for node in nodes for source in node.inputs)])
-    values: list[Value] = []
-    places: dict[int, int] = {}
+class _Planner:
+    def __init__(self, fuse: bool) -> None:
+        self.values: list[Value] = []
+        self._fuse = fuse
 
-    def append(
-        node: Node, source: int, passes: list[ImagePass] | list[ArrayPass], least_sides: tuple[int, int]
-    ) -> None:
+    def add(self, node: Node, sources: Sequence[int], passes: Sequence[Pass], only_use: bool = False) -> int:
+        """The value that the passes make. ``only_use``: nothing else reads their source."""
         for work in passes:
-            values.append(Value(work.target, node, work, source, least_sides if work is passes[-1] else (0, 0)))
-            source = len(values) - 1
-        places[node.id] = source
+            before = self.values[place := sources[0]]
+            fuses = self._fuse and only_use and before.work and len(sources) == 1
+            if fuses and before.work and (joined := before.work.joined(work)):
+                self.values[place] = before._replace(spec=work.target, node=node, work=joined, least_sides=(0, 0))
+            else:
+                phase = max(self.values[source].phase for source in sources) + work.mixes()
+                self.values.append(Value(work.target, node, work, tuple(sources), phase=phase))
+                place = len(self.values) - 1
+            sources, only_use = [place], True
+        return sources[0]
 
+    def add_source(self, node: Node, source: Source, spec: Spec) -> int:
+        self.values.append(Value(spec, node))
+        place = self.add(node, [len(self.values) - 1], _after_decoding(source, spec))
+        return self._at_least(place, source.most_sides() if isinstance(source, ImageDecoder) else (0, 0))
+
+    def add_operator(self, node: Node, operator: Operator, sources: list[int], only_uses: list[bool]) -> int:
+        specs, sides = [self.values[source].spec for source in sources], self.values[sources[0]].least_sides
+        target = operator.result(*specs)
+        prepared = [
+            self.add(node, [source], operator.prepare(spec, target), only_use)
+            for source, spec, only_use in zip(sources, specs, only_uses, strict=True)
+        ]
+        passes = operator.passes([self.values[source].spec for source in prepared], target)
+        place = self.add(node, prepared, passes, only_uses[0] or prepared[0] != sources[0])
+        return self._at_least(place, sides if operator.keeps_size() else (0, 0))
+
+    def _at_least(self, place: int, sides: tuple[int, int]) -> int:
+        self.values[place] = self.values[place]._replace(least_sides=sides)
+        return place
+
+    def copy_if_loaded(self, node: Node, place: int) -> int:
+        """A source loads into a buffer of its own, so as an output it is copied."""
+        spec, _, work, *_ = self.values[place]
+        is_image = isinstance(node.declaration, ImageDecoder)
+        copy = [conversion(spec, spec)] if is_image else Copy().passes([spec], spec)
+        return place if work else self.add(node, [place], copy)
+
+    def narrow_sources(self) -> None:
+        for index, value in enumerate(self.values):
+            readers = [other.work for other in self.values for source in other.sources if source == index]
+            if self._fuse and value.work is None and len(readers) == 1 and readers[0] and readers[0].narrows():
+                self.values[index] = value._replace(narrowed=getattr(value.node.declaration, "narrows", False))
+
+
+def make_plan(nodes: Sequence[Node], outputs: Sequence[int], fed: Callable[[Node], Spec | None], fuse: bool) -> Plan:
+    """``fed`` gives the spec of a source's feed."""
+    nodes, planner = _needed(nodes, outputs), _Planner(fuse)
+    inputs = (source for node in nodes if not isinstance(node.declaration, Source) for source in node.inputs)
+    uses = collections.Counter([*outputs, *inputs])
+    places: dict[int, int] = {}
     for node in nodes:
         declaration = node.declaration
-        if isinstance(declaration, Source) and (spec := declaration.spec(data)):
-            values.append(Value(spec, node))
-            sides = (getattr(declaration, "max_decoded_height", 0), getattr(declaration, "max_decoded_width", 0))
-            append(node, len(values) - 1, _after_decoding(declaration, spec), sides)
+        if isinstance(declaration, Source) and (spec := declaration.spec(fed(node))):
+            places[node.id] = planner.add_source(node, declaration, spec)
         elif isinstance(declaration, Operator):
-            source = places[node.inputs[0]]
-            before = values[source]
-            target = declaration.result(before.spec)
-            if isinstance(declaration, ArrayOperator):
-                append(node, source, [ArrayPass([declaration], target)], before.least_sides)
-                continue
-            assert isinstance(declaration, ImageOperator)
-            sides = before.least_sides if declaration.stages[0] == Stage.ADJUST else (0, 0)
-            fusable = fuse and uses[node.inputs[0]] == 1
-            if fusable and isinstance(before.work, ImagePass) and (joined := before.work.joined(declaration, target)):
-                values[source], places[node.id] = Value(target, node, joined, before.source, sides), source
-            else:
-                append(node, source, passes_for(declaration, before.spec), sides)
-
-    for node in nodes:  # a source loads into a buffer of its own, so as an output it is copied
-        if node.id in graph.outputs and node.id in places and (loaded := values[places[node.id]]).work is None:
-            is_image = isinstance(node.declaration, ImageDecoder)
-            copy = [ImagePass((), loaded.spec, loaded.spec)] if is_image else [ArrayPass([], loaded.spec)]
-            append(node, places[node.id], copy, (0, 0))
-    for index, value in enumerate(values):
-        readers = [other.work for other in values if other.source == index]
-        if fuse and isinstance(value.node.declaration, ImageDecoder) and value.work is None and len(readers) == 1:
-            values[index] = value._replace(narrowed=isinstance(readers[0], ImagePass) and readers[0].crops())
+            sources, only_uses = [places[each] for each in node.inputs], [uses[each] == 1 for each in node.inputs]
+            places[node.id] = planner.add_operator(node, declaration, sources, only_uses)
+    for node in nodes:
+        if node.id in outputs and node.id in places:
+            places[node.id] = planner.copy_if_loaded(node, places[node.id])
+    planner.narrow_sources()
     by_id = {node.id: node for node in nodes}
-    return Plan(tuple(values), tuple(places.get(output, by_id[output]) for output in graph.outputs), fuse)
+    return Plan(tuple(planner.values), tuple(places.get(output, by_id[output]) for output in outputs), places, fuse)

@@ -12,11 +12,11 @@ import numpy as np
 from arraykit.kernels.cpu.files import read_small
 from arraykit.ops import checks
 from arraykit.ops.declaration import Spec, argument, declare
-from arraykit.ops.samples import Buffer, Placement
+from arraykit.ops.samples import Buffer, Placement, Windows
 from arraykit.pipeline import image_files, listing, npy_files
 from arraykit.pipeline.errors import SampleError
 from arraykit.pipeline.npy_files import NpyFile
-from arraykit.pipeline.sources import DataSet, Loader, Reader, Source
+from arraykit.pipeline.sources import DataSet, Identity, Loader, Reader, Source
 from arraykit.types import Layout
 
 _RANKS = {Layout.NHWC: (2, 3), Layout.NCHW: (2, 3), Layout.NHW: (2,), Layout.NFT: (2,), Layout.NTF: (2,)}
@@ -59,15 +59,21 @@ class FileReader(Reader):
             pairs = itertools.zip_longest(paths, read_small(paths))
             return [functools.partial(image_files.open_image, path, data) for path, data in pairs]
 
-        return DataSet(found, open_samples)
+        return DataSet(found, open_samples, _identifier(folder, found.names))
 
 
 def _join(folder: str, name: str) -> str:
     return name if name.startswith("/") else folder + name
 
 
+def _identifier(folder: str, names: list[str]) -> Callable[[int], Identity]:
+    return lambda index: listing.identity(_join(folder, names[index]))
+
+
 @declare("readers.numpy")
 class NumpyReader(Reader, Source):
+    narrows = False
+
     file_root: str = argument(checks.PATH, "")
     files: tuple[str, ...] = argument(checks.many(checks.PATH), ())
     output_layout: Layout = argument(checks.choice(Layout), Layout.NONE)
@@ -100,10 +106,12 @@ class NumpyReader(Reader, Source):
             return file
 
         spec = Spec(first.dtype, self.output_layout, first.shape)
-        return DataSet(found, lambda indices: [functools.partial(open_sample, index) for index in indices], spec)
-
-    def spec(self, data: DataSet | None) -> Spec | None:
-        return data.spec if data else None
+        return DataSet(
+            found,
+            lambda indices: [functools.partial(open_sample, index) for index in indices],
+            _identifier(root, found.names),
+            spec,
+        )
 
     def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
         return lambda files, keys: _NpyLoading(files)
@@ -125,7 +133,7 @@ class _NpyLoading:
         self.encoded_bytes: Sequence[int] = [0] * len(files)
         self.shapes = np.array([file.shape for file in files], np.int64)
 
-    def narrow(self, windows: np.ndarray) -> None:
+    def narrow(self, windows: Windows) -> None:
         raise NotImplementedError
 
     def load(self, placement: Placement, buffer: Buffer, start: int, stop: int) -> dict[int, SampleError]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from arraykit.device import as_array, on_host
 from arraykit.ops import checks
-from arraykit.ops.image_pass import LAYOUT
+from arraykit.ops.images import LAYOUT
 from arraykit.ops.operands import OnDevice
 from arraykit.pipeline.batch import Batch
 from arraykit.pipeline.graph import Settings
@@ -49,7 +49,7 @@ class RocalMethods:
         lambda self: [1 / std for std in self._settings.std or [1.0] * len(self._settings.mean or "RGB")]
     )
     _offset = property(lambda self: (0.0 - np.array(self._settings.mean or (0.0,)) * self._multiplier).tolist())
-    _reader = property(lambda self: "labelReader" if self._built().data.spec is None else "NumpyReader")
+    _reader = property(lambda self: "labelReader" if self._built().feeds.data.spec is None else "NumpyReader")
 
     @property
     def _output_memory_type(self) -> MemoryType:

@@ -11,9 +11,9 @@ from arraykit.memory import TensorPool
 from arraykit.pipeline import checkpoints
 from arraykit.pipeline.batch import Batch
 from arraykit.pipeline.executor import Executor, Request, thread_count
+from arraykit.pipeline.feeds import Feeds
 from arraykit.pipeline.graph import Graph, Settings
 from arraykit.pipeline.parameters import ParameterHandle
-from arraykit.pipeline.plan import make_plan
 from arraykit.pipeline.sampler import Position, Sampler
 from arraykit.pipeline.scheduler import Scheduler
 from arraykit.schemas.pipeline_pb2 import Checkpoint
@@ -31,22 +31,23 @@ class Run:
         fuse: bool,
     ) -> None:
         self.graph, self.constants, self._settings, self._pool = graph, constants, settings, pool
-        self.data = graph.reader.open()
-        self.sampler = Sampler(graph.reader, len(self.data.listing.names), settings.batch_size)
-        self.plan = make_plan(graph, self.data, fuse)
+        self.feeds = Feeds(graph, settings.seed, fuse)
+        self.listing = self.feeds.data.listing
+        self.sampler = Sampler(graph.reader, len(self.listing.names), settings.batch_size)
+        self.plan = self.feeds.plan(graph.outputs)
         self.seed, self.position = settings.seed, Position(0)
         self.skipped: dict[str, None] = {}
         self._left: float | None = None  # when the consumer last went away with a batch
         self._start()
 
     def _start(self) -> None:
-        self.executor = Executor(self.plan, self.data, self.sampler, self._settings, self._pool)
+        self.executor = Executor(self.plan, self.feeds, self.sampler, self._settings, self._pool)
         self._scheduler = Scheduler(self.executor.make, thread_count(self._settings), self.executor.gate)
         self.close = weakref.finalize(self, self._scheduler.close)
 
     @functools.cached_property
     def signature(self) -> Checkpoint:
-        return checkpoints.signature(self.graph, self.data.listing, self._settings.batch_size)
+        return checkpoints.signature(self.graph, self.listing, self._settings.batch_size)
 
     def steps_left(self) -> int:
         return max(self.sampler.steps(self.position.dealt) - self.position.step, 0)

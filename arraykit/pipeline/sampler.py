@@ -3,16 +3,15 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from arraykit.ops import checks
 from arraykit.ops.declaration import Declaration, argument
-from arraykit.pipeline.randomness import SHUFFLE, SUBSTITUTE, WEIGHTS, Keys, hashes, pick
+from arraykit.ops.randomness import SEED, hashes
+from arraykit.pipeline.randomness import SHUFFLE, SUBSTITUTE, WEIGHTS, Keys, pick
 from arraykit.types import LastBatchPolicy
-
-SEED = checks.integer(0, 2**63 - 1)
 
 _FILL, _DROP, _PARTIAL = LastBatchPolicy
 
@@ -40,6 +39,9 @@ class Sampling(Declaration):
     shard_size: int = argument(checks.integer(-1).where("positive, or -1 for the whole shard", bool), -1)
     seed: int = argument(SEED, 0)
     """For the order of samples within a shard; 0 means the pipeline's."""
+
+    def sampling(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Sampling.arguments()}
 
 
 class Position(NamedTuple):

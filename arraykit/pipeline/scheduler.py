@@ -23,6 +23,18 @@ class Stage(NamedTuple):
 Steps = Generator[Stage, None, Any]
 """A job: it is resumed when a stage is complete, and returns its result."""
 
+
+def run_now(steps: Steps) -> Any:
+    """A job's result, made on the calling thread."""
+    while True:
+        try:
+            stage = next(steps)
+        except StopIteration as stop:
+            return stop.value
+        for part in stage.parts:
+            stage.task(*part)
+
+
 _START = Stage(lambda: None, [()])
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from arraykit.ops.declaration import DECLARED, Operator, Spec
+from arraykit.ops.declaration import DECLARED, Spec
 from arraykit.pipeline import rocal_files, storage, wire
 from arraykit.pipeline.executor import thread_count
 from arraykit.pipeline.graph import Graph, Node, Settings
@@ -46,12 +46,11 @@ def write(graph: Graph, settings: Settings, filename: Any) -> bytes:
         )  # fmt: skip
         if is_reader:
             continue
-        source, color = None, getattr(declaration, "output_type", 0)
-        if isinstance(declaration, Operator):
-            source, color = specs[inputs[0]], tensors[inputs[0]].color_format
-            operator.inputs.append(tensors[inputs[0]])
-            operator.inputs[0].is_argument_input = True
-        specs[node_id] = node_spec(declaration, source)
+        operator.inputs.extend(tensors[source] for source in inputs if source in tensors)
+        for tensor in operator.inputs:
+            tensor.is_argument_input = True
+        color = operator.inputs[0].color_format if operator.inputs else getattr(declaration, "output_type", 0)
+        specs[node_id] = node_spec(declaration, [specs.get(source) for source in inputs])
         tensors[node_id] = _tensor(settings.batch_size + len(tensors), specs[node_id], color, settings)
         operator.outputs.append(tensors[node_id])
     message.pipe_outputs.extend(tensors[output] for output in graph.outputs)

@@ -1,23 +1,28 @@
 """What the executor asks of the nodes that bring data in."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from arraykit.ops.declaration import Declaration, Spec
-from arraykit.ops.samples import Buffer, Placement
+from arraykit.ops.samples import Buffer, Placement, Windows
 from arraykit.pipeline.errors import SampleError
 from arraykit.pipeline.listing import Listing
 from arraykit.pipeline.randomness import Keys
 from arraykit.pipeline.sampler import Sampling
+
+Identity = tuple[str | int, ...]
+"""A sample's path, and then whatever changes when its content does."""
 
 
 class DataSet(NamedTuple):
     listing: Listing
     open: Callable[[list[int]], Sequence[Callable[[], Any]]]
     """For each index, a call that gives its sample, read far enough to know its shape, or raises ``SampleError``."""
+    identify: Callable[[int], Identity]
+    """It may raise ``OSError``."""
     spec: Spec | None = None
     """Of the samples, if they need no decoder."""
 
@@ -26,6 +31,25 @@ class DataSet(NamedTuple):
 class Reader(Sampling):
     def open(self) -> DataSet:
         raise NotImplementedError
+
+
+class Choice(NamedTuple):
+    """Some samples of the data set, and what their arguments depend on."""
+
+    indices: np.ndarray
+    keys: Keys
+    constants: Mapping[int, float]
+
+    def part(self, slots: Any) -> Self:
+        return self._replace(indices=self.indices[slots], keys=self.keys._replace(indices=self.keys.indices[slots]))
+
+
+class Feed(NamedTuple):
+    """Where a source gets its samples."""
+
+    open: Callable[[Choice], list[Any]]
+    """Each is a ``SampleError``, or has a ``path``."""
+    spec: Spec | None
 
 
 class Loading(Protocol):
@@ -37,8 +61,8 @@ class Loading(Protocol):
     sizes: np.ndarray | None
     """The height and width of each whole image, if the samples are decoded images."""
 
-    def narrow(self, windows: np.ndarray) -> None:
-        """Loads only these parts of the images, whose ``shapes`` it takes. The planner asks only decoders."""
+    def narrow(self, windows: Windows) -> None:
+        """Loads only these parts of the samples, whose ``shapes`` it takes. Only of a source that ``narrows``."""
 
     def load(self, placement: Placement, buffer: Buffer, start: int, stop: int) -> dict[int, SampleError]:
         """Writes these samples, and returns the errors of those that it could not."""
@@ -48,11 +72,13 @@ Loader = Callable[[Sequence[Any], Keys], Loading]
 
 
 class Source(Declaration):
-    """A node whose samples come from the data set."""
+    """A node whose samples come from a feed: its own, or that of the reader which is its input."""
 
-    def spec(self, data: DataSet | None) -> Spec | None:
-        """None if it depends on data that has not been opened."""
-        raise NotImplementedError
+    narrows: ClassVar[bool] = True
+
+    def spec(self, fed: Spec | None) -> Spec | None:
+        """None if it depends on a feed that has not been opened."""
+        return fed
 
     def loads_on_gpu(self) -> bool:
         return False

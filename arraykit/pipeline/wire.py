@@ -10,7 +10,12 @@ from arraykit.ops.declaration import Declaration
 from arraykit.pipeline.parameters import Kind, Parameter
 from arraykit.schemas.pipeline_pb2 import Arguments
 
-_INSTANCES = {Kind.CONSTANT: "SimpleParameter", Kind.UNIFORM: "UniformRand", Kind.DISCRETE: "CustomRand"}
+_INSTANCES = {
+    Kind.CONSTANT: "SimpleParameter",
+    Kind.UNIFORM: "UniformRand",
+    Kind.DISCRETE: "CustomRand",
+    Kind.NORMAL: "NormalRand",
+}
 _KINDS = {name: kind for kind, name in _INSTANCES.items()}
 # For each type: the field of a single value, and that of a vector.
 _FIELDS = {

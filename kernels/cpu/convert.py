@@ -1,112 +1,136 @@
-"""Window, mirror, adjust, layout and cast: one pass over rows of pixels."""
+"""Window, flips, pointwise steps, layout and cast: one pass over rows of pixels."""
+
+import functools
 
 import numpy as np
 from llvmlite import ir
-from numba import carray, int64
+from numba import carray, int32, int64
 from numba.core import cgutils, types
 
 from arraykit.kernels import pixels
 from arraykit.kernels.cpu.addresses import LINE, aligned, copy, end_spooling, keep, prefetch, spool
+from arraykit.kernels.cpu.code import columns_from, load_pixels, pixel_lanes, store_pixels, traced
 from arraykit.kernels.cpu.compile import Kernel, inline, kernel
-from arraykit.kernels.cpu.elements import conversions
-from arraykit.kernels.cpu.vectors import Vector, concatenate, define, float32_lanes, read, shuffle, write
-from arraykit.kernels.elements import F32, Intrinsic, stored_type
-from arraykit.kernels.pixels import BANDS
+from arraykit.kernels.cpu.vectors import define, read, shuffle, write
+from arraykit.kernels.elements import Intrinsic
+from arraykit.kernels.lanes import Lanes, switch
+from arraykit.kernels.pixels import ADJUSTMENT, BANDS, MIRROR, PIXEL_DTYPES, SAMPLE, UPSIDE_DOWN
+from arraykit.kernels.steps import STEP, adjusted, run_steps
 
-_adjust = inline(pixels.adjust)
-_as_pointer = define(types.voidptr(types.int64), lambda builder, at: builder.inttoptr(at, cgutils.voidptr_t))
+COPY = -1
+"""In place of a dtype's number: the pixels only move, and keep their layout."""
+
+as_pointer = define(types.voidptr(types.int64), lambda builder, at: builder.inttoptr(at, cgutils.voidptr_t))
+
+_RUN_BYTES = 1024  # of a channel between two spools: few, so that loads and stores overlap
+_SIZES = tuple(dtype.itemsize for dtype in PIXEL_DTYPES)
+_SAMPLE_BYTES, _STEP_BYTES = SAMPLE.itemsize, STEP.itemsize
 
 
 @inline
 def samples_at(address: int, count: int) -> np.ndarray:
-    return carray(_as_pointer(address), count, pixels.SAMPLE)
+    return carray(as_pointer(address), count, pixels.SAMPLE)
 
 
-def _pixel_loader(dtype: np.dtype, channels: int, lanes: int, planar: bool, mirror: bool) -> Intrinsic:
-    """``load(address, plane)``: ``lanes`` pixels, as four channels. LLVM drops the work on absent ones."""
-    order = range(lanes)[:: -1 if mirror else 1]
+def _converter(dtype: np.dtype, channels: int, buffer_plane: int) -> Intrinsic:
+    def convert_vector(
+        at: Lanes, plane: Lanes, loading: Lanes, steps: Lanes, step_count: Lanes, x: Lanes, y: Lanes,
+        adjustment: Lanes, to: Lanes, storing: Lanes,
+    ) -> None:  # fmt: skip
+        loads = (
+            functools.partial(load_pixels, at, dtype, channels, step, mirror)
+            for step in (None, plane)
+            for mirror in (False, True)
+        )
+        pixel = adjusted(adjustment, run_steps(steps, step_count, columns_from(x), y, switch(loading, *loads)))
+        stores = (
+            functools.partial(store_pixels, to, target, pixel, step)
+            for target in PIXEL_DTYPES
+            for step in (None, buffer_plane)
+        )
+        switch(storing, *stores)
 
-    def load(builder: ir.IRBuilder, address: ir.Value, plane: ir.Value) -> ir.Value:
-        if planar:
-            starts = (builder.add(address, builder.mul(plane, plane.type(c))) for c in range(channels))
-            row = ir.VectorType(stored_type(dtype), lanes)
-            parts = [shuffle(builder, read(builder, start, row), order) for start in starts]
-        else:
-            stored = read(builder, address, ir.VectorType(stored_type(dtype), lanes * channels))
-            parts = [shuffle(builder, stored, (x * channels + c for x in order)) for c in range(channels)]
-        return cgutils.pack_array(builder, ([conversions.widen(builder, part, dtype, F32) for part in parts] * 4)[:4])
-
-    return define(types.UniTuple(Vector(lanes), 4)(types.int64, types.int64), load)
+    return traced(types.void(*[int64] * 5, int32, int32, *[int64] * 3), convert_vector)
 
 
-def _pixel_storer(dtype: np.dtype, channels: int, lanes: int, planar: bool) -> Intrinsic:
-    """``store(address, plane, a, b, c, d)``."""
+def _reverser(size: int, group: int) -> Intrinsic:
+    """``reverse(target, source)``: a vector of pixels, each of ``group`` elements of ``size`` bytes."""
+    lanes = pixel_lanes()
+    order = [x * group + c for x in reversed(range(lanes)) for c in range(group)]
 
-    def store(builder: ir.IRBuilder, address: ir.Value, plane: ir.Value, *floats: ir.Value) -> None:
-        parts = [conversions.narrow(builder, part, dtype) for part in floats[:channels]]
-        if planar:
-            for c, part in enumerate(parts):
-                write(builder, builder.add(address, builder.mul(plane, plane.type(c))), part)
-        else:
-            order = (c * lanes + x for x in range(lanes) for c in range(channels))
-            write(builder, address, shuffle(builder, concatenate(builder, parts), order))
+    def reverse(builder: ir.IRBuilder, target: ir.Value, source: ir.Value) -> None:
+        stored = read(builder, source, ir.VectorType(ir.IntType(8 * size), lanes * group))
+        write(builder, target, shuffle(builder, stored, order))
 
-    return define(types.void(types.int64, types.int64, *[Vector(lanes)] * 4), store)
+    return define(types.void(int64, int64), reverse)
 
 
 @kernel
-def convert(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> Kernel:
-    lanes = max(float32_lanes(), 8)
-    source_size, target_size = source_dtype.itemsize, target_dtype.itemsize
-    load_interleaved, load_interleaved_mirrored, load_planar, load_planar_mirrored = (
-        _pixel_loader(source_dtype, channels, lanes, planar, mirror)
-        for planar in (False, True)
-        for mirror in (False, True)
-    )
-    store_interleaved = _pixel_storer(target_dtype, channels, lanes, planar=False)
-    store_planar = _pixel_storer(target_dtype, channels, lanes, planar=True)
-    fill, clamp = Vector(lanes).filler(), Vector(lanes).clamper()
-    run = 1024 // target_size  # pixels between two spools: few, so that loads and stores overlap
-    buffer_plane = LINE + run * channels * target_size
-    narrow_plane = lanes * channels * source_size
+def convert(dtype: np.dtype, channels: int) -> Kernel:
+    lanes, size = pixel_lanes(), dtype.itemsize
+    buffer_plane, narrow_plane = LINE + _RUN_BYTES * channels, lanes * channels * size
+    convert_vector = _converter(dtype, channels, buffer_plane)
+    reverse_planar, reverse_interleaved = _reverser(size, 1), _reverser(size, channels)
+
+    @inline
+    def move_row(out: int, row: int, width: int, pixel: int, mirror: int) -> None:
+        if not mirror:
+            copy(out, row, width * pixel)
+        elif width < lanes:
+            for x in range(width):
+                copy(out + x * pixel, row + (width - 1 - x) * pixel, pixel)
+        else:
+            for step in range(0, width, lanes):
+                x = min(step, width - lanes)
+                if pixel == size:
+                    reverse_planar(out + x * pixel, row + (width - lanes - x) * pixel)
+                else:
+                    reverse_interleaved(out + x * pixel, row + (width - lanes - x) * pixel)
 
     def convert_rows(
-        samples: int, start: int, stop: int, first_band: int, stop_band: int,
-        source: int, target: int, target_row: int, target_plane: int, stream: bool,
+        samples: int, start: int, stop: int, first_band: int, stop_band: int, source: int, steps: int, step_count: int,
+        target: int, target_row: int, target_plane: int, target_dtype: int, stream: bool,
     ) -> None:  # fmt: skip
-        """Does these bands of samples ``start`` to ``stop``.
+        """Does these bands of the source's rows, of samples ``start`` to ``stop``.
 
-        A plane is the bytes between two channels, or 0 if they are interleaved.
+        A plane is the bytes between two channels, or 0 if they are interleaved. ``target_dtype`` is a place in
+        ``PIXEL_DTYPES``, or ``COPY``.
         """
+        target_size = size if target_dtype == COPY else _SIZES[target_dtype]
         target_planes = channels if target_plane else 1
         target_pixel = target_size if target_plane else target_size * channels
+        run, storing = _RUN_BYTES // target_size, 2 * target_dtype + (target_plane != 0)
         scratch = np.zeros(LINE + channels * (buffer_plane + narrow_plane), np.uint8)
         buffer = aligned(scratch) + LINE
         narrow_row = aligned(scratch) + channels * buffer_plane
         table = samples_at(samples, stop)
         for index in range(start, stop):
             sample = table[index]
-            width, mirror = int64(sample.width), sample.mirror
+            height, width, mirror = int64(sample.height), int64(sample.width), sample.flips & MIRROR
             source_row, source_plane = int64(sample.source_row), sample.source_plane
             source_planes = channels if source_plane else 1
-            source_pixel = source_size if source_plane else source_size * channels
+            source_pixel = size if source_plane else size * channels
             corner = source + sample.source + sample.top * source_row + sample.left * source_pixel
-            centre, gain = sample.centre, sample.gain
-            centres = fill(centre[0]), fill(centre[1]), fill(centre[2]), fill(centre[3])
-            gains = fill(gain[0]), fill(gain[1]), fill(gain[2]), fill(gain[3])
-            offset, ceiling, clamps = fill(sample.offset), fill(sample.ceiling), sample.ceiling > 0
-            first, last = sample.height * first_band // BANDS, sample.height * stop_band // BANDS
-            row_bytes = width * target_pixel
+            first, last = height * first_band // BANDS, height * stop_band // BANDS
+            if sample.flips & UPSIDE_DOWN:
+                corner, source_row = corner + (height - 1) * source_row, -source_row
+                first, last = height - last, height - first
+            loading, row_bytes = 2 * (source_plane != 0) + mirror, width * target_pixel
+            adjustment = samples + index * _SAMPLE_BYTES + ADJUSTMENT
+            own_steps = steps + index * step_count * _STEP_BYTES
             for y in range(first, last):
                 row, plane = corner + y * source_row, source_plane
-                ahead = 2 * source_row
+                out = target + sample.target + y * target_row
+                if target_dtype == COPY:
+                    for c in range(source_planes):
+                        move_row(out + c * target_plane, row + c * plane, width, source_pixel, mirror)
+                    continue
                 if width < lanes:  # a whole vector would read past the row
                     slack = (lanes - width) * source_pixel if mirror else 0
                     for c in range(source_planes):
                         copy(narrow_row + c * narrow_plane + slack, row + c * plane, width * source_pixel)
                     row, plane = narrow_row, narrow_plane
                 last_vector = max(width - lanes, 0)
-                out = target + sample.target + y * target_row
                 out_start, out_stop = out, out + row_bytes
                 if target_row == row_bytes:  # the rows are one span
                     out_start, out_stop = out - (y - first) * row_bytes, out + (last - y) * row_bytes
@@ -117,25 +141,11 @@ def convert(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> Ke
                     for step in range(left, right, lanes):
                         x = min(step, last_vector)
                         at = row + (last_vector - x if mirror else x) * source_pixel
-                        prefetch(at + ahead)
-                        if source_plane:
-                            value = load_planar_mirrored(at, plane) if mirror else load_planar(at, plane)
-                        else:
-                            value = load_interleaved_mirrored(at, 0) if mirror else load_interleaved(at, 0)
-                        r, g = (
-                            _adjust(value[0], centres[0], gains[0], offset),
-                            _adjust(value[1], centres[1], gains[1], offset),
-                        )
-                        b, a = (
-                            _adjust(value[2], centres[2], gains[2], offset),
-                            _adjust(value[3], centres[3], gains[3], offset),
-                        )
-                        if clamps:
-                            r, g, b, a = (clamp(r, ceiling), clamp(g, ceiling), clamp(b, ceiling), clamp(a, ceiling))
-                        if target_plane:
-                            store_planar(buffer + (x - left) * target_size, buffer_plane, r, g, b, a)
-                        else:
-                            store_interleaved(buffer + (x - left) * target_pixel, 0, r, g, b, a)
+                        prefetch(at + 2 * source_row)
+                        convert_vector(
+                            at, plane, loading, own_steps, step_count, int32(x), int32(y),
+                            adjustment, buffer + (x - left) * target_pixel, storing,
+                        )  # fmt: skip
                     for c in range(target_planes):
                         to = c * target_plane
                         spool(

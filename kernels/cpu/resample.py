@@ -1,38 +1,47 @@
-"""Linear resampling of interleaved images.
+"""Resampling of interleaved images.
 
 A strip of as many output rows as a vector has lanes is resampled vertically, then transposed. Each lane is
 then a row, so the horizontal taps are whole vectors too, for any number of channels.
 """
 
 import numpy as np
-from numba import int64
+from numba import float32, int32, int64
 
-from arraykit.kernels import pixels
+from arraykit.kernels import filters
 from arraykit.kernels.cpu.addresses import LINE, aligned, copy, keep, prefetch
+from arraykit.kernels.cpu.code import traced
 from arraykit.kernels.cpu.compile import Kernel, inline, kernel
 from arraykit.kernels.cpu.convert import samples_at
 from arraykit.kernels.cpu.vectors import Vector, float32_lanes, fma
 from arraykit.kernels.elements import FLOAT32
+from arraykit.kernels.filters import LINEAR, NEAREST
 from arraykit.kernels.pixels import BANDS
 
-_tap_radius, _tap_range, _tap_weight = map(inline, (pixels.tap_radius, pixels.tap_range, pixels.tap_weight))
+_reach, _tap_radius, _tap_range = map(inline, (filters.reach, filters.tap_radius, filters.tap_range))
+_linear_weight, _smooth_weight = inline(filters.linear_weight), traced(float32(int32, float32), filters.smooth_weight)
 
 
 @inline
-def _taps(start: int, count: int, source_size: int, size: int, antialias: bool) -> tuple[np.ndarray, np.ndarray]:
+def _taps(
+    start: int, count: int, source_size: int, size: int, kind: int, antialias: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """For ``count`` outputs from ``start``: the first tap and the number of taps, and the weights."""
-    radius = _tap_radius(source_size, size, antialias)
+    radius = _tap_radius(source_size, size, 0 if kind == NEAREST else _reach(kind), antialias)
     ranges = np.empty((count, 2), np.int64)
     weights = np.empty((count, radius // size + 1), np.float32)
     for index in range(count):
         first, taps, distance = _tap_range(start + index, source_size, size, radius)
         ranges[index, 0], ranges[index, 1] = first, taps
-        total = 0
+        total = 0.0
         for tap in range(taps):
-            total += _tap_weight(distance + 2 * size * tap, radius)
+            away = distance + 2 * size * tap if taps > 1 else 0
+            weights[index, tap] = (
+                _smooth_weight(int32(kind), float32(away / radius)) if kind > LINEAR else _linear_weight(away, radius)
+            )
+            total += weights[index, tap]
         share = 1.0 / total
         for tap in range(taps):
-            weights[index, tap] = _tap_weight(distance + 2 * size * tap, radius) * share
+            weights[index, tap] *= share
     return ranges, weights
 
 
@@ -50,11 +59,11 @@ def resample(dtype: np.dtype, channels: int) -> Kernel:
 
     def resample_rows(
         samples: int, start: int, stop: int, first_band: int, stop_band: int,
-        source: int, target: int, target_row: int, antialias: bool,
+        source: int, target: int, target_row: int, kind: int, antialias: bool,
     ) -> None:  # fmt: skip
         """Does these bands of samples ``start`` to ``stop``.
 
-        It neither mirrors nor adjusts.
+        It neither flips nor adjusts.
         """
         table = samples_at(samples, stop)
         for index in range(start, stop):
@@ -63,11 +72,11 @@ def resample(dtype: np.dtype, channels: int) -> Kernel:
             height, width = sample.height * stop_band // BANDS - first, int64(sample.width)
             rows, row_weights = _taps(
                 sample.top + first, height, int64(sample.source_height), int64(sample.resized_height),
-                antialias,
+                kind, antialias,
             )  # fmt: skip
             columns, column_weights = _taps(
                 int64(sample.left), width, int64(sample.source_width), int64(sample.resized_width),
-                antialias,
+                kind, antialias,
             )  # fmt: skip
             left = columns[0, 0]
             span = (columns[width - 1, 0] + columns[width - 1, 1] - left) * channels

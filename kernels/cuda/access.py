@@ -15,27 +15,29 @@ from arraykit.kernels.elements import F32, F64, FLOAT32, I8, I16, I32, I64, Conv
 PIECE = 16
 """The bytes of the widest access, which must be aligned."""
 
-_GLOBAL = 1
+GLOBAL = 1
 _REGISTERS = {I16: "h", I32: "r", I64: "l", F32: "f", F64: "d"}
 
 
-def _ptx(builder: ir.IRBuilder, instruction: str, result: ir.Type, value: ir.Value) -> ir.Value:
-    constraints = f"={_REGISTERS[result]},{_REGISTERS[value.type]}"
-    return builder.asm(ir.FunctionType(result, [value.type]), f"{instruction} $0, $1;", constraints, [value], False)
+def ptx(builder: ir.IRBuilder, instruction: str, result: ir.Type, *values: ir.Value) -> ir.Value:
+    kinds = [value.type for value in values]
+    constraints = "=" + ",".join(_REGISTERS[kind] for kind in (result, *kinds))
+    text = f"{instruction} {', '.join(f'${place}' for place in range(len(values) + 1))};"
+    return builder.asm(ir.FunctionType(result, kinds), text, constraints, values, False)
 
 
 def _float_to_integer(builder: ir.IRBuilder, value: ir.Value, dtype: np.dtype) -> ir.Value:
     bits = 8 * dtype.itemsize
     instruction = f"cvt.rni.{'s' if dtype.kind == 'i' else 'u'}{bits}.{value.type.intrinsic_name}"
-    result = _ptx(builder, instruction, ir.IntType(max(bits, 32)), value)
+    result = ptx(builder, instruction, ir.IntType(max(bits, 32)), value)
     if value.type == F64:  # only from float32 does the instruction take NaN to 0
         result = builder.select(builder.fcmp_ordered("==", value, value), result, result.type(0))
     return builder.trunc(result, stored_type(dtype))
 
 
-_conversions = Conversions(
-    lambda builder, half: _ptx(builder, "cvt.f32.f16", F32, half),
-    lambda builder, value: _ptx(builder, "cvt.rn.f16.f32", I16, value),
+conversions = Conversions(
+    lambda builder, half: ptx(builder, "cvt.f32.f16", F32, half),
+    lambda builder, value: ptx(builder, "cvt.rn.f16.f32", I16, value),
     _float_to_integer,
 )
 
@@ -45,7 +47,7 @@ def _pointer(context: Any, builder: ir.IRBuilder, kind: Any, place: Any, to: ir.
     if isinstance(kind, types.Array):
         start = builder.bitcast(context.make_array(kind)(context, builder, base).data, I8.as_pointer())
     else:
-        start = builder.inttoptr(base, I8.as_pointer(_GLOBAL))
+        start = builder.inttoptr(base, I8.as_pointer(GLOBAL))
     return builder.bitcast(builder.gep(start, [offset]), to.as_pointer(start.type.addrspace))
 
 
@@ -63,7 +65,7 @@ def loader(dtype: np.dtype, count: int = 1, precision: np.dtype | None = FLOAT32
         vector = builder.load(place, align=_alignment(dtype, count))
         values = [builder.extract_element(vector, I32(lane)) for lane in range(count)]
         if precision is not None:
-            values = [_conversions.widen(builder, value, dtype, stored_type(precision)) for value in values]
+            values = [conversions.widen(builder, value, dtype, stored_type(precision)) for value in values]
         return context.make_tuple(builder, result, values)
 
     return intrinsic(lambda _, base, offset: (result(base, types.int64), emit))
@@ -78,7 +80,7 @@ def storer(dtype: np.dtype, count: int = 1, precision: np.dtype | None = FLOAT32
         vector = ir.Constant(stored, ir.Undefined)
         for lane in range(count):
             value = builder.extract_value(values, lane)
-            value = value if precision is None else _conversions.narrow(builder, value, dtype)
+            value = value if precision is None else conversions.narrow(builder, value, dtype)
             vector = builder.insert_element(vector, value, I32(lane))
         place = _pointer(context, builder, signature.args[0], (base, offset), stored)
         builder.store(vector, place, align=_alignment(dtype, count))
@@ -104,7 +106,7 @@ def rounder(dtype: np.dtype) -> Intrinsic:
     """``round(value)``: the float32 that would be loaded, had it been stored as ``dtype``."""
 
     def emit(_: Any, builder: ir.IRBuilder, __: Any, arguments: Any) -> ir.Value:
-        return _conversions.widen(builder, _conversions.narrow(builder, arguments[0], dtype), dtype, F32)
+        return conversions.widen(builder, conversions.narrow(builder, arguments[0], dtype), dtype, F32)
 
     return intrinsic(lambda _, value: (types.float32(types.float32), emit))
 

@@ -1,10 +1,11 @@
-"""Window, mirror, adjust, layout and cast. A block takes a tile of one sample; a thread, four pixels a row."""
+"""Window, flips, steps, layout and cast. A block takes a tile of one sample; a thread, four pixels a row."""
 
 import numpy as np
-from numba import cuda, float32, int32, uint8
+from numba import cuda, float32, int32, int64, uint8
 
 from arraykit.kernels import pixels
 from arraykit.kernels.cuda.access import PIECE, loader, storer
+from arraykit.kernels.cuda.code import stepper
 from arraykit.kernels.cuda.compile import Function, Kernel, ceil_div, inline
 from arraykit.kernels.cuda.tiles import (
     BLOCK_X,
@@ -15,7 +16,9 @@ from arraykit.kernels.cuda.tiles import (
     read_geometry,
     shared_pitch,
     stage,
+    steps_of,
 )
+from arraykit.kernels.pixels import MIRROR, UPSIDE_DOWN
 
 BLOCK = BLOCK_X, BLOCK_Y
 TILE_WIDTH = 4 * BLOCK_X
@@ -39,22 +42,23 @@ def convert(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> Fu
     tile_height = _tile_height(source_dtype, channels)
     plane_bytes = tile_height * (TILE_WIDTH * source_size + SLACK) + PIECE
     shared_bytes, held = channels * (plane_bytes + SLACK), 4 * channels
+    run_steps, second, third, last = stepper(channels), min(1, channels - 1), min(2, channels - 1), channels - 1
 
     def convert_tile(
-        samples: int, source: int, source_end: int,
+        samples: int, source: int, source_end: int, steps: int, step_count: int,
         target: int, target_row: int, target_plane: int,
     ) -> None:  # fmt: skip
         """A ``target_plane`` is the bytes between two channels, or 0 if they are interleaved."""
         shared = cuda.shared.array(shared_bytes, uint8, alignment=16)
         values = cuda.local.array(held, float32)
-        (source_at, target_at), (low, high, _, _), window, (height, width, mirror, source_row) = read_geometry(samples)
+        (source_at, target_at), (low, high, _, _), window, (height, width, flips, source_row) = read_geometry(samples)
         source_plane, (_, _, window_top, window_left) = high << 32 | low & 0xFFFFFFFF, window
         left, top = int32(cuda.blockIdx.y * TILE_WIDTH), int32(cuda.blockIdx.z * tile_height)
         columns, rows = int32(min(width - left, TILE_WIDTH)), int32(min(height - top, tile_height))
         if columns <= 0 or rows <= 0:
             return
 
-        source_pixel = source_size if source_plane else source_size * channels
+        mirror, source_pixel = flips & MIRROR, source_size if source_plane else source_size * channels
         first_column = window_left + (width - left - columns if mirror else left)
         corner = source + source_at + (window_top + top) * source_row + first_column * source_pixel
         nbytes = columns * source_pixel
@@ -71,8 +75,10 @@ def convert(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> Fu
         # Where four pixels can be stored at once they are neighbours; otherwise neighbouring threads' are.
         target_pixel = target_size if target_plane else target_size * channels
         target_channel = target_plane if target_plane else target_size
-        out = target + target_at + top * target_row + left * target_pixel
-        wide = (out | target_row | target_plane | columns * target_size) & (4 * target_size - 1) == 0
+        first_y, down = (height - 1 - top, -1) if flips & UPSIDE_DOWN else (int64(top), 1)
+        out = target + target_at + first_y * target_row + left * target_pixel
+        wide = (out | target_row | target_plane | columns * target_size) & (4 * target_size - 1) | step_count == 0
+        target_row *= down
         x = cuda.threadIdx.x * (4 if wide else 1)
         step = -source_pixel if mirror else source_pixel
         row = int32(cuda.threadIdx.y)
@@ -96,16 +102,22 @@ def convert(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> Fu
                         four = values[4 * c], values[4 * c + 1], values[4 * c + 2], values[4 * c + 3]
                         store_four(out, c * 4 * target_size, four)
             else:
-                for k in range(0, TILE_WIDTH, BLOCK_X):
-                    if k < columns - x:
+                k = int32(0)
+                while k < columns - x:
+                    for c in range(channels):
+                        values[c] = load(shared, at + k * step + c * shared_channel)[0]
+                    pixel = run_steps((
+                        steps_of(steps, step_count), step_count, left + x + k, first_y + row * down,
+                        values[0], values[second], values[third], values[last],
+                    ))  # fmt: skip
+                    for c in range(channels):
+                        values[c] = _adjust(pixel[c], centre[c], gain[c], offset)
+                    if ceiling > 0:
                         for c in range(channels):
-                            value = load(shared, at + k * step + c * shared_channel)[0]
-                            values[c] = _adjust(value, centre[c], gain[c], offset)
-                        if ceiling > 0:
-                            for c in range(channels):
-                                values[c] = clamp(values[c], ceiling)
-                        for c in range(channels):
-                            store(out, k * target_pixel + c * target_channel, (values[c],))
+                            values[c] = clamp(values[c], ceiling)
+                    for c in range(channels):
+                        store(out, k * target_pixel + c * target_channel, (values[c],))
+                    k = int32(k + BLOCK_X)
             row = int32(row + BLOCK_Y)
             at += BLOCK_Y * shared_row
             out += BLOCK_Y * target_row

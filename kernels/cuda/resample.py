@@ -1,4 +1,4 @@
-"""Linear resampling of interleaved images, fused with everything that ``convert`` does.
+"""Resampling of interleaved images, fused with everything that ``convert`` does.
 
 A block takes a tile of one sample, and a thread a column of it. The tile's source goes through shared memory, in
 as many strips as that takes; at reductions so great that no strip fits, it is read where it is.
@@ -7,10 +7,22 @@ as many strips as that takes; at reductions so great that no strip fits, it is r
 import numpy as np
 from numba import cuda, float32, int32, int64, uint8, uint64
 
-from arraykit.kernels import pixels
+from arraykit.kernels import filters, pixels
 from arraykit.kernels.cuda.access import PIECE, loader, rounder, storer
+from arraykit.kernels.cuda.code import smooth_weight, stepper
 from arraykit.kernels.cuda.compile import Function, Kernel, ceil_div, inline
-from arraykit.kernels.cuda.tiles import BLOCK_X, BLOCK_Y, clamp, read_adjustment, read_geometry, shared_pitch, stage
+from arraykit.kernels.cuda.tiles import (
+    BLOCK_X,
+    BLOCK_Y,
+    clamp,
+    read_adjustment,
+    read_geometry,
+    shared_pitch,
+    stage,
+    steps_of,
+)
+from arraykit.kernels.filters import NEAREST
+from arraykit.kernels.pixels import MIRROR, UPSIDE_DOWN
 
 Taps = tuple[float, float, float, float]
 """Along one axis: the first and last tap's distance, the spacing, and the radius. Whole numbers, so exact."""
@@ -21,8 +33,8 @@ _AXES = BLOCK_X + TILE_HEIGHT
 _SHARED_BYTES = 24 << 10
 _SHARED_ROOM = _SHARED_BYTES + PIECE  # the first row starts up to a piece in
 
-_tap_radius, _tap_range, _tap_weight, _adjust = map(
-    inline, (pixels.tap_radius, pixels.tap_range, pixels.tap_weight, pixels.adjust)
+_reach, _tap_radius, _tap_range, _linear_weight, _adjust = map(
+    inline, (filters.reach, filters.tap_radius, filters.tap_range, filters.linear_weight, pixels.adjust)
 )
 
 
@@ -31,14 +43,20 @@ def grid(count: int, height: int, width: int) -> tuple[int, int, int]:
 
 
 @Kernel
-def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> Function:
+def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int, smooth: bool) -> Function:
+    """``smooth``: for the filters beyond linear, whose weights would cost the usual case its registers."""
     load, store, round_as_source = loader(source_dtype), storer(target_dtype), rounder(source_dtype)
     source_size, target_size = source_dtype.itemsize, target_dtype.itemsize
     source_pixel = source_size * channels
+    run_steps, second, third, last = stepper(channels), min(1, channels - 1), min(2, channels - 1), channels - 1
+
+    @inline
+    def weigh(distance: float, radius: float, kind: int) -> float:
+        return smooth_weight((kind, distance / radius))[0] if smooth else _linear_weight(distance, radius)
 
     @inline
     def filter_pixel(
-        total: np.ndarray, base: object, at: int, pitch: int, taps_x: Taps, taps_y: Taps, share: float
+        total: np.ndarray, base: object, at: int, pitch: int, taps_x: Taps, taps_y: Taps, share: float, kind: int
     ) -> None:
         row = cuda.local.array(channels, float32)
         for c in range(channels):
@@ -46,23 +64,25 @@ def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> F
         distance_y, last_y, spacing_y, radius_y = taps_y
         while True:
             distance_x, last_x, spacing_x, radius_x = taps_x
-            tap = at
+            tap, weight = at, weigh(distance_x, radius_x, kind)
             for c in range(channels):
-                row[c] = load(base, tap + c * source_size)[0] * _tap_weight(distance_x, radius_x)
+                row[c] = load(base, tap + c * source_size)[0] * weight
             while distance_x < last_x:
                 distance_x += spacing_x
                 tap += source_pixel
+                weight = weigh(distance_x, radius_x, kind)
                 for c in range(channels):
-                    row[c] += load(base, tap + c * source_size)[0] * _tap_weight(distance_x, radius_x)
+                    row[c] += load(base, tap + c * source_size)[0] * weight
+            weight = weigh(distance_y, radius_y, kind) * share
             for c in range(channels):
-                total[c] += row[c] * (_tap_weight(distance_y, radius_y) * share)
+                total[c] += row[c] * weight
             if distance_y >= last_y:
                 break
             distance_y += spacing_y
             at += pitch
 
     def resample_tile(
-        samples: int, source: int, source_end: int, antialias: int,
+        samples: int, source: int, source_end: int, kind: int, antialias: int, steps: int, step_count: int,
         target: int, target_row: int, target_plane: int,
     ) -> None:  # fmt: skip
         """A ``target_plane`` is the bytes between two channels, or 0 if they are interleaved."""
@@ -71,7 +91,7 @@ def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> F
         firsts, counts = cuda.shared.array(_AXES, int32), cuda.shared.array(_AXES, int32)
         distances, shares = cuda.shared.array(_AXES, float32), cuda.shared.array(_AXES, float32)
         total = cuda.local.array(channels, float32)
-        (source_at, target_at), sizes, window, (height, width, mirror, source_row) = read_geometry(samples)
+        (source_at, target_at), sizes, window, (height, width, flips, source_row) = read_geometry(samples)
         _, _, source_height, source_width = sizes
         resized_height, resized_width, window_top, window_left = window
         left, top = int32(cuda.blockIdx.y * BLOCK_X), int32(cuda.blockIdx.z * TILE_HEIGHT)
@@ -79,21 +99,23 @@ def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> F
         if columns <= 0 or rows <= 0:
             return
         x, lane_y = uint64(cuda.threadIdx.x), int32(cuda.threadIdx.y)
-        radius_x = int32(_tap_radius(source_width, resized_width, antialias))
-        radius_y = int32(_tap_radius(source_height, resized_height, antialias))
+        spread = 0 if kind == NEAREST else _reach(kind)
+        radius_x = int32(_tap_radius(source_width, resized_width, spread, antialias))
+        radius_y = int32(_tap_radius(source_height, resized_height, spread, antialias))
 
         if int32(x) < (columns if lane_y == 0 else rows if lane_y == 1 else 0):
             index = int32(x) + (window_top + top if lane_y else window_left + left)
             source_side, side = (source_height, resized_height) if lane_y else (source_width, resized_width)
             radius = radius_y if lane_y else radius_x
             first, taps, distance = _tap_range(index, source_side, side, radius)
-            distance = radius - 1 if taps == 1 else distance  # a weight of exactly 1, so the pixel is copied
-            slot, weights, tap = uint64(lane_y * BLOCK_X) + x, int64(0), 0
+            if taps == 1:  # a weight of 1, so that the pixel is copied
+                distance = 0 if smooth else radius - 1
+            slot, weights, tap = uint64(lane_y * BLOCK_X) + x, float32(0), 0
             while tap < taps:
-                weights += _tap_weight(distance + 2 * side * tap, radius)
+                weights += weigh(float32(distance + 2 * side * tap), float32(radius), kind)
                 tap += 1
             firsts[slot], counts[slot] = first, taps
-            distances[slot], shares[slot] = distance, float32(1) / float32(weights)
+            distances[slot], shares[slot] = distance, float32(1) / weights
         cuda.syncthreads()
 
         edge = uint64(columns - 1)
@@ -114,8 +136,8 @@ def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> F
         taps_x = (distance_x, distance_x + float32(counts[column] - 1) * spacing_x, spacing_x, float32(radius_x))
         target_pixel = target_size if target_plane else target_size * channels
         target_channel = target_plane if target_plane else target_size
-        out_x = width - 1 - left - int32(x) if mirror else left + int32(x)
-        out = target + target_at + (top + lane_y) * target_row + out_x * target_pixel
+        out_x = width - 1 - left - int32(x) if flips & MIRROR else left + int32(x)
+        out = target + target_at + out_x * target_pixel
 
         y, done = lane_y, int32(0)
         while done < rows:
@@ -129,7 +151,6 @@ def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> F
                 cuda.syncthreads()
                 stage(shared, skew, shared_row, strip_corner, source_row, source_rows, span, source_end)
                 cuda.syncthreads()
-            centre, gain, (offset, ceiling, _, _) = read_adjustment(samples)  # not earlier: registers are short
             while y < done and int32(x) < columns:
                 slot = uint64(BLOCK_X + y)
                 row, distance_y, share = firsts[slot] - first_y, distances[slot], shares[slot] * share_x
@@ -137,18 +158,32 @@ def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int) -> F
                 taps_y = distance_y, last_y, spacing_y, float32(radius_y)
                 if staged:
                     filter_pixel(
-                        total, shared, int64(int32(skew + row * shared_row + at_x)), shared_row, taps_x, taps_y, share
+                        total,
+                        shared,
+                        int64(int32(skew + row * shared_row + at_x)),
+                        shared_row,
+                        taps_x,
+                        taps_y,
+                        share,
+                        kind,
                     )
                 else:
-                    filter_pixel(total, strip_corner, row * source_row + at_x, source_row, taps_x, taps_y, share)
+                    filter_pixel(total, strip_corner, row * source_row + at_x, source_row, taps_x, taps_y, share, kind)
                 for c in range(channels):
-                    total[c] = _adjust(round_as_source(total[c]), centre[c], gain[c], offset)
+                    total[c] = round_as_source(total[c])
+                out_y = int32(height - 1 - top - y if flips & UPSIDE_DOWN else top + y)
+                pixel = run_steps((
+                    steps_of(steps, step_count), step_count, out_x, out_y,
+                    total[0], total[second], total[third], total[last],
+                ))  # fmt: skip
+                centre, gain, (offset, ceiling, _, _) = read_adjustment(samples)  # not earlier: registers are short
+                for c in range(channels):
+                    total[c] = _adjust(pixel[c], centre[c], gain[c], offset)
                 if ceiling > 0:
                     for c in range(channels):
                         total[c] = clamp(total[c], ceiling)
                 for c in range(channels):
-                    store(out, c * target_channel, (total[c],))
+                    store(out + out_y * target_row, c * target_channel, (total[c],))
                 y = int32(y + BLOCK_Y)
-                out += BLOCK_Y * target_row
 
     return resample_tile

@@ -6,13 +6,14 @@ from arraykit.kernels.cuda.access import PIECE, copy_byte, copy_piece, load_long
 from arraykit.kernels.cuda.compile import inline
 from arraykit.kernels.elements import FLOAT32
 from arraykit.kernels.pixels import SAMPLE
+from arraykit.kernels.steps import STEP
 
 BLOCK_X, BLOCK_Y = 64, 4
 
 SLACK = 3 * PIECE
 
 _WARPS = BLOCK_X * BLOCK_Y // 32
-_SAMPLE_BYTES = SAMPLE.itemsize
+_SAMPLE_BYTES, _STEP_BYTES = SAMPLE.itemsize, STEP.itemsize
 
 
 _load_floats = loader(FLOAT32, 4)
@@ -30,6 +31,12 @@ def read_adjustment(samples: int) -> tuple[tuple[float, ...], ...]:
     """The other three."""
     row = samples + cuda.blockIdx.x * _SAMPLE_BYTES
     return _load_floats(row, 64), _load_floats(row, 80), _load_floats(row, 96)
+
+
+@inline
+def steps_of(steps: int, count: int) -> int:
+    """The address of this block's sample's."""
+    return steps + cuda.blockIdx.x * count * _STEP_BYTES
 
 
 @inline

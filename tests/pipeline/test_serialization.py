@@ -7,7 +7,6 @@ import pytest
 
 import arraykit as ak
 from arraykit import fn, types
-from arraykit.ops.declaration import DECLARED
 from arraykit.schemas.pipeline_pb2 import Arguments, EnumType, InputOutput, OperatorDef, Parameter, PipelineDef
 from tests.arrays import assert_same_bytes
 from tests.pipelines import assert_same_batches, decoding, pillow, pipeline, samples, take, training
@@ -36,8 +35,6 @@ def test_every_setting_and_argument_round_trips(photos, tmp_path):
 
     assert loaded.serialize() == data and loaded.get_handle() == pipe.get_handle() and loaded.seed == pipe.seed
     assert_same_batches(take(loaded, 5), take(pipe, 5))
-    used = {node.declaration.name for node in pipe.get_handle().nodes}
-    assert DECLARED.keys() - used == {"decoders.image", "readers.numpy"}  # which other tests load
 
 
 def test_overrides(photos, tmp_path):

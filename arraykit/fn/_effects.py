@@ -1,0 +1,72 @@
+"""Filters, weather and noise, in rocAL's spelling. ``docs/reference.md`` has their formulas."""
+
+from typing import Unpack
+
+from arraykit.fn._nodes import Colour, Common, Integer, Number, Seeded, add
+from arraykit.ops import blurring, warping, weather
+from arraykit.pipeline.builder import NodeHandle
+
+
+def blur(
+    x: NodeHandle, *, window_size: Integer | None = None, sigma: Number = 0.0, **keywords: Unpack[Common]
+) -> NodeHandle:
+    """A box filter, by default of 3 by 3. With a ``sigma``, a Gaussian one."""
+    return add(blurring.Blur, locals())
+
+
+def pixelate(x: NodeHandle, *, pixelate_percent: Number = 50.0, **keywords: Unpack[Common]) -> NodeHandle:
+    """Blocks, as if each side were made that much smaller and enlarged again."""
+    return add(warping.Pixelate, locals())
+
+
+def jitter(
+    x: NodeHandle, *, kernel_size: Integer | None = None, fill_value: Colour | None = None, **keywords: Unpack[Seeded]
+) -> NodeHandle:
+    """Each pixel becomes a random neighbour. A size of None is random, from 2 to 5."""
+    return add(warping.Jitter, locals(), kernel_size=(2, 5))
+
+
+def vignette(x: NodeHandle, *, vignette: Number = 0.5, **keywords: Unpack[Common]) -> NodeHandle:
+    """Darkens towards the corners."""
+    return add(weather.Vignette, locals())
+
+
+def snow(x: NodeHandle, *, snow: Number = 0.5, **keywords: Unpack[Common]) -> NodeHandle:
+    """Bleaches what is darker than that share of white."""
+    return add(weather.Snow, locals())
+
+
+def rain(
+    x: NodeHandle,
+    *,
+    rain: Number | None = None,
+    rain_width: Integer | None = None,
+    rain_height: Integer | None = None,
+    rain_transparency: Number | None = None,
+    rain_slant_angle: Number = 0.0,
+    **keywords: Unpack[Seeded],
+) -> NodeHandle:
+    """Streaks. None means random: 5 to 15 percent, 1 or 2 wide, 15 to 17 high, and a transparency of 0.2 to 0.3."""
+    return add(
+        weather.Rain, locals(), rain=(5.0, 15.0), rain_width=(1, 2), rain_height=(15, 17), rain_transparency=(0.2, 0.3)
+    )
+
+
+def fog(
+    x: NodeHandle, *, intensity_factor: Number = 0.5, gray_factor: Number = 0.5, **keywords: Unpack[Seeded]
+) -> NodeHandle:
+    """Fades the colours, and veils the image with uneven white."""
+    return add(weather.Fog, locals())
+
+
+def snp_noise(
+    x: NodeHandle,
+    *,
+    p_noise: Number = 0.05,
+    p_salt: Number = 0.5,
+    noise_val: Number = 0.0,
+    salt_val: Number = 1.0,
+    **keywords: Unpack[Seeded],
+) -> NodeHandle:
+    """Salt and pepper, whose values are shares of white."""
+    return add(weather.SaltAndPepper, locals())

@@ -1,0 +1,240 @@
+"""The operators that crop, resize and warp, in rocAL's spelling. ``docs/reference.md`` has their formulas."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+from arraykit.fn._nodes import Colour, Common, Integer, Number, Range, Seeded, add
+from arraykit.ops import cropping, resizing, warping
+from arraykit.ops.cropping import CropMirrorNormalize
+from arraykit.ops.resizing import Resize
+from arraykit.pipeline.builder import NodeHandle
+from arraykit.pipeline.parameters import ParameterHandle
+from arraykit.types import Interpolation, Layout, ScalingMode
+
+
+class Sizing(Common, total=False):
+    """The further keywords of ``resize``."""
+
+    max_size: Sequence[int]
+    resize_longer: int
+    resize_shorter: int
+    scaling_mode: ScalingMode
+    interpolation_type: Interpolation
+    antialias: bool
+
+
+def _normalizing(kind: type[cropping.MirrorNormalize], given: dict[str, Any]) -> NodeHandle:
+    node = add(kind, given)
+    surprises = {
+        "mirror=1, which mirrors every image": given["mirror"],
+        "output_dtype=types.UINT8, which rounds and clips": given.get("keywords", given).get("output_dtype"),
+    }
+    if relied_on := [default for default, value in surprises.items() if value is None]:
+        warnings.warn(f"{kind.name}: rocAL's default is {', and '.join(relied_on)}; pass what you mean", stacklevel=3)
+    return node
+
+
+def resize(
+    x: NodeHandle,
+    *,
+    max_size: Sequence[int] = (),
+    resize_longer: int = 0,
+    resize_shorter: int = 0,
+    resize_width: int = 0,
+    resize_height: int = 0,
+    scaling_mode: ScalingMode = ScalingMode.SCALING_MODE_DEFAULT,
+    interpolation_type: Interpolation = Interpolation.LINEAR_INTERPOLATION,
+    antialias: bool = True,
+    device: str | None = None,
+    output_layout: Layout = Layout.NHWC,
+    output_dtype: Any = None,
+) -> NodeHandle:
+    """To a width and height, or by one of them or the shorter or the longer side. The dtype stays unless given."""
+    return add(Resize, locals())
+
+
+def crop_mirror_normalize(
+    x: NodeHandle,
+    *,
+    crop: Sequence[int] | None = None,
+    crop_pos_x: float | ParameterHandle = 0.5,
+    crop_pos_y: float | ParameterHandle = 0.5,
+    crop_w: int = 0,
+    crop_h: int = 0,
+    mean: Sequence[float] = (0.0,),
+    std: Sequence[float] = (1.0,),
+    mirror: int | ParameterHandle | None = None,
+    device: str | None = None,
+    output_layout: Layout = Layout.NHWC,
+    output_dtype: Any = None,
+) -> NodeHandle:
+    """A window of ``crop``, which is (height, width), mirrored, as ``(x - mean) / std`` on the pixels' own scale.
+
+    As in rocAL it mirrors and gives uint8 unless told otherwise, and warns when that is relied on.
+    """
+    return _normalizing(CropMirrorNormalize, locals())
+
+
+def resize_mirror_normalize(
+    x: NodeHandle,
+    *,
+    resize_width: int = 0,
+    resize_height: int = 0,
+    mean: Colour = (0.0,),
+    std: Colour = (1.0,),
+    mirror: Integer | None = None,
+    **keywords: Unpack[Sizing],
+) -> NodeHandle:
+    """``resize``, then as ``crop_mirror_normalize``, with its defaults and its warning."""
+    return _normalizing(resizing.ResizeMirrorNormalize, locals())
+
+
+def resize_crop_mirror(
+    x: NodeHandle,
+    *,
+    resize_width: int = 0,
+    resize_height: int = 0,
+    crop_w: int = 0,
+    crop_h: int = 0,
+    mirror: Integer = 1,
+    **keywords: Unpack[Sizing],
+) -> NodeHandle:
+    """The middle window of that size, resized and mirrored."""
+    return add(resizing.ResizeCropMirror, locals())
+
+
+def roi_resize(
+    x: NodeHandle,
+    *,
+    resize_width: int = 0,
+    resize_height: int = 0,
+    roi_w: int = 0,
+    roi_h: int = 0,
+    roi_pos_x: Number = 0.0,
+    roi_pos_y: Number = 0.0,
+    **keywords: Unpack[Sizing],
+) -> NodeHandle:
+    """A window, resized. Positions are shares of the slack."""
+    return add(resizing.RoiResize, locals())
+
+
+def resize_crop(
+    x: NodeHandle,
+    *,
+    resize_width: int = 0,
+    resize_height: int = 0,
+    crop_area_factor: Range = (0.08, 1.0),
+    crop_aspect_ratio: Range = (3 / 4, 4 / 3),
+    x_drift: Number | None = None,
+    y_drift: Number | None = None,
+    num_attempts: int = 10,
+    seed: int = 0,
+    **keywords: Unpack[Sizing],
+) -> NodeHandle:
+    """A random window, resized. The drifts are shares of the slack, and None means random."""
+    return add(resizing.ResizeCrop, locals())
+
+
+def random_resized_crop(
+    x: NodeHandle,
+    *,
+    size: int | Sequence[int],
+    random_area: Range = (0.08, 1.0),
+    random_aspect_ratio: Range = (3 / 4, 4 / 3),
+    num_attempts: int = 10,
+    interpolation_type: Interpolation = Interpolation.LINEAR_INTERPOLATION,
+    antialias: bool = True,
+    **keywords: Unpack[Seeded],
+) -> NodeHandle:
+    """A random window, resized to ``size``: (height, width), or the side of a square."""
+    return add(resizing.RandomResizedCrop, locals())
+
+
+def random_crop(
+    x: NodeHandle,
+    *,
+    crop_area_factor: Range = (0.08, 1.0),
+    crop_aspect_ratio: Range = (3 / 4, 4 / 3),
+    crop_pox_x: Number | None = None,
+    crop_pox_y: Number | None = None,
+    num_attempts: int = 20,
+    **keywords: Unpack[Seeded],
+) -> NodeHandle:
+    """A random window. The positions, in rocAL's spelling, are shares of the slack, and None means random."""
+    return add(cropping.RandomCrop, locals())
+
+
+def crop(
+    x: NodeHandle,
+    *,
+    crop: Sequence[int] | None = None,
+    crop_pos_x: Number | None = None,
+    crop_pos_y: Number | None = None,
+    crop_pos_z: float = 0.5,
+    crop_w: int = 0,
+    crop_h: int = 0,
+    crop_d: int = 1,
+    **keywords: Unpack[Seeded],
+) -> NodeHandle:
+    """A window of ``crop``, which is (height, width), by default in the middle. With no size, a random one."""
+    return add(cropping.Crop, locals())
+
+
+def center_crop(
+    x: NodeHandle,
+    *,
+    crop: Sequence[int] | None = None,
+    crop_h: int = 0,
+    crop_w: int = 0,
+    crop_d: int = 1,
+    **keywords: Unpack[Common],
+) -> NodeHandle:
+    """The middle window of ``crop``, which is (height, width)."""
+    return add(cropping.CenterCrop, locals())
+
+
+def flip(x: NodeHandle, *, horizontal: Integer = 0, vertical: Integer = 0, **keywords: Unpack[Common]) -> NodeHandle:
+    """Left to right, upside down, or both."""
+    return add(cropping.Flip, locals())
+
+
+def rotate(
+    x: NodeHandle,
+    *,
+    angle: Number | None = None,
+    dest_width: int = 0,
+    dest_height: int = 0,
+    interpolation_type: Interpolation = Interpolation.LINEAR_INTERPOLATION,
+    fill_value: Colour | None = None,
+    **keywords: Unpack[Common],
+) -> NodeHandle:
+    """Counter-clockwise about the centre. An angle of None is random, from 0 to 180 degrees."""
+    return add(warping.Rotate, locals(), angle=(0.0, 180.0))
+
+
+def warp_affine(
+    x: NodeHandle,
+    *,
+    dest_width: int = 0,
+    dest_height: int = 0,
+    matrix: Sequence[Any] = (0,) * 6,
+    inverse_map: bool = True,
+    interpolation_type: Interpolation = Interpolation.LINEAR_INTERPOLATION,
+    fill_value: Colour | None = None,
+    **keywords: Unpack[Common],
+) -> NodeHandle:
+    """``matrix`` is two rows of three numbers or parameters, which map the result to the source."""
+    return add(warping.WarpAffine, locals())
+
+
+def lens_correction(
+    x: NodeHandle, *, camera_matrix: Sequence[Any], distortion_coeffs: Sequence[float], **keywords: Unpack[Common]
+) -> NodeHandle:
+    """As OpenCV's ``undistort``."""
+    return add(warping.LensCorrection, locals())
+
+
+def fish_eye(x: NodeHandle, *, fill_value: Colour = 0.0, **keywords: Unpack[Common]) -> NodeHandle:
+    """As if seen in a glass ball."""
+    return add(warping.FishEye, locals())

@@ -1,0 +1,40 @@
+"""The nodes that take whole samples on the host. The steps before them run on the CPU, on any pipeline."""
+
+from collections.abc import Callable
+from typing import Any
+
+from arraykit.fn._nodes import add
+from arraykit.pipeline.builder import NodeHandle, builder_of
+from arraykit.pipeline.host_nodes import CacheNode, PythonFunction
+from arraykit.pipeline.parameters import ParameterHandle
+from arraykit.types import Layout
+
+
+def cache(
+    x: NodeHandle, *, max_bytes: int | str | None = None, directory: Any = None, sparse: bool | str = False
+) -> NodeHandle:
+    """Keeps each sample of ``x``, in memory or in ``directory``, so that later epochs skip the steps before.
+
+    None of those may be random. A file or a step that has changed misses. Once ``max_bytes`` are held, the other
+    samples are computed each time.
+    """
+    return add(CacheNode, locals())
+
+
+def python_function(
+    x: NodeHandle,
+    *others: NodeHandle | ParameterHandle,
+    function: Callable[..., Any],
+    name: str | None = None,
+    output_layout: Layout | None = None,
+    device: str | None = None,
+) -> NodeHandle:
+    """``function(sample, *others)`` for each sample: NumPy arrays in, and one array of any shape out.
+
+    It is called from several threads, and may be called again for a sample. A pipeline file stores only its
+    ``name``, by default its own; pass it again, as ``deserialize(..., callables={name: function})``.
+    """
+    builder = builder_of(PythonFunction.name, x)
+    name = builder.add_callable(PythonFunction.name, function, name)
+    given = {"x": x, "function": name, "output_layout": output_layout, "device": device}
+    return add(PythonFunction, given, *map(builder.as_node, others))

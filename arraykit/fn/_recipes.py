@@ -1,0 +1,103 @@
+"""The operators of today's training recipes, with torchvision's meaning. They keep their input's layout."""
+
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+from arraykit.fn._nodes import Colour, Integer, Number, Range, Seeded, add
+from arraykit.ops import blurring, checks, erasing, mixing, policies
+from arraykit.pipeline.builder import NodeHandle, builder_of
+from arraykit.pipeline.graph import SoftLabels
+from arraykit.types import Interpolation
+
+
+def color_jitter(
+    x: NodeHandle,
+    *,
+    brightness: Range = 0.0,
+    contrast: Range = 0.0,
+    saturation: Range = 0.0,
+    hue: Range = 0.0,
+    **keywords: Unpack[Seeded],
+) -> NodeHandle:
+    """Random changes, in a random order. Each argument is how far they reach, or their range."""
+    return add(policies.ColorJitter, locals())
+
+
+def rand_augment(
+    x: NodeHandle,
+    *,
+    num_ops: int = 2,
+    magnitude: Integer = 9,
+    num_magnitude_bins: int = 31,
+    interpolation_type: Interpolation = Interpolation.NEAREST_NEIGHBOR_INTERPOLATION,
+    fill_value: Colour | None = None,
+    **keywords: Unpack[Seeded],
+) -> NodeHandle:
+    """``num_ops`` random operations on a uint8 image."""
+    return add(policies.RandAugment, locals())
+
+
+def trivial_augment(
+    x: NodeHandle,
+    *,
+    num_magnitude_bins: int = 31,
+    interpolation_type: Interpolation = Interpolation.NEAREST_NEIGHBOR_INTERPOLATION,
+    fill_value: Colour | None = None,
+    **keywords: Unpack[Seeded],
+) -> NodeHandle:
+    """One random operation on a uint8 image, at a random magnitude."""
+    return add(policies.TrivialAugment, locals())
+
+
+def random_erase(
+    x: NodeHandle,
+    *,
+    p: Number = 0.5,
+    scale: Sequence[float] = (0.02, 0.33),
+    ratio: Sequence[float] = (0.3, 3.3),
+    value: Colour | str = 0.0,
+    **keywords: Unpack[Seeded],
+) -> NodeHandle:
+    """With probability ``p``, covers a random box with ``value``, which may be ``"random"``."""
+    return add(erasing.RandomErase, locals())
+
+
+def gaussian_blur(
+    x: NodeHandle, *, kernel_size: int | Sequence[int], sigma: Range = (0.1, 2.0), **keywords: Unpack[Seeded]
+) -> NodeHandle:
+    """``kernel_size`` is one odd side, or (width, height). ``sigma`` is a number, or a range to draw from."""
+    return add(blurring.GaussianBlur, locals())
+
+
+def _mix(kind: type[mixing.Mix], given: dict[str, Any]) -> tuple[NodeHandle, NodeHandle]:
+    labels, classes = given.pop("labels"), given.pop("num_classes")
+    builder = builder_of(kind.name, given["x"])
+    if labels is not None and labels != NodeHandle(builder, None):
+        raise ValueError(f"{kind.name}: labels must be those of the pipeline's reader, got {labels!r:.200}")
+    checks.optional(mixing.CLASSES)(kind.name, "num_classes", classes)
+    images = add(kind, given)
+    return images, builder.add(SoftLabels, images, num_classes=classes)
+
+
+def mixup(
+    x: NodeHandle,
+    labels: NodeHandle | None = None,
+    *,
+    alpha: float = 1.0,
+    num_classes: int | None = None,
+    **keywords: Unpack[Seeded],
+) -> tuple[NodeHandle, NodeHandle]:
+    """Each image blended with the one before it, and the soft labels, for ``set_outputs``."""
+    return _mix(mixing.MixUp, dict(locals()))
+
+
+def cutmix(
+    x: NodeHandle,
+    labels: NodeHandle | None = None,
+    *,
+    alpha: float = 1.0,
+    num_classes: int | None = None,
+    **keywords: Unpack[Seeded],
+) -> tuple[NodeHandle, NodeHandle]:
+    """Each image with a box from the one before it, and the soft labels, for ``set_outputs``."""
+    return _mix(mixing.CutMix, dict(locals()))

@@ -1,0 +1,57 @@
+"""Blurs. Beyond an edge the image is mirrored about the edge's pixel, as in OpenCV and torchvision."""
+
+from typing import Any
+
+import numpy as np
+
+from arraykit.kernels.pixels import MAX_TAPS
+from arraykit.ops import checks, windows
+from arraykit.ops.declaration import PerSample, argument, declare
+from arraykit.ops.effect_pass import EffectOperator, Frames
+from arraykit.ops.images import same_layout
+from arraykit.ops.randomness import Random
+from arraykit.types import Layout
+
+_TAPS, _SIGMA = checks.integer(1, MAX_TAPS), checks.real(0).where("a positive number", bool)
+_ODD_TAPS = checks.many(_TAPS.where("", lambda taps: taps % 2), [1, 2], f"one or two odd numbers up to {MAX_TAPS}")
+
+
+class _Blur(EffectOperator):
+    effect, by_plane = None, True
+
+    def weigh(self, frames: Frames, across: Any, down: Any, sigma: Any) -> None:
+        """A ``sigma`` of infinity gives a box."""
+        frames.set(across, down)
+        taps, places = frames.table["arguments"][:, :2, None], np.arange(np.max([across, down]))
+        weights = np.exp(-0.5 * ((places - taps // 2) / np.reshape(sigma, (-1, 1, 1))) ** 2) * (places < taps)
+        weights /= weights.sum(axis=2, keepdims=True)
+        frames.extra = np.where(weights < 1e-20, 0, weights).astype(np.float32)  # subnormals are slow
+
+
+@declare("blur")
+class Blur(_Blur):
+    """The mean of ``window_size`` by ``window_size`` pixels. With a ``sigma``, they have Gaussian weights."""
+
+    window_size: PerSample = argument(_TAPS, 3, per_sample=True)
+    sigma: PerSample = argument(checks.real(0), 0.0, per_sample=True)
+
+    def fill(self, frames: Frames) -> None:
+        self.weigh(frames, self.window_size, self.window_size, np.where(self.sigma, self.sigma, np.inf))
+
+
+@declare("gaussian_blur")
+class GaussianBlur(_Blur, Random):
+    """As torchvision's. ``kernel_size`` is one side, or (width, height). ``sigma`` is a number, or a range."""
+
+    kernel_size: tuple[int, ...] = argument(_ODD_TAPS)
+    sigma: PerSample = argument(
+        checks.interval(_SIGMA, "a positive number, or [low, high]"), (0.1, 2.0), per_sample=_SIGMA
+    )
+    output_layout: Layout | None = same_layout()
+
+    def is_random(self) -> bool:
+        return isinstance(self.sigma, tuple) and self.sigma[0] < self.sigma[1]
+
+    def fill(self, frames: Frames) -> None:
+        low, high = windows.ends(self.sigma)
+        self.weigh(frames, self.kernel_size[0], self.kernel_size[-1], low + (high - low) * self.uniform(1))

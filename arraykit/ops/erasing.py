@@ -1,0 +1,47 @@
+"""Covering a random box."""
+
+import numpy as np
+
+from arraykit.kernels.steps import Step
+from arraykit.ops import checks, windows
+from arraykit.ops.declaration import PerSample, Spec, argument, declare
+from arraykit.ops.image_pass import Action, FusedOperator
+from arraykit.ops.images import COLOUR, SHARE, same_layout
+from arraykit.ops.randomness import Random
+from arraykit.ops.recipe import Recipe
+from arraykit.types import Layout
+
+_ATTEMPTS = 10
+_VALUE = checks.Check(
+    'a number, one for each channel, or "random"',
+    lambda value: checks.one_of("random").convert(value) if isinstance(value, str) else COLOUR.convert(value),
+)
+
+
+@declare("random_erase")
+class RandomErase(FusedOperator, Random):
+    """As torchvision's ``RandomErasing``: with probability ``p``, a box becomes ``value``.
+
+    Its share of the area is uniform within ``scale``, and its height over width log-uniform within ``ratio``.
+    ``value="random"`` is standard normal noise, for normalized images.
+    """
+
+    actions = Action.PLACED_STEP
+
+    p: PerSample = argument(SHARE, 0.5, per_sample=True)
+    scale: tuple[float, float] = argument(checks.interval(SHARE, "[low, high], within 0 and 1"), (0.02, 0.33))
+    ratio: tuple[float, float] = argument(windows.RATIOS, (0.3, 3.3))
+    value: tuple[float, ...] | str = argument(_VALUE, (0.0,))
+    output_layout: Layout | None = same_layout()
+
+    def record(self, recipe: Recipe, source: Spec) -> None:
+        draws, (least, most), (flattest, tallest) = self.uniform(3 + 2 * _ATTEMPTS), self.scale, self.ratio
+        sizes = np.stack([recipe.height, recipe.width])
+        areas = (least + (most - least) * draws[:, 3::2].T) * sizes.prod(axis=0)
+        ratios = flattest * (tallest / flattest) ** draws[:, 4::2].T
+        attempts = np.rint(np.sqrt([areas * ratios, areas / ratios]))
+        fits = (attempts < sizes[:, None]).all(axis=0)
+        sides = attempts[:, fits.argmax(axis=0), np.arange(len(draws))] * (fits.any(axis=0) & (draws[:, 0] < self.p))
+        top, left = np.floor(draws[:, 1:3].T * (sizes - sides + 1))
+        values = () if self.value == "random" else self.per_channel("value", source)
+        recipe.step(Step.ERASE, top, top + sides[0], left, left + sides[1], not values, *values, keys=self.noise_keys())

@@ -1,0 +1,191 @@
+"""Operators that move pixels about. A pixel's centre is half a pixel from its corner, unless they say otherwise."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from arraykit.kernels import filters
+from arraykit.kernels.effects import warps
+from arraykit.ops import checks
+from arraykit.ops.declaration import PerSample, Spec, argument, declare
+from arraykit.ops.effect_pass import EffectOperator, Frames
+from arraykit.ops.images import COLOUR, FILTERS, INTERPOLATION, SIDE
+from arraykit.ops.randomness import Random
+from arraykit.types import Interpolation
+
+Matrix = tuple[Any, Any, Any, Any, Any, Any]
+"""The two rows of an affine map from the result to the source. Each entry may vary by sample."""
+
+_ENTRY = checks.real(-1e9, 1e9)
+_ENTRIES = "m00", "m01", "m02", "m10", "m11", "m12"
+_CAMERA = checks.many(checks.real(), [9]).where(
+    "the nine numbers [fx, 0, cx, 0, fy, cy, 0, 0, 1], with positive focal lengths",
+    lambda m: min(m[0], m[4]) > 0 and (m[1], m[3], *m[6:]) == (0, 0, 0, 0, 1),
+)
+_COEFFICIENTS = checks.many(checks.real(), [4, 5, 8], "k1, k2, p1, p2, and optionally k3, or k3 to k6")
+
+
+def rotation(degrees: Any, sides: tuple[Any, Any], result_sides: tuple[Any, Any]) -> Matrix:
+    """Counter-clockwise, from centre to centre."""
+    radians = np.radians(np.asarray(degrees, np.float64) % 360)
+    cos, sin = np.cos(radians).round(15), np.sin(radians).round(15)  # so that quarter turns are exact
+    y, x = (side / 2 for side in result_sides)
+    return cos, -sin, sides[1] / 2 - cos * x + sin * y, sin, cos, sides[0] / 2 - sin * x - cos * y
+
+
+def warp_arguments(matrix: Matrix, interpolation: Interpolation, fill: tuple[float, ...]) -> tuple[Any, ...]:
+    """For the kernel, whose coordinates are whole at pixels' centres."""
+    (a, b, c, d, e, f), kind = matrix, FILTERS[interpolation]
+    return a, b, c + (a + b - 1) / 2, d, e, f + (d + e - 1) / 2, kind, filters.reach(kind), *fill
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Filling(EffectOperator):
+    fill_value: tuple[float, ...] = argument(COLOUR, (0.0,))
+
+    def check(self, source: Spec) -> None:
+        self.per_channel("fill_value", source)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Affine(_Filling):
+    effect = warps.WARP
+
+    dest_width: int = argument(SIDE, 0)
+    dest_height: int = argument(SIDE, 0)
+    interpolation_type: Interpolation = argument(INTERPOLATION, Interpolation.LINEAR_INTERPOLATION)
+
+    def matrix(self, sides: tuple[Any, Any]) -> Matrix:
+        """For sources of these heights and widths. It is also the effect on anything that has coordinates."""
+        raise NotImplementedError
+
+    def result_sides(self, sides: tuple[Any, ...]) -> tuple[Any, Any]:
+        return self.dest_height or sides[0], self.dest_width or sides[1]
+
+    def keeps_size(self) -> bool:
+        return not (self.dest_height or self.dest_width)
+
+    def typical_sides(self, source: Spec) -> tuple[int, ...]:
+        return self.result_sides(super().typical_sides(source))
+
+    def fill(self, frames: Frames) -> None:
+        sides = frames.height, frames.width
+        frames.result_height, frames.result_width = self.result_sides(sides)
+        frames.set(
+            *warp_arguments(self.matrix(sides), self.interpolation_type, self.per_channel("fill_value", frames.source))
+        )
+
+
+@declare("rotate")
+class Rotate(Affine):
+    """By ``angle`` degrees counter-clockwise about the centre. A side that is not given stays."""
+
+    angle: PerSample = argument(checks.real(), 0.0, per_sample=True)
+
+    def matrix(self, sides: tuple[Any, Any]) -> Matrix:
+        return rotation(self.angle, sides, self.result_sides(sides))
+
+
+@declare("warp_affine")
+class WarpAffine(Affine):
+    """The result at (x, y) is the source at (m00 x + m01 y + m02, m10 x + m11 y + m12), as in Pillow and DALI.
+
+    ``matrix`` is those six numbers. All zeros, rocAL's default, leave the image as it is. With ``inverse_map=False``
+    it maps the source to the result.
+    """
+
+    m00: PerSample = argument(_ENTRY, 1.0, per_sample=True)
+    m01: PerSample = argument(_ENTRY, 0.0, per_sample=True)
+    m02: PerSample = argument(_ENTRY, 0.0, per_sample=True)
+    m10: PerSample = argument(_ENTRY, 0.0, per_sample=True)
+    m11: PerSample = argument(_ENTRY, 1.0, per_sample=True)
+    m12: PerSample = argument(_ENTRY, 0.0, per_sample=True)
+    inverse_map: bool = argument(checks.FLAG, True)
+
+    @classmethod
+    def respelled(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        others = dict(arguments)
+        if (matrix := others.pop("matrix", None)) is None:
+            return others
+        entries = np.array(matrix, object)
+        if entries.shape[-2:] == (2, 3):
+            entries = entries.reshape(*entries.shape[:-2], 6)
+        if entries.ndim > 2 or entries.shape[-1:] != (6,):
+            raise ValueError(f"{cls.name}: matrix must be six numbers, or two rows of three, got {matrix!r:.300}")
+        if entries.ndim == 1 and all(entry == 0 for entry in entries):
+            return others
+        return others | dict(zip(_ENTRIES, entries.T.tolist(), strict=True))
+
+    def matrix(self, sides: tuple[Any, Any]) -> Matrix:
+        a, b, c, d, e, f = (np.asarray(getattr(self, name), np.float64) for name in _ENTRIES)
+        if self.inverse_map:
+            return a, b, c, d, e, f
+        if (abs(scale := a * e - b * d) < 1e-12).any():
+            raise ValueError(f"{self.name}: with inverse_map=False the matrix must have an inverse, and it has none")
+        return e / scale, -b / scale, (b * f - c * e) / scale, -d / scale, a / scale, (c * d - a * f) / scale
+
+    def validate(self) -> None:
+        if not any(self.varying()):
+            self.matrix((1, 1))
+
+
+@declare("lens_correction")
+class LensCorrection(EffectOperator):
+    """Undoes a lens's distortion, as OpenCV's ``undistort``, whose arguments and whole-numbered centres it has."""
+
+    effect = warps.UNDISTORT
+
+    camera_matrix: tuple[float, ...] = argument(_CAMERA)
+    distortion_coeffs: tuple[float, ...] = argument(_COEFFICIENTS)
+
+    def fill(self, frames: Frames) -> None:
+        fx, _, cx, _, fy, cy = self.camera_matrix[:6]
+        frames.set(fx, fy, cx, cy, *self.distortion_coeffs)
+
+
+@declare("fish_eye")
+class FishEye(_Filling):
+    """Inside the inscribed ellipse, radius r shows the source at ``(r + 1 - sqrt(1 - r**2)) / 2``."""
+
+    effect = warps.FISH_EYE
+
+    def fill(self, frames: Frames) -> None:
+        frames.set(*self.per_channel("fill_value", frames.source))
+
+
+@declare("pixelate")
+class Pixelate(EffectOperator):
+    """Makes each side ``pixelate_percent`` smaller, linearly and without antialiasing, and enlarges it in blocks."""
+
+    effect = warps.PIXELATE
+
+    pixelate_percent: PerSample = argument(checks.real(0, 100), 50.0, per_sample=True)
+
+    def fill(self, frames: Frames) -> None:
+        kept = 1 - np.asarray(self.pixelate_percent, np.float64) / 100
+        frames.set(*(np.maximum(np.floor(side * kept + 0.5), 1) for side in (frames.width, frames.height)))
+
+
+@declare("jitter")
+class Jitter(EffectOperator, Random):
+    """Each pixel becomes a random one of the ``kernel_size`` by ``kernel_size`` around it.
+
+    Beyond the edge that is the nearest one, unless there is a ``fill_value``.
+    """
+
+    effect = warps.JITTER
+
+    kernel_size: PerSample = argument(checks.integer(1, 1024), 3, per_sample=True)
+    fill_value: tuple[float, ...] | None = argument(checks.optional(COLOUR), None)
+
+    def _fill(self, source: Spec) -> tuple[float, ...]:
+        return self.per_channel("fill_value", source) if self.fill_value else ()
+
+    def check(self, source: Spec) -> None:
+        self._fill(source)
+
+    def fill(self, frames: Frames) -> None:
+        frames.table["key"] = self.noise_keys()
+        frames.set(self.kernel_size, bool(self.fill_value), *self._fill(frames.source))

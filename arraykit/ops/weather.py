@@ -1,0 +1,92 @@
+"""Weather, noise and shade. Alpha stays as it is."""
+
+import numpy as np
+
+from arraykit.kernels.effects import weather
+from arraykit.ops import checks
+from arraykit.ops.declaration import PerSample, argument, declare
+from arraykit.ops.effect_pass import EffectOperator, Frames
+from arraykit.ops.images import SHARE
+from arraykit.ops.randomness import Random
+
+_DROP = checks.integer(1, 4096)
+
+
+@declare("vignette")
+class Vignette(EffectOperator):
+    """``x * exp(-2 * vignette * r**2)``, where r is 0 at the centre and 1 at a corner."""
+
+    effect = weather.VIGNETTE
+
+    vignette: PerSample = argument(checks.real(0, 1000), 0.5, per_sample=True)
+
+    def fill(self, frames: Frames) -> None:
+        frames.set(self.vignette)
+
+
+@declare("snow")
+class Snow(EffectOperator):
+    """Multiplies the lightness of HLS by 2.5 wherever it is below ``snow``."""
+
+    effect = weather.SNOW
+
+    snow: PerSample = argument(SHARE, 0.5, per_sample=True)
+
+    def fill(self, frames: Frames) -> None:
+        frames.set(self.snow)
+
+
+@declare("rain")
+class Rain(EffectOperator, Random):
+    """Light grey streaks of ``rain_width`` by ``rain_height`` pixels, on ``rain`` percent of the image.
+
+    They lean ``rain_slant_angle`` degrees to the right on their way down.
+    """
+
+    effect = weather.RAIN
+
+    rain: PerSample = argument(checks.real(0, 100), 10.0, per_sample=True)
+    rain_width: PerSample = argument(_DROP, 1, per_sample=True)
+    rain_height: PerSample = argument(_DROP, 16, per_sample=True)
+    rain_transparency: PerSample = argument(SHARE, 0.25, per_sample=True)
+    rain_slant_angle: PerSample = argument(checks.real(-80, 80), 0.0, per_sample=True)
+
+    def fill(self, frames: Frames) -> None:
+        frames.table["key"], slant = self.noise_keys(), np.tan(np.radians(self.rain_slant_angle))
+        frames.set(self.rain / 100, self.rain_width, self.rain_height, 1 - self.rain_transparency, slant)
+
+
+@declare("fog")
+class Fog(EffectOperator, Random):
+    """Moves a pixel ``gray_factor`` of the way to its grey, and then towards white.
+
+    That share is ``intensity_factor`` times a smooth random field from 0.5 to 1.5.
+    """
+
+    effect = weather.FOG
+
+    intensity_factor: PerSample = argument(SHARE, 0.5, per_sample=True)
+    gray_factor: PerSample = argument(SHARE, 0.5, per_sample=True)
+
+    def fill(self, frames: Frames) -> None:
+        frames.table["key"] = self.noise_keys()
+        frames.set(self.intensity_factor, self.gray_factor)
+
+
+@declare("snp_noise")
+class SaltAndPepper(EffectOperator, Random):
+    """Replaces a pixel with probability ``p_noise``: by ``salt_val`` with probability ``p_salt``, or by ``noise_val``.
+
+    Both values are shares of white.
+    """
+
+    effect = weather.SALT_AND_PEPPER
+
+    p_noise: PerSample = argument(SHARE, 0.05, per_sample=True)
+    p_salt: PerSample = argument(SHARE, 0.5, per_sample=True)
+    noise_val: PerSample = argument(SHARE, 0.0, per_sample=True)
+    salt_val: PerSample = argument(SHARE, 1.0, per_sample=True)
+
+    def fill(self, frames: Frames) -> None:
+        frames.table["key"] = self.noise_keys()
+        frames.set(self.p_noise, self.p_salt, self.noise_val, self.salt_val)

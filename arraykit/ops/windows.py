@@ -1,0 +1,91 @@
+"""Choosing a window of an image."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from arraykit.ops import checks
+from arraykit.ops.declaration import PerSample, argument
+from arraykit.ops.images import SHARE
+from arraykit.ops.randomness import Random
+from arraykit.ops.recipe import Recipe
+
+_AREA, _RATIO = SHARE.where("above 0, and at most 1", bool), checks.real(0).where("a positive number", bool)
+AREAS = checks.interval(_AREA, "[low, high], with 0 < low <= high <= 1")
+RATIOS = checks.interval(_RATIO, "[low, high], with 0 < low <= high")
+ATTEMPTS = checks.integer(1, 1000)
+
+
+def corner(position: Any, slack: Any) -> np.ndarray:
+    """``position`` is a share of the slack. It is rounded in float32, as rocAL and DALI do."""
+    return np.rint(np.multiply(position, slack, dtype=np.float32))
+
+
+def place(recipe: Recipe, height: Any, width: Any, position_y: Any, position_x: Any) -> None:
+    """A side of 0 stays whole, and one larger than the image's shrinks to it."""
+    whole = recipe.height, recipe.width
+    height, width = (
+        np.where(side, np.minimum(side, most), most) for side, most in zip((height, width), whole, strict=True)
+    )
+    recipe.window(corner(position_y, whole[0] - height), corner(position_x, whole[1] - width), height, width)
+
+
+def ends(given: Any) -> tuple[Any, Any]:
+    """Of a range, or of one value for each sample, as columns."""
+    low, high = given if isinstance(given, tuple) else (given, given)
+    return np.asarray(low, np.float64).reshape(-1, 1), np.asarray(high, np.float64).reshape(-1, 1)
+
+
+def random_windows(sizes: np.ndarray, draws: np.ndarray, areas: Any, ratios: Any) -> np.ndarray:
+    """Top, left, height and width, given heights and widths. ``draws`` has two for the corner, and two an attempt."""
+    (least, most), (narrowest, widest) = ends(areas), ends(ratios)
+    height, width = sizes[:, :1], sizes[:, 1:]
+    area = (least + (most - least) * draws[:, 2::2]) * height * width
+    ratio = narrowest * np.exp(np.log(widest / narrowest) * draws[:, 3::2])
+    heights, widths = (np.maximum(np.rint(np.sqrt(square)), 1) for square in (area / ratio, area * ratio))
+    # A single ratio can rarely be met by whole pixels.
+    in_range = (widths >= narrowest * heights) & (widths <= widest * heights) | (narrowest == widest)
+    fits = (heights <= height) & (widths <= width) & in_range
+    # The last resort is the largest window of an allowed ratio and area.
+    ratio = np.clip(width / height, narrowest, widest)
+    tallest = np.minimum(np.minimum(height, width / ratio), np.sqrt(most * height * width / ratio))
+    attempt, rows = fits.argmax(axis=1), np.arange(len(sizes))
+    chosen = np.stack([heights[rows, attempt], widths[rows, attempt]], axis=1)
+    fallback = np.clip(np.rint(np.concatenate([tallest, tallest * ratio], axis=1)), 1, sizes)
+    sides = np.where(fits.any(axis=1, keepdims=True), chosen, fallback).astype(np.int64)
+    return np.concatenate([(draws[:, :2] * (sizes - sides + 1)).astype(np.int64), sides], axis=1)
+
+
+def area_argument() -> Any:
+    return argument(AREAS, (0.08, 1.0), per_sample=_AREA)
+
+
+def ratio_argument() -> Any:
+    return argument(RATIOS, (3 / 4, 4 / 3), per_sample=_RATIO)
+
+
+def position_argument() -> Any:
+    """None is for a random position."""
+    return argument(checks.optional(SHARE), None, per_sample=True)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RandomWindow(Random):
+    num_attempts: int = argument(ATTEMPTS, 10)
+
+    def place_randomly(
+        self,
+        recipe: Recipe,
+        areas: PerSample,
+        ratios: PerSample,
+        position_y: PerSample = None,
+        position_x: PerSample = None,
+    ) -> None:
+        sizes = np.stack([recipe.height, recipe.width], axis=1)
+        draws = np.broadcast_to(self.uniform(2 + 2 * self.num_attempts), (len(sizes), 2 + 2 * self.num_attempts))
+        windows = random_windows(sizes, draws, areas, ratios)
+        for axis, position in enumerate((position_y, position_x)):
+            if position is not None:
+                windows[:, axis] = corner(position, sizes[:, axis] - windows[:, axis + 2])
+        recipe.window(*windows.T)

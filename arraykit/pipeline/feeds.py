@@ -1,0 +1,168 @@
+"""A graph's data sets, opened, and the feeds that its sources take their samples from."""
+
+import functools
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from arraykit.cache import TensorDictCache, TensorFileCache
+from arraykit.device import on_host
+from arraykit.ops.declaration import Spec
+from arraykit.ops.operands import operand
+from arraykit.pipeline import checkpoints, listing
+from arraykit.pipeline.decoders import ImageDecoder
+from arraykit.pipeline.errors import SampleError
+from arraykit.pipeline.graph import Graph, Node
+from arraykit.pipeline.host_nodes import CacheNode, Held, HostNode, PythonFunction
+from arraykit.pipeline.parameters import Parameter
+from arraykit.pipeline.plan import Plan, make_plan
+from arraykit.pipeline.program import Computed, HostProgram, Program
+from arraykit.pipeline.randomness import Keys
+from arraykit.pipeline.sources import Choice, DataSet, Feed, Reader
+from arraykit.types import Layout
+
+_PROBES = 100  # samples in a row that may be bad while a function's result is found out
+
+
+def _read(data: DataSet, choice: Choice) -> list[Any]:
+    samples = []
+    for open_sample in data.open(choice.indices.tolist()):
+        try:
+            samples.append(open_sample())
+        except SampleError as error:
+            samples.append(error)
+    return samples
+
+
+class Feeds:
+    def __init__(self, graph: Graph, seed: int, fuse: bool) -> None:
+        self._graph, self._seed, self._fuse = graph, seed, fuse
+        self._nodes = {node.id: node for node in graph.nodes}
+        self._data = {id: reader.open() for id, reader, _ in graph.nodes if isinstance(reader, Reader)}
+        self._feeds = {id: Feed(functools.partial(_read, data), data.spec) for id, data in self._data.items()}
+        self.data, *others = self._data.values()
+        """The first reader's, which gives names and labels."""
+        for other in others:
+            listing.require_pairs(self.data.listing, other.listing)
+
+    def check_constants(self, constants: dict[int, float]) -> None:
+        """They may have been updated since their operators were made."""
+        for _, step, _ in self._graph.nodes if constants else ():
+            for name, given in vars(step).items():
+                if isinstance(given, Parameter) and given.id in constants and (check := step.arguments()[name].each):
+                    check(step.name, name, constants[given.id])
+
+    def plan(self, outputs: Sequence[int]) -> Plan:
+        return make_plan(self._graph.nodes, outputs, lambda node: self._feed(node).spec, self._fuse)
+
+    def program(self, plan: Plan, stream: Any = None) -> Program:
+        feeds = {index: self._feed(value.node) for index, value in enumerate(plan.values) if value.work is None}
+        return Program(plan, feeds, stream)
+
+    def _feed(self, source: Node) -> Feed:
+        if not isinstance(source.declaration, Reader | HostNode):
+            return self._feeds[source.inputs[0]]
+        if source.id not in self._feeds:
+            plan = self.plan(source.inputs)
+            before = HostProgram(self.program(plan), self.data.listing.labels)
+            make = self._caching if isinstance(source.declaration, CacheNode) else self._calling
+            self._feeds[source.id] = make(source, before, plan.values[plan.places[source.inputs[0]]].spec)
+        return self._feeds[source.id]
+
+    def _caching(self, node: Node, before: HostProgram, spec: Spec) -> Feed:
+        steps, given = self._graph.ancestors(node), node.declaration
+        assert isinstance(given, CacheNode)
+        store: TensorDictCache | TensorFileCache
+        if given.directory is None:
+            store = TensorDictCache(given.sparse, thread_safe=False, max_bytes=given.max_bytes)
+        else:
+            store = TensorFileCache(os.path.expanduser(given.directory), sparse=given.sparse, max_bytes=given.max_bytes)
+        digest = hashlib.sha256(checkpoints.describe_steps(steps).encode()).hexdigest()[:16]
+        data = [self._data[step.id] for step in steps if step.id in self._data]
+        last = steps[-1].declaration
+        whole = type(last) is ImageDecoder and spec.layout == Layout.NHWC and not any(last.most_sides())
+        return Feed(_Caching(store, digest, data, before, whole), spec)
+
+    def _calling(self, node: Node, before: HostProgram, source: Spec) -> Feed:
+        """The function is called once here, to learn the dtype and rank of its results."""
+        given = node.declaration
+        assert isinstance(given, PythonFunction)
+        call = _Calling(given.function, self._graph.callables[given.function], before)
+        constants = {each.id: each.values[0] for each in self._graph.parameters()}
+        for index in np.arange(min(len(self.data.listing.names), _PROBES))[:, None]:
+            (first,) = call(Choice(index, Keys(self._seed, 0, index), constants))
+            if isinstance(first, Held):
+                call.model = array = first.array
+                layout = source.layout if array.ndim == len(source.shape) else Layout.NONE
+                layout = layout if given.output_layout is None else given.output_layout
+                return Feed(call, Spec(array.dtype, layout, array.shape))
+        raise cast(SampleError, first)
+
+
+class _Caching:
+    def __init__(
+        self,
+        store: TensorDictCache | TensorFileCache,
+        digest: str,
+        data: list[DataSet],
+        before: HostProgram,
+        whole: bool,
+    ) -> None:
+        self._store, self._digest, self._data, self._before, self._whole = store, digest, data, before, whole
+
+    def _key(self, index: int) -> tuple[Any, ...] | None:
+        """Taken before the file is read, so that a change in between is a miss the next time."""
+        try:
+            return *(part for data in self._data for part in data.identify(index)), self._digest
+        except (OSError, ValueError):  # reading it will say what is wrong
+            return None
+
+    def __call__(self, choice: Choice) -> list[Held | SampleError]:
+        keys = [self._key(index) for index in choice.indices.tolist()]
+        samples: list[Any] = [
+            Held(key[0], array, self._whole) if key and (array := self._store.borrow(key)) is not None else None
+            for key in keys
+        ]
+        if missing := [slot for slot, sample in enumerate(samples) if sample is None]:
+            for slot, result in zip(missing, self._before(choice.part(missing)), strict=True):
+                samples[slot] = result
+                if isinstance(result, Computed):
+                    samples[slot] = Held(result.path, result.outputs[0], self._whole)
+                    if keys[slot]:
+                        self._store.put(keys[slot], result.outputs[0])
+        return samples
+
+
+class _Calling:
+    def __init__(self, name: str, function: Callable[..., Any], before: HostProgram) -> None:
+        self._name, self._function, self._before = name, function, before
+        self.model: np.ndarray | None = None
+        """A result, whose dtype and rank all must have."""
+
+    def _result(self, path: str, inputs: list[Any]) -> Held | SampleError:
+        try:
+            # Copies, since it may change them or keep them, and they are views of a whole batch.
+            returned = self._function(*(each.copy() for each in inputs))
+        except SampleError as error:
+            return error
+        except Exception as error:
+            error.add_note(f"in python_function {self._name!r}, for {path}")
+            if isinstance(error, StopIteration):  # which would pass for the end of the epoch
+                raise RuntimeError(f"python_function: {self._name} raised StopIteration") from error
+            raise
+        # A copy again, since it may hand out one buffer each time.
+        array = np.array(on_host(operand(returned))) if not isinstance(returned, tuple | None) else None
+        if array is None or array.dtype.kind not in "biufcV":
+            raise TypeError(f"python_function: {self._name} must return one array of numbers, got {returned!r:.200}")
+        if self.model is not None and (array.dtype, array.ndim) != (self.model.dtype, self.model.ndim):
+            raise TypeError(
+                f"python_function: {self._name} must always return one dtype and rank. It gave {self.model.dtype} of "
+                f"shape {self.model.shape} first, and {array.dtype} of shape {array.shape} for {path}"
+            )
+        return Held(path, array)
+
+    def __call__(self, choice: Choice) -> list[Held | SampleError]:
+        return [self._result(*each) if isinstance(each, Computed) else each for each in self._before(choice)]

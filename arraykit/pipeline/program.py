@@ -1,0 +1,101 @@
+"""A plan with its feeds: from a choice of samples to an arrangement, or at once to arrays on the host."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arraykit.pipeline.arrangement import Arrangement
+from arraykit.pipeline.cpu_target import CpuTarget
+from arraykit.pipeline.errors import SampleError
+from arraykit.pipeline.plan import Plan
+from arraykit.pipeline.scheduler import run_now
+from arraykit.pipeline.sources import Choice, Feed, Source
+from arraykit.pipeline.targets import Failures
+from arraykit.pipeline.timing import Clock
+
+Opened = tuple[Any, ...]
+"""A sample of each feed."""
+
+_WASTE_BYTES = 16 << 20  # of padding that is not worth avoiding
+
+
+class Program:
+    def __init__(self, plan: Plan, feeds: Mapping[int, Feed], stream: Any = None) -> None:
+        """``feeds`` are by the index of a value. With a CuPy ``stream``, sources may load on its GPU."""
+        self.plan, self._feeds = plan, list(dict.fromkeys(feeds.values()))
+        self._loaders = {}
+        for index, feed in feeds.items():
+            node_id, source, _ = plan.values[index].node
+            assert isinstance(source, Source)
+            loader = source.loader(node_id, whole=not plan.fused, stream=stream if source.loads_on_gpu() else None)
+            self._loaders[index] = loader, self._feeds.index(feed)
+
+    def open(self, choice: Choice) -> list[Opened | SampleError]:
+        rows = (
+            zip(*(feed.open(choice) for feed in self._feeds), strict=True)
+            if self._feeds
+            else [()] * len(choice.indices)
+        )
+        return [next((sample for sample in row if isinstance(sample, SampleError)), row) for row in rows]
+
+    def _arrangement(self, samples: Sequence[Opened], choice: Choice) -> Arrangement:
+        loadings = {
+            index: loader([sample[place] for sample in samples], choice.keys)
+            for index, (loader, place) in self._loaders.items()
+        }
+        return Arrangement(self.plan, loadings, choice)
+
+    def arrange(self, samples: Sequence[Opened], choice: Choice, failures: Failures) -> Arrangement | None:
+        """The samples that an operator refuses are failures."""
+        try:
+            return self._arrangement(samples, choice)
+        except ValueError:
+            for slot, sample in enumerate(samples):
+                try:
+                    self._arrangement([sample], choice.part([slot]))
+                except ValueError as error:
+                    failures[slot] = SampleError(sample[0].path, str(error))
+            if not failures:
+                raise
+        return None
+
+
+class Computed(NamedTuple):
+    path: str
+    outputs: list[Any]
+    """Arrays, which may be views, or numbers."""
+
+
+class HostProgram:
+    """Runs a program on the calling thread."""
+
+    def __init__(self, program: Program, labels: np.ndarray) -> None:
+        self._program, self._labels, self._target = program, labels, CpuTarget(None, Clock())
+
+    def __call__(self, choice: Choice) -> list[Computed | SampleError]:
+        results: list[Any] = self._program.open(choice)
+        groups = [[slot for slot, sample in enumerate(results) if not isinstance(sample, SampleError)]]
+        while groups:
+            if slots := groups.pop():
+                groups += self._compute(results, slots, choice.part(slots))
+        return results
+
+    def _compute(self, results: list[Any], slots: list[int], choice: Choice) -> list[list[int]]:
+        """Replaces those opened samples by their results. Returns the groups of them that are still to do."""
+        failures: Failures = {}
+        batch = self._program.arrange([results[slot] for slot in slots], choice, failures)
+        if batch and len(slots) > 1 and batch.padding_bytes() > _WASTE_BYTES:
+            return [slots[: len(slots) // 2], slots[len(slots) // 2 :]]
+        if not batch or not (made := run_now(self._target.make(batch, [], failures))):
+            for place, error in failures.items():
+                results[slots[place]] = error
+            return [[slot for place, slot in enumerate(slots) if place not in failures]]
+        columns: dict[int, Any] = batch.numbers(self._labels[choice.indices], 0)
+        for place, output in enumerate(batch.plan.outputs):
+            if isinstance(output, int):
+                pairs = enumerate(batch.placements[output].shapes.tolist())
+                columns[place] = [made.values[output][(row, *map(slice, shape), ...)] for row, shape in pairs]
+        for row, slot in enumerate(slots):
+            results[slot] = Computed(results[slot][0].path, [columns[place][row] for place in sorted(columns)])
+        return []

@@ -1,0 +1,80 @@
+"""Separable blurs of interleaved images. A row is just elements, whose horizontal neighbours are a pixel apart."""
+
+import numpy as np
+from numba import int64
+
+from arraykit.kernels import pixels
+from arraykit.kernels.cpu.addresses import LINE, aligned, copy, getter, keep, prefetch, setter
+from arraykit.kernels.cpu.compile import Kernel, inline, kernel
+from arraykit.kernels.cpu.effects import frames_at
+from arraykit.kernels.cpu.vectors import Vector, float32_lanes, fma
+from arraykit.kernels.elements import FLOAT32
+from arraykit.kernels.pixels import BANDS
+
+_reflected = inline(pixels.reflected)
+_get, _put = getter("float32"), setter("float32")
+
+
+@kernel
+def blur(dtype: np.dtype, channels: int) -> Kernel:
+    lanes, size = float32_lanes(), dtype.itemsize
+    vector = Vector(lanes)
+    load, store, fill = vector.loader(dtype), vector.storer(dtype), vector.filler()
+    load_float, store_float = vector.loader(FLOAT32), vector.storer(FLOAT32)
+    block, stored, wide = 4 * lanes, lanes * size, lanes * 4  # four sums at once hide the latency of each
+
+    def blur_rows(
+        table: int, start: int, stop: int, first_band: int, stop_band: int, source: int, others: int, target: int
+    ) -> None:
+        """A frame's arguments are the number of taps across and down. ``other`` has their weights, a row of each."""
+        for index in range(start, stop):
+            frame = frames_at(table, stop)[index]
+            height, width = int64(frame.source.height), int64(frame.source.width)
+            across, down = int64(frame.arguments[0]), int64(frame.arguments[1])
+            weights = others + frame.other.at
+            elements, margin = width * channels, across // 2 * channels
+            scratch = np.zeros(LINE + 8 * block + 4 * (2 * margin + LINE + elements + block), np.uint8)
+            bounce = aligned(scratch)  # stands in for rows too short for a block
+            line = bounce + 8 * block + (4 * margin + LINE - 1 & -LINE)
+            rows, last = np.empty(down, np.int64), max(elements - block, 0)
+            for y in range(height * first_band // BANDS, height * stop_band // BANDS):
+                for tap in range(down):
+                    rows[tap] = source + frame.source.at + _reflected(y + tap - down // 2, height) * frame.source.row
+                for step in range(0, elements, block):
+                    x = min(step, last)
+                    a = b = c = d = fill(0.0)
+                    for tap in range(down):
+                        at, weight = rows[tap] + x * size, fill(_get(weights + frame.other.row + 4 * tap))
+                        if elements < block:
+                            copy(bounce, at, elements * size)
+                            at = bounce
+                        a, b = fma(load(at), weight, a), fma(load(at + stored), weight, b)
+                        c, d = fma(load(at + 2 * stored), weight, c), fma(load(at + 3 * stored), weight, d)
+                    prefetch(rows[down - 1] + x * size + 2 * frame.source.row)
+                    store_float(line + 4 * x, a)
+                    store_float(line + 4 * x + wide, b)
+                    store_float(line + 4 * x + 2 * wide, c)
+                    store_float(line + 4 * x + 3 * wide, d)
+                for beyond in range(1, across // 2 + 1):
+                    for x in (-beyond, width - 1 + beyond):
+                        for element in range(channels):
+                            value = _get(line + 4 * (_reflected(x, width) * channels + element))
+                            _put(line + 4 * (x * channels + element), value)
+                out = target + frame.target.at + y * frame.target.row
+                for step in range(0, elements, block):
+                    x = min(step, last)
+                    a = b = c = d = fill(0.0)
+                    for tap in range(across):
+                        at, weight = line + 4 * (x - margin + tap * channels), fill(_get(weights + 4 * tap))
+                        a, b = fma(load_float(at), weight, a), fma(load_float(at + wide), weight, b)
+                        c, d = fma(load_float(at + 2 * wide), weight, c), fma(load_float(at + 3 * wide), weight, d)
+                    at = out + x * size if elements >= block else bounce
+                    store(at, a)
+                    store(at + stored, b)
+                    store(at + 2 * stored, c)
+                    store(at + 3 * stored, d)
+                if elements < block:
+                    copy(out, bounce, elements * size)
+            keep(scratch)
+
+    return blur_rows

@@ -1,0 +1,170 @@
+"""The loops around an effect, and its surveys."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import carray, float32, int32, int64
+from numba.core import types
+
+from arraykit.kernels import frames
+from arraykit.kernels.cpu.addresses import copy, getter, keep
+from arraykit.kernels.cpu.code import columns_from, load_pixels, pixel_lanes, store_pixels, traced, widened
+from arraykit.kernels.cpu.compile import Kernel, inline, kernel
+from arraykit.kernels.cpu.convert import as_pointer
+from arraykit.kernels.cpu.elements import suffix
+from arraykit.kernels.cpu.vectors import Vector
+from arraykit.kernels.elements import I8, I32, call, like, stored_type
+from arraykit.kernels.frames import FRAME, MEAN, Effect, Image, Pixel
+from arraykit.kernels.lanes import Lanes, Values, clamp, minimum, switch, where
+from arraykit.kernels.pixels import BANDS
+
+_FRAME_BYTES = FRAME.itemsize
+_WORD = 4
+_byte, _fill_tones = getter("uint8"), inline(frames.fill_tones)
+
+
+@inline
+def frames_at(address: int, count: int) -> np.ndarray:
+    return carray(as_pointer(address), count, frames.FRAME)
+
+
+class _Offsets(ir.Instruction):
+    """A byte pointer plus each of a vector of offsets, which llvmlite's own instruction does not take."""
+
+    def descr(self, text: list[str]) -> None:
+        text.append(f"getelementptr i8, {', '.join(f'{each.type} {each.get_reference()}' for each in self.operands)}\n")
+
+
+class _Image(Image):
+    def _gather(self, offsets: Lanes, element: ir.Type) -> ir.Value:
+        builder, lanes = offsets.code.builder, pixel_lanes()
+        start = builder.inttoptr(self.address.value, I8.as_pointer())
+        builder._insert(places := _Offsets(builder.block, like(offsets.value, start.type), "", [start, offsets.value]))
+        result, everywhere = like(offsets.value, element), ir.Constant(like(offsets.value, ir.IntType(1)), [1] * lanes)
+        name = f"llvm.masked.gather.{suffix(result)}.v{lanes}p0"
+        return call(builder, name, result, places, I32(1), everywhere, ir.Constant(result, None))
+
+    def fetch(self, x: Lanes, y: Lanes) -> Values:
+        dtype, channels, code = self.pixel.dtype, self.pixel.channels, x.code
+        size = dtype.itemsize
+        offsets = (y * self.row + x * (size * channels)).spread_as(self.pixel.x)
+        if size >= _WORD:
+            return [widened(code, self._gather(offsets + c * size, stored_type(dtype)), dtype) for c in range(channels)]
+        words = []
+        for start in range(0, size * channels, _WORD):  # a word that would pass the image's end is read earlier
+            early = minimum(offsets + start, (self.height - 1) * self.row + self.width * (size * channels) - _WORD)
+            words.append(Lanes(code, self._gather(early, I32)) >> (offsets + start - early << 3))
+        parts = (words[c * size // _WORD] >> c * size % _WORD * 8 for c in range(channels))
+        if dtype.kind == "u":  # which needs no shuffle
+            return [(part & 256**size - 1).real() for part in parts]
+        return [
+            widened(code, code.builder.trunc(part.value, like(part.value, stored_type(dtype))), dtype) for part in parts
+        ]
+
+    def here(self, right: Lanes | int = 0, down: Lanes | int = 0) -> Values:
+        p = self.pixel
+        first = Lanes(p.code, p.code.builder.extract_element(p.x.value, I32(0))) + right
+        row = clamp(p.y + down, 0, self.height - 1)
+        at = self.address + (row * self.row + first * (p.dtype.itemsize * p.channels)).long()
+        return switch(
+            (first >= 0) & (first + pixel_lanes() <= self.width),
+            lambda: self.fetch(clamp(p.x + right, 0, self.width - 1), row),
+            lambda: load_pixels(at, p.dtype, p.channels),
+        )
+
+
+@inline
+def _readable(buffer: int, image: Any, pixel: int, spare: int) -> int:
+    """The buffer's address, moved so that an image smaller than a word is read from a copy that ends at ``spare``."""
+    nbytes = (image.height - 1) * int64(image.row) + image.width * pixel
+    if not 0 < nbytes < _WORD:
+        return buffer
+    copy(spare - nbytes, buffer + image.at, nbytes)
+    return spare - nbytes - image.at
+
+
+@kernel
+def paint(effect: Effect, dtype: np.dtype, channels: int) -> Kernel:
+    lanes, pixel = pixel_lanes(), dtype.itemsize * channels
+
+    def paint_vector(frame: Lanes, source: Lanes, other: Lanes, x: Lanes, y: Lanes, to: Lanes) -> None:
+        p = Pixel(_Image, dtype, channels, frame, [source, other], columns_from(x), y)
+        store_pixels(to, dtype, [value.spread_as(p.x) for value in effect.paint(p)])
+
+    painted = traced(types.void(int64, int64, int64, int32, int32, int64), paint_vector)
+
+    def paint_rows(
+        table: int, start: int, stop: int, first_band: int, stop_band: int, sources: int, others: int, target: int
+    ) -> None:
+        scratch = np.zeros(2 * _WORD + lanes * pixel, np.uint8)
+        spare = int64(scratch.ctypes.data) + _WORD
+        for index in range(start, stop):
+            frame = frames_at(table, stop)[index]
+            source = _readable(sources, frame.source, pixel, spare)
+            other = _readable(others, frame.other, pixel, spare + _WORD)
+            height, width = int64(frame.target.height), int64(frame.target.width)
+            for y in range(height * first_band // BANDS, height * stop_band // BANDS):
+                out = target + frame.target.at + y * frame.target.row
+                row = out if width >= lanes else spare + _WORD
+                for step in range(0, width, lanes):
+                    x = min(step, max(width - lanes, 0))
+                    painted(table + index * _FRAME_BYTES, source, other, int32(x), int32(y), row + x * pixel)
+                if width < lanes:
+                    copy(out, row, width * pixel)
+        keep(scratch)
+
+    return paint_rows
+
+
+@kernel
+def average(effect: Effect, dtype: np.dtype, channels: int) -> Kernel:
+    lanes, pixel = pixel_lanes(), dtype.itemsize * channels
+    vector = Vector(lanes)
+    fill, total_of = vector.filler(), vector.summer()
+
+    def summands(frame: Lanes, source: Lanes, x: Lanes, y: Lanes) -> Lanes:
+        p = Pixel(_Image, dtype, channels, frame, [source, source], columns_from(x), y)
+        assert effect.summand
+        return where(p.x < p.source.width, effect.summand(p), 0)
+
+    summed = traced(vector(int64, int64, int32, int32), summands)
+
+    def average_images(table: int, start: int, stop: int, sources: int) -> None:
+        scratch = np.zeros(_WORD, np.uint8)
+        for index in range(start, stop):
+            frame = frames_at(table, stop)[index]
+            if frame.survey != MEAN:
+                continue
+            source, total = _readable(sources, frame.source, pixel, int64(scratch.ctypes.data) + _WORD), 0.0
+            for y in range(frame.source.height):
+                sums = fill(0.0)
+                for x in range(0, frame.source.width, lanes):
+                    sums = sums + summed(table + index * _FRAME_BYTES, source, int32(x), int32(y))
+                total += total_of(sums)
+            frame.mean = float32(total) / float32(int64(frame.source.height) * frame.source.width)
+        keep(scratch)
+
+    return average_images
+
+
+@kernel
+def tabulate(channels: int) -> Kernel:
+    def tabulate_images(table: int, start: int, stop: int, source: int, others: int) -> None:
+        """Of uint8."""
+        counts = np.empty((channels, 256), np.int64)
+        for index in range(start, stop):
+            frame = frames_at(table, stop)[index]
+            if frame.survey <= MEAN:
+                continue
+            counts.fill(0)
+            for y in range(frame.source.height):
+                row = source + frame.source.at + y * frame.source.row
+                for at in range(row, row + frame.source.width * channels, channels):
+                    for c in range(channels):
+                        counts[c, _byte(at + c)] += 1
+            tones = carray(as_pointer(others + frame.other.at), (256, channels), np.uint8)
+            for c in range(channels):
+                _fill_tones(counts[c], frame.survey, tones[:, c])
+
+    return tabulate_images

@@ -1,0 +1,21 @@
+"""Effects of two images."""
+
+from arraykit.kernels.frames import Effect, Pixel
+from arraykit.kernels.lanes import Values, fma, where
+
+
+def _blend(p: Pixel) -> Values:
+    """The source's share. Beyond the other image's edges it is black."""
+    share, inside = p.argument(0), (p.x < p.other.width) & (p.y < p.other.height)
+    pairs = zip(p.source.here(), p.other.here(), strict=True)
+    return [fma(own, share, where(inside, other * (1 - share), 0)) for own, other in pairs]
+
+
+def _paste(p: Pixel) -> Values:
+    """Top, bottom, left and right of the box that comes from the other image."""
+    (top, bottom, left, right), x, y = p.arguments(0, 4), p.x.real(), p.y.real()
+    inside = (y >= top) & (y < bottom) & (x >= left) & (x < right)
+    return [where(inside, *pair) for pair in zip(p.other.here(), p.source.here(), strict=True)]
+
+
+BLEND, PASTE = Effect(_blend), Effect(_paste)

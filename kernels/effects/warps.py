@@ -1,0 +1,118 @@
+"""Effects that move pixels. Coordinates are whole at pixels' centres."""
+
+from arraykit.kernels import noise
+from arraykit.kernels.filters import LINEAR, smooth_weight
+from arraykit.kernels.frames import Effect, Image, Pixel
+from arraykit.kernels.lanes import Lanes, Values, clamp, floor, fma, loop, maximum, minimum, mix, sqrt, switch, where
+
+
+def _bounded(place: Lanes, side: Lanes) -> tuple[Lanes, Lanes]:
+    """The nearest index inside a side, and whether the place itself is inside."""
+    nearest = clamp(place, 0, (side - 1).real())
+    return nearest.integer(), nearest.equals(place)
+
+
+def _pixel_or_fill(image: Image, x: Lanes, y: Lanes, fill: Values) -> Values:
+    (column, across), (row, down) = _bounded(x, image.width), _bounded(y, image.height)
+    return [where(across & down, *pair) for pair in zip(image.fetch(column, row), fill, strict=True)]
+
+
+def _bilinear(image: Image, x: Lanes, y: Lanes, fill: Values | None) -> Values:
+    """Without ``fill``, the edges go on outwards."""
+    left, top = floor(x), floor(y)
+
+    def corner(x: Lanes, y: Lanes) -> Values:
+        if fill:
+            return _pixel_or_fill(image, x, y, fill)
+        return image.fetch(_bounded(x, image.width)[0], _bounded(y, image.height)[0])
+
+    corners = zip(*(corner(column, row) for row in (top, top + 1) for column in (left, left + 1)), strict=True)
+    return [mix(mix(a, b, x - left), mix(c, d, x - left), y - top) for a, b, c, d in corners]
+
+
+def _smooth(image: Image, x: Lanes, y: Lanes, fill: Values, kind: Lanes, reach: Lanes) -> Values:
+    taps, zero = (reach * 2).integer(), x.code.number(0.0).spread_as(x)
+
+    def add_row(down: Lanes, sums: Values) -> Values:
+        row = floor(y) + (down.real() + 1 - reach)
+        row_weight = smooth_weight(kind, (row - y) / reach)
+
+        def add_tap(right: Lanes, sums: Values) -> Values:
+            column = floor(x) + (right.real() + 1 - reach)
+            weight = row_weight * smooth_weight(kind, (column - x) / reach)
+            weight = where(maximum(abs(row - y), abs(column - x)) < reach, weight, 0)
+            values = [*_pixel_or_fill(image, column, row, fill), zero + 1]
+            return [fma(value, weight, total) for value, total in zip(values, sums, strict=True)]
+
+        return loop(taps, sums, add_tap)
+
+    *sums, weight = loop(taps, [zero] * (len(fill) + 1), add_row)
+    return [total / weight for total in sums]
+
+
+def _near(image: Image, x: Lanes, y: Lanes, reach: Lanes | float) -> Lanes:
+    """Whether any lane's filter touches the image."""
+    right, bottom = (image.width - 1).real() + reach, (image.height - 1).real() + reach
+    return ((x + reach > 0) & (x < right) & (y + reach > 0) & (y < bottom)).any()
+
+
+def warp(p: Pixel) -> Values:
+    """Two rows of the matrix from the result to the source, the filter and its reach, and a fill for each channel."""
+    a, b, c, d, e, f, kind, reach = p.arguments(0, 8)
+    x, y = fma(p.x.real(), a, fma(p.y.real(), b, c)), fma(p.x.real(), d, fma(p.y.real(), e, f))
+    fill = [value.spread_as(x) for value in p.arguments(8, p.channels)]
+    return switch(
+        where(_near(p.source, x, y, reach), minimum(kind.integer(), LINEAR + 1) + 1, 0),
+        lambda: fill,
+        lambda: _pixel_or_fill(p.source, floor(x + 0.5), floor(y + 0.5), fill),
+        lambda: _bilinear(p.source, x, y, fill),
+        lambda: _smooth(p.source, x, y, fill, kind.integer(), reach),
+    )
+
+
+def _undistort(p: Pixel) -> Values:
+    """The focal lengths, the centre, and OpenCV's eight coefficients."""
+    fx, fy, cx, cy, k1, k2, p1, p2, k3, k4, k5, k6 = p.arguments(0, 12)
+    x, y = (p.x.real() - cx) * (1 / fx), (p.y.real() - cy) / fy
+    r2, xy = fma(x, x, y * y), x * (y * 2)
+    radial = fma(fma(fma(r2, k3, k2), r2, k1), r2, 1) / fma(fma(fma(r2, k6, k5), r2, k4), r2, 1)
+    u = fma(x, radial, fma(xy, p1, fma(x, x * 2, r2) * p2))
+    v = fma(y, radial, fma(xy, p2, fma(y, y * 2, r2) * p1))
+    u, v = (clamp(fma(*terms), -2, 2.0**20) for terms in ((u, fx, cx), (v, fy, cy)))  # the model has poles
+    return _bilinear(p.source, u, v, [p.code.number(0.0)] * p.channels)
+
+
+def _fish_eye(p: Pixel) -> Values:
+    """A fill for each channel."""
+    half_width, half_height = p.source.width.real() * 0.5, p.source.height.real() * 0.5
+    x, y = p.x.real() + 0.5 - half_width, p.y.real() + 0.5 - half_height
+    r2 = (x / half_width) * (x / half_width) + (y / half_height) * (y / half_height)
+    # (r + 1 - sqrt(1 - r2)) / 2, over r, in a form that holds at the centre
+    scale = fma(sqrt(r2) / (sqrt(maximum(1 - r2, 0)) + 1), 0.5, 0.5)
+    values = _bilinear(p.source, fma(x, scale, half_width - 0.5), fma(y, scale, half_height - 0.5), None)
+    return [where(r2 <= 1, *pair) for pair in zip(values, p.arguments(0, p.channels), strict=True)]
+
+
+def _pixelate(p: Pixel) -> Values:
+    """How many cells there are across, and down."""
+
+    def centre(place: Lanes, cells: Lanes, side: Lanes) -> Lanes:
+        return fma(floor((place.real() + 0.5) * cells / side.real()) + 0.5, side.real() / cells, -0.5)
+
+    x, y = centre(p.x, p.argument(0), p.source.width), centre(p.y, p.argument(1), p.source.height)
+    return _bilinear(p.source, x, y, None)
+
+
+def _jitter(p: Pixel) -> Values:
+    """The side of the neighbourhood, whether to fill, and a fill for each channel."""
+    side, fills = p.arguments(0, 2)
+    x, y = (
+        place.real() + floor(noise.uniform(p.key, p.x, p.y, stream) * side) - floor(side * 0.5)
+        for stream, place in enumerate((p.x, p.y))
+    )
+    (column, across), (row, down) = _bounded(x, p.source.width), _bounded(y, p.source.height)
+    pairs = zip(p.source.fetch(column, row), p.arguments(2, p.channels), strict=True)
+    return [where(across & down | fills.equals(0), *pair) for pair in pairs]
+
+
+WARP, UNDISTORT, FISH_EYE, PIXELATE, JITTER = map(Effect, (warp, _undistort, _fish_eye, _pixelate, _jitter))

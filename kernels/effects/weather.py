@@ -1,0 +1,67 @@
+"""Effects that paint over an image: weather, noise and shade."""
+
+import math
+
+from arraykit.kernels import noise
+from arraykit.kernels.effects.tones import grey
+from arraykit.kernels.frames import Effect, Pixel
+from arraykit.kernels.lanes import Values, exp2, floor, fma, maximum, minimum, mix, where
+
+
+def _split(p: Pixel) -> tuple[Values, Values]:
+    """The colours, and alpha if there is one."""
+    pixel, colours = p.source.here(), 3 if p.channels >= 3 else 1
+    return pixel[:colours], pixel[colours:]
+
+
+def _vignette(p: Pixel) -> Values:
+    """The strength."""
+    (colours, alpha), width, height = _split(p), p.source.width.real(), p.source.height.real()
+    x, y = p.x.real() + (1 - width) * 0.5, p.y.real() + (1 - height) * 0.5
+    shade = exp2(fma(x, x, y * y) * (p.argument(0) * (-8 / math.log(2)) / fma(width, width, height * height)))
+    return [value * shade for value in colours] + alpha
+
+
+def _snow(p: Pixel) -> Values:
+    """The lightness below which a pixel is bleached."""
+    colours, alpha = _split(p)
+    high, low = colours[0], colours[0]
+    for value in colours[1:]:
+        high, low = maximum(high, value), minimum(low, value)
+    before = (high + low) * 0.5
+    after = minimum(before * 2.5, p.white)
+    chroma = minimum(after, p.white - after) / maximum(minimum(before, p.white - before), 1e-30)
+    bleached = before < p.argument(0) * p.white
+    return [where(bleached, fma(value - before, chroma, after), value) for value in colours] + alpha
+
+
+def _rain(p: Pixel) -> Values:
+    """The share that drops cover, their width, height and opacity, and the columns that they move in a row."""
+    (colours, alpha), (share, width, height, opacity, slant) = _split(p), p.arguments(0, 5)
+    lane = floor((p.x.real() - floor(p.y.real() * slant) + 0.5) / width).integer()
+    drop = floor(p.y.real() / height + noise.uniform(p.key, lane, p.code.number(0), 1)).integer()
+    wet = noise.uniform(p.key, lane, drop) < share
+    return [where(wet, fma(0.8 * p.white - value, opacity, value), value) for value in colours] + alpha
+
+
+def _fog(p: Pixel) -> Values:
+    """The intensity, and the share of grey."""
+    (colours, alpha), (intensity, greying) = _split(p), p.arguments(0, 2)
+    per_pixel = 4 / maximum(p.source.width, p.source.height).real()
+    x, y = p.x.real() * per_pixel, p.y.real() * per_pixel
+    across, down = (t * t * fma(t, -2, 3) for t in (x - floor(x), y - floor(y)))
+    a, b, c, d = (noise.uniform(p.key, x.integer() + right, y.integer() + low) for low in (0, 1) for right in (0, 1))
+    density = minimum((mix(mix(a, b, across), mix(c, d, across), down) + 0.5) * intensity, 1)
+    faded = (mix(value, grey(p, colours), greying) for value in colours)
+    return [fma(p.white - value, density, value) for value in faded] + alpha
+
+
+def _salt_and_pepper(p: Pixel) -> Values:
+    """The share of pixels that are hit, the share of those that get salt, pepper, and salt."""
+    (colours, alpha), (hit, salted, pepper, salt) = _split(p), p.arguments(0, 4)
+    draw = noise.uniform(p.key, p.x, p.y)
+    grain = where(draw < hit * salted, salt, pepper) * p.white
+    return [where(draw < hit, grain, value) for value in colours] + alpha
+
+
+VIGNETTE, SNOW, RAIN, FOG, SALT_AND_PEPPER = map(Effect, (_vignette, _snow, _rain, _fog, _salt_and_pepper))

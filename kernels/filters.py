@@ -1,0 +1,56 @@
+"""The resampling filters, for both targets.
+
+Resampling is done in integers, in units of ``1 / (2 * size)`` source pixels, so both targets use exactly the
+same taps however large the image is.
+"""
+
+import math
+from typing import Any
+
+from arraykit.kernels.lanes import Lanes, exp2, fma, maximum, sinpi, switch, where
+
+NEAREST, LINEAR, CUBIC, LANCZOS, GAUSSIAN = range(5)
+
+
+def reach(kind: int) -> int:
+    """How many pixels the filter spans to each side."""
+    return 2 if kind == CUBIC else 3 if kind == LANCZOS else 1
+
+
+def tap_radius(source_size: int, size: int, spread: int, antialias: bool) -> int:
+    """Half the base of a filter of reach ``spread``, which antialiasing widens by the factor of reduction.
+
+    A spread of 0 takes the nearest pixel.
+    """
+    return 2 * spread * (max(source_size, size) if antialias else size) if spread else size
+
+
+def tap_range(index: int, source_size: int, size: int, radius: int) -> tuple[int, int, int]:
+    """For output pixel ``index``: the first source pixel that it uses, how many, and the first's distance.
+
+    Each further tap is ``2 * size`` further on. If there are several, all lie within the radius.
+    """
+    centre = (2 * index + 1) * source_size
+    first = max(centre - radius + size, 0) // (2 * size)
+    stop = min((centre + radius + size - 1) // (2 * size), source_size)
+    return first, max(stop - first, 1), (2 * first + 1) * size - centre
+
+
+def linear_weight(distance: Any, radius: Any) -> Any:
+    """Before the division by the sum of the weights. A whole number, so exact."""
+    return radius - abs(distance)
+
+
+def smooth_weight(kind: Lanes, share: Lanes) -> Lanes:
+    """Of the filters from ``CUBIC`` on, at this share of the radius; again before that division."""
+    share = abs(share)
+
+    def cubic() -> list[Lanes]:  # Keys's, with a = -0.5
+        t = share * 2
+        return [where(t < 1, fma(fma(t, 1.5, -2.5), t * t, 1), fma(fma(fma(t, -0.5, 2.5), t, -4), t, 2))]
+
+    def lanczos() -> list[Lanes]:
+        t = maximum(share, 2.0**-20)
+        return [sinpi(t * 3) * sinpi(t) / (t * t * (3 * math.pi**2))]
+
+    return switch(kind - CUBIC, cubic, lanczos, lambda: [exp2(share * share * (-4 / math.log(2)))])[0]

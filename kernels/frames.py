@@ -1,0 +1,105 @@
+"""What an effect is given. An effect is a function that gives one pixel of the result; both targets compile it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arraykit.kernels.elements import I32, I64
+from arraykit.kernels.lanes import Lanes, Values
+
+MAX_BYTES = 2**31 - 1
+"""Of one image, since the CPU gathers pixels by 32-bit offsets."""
+
+_IMAGE = [("at", np.int64), ("height", np.int32), ("width", np.int32), ("row", np.int32), ("unused", np.int32)]
+
+FRAME = np.dtype(
+    [
+        # Each image's bytes from its buffer's start, its size, and the bytes between its rows.
+        ("source", _IMAGE),
+        ("other", _IMAGE),
+        ("target", _IMAGE),
+        ("key", np.int32),
+        ("survey", np.int32),  # what must be measured first
+        ("mean", np.float32),  # which `MEAN` writes
+        ("arguments", np.float32, 15),
+    ]
+)
+"""A row of the table, which has one for each sample. Pixels are interleaved."""
+
+MEAN, AUTOCONTRAST, EQUALIZE = 1, 2, 3
+"""The surveys. The last two write a table of tones to ``other``, as an image of 256 by 1 pixels."""
+
+
+def offset_of(field: str) -> int:
+    fields: Any = FRAME.fields
+    return int(fields[field][1])
+
+
+def white_of(dtype: np.dtype) -> int:
+    return int(np.iinfo(dtype).max) if dtype.kind in "iu" else 1
+
+
+class Image:
+    """One of a frame's images. Each target says how its pixels are loaded."""
+
+    def __init__(self, pixel: "Pixel", name: str, buffer: Lanes) -> None:
+        load, at = buffer.code.load, offset_of(name)
+        self.pixel, self.address = pixel, buffer + load(pixel.frame, at, I64)
+        self.height, self.width, self.row = (load(pixel.frame, at + offset, I32) for offset in (8, 12, 16))
+
+    def fetch(self, x: Lanes, y: Lanes) -> Values:
+        """The pixel at that place, which must be inside."""
+        raise NotImplementedError
+
+    def here(self, right: Lanes | int = 0, down: Lanes | int = 0) -> Values:
+        """The pixel at the result's own place, or so far from it. Outside the image, the nearest one."""
+        raise NotImplementedError
+
+
+class Pixel:
+    """The place in the result, and the sample's row of the table."""
+
+    def __init__(
+        self, image: type[Image], dtype: np.dtype, channels: int, frame: Lanes, buffers: Values, x: Lanes, y: Lanes
+    ) -> None:
+        self.dtype, self.channels, self.white = dtype, channels, white_of(dtype)
+        self.code, self.frame, self.x, self.y = frame.code, frame, x, y
+        self.source, self.other = image(self, "source", buffers[0]), image(self, "other", buffers[1])
+        self.key, self.mean = self.code.load(frame, offset_of("key"), I32), self.code.load(frame, offset_of("mean"))
+
+    def argument(self, index: Lanes | int) -> Lanes:
+        at = self.frame + (index.long() if isinstance(index, Lanes) else index) * 4
+        return self.code.load(at, offset_of("arguments"))
+
+    def arguments(self, start: int, count: int) -> Values:
+        return [self.argument(start + index) for index in range(count)]
+
+
+class Effect(NamedTuple):
+    """Its text names its kernels, so that of ``paint`` must be unique."""
+
+    paint: Callable[[Pixel], Values]
+    summand: Callable[[Pixel], Lanes] | None = None
+    """Of the ``MEAN`` survey."""
+
+    def __str__(self) -> str:
+        return self.paint.__name__.lstrip("_")
+
+
+def fill_tones(counts: Any, survey: int, tones: Any) -> None:
+    """One channel's table of 256 tones from its histogram, as Pillow makes it."""
+    low, high, total = 255, 0, 0
+    for level in range(256):
+        if counts[level]:
+            low, high, total = min(low, level), level, total + counts[level]
+    step = (total - counts[high]) // 255
+    below = step // 2
+    for level in range(256):
+        tone = level
+        if survey == AUTOCONTRAST and low < high:
+            tone = max(level - low, 0) * 255 // (high - low)
+        elif survey == EQUALIZE and step:
+            tone = below // step
+        tones[level] = min(tone, 255)
+        below += counts[level]

@@ -1,0 +1,244 @@
+"""Arithmetic that is written once, in plain Python, and becomes vector code on the CPU and scalar code on CUDA.
+
+A function of ``Lanes`` runs while a kernel is compiled, and each operation on them writes one instruction. Python's
+own ``if`` and ``for`` so choose and unroll; ``switch`` and ``loop`` are those of the kernel. Nothing is fused or
+reordered unless it says ``fma``, so every kernel that holds such a function gets the same bits from it.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+
+from arraykit.kernels.elements import F32, I32, I64, Conversions, like
+
+Number: TypeAlias = "Lanes | float"
+Values: TypeAlias = list["Lanes"]
+
+
+class Code:
+    """Where instructions are written. A target supplies those that are its own."""
+
+    conversions: ClassVar[Conversions]
+
+    def __init__(self, builder: ir.IRBuilder) -> None:
+        self.builder = builder
+
+    def compute(self, operation: str, *values: ir.Value) -> ir.Value:
+        """``mul``, ``div``, ``fma``, ``sqrt``, ``floor`` or ``rint`` of floats."""
+        raise NotImplementedError
+
+    def pointer(self, address: ir.Value, pointee: ir.Type) -> ir.Value:
+        raise NotImplementedError
+
+    def load(self, address: "Lanes", offset: int, element: ir.Type = F32) -> "Lanes":
+        """One value for all lanes, from a table that does not change while the kernel runs."""
+        value = self.builder.load(self.pointer((address + offset).value, element), align=4)
+        value.set_metadata("invariant.load", self.builder.module.add_metadata([]))
+        return Lanes(self, value)
+
+    def number(self, value: float) -> "Lanes":
+        return Lanes(self, ir.Constant(F32 if isinstance(value, float) else I32, value))
+
+
+def _element(value: ir.Value) -> ir.Type:
+    return getattr(value.type, "element", value.type)
+
+
+def _spread(builder: ir.IRBuilder, value: ir.Value, model: ir.Value) -> ir.Value:
+    """A scalar, in each of the lanes that ``model`` has."""
+    if isinstance(value.type, ir.VectorType) or not isinstance(model.type, ir.VectorType):
+        return value
+    single = builder.insert_element(ir.Constant(ir.VectorType(value.type, 1), None), value, I32(0))
+    return builder.shuffle_vector(single, single, ir.Constant(like(model, I32), None))
+
+
+def _matched(*operands: Any) -> tuple[Code, list[ir.Value]]:
+    """With the same number of lanes. Python's numbers take the type of the last operand that is not one."""
+    given = [operand for operand in operands if isinstance(operand, Lanes)]
+    code, element = given[0].code, _element(given[-1].value)
+    widest = max((operand.value for operand in given), key=lambda value: getattr(value.type, "count", 0))
+    number = float if element == F32 else lambda value: (value.__index__() + 2**31) % 2**32 - 2**31
+    values = (x.value if isinstance(x, Lanes) else ir.Constant(element, number(x)) for x in operands)
+    return code, [_spread(code.builder, value, widest) for value in values]
+
+
+def _binary(of_floats: str, of_integers: str, swapped: bool = False) -> Callable[["Lanes", Number], "Lanes"]:
+    def operation(a: "Lanes", b: Number) -> "Lanes":
+        code, values = _matched(b, a) if swapped else _matched(a, b)
+        if _element(a.value) != F32:
+            return Lanes(code, getattr(code.builder, of_integers)(*values))
+        is_plain = of_floats in ("fadd", "fsub")
+        return Lanes(code, getattr(code.builder, of_floats)(*values) if is_plain else code.compute(of_floats, *values))
+
+    return operation
+
+
+def _comparison(symbol: str) -> Callable[["Lanes", Number], "Lanes"]:
+    def operation(a: "Lanes", b: Number) -> "Lanes":
+        code, values = _matched(a, b)
+        compare = code.builder.fcmp_ordered if _element(a.value) == F32 else code.builder.icmp_signed
+        return Lanes(code, compare(symbol, *values))
+
+    return operation
+
+
+class Lanes:
+    """A float32, an int32 or a truth value for each pixel at hand, or one for them all. Addresses are int64."""
+
+    def __init__(self, code: Code, value: ir.Value) -> None:
+        self.code, self.value = code, value
+
+    __add__ = __radd__ = _binary("fadd", "add")
+    __mul__ = __rmul__ = _binary("mul", "mul")
+    __sub__, __rsub__ = _binary("fsub", "sub"), _binary("fsub", "sub", swapped=True)
+    __truediv__, __rtruediv__ = _binary("div", ""), _binary("div", "", swapped=True)
+    __and__, __or__, __xor__ = _binary("", "and_"), _binary("", "or_"), _binary("", "xor")
+    __lshift__, __rshift__ = _binary("", "shl"), _binary("", "lshr")
+    __lt__, __le__, __gt__, __ge__, equals = map(_comparison, ("<", "<=", ">", ">=", "=="))
+
+    def __bool__(self) -> bool:
+        raise TypeError("its value is known only when the kernel runs; use where or switch")
+
+    def __abs__(self) -> "Lanes":
+        return (self.bits() & 0x7FFFFFFF).from_bits()
+
+    def _cast(self, instruction: str, element: ir.Type) -> "Lanes":
+        return Lanes(self.code, getattr(self.code.builder, instruction)(self.value, like(self.value, element)))
+
+    def real(self) -> "Lanes":
+        return self._cast("sitofp", F32)
+
+    def integer(self) -> "Lanes":
+        """Truncated. It must be in range."""
+        return self._cast("fptosi", I32)
+
+    def long(self) -> "Lanes":
+        return self._cast("sext", I64)
+
+    def bits(self) -> "Lanes":
+        return self._cast("bitcast", I32)
+
+    def from_bits(self) -> "Lanes":
+        return self._cast("bitcast", F32)
+
+    def spread_as(self, model: "Lanes") -> "Lanes":
+        return Lanes(self.code, _spread(self.code.builder, self.value, model.value))
+
+    def stored_as(self, dtype: np.dtype) -> "Lanes":
+        """The float that would be loaded, had this one been stored as ``dtype``."""
+        builder, conversions = self.code.builder, self.code.conversions
+        return Lanes(self.code, conversions.widen(builder, conversions.narrow(builder, self.value, dtype), dtype, F32))
+
+    def any(self) -> "Lanes":
+        """One truth value for all lanes."""
+        if not isinstance(self.value.type, ir.VectorType):
+            return self
+        packed = self.code.builder.bitcast(self.value, ir.IntType(self.value.type.count))
+        return Lanes(self.code, self.code.builder.icmp_unsigned("!=", packed, packed.type(0)))
+
+
+def _computed(operation: str) -> Callable[..., Lanes]:
+    def function(*operands: Number) -> Lanes:
+        code, values = _matched(*operands)
+        return Lanes(code, code.compute(operation, *values))
+
+    return function
+
+
+fma, sqrt, floor, rint = map(_computed, ("fma", "sqrt", "floor", "rint"))
+
+
+def where(condition: Lanes, a: Number, b: Number) -> Lanes:
+    """``a`` or ``b`` must be ``Lanes``."""
+    code, values = _matched(condition, a, b)
+    return Lanes(code, code.builder.select(*values))
+
+
+def minimum(a: Lanes, b: Number) -> Lanes:
+    return where(a < b, a, b)
+
+
+def maximum(a: Lanes, b: Number) -> Lanes:
+    return where(a > b, a, b)
+
+
+def clamp(value: Lanes, low: Number, high: Number) -> Lanes:
+    """NaN gives ``low``."""
+    return minimum(maximum(value, low), high)
+
+
+def mix(a: Number, b: Lanes, share: Number) -> Lanes:
+    """From ``a`` towards ``b``."""
+    return fma(b - a, share, a)
+
+
+def switch(index: Lanes, *cases: Callable[[], Values]) -> Values:
+    """What the case of that number gives; only it runs. ``index`` is one for all lanes, and may be a truth value."""
+    builder = index.code.builder
+    blocks, end = [builder.append_basic_block() for _ in cases], builder.append_basic_block()
+    jump = builder.switch(index.value, blocks[0])
+    results = []
+    for number, (block, case) in enumerate(zip(blocks, cases, strict=True)):
+        if number:
+            jump.add_case(index.value.type(number), block)
+        builder.position_at_end(block)
+        results.append(([result.value for result in case()], builder.block))
+        builder.branch(end)
+    builder.position_at_end(end)
+    merged = [builder.phi(value.type) for value in results[0][0]]
+    for values, block in results:
+        for phi, value in zip(merged, values, strict=True):
+            phi.add_incoming(value, block)
+    return [Lanes(index.code, phi) for phi in merged]
+
+
+def loop(count: Lanes, state: Values, body: Callable[[Lanes, Values], Values]) -> Values:
+    """``state = body(index, state)`` for each index below ``count``, which is one for all lanes."""
+    code, builder = count.code, count.code.builder
+    before, head, inside, end = builder.block, *(builder.append_basic_block() for _ in range(3))
+    builder.branch(head)
+    builder.position_at_end(head)
+    starts = [count.value.type(0), *(each.value for each in state)]
+    index, *carried = phis = [Lanes(code, builder.phi(value.type)) for value in starts]
+    builder.cbranch((index < count).value, inside, end)
+    builder.position_at_end(inside)
+    for phi, start, following in zip(phis, starts, [index + 1, *body(index, carried)], strict=True):
+        phi.value.add_incoming(start, before)
+        phi.value.add_incoming(following.value, builder.block)
+    builder.branch(head)
+    builder.position_at_end(end)
+    return carried
+
+
+def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
+    """The lowest comes first."""
+    total = fma(x, coefficients[-1], coefficients[-2])
+    for coefficient in coefficients[-3::-1]:
+        total = fma(total, x, coefficient)
+    return total
+
+
+def exp2(x: Lanes) -> Lanes:
+    """Within 3e-7 of it, from 2**-126 to 2**126."""
+    x = clamp(x, -126, 126)
+    whole = rint(x)
+    power = _polynomial(x - whole, [math.log(2) ** n / math.factorial(n) for n in range(7)])
+    return power * (whole.integer() + 127 << 23).from_bits()
+
+
+def log2(x: Lanes) -> Lanes:
+    """Of a positive number."""
+    exponent = (x.bits() + (0x3F800000 - 0x3F3504F3) >> 23) - 127  # leaves a fraction within sqrt(2) of 1
+    fraction = (x.bits() - (exponent << 23)).from_bits()
+    s = (fraction - 1) / (fraction + 1)
+    return fma(s, _polynomial(s * s, [2 / math.log(2) / n for n in (1, 3, 5, 7)]), exponent.real())
+
+
+def sinpi(x: Lanes) -> Lanes:
+    """``sin(pi * x)``."""
+    whole = rint(x)
+    rest = ((x - whole).bits() ^ whole.integer() << 31).from_bits()
+    return rest * _polynomial(rest * rest, [(-1) ** (n // 2) * math.pi**n / math.factorial(n) for n in range(1, 13, 2)])

@@ -1,0 +1,27 @@
+"""Random numbers inside a kernel: a hash of the sample's key and the place.
+
+Stored pipelines depend on every bit of this, so it must never change.
+"""
+
+import math
+
+from arraykit.kernels.lanes import Lanes, log2, sinpi, sqrt
+
+
+def _scramble(x: Lanes) -> Lanes:
+    """A bijection of 32 bits in which each moves all the others: Wellons's lowbias32."""
+    x = (x ^ x >> 16) * 0x7FEB352D
+    x = (x ^ x >> 15) * 0x846CA68B
+    return x ^ x >> 16
+
+
+def uniform(key: Lanes, x: Lanes, y: Lanes, stream: int = 0) -> Lanes:
+    """In [0, 1). Each stream is independent of the others."""
+    row = _scramble(_scramble(key + stream * 0x632BE5AB) + y)
+    return (_scramble(x * 0x9E3779B1 ^ row) >> 8).real() * 2.0**-24
+
+
+def normal(key: Lanes, x: Lanes, y: Lanes, stream: int = 0) -> Lanes:
+    """By Box and Muller's method."""
+    radius = sqrt(log2(1 - uniform(key, x, y, 2 * stream)) * (-2 * math.log(2)))
+    return radius * sinpi(2 * uniform(key, x, y, 2 * stream + 1))

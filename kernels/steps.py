@@ -1,0 +1,118 @@
+"""The pointwise steps of a fused pass. They are data, so a new chain of them needs no new kernel."""
+
+from enum import IntEnum
+
+import numpy as np
+
+from arraykit.device import BFLOAT16
+from arraykit.kernels import noise
+from arraykit.kernels.elements import I32
+from arraykit.kernels.lanes import (
+    Lanes,
+    Values,
+    clamp,
+    exp2,
+    floor,
+    fma,
+    log2,
+    loop,
+    maximum,
+    minimum,
+    rint,
+    switch,
+    where,
+)
+from arraykit.kernels.pixels import MAX_CHANNELS, adjust
+
+STEP = np.dtype([("kind", np.int32), ("key", np.int32), ("arguments", np.float32, 2 * MAX_CHANNELS + 2)])
+
+
+class Step(IntEnum):
+    ADJUST = 0
+    """A centre and a gain for each channel, the offset and the ceiling: as at the end of a pass."""
+    ROUND = 1
+    """The least and the greatest integer."""
+    HALF = 2
+    BFLOAT16 = 3
+    TWIST = 4
+    """Sixths of a turn of hue, and the factor of saturation."""
+    POWER = 5
+    """The exponent, white and, to truncate, a little to add first."""
+    ERASE = 6
+    """Top, bottom, left and right in the result, whether to draw noise, and a value for each channel."""
+
+
+def adjusted(arguments: Lanes, pixel: Values) -> Values:
+    """``arguments`` is the address of those of ``Step.ADJUST``."""
+    load = arguments.code.load
+    offset, ceiling = load(arguments, 8 * MAX_CHANNELS), load(arguments, 8 * MAX_CHANNELS + 4)
+    pixel = [
+        adjust(value, load(arguments, 4 * c), load(arguments, 4 * (MAX_CHANNELS + c)), offset)
+        for c, value in enumerate(pixel)
+    ]
+    return switch(ceiling > 0, lambda: pixel, lambda: [clamp(value, 0, ceiling) for value in pixel])
+
+
+def twisted(pixel: Values, sixths: Lanes, saturation: Lanes | float) -> Values:
+    """Turns the hue and scales the saturation, as in HSV. Grey and alpha have neither."""
+    if len(pixel) < 3:
+        return pixel
+    r, g, b, *alpha = pixel
+    top = maximum(maximum(r, g), b)
+    chroma = top - minimum(minimum(r, g), b)
+    is_red, is_green = r.equals(top), g.equals(top)
+    lean = where(is_red, g - b, where(is_green, b - r, r - g)) / maximum(chroma, 1e-30)
+    hue = lean + where(is_red, sixths, where(is_green, sixths + 2, sixths + 4))
+    less = 0 - minimum(chroma * saturation, maximum(top, chroma))
+    distances = (abs(fma(rint(angle * (1 / 6)), -6, angle)) for angle in (hue, hue - 2, hue - 4))
+    return [fma(clamp(distance - 1, 0, 1), less, top) for distance in distances] + alpha
+
+
+def _step(step: Lanes, x: Lanes, y: Lanes, pixel: Values) -> Values:
+    code = step.code
+
+    def argument(index: int) -> Lanes:
+        return code.load(step, 8 + 4 * index)
+
+    def rounded() -> Values:
+        low, high = argument(0), argument(1)
+        return [clamp(where(value.equals(value), value, 0), low, high) + 1.5 * 2**23 - 1.5 * 2**23 for value in pixel]
+
+    def power() -> Values:
+        gamma, white = argument(0), argument(1)
+        logarithms = (log2(clamp(value * (1 / white), 2.0**-126, 1)) for value in pixel)
+        results = [
+            where((value > 0) | gamma.equals(0), exp2(logarithm * gamma) * white, 0)
+            for value, logarithm in zip(pixel, logarithms, strict=True)
+        ]
+        return switch(argument(2) > 0, lambda: results, lambda: [floor(value + argument(2)) for value in results])
+
+    def erase() -> Values:
+        row, column, key = y.real(), x.real(), code.load(step, 4, I32)
+        inside = (row >= argument(0)) & (row < argument(1)) & (column >= argument(2)) & (column < argument(3))
+
+        def covered() -> Values:
+            covers = switch(
+                argument(4) > 0,
+                lambda: [argument(5 + c).spread_as(x) for c in range(len(pixel))],
+                lambda: [noise.normal(key, x, y, c) for c in range(len(pixel))],
+            )
+            return [where(inside, cover, value) for cover, value in zip(covers, pixel, strict=True)]
+
+        return switch(inside.any(), lambda: pixel, covered)
+
+    return switch(
+        code.load(step, 0, I32),
+        lambda: adjusted(step + 8, pixel),
+        rounded,
+        lambda: [value.stored_as(np.dtype("float16")) for value in pixel],
+        lambda: [value.stored_as(BFLOAT16) for value in pixel],
+        lambda: twisted(pixel, argument(0), argument(1)),
+        power,
+        erase,
+    )
+
+
+def run_steps(steps: Lanes, count: Lanes, x: Lanes, y: Lanes, pixel: Values) -> Values:
+    """The ``count`` steps at that address, on the pixel that goes to column ``x`` of row ``y``."""
+    return loop(count, pixel, lambda index, pixel: _step(steps + index * STEP.itemsize, x, y, pixel))
