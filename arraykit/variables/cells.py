@@ -1,0 +1,207 @@
+"""What is behind a ``Variable``: its present array, and everything that must follow that array."""
+
+import contextlib
+import copy
+import dataclasses
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from arraykit.device import Array, device_of
+from arraykit.memory import outputs
+from arraykit.variables.dtypes import DIFFERENTIABLE
+from arraykit.variables.intake import bridge, can_share, is_torch
+from arraykit.variables.transfers import Source, copy_of, cuda, on_cuda, write
+
+
+@dataclasses.dataclass(frozen=True)
+class Traits:
+    """What a variable was made as."""
+
+    name: str
+    """Its first. With ``seed``, it keys the random draws."""
+    seed: int
+    learns: bool
+    """Whether it is trainable, while its dtype allows that."""
+    group: int = 0
+    persistent: bool = True
+    """False for a module's buffer that is no part of its state dict."""
+
+
+class Cell:
+    """One variable, however many names it has.
+
+    Hold ``lock`` to call ``read``, ``claim``, ``write`` or ``stamp``, and to ``replace`` it.
+    """
+
+    def __init__(self, array: Array, traits: Traits, *, link: Any = None, frozen: bool = False) -> None:
+        self.lock = threading.RLock()
+        self.traits = traits
+        self.link = link
+        """The torch tensor's, once there is one. That tensor then knows whether it is frozen."""
+        self.lender: Callable[[], Any] | None = None
+        """Gives a tensor over the array, if that is a read-only view of a CPU copy."""
+        self._array = array
+        self._frozen = frozen
+        self._version = 0
+        self._queue = cuda().current_queue(array) if on_cuda(array) else None  # the last to be given work on it
+
+    # Looking
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._array.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._array.dtype
+
+    @property
+    def device(self) -> str:
+        return device_of(self._array)
+
+    @property
+    def trainable(self) -> bool:
+        return self.traits.learns and self.dtype in DIFFERENTIABLE
+
+    @property
+    def requires_grad(self) -> bool:
+        return self.trainable and (not self._frozen if self.link is None else self.link.tensor.requires_grad)
+
+    def check(self) -> None:
+        """Raises if torch has taken its tensor off this memory."""
+        if self.link is None or self.link.is_intact():
+            return
+        with self.lock:  # another thread may have been half way through a cast
+            if self.link.is_intact():
+                return
+            if (tensor := self.link.successor()) is None:
+                raise RuntimeError(
+                    f"variable {self.traits.name!r} no longer shares memory with its torch tensor, which was cast, "
+                    "moved or replaced behind the store's back: cast and move through the store, write in place, "
+                    "or call VarStore.from_module again"
+                )
+            self._array = bridge().array_of(tensor, f"buffer {self.traits.name!r}")
+            self.link = bridge().Link(tensor, self.link.homes)
+            self._version += 1
+
+    @property
+    def array(self) -> Array:
+        self.check()
+        return self._array
+
+    def holds(self) -> list[Any]:
+        """The objects through which others may know these values."""
+        return [self.array] if self.link is None else [self.array, self.link.tensor]
+
+    def stamp(self) -> object:
+        """Equals an earlier stamp, that was kept, if no write is known of since."""
+        self.check()
+        if self.link is None:
+            return self._version
+        # Torch's batch_norm, for one, updates running statistics without counting the write.
+        return (self._version, bridge().stamp(self.link.tensor)) if self.traits.learns else object()
+
+    # Using the values
+
+    def read(self) -> Array:
+        """The array, ready for the current stream. For work that the host will wait for; otherwise ``claim``."""
+        array = self.array
+        if self._queue is not None:
+            cuda().follow([self._queue], array)
+        return array
+
+    def claim(self) -> Array:
+        """As ``read``; and later work, or the next owner of the memory, comes after the current stream."""
+        array = self.read()
+        if self._queue is not None and (queue := cuda().current_queue(array)) != self._queue:
+            outputs.record_stream(array, queue.stream)
+            self._queue = queue
+        return array
+
+    def write(self, source: Source) -> None:
+        if self.lender is not None:  # other clones share that memory
+            replace({self: copy_of(self.array, "cpu")})
+        array = self.claim()
+        try:
+            write(array, source)
+        finally:
+            self._version += 1
+            if self.link is not None:
+                self.link.note_write()
+
+    def take(self, array: Array, tensor: Any) -> None:
+        """The step of ``replace`` that cannot fail."""
+        if self.trainable:
+            self._frozen = not self.requires_grad
+        self._array, self.lender = array, None
+        self._queue = cuda().current_queue(array) if on_cuda(array) else None
+        self._version += 1
+        if self.link is not None:
+            self.link.repoint(tensor, self.trainable and not self._frozen)
+
+    # Torch
+
+    def tensor(self) -> Any:
+        if self.link is None:
+            with self.lock:
+                if self.link is None:
+                    storage = bridge().as_tensor(self.read()) if self.lender is None else self.lender()
+                    self.link = bridge().Link(bridge().as_parameter(storage, self.requires_grad))
+        self.check()
+        return self.link.tensor
+
+    def set_frozen(self, frozen: bool) -> None:
+        with self.lock:
+            self._frozen = frozen
+            if self.link is not None and self.trainable:
+                self.link.set_requires_grad(not frozen)
+
+    def clear_grad(self) -> None:
+        if self.link is not None:
+            self.link.tensor.grad = None
+
+    # Copying. With a tensor, that carries the values, so a module that is copied along shares them again.
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        with self.lock:
+            array = self.read()
+            values, homes = (array, []) if self.link is None else (self.link.tensor, self.link.homes)
+            return values, homes, self.traits, self._frozen
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        values, homes, traits, frozen = state
+        link = None
+        if is_torch(values):
+            values, link = bridge().array_of(values, repr(traits.name)), bridge().Link(values, homes)
+        elif not can_share(values, device_of(values)):
+            values = copy_of(values, device_of(values))
+        Cell.__init__(self, values, traits, link=link, frozen=frozen)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Cell":
+        duplicate = object.__new__(Cell)
+        with self.lock:
+            if self.link is None and id(self._array) not in memo:
+                memo[id(self._array)] = copy_of(self.claim(), self.device)  # from the pool
+            duplicate.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return duplicate
+
+
+@contextlib.contextmanager
+def locked(cells: Iterable[Cell]) -> Iterator[None]:
+    """Locks them all, in the one order that every thread uses, and checks each."""
+    ordered = sorted(set(cells), key=id)
+    with contextlib.ExitStack() as stack:
+        for cell in ordered:
+            stack.enter_context(cell.lock)
+            cell.check()
+        yield
+
+
+def replace(arrays: Mapping[Cell, Array]) -> None:
+    """Gives each cell its new array; or none, if torch cannot take one of them."""
+    tensors = [None if cell.link is None else cell.link.storage_for(array) for cell, array in arrays.items()]
+    for (cell, array), tensor in zip(arrays.items(), tensors, strict=True):
+        cell.take(array, tensor)

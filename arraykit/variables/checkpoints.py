@@ -1,0 +1,106 @@
+"""Choosing a file's format by its name."""
+
+import contextlib
+import errno
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any, BinaryIO, TypeVar
+
+from arraykit.device import Array
+from arraykit.files import replacing
+from arraykit.ops import checks
+from arraykit.variables import npz_files, safetensors_files, shards
+from arraykit.variables.intake import bridge
+from arraykit.variables.loading import Unusable
+from arraykit.variables.transfers import Source
+
+T = TypeVar("T")
+
+_IN_A_FOLDER = (
+    "model.safetensors.index.json",
+    "model.safetensors",
+    "pytorch_model.bin.index.json",
+    "pytorch_model.bin",
+)
+_SHARD_BYTES = checks.integer(1, 2**63 - 1)
+_METADATA = checks.optional(
+    checks.Check("a dict from text to text", dict).where(
+        "a dict from text to text", lambda pairs: all(isinstance(text, str) for text in (*pairs, *pairs.values()))
+    )
+)
+
+
+def _format(path: Path) -> tuple[str, ModuleType]:
+    suffix = path.suffix.lower()
+    if suffix == ".npz":
+        return "an .npz file", npz_files
+    if suffix in (".pt", ".pth", ".bin"):
+        bridge()  # says what to install
+        from arraykit.variables import torch_files
+
+        return "a torch state dict", torch_files
+    return "a safetensors file", safetensors_files
+
+
+def save(filename: Any, arrays: Mapping[str, Array], metadata: Any, max_shard_bytes: int | None) -> None:
+    path, metadata = Path(checks.PATH("save", "path", filename)), _METADATA("save", "metadata", metadata)
+    if path.is_dir():
+        raise IsADirectoryError(errno.EISDIR, "save needs a file's name, such as model.safetensors", str(path))
+    if path.name.endswith(shards.SUFFIX):
+        limit = shards.DEFAULT_BYTES if max_shard_bytes is None else max_shard_bytes
+        shards.write(path, arrays, metadata, _SHARD_BYTES("save", "max_shard_bytes", limit))
+        return
+    if max_shard_bytes is not None or path.suffix.lower() == ".json":
+        raise ValueError(f"save: for shards, path must end in {shards.SUFFIX}, got {str(path)!r}")
+    title, module = _format(path)
+    if metadata and module is not safetensors_files:
+        raise ValueError(f"save: {title} has no place for metadata; save as .safetensors")
+    with replacing(path) as file:
+        if module is safetensors_files:
+            safetensors_files.write(file, arrays, metadata)
+        else:
+            module.write(file, arrays)
+
+
+@contextlib.contextmanager
+def opened(owner: str, filename: Any) -> Iterator[dict[str, Source | Unusable]]:
+    """The checked contents of a file, of an index's shards, or of the checkpoint in a model's folder."""
+    path = Path(checks.PATH(owner, "path", filename))
+    if path.is_dir():
+        path = _inside(path)
+    with contextlib.ExitStack() as files:
+
+        def read(path: Path, title: str, reader: Callable[[BinaryIO], T]) -> T:
+            file = files.enter_context(path.open("rb"))
+            with refusing(str(path), title):
+                return reader(file)
+
+        def contents(path: Path) -> dict[str, Source | Unusable]:
+            title, module = _format(path)
+            return read(path, title, module.read)
+
+        if path.suffix.lower() != ".json":
+            yield contents(path)
+            return
+        homes = read(path, "an index of shards", shards.read_index)
+        parts = {shard: contents(path.with_name(shard)) for shard in dict.fromkeys(homes.values())}
+        if lost := [f"{name!r} in {shard}" for name, shard in homes.items() if name not in parts[shard]]:
+            raise ValueError(f"{path} lists tensors that its shards lack: {', '.join(lost)}")
+        yield {name: parts[shard][name] for name, shard in homes.items()}
+
+
+@contextlib.contextmanager
+def refusing(origin: str, title: str) -> Iterator[None]:
+    """Whatever zipfile, NumPy or torch raise about bad bytes, which is of many types, becomes one that names them."""
+    try:
+        yield
+    except Exception as error:
+        raise ValueError(f"{origin} cannot be read as {title}: {error}") from error
+
+
+def _inside(folder: Path) -> Path:
+    for name in _IN_A_FOLDER:
+        if (folder / name).exists():
+            return folder / name
+    raise FileNotFoundError(errno.ENOENT, f"None of {', '.join(_IN_A_FOLDER)} is in the folder", str(folder))

@@ -1,0 +1,148 @@
+"""``WithCpuCopy``: train on the GPU, act on the CPU."""
+
+import copy
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from arraykit.device import resolve
+from arraykit.variables.contents import Contents
+from arraykit.variables.equality import equal
+from arraykit.variables.intake import bridge, is_torch
+from arraykit.variables.mirror import Mirror
+from arraykit.variables.transfers import copy_of
+
+T = TypeVar("T")
+
+
+class WithCpuCopy(Generic[T]):
+    """A model, and a copy of it on the CPU that is made when it is asked for and refreshed when it is stale.
+
+    Args:
+        inner: a ``VarStore``, a torch module, or any object or container that holds arrays or variables. If it has
+            an ``as_module()``, the result of that is its module; otherwise it is its own.
+        device: where ``inner`` is. By default that is where its arrays are, wherever they move. With a CUDA device
+            it is believed, so arrays on the host are copied too.
+
+    It notices ``assign``, loads, casts, moves, torch's in-place operations and optimizer steps, and always refreshes
+    a module's buffers. Other writes, as through ``.array`` or ``.data``, need ``as_inner_mut`` or ``invalidate``.
+    Every method may be called from any thread.
+    """
+
+    def __init__(self, inner: T, device: str | None = None) -> None:
+        self._inner = inner
+        self._declared = None if device is None else resolve(device)
+        if self._declared is not None and self._declared == _device_of(Contents(self.as_module())):
+            self._declared = None  # so that it follows moves
+        self._lock = threading.Lock()
+        self._mirror = Mirror()  # guarded by _lock
+
+    @property
+    def device(self) -> str:
+        """``"cpu"`` or ``"cuda:N"``."""
+        return self._declared or _device_of(Contents(self.as_module()))
+
+    def as_inner(self) -> T:
+        """For reading: the copy is kept."""
+        return self._inner
+
+    def as_inner_mut(self) -> T:
+        """For writing: the copy is dropped now. After a later clone, ask again before you write again."""
+        self.invalidate()
+        return self._inner
+
+    def as_module(self) -> Any:
+        """For reading, as ``as_inner``."""
+        return self._inner.as_module() if hasattr(self._inner, "as_module") else self._inner
+
+    def as_module_mut(self) -> Any:
+        """For writing, as ``as_inner_mut``."""
+        self.invalidate()
+        return self._inner.as_module_mut() if hasattr(self._inner, "as_module_mut") else self.as_module()
+
+    def invalidate(self) -> None:
+        """Drops the copy. The next one comes after all that CuPy's current stream has been given by then."""
+        with self._lock:
+            self._mirror.invalidate()
+
+    def shallow_clone_module_cpu(self) -> Any:
+        """A new module on the CPU, with the present values.
+
+        On the CPU it shares the live arrays. Otherwise it shares the copy, which is read-only and tracks no
+        gradients, and it keeps those values for good. Only what has changed is transferred, with one wait.
+        """
+        return self._clone(self.as_module())
+
+    def batch_map(self, f: Callable[[Any], Any]) -> Callable[..., Any]:
+        """A callable that calls the module, on its own device, and applies ``f`` to the output."""
+        if not callable(f):
+            raise TypeError(f"batch_map: f must be callable, got {f!r}")
+        return _BatchMap(self, f)
+
+    def update(self, *args: Any, **kwargs: Any) -> Any:
+        """``as_inner_mut().update(...)``."""
+        policy: Any = self.as_inner_mut()
+        try:
+            return policy.update(*args, **kwargs)
+        finally:
+            self.invalidate()  # another thread may have made a copy meanwhile
+
+    def actor(self, *args: Any, **kwargs: Any) -> Any:
+        """``actor(...)`` of a CPU clone: of ``inner`` if that has the method, and otherwise of its module."""
+        policy = self._inner if hasattr(self._inner, "actor") else self.as_module()
+        return self._clone(policy).actor(*args, **kwargs)
+
+    def _clone(self, root: Any) -> Any:
+        clone = self._clone_of(contents := Contents(root))
+        if contents.outdated:  # another thread put a new array in meanwhile, which it cannot do to a private copy
+            clone = self._clone_of(Contents(Contents(root).clone({})))
+        return clone
+
+    def _clone_of(self, contents: Contents) -> Any:
+        away = (self._declared or _device_of(contents)) != "cpu"
+        with self._lock:
+            stand_ins = self._mirror.stand_ins(contents, of_host_arrays=away)
+        return contents.clone(stand_ins)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, WithCpuCopy):
+            return NotImplemented
+        return self.device == other.device and equal(self._inner, other._inner)
+
+    def __repr__(self) -> str:
+        return f"WithCpuCopy({self._inner!r}, device={self.device!r}, cached={not self._mirror.is_empty()})"
+
+    def __copy__(self) -> "WithCpuCopy[T]":
+        return type(self)(copy.copy(self._inner), self._declared)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "WithCpuCopy[T]":
+        return type(self)(copy.deepcopy(self._inner, memo), self._declared)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """``inner`` alone, with everything on the CPU, so that it opens without a GPU."""
+        contents = Contents(self._inner, whole=True)
+        if (self._declared or "cpu") == _device_of(contents) == "cpu":
+            return type(self), (self._inner,)
+        with self._lock:
+            arrays = self._mirror.ordered(contents.leaves)
+        stand_ins = {}
+        for leaf, array in zip(contents.leaves, arrays, strict=True):
+            values = copy_of(array, "cpu")
+            if is_torch(leaf):
+                values = bridge().in_place_of(leaf, bridge().as_tensor(values), leaf.requires_grad)
+            stand_ins[id(leaf)] = values
+        return type(self), (contents.clone(stand_ins),)
+
+
+@dataclass(frozen=True)
+class _BatchMap:
+    owner: WithCpuCopy[Any]
+    f: Callable[[Any], Any]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.f(self.owner.as_module()(*args, **kwargs))
+
+
+def _device_of(contents: Contents) -> str:
+    return next((device for device in contents.devices() if device != "cpu"), "cpu")

@@ -1,0 +1,87 @@
+"""The CUDA half of ``transfers``, which imports CuPy. All work goes on the current stream of the array's device."""
+
+import threading
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+
+from arraykit.device import Array, address_of
+from arraykit.memory import default_pool
+from arraykit.ops.operands import OnDevice, compact
+
+_BETWEEN_WAITS = 16 << 20
+"""The bytes that a thread may upload without a wait. The pinned pool alone would let 64 MiB pile up."""
+
+
+class Queue(NamedTuple):
+    """A stream and its device, which CuPy's default stream does not know."""
+
+    device: int
+    stream: Any
+
+
+def current_queue(array: Array | None = None) -> Queue:
+    """Of the array's device, or else of the current one."""
+    device = runtime.getDevice() if array is None else array.device.id
+    stream = cupy.cuda.get_current_stream(device)
+    # This handle is another stream in each thread. The legacy stream is ordered with all of them.
+    return Queue(device, cupy.cuda.Stream.null if stream.ptr == runtime.streamPerThread else stream)
+
+
+def follow(queues: Iterable[Queue], array: Array) -> None:
+    """Makes the array's current stream wait, on the device, for what these have been given so far."""
+    ours = current_queue(array)
+    for queue in queues:
+        if queue.device != ours.device or queue.stream.ptr != ours.stream.ptr:
+            with cupy.cuda.Device(queue.device):
+                event = queue.stream.record(cupy.cuda.Event(disable_timing=True))
+            with OnDevice(array):
+                ours.stream.wait_event(event)
+
+
+def pinned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    return default_pool("pinned").empty(shape, dtype)
+
+
+class _Backlog(threading.local):
+    nbytes = 0
+
+
+_backlog = _Backlog()
+
+
+def upload(target: Array, staged: np.ndarray) -> None:
+    """Queues a copy from a ``pinned`` array, which the caller drops."""
+    with OnDevice(target):
+        stream = cupy.cuda.get_current_stream()
+        landing = target if target.flags.c_contiguous else compact(target, None)
+        default_pool("pinned").record_stream(staged, stream)
+        runtime.memcpyAsync(landing.data.ptr, address_of(staged), staged.nbytes, runtime.memcpyHostToDevice, stream.ptr)
+        if landing is not target:
+            target[...] = landing
+        _backlog.nbytes += staged.nbytes
+        if _backlog.nbytes >= _BETWEEN_WAITS:
+            _backlog.nbytes = 0
+            stream.synchronize()
+
+
+def download(arrays: Sequence[Array]) -> list[np.ndarray]:
+    """Pinned copies, for one wait on each device."""
+    copies = [pinned(array.shape, array.dtype) for array in arrays]
+    streams = {}
+    try:
+        for array, copy in zip(arrays, copies, strict=True):
+            if array.size:
+                with OnDevice(array):
+                    stream = streams[array.device.id] = cupy.cuda.get_current_stream()
+                    source = array if array.flags.c_contiguous else compact(array, None)
+                    kind = runtime.memcpyDeviceToHost
+                    runtime.memcpyAsync(address_of(copy), source.data.ptr, copy.nbytes, kind, stream.ptr)
+    finally:  # after an error too: the pool must not hand out memory that is still being written
+        for device, stream in streams.items():
+            with cupy.cuda.Device(device):
+                stream.synchronize()
+    return copies

@@ -1,0 +1,86 @@
+"""Filling a store's variables from named values, after checking all of them."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from arraykit.device import Array
+from arraykit.variables.cells import Cell, locked, replace
+from arraykit.variables.dtypes import drops_imaginary, native
+from arraykit.variables.transfers import Source, same_values, write
+
+
+class TensorNameNotFound(KeyError, ValueError):
+    """Variables of the store, listed in ``names``, are not in the file or the store that should fill them."""
+
+    def __init__(self, message: str, names: list[str]) -> None:
+        super().__init__(message, names)
+        self.names = names
+
+    def __str__(self) -> str:
+        return self.args[0]
+
+
+class Unusable(NamedTuple):
+    """Something in a file that cannot be a variable. It is an error only if it is asked for."""
+
+    what: str
+
+
+def fill(
+    cells: Mapping[str, Cell],
+    sources: Mapping[str, Source | Unusable],
+    origin: str,
+    *,
+    partial: bool,
+    allocate: Callable[[tuple[int, ...], np.dtype, str], Array] | None,
+) -> list[str]:
+    """Returns the names that ``sources`` lacks. ``origin`` says, for errors, where those come from.
+
+    With ``allocate``, a cell takes the dtype of its source, in new storage. Without, it keeps its own.
+    """
+    with locked(cells.values()):
+        found, problems = _match(cells, sources, keep_dtypes=allocate is None)
+        missing = [name for name, cell in cells.items() if cell not in found and cell.traits.persistent]
+        if missing and not partial:
+            problems += [f"{name!r} is missing" for name in missing]
+            raise TensorNameNotFound(_report(origin, problems), missing)
+        if problems:
+            raise ValueError(_report(origin, problems))
+        recast = {
+            cell: allocate(cell.shape, native(source.dtype), cell.device)
+            for cell, source in found.items()
+            if allocate is not None and native(source.dtype) != cell.dtype
+        }
+        for cell, array in recast.items():
+            write(array, found.pop(cell))
+        replace(recast)
+        for cell, source in found.items():
+            cell.write(source)
+    return missing
+
+
+def _match(
+    cells: Mapping[str, Cell], sources: Mapping[str, Source | Unusable], keep_dtypes: bool
+) -> tuple[dict[Cell, Source], list[str]]:
+    """Any one of a tied variable's names will do: files often leave the others out."""
+    found: dict[Cell, Source] = {}
+    problems = []
+    for name, cell in cells.items():
+        if (source := sources.get(name)) is None:
+            continue
+        first = found.setdefault(cell, source)
+        if isinstance(source, Unusable):
+            problems.append(f"{name!r} is {source.what}")
+        elif source.shape != cell.shape:
+            problems.append(f"{name!r} has shape {source.shape} there, and {cell.shape} in the store")
+        elif keep_dtypes and drops_imaginary(source.dtype, cell.dtype):
+            problems.append(f"{name!r} is {source.dtype} there, and {cell.dtype} in the store")
+        elif not isinstance(first, Unusable) and not same_values(first, source):
+            problems.append(f"{name!r} is tied to {cell.traits.name!r} in the store, but has other values there")
+    return found, problems
+
+
+def _report(origin: str, problems: list[str]) -> str:
+    return "\n  ".join([f"{origin} does not fit the store, so nothing was changed:", *problems])

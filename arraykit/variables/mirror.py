@@ -1,0 +1,108 @@
+"""Host copies of arrays, each kept until its original is known to have changed."""
+
+import sys
+import threading
+from typing import Any
+
+import numpy as np
+
+from arraykit.device import Array, cuda_available
+from arraykit.variables.cells import Cell, locked
+from arraykit.variables.contents import Contents, Opaque, device_of_leaf
+from arraykit.variables.intake import bridge, is_torch
+from arraykit.variables.transfers import copy_of, cuda, on_cuda
+
+
+class _Snapshot:
+    """Values that all clones share. A refresh makes a new one, so earlier clones keep theirs."""
+
+    def __init__(self, original: Any, stamp: object, array: np.ndarray) -> None:
+        self.original = original  # kept, so that its id stays its own
+        self.view = array.view()
+        self.view.flags.writeable = False
+        self._stamp, self._array = stamp, array
+        self._lock = threading.Lock()
+        self._loan: Any = None  # guarded by _lock
+
+    def is_fresh(self, stamp: object) -> bool:
+        """Torch has no read-only tensors, so a write to a clone can only be noticed."""
+        return stamp == self._stamp and not (self._loan and self._loan.was_written())
+
+    def stand_in(self, leaf: Any) -> Any:
+        if isinstance(leaf, Cell):
+            cell = Cell(self.view, leaf.traits, frozen=True)
+            cell.lender = self._tensor
+            return cell
+        return bridge().in_place_of(leaf, self._tensor(), requires_grad=False) if is_torch(leaf) else self.view
+
+    def _tensor(self) -> Any:
+        with self._lock:
+            self._loan = self._loan or bridge().Loan(self._array)
+            return self._loan.tensor()
+
+
+class Mirror(Opaque):
+    """The cache of a ``WithCpuCopy``, whose lock guards it."""
+
+    def __init__(self) -> None:
+        self._snapshots: dict[int, _Snapshot] = {}  # by the original's id
+        self._queues: set[Any] = set()  # on which the user may have written since the last refresh
+        self.invalidate()
+
+    def is_empty(self) -> bool:
+        return not self._snapshots
+
+    def invalidate(self) -> None:
+        self._snapshots = {}
+        if "cupy" in sys.modules and cuda_available():
+            self._queues.add(cuda().current_queue())
+
+    def stand_ins(self, contents: Contents, *, of_host_arrays: bool) -> dict[int, Any]:
+        """For each leaf that is to be copied, by id: its like on the host, with its present values."""
+        leaves = [leaf for leaf in contents.leaves if of_host_arrays or device_of_leaf(leaf) != "cpu"]
+        cells = [leaf for leaf in leaves if isinstance(leaf, Cell)]
+        with locked(cells):
+            # A variable, its array and its tensor may all be held, and are copied once.
+            owners = {id(held): cell for cell in cells for held in cell.holds()}
+            originals = [owners.get(id(leaf), leaf) for leaf in leaves]
+            self._refresh({id(original): original for original in originals}, contents.buffers)
+        return {
+            id(leaf): self._snapshots[id(original)].stand_in(leaf)
+            for leaf, original in zip(leaves, originals, strict=True)
+        }
+
+    def ordered(self, leaves: list[Any]) -> list[Array]:
+        """Their arrays, ready for the current stream."""
+        arrays = [_array(leaf) for leaf in leaves]
+        for array in {array.device.id: array for array in arrays if on_cuda(array)}.values():
+            cuda().follow(self._queues, array)
+        return arrays
+
+    def _refresh(self, originals: dict[int, Any], buffers: set[int]) -> None:
+        # Stamps come before values, so a write that races with the copy is noticed by the next refresh.
+        stamps = {key: object() if key in buffers else _stamp(original) for key, original in originals.items()}
+        self._snapshots = {
+            key: snapshot
+            for key, snapshot in self._snapshots.items()
+            if key in stamps and snapshot.is_fresh(stamps[key])
+        }
+        stale = [key for key in originals if key not in self._snapshots]
+        arrays = self.ordered([originals[key] for key in stale])
+        remote = [array for array in arrays if on_cuda(array)]
+        downloads = iter(cuda().download(remote) if remote else ())
+        for key, array in zip(stale, arrays, strict=True):
+            values = next(downloads) if on_cuda(array) else copy_of(array, "cpu")
+            self._snapshots[key] = _Snapshot(originals[key], stamps[key], values)
+        self._queues.clear()
+
+
+def _stamp(leaf: Any) -> object:
+    if isinstance(leaf, Cell):
+        return leaf.stamp()
+    return bridge().stamp(leaf) if is_torch(leaf) else None  # nothing tells of a write to a bare array
+
+
+def _array(leaf: Any) -> Array:
+    if isinstance(leaf, Cell):
+        return leaf.read()
+    return bridge().array_of(leaf, "WithCpuCopy: each tensor") if is_torch(leaf) else leaf

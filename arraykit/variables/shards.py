@@ -1,0 +1,70 @@
+"""Hugging Face's sharded checkpoints: several files, and a JSON index of which holds each tensor."""
+
+import contextlib
+import json
+import re
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+from arraykit.device import Array
+from arraykit.files import replacing
+from arraykit.variables import safetensors_files
+
+SUFFIX = ".safetensors.index.json"
+DEFAULT_BYTES = 5 * 10**9
+
+
+def read_index(file: BinaryIO) -> dict[str, str]:
+    """For each tensor, the name of a file in the index's folder."""
+    weight_map = safetensors_files.json_object(file.read()).get("weight_map")
+    if not isinstance(weight_map, dict):
+        raise ValueError('it has no "weight_map"')
+    for name, shard in weight_map.items():
+        if not isinstance(shard, str) or Path(shard).name != shard or shard in ("", "..") or shard.endswith(".json"):
+            raise ValueError(f"it puts {name!r} in {shard!r}, which is not a shard in its own folder")
+    return weight_map
+
+
+def write(index: Path, arrays: Mapping[str, Array], metadata: Mapping[str, str] | None, limit: int) -> None:
+    """Replacing the index is the one step that counts, so no shard that the old one names is touched before."""
+    stem, groups = index.name.removesuffix(SUFFIX), _groups(arrays, limit)
+    old = _own_shards(index, stem)
+    endings = [f"{number:05}-of-{len(groups):05}.safetensors" for number in range(1, len(groups) + 1)]
+    shards = [index.with_name(f"{stem}-{ending}") for ending in endings]
+    if any(shard in old or shard.exists() for shard in shards):
+        token = secrets.token_hex(4)
+        shards = [index.with_name(f"{stem}-{token}-{ending}") for ending in endings]
+    homes = {name: shard.name for shard, group in zip(shards, groups, strict=True) for name in group}
+    content = {"metadata": {"total_size": sum(array.nbytes for array in arrays.values())}, "weight_map": homes}
+    try:
+        for shard, group in zip(shards, groups, strict=True):
+            with replacing(shard) as file:
+                safetensors_files.write(file, group, metadata)
+        with replacing(index) as file:
+            file.write(json.dumps(content, indent=2).encode() + b"\n")
+    finally:  # the index itself tells which set lost, wherever an interrupt fell
+        for shard in old.union(shards) - _own_shards(index, stem):
+            shard.unlink(missing_ok=True)
+
+
+def _groups(arrays: Mapping[str, Array], limit: int) -> list[dict[str, Array]]:
+    """In order. A tensor above the limit has a shard to itself."""
+    groups: list[dict[str, Array]] = []
+    room = 0
+    for name, array in arrays.items():
+        if not groups or array.nbytes > room:
+            groups.append({})
+            room = limit
+        groups[-1][name] = array
+        room -= array.nbytes
+    return groups
+
+
+def _own_shards(index: Path, stem: str) -> set[Path]:
+    """Those that the index lists, if they are named after it: any other file may be another checkpoint's too."""
+    ours = re.compile(rf"{re.escape(stem)}(-[0-9a-f]{{8}})?-\d{{5,}}-of-\d{{5,}}\.safetensors")
+    with contextlib.suppress(FileNotFoundError, ValueError), index.open("rb") as file:
+        return {index.with_name(shard) for shard in read_index(file).values() if ours.fullmatch(shard)}
+    return set()

@@ -1,0 +1,273 @@
+"""``VarStore``: named variables on one device."""
+
+import contextlib
+import copy
+import os
+import secrets
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, BinaryIO, TypeAlias
+
+import numpy as np
+
+from arraykit.device import Array, device_of, resolve
+from arraykit.memory import TensorPool
+from arraykit.variables import checkpoints, safetensors_files
+from arraykit.variables.cells import Cell, Traits, locked
+from arraykit.variables.dtypes import native
+from arraykit.variables.initializers import SEED
+from arraykit.variables.intake import bridge, is_torch, numbers_of
+from arraykit.variables.loading import TensorNameNotFound, Unusable, fill
+from arraykit.variables.paths import Path
+from arraykit.variables.table import Table, serves
+from arraykit.variables.transfers import write
+from arraykit.variables.variable import Variable, cell_of
+
+FileName: TypeAlias = str | os.PathLike[str]
+
+
+class VarStore:
+    """Named variables on one device. Make them through ``root()``. Making a store allocates nothing.
+
+    Args:
+        device: ``"cpu"``, ``"cuda"``, ``"cuda:N"`` or ``"auto"``.
+        seed: with a variable's full name, it decides that variable's random values. ``None`` picks one.
+        pool: where storage comes from, on the devices that it serves; otherwise from where arraykit's results do.
+
+    Every method may be called from any thread. GPU work is queued on CuPy's current stream, after the store's own
+    earlier work on any other. A cast or a move that fails changes nothing.
+    """
+
+    def __init__(self, device: str = "auto", *, seed: int | None = 0, pool: TensorPool | None = None) -> None:
+        device = resolve(device)
+        if pool is not None and not (isinstance(pool, TensorPool) and serves(pool, device)):
+            raise ValueError(f"VarStore: pool must be a TensorPool that serves {device}, got {pool!r}")
+        self._table = Table(device, secrets.randbits(64) if seed is None else SEED("VarStore", "seed", seed), pool)
+
+    @classmethod
+    def from_file(
+        cls, path: FileName, device: str = "auto", *, seed: int | None = 0, pool: TensorPool | None = None
+    ) -> "VarStore":
+        """A variable for each tensor of anything that ``load`` reads. The floating ones are trainable."""
+        store = cls(device, seed=seed, pool=pool)
+        table = store._table
+        with checkpoints.opened("from_file", path) as sources:
+            for name, source in sources.items():
+                if isinstance(source, Unusable):
+                    raise ValueError(f"{os.fsdecode(path)} cannot be opened as a store: {name!r} is {source.what}")
+                array = table.allocate(source.shape, native(source.dtype), table.device)
+                write(array, source)
+                table.variables[name] = Variable(Cell(array, Traits(name, table.seed, learns=True)))
+        table.infer_kind()
+        return store
+
+    @classmethod
+    def from_module(cls, module: Any, *, seed: int | None = 0, pool: TensorPool | None = None) -> "VarStore":
+        """Shares a torch module's parameters and buffers. A tied one is one variable with several names.
+
+        From now on, cast and move the module through the store.
+        """
+        if not is_torch(module, "nn.Module"):
+            raise TypeError(f"from_module: module must be a torch.nn.Module, got a {type(module).__name__}")
+        members = list(bridge().members(module))
+        arrays = [numbers_of(member.tensor, f"from_module: {member.name!r}") for member in members]
+        store = cls(_one_device("from_module", "the module's tensors", map(device_of, arrays)), seed=seed, pool=pool)
+        table, shared = store._table, dict[int, Variable]()
+        for member, array in zip(members, arrays, strict=True):
+            if id(member.tensor) not in shared:
+                traits = Traits(member.name, table.seed, learns=not member.is_buffer, persistent=member.persistent)
+                shared[id(member.tensor)] = Variable(Cell(array, traits, link=bridge().Link(member.tensor)))
+            variable = table.variables[member.name] = shared[id(member.tensor)]
+            cell_of(variable).link.homes.append(member.home)
+        table.infer_kind()
+        return store
+
+    @classmethod
+    def merge(cls, stores: Iterable[tuple["VarStore", str | None]]) -> "VarStore":
+        """One store that shares the variables of several. Each prefix is put before the names as it is, with no dot.
+
+        It has the first store's kind, seed and pool.
+        """
+        parts = [_part(item) for item in stores]
+        merged = cls(_one_device("merge", "the stores", (store.device() for store, _ in parts)))
+        table = merged._table
+        for store, prefix in parts:
+            for name, variable in store.variables().items():
+                if prefix + name in table.variables:
+                    raise ValueError(f"merge: two stores have a variable {prefix + name!r}; give them other prefixes")
+                table.variables[prefix + name] = variable
+        for store, prefix in reversed(parts):  # so that the first has the last word
+            table.seed, table.pool = store.seed, store._table.pool
+            table.kinds |= {prefix + start: kind for start, kind in store._table.kinds.items()} | {"": store.kind()}
+        return merged
+
+    # Looking
+
+    @property
+    def seed(self) -> int:
+        return self._table.seed
+
+    def device(self) -> str:
+        """``"cpu"`` or ``"cuda:N"``."""
+        return self._table.device
+
+    def kind(self) -> np.dtype:
+        """The dtype of new trainable variables: float32, until a cast."""
+        return self._table.kind("")
+
+    def root(self) -> Path:
+        return Path(self._table)
+
+    def variables(self) -> dict[str, Variable]:
+        """By full name, in the order of their making. The dict is new; the variables are the store's."""
+        with self._table.lock:
+            variables = dict(self._table.variables)
+        for variable in variables.values():
+            cell_of(variable).check()
+        return variables
+
+    def trainable_variables(self) -> list[Variable]:
+        """In the order of their making, each once, frozen or not."""
+        return [variable for variable in dict.fromkeys(self.variables().values()) if cell_of(variable).trainable]
+
+    def is_empty(self) -> bool:
+        return not len(self)
+
+    def __len__(self) -> int:
+        return len(self._table.variables)
+
+    def __bool__(self) -> bool:
+        """True even when empty, so that ``store or VarStore()`` means what it says."""
+        return True
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._table.variables
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._table.cells())
+
+    def __getitem__(self, name: str) -> Variable:
+        if name not in self:
+            raise TensorNameNotFound(f"the store has no variable {name!r}; variables() lists those it has", [name])
+        return self._table.variables[name]
+
+    def __repr__(self) -> str:
+        return f"VarStore({self.device()!r}, kind={self.kind()}, {len(self)} variables)"
+
+    def __copy__(self) -> "VarStore":
+        """Another store of the same variables."""
+        duplicate = object.__new__(type(self))
+        vars(duplicate).update(vars(self), _table=copy.copy(self._table))
+        return duplicate
+
+    # Freezing, casting and moving
+
+    def freeze(self) -> None:
+        """Stops gradients for the trainable variables that there are now. They can still be written to."""
+        for variable in self.variables().values():
+            cell_of(variable).set_frozen(True)
+
+    def unfreeze(self) -> None:
+        for variable in self.variables().values():
+            cell_of(variable).set_frozen(False)
+
+    def set_kind(self, kind: Any) -> None:
+        """Casts every variable, integers too, and makes this the kind."""
+        self.root().set_kind(kind)
+
+    def half(self) -> None:
+        """Casts the floating variables to float16, and makes that the kind."""
+        self.root().half()
+
+    def bfloat16(self) -> None:
+        """As ``half``, to bfloat16."""
+        self.root().bfloat16()
+
+    def float(self) -> None:
+        """As ``half``, to float32."""
+        self.root().float()
+
+    def double(self) -> None:
+        """As ``half``, to float64."""
+        self.root().double()
+
+    def set_device(self, device: str) -> None:
+        self._table.move(resolve(device))
+
+    def copy(self, src: "VarStore") -> None:
+        """Fills each variable in place from the one of its name in ``src``, on any device, keeping its own dtype."""
+        if not isinstance(src, VarStore):
+            raise TypeError(f"copy: src must be a VarStore, got a {type(src).__name__}")
+        ours, theirs = self._table.cells(), src._table.cells()
+        with locked([*ours.values(), *theirs.values()]):
+            sources = {name: cell.claim() for name, cell in theirs.items() if name in ours}
+            fill(ours, sources, "copy: src", partial=False, allocate=None)
+
+    # Files
+
+    def save(
+        self, path: FileName, *, metadata: Mapping[str, str] | None = None, max_shard_bytes: int | None = None
+    ) -> None:
+        """Writes the values, whole or not at all.
+
+        A name that ends in ``.npz`` gives NumPy's format; ``.pt``, ``.pth`` or ``.bin`` a torch state dict;
+        ``.safetensors.index.json`` that index, and shards beside it of ``max_shard_bytes`` (5 GB); any other name
+        safetensors. Only safetensors files have ``metadata``.
+        """
+        with self._saved() as arrays:
+            checkpoints.save(path, arrays, metadata, max_shard_bytes)
+
+    def load(self, path: FileName) -> None:
+        """Fills every variable from a file, an index of shards or a model's folder. Each takes the file's dtype.
+
+        Other tensors in the file are passed over. Nothing is written unless all names and shapes fit.
+        """
+        self._load("load", path, partial=False, keep_dtypes=False)
+
+    def load_partial(self, path: FileName) -> list[str]:
+        """As ``load``, but leaves alone the variables that the file lacks, and returns their names."""
+        return self._load("load_partial", path, partial=True, keep_dtypes=False)
+
+    def read_safetensors(self, path: FileName) -> None:
+        """As ``load``, but each variable keeps its dtype."""
+        self._load("read_safetensors", path, partial=False, keep_dtypes=True)
+
+    def fill_safetensors(self, path: FileName) -> list[str]:
+        """As ``load_partial``, but each variable keeps its dtype."""
+        return self._load("fill_safetensors", path, partial=True, keep_dtypes=True)
+
+    def save_to_stream(self, stream: BinaryIO) -> None:
+        """Writes safetensors to a buffered binary stream."""
+        with self._saved() as arrays:
+            safetensors_files.write(stream, arrays, None)
+
+    def load_from_stream(self, stream: BinaryIO) -> None:
+        """As ``load``, of safetensors. Reads the stream to its end, into memory."""
+        data = stream.read()
+        with checkpoints.refusing("the stream", "safetensors"):
+            sources = safetensors_files.read_bytes(data)
+        fill(self._table.cells(), sources, "the stream", partial=False, allocate=self._table.allocate)
+
+    @contextlib.contextmanager
+    def _saved(self) -> Iterator[dict[str, Array]]:
+        cells = self._table.cells()
+        with locked(cells.values()):
+            yield {name: cell.read() for name, cell in cells.items() if cell.traits.persistent}
+
+    def _load(self, owner: str, path: FileName, *, partial: bool, keep_dtypes: bool) -> list[str]:
+        allocate = None if keep_dtypes else self._table.allocate
+        with checkpoints.opened(owner, path) as sources:
+            return fill(self._table.cells(), sources, os.fsdecode(path), partial=partial, allocate=allocate)
+
+
+def _part(item: Any) -> tuple[VarStore, str]:
+    match item:
+        case [VarStore() as store, str() | None as prefix]:
+            return store, prefix or ""
+    raise TypeError(f"merge: each item must be a VarStore and its prefix or None, got {item!r}")
+
+
+def _one_device(owner: str, what: str, devices: Iterable[str]) -> str:
+    distinct = sorted(set(devices)) or ["cpu"]
+    if len(distinct) > 1:
+        raise ValueError(f"{owner}: {what} must be on one device, got {' and '.join(distinct)}; move them first")
+    return distinct[0]

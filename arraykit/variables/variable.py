@@ -1,0 +1,125 @@
+"""``Variable``: the handle that users hold."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from arraykit.device import BFLOAT16, Array
+from arraykit.ops import checks
+from arraykit.variables.cells import Cell, locked
+from arraykit.variables.draws import Key
+from arraykit.variables.dtypes import drops_imaginary
+from arraykit.variables.initializers import SEED, Init, initial_values
+from arraykit.variables.intake import bridge, numbers_of
+from arraykit.variables.transfers import on_cuda
+
+
+class Variable:
+    """One tensor of a ``VarStore``, which makes it. Unlike an array, it follows the store's casts and moves."""
+
+    __slots__ = ("__weakref__", "_cell")
+
+    def __init__(self, cell: Cell) -> None:
+        if not isinstance(cell, Cell):
+            raise TypeError("a Variable is made by a store: call vs.root().var_copy(name, values), or add")
+        self._cell = cell
+
+    @property
+    def array(self) -> Array:
+        """The present storage, a NumPy or CuPy array. A cast or a move leaves it behind, with its old values."""
+        return self._cell.array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
+    @property
+    def device(self) -> str:
+        """``"cpu"`` or ``"cuda:N"``."""
+        self._cell.check()
+        return self._cell.device
+
+    @property
+    def group(self) -> int:
+        """The optimizer group of the path that made it."""
+        return self._cell.traits.group
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether it is trainable and not frozen. Set it to freeze or unfreeze this variable alone."""
+        return self._cell.requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, value: bool) -> None:
+        what = f"variable {self._cell.traits.name!r}"
+        if checks.FLAG(what, "requires_grad", value) and not self._cell.trainable:
+            raise ValueError(f"{what} cannot require gradients: it was made untrainable, or is not of a floating dtype")
+        self._cell.set_frozen(not value)
+
+    def assign(self, values: Any) -> None:
+        """Copies values of the same shape, or one number, in place: from any device, cast to this dtype.
+
+        On CUDA it is queued on the current stream. Host values may be changed as soon as it returns.
+        """
+        cell, what = self._cell, f"assign to {self._cell.traits.name!r}: values"
+        other = values._cell if isinstance(values, Variable) else None
+        with locked([cell] if other is None else [cell, other]):
+            source = numbers_of(values, what) if other is None else other.claim()
+            if source.shape not in (cell.shape, ()):
+                raise ValueError(f"{what} must have shape {cell.shape} or be one number, got shape {source.shape}")
+            if drops_imaginary(source.dtype, cell.dtype):
+                raise ValueError(f"{what} must be real for a variable of {cell.dtype}, got {source.dtype}")
+            cell.write(source)
+
+    def init(self, init: Init, *, seed: int | None = None) -> None:
+        """Refills it in place, as if it were made with ``init``. For other random values, give another ``seed``."""
+        cell = self._cell
+        key = Key(cell.traits.seed if seed is None else SEED("init", "seed", seed), cell.traits.name)
+        with cell.lock:
+            cell.write(initial_values(init, key, cell.shape, cell.dtype))
+
+    def torch(self) -> Any:
+        """The one ``torch.nn.Parameter`` over this memory; for a module's buffer, that buffer.
+
+        It follows freezing, casts and moves, each of which clears its ``grad``.
+        """
+        return self._cell.tensor()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        with self._cell.lock:
+            array = self._cell.read()
+        if array.dtype == BFLOAT16 and not on_cuda(array):  # which NumPy does not export
+            array = self._cell.lender() if self._cell.lender else bridge().as_tensor(array)
+        return array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.array.__dlpack_device__()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if on_cuda(array := self.array):
+            raise TypeError(f"variable {self._cell.traits.name!r} is on {self.device}: copy it with .array.get()")
+        return np.asarray(array, dtype, copy=copy)
+
+    def __copy__(self) -> "Variable":
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Variable":
+        """A cell has one handle, so a clone that shares the cell shares this too."""
+        cell = copy.deepcopy(self._cell, memo)
+        return self if cell is self._cell else Variable(cell)
+
+    def __repr__(self) -> str:
+        cell = self._cell
+        return (
+            f"Variable({cell.traits.name!r}, shape={cell.shape}, dtype={cell.dtype}, device={cell.device!r}, "
+            f"requires_grad={cell.requires_grad})"
+        )
+
+
+def cell_of(variable: Variable) -> Cell:
+    return variable._cell
