@@ -1,58 +1,19 @@
 """The caches in memory."""
 
-import functools
-import pickle
-import struct
-from collections.abc import Hashable, Iterator, MutableMapping, Sequence
+from collections.abc import Hashable, Iterator, MutableMapping
 from typing import Any
-
-import numpy as np
 
 from arraykit.cache.base import Cache, CacheStats
 from arraykit.cache.bounds import Bound
+from arraykit.cache.codecs import PickleCodec, TensorCodec
 from arraykit.cache.keys import encode_key
 from arraykit.cache.local_stores import LocalStore, TensorStore
 from arraykit.cache.shared_store import SharedStore
 from arraykit.cache.tensor_cache import TensorCache
-from arraykit.cache.tensors import DTYPES, Form, Tensor, home_of, host_parts
-from arraykit.device import require_cuda
+from arraykit.cache.tensors import Tensor, home_of
+from arraykit.device import Array, require_cuda
 from arraykit.memory.host_backing import physical_memory
 from arraykit.ops import checks
-
-_THREAD_SAFE = checks.optional(checks.FLAG)
-_DTYPES = sorted(DTYPES, key=str)
-_DTYPE_NUMBERS = {dtype: number for number, dtype in enumerate(_DTYPES)}
-
-
-class _Pickles:
-    def encode(self, value: Any) -> tuple[bytes, Sequence[np.ndarray]]:
-        data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-        return b"%d" % len(data), [np.frombuffer(data, np.uint8)]
-
-    def empty(self, form: bytes) -> Sequence[np.ndarray]:
-        return [np.empty(int(form), np.uint8)]
-
-    def decode(self, form: bytes, data: Sequence[np.ndarray]) -> Any:
-        return pickle.loads(data[0].data)
-
-
-class _Tensors:
-    def encode(self, value: Tensor) -> tuple[bytes, Sequence[np.ndarray]]:
-        shape, dtype, nnz = Form.of(value)
-        form = struct.pack(f"{2 + len(shape)}q", _DTYPE_NUMBERS[dtype], -1 if nnz is None else nnz, *shape)
-        return form, host_parts(value)
-
-    def empty(self, form: bytes) -> Sequence[np.ndarray]:
-        return _form_of(form).empty_parts()
-
-    def decode(self, form: bytes, data: Sequence[np.ndarray]) -> Tensor:
-        return _form_of(form).assemble(data)
-
-
-@functools.lru_cache(256)
-def _form_of(form: bytes) -> Form:
-    number, nnz, *shape = memoryview(form).cast("q")
-    return Form(tuple(shape), _DTYPES[number], None if nnz < 0 else nnz)
 
 
 class DictCache(Cache):
@@ -64,9 +25,9 @@ class DictCache(Cache):
 
     _store: LocalStore | SharedStore
 
-    def __init__(self, thread_safe: bool | None = True) -> None:
-        shared = _THREAD_SAFE(self._name, "thread_safe", thread_safe) is not False
-        self._store = SharedStore(_Pickles(), Bound()) if shared else LocalStore()
+    def __init__(self, thread_safe: bool = True) -> None:
+        shared = checks.FLAG(self._name, "thread_safe", thread_safe)
+        self._store = SharedStore(PickleCodec(), Bound()) if shared else LocalStore()
 
     @property
     def thread_safe(self) -> bool:
@@ -130,7 +91,7 @@ class TensorDictCache(TensorCache, DictCache):
         max_bytes: int | str | None = None,
         policy: str = "keep",
     ) -> None:
-        thread_safe = _THREAD_SAFE(self._name, "thread_safe", thread_safe)
+        thread_safe = checks.optional(checks.FLAG)(self._name, "thread_safe", thread_safe)
         self._configure(sparse, device, max_bytes, policy, self._capacity)
         if thread_safe and self.device != "cpu":
             raise ValueError(
@@ -138,7 +99,7 @@ class TensorDictCache(TensorCache, DictCache):
                 f"{device!r}; leave thread_safe unset, or add a shared layer: gpu_cache + TensorDictCache()"
             )
         self._lends = thread_safe is False or self.device != "cpu"
-        self._store = TensorStore(self.device, self._bound) if self._lends else SharedStore(_Tensors(), self._bound)
+        self._store = TensorStore(self.device, self._bound) if self._lends else SharedStore(TensorCodec(), self._bound)
 
     def __repr__(self) -> str:
         unshared = ["thread_safe=False"] if self._lends and self.device == "cpu" else []
@@ -161,6 +122,12 @@ class TensorDictCache(TensorCache, DictCache):
 
     def _get(self, descriptor: Hashable) -> Tensor | None:
         return self._store.get(descriptor)
+
+    def _as_loaded(self, descriptor: Hashable, obj: Any) -> Array:
+        store = self._store
+        if isinstance(store, TensorStore) and self.device != "cpu" and (stored := store.peek(descriptor)) is not None:
+            obj = stored  # which spares a second upload
+        return super()._as_loaded(descriptor, obj)
 
 
 class _Entries(MutableMapping[Hashable, Any]):

@@ -41,7 +41,7 @@ class Header(NamedTuple):
 
 
 def file_size(key: Hashable, form: Form) -> int:
-    return len(_header_bytes(key, form, 0)) + _data_size(form)
+    return len(_header_bytes(key, form, 0)) + form.nbytes
 
 
 def encode(key: Hashable, tensor: Tensor) -> list[np.ndarray]:
@@ -53,7 +53,7 @@ def encode(key: Hashable, tensor: Tensor) -> list[np.ndarray]:
 def write(path: str, pieces: Sequence[np.ndarray]) -> None:
     """Makes a new file of what ``encode`` gave."""
     with open(path, "xb", buffering=0) as file:
-        write_from(file.fileno(), pieces, 0)
+        write_from(file.fileno(), pieces, 0, sum([piece.nbytes for piece in pieces]))
 
 
 def read_header(path: str) -> Header:
@@ -66,19 +66,15 @@ def read(path: str) -> tuple[Header, Tensor]:
     """The tensor on the host, packed if it was stored so. All is checked, and damage is a ``ValueError``."""
     with open(path, "rb", buffering=0) as file:
         header = _read_header(file.fileno())
-        form = header.form
-        size, expected = os.fstat(file.fileno()).st_size, header.data_start + _data_size(form)
-        if size != expected or not read_into(file.fileno(), parts := form.empty_parts(), header.data_start):
-            raise ValueError(f"it has {size:,} bytes, and should have {expected:,}")
+        form, start = header.form, header.data_start
+        size, nbytes = os.fstat(file.fileno()).st_size, form.nbytes
+        if size != start + nbytes or not read_into(file.fileno(), parts := form.empty_parts(), start, nbytes):
+            raise ValueError(f"it has {size:,} bytes, and should have {start + nbytes:,}")
     if _checksum(form, parts) != header.checksum:
         raise ValueError("its checksum is wrong")
     if form.nnz is not None and (problem := index_problem(form.shape, parts)):
         raise ValueError(problem)
     return header, form.assemble(parts)
-
-
-def _data_size(form: Form) -> int:
-    return sum([math.prod(shape) * dtype.itemsize for shape, dtype in form.layout()])
 
 
 def _checksum(form: Form, parts: Sequence[Any]) -> int:
@@ -98,8 +94,8 @@ def _header_bytes(key: Hashable, form: Form, checksum: int) -> bytes:
     }
     fields: dict[str, Any] = {"__metadata__": metadata}
     layout, start = form.layout(), 0
-    for name, (shape, dtype) in zip(_PART_NAMES[len(layout)], layout, strict=True):
-        stop = start + math.prod(shape) * dtype.itemsize
+    for name, (shape, dtype, nbytes) in zip(_PART_NAMES[len(layout)], layout, strict=True):
+        stop = start + nbytes
         if dtype.kind == "c":  # as pairs of floats: safetensors has no complex128, and only lately complex64
             shape, dtype = (*shape, 2), np.dtype(f"f{dtype.itemsize // 2}")
         code = _CODES.get(_NAMES[dtype]) or f"{dtype.kind.upper()}{8 * dtype.itemsize}"

@@ -54,7 +54,7 @@ class FolderCache(Cache):
 
     def __contains__(self, descriptor: Hashable) -> bool:
         """Whether it has a file, which is not read."""
-        return os.path.isfile(self.descriptor_to_fp(descriptor))
+        return os.path.isfile(self._folder.path(self._name_of(descriptor)))
 
     def __delitem__(self, descriptor: Hashable) -> None:
         if not self._remove(self._name_of(descriptor)):
@@ -82,7 +82,7 @@ class FolderCache(Cache):
         return self._folder.remove(name)
 
     def _read_or_none(self, descriptor: Hashable) -> Any:
-        path = self.descriptor_to_fp(descriptor)
+        path = self._folder.path(self._name_of(descriptor))
         try:
             return self._read(path, descriptor)
         except (FileNotFoundError, NotADirectoryError):

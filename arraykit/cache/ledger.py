@@ -70,7 +70,7 @@ class Ledger:
         is_entry: Callable[[str], bool],
     ) -> None:
         self._folder, self._entries, self._is_entry = folder, entries, is_entry
-        self._oldest: list[tuple[int, str]] = []  # the times and names at the last count, oldest last
+        self._oldest: list[tuple[int, str]] = []  # the times and names when evict last counted, oldest last
         self.used = self.evictions = 0
 
     @contextlib.contextmanager
@@ -111,10 +111,13 @@ class Ledger:
                     self.used -= status.st_size
                     self.evictions += 1
                     return
-        self._count()
+        self._oldest = sorted(self._count(), reverse=True)
 
-    def _count(self) -> None:
+    def _count(self) -> list[tuple[int, str]]:
+        """Sets ``used`` from the files. Returns their times and names."""
         self._folder.sweep(all_writers=True)  # those that keep to the bound write only under the lock
-        statuses = list(self._entries())
-        self.used = sum(status.st_size for _, status in statuses)
-        self._oldest = sorted(((status.st_mtime_ns, name) for name, status in statuses), reverse=True)
+        self.used, files = 0, []
+        for name, status in self._entries():
+            self.used += status.st_size
+            files.append((status.st_mtime_ns, name))
+        return files

@@ -1,5 +1,6 @@
 """Entries in the memory of one process, or on its GPU."""
 
+import threading
 from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -59,6 +60,8 @@ class _Held(NamedTuple):
     nbytes: int
     ready: Any = None
     """On CUDA, an event that follows the tensor's making."""
+    readers: set[tuple[Any, int]] | None = None
+    """On CUDA, the streams that are declared to its allocator; by thread, as one handle may mean a stream for each."""
 
 
 class TensorStore(LocalStore):
@@ -99,6 +102,11 @@ class TensorStore(LocalStore):
             if self._evicts:
                 self.entries.move_to_end(key)
         return _lent(held)
+
+    def peek(self, key: Hashable) -> Tensor | None:
+        """As ``get``, but it does not count as a use."""
+        held = self.entries.get(key)
+        return held and _lent(held)
 
     def drop(self, key: Hashable) -> bool:
         with BOOKS_LOCK:
@@ -141,7 +149,7 @@ def _hold(tensor: Tensor, device: str) -> _Held:
     with OnDevice(parts[0]):
         ready = cuda.Event(disable_timing=True)
         ready.record()
-    return _Held(moved, tensor.nbytes, ready)
+    return _Held(moved, tensor.nbytes, ready, set())
 
 
 def _frozen_copy(array: np.ndarray) -> np.ndarray:
@@ -152,11 +160,13 @@ def _frozen_copy(array: np.ndarray) -> np.ndarray:
 
 def _lent(held: _Held) -> Tensor:
     """The tensor, for the current stream: which waits for it, and keeps its memory from reuse if it is evicted."""
-    if held.ready is not None:
+    if held.readers is not None:
         parts = parts_of(held.tensor)
         with OnDevice(parts[0]):
             stream = require_cuda().cuda.get_current_stream()
             stream.wait_event(held.ready)
-            for part in parts:
-                outputs.record_stream(part, stream)
+            if (reader := (stream, threading.get_ident())) not in held.readers:
+                for part in parts:
+                    outputs.record_stream(part, stream)
+                held.readers.add(reader)
     return held.tensor

@@ -7,18 +7,26 @@ sound, and ``rebuild`` derives the chains and the totals from them.
 
 import mmap
 import os
+from typing import TypeAlias
 
 import numpy as np
 
 from arraykit.cache.segments import PAGE, Segment
 
-# The header. DIRTY is set for as long as a change is under way.
-DIRTY, CAPACITY, FREE, COUNT, USED, CLOCK, END, WASTE, CLEARS, HITS, MISSES, EVICTIONS, DECLINED = range(13)
+Digest: TypeAlias = tuple[int, int]
+"""128 bits of a key's hash, which stand for the key."""
+
+# The header: first the table's own words, of which FREE is the first free row, and USED the sum of DATA_SIZE.
+CAPACITY, FREE, COUNT, USED, CLOCK = range(5)
+# Then the store's. DIRTY is set during a change, END is where records are appended, and WASTE is the unused
+# bytes in pages that small records share.
+DIRTY, END, WASTE, SPARE, SPARE_SIZE, HITS, MISSES, EVICTIONS, DECLINED = range(5, 14)
 _HEADER = 16
 
-# A row. NEXT chains the rows of a bucket, or the free ones; BUCKET is the first row of the bucket with this number.
-START, HASH, KEY_SIZE, FORM_SIZE, DATA_SIZE, STAMP, NEXT, BUCKET = range(8)
-_ROW = 8
+# A row. SERIAL is the CLOCK when it was inserted, and STAMP when it was last used. NEXT chains the rows of a bucket,
+# or the free ones. BUCKET is the first row of the bucket that has this row's number.
+START, HASH, MORE_HASH, KEY_SIZE, FORM_SIZE, DATA_SIZE, SERIAL, STAMP, NEXT, BUCKET = range(10)
+_ROW = 10
 
 _FIRST_CAPACITY = 32
 
@@ -37,36 +45,42 @@ class SharedIndex:
         else:
             self._resize(_FIRST_CAPACITY)
 
-    def follow(self) -> None:
-        """Maps what other processes have added."""
+    def follow(self) -> memoryview:
+        """The words, with the rows that other processes have added."""
         if self.words[CAPACITY] > self._mapped:
             self._map()
+        return self.words
 
-    def first(self, hashed: int) -> int:
-        """The first row that may have this hash, or 0. The others follow by ``NEXT``."""
-        return self.words[self._bucket(hashed)]
+    def find(self, digest: Digest) -> int:
+        """The key's row, or 0."""
+        words, (hashed, more) = self.words, digest
+        row = words[self._bucket(hashed)]
+        while row and (words[row + HASH] != hashed or words[row + MORE_HASH] != more):
+            row = words[row + NEXT]
+        return row
 
     def reserve(self) -> None:
         """Makes sure that ``insert`` has a row."""
         if not self.words[FREE]:
             self._resize(2 * self.words[CAPACITY])
 
-    def insert(self, hashed: int, start: int, key_size: int, form_size: int, data_size: int) -> None:
-        words, bucket = self.words, self._bucket(hashed)
+    def insert(self, digest: Digest, start: int, key_size: int, form_size: int, data_size: int) -> None:
+        words, bucket = self.words, self._bucket(digest[0])
         row = words[FREE]
         words[FREE] = words[row + NEXT]
-        words[row + HASH] = hashed
+        words[row + HASH], words[row + MORE_HASH] = digest
         words[row + KEY_SIZE] = key_size
         words[row + FORM_SIZE] = form_size
         words[row + DATA_SIZE] = data_size
         self.touch(row)
+        words[row + SERIAL] = words[CLOCK]
         words[row + START] = start
         words[row + NEXT], words[bucket] = words[bucket], row
         words[COUNT] += 1
         words[USED] += data_size
 
     def remove(self, row: int) -> tuple[int, int]:
-        """Returns the range of its record."""
+        """Returns its record's start and size."""
         words = self.words
         start, words[row + START] = words[row + START], 0
         link = self._bucket(words[row + HASH])
@@ -76,7 +90,7 @@ class SharedIndex:
         words[row + NEXT], words[FREE] = words[FREE], row
         words[COUNT] -= 1
         words[USED] -= words[row + DATA_SIZE]
-        return start, start + words[row + KEY_SIZE] + words[row + FORM_SIZE] + words[row + DATA_SIZE]
+        return start, words[row + KEY_SIZE] + words[row + FORM_SIZE] + words[row + DATA_SIZE]
 
     def touch(self, row: int) -> None:
         self.words[CLOCK] = self.words[row + STAMP] = self.words[CLOCK] + 1

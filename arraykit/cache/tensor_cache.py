@@ -6,7 +6,7 @@ from typing import Any
 
 from arraykit.cache.base import Cache
 from arraykit.cache.bounds import Bound
-from arraykit.cache.tensors import SPARSE, Tensor, as_tensor, dense_on, in_stored_form
+from arraykit.cache.tensors import SPARSE, Tensor, as_tensor, dense_on, home_of, in_stored_form
 from arraykit.device import Array, resolve
 
 
@@ -70,7 +70,10 @@ class TensorCache(Cache):
         return self._get(descriptor) if packed else self.load(descriptor)
 
     def _as_loaded(self, descriptor: Hashable, obj: Any) -> Array:
-        return dense_on(as_tensor(self._name, obj), self._device, copy=True)
+        tensor = as_tensor(self._name, obj)
+        if self._sparse and home_of(tensor) != self._device:
+            tensor = in_stored_form(tensor, self._sparse)
+        return dense_on(tensor, self._device, copy=True)
 
     def _options(self, default_sparse: bool | str) -> list[str]:
         """For ``repr``: those that are not at their defaults."""

@@ -2,11 +2,11 @@
 
 import math
 import reprlib
-import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from PIL import Image
 
 from arraykit.device import Array, as_array, device_of, require_cuda
 from arraykit.memory import outputs
@@ -25,11 +25,7 @@ SPARSE = checks.Check(
 _POOLED_BYTES = 64 << 10  # below this NumPy's allocator is quicker; above it, fresh pages cost more than the pool
 
 
-def is_image(obj: Any) -> bool:
-    return (module := sys.modules.get("PIL.Image")) is not None and isinstance(obj, module.Image)
-
-
-def channels_first(image: Any) -> np.ndarray:
+def channels_first(image: Image.Image) -> np.ndarray:
     """A Pillow image as float32 CHW. Values of 8 bits are scaled to [0, 1]; wider ones are kept."""
     pixels = np.atleast_3d(np.asarray(image))
     planes = np.ascontiguousarray(pixels.transpose(2, 0, 1), np.float32)
@@ -45,7 +41,7 @@ def as_any_tensor(obj: Any) -> Tensor:
 
 def as_tensor(owner: str, obj: Any) -> Tensor:
     """As ``as_any_tensor``, but of one of the ``DTYPES``."""
-    tensor = channels_first(obj) if is_image(obj) else as_any_tensor(obj)
+    tensor = channels_first(obj) if isinstance(obj, Image.Image) else as_any_tensor(obj)
     if tensor.dtype in DTYPES:
         return tensor
     if not tensor.dtype.isnative and (native := tensor.dtype.newbyteorder("=")) in DTYPES:
@@ -111,6 +107,10 @@ def copy_of(array: Array) -> Array:
         return compact(array, None)
 
 
+def host_empty(shape: tuple[int, ...], dtype: np.dtype, nbytes: int) -> np.ndarray:
+    return np.empty(shape, dtype) if nbytes < _POOLED_BYTES else outputs.empty(shape, dtype, "cpu")
+
+
 def host_parts(tensor: Tensor) -> list[np.ndarray]:
     """The parts, contiguous and on the host."""
     return [part if part.flags.c_contiguous else copy_of(part) for part in parts_of(on_device(tensor, "cpu"))]
@@ -128,19 +128,19 @@ class Form(NamedTuple):
     def of(cls, tensor: Tensor) -> "Form":
         return cls(tensor.shape, tensor.dtype, tensor.nnz if isinstance(tensor, SparseTensor) else None)
 
-    def layout(self) -> list[tuple[tuple[int, ...], np.dtype]]:
-        """The shape and dtype of each part."""
+    def layout(self) -> list[tuple[tuple[int, ...], np.dtype, int]]:
+        """The shape, dtype and bytes of each part."""
         if self.nnz is None:
-            return [(self.shape, self.dtype)]
-        return [((length,), dtype) for length, dtype in packed_layout(self.shape, self.dtype, self.nnz)]
+            return [(self.shape, self.dtype, math.prod(self.shape) * self.dtype.itemsize)]
+        parts = packed_layout(self.shape, self.dtype, self.nnz)
+        return [((length,), dtype, length * dtype.itemsize) for length, dtype in parts]
+
+    @property
+    def nbytes(self) -> int:
+        return sum([nbytes for _, _, nbytes in self.layout()])
 
     def empty_parts(self) -> list[np.ndarray]:
-        return [
-            np.empty(shape, dtype)
-            if math.prod(shape) * dtype.itemsize < _POOLED_BYTES
-            else outputs.empty(shape, dtype, "cpu")
-            for shape, dtype in self.layout()
-        ]
+        return [host_empty(shape, dtype, nbytes) for shape, dtype, nbytes in self.layout()]
 
     def assemble(self, parts: Sequence[Array]) -> Tensor:
         return parts[0] if self.nnz is None else from_packed(self.shape, parts)

@@ -1,33 +1,32 @@
-"""Reading and writing several arrays at one place in a file, with no copy on the way."""
+"""Reading and writing several buffers at one place in a file, with no copy on the way.
+
+A buffer is bytes or a contiguous NumPy array, and ``nbytes`` is the size of them all. One system call moves at most
+2 GiB, and a write to a disk that fills up stops short before it fails, so both go on until all is done.
+"""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 
-def read_into(fd: int, arrays: Sequence[np.ndarray], offset: int) -> bool:
-    """Fills contiguous arrays. False if the file ends first."""
-    return _transfer(os.preadv, fd, arrays, offset)
+def read_into(fd: int, buffers: Sequence[Any], offset: int, nbytes: int) -> bool:
+    """False if the file ends first."""
+    while 0 < (done := os.preadv(fd, buffers, offset)) < nbytes:
+        buffers, offset, nbytes = _after(buffers, done), offset + done, nbytes - done
+    return done == nbytes
 
 
-def write_from(fd: int, arrays: Sequence[np.ndarray], offset: int) -> None:
-    _transfer(os.pwritev, fd, arrays, offset)
+def write_from(fd: int, buffers: Sequence[Any], offset: int, nbytes: int) -> None:
+    while (done := os.pwritev(fd, buffers, offset)) < nbytes:
+        buffers, offset, nbytes = _after(buffers, done), offset + done, nbytes - done
 
 
-def as_bytes(array: np.ndarray) -> np.ndarray:
-    return array.reshape(-1).view(np.uint8)
-
-
-def _transfer(call: Callable[..., int], fd: int, arrays: Sequence[np.ndarray], offset: int) -> bool:
-    """One call moves at most 2 GiB, and a write to a disk that fills up stops short before it fails."""
-    left = sum([array.nbytes for array in arrays])
-    while (done := call(fd, arrays, offset)) < left:
-        if not done:
-            return False
-        left, offset, rest = left - done, offset + done, []
-        for array in arrays:
-            rest.append(as_bytes(array)[done:])
-            done = max(done - array.nbytes, 0)
-        arrays = rest
-    return True
+def _after(buffers: Sequence[Any], done: int) -> list[np.ndarray]:
+    rest = []
+    for buffer in buffers:
+        whole = np.frombuffer(buffer, np.uint8)
+        rest.append(whole[done:])
+        done = max(done - len(whole), 0)
+    return rest

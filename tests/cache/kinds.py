@@ -1,6 +1,7 @@
 """Every kind of cache. One that is listed here is put through the conformance suite and the model."""
 
 import importlib.util
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -31,6 +32,16 @@ def mask(seed, shape=(1, 8, 8)):
     values = np.where(rng.random(shape) < 0.1, rng.standard_normal(shape), 0).astype(np.float32)
     values.flat[0] = seed + 1
     return values
+
+
+def any_bits(shape, dtype, density):
+    """Random bits, so NaNs with payloads too. The first element has only its top bit, which makes a float -0.0."""
+    rng, size = np.random.default_rng(0), math.prod(shape)
+    raw = rng.integers(1, 2 if dtype.kind == "b" else 256, (size, dtype.itemsize), np.uint8)
+    if dtype.kind != "b":
+        raw[:1] = [0] * (dtype.itemsize - 1) + [128]
+    raw[rng.random(size) >= density] = 0
+    return raw.view(dtype).reshape(shape)
 
 
 def grey(seed):
