@@ -110,12 +110,13 @@ class TensorStore(LocalStore):
 
     def drop(self, key: Hashable) -> bool:
         with BOOKS_LOCK:
-            if (held := self.entries.pop(key, None)) is not None:
+            if (held := self.entries.get(key)) is not None:
+                del self.entries[key]  # not pop(): Ctrl-C is raised after calls, and would leave the bytes counted
                 self.used -= held.nbytes
         return held is not None
 
     def evict(self) -> None:
-        self.used -= self.entries.popitem(last=False)[1].nbytes
+        self.drop(next(iter(self.entries)))
         self._evictions += 1
 
     def clear(self) -> None:
