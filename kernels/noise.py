@@ -5,7 +5,16 @@ Stored pipelines depend on every bit of this, so it must never change.
 
 import math
 
-from arraykit.kernels.lanes import Lanes, log2, sinpi, sqrt
+import numpy as np
+
+from arraykit.kernels.elements import I32
+from arraykit.kernels.lanes import Lanes, fma, log2, sinpi, sqrt
+
+NOISE = np.dtype([("key", np.int32), ("mean", np.float32), ("stddev", np.float32)])
+"""A sample's row of the table for ``added``."""
+
+ROW_BITS = 12
+"""The low bits of an element's index are its column, and the others its row."""
 
 
 def _scramble(x: Lanes) -> Lanes:
@@ -25,3 +34,8 @@ def normal(key: Lanes, x: Lanes, y: Lanes, stream: int = 0) -> Lanes:
     """By Box and Muller's method."""
     radius = sqrt(log2(1 - uniform(key, x, y, 2 * stream)) * (-2 * math.log(2)))
     return radius * sinpi(2 * uniform(key, x, y, 2 * stream + 1))
+
+
+def added(row: Lanes, value: Lanes, x: Lanes, y: Lanes) -> Lanes:
+    load = row.code.load
+    return value + fma(normal(load(row, 0, I32), x, y), load(row, 8), load(row, 4))

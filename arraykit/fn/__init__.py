@@ -1,7 +1,19 @@
 """rocAL's functions. Each adds a node to a pipeline's graph, and checks its arguments there and then."""
 
 from arraykit.fn import decoders, random, readers
-from arraykit.fn._arrays import copy, nop, normalize
+from arraykit.fn._arrays import (
+    cast,
+    clip,
+    copy,
+    gaussian_noise,
+    log1p,
+    min_max_normalize,
+    nop,
+    normalize,
+    percentile_normalize,
+    tensor_add_tensor_float,
+    tensor_mul_scalar_float,
+)
 from arraykit.fn._colour import (
     blend,
     brightness,
@@ -35,6 +47,7 @@ from arraykit.fn._geometry import (
 from arraykit.fn._host import cache, python_function
 from arraykit.fn._parameters import uniform
 from arraykit.fn._recipes import color_jitter, cutmix, gaussian_blur, mixup, rand_augment, random_erase, trivial_augment
+from arraykit.fn._volumes import pad, random_window, resize_volume, rot90, slice, transpose
 
 __all__ = [
     "blend",
@@ -42,7 +55,9 @@ __all__ = [
     "brightness",
     "brightness_fixed",
     "cache",
+    "cast",
     "center_crop",
+    "clip",
     "color_jitter",
     "color_temp",
     "color_twist",
@@ -58,12 +73,17 @@ __all__ = [
     "fog",
     "gamma_correction",
     "gaussian_blur",
+    "gaussian_noise",
     "hue",
     "jitter",
     "lens_correction",
+    "log1p",
+    "min_max_normalize",
     "mixup",
     "nop",
     "normalize",
+    "pad",
+    "percentile_normalize",
     "pixelate",
     "python_function",
     "rain",
@@ -72,16 +92,23 @@ __all__ = [
     "random_crop",
     "random_erase",
     "random_resized_crop",
+    "random_window",
     "readers",
     "resize",
     "resize_crop",
     "resize_crop_mirror",
     "resize_mirror_normalize",
+    "resize_volume",
     "roi_resize",
+    "rot90",
     "rotate",
     "saturation",
+    "slice",
     "snow",
     "snp_noise",
+    "tensor_add_tensor_float",
+    "tensor_mul_scalar_float",
+    "transpose",
     "trivial_augment",
     "uniform",
     "vignette",

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from arraykit.fn._nodes import add, check_device
+from arraykit.fn._nodes import Number, add, check_device
+from arraykit.ops import elementwise
 from arraykit.ops.normalization import Normalize
 from arraykit.ops.passes import Copy
+from arraykit.ops.rescaling import PercentileNormalize
 from arraykit.pipeline.builder import NodeHandle, builder_of
+from arraykit.pipeline.parameters import ParameterHandle
 from arraykit.types import DataType
 
 
@@ -19,11 +22,92 @@ def normalize(
     scale: float = 1.0,
     shift: float = 0.0,
     epsilon: float = 0.0,
+    nonzero: bool = False,
     device: str | None = None,
     output_datatype: Any = DataType.FLOAT,
 ) -> NodeHandle:
-    """``(x - mean) * scale / stddev + shift``. What is not given is each sample's own, over ``axes`` or all of it."""
+    """``(x - mean) * scale / stddev + shift``. What is not given is each sample's own, over ``axes`` or all of it.
+
+    With ``nonzero``, zeros count for nothing and stay zero.
+    """
     return add(Normalize, locals())
+
+
+def percentile_normalize(
+    x: NodeHandle,
+    *,
+    percentiles: Sequence[float] = (0.5, 99.5),
+    axes: Sequence[int] = (),
+    output_range: Sequence[float] = (0.0, 1.0),
+    clip: bool = True,
+    nonzero: bool = False,
+    device: str | None = None,
+    output_datatype: Any = DataType.FLOAT,
+) -> NodeHandle:
+    """Maps each sample's two percentiles, over ``axes`` or all of it, to ``output_range``."""
+    return add(PercentileNormalize, locals())
+
+
+def min_max_normalize(
+    x: NodeHandle,
+    *,
+    axes: Sequence[int] = (),
+    output_range: Sequence[float] = (0.0, 1.0),
+    nonzero: bool = False,
+    device: str | None = None,
+    output_datatype: Any = DataType.FLOAT,
+) -> NodeHandle:
+    """Maps each sample's least and greatest value, over ``axes`` or all of it, to ``output_range``."""
+    return add(PercentileNormalize, locals() | {"percentiles": (0, 100)})
+
+
+def cast(x: NodeHandle, *, dtype: Any, device: str | None = None) -> NodeHandle:
+    """Integers are rounded half to even and saturated."""
+    return add(elementwise.Cast, locals())
+
+
+def clip(
+    x: NodeHandle, *, low: float | None = None, high: float | None = None, device: str | None = None
+) -> NodeHandle:
+    """To between the two, of which either may be left out."""
+    return add(elementwise.Clip, locals())
+
+
+def log1p(x: NodeHandle, *, device: str | None = None, output_datatype: Any = DataType.FLOAT) -> NodeHandle:
+    """``ln(1 + abs(x))``."""
+    return add(elementwise.Log1p, locals())
+
+
+def gaussian_noise(
+    x: NodeHandle, *, mean: Number = 0.0, stddev: Number = 1.0, seed: int = 0, device: str | None = None
+) -> NodeHandle:
+    """Adds normal noise to each element, on the samples' own scale."""
+    return add(elementwise.GaussianNoise, locals())
+
+
+def _as(product: NodeHandle, dtype: Any) -> NodeHandle:
+    return product if dtype is DataType.FLOAT else cast(product, dtype=dtype)
+
+
+def tensor_mul_scalar_float(
+    x: NodeHandle, *, scalar: Number = 1.0, device: str | None = None, output_datatype: Any = DataType.FLOAT
+) -> NodeHandle:
+    """``x * scalar``."""
+    given = {"x": x, "scalar": scalar, "device": device, "operation": "multiply"}
+    return _as(add(elementwise.ScalarArithmetic, given), output_datatype)
+
+
+def tensor_add_tensor_float(
+    x: NodeHandle,
+    other: NodeHandle | ParameterHandle,
+    *,
+    device: str | None = None,
+    output_datatype: Any = DataType.FLOAT,
+) -> NodeHandle:
+    """``x + other``."""
+    builder_of("tensor_add_tensor_float", x)
+    check_device("tensor_add_tensor_float", device)
+    return _as(x + other, output_datatype)
 
 
 def copy(x: NodeHandle, *, device: str | None = None) -> NodeHandle:

@@ -1,11 +1,14 @@
-"""The operators that crop, resize and warp, in rocAL's spelling. ``docs/reference.md`` has their formulas."""
+"""The operators that crop, resize and warp, in rocAL's spelling.
+
+Each takes further inputs, such as masks, which get the same geometry, and then gives a node for each.
+"""
 
 import warnings
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from arraykit.fn._nodes import Colour, Common, Integer, Number, Range, Seeded, add
-from arraykit.ops import cropping, resizing, warping
+from arraykit.fn._nodes import Colour, Common, Integer, Nodes, Number, Range, Seeded, add_each
+from arraykit.ops import cropping, rearranging, resizing, warping
 from arraykit.ops.cropping import CropMirrorNormalize
 from arraykit.ops.resizing import Resize
 from arraykit.pipeline.builder import NodeHandle
@@ -24,8 +27,8 @@ class Sizing(Common, total=False):
     antialias: bool
 
 
-def _normalizing(kind: type[cropping.MirrorNormalize], given: dict[str, Any]) -> NodeHandle:
-    node = add(kind, given)
+def _normalizing(kind: type[cropping.MirrorNormalize], given: dict[str, Any]) -> Nodes:
+    node = add_each(kind, given)
     surprises = {
         "mirror=1, which mirrors every image": given["mirror"],
         "output_dtype=types.UINT8, which rounds and clips": given.get("keywords", given).get("output_dtype"),
@@ -37,7 +40,7 @@ def _normalizing(kind: type[cropping.MirrorNormalize], given: dict[str, Any]) ->
 
 def resize(
     x: NodeHandle,
-    *,
+    *others: NodeHandle,
     max_size: Sequence[int] = (),
     resize_longer: int = 0,
     resize_shorter: int = 0,
@@ -49,14 +52,14 @@ def resize(
     device: str | None = None,
     output_layout: Layout = Layout.NHWC,
     output_dtype: Any = None,
-) -> NodeHandle:
+) -> Nodes:
     """To a width and height, or by one of them or the shorter or the longer side. The dtype stays unless given."""
-    return add(Resize, locals())
+    return add_each(Resize, locals())
 
 
 def crop_mirror_normalize(
     x: NodeHandle,
-    *,
+    *others: NodeHandle,
     crop: Sequence[int] | None = None,
     crop_pos_x: float | ParameterHandle = 0.5,
     crop_pos_y: float | ParameterHandle = 0.5,
@@ -68,7 +71,7 @@ def crop_mirror_normalize(
     device: str | None = None,
     output_layout: Layout = Layout.NHWC,
     output_dtype: Any = None,
-) -> NodeHandle:
+) -> Nodes:
     """A window of ``crop``, which is (height, width), mirrored, as ``(x - mean) / std`` on the pixels' own scale.
 
     As in rocAL it mirrors and gives uint8 unless told otherwise, and warns when that is relied on.
@@ -78,35 +81,35 @@ def crop_mirror_normalize(
 
 def resize_mirror_normalize(
     x: NodeHandle,
-    *,
+    *others: NodeHandle,
     resize_width: int = 0,
     resize_height: int = 0,
     mean: Colour = (0.0,),
     std: Colour = (1.0,),
     mirror: Integer | None = None,
     **keywords: Unpack[Sizing],
-) -> NodeHandle:
+) -> Nodes:
     """``resize``, then as ``crop_mirror_normalize``, with its defaults and its warning."""
     return _normalizing(resizing.ResizeMirrorNormalize, locals())
 
 
 def resize_crop_mirror(
     x: NodeHandle,
-    *,
+    *others: NodeHandle,
     resize_width: int = 0,
     resize_height: int = 0,
     crop_w: int = 0,
     crop_h: int = 0,
     mirror: Integer = 1,
     **keywords: Unpack[Sizing],
-) -> NodeHandle:
+) -> Nodes:
     """The middle window of that size, resized and mirrored."""
-    return add(resizing.ResizeCropMirror, locals())
+    return add_each(resizing.ResizeCropMirror, locals())
 
 
 def roi_resize(
     x: NodeHandle,
-    *,
+    *others: NodeHandle,
     resize_width: int = 0,
     resize_height: int = 0,
     roi_w: int = 0,
@@ -114,14 +117,14 @@ def roi_resize(
     roi_pos_x: Number = 0.0,
     roi_pos_y: Number = 0.0,
     **keywords: Unpack[Sizing],
-) -> NodeHandle:
+) -> Nodes:
     """A window, resized. Positions are shares of the slack."""
-    return add(resizing.RoiResize, locals())
+    return add_each(resizing.RoiResize, locals())
 
 
 def resize_crop(
     x: NodeHandle,
-    *,
+    *others: NodeHandle,
     resize_width: int = 0,
     resize_height: int = 0,
     crop_area_factor: Range = (0.08, 1.0),
@@ -131,14 +134,14 @@ def resize_crop(
     num_attempts: int = 10,
     seed: int = 0,
     **keywords: Unpack[Sizing],
-) -> NodeHandle:
+) -> Nodes:
     """A random window, resized. The drifts are shares of the slack, and None means random."""
-    return add(resizing.ResizeCrop, locals())
+    return add_each(resizing.ResizeCrop, locals())
 
 
 def random_resized_crop(
     x: NodeHandle,
-    *,
+    *others: NodeHandle,
     size: int | Sequence[int],
     random_area: Range = (0.08, 1.0),
     random_aspect_ratio: Range = (3 / 4, 4 / 3),
@@ -146,28 +149,28 @@ def random_resized_crop(
     interpolation_type: Interpolation = Interpolation.LINEAR_INTERPOLATION,
     antialias: bool = True,
     **keywords: Unpack[Seeded],
-) -> NodeHandle:
+) -> Nodes:
     """A random window, resized to ``size``: (height, width), or the side of a square."""
-    return add(resizing.RandomResizedCrop, locals())
+    return add_each(resizing.RandomResizedCrop, locals())
 
 
 def random_crop(
     x: NodeHandle,
-    *,
+    *others: NodeHandle,
     crop_area_factor: Range = (0.08, 1.0),
     crop_aspect_ratio: Range = (3 / 4, 4 / 3),
     crop_pox_x: Number | None = None,
     crop_pox_y: Number | None = None,
     num_attempts: int = 20,
     **keywords: Unpack[Seeded],
-) -> NodeHandle:
+) -> Nodes:
     """A random window. The positions, in rocAL's spelling, are shares of the slack, and None means random."""
-    return add(cropping.RandomCrop, locals())
+    return add_each(cropping.RandomCrop, locals())
 
 
 def crop(
     x: NodeHandle,
-    *,
+    *others: NodeHandle,
     crop: Sequence[int] | None = None,
     crop_pos_x: Number | None = None,
     crop_pos_y: Number | None = None,
@@ -176,65 +179,88 @@ def crop(
     crop_h: int = 0,
     crop_d: int = 1,
     **keywords: Unpack[Seeded],
-) -> NodeHandle:
+) -> Nodes:
     """A window of ``crop``, which is (height, width), by default in the middle. With no size, a random one."""
-    return add(cropping.Crop, locals())
+    return add_each(cropping.Crop, locals())
 
 
 def center_crop(
     x: NodeHandle,
-    *,
+    *others: NodeHandle,
     crop: Sequence[int] | None = None,
     crop_h: int = 0,
     crop_w: int = 0,
     crop_d: int = 1,
     **keywords: Unpack[Common],
-) -> NodeHandle:
+) -> Nodes:
     """The middle window of ``crop``, which is (height, width)."""
-    return add(cropping.CenterCrop, locals())
+    return add_each(cropping.CenterCrop, locals())
 
 
-def flip(x: NodeHandle, *, horizontal: Integer = 0, vertical: Integer = 0, **keywords: Unpack[Common]) -> NodeHandle:
-    """Left to right, upside down, or both."""
-    return add(cropping.Flip, locals())
+def flip(
+    x: NodeHandle,
+    *others: NodeHandle,
+    horizontal: Integer = 0,
+    vertical: Integer = 0,
+    axes: int | Sequence[int] | None = None,
+    probability: Number | None = None,
+    **keywords: Unpack[Seeded],
+) -> Nodes:
+    """An image left to right, upside down or both. Or, of any rank, each of ``axes`` with ``probability``."""
+    given = {"x": x, "others": others, "keywords": keywords}
+    if axes is None and probability is None:
+        return add_each(cropping.Flip, given | {"horizontal": horizontal, "vertical": vertical})
+    if axes is None or (horizontal, vertical) != (0, 0):
+        raise ValueError(
+            "flip: give either horizontal and vertical, which take fn.random.coin_flip(), or axes and probability"
+        )
+    return add_each(rearranging.FlipAxes, given | {"axes": axes, "probability": probability})
 
 
 def rotate(
     x: NodeHandle,
-    *,
+    *others: NodeHandle,
     angle: Number | None = None,
     dest_width: int = 0,
     dest_height: int = 0,
     interpolation_type: Interpolation = Interpolation.LINEAR_INTERPOLATION,
     fill_value: Colour | None = None,
+    mask_fill_value: int = 0,
     **keywords: Unpack[Common],
-) -> NodeHandle:
+) -> Nodes:
     """Counter-clockwise about the centre. An angle of None is random, from 0 to 180 degrees."""
-    return add(warping.Rotate, locals(), angle=(0.0, 180.0))
+    return add_each(warping.Rotate, locals(), angle=(0.0, 180.0))
 
 
 def warp_affine(
     x: NodeHandle,
-    *,
+    *others: NodeHandle,
     dest_width: int = 0,
     dest_height: int = 0,
     matrix: Sequence[Any] = (0,) * 6,
     inverse_map: bool = True,
     interpolation_type: Interpolation = Interpolation.LINEAR_INTERPOLATION,
     fill_value: Colour | None = None,
+    mask_fill_value: int = 0,
     **keywords: Unpack[Common],
-) -> NodeHandle:
+) -> Nodes:
     """``matrix`` is two rows of three numbers or parameters, which map the result to the source."""
-    return add(warping.WarpAffine, locals())
+    return add_each(warping.WarpAffine, locals())
 
 
 def lens_correction(
-    x: NodeHandle, *, camera_matrix: Sequence[Any], distortion_coeffs: Sequence[float], **keywords: Unpack[Common]
-) -> NodeHandle:
+    x: NodeHandle,
+    *others: NodeHandle,
+    camera_matrix: Sequence[Any],
+    distortion_coeffs: Sequence[float],
+    **keywords: Unpack[Common],
+) -> Nodes:
     """As OpenCV's ``undistort``."""
-    return add(warping.LensCorrection, locals())
+    return add_each(warping.LensCorrection, locals())
 
 
-def fish_eye(x: NodeHandle, *, fill_value: Colour = 0.0, **keywords: Unpack[Common]) -> NodeHandle:
+def fish_eye(
+    x: NodeHandle, *others: NodeHandle, fill_value: Colour = 0.0, mask_fill_value: int = 0, **keywords: Unpack[Common]
+) -> Nodes:
     """As if seen in a glass ball."""
-    return add(warping.FishEye, locals())
+    return add_each(warping.FishEye, locals())

@@ -5,6 +5,7 @@ from typing import Any, TypedDict
 
 from arraykit.ops import checks
 from arraykit.ops.declaration import Declaration
+from arraykit.ops.pairing import Geometric
 from arraykit.pipeline.builder import NodeHandle, builder_of
 from arraykit.pipeline.parameters import Kind, Parameter, ParameterHandle
 from arraykit.types import Layout
@@ -13,6 +14,8 @@ Number = float | ParameterHandle
 Integer = int | ParameterHandle
 Range = float | Sequence[float] | ParameterHandle
 Colour = float | Sequence[float]
+Nodes = Any
+"""A node for one input, and otherwise a tuple with one for each."""
 
 _DEVICE = checks.one_of(None, "cpu", "gpu", "mixed")
 
@@ -36,16 +39,25 @@ def check_device(caller: str, device: Any) -> None:
     _DEVICE(caller, "device", device)
 
 
-def add(kind: type[Declaration], given: dict[str, Any], *others: Any, **omitted: tuple[float, float]) -> NodeHandle:
-    """A node of ``x`` and ``others``. ``given`` is the wrapper's ``locals()``, whose other names are the declaration's.
-
-    An argument that is None is drawn from its range in ``omitted``: an integer, if the ends are.
-    """
-    arguments = dict(given)
-    x = arguments.pop("x")
-    arguments |= arguments.pop("keywords", {})
-    check_device(kind.name, arguments.pop("device", None))
+def _arguments(caller: str, given: dict[str, Any], omitted: dict[str, tuple[float, float]]) -> dict[str, Any]:
+    arguments = {name: value for name, value in given.items() if name not in ("x", "others", "keywords")}
+    arguments |= given.get("keywords", {})
+    check_device(caller, arguments.pop("device", None))
     for name, ends in omitted.items():
         if arguments[name] is None:
             arguments[name] = ParameterHandle(Parameter(Kind.UNIFORM, isinstance(ends[0], int), ends))
-    return builder_of(kind.name, x).add(kind, x, *others, **arguments)
+    return arguments
+
+
+def add(kind: type[Declaration], given: dict[str, Any], *more: Any, **omitted: tuple[float, float]) -> NodeHandle:
+    """A node of ``x`` and ``more``. ``given`` is the wrapper's ``locals()``, whose other names are the declaration's.
+
+    An argument that is None is drawn from its range in ``omitted``: an integer, if the ends are.
+    """
+    return builder_of(kind.name, given["x"]).add(kind, given["x"], *more, **_arguments(kind.name, given, omitted))
+
+
+def add_each(kind: type[Geometric], given: dict[str, Any], *more: Any, **omitted: tuple[float, float]) -> Nodes:
+    """As ``add``, for ``x`` and for each of the wrapper's ``others``."""
+    builder, inputs = builder_of(kind.name, given["x"]), [given["x"], *given["others"]]
+    return builder.add_each(kind, inputs, *more, **_arguments(kind.name, given, omitted))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from arraykit.fn._nodes import Colour, Integer, Number, Range, Seeded, add
+from arraykit.fn._nodes import Colour, Integer, Nodes, Number, Range, Seeded, add, add_each
 from arraykit.ops import blurring, checks, erasing, mixing, policies
 from arraykit.pipeline.builder import NodeHandle, builder_of
 from arraykit.pipeline.graph import SoftLabels
@@ -25,28 +25,30 @@ def color_jitter(
 
 def rand_augment(
     x: NodeHandle,
-    *,
+    *others: NodeHandle,
     num_ops: int = 2,
     magnitude: Integer = 9,
     num_magnitude_bins: int = 31,
     interpolation_type: Interpolation = Interpolation.NEAREST_NEIGHBOR_INTERPOLATION,
     fill_value: Colour | None = None,
+    mask_fill_value: int = 0,
     **keywords: Unpack[Seeded],
-) -> NodeHandle:
+) -> Nodes:
     """``num_ops`` random operations on a uint8 image."""
-    return add(policies.RandAugment, locals())
+    return add_each(policies.RandAugment, locals())
 
 
 def trivial_augment(
     x: NodeHandle,
-    *,
+    *others: NodeHandle,
     num_magnitude_bins: int = 31,
     interpolation_type: Interpolation = Interpolation.NEAREST_NEIGHBOR_INTERPOLATION,
     fill_value: Colour | None = None,
+    mask_fill_value: int = 0,
     **keywords: Unpack[Seeded],
-) -> NodeHandle:
+) -> Nodes:
     """One random operation on a uint8 image, at a random magnitude."""
-    return add(policies.TrivialAugment, locals())
+    return add_each(policies.TrivialAugment, locals())
 
 
 def random_erase(

@@ -6,9 +6,10 @@ from typing import Any
 from arraykit.ops import checks
 from arraykit.pipeline.builder import NodeHandle, builder_of
 from arraykit.pipeline.decoders import ImageDecoder, RandomCropDecoder
+from arraykit.pipeline.masks import MaskDecoder
 from arraykit.types import ColorFormat, DecoderType, DecodeSizePolicy
 
-__all__ = ["image", "image_random_crop"]
+__all__ = ["image", "image_random_crop", "mask"]
 
 _OF_OTHER_READERS = ("user_feature_key_map", "path", "annotations_file", "index_path")
 _WITHOUT_EFFECT = {
@@ -65,3 +66,16 @@ def image_random_crop(
     Its share of the area is uniform, and its width over height log-uniform, within those ranges.
     """
     return _add(RandomCropDecoder, dict(locals()))
+
+
+def mask(
+    files: NodeHandle, *, dtype: Any = None, adjust_orientation: bool = True, **reader_keywords: Any
+) -> NodeHandle:
+    """The raw indices of palette or grey images, of shape (height, width, 1). ``dtype`` is uint8, or uint16.
+
+    They are always resampled by nearest neighbour.
+    """
+    builder = builder_of(MaskDecoder.name, files)
+    node = builder.add(MaskDecoder, files, dtype=dtype, adjust_orientation=adjust_orientation)
+    builder.amend_reader(MaskDecoder.name, files, reader_keywords)
+    return node

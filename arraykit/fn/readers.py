@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from arraykit.pipeline.builder import NodeHandle, current
-from arraykit.pipeline.readers import FileReader, NumpyReader
+from arraykit.pipeline.numpy_reader import NumpyReader
+from arraykit.pipeline.readers import FileReader
 from arraykit.types import Layout
 
 __all__ = ["file", "numpy"]
@@ -29,9 +30,16 @@ def numpy(
     file_root: Any = None,
     files: Sequence[Any] | None = None,
     output_layout: Layout = Layout.NONE,
+    *,
+    key: str | None = None,
+    mask: bool | None = None,
     **shard_keywords: Any,
 ) -> NodeHandle:
-    """The arrays in the ``.npy`` files under ``file_root``, or in ``files``. They must share dtype and rank."""
+    """The arrays under ``file_root``, or in ``files``. They must share dtype and rank.
+
+    They are ``.npy`` files, the member ``key`` of ``.npz`` files, or the entries of a ``TensorFileCache``. If
+    ``file_root`` is one ``.npz`` file, they are its members. ``mask`` says whether their values are labels.
+    """
     return current(NumpyReader.name).add(
-        NumpyReader, file_root=file_root, files=files, output_layout=output_layout, **shard_keywords
+        NumpyReader, file_root=file_root, files=files, output_layout=output_layout, key=key, mask=mask, **shard_keywords
     )

@@ -1,6 +1,16 @@
 """The operators. Importing a family's module declares them."""
 
-from arraykit.ops import blurring, color, erasing, policies, warping, weather  # noqa: F401
+from arraykit.ops import (  # noqa: F401
+    blurring,
+    color,
+    erasing,
+    policies,
+    rearranging,
+    rescaling,
+    volume_resizing,
+    warping,
+    weather,
+)
 from arraykit.ops.cropping import crop_mirror_normalize
 from arraykit.ops.eager import apply
 from arraykit.ops.normalization import normalize

@@ -128,3 +128,4 @@ TEXT = Check("a text", lambda value: _require(value, isinstance(value, str)))
 
 FLOATS = (np.dtype("float32"), np.dtype("float16"), BFLOAT16, np.dtype("float64"))
 INTEGERS = tuple(np.dtype(f"{kind}{size}") for size in (1, 2, 4, 8) for kind in "ui")
+REALS = (np.dtype(bool), *INTEGERS, *FLOATS)

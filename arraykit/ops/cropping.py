@@ -13,6 +13,7 @@ from arraykit.ops.declaration import PerSample, Spec, argument, declare
 from arraykit.ops.image_pass import Action, FusedOperator
 from arraykit.ops.images import COLOUR, LAYOUT, SHARE, SIDE, SIZE
 from arraykit.ops.operands import operand
+from arraykit.ops.pairing import Geometric
 from arraykit.ops.randomness import Random
 from arraykit.ops.recipe import Recipe
 from arraykit.types import Layout
@@ -24,7 +25,7 @@ _DEPTH = checks.integer(0, 1)._replace(expected="1, since an image has no depth"
 
 
 @declare("flip")
-class Flip(FusedOperator):
+class Flip(FusedOperator, Geometric):
     """Left to right where ``horizontal`` is 1, and upside down where ``vertical`` is."""
 
     actions = Action.FLIP
@@ -37,7 +38,7 @@ class Flip(FusedOperator):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _SizedCrop(FusedOperator):
+class _SizedCrop(FusedOperator, Geometric):
     actions = Action.WINDOW
 
     crop: tuple[int, ...] | None = argument(checks.optional(_CROP), None)
@@ -104,7 +105,7 @@ class Crop(_SizedCrop, Random):
 
 
 @declare("random_crop")
-class RandomCrop(FusedOperator, windows.RandomWindow):
+class RandomCrop(FusedOperator, Geometric, windows.RandomArea):
     """A window whose share of the area is uniform, and whose width over height is log-uniform, within those ranges.
 
     Its position is random too, unless it is given as shares of the slack.
@@ -123,7 +124,7 @@ class RandomCrop(FusedOperator, windows.RandomWindow):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class MirrorNormalize(FusedOperator):
+class MirrorNormalize(FusedOperator, Geometric):
     mirror: PerSample = argument(checks.FLAG, True, per_sample=True)
     mean: tuple[float, ...] = argument(COLOUR, (0.0,))
     std: tuple[float, ...] = argument(_STD, (1.0,))
@@ -131,8 +132,9 @@ class MirrorNormalize(FusedOperator):
 
     def mirror_and_normalize(self, recipe: Recipe, source: Spec) -> None:
         recipe.flip(self.mirror)
-        gains = 1 / np.array(self.per_channel("std", source), np.float32)
-        recipe.adjust(self.per_channel("mean", source), tuple(gains))
+        if not self.accompanies(source):
+            gains = 1 / np.array(self.per_channel("std", source), np.float32)
+            recipe.adjust(self.per_channel("mean", source), tuple(gains))
 
 
 @declare("crop_mirror_normalize")

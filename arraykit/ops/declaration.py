@@ -1,6 +1,7 @@
 """How an operator is declared: a frozen record of its checked arguments, with the rules that follow from them."""
 
 import dataclasses
+import enum
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
@@ -11,6 +12,13 @@ from arraykit.ops.checks import Check
 from arraykit.types import Layout
 
 
+class Content(enum.Enum):
+    UNKNOWN = enum.auto()
+    IMAGE = enum.auto()
+    MASK = enum.auto()
+    """Its values are labels, which must never be interpolated."""
+
+
 class Spec(NamedTuple):
     """What the samples of a batch have in common."""
 
@@ -18,6 +26,7 @@ class Spec(NamedTuple):
     layout: Layout
     shape: tuple[int, ...]
     """Of a typical sample. All have its rank, and images its channels."""
+    content: Content = Content.UNKNOWN
 
 
 class Varying:
@@ -40,12 +49,16 @@ class Argument(NamedTuple):
     check: Check
     each: Check | None
     """Of a value for one sample, if the argument may vary."""
+    public: bool
+    """Whether users give it, and not only the graph's builder."""
 
 
-def argument(check: Check, default: Any = dataclasses.MISSING, *, per_sample: bool | Check = False) -> Any:
+def argument(
+    check: Check, default: Any = dataclasses.MISSING, *, per_sample: bool | Check = False, public: bool = True
+) -> Any:
     """``per_sample`` is a check of its own where a sample's value means something else, as within a range."""
     each = per_sample if isinstance(per_sample, Check) else check if per_sample else None
-    return dataclasses.field(default=default, metadata={"check": check, "each": each})
+    return dataclasses.field(default=default, metadata={"check": check, "each": each, "public": public})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,12 +79,16 @@ class Declaration:
 
     @classmethod
     def check_names(cls, arguments: Mapping[str, Any]) -> None:
-        if unknown := sorted(arguments.keys() - cls.arguments().keys()):
-            raise TypeError(f"{cls.name}: there is no argument {unknown[0]!r}; it takes {', '.join(cls.arguments())}")
+        known = [name for name, declared in cls.arguments().items() if declared.public]
+        if unknown := sorted(arguments.keys() - known):
+            raise TypeError(f"{cls.name}: there is no argument {unknown[0]!r}; it takes {', '.join(known) or 'none'}")
+        for field in dataclasses.fields(cls):
+            if field.default is dataclasses.MISSING and arguments.get(field.name) is None:
+                raise TypeError(f"{cls.name}: give {field.name}, which must be {field.metadata['check'].expected}")
 
     def __post_init__(self) -> None:
         values = self.__dict__
-        for name, (check, each) in self.arguments().items():
+        for name, (check, each, _) in self.arguments().items():
             if each and isinstance(values[name], Varying):
                 for extreme in values[name].extremes():
                     each(self.name, name, extreme)
@@ -94,6 +111,10 @@ class Declaration:
         other = object.__new__(type(self))
         vars(other).update({name: draw(v) if isinstance(v, Varying) else v for name, v in vars(self).items()})
         return other
+
+    def typical(self) -> Self:
+        """As ``drawn``, for a batch of one sample."""
+        return self.drawn(lambda value: np.array(value.extremes()[-1:] or [1]))
 
 
 DECLARED: dict[str, type[Declaration]] = {}

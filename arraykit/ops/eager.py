@@ -12,19 +12,28 @@ from arraykit.kernels.cpu.addresses import STREAM_BYTES
 from arraykit.kernels.cpu.threads import for_ranges
 from arraykit.kernels.pixels import BANDS, PIXEL_DTYPES
 from arraykit.memory import TensorPool, outputs
+from arraykit.ops import checks
 from arraykit.ops.declaration import DECLARED, Declaration, Spec, Varying
 from arraykit.ops.image_pass import Action, ImagePass, ImageWork
 from arraykit.ops.images import LAYOUT, Axes, ImageOperator
 from arraykit.ops.mixing import CLASSES, Mix
 from arraykit.ops.operands import OnDevice, compact, operand, result_array
-from arraykit.ops.passes import ArrayOperator, Operator, Pass, Work
+from arraykit.ops.passes import ArrayPass, ArrayWork, Operator, Pass, Work
 from arraykit.ops.randomness import SEED, Random, hashes
 from arraykit.ops.samples import Buffer, Placement
 from arraykit.types import Interpolation, Layout
 
 # Values that can key a cache as they are, and so are checked only when they are new.
 _PLAIN = frozenset([bool, int, float, str, Layout, Interpolation, *map(type, PIXEL_DTYPES)])
-_ALIASES = {"brightness_fixed": "brightness", "nop": "copy"}
+# The functions of `fn` that are another operator, with some arguments set.
+_ALIASES: dict[str, tuple[str, dict[str, Any]]] = {
+    "brightness_fixed": ("brightness", {}),
+    "min_max_normalize": ("percentile_normalize", {"percentiles": (0.0, 100.0)}),
+    "nop": ("copy", {}),
+    "tensor_add_tensor_float": ("arithmetic", {"operation": "add"}),
+    "tensor_mul_scalar_float": ("scalar_arithmetic", {"operation": "multiply"}),
+}
+_ANY_LAYOUT = checks.choice(Layout)
 
 Values = dict[str, np.ndarray]
 """Of the arguments that were given for each sample."""
@@ -67,7 +76,7 @@ def _make(kind: type[Operator], count: int, arguments: dict[str, Any]) -> tuple[
     key: list[Any] = []
     for name, value in arguments.items():
         if type(value) not in _PLAIN:
-            check, each = declared[name]
+            check, each, _ = declared[name]
             # Where a pair is a range, only an array has a value for each sample.
             if each and (getattr(value, "ndim", 0) > 0 or (each is check and isinstance(value, list | tuple))):
                 values[name], value = _per_sample(kind, name, value, count), _given(name)
@@ -79,9 +88,9 @@ def _make(kind: type[Operator], count: int, arguments: dict[str, Any]) -> tuple[
     return _declared(cast(Any, kind), *key), values
 
 
-def _fits_kernel(batch: Array, spec: Spec) -> bool:
-    """Kernels take any steps between rows, planes and samples, but a row must be contiguous."""
-    if batch.flags.c_contiguous:
+def _fits_kernel(step: Pass, batch: Array, spec: Spec) -> bool:
+    """Image kernels take any steps between rows, planes and samples, but a row must be contiguous."""
+    if batch.flags.c_contiguous or not isinstance(step.operators[0], ImageOperator):
         return True
     in_row = len(spec.shape) - Axes.of(spec).columns
     row = batch[(0,) * (batch.ndim - in_row)]
@@ -89,14 +98,18 @@ def _fits_kernel(batch: Array, spec: Spec) -> bool:
     return row.flags.c_contiguous and batch.strides[0] >= 0 and 0 < min(steps) <= max(steps) < 2**31
 
 
+def _tiled(spec: Spec, count: int) -> np.ndarray:
+    return np.tile(np.array(spec.shape, np.int64), (count, 1))
+
+
 def _work(step: Pass, count: int, draw: Callable[[Any], Any]) -> Work:
-    return step.work([np.tile(spec.shape, (count, 1)) for spec in step.sources], draw)
+    return step.work([_tiled(spec, count) for spec in step.sources], draw)
 
 
 def _bind(work: Work, step: Pass, strides: Sequence[tuple[int, ...]]) -> Work:
     """``strides`` are those of each source, and then the target's."""
     count, pairs = len(work.shapes), zip(step.sources, strides, strict=False)
-    sources = [Placement.strided(spec.dtype, np.tile(spec.shape, (count, 1)), each) for spec, each in pairs]
+    sources = [Placement.strided(spec.dtype, _tiled(spec, count), each) for spec, each in pairs]
     work.bind(sources, Placement.strided(step.target.dtype, work.shapes, strides[-1]))
     return work
 
@@ -128,14 +141,16 @@ def _run_pass(
     """``result`` gives the array for samples of a shape. By default it is a new one."""
     count, spec, operator = len(batches[0]), step.target, step.operators[0]
     batches = [
-        x if _fits_kernel(x, source) else compact(x, pool) for x, source in zip(batches, step.sources, strict=True)
+        x if _fits_kernel(step, x, source) else compact(x, pool)
+        for x, source in zip(batches, step.sources, strict=True)
     ]
     revise = getattr(operator, "revise", None)  # which spares the host a new table
-    work = _work(step, count, lambda given: values[given.name]) if values and not revise else None
+    is_cached = isinstance(operator, ImageOperator) and (revise or not values)
+    work = None if is_cached else _work(step, count, lambda given: values[given.name])
     shape = tuple(work.shapes.max(axis=0).tolist()) if work else spec.shape
     out: Array = result(shape) if result else None
     target: Array = out
-    if out is None or not _fits_kernel(out, spec):
+    if out is None or not _fits_kernel(step, out, spec):
         target = outputs.empty((count, *shape), spec.dtype, device_of(batches[0]), pool)
     strides = [array.strides for array in (*batches, target)]
     if work is None:
@@ -183,10 +198,12 @@ def run(
         return out[None] if single else out
 
     others = batches[1:]
-    if isinstance(operator, ArrayOperator):
-        operator.run(first, result(passes[-1].target.shape))
-    elif not count:
+    if not count:
         result(passes[-1].target.shape)
+    elif isinstance(passes[0], ArrayPass):
+        work = cast(ArrayWork, _work(passes[0], count, lambda given: values[given.name]))
+        with OnDevice(first):
+            work.run(0, result(tuple(work.shapes[0].tolist())), *batches)
     else:
         with OnDevice(first):
             for place, steps in enumerate(preparations):
@@ -239,7 +256,7 @@ def apply(
     name: str,
     batch: Any,
     *others: Any,
-    input_layout: Any = "NHWC",
+    input_layout: Any = None,
     out: Any = None,
     pool: TensorPool | None = None,
     **arguments: Any,
@@ -249,16 +266,19 @@ def apply(
     An argument that takes a random parameter there takes one value for each sample here. A random operator repeats
     its draws only if it is given a ``seed``. Results of unequal size lie in the corners of their slots, among zeros.
     """
-    operators = {known: kind for known, kind in DECLARED.items() if issubclass(kind, Operator)}
-    if (kind := operators.get(_ALIASES.get(name, name))) is None:
+    operators = {known: kind for known, kind in DECLARED.items() if issubclass(kind, Operator) and kind.is_eager}
+    known, fixed = ("flip_axes", {}) if name == "flip" and "axes" in arguments else _ALIASES.get(name, (name, {}))
+    if (kind := operators.get(known)) is None:
         raise ValueError(f"apply: name must be one of {', '.join(sorted([*operators, *_ALIASES]))}, got {name!r}")
-    arguments = {key: value for key, value in kind.respelled(arguments).items() if value is not None}
+    arguments = {key: value for key, value in kind.respelled(arguments | fixed).items() if value is not None}
     labelling = [arguments.pop(key, None) for key in ("labels", "num_classes")] if issubclass(kind, Mix) else []
     kind.check_names(arguments)
-    batches, layout = _checked_batches(kind, [batch, *others]), LAYOUT(name, "input_layout", input_layout)
+    batches = _checked_batches(kind, [batch, *others])
+    check, usual = (LAYOUT, Layout.NHWC) if issubclass(kind, ImageOperator) else (_ANY_LAYOUT, Layout.NONE)
+    layout = usual if input_layout is None else check(name, "input_layout", input_layout)
     if issubclass(kind, Random):
         seed = SEED(name, "seed", arguments.pop("seed")) if "seed" in arguments else secrets.randbits(63)
-        arguments.setdefault("key", hashes(seed, 0, 0, np.arange(len(batches[0]))) >> 33)
+        arguments["key"] = hashes(seed, 0, 0, np.arange(len(batches[0]))) >> 33
     if issubclass(kind, Mix):
         soft = _soft_labels(kind, batches[0], layout, arguments, *labelling)
         return run(kind, batches, layout, arguments, out, pool), soft

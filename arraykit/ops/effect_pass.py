@@ -107,7 +107,7 @@ class _EffectWork(Work):
         self._planes = channel_count(source) if is_planar(source) else 1
         self._variant = source.dtype, channel_count(source) // self._planes
         self._averages, self._tabulates = bool((surveys == MEAN).any()), bool((surveys > MEAN).any())
-        self.divisible = not surveys.any()
+        self.divisible, self.pairings = not surveys.any(), step.operators[0].pairings(frames.height, frames.width)
         self.shapes = image_shapes(
             step.target, np.broadcast_to(frames.result_height, surveys.shape), frames.result_width
         )

@@ -115,14 +115,17 @@ class ImagePass(Pass):
 
     def work(self, shapes: Sequence[np.ndarray], draw: Draw) -> "ImageWork":
         recipe = Recipe(checked_sides(self.operators[0].name, self.sources[0], shapes[0]))
-        specs = [self.sources[0], *self.between, self.target]
+        specs, pairings = [self.sources[0], *self.between, self.target], []
         for index, each in enumerate(self.operators):
             if index and (
                 self.operators[index - 1].actions & ~_GEOMETRY or specs[index].dtype != specs[index - 1].dtype
             ):
                 recipe.round(specs[index].dtype)
+            pairings += each.pairings(recipe.table["height"], recipe.table["width"])
             each.drawn(draw).record(recipe, specs[index])
-        return ImageWork(recipe, self.sources[0], self.target)
+        work = ImageWork(recipe, self.sources[0], self.target)
+        work.pairings = pairings
+        return work
 
 
 @functools.cache
@@ -164,7 +167,7 @@ class ImageWork(Work):
     def source_windows(self) -> Windows:
         corners, sides = self.recipe.footprints()
         shapes = image_shapes(self._source, *sides.T)
-        windows = Windows(np.zeros_like(shapes), shapes)
+        windows = Windows.unflipped(np.zeros_like(shapes), shapes)
         windows.corners[:, Axes.of(self._source).sides] = corners
         return windows
 

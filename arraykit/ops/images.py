@@ -9,6 +9,7 @@ from arraykit.kernels import filters
 from arraykit.kernels.pixels import MAX_CHANNELS, MAX_SIDE, PIXEL_DTYPES
 from arraykit.ops import checks
 from arraykit.ops.declaration import Spec, argument
+from arraykit.ops.pairing import Geometric, Pairing
 from arraykit.ops.passes import Operator
 from arraykit.types import Interpolation, Layout
 
@@ -61,10 +62,10 @@ def image_spec(source: Spec, dtype: np.dtype, layout: Layout, sides: tuple[int, 
     """
     sides = sides or source.shape[Axes.of(source).sides]
     if layout == Layout.NCHW:
-        return Spec(dtype, layout, (channel_count(source), *sides))
+        return source._replace(dtype=dtype, layout=layout, shape=(channel_count(source), *sides))
     if len(source.shape) == 2:
-        return Spec(dtype, Layout.NHW, sides)
-    return Spec(dtype, layout, (*sides, channel_count(source)))
+        return source._replace(dtype=dtype, layout=Layout.NHW, shape=sides)
+    return source._replace(dtype=dtype, layout=layout, shape=(*sides, channel_count(source)))
 
 
 def checked_sides(owner: str, spec: Spec, shapes: np.ndarray) -> np.ndarray:
@@ -103,10 +104,6 @@ class ImageOperator(Operator):
     def typical_sides(self, source: Spec) -> tuple[int, ...]:
         return source.shape[Axes.of(source).sides]
 
-    def typical(self) -> Self:
-        """For a batch of one sample."""
-        return self.drawn(lambda value: np.array(value.extremes()[-1:] or [1]))
-
     def result(self, *sources: Spec) -> Spec:
         for source in sources:
             if len(source.shape) not in (2, 3) or not 1 <= channel_count(source) <= MAX_CHANNELS:
@@ -117,7 +114,7 @@ class ImageOperator(Operator):
             if source.dtype not in PIXEL_DTYPES:
                 raise ValueError(
                     f"{self.name}: the images' dtype must be one of {', '.join(map(str, PIXEL_DTYPES))}, "
-                    f"got {source.dtype}"
+                    f"got {source.dtype}; fn.cast converts them"
                 )
             checked_sides(self.name, source, np.array([source.shape]))
         source, layout = sources[0], self.output_layout
@@ -125,7 +122,13 @@ class ImageOperator(Operator):
         if layout is None:
             layout = Layout.NCHW if Axes.of(source).channels == 0 else Layout.NHWC
         dtype = source.dtype if self.output_dtype is None else self.output_dtype
+        if isinstance(self, Geometric):
+            dtype = source.dtype if self.accompanies(source) else dtype
+            source = source._replace(content=self.content(source))
         return image_spec(source, dtype, layout, self.typical_sides(source))
+
+    def pairings(self, heights: np.ndarray, widths: np.ndarray) -> list[Pairing]:
+        return self.pairing(np.stack([heights, widths], axis=1)) if isinstance(self, Geometric) and self.pair else []
 
     def per_channel(self, name: str, source: Spec) -> tuple[float, ...]:
         """The argument of that name, with a value for each channel."""

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arraykit.device import Array, device_of, require_cuda
+from arraykit.device import Array, device_of
 from arraykit.kernels.cpu import normalize as cpu_kernels
 from arraykit.kernels.slabs import Scaling, Slabs
 from arraykit.memory import TensorPool, outputs
 from arraykit.ops import checks
-from arraykit.ops.declaration import Spec, argument, declare
-from arraykit.ops.operands import OnDevice, compact, operand, result_array
+from arraykit.ops.axes import AXES, checked_axes
+from arraykit.ops.declaration import Content, Spec, argument, declare
+from arraykit.ops.operands import OnDevice, compact, module_of, operand, result_array
 from arraykit.ops.passes import ArrayOperator
 
-_REAL = frozenset([np.dtype(bool), *checks.INTEGERS, *checks.FLOATS])
+_REAL = frozenset(checks.REALS)
 _DTYPE = checks.dtype([*checks.FLOATS, *checks.INTEGERS])
-_AXES = checks.many(checks.integer(-64, 63), expected="an axis or a list of axes")
 _NUMBER, _EPSILON = checks.real(rounded=False), checks.real(0, rounded=False)
 
 
@@ -89,7 +89,7 @@ def _moments(x: Array, out: Array, division: _Division, pool: TensorPool | None)
 
 def _table(values: Array, shape: tuple[int, ...], x: Array) -> Array:
     """``values`` broadcast to a contiguous table on the device of ``x``."""
-    xp = np if isinstance(values, np.ndarray) else require_cuda()
+    xp = module_of(values)
     if values.shape != shape or not values.flags.c_contiguous:
         values, given = xp.empty(shape), values
         values[...] = given
@@ -138,18 +138,6 @@ def _statistic(name: str, given: Any, x: Array) -> Array:
     return values
 
 
-def _checked_axes(axes: tuple[int, ...], rank: int) -> tuple[int, ...]:
-    unique = sorted({axis % rank for axis in axes if -rank <= axis < rank})
-    if len(unique) != len(axes):
-        raise ValueError(f"normalize: axes must be distinct axes of {rank} dimensions, got {axes}")
-    return tuple(unique)
-
-
-def _check_real(dtype: np.dtype) -> None:
-    if dtype not in _REAL:
-        raise ValueError(f"normalize: the input must be bool, integer or float of up to 64 bits, got {dtype}")
-
-
 def normalize(
     x: Any,
     axes: Any = None,
@@ -170,8 +158,9 @@ def normalize(
     input is copied first. On CUDA the work is queued on CuPy's current stream.
     """
     name, x = "normalize", operand(x)
-    _check_real(x.dtype)
-    axes = tuple(range(x.ndim)) if axes is None else _checked_axes(_AXES(name, "axes", axes), x.ndim)
+    if x.dtype not in _REAL:
+        raise ValueError(f"{name}: the input must be bool, integer or float of up to 64 bits, got {x.dtype}")
+    axes = tuple(range(x.ndim)) if axes is None else tuple(sorted(checked_axes(name, AXES(name, "axes", axes), x.ndim)))
     scaling = Scaling(_NUMBER(name, "scale", scale), _NUMBER(name, "shift", shift), _EPSILON(name, "epsilon", epsilon))
     with OnDevice(x):
         means, variances = None if mean is None else _statistic("mean", mean, x), None
@@ -189,20 +178,34 @@ def normalize(
     return out
 
 
+def _nonzero_moments(x: Array, axes: tuple[int, ...], zeros: Array) -> tuple[Array, Array]:
+    """The mean and deviation of what is not zero. Where NaN spoils them, both are 0."""
+    xp = module_of(x)
+    with np.errstate(all="ignore"):
+        count = xp.maximum(math.prod(x.shape[axis] for axis in axes) - zeros.sum(axes, keepdims=True), 1)
+        mean = x.sum(axes, dtype=np.float64, keepdims=True) / count
+        away = xp.subtract(x, mean.astype(dtype := xp.promote_types(x.dtype, np.float32)), dtype=dtype)
+        xp.copyto(away, 0, where=zeros)
+        bias = away.sum(axes, dtype=np.float64, keepdims=True) / count  # from rounding the mean
+        variance = xp.multiply(away, away, out=away).sum(axes, dtype=np.float64, keepdims=True) / count - bias**2
+        return xp.nan_to_num(mean), xp.nan_to_num(xp.sqrt(xp.maximum(variance, 0)))
+
+
 @declare("normalize")
 class Normalize(ArrayOperator):
     """Over ``axes`` of each sample, or all of them. Given statistics repeat over the other axes, in C order."""
 
-    axes: tuple[int, ...] = argument(_AXES, ())
+    axes: tuple[int, ...] = argument(AXES, ())
     mean: tuple[float, ...] = argument(checks.many(checks.real()), ())
     stddev: tuple[float, ...] = argument(checks.many(checks.real(0)), ())
     scale: float = argument(checks.real(), 1.0)
     shift: float = argument(checks.real(), 0.0)
     epsilon: float = argument(checks.real(0), 0.0)
+    nonzero: bool = argument(checks.FLAG, False)
     output_datatype: np.dtype = argument(_DTYPE, np.dtype("float32"))
 
     def _reduced(self, rank: int) -> tuple[int, ...]:
-        return _checked_axes(self.axes, rank) or tuple(range(rank))
+        return tuple(sorted(checked_axes(self.name, self.axes, rank))) or tuple(range(rank))
 
     def _given(self, name: str, shape: tuple[int, ...]) -> Any:
         values, axes = getattr(self, name), self._reduced(len(shape))
@@ -217,16 +220,21 @@ class Normalize(ArrayOperator):
         return np.resize(values, kept)
 
     def result(self, *sources: Spec) -> Spec:
-        (source,) = sources
-        _check_real(source.dtype)
+        source = self.real(sources[0])
         self._given("mean", source.shape)
         self._given("stddev", source.shape)
-        return source._replace(dtype=self.output_datatype)
+        return source._replace(dtype=self.output_datatype, content=Content.UNKNOWN)
 
-    def run(self, samples: Array, out: Array) -> None:
-        shape = samples.shape[1:]
+    def run(self, out: Array, *samples: Array) -> None:
+        (x,), shape = samples, out.shape[1:]
+        axes = tuple(axis + 1 for axis in self._reduced(len(shape)))
+        mean, std = self._given("mean", shape), self._given("stddev", shape)
+        if self.nonzero:
+            own_mean, own_std = _nonzero_moments(x, axes, zeros := x == 0)
+            mean, std = own_mean if mean is None else mean, own_std if std is None else std
         normalize(
-            samples, [axis + 1 for axis in self._reduced(len(shape))],
-            mean=self._given("mean", shape), std=self._given("stddev", shape),
-            scale=self.scale, shift=self.shift, epsilon=self.epsilon, dtype=out.dtype, out=out,
+            x, axes, mean=mean, std=std, scale=self.scale, shift=self.shift, epsilon=self.epsilon,
+            dtype=out.dtype, out=out,
         )  # fmt: skip
+        if self.nonzero:
+            module_of(x).copyto(out, out.dtype.type(0), where=zeros)

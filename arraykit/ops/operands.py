@@ -1,5 +1,6 @@
 """The arrays that a public function is given: checked, and laid out as a kernel needs them."""
 
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,15 @@ def operand(x: Any) -> Array:
     """``x`` as an array in the machine's byte order."""
     x = as_array(x)
     return x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
+
+
+def module_of(x: Array) -> ModuleType:
+    return np if isinstance(x, np.ndarray) else require_cuda()
+
+
+def beside(values: np.ndarray, x: Array) -> Array:
+    """Host values on the device of ``x``, which must be current."""
+    return values if isinstance(x, np.ndarray) else outputs.upload(values)
 
 
 class OnDevice:

@@ -8,7 +8,9 @@ import numpy as np
 
 from arraykit.device import Array
 from arraykit.kernels.pixels import BANDS
+from arraykit.ops import checks
 from arraykit.ops.declaration import Declaration, Draw, Spec, declare
+from arraykit.ops.pairing import Pairing
 from arraykit.ops.samples import Buffer, Placement, Windows
 
 WHOLE = 0, BANDS
@@ -22,6 +24,7 @@ class Work:
     """Of the results."""
     divisible = False
     """Whether ``on_cpu`` can do some bands of a sample."""
+    pairings: Sequence[Pairing] = ()
 
     def table(self) -> np.ndarray | None:
         """The bytes that ``on_cuda`` needs in device memory, once bound. It may write to them."""
@@ -30,6 +33,10 @@ class Work:
     def source_windows(self) -> Windows:
         """The part of each source that is read. Only of a pass that ``narrows``."""
         raise NotImplementedError
+
+    def is_done_by(self, windows: Windows) -> bool:
+        """Whether a source that holds these parts is the result already."""
+        return False
 
     def bind(self, sources: Sequence[Placement], target: Placement, windows: Windows | None = None) -> None:
         """With ``windows``, the source holds only those parts."""
@@ -74,6 +81,8 @@ class Operator(Declaration):
     """Makes a sample from one of each input."""
 
     inputs: ClassVar[int] = 1
+    is_eager: ClassVar[bool] = True
+    """Whether it can run outside a pipeline."""
 
     def result(self, *sources: Spec) -> Spec:
         """The shape rule. Raises ``ValueError`` if the operator cannot take such samples."""
@@ -92,14 +101,29 @@ class Operator(Declaration):
 
 
 class ArrayOperator(Operator):
-    """Works on samples of any rank, and keeps their shape."""
+    """Works on samples of any rank, with calls on whole arrays."""
 
-    def run(self, samples: Array, out: Array) -> None:
-        """Both arrays are a batch of samples of one shape."""
+    def real(self, source: Spec) -> Spec:
+        """``source``, which must hold real numbers."""
+        if source.dtype not in checks.REALS:
+            raise ValueError(
+                f"{self.name}: the input must be bool, integer or float of up to 64 bits, got {source.dtype}"
+            )
+        return source
+
+    def shapes(self, sources: Sequence[Spec], shapes: Sequence[np.ndarray]) -> np.ndarray:
+        """Of the results, given those of each input."""
+        return shapes[0]
+
+    def pairings(self, source: Spec, shapes: np.ndarray) -> list[Pairing]:
+        return []
+
+    def run(self, out: Array, *samples: Array) -> None:
+        """Each array is a batch of samples of one shape, and ``out`` is not empty. Varying arguments are drawn."""
         raise NotImplementedError
 
     def passes(self, sources: Sequence[Spec], target: Spec) -> list[Pass]:
-        return [_ArrayPass([self], sources, target)]
+        return [ArrayPass([self], sources, target)]
 
 
 @declare("copy")
@@ -109,32 +133,40 @@ class Copy(ArrayOperator):
     def result(self, *sources: Spec) -> Spec:
         return sources[0]
 
-    def run(self, samples: Array, out: Array) -> None:
-        out[...] = samples
+    def run(self, out: Array, *samples: Array) -> None:
+        out[...] = samples[0]
 
 
-class _ArrayPass(Pass):
+class ArrayPass(Pass):
     operators: Sequence[ArrayOperator]
 
-    def work(self, shapes: Sequence[np.ndarray], draw: Draw) -> Work:
-        return _ArrayWork(self.operators[0], shapes[0])
+    def work(self, shapes: Sequence[np.ndarray], draw: Draw) -> "ArrayWork":
+        (operator,) = self.operators
+        work = ArrayWork(operator, operator.shapes(self.sources, shapes), draw)
+        work.pairings = operator.pairings(self.sources[0], shapes[0])
+        return work
 
 
-class _ArrayWork(Work):
-    def __init__(self, operator: ArrayOperator, shapes: np.ndarray) -> None:
-        self._run, self.shapes = operator.run, shapes
+class ArrayWork(Work):
+    def __init__(self, operator: ArrayOperator, shapes: np.ndarray, draw: Draw) -> None:
+        self._operator, self.shapes = operator, shapes
+        self._values = {given: np.broadcast_to(draw(given), len(shapes)) for given in operator.varying()}
+
+    def run(self, start: int, out: Array, *samples: Array) -> None:
+        """On the samples from ``start`` on."""
+        if out.size:
+            self._operator.drawn(lambda given: self._values[given][start : start + len(out)]).run(out, *samples)
 
     def bind(self, sources: Sequence[Placement], target: Placement, windows: Windows | None = None) -> None:
-        self._source, self._target, self._even = sources[0], target, sources[0].is_even()
+        self._placements, self._even = [target, *sources], all(source.is_even() for source in sources)
 
     def on_cpu(
         self, sources: Sequence[Buffer], target: Buffer, start: int, stop: int, stream: bool,
         bands: tuple[int, int] = WHOLE,
     ) -> None:  # fmt: skip
-        step = stop - start if self._even else 1
+        step, pairs = stop - start if self._even else 1, list(zip(self._placements, [target, *sources], strict=True))
         for first in range(start, stop, step):
-            part = first, first + step
-            self._run(self._source.stack(sources[0], *part), self._target.stack(target, *part))
+            self.run(first, *(placement.stack(buffer, first, first + step) for placement, buffer in pairs))
 
     def on_cuda(self, sources: Sequence[Buffer], target: Buffer, table: int) -> None:
         self.on_cpu(sources, target, 0, len(self.shapes), False)

@@ -11,9 +11,9 @@ from arraykit.kernels.frames import AUTOCONTRAST, EQUALIZE, MEAN
 from arraykit.ops import checks, windows
 from arraykit.ops.declaration import PerSample, Spec, argument, declare
 from arraykit.ops.effect_pass import EffectOperator, Frames
-from arraykit.ops.images import COLOUR, INTERPOLATION, channel_count, same_layout
+from arraykit.ops.images import INTERPOLATION, channel_count, same_layout
 from arraykit.ops.randomness import Random
-from arraykit.ops.warping import rotation, warp_arguments
+from arraykit.ops.warping import Warp, rotation
 from arraykit.types import Interpolation, Layout
 
 _FACTOR, _TURN, _BINS = checks.real(0), checks.real(-0.5, 0.5), checks.integer(2, 1000)
@@ -92,12 +92,11 @@ _SURVEYS[[_CONTRAST, _AUTOCONTRAST, _EQUALIZE]] = MEAN, AUTOCONTRAST, EQUALIZE
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _Policy(EffectOperator, Random):
+class _Policy(Warp, Random):
     effect = tones.POLICY_ROUND
 
     num_magnitude_bins: int = argument(_BINS, 31)
     interpolation_type: Interpolation = argument(INTERPOLATION, Interpolation.NEAREST_NEIGHBOR_INTERPOLATION)
-    fill_value: tuple[float, ...] = argument(COLOUR, (0.0,))
     output_layout: Layout | None = same_layout()
 
     def check(self, source: Spec) -> None:
@@ -106,19 +105,21 @@ class _Policy(EffectOperator, Random):
                 f"{self.name}: the images must be uint8 with 1 or 3 channels, got {source.dtype} with "
                 f"{channel_count(source)}; put it before the normalization"
             )
-        self.per_channel("fill_value", source)
+        super().check(source)
 
     def play(self, frames: Frames, magnitude: Any, limits: _Limits) -> None:
         """One round: a random operation, with a random sign."""
         draws, level = self.uniform(2, frames.repeat).T, magnitude / (self.num_magnitude_bins - 1)
         chosen, signed = (draws[0] * len(_MOVES)).astype(int), np.where(draws[1] < 0.5, -level, level)
+        if self.is_mask(frames.source):
+            chosen[_MOVES[chosen] != Move.WARP] = _IDENTITY
         shear_x, shear_y, shift_x, shift_y, turn = (signed * (chosen == each) for each in range(_SHEAR_X, _ROTATE + 1))
         a, b, c, d, e, f = rotation(turn * limits.degrees, *[(frames.height, frames.width)] * 2)
         matrix = (
             a, b + shear_x * limits.shear, c - np.trunc(shift_x * limits.shift_x),
             d + shear_y * limits.shear, e, f - np.trunc(shift_y * limits.shift_y),
         )  # fmt: skip
-        frames.set(*warp_arguments(matrix, self.interpolation_type, self.per_channel("fill_value", frames.source)))
+        self.set_affine(frames, matrix, self.interpolation_type)
         frames.table["arguments"][:, tones.MOVE], frames.table["survey"] = _MOVES[chosen], _SURVEYS[chosen]
         frames.table["arguments"][:, tones.STRENGTH] = np.select(
             [chosen == _IDENTITY, chosen == _POSTERIZE, chosen == _SOLARIZE],

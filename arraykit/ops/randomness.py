@@ -60,7 +60,7 @@ class Random(Declaration):
 
     seed: int = argument(SEED, 0)
     """Varies the draws further."""
-    key: PerSample = argument(checks.integer(0, MAX_KEY), 0, per_sample=True)
+    key: PerSample = argument(checks.integer(0, MAX_KEY), 0, per_sample=True, public=False)
     """What a sample's draws follow from. A graph gives it a random parameter."""
 
     def is_random(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from arraykit.device import Array
+from arraykit.kernels.filters import NEAREST
 from arraykit.kernels.pixels import MAX_CHANNELS, MAX_SIDE
 from arraykit.memory import TensorPool
 from arraykit.ops import checks, eager, windows
@@ -14,6 +15,7 @@ from arraykit.ops.declaration import PerSample, Spec, argument, declare
 from arraykit.ops.image_pass import Action, FusedOperator
 from arraykit.ops.images import FILTERS, INTERPOLATION, LAYOUT, SHARE, SIDE, SIZE, same_layout
 from arraykit.ops.operands import operand, result_array
+from arraykit.ops.pairing import Geometric
 from arraykit.ops.recipe import Recipe
 from arraykit.types import Interpolation, Layout, ScalingMode
 
@@ -24,13 +26,15 @@ _SQUARE_OR_SIZE = checks.many(checks.integer(1, MAX_SIDE), [1, 2], f"one or {SIZ
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _Filtered(FusedOperator):
+class _Filtered(FusedOperator, Geometric):
     interpolation_type: Interpolation = argument(INTERPOLATION, Interpolation.LINEAR_INTERPOLATION)
     antialias: bool = argument(checks.FLAG, True)
 
-    def resample(self, recipe: Recipe, heights: Any, widths: Any) -> None:
+    def resample(self, recipe: Recipe, source: Spec, heights: Any, widths: Any) -> None:
         antialias = self.antialias or self.interpolation_type == Interpolation.TRIANGULAR_INTERPOLATION
-        recipe.resize(self.name, heights, widths, FILTERS[self.interpolation_type], antialias)
+        recipe.resize(
+            self.name, heights, widths, NEAREST if self.is_mask(source) else FILTERS[self.interpolation_type], antialias
+        )
 
 
 @declare("resize")
@@ -79,7 +83,7 @@ class Resize(_Filtered):
         return sizes * np.minimum((limits / sizes).min(axis=0), 1)
 
     def record(self, recipe: Recipe, source: Spec) -> None:
-        self.resample(recipe, *self._sizes(np.array([recipe.height, recipe.width], np.float64)))
+        self.resample(recipe, source, *self._sizes(np.array([recipe.height, recipe.width], np.float64)))
 
 
 @declare("resize_mirror_normalize")
@@ -126,7 +130,7 @@ class ResizeCropMirror(Resize):
 
 
 @declare("resize_crop")
-class ResizeCrop(Resize, windows.RandomWindow):
+class ResizeCrop(Resize, windows.RandomArea):
     """A window as of ``random_crop``, at ``x_drift`` and ``y_drift`` if they are given, and then ``resize``."""
 
     actions = Action.WINDOW | Action.RESAMPLE
@@ -142,7 +146,7 @@ class ResizeCrop(Resize, windows.RandomWindow):
 
 
 @declare("random_resized_crop")
-class RandomResizedCrop(_Filtered, windows.RandomWindow):
+class RandomResizedCrop(_Filtered, windows.RandomArea):
     """A window as of ``random_crop``, resized to ``size``: (height, width), or the side of a square."""
 
     actions = Action.WINDOW | Action.RESAMPLE
@@ -154,7 +158,7 @@ class RandomResizedCrop(_Filtered, windows.RandomWindow):
 
     def record(self, recipe: Recipe, source: Spec) -> None:
         self.place_randomly(recipe, self.random_area, self.random_aspect_ratio)
-        self.resample(recipe, self.size[0], self.size[-1])
+        self.resample(recipe, source, self.size[0], self.size[-1])
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

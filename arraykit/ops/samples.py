@@ -32,6 +32,12 @@ class Windows(NamedTuple):
 
     corners: np.ndarray
     shapes: np.ndarray
+    flips: np.ndarray
+    """Along which axes it is reversed."""
+
+    @classmethod
+    def unflipped(cls, corners: np.ndarray, shapes: np.ndarray) -> Self:
+        return cls(corners, shapes, np.zeros(shapes.shape, bool))
 
 
 class Placement(NamedTuple):

@@ -9,9 +9,10 @@ import numpy as np
 from arraykit.kernels import filters
 from arraykit.kernels.effects import warps
 from arraykit.ops import checks
-from arraykit.ops.declaration import PerSample, Spec, argument, declare
+from arraykit.ops.declaration import Content, PerSample, Spec, argument, declare
 from arraykit.ops.effect_pass import EffectOperator, Frames
-from arraykit.ops.images import COLOUR, FILTERS, INTERPOLATION, SIDE
+from arraykit.ops.images import COLOUR, FILTERS, INTERPOLATION, SIDE, channel_count
+from arraykit.ops.pairing import Geometric
 from arraykit.ops.randomness import Random
 from arraykit.types import Interpolation
 
@@ -35,22 +36,30 @@ def rotation(degrees: Any, sides: tuple[Any, Any], result_sides: tuple[Any, Any]
     return cos, -sin, sides[1] / 2 - cos * x + sin * y, sin, cos, sides[0] / 2 - sin * x - cos * y
 
 
-def warp_arguments(matrix: Matrix, interpolation: Interpolation, fill: tuple[float, ...]) -> tuple[Any, ...]:
-    """For the kernel, whose coordinates are whole at pixels' centres."""
-    (a, b, c, d, e, f), kind = matrix, FILTERS[interpolation]
-    return a, b, c + (a + b - 1) / 2, d, e, f + (d + e - 1) / 2, kind, filters.reach(kind), *fill
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _Filling(EffectOperator):
+class Warp(EffectOperator, Geometric):
+    """Where it reaches outside the image, it shows a fill."""
+
     fill_value: tuple[float, ...] = argument(COLOUR, (0.0,))
+    mask_fill_value: int = argument(checks.integer(-(2**15), 2**16 - 1), 0)
+
+    def fills(self, source: Spec) -> tuple[float, ...]:
+        if self.accompanies(source):
+            return (self.mask_fill_value,) * channel_count(source)
+        return self.per_channel("fill_value", source)
 
     def check(self, source: Spec) -> None:
-        self.per_channel("fill_value", source)
+        self.fills(source)
+
+    def set_affine(self, frames: Frames, matrix: Matrix, interpolation: Interpolation) -> None:
+        """The kernel's coordinates are whole at pixels' centres."""
+        (a, b, c, d, e, f), kind = matrix, filters.NEAREST if self.is_mask(frames.source) else FILTERS[interpolation]
+        c, f = c + (a + b - 1) / 2, f + (d + e - 1) / 2
+        frames.set(a, b, c, d, e, f, kind, filters.reach(kind), *self.fills(frames.source))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Affine(_Filling):
+class Affine(Warp):
     effect = warps.WARP
 
     dest_width: int = argument(SIDE, 0)
@@ -73,9 +82,7 @@ class Affine(_Filling):
     def fill(self, frames: Frames) -> None:
         sides = frames.height, frames.width
         frames.result_height, frames.result_width = self.result_sides(sides)
-        frames.set(
-            *warp_arguments(self.matrix(sides), self.interpolation_type, self.per_channel("fill_value", frames.source))
-        )
+        self.set_affine(frames, self.matrix(sides), self.interpolation_type)
 
 
 @declare("rotate")
@@ -132,7 +139,7 @@ class WarpAffine(Affine):
 
 
 @declare("lens_correction")
-class LensCorrection(EffectOperator):
+class LensCorrection(EffectOperator, Geometric):
     """Undoes a lens's distortion, as OpenCV's ``undistort``, whose arguments and whole-numbered centres it has."""
 
     effect = warps.UNDISTORT
@@ -143,16 +150,18 @@ class LensCorrection(EffectOperator):
     def fill(self, frames: Frames) -> None:
         fx, _, cx, _, fy, cy = self.camera_matrix[:6]
         frames.set(fx, fy, cx, cy, *self.distortion_coeffs)
+        frames.table["arguments"][:, warps.IS_MASK] = self.is_mask(frames.source)
 
 
 @declare("fish_eye")
-class FishEye(_Filling):
+class FishEye(Warp):
     """Inside the inscribed ellipse, radius r shows the source at ``(r + 1 - sqrt(1 - r**2)) / 2``."""
 
     effect = warps.FISH_EYE
 
     def fill(self, frames: Frames) -> None:
-        frames.set(*self.per_channel("fill_value", frames.source))
+        frames.set(*self.fills(frames.source))
+        frames.table["arguments"][:, warps.IS_MASK] = self.is_mask(frames.source)
 
 
 @declare("pixelate")
@@ -166,6 +175,7 @@ class Pixelate(EffectOperator):
     def fill(self, frames: Frames) -> None:
         kept = 1 - np.asarray(self.pixelate_percent, np.float64) / 100
         frames.set(*(np.maximum(np.floor(side * kept + 0.5), 1) for side in (frames.width, frames.height)))
+        frames.table["arguments"][:, warps.IS_MASK] = frames.source.content == Content.MASK
 
 
 @declare("jitter")

@@ -71,7 +71,7 @@ def position_argument() -> Any:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RandomWindow(Random):
+class RandomArea(Random):
     num_attempts: int = argument(ATTEMPTS, 10)
 
     def place_randomly(

@@ -7,6 +7,7 @@ import numpy as np
 
 from arraykit.ops.images import Axes
 from arraykit.ops.mixing import Mix
+from arraykit.ops.pairing import check_pairings
 from arraykit.ops.passes import Work
 from arraykit.ops.samples import Placement, Windows
 from arraykit.pipeline.graph import ParameterValues, SoftLabels
@@ -22,31 +23,43 @@ class Arrangement:
     def __init__(self, plan: Plan, loadings: Mapping[int, Loading], choice: Choice) -> None:
         self.plan, self.count, self.loadings = plan, len(choice.indices), loadings
         self._draw = functools.cache(lambda parameter: parameter.draw(choice.keys, choice.constants))
-        self.works: dict[int, Work] = {}
+        works: dict[int, Work] = {}
         parts: list[Loading | Work] = []
         windows: dict[int, Windows] = {}
         for index, value in enumerate(plan.values):
             if value.work is None:
                 parts.append(loadings[index])
                 continue
-            self.works[index] = work = value.work.work([parts[source].shapes for source in value.sources], self._draw)
+            works[index] = work = value.work.work([parts[source].shapes for source in value.sources], self._draw)
             parts.append(work)
             if plan.values[value.sources[0]].narrowed:
-                windows[index] = work.source_windows()
-                loadings[value.sources[0]].narrow(windows[index])
+                windows[index] = loadings[value.sources[0]].narrow(work.source_windows())
+        check_pairings([pairing for work in works.values() for pairing in work.pairings])
 
+        # A pass that its source has done already is left out, and what would read it reads the source.
+        same = {
+            index: plan.values[index].sources[0]
+            for index, loaded in windows.items()
+            if index not in plan.outputs and works[index].is_done_by(loaded)
+        }
+        self.works = {index: work for index, work in works.items() if index not in same}
+        self.sources = {index: [same.get(each, each) for each in plan.values[index].sources] for index in self.works}
         self.placements: list[Placement] = []
         self.array_shapes: dict[int, tuple[int, ...]] = {}
         for index, (value, part) in enumerate(zip(plan.values, parts, strict=True)):
-            if value.work is None:
+            if index not in self.works:
                 self.placements.append(Placement.packed(value.spec.dtype, part.shapes))
                 continue
             slot = tuple(map(max, part.shapes.max(axis=0).tolist(), value.least_shape()))
             self.array_shapes[index] = (self.count, *slot)
             self.placements.append(Placement.padded(value.spec.dtype, part.shapes, slot))
-            sources = [self.placements[source] for source in value.sources]
+            sources = [self.placements[source] for source in self.sources[index]]
             self.works[index].bind(sources, self.placements[index], windows.get(index))
         self.outputs = [index for index in range(len(plan.values)) if index in plan.outputs]
+
+    def is_held(self, index: int) -> bool:
+        """Whether it needs a buffer."""
+        return index in self.works or index in self.loadings
 
     def is_ragged(self, index: int) -> bool:
         """Whether some sample leaves part of its slot empty."""

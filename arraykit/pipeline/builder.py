@@ -1,17 +1,21 @@
 """Collecting a graph from the calls of ``fn``."""
 
 import dataclasses
+import functools
 import itertools
+import numbers
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 from arraykit.ops.declaration import Declaration, Spec
+from arraykit.ops.elementwise import Arithmetic, ScalarArithmetic
+from arraykit.ops.pairing import Geometric
 from arraykit.ops.randomness import Random
 from arraykit.pipeline.graph import Graph, Labels, Node, ParameterValues, check_node
-from arraykit.pipeline.parameters import Kind, ParameterHandle, random_key
+from arraykit.pipeline.parameters import Kind, Parameter, ParameterHandle, random_key
 from arraykit.pipeline.plan import node_spec
 from arraykit.pipeline.sampler import Sampling
 from arraykit.pipeline.sources import Reader
@@ -27,6 +31,22 @@ class NodeHandle:
 
     def __repr__(self) -> str:
         return f"<{'labels' if self.id is None else self.builder.declaration(self.id).name} of a pipeline>"
+
+    def _arithmetic(self, operation: str, other: Any, swapped: bool = False) -> Any:
+        if isinstance(other, NodeHandle):
+            return self.builder.add(Arithmetic, self, other, operation=operation)
+        if not isinstance(other, numbers.Real | ParameterHandle):
+            return NotImplemented
+        return self.builder.add(ScalarArithmetic, self, operation=operation, scalar=other, swapped=swapped)
+
+    __array_ufunc__ = None  # so that NumPy's scalars leave the work to these
+    __add__ = __radd__ = functools.partialmethod(_arithmetic, "add")
+    __mul__ = __rmul__ = functools.partialmethod(_arithmetic, "multiply")
+    __sub__ = functools.partialmethod(_arithmetic, "subtract")
+    __rsub__ = functools.partialmethod(_arithmetic, "subtract", swapped=True)
+    __truediv__ = functools.partialmethod(_arithmetic, "divide")
+    __rtruediv__ = functools.partialmethod(_arithmetic, "divide", swapped=True)
+    __neg__ = functools.partialmethod(_arithmetic, "multiply", -1)
 
 
 class _Entered(threading.local):
@@ -114,9 +134,12 @@ class Builder:
 
     def add(self, kind: type[Declaration], *inputs: Any, **arguments: Any) -> Any:
         """Checks all that can be checked without the data. An argument of None is left at its default."""
+        return self._add(kind, inputs, arguments)
+
+    def _add(self, kind: type[Declaration], inputs: Sequence[Any], arguments: dict[str, Any], **own: Any) -> Any:
         self._require_open(kind.name)
         kind.check_names(arguments := kind.respelled(arguments))
-        given = {name: self._argument(value) for name, value in arguments.items() if value is not None}
+        given = {name: self._argument(value) for name, value in (arguments | own).items() if value is not None}
         declaration, sources = kind(**given), tuple(self._own(kind.name, value) for value in inputs)
         if isinstance(declaration, Random) and declaration.is_random() and "key" not in given:
             declaration = dataclasses.replace(declaration, key=self._argument(random_key()))
@@ -130,6 +153,16 @@ class Builder:
             self._explicit[node.id] = {name: getattr(declaration, name) for name in given}
             self._share(shared)
         return NodeHandle(self, node.id)
+
+    def add_each(self, kind: type[Geometric], inputs: Sequence[Any], *shared: Any, **arguments: Any) -> Any:
+        """A node for each input, all with the same draws; for one input, just the node. Each also takes ``shared``."""
+        if len(inputs) == 1:
+            return self.add(kind, *inputs, *shared, **arguments)
+        own: dict[str, Any] = {"pair": next(self._ids) + 1}
+        first = self._add(kind, [inputs[0], *shared], arguments, **own)
+        if isinstance(key := getattr(self.declaration(first.id), "key", None), Parameter):
+            own["key"] = key
+        return first, *(self._add(kind, [other, *shared], arguments, follows=True, **own) for other in inputs[1:])
 
     def add_callable(self, caller: str, function: Any, name: str | None) -> str:
         """The name by which a pipeline file knows it. One that is not given is the function's own, made unique."""

@@ -47,7 +47,7 @@ class CpuTarget:
         arrays = {
             i: outputs.empty(batch.array_shapes[i], values[i].spec.dtype, "cpu", self._pool) for i in batch.outputs
         }
-        readings = [(source, value.phase) for value in values for source in value.sources]
+        readings = [(source, values[index].phase) for index, sources in batch.sources.items() for source in sources]
         kept = {source for source, phase in readings if values[source].phase < phase} - arrays.keys()
         whole = {index: Buffer.of(array) for index, array in arrays.items()}
         whole |= {i: Buffer.of(outputs.empty((int(placements[i].ends[-1]),), np.uint8, "cpu")) for i in kept}
@@ -55,7 +55,11 @@ class CpuTarget:
         streamed = {
             index for index, array in arrays.items() if array.nbytes >= STREAM_BYTES and index not in read_again
         }
-        bounds = {i: (p.offsets.tolist(), p.ends.tolist()) for i, p in enumerate(placements) if i not in whole}
+        bounds = {
+            i: (p.offsets.tolist(), p.ends.tolist())
+            for i, p in enumerate(placements)
+            if i not in whole and batch.is_held(i)
+        }
 
         def process(phase: int, start: int, stop: int) -> None:
             now = time.perf_counter()
@@ -71,7 +75,7 @@ class CpuTarget:
                 if values[index].phase == phase:
                     if index in ragged:
                         arrays[index][start:stop] = 0
-                    sources = [buffers[source] for source in values[index].sources]
+                    sources = [buffers[source] for source in batch.sources[index]]
                     work.on_cpu(sources, buffers[index], start, stop, index in streamed)
             self._clock.charge("process", now)
 

@@ -17,7 +17,6 @@ from arraykit.pipeline.arrangement import Arrangement
 from arraykit.pipeline.cpu_target import CpuTarget
 from arraykit.pipeline.graph import Settings
 from arraykit.pipeline.scheduler import Stage
-from arraykit.pipeline.sources import Source
 from arraykit.pipeline.targets import Failures, Made
 from arraykit.pipeline.timing import Clock
 
@@ -134,7 +133,8 @@ class CudaTarget(_OnStream):
         tables = {index: table for index, work in batch.works.items() if (table := work.table()) is not None}
         sizes = {index: int(batch.placements[index].ends[-1]) for index in batch.loadings}
         with self.active():
-            on_gpu = {index: Buffer.of(self._empty((sizes.pop(index),), np.uint8)) for index in _gpu_loads(batch)}
+            own = [index for index, loading in batch.loadings.items() if loading.on_gpu]
+            on_gpu = {index: Buffer.of(self._empty((sizes.pop(index),), np.uint8)) for index in own}
         # The staging buffer holds each pass's table and each source's samples, then the numbers.
         lengths = [*(table.nbytes for table in tables.values()), *sizes.values(), *(array.nbytes for array in numbers)]
         offsets = np.cumsum([0, *map(aligned, lengths)]).tolist()
@@ -192,7 +192,7 @@ class CudaTarget(_OnStream):
                 if batch.is_ragged(index):
                     array.data.memset_async(0, array.nbytes)
             buffers[index] = Buffer.of(array)
-            work.on_cuda([buffers[source] for source in values[index].sources], buffers[index], tables.get(index, 0))
+            work.on_cuda([buffers[source] for source in batch.sources[index]], buffers[index], tables.get(index, 0))
         return arrays
 
     def _download(self, array: Array, pool: TensorPool) -> np.ndarray:
@@ -200,8 +200,3 @@ class CudaTarget(_OnStream):
         array.data.copy_to_host_async(address_of(result), array.nbytes)
         pool.record_stream(result, self.stream)
         return result
-
-
-def _gpu_loads(batch: Arrangement) -> list[int]:
-    sources = {index: batch.plan.values[index].node.declaration for index in batch.loadings}
-    return [index for index, source in sources.items() if isinstance(source, Source) and source.loads_on_gpu()]

@@ -9,7 +9,7 @@ import numpy as np
 from arraykit.device import Array, device_of
 from arraykit.memory import outputs
 from arraykit.ops import checks
-from arraykit.ops.declaration import Spec, argument, declare
+from arraykit.ops.declaration import Content, Spec, argument, declare
 from arraykit.ops.images import SIDE
 from arraykit.ops.samples import Buffer, Placement, Windows
 from arraykit.ops.windows import AREAS, ATTEMPTS, RATIOS, random_windows
@@ -34,8 +34,12 @@ _TURNS = {
 }  # fmt: skip
 
 
+class Decoder(Source):
+    """Its input is a reader of files."""
+
+
 @declare("decoders.image")
-class ImageDecoder(Source):
+class ImageDecoder(Decoder):
     output_type: ColorFormat = argument(checks.choice(ColorFormat), ColorFormat.RGB)
     adjust_orientation: bool = argument(checks.FLAG, True)
     device: str = argument(checks.one_of("cpu", "gpu"), "cpu")
@@ -48,7 +52,9 @@ class ImageDecoder(Source):
     def spec(self, fed: Spec | None) -> Spec:
         """As loaded. The planner adds the passes that shrink it and that separate planes."""
         sides = self.max_decoded_height or TYPICAL_SIDE, self.max_decoded_width or TYPICAL_SIDE
-        return Spec(np.dtype(np.uint8), Layout.NHWC, (*sides, 1 if self.output_type == ColorFormat.GRAY else 3))
+        return Spec(
+            np.dtype(np.uint8), Layout.NHWC, (*sides, 1 if self.output_type == ColorFormat.GRAY else 3), Content.IMAGE
+        )
 
     def loads_on_gpu(self) -> bool:
         return self.device == "gpu"
@@ -59,8 +65,9 @@ class ImageDecoder(Source):
 
     def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
         is_grey, is_bgr = self.output_type == ColorFormat.GRAY, self.output_type == ColorFormat.BGR
+        stream = stream if self.loads_on_gpu() else None
         regions = [] if is_grey else jpeg_regions.decoders_for(is_bgr, stream)
-        return functools.partial(_Decoding, self, node_id, regions, whole)
+        return functools.partial(_Decoding, self, node_id, regions, whole, stream is not None)
 
 
 @declare("decoders.image_random_crop")
@@ -90,7 +97,7 @@ def _stored_window(file: ImageFile, turn: int, window: Window) -> Window:
     )
 
 
-def _upright(pixels: Array, turn: int) -> Array:
+def upright(pixels: Array, turn: int) -> Array:
     rows_reversed, columns_reversed, swapped = _TURNS[turn]
     pixels = pixels[:: -1 if rows_reversed else 1, :: -1 if columns_reversed else 1]
     return pixels.swapaxes(0, 1) if swapped else pixels
@@ -98,23 +105,23 @@ def _upright(pixels: Array, turn: int) -> Array:
 
 class _Decoding:
     def __init__(
-        self, decoder: ImageDecoder, node_id: int, regions: Sequence[RegionDecoder], whole: bool,
+        self, decoder: ImageDecoder, node_id: int, regions: Sequence[RegionDecoder], whole: bool, on_gpu: bool,
         files: Sequence[ImageFile], keys: Keys,
     ) -> None:  # fmt: skip
         self._color, self._regions, self._whole, self._files = decoder.output_type, regions, whole, files
+        self.on_gpu = on_gpu
         self.encoded_bytes: Sequence[int] = [len(file.data) for file in files]
         self._turns = [file.turns[decoder.adjust_orientation] for file in files]
-        sizes = [
-            (f.width, f.height) if turn > 4 else (f.height, f.width) for f, turn in zip(files, self._turns, strict=True)
-        ]
+        sizes = [file.sides(turn) for file, turn in zip(files, self._turns, strict=True)]
         self.sizes: np.ndarray | None = np.array(sizes, np.int64)
         self._windows = decoder.windows(self.sizes, keys, node_id)
         self.shapes = np.full((len(files), 3), decoder.spec(None).shape[2])
         self.shapes[:, :2] = self._windows[:, 2:]
 
-    def narrow(self, windows: Windows) -> None:
+    def narrow(self, windows: Windows) -> Windows:
         self._windows[:, :2] += windows.corners[:, :2]
         self.shapes[:, :2] = self._windows[:, 2:] = windows.shapes[:, :2]
+        return Windows.unflipped(windows.corners * [1, 1, 0], self.shapes)
 
     def load(self, placement: Placement, buffer: Buffer, start: int, stop: int) -> dict[int, SampleError]:
         left = dict(zip(range(start, stop), placement.samples(buffer, start, stop), strict=True))
@@ -128,7 +135,7 @@ class _Decoding:
                 if worked and region[3] is not (out := left.pop(slot)):
                     file, y, x, pixels = region
                     top, first, height, width = _stored_window(file, self._turns[slot], windows[slot])
-                    out[...] = _upright(pixels[top - y :, first - x :][:height, :width], self._turns[slot])
+                    out[...] = upright(pixels[top - y :, first - x :][:height, :width], self._turns[slot])
         errors = {}
         for slot, out in left.items():
             try:
@@ -151,5 +158,5 @@ class _Decoding:
     def _load_with_pillow(self, file: ImageFile, turn: int, window: Window, out: Array) -> None:
         mode = "L" if self._color == ColorFormat.GRAY else "RGB"
         pixels = image_files.decode(file, _stored_window(file, turn, window), mode)
-        pixels = _upright(pixels[..., ::-1] if self._color == ColorFormat.BGR else pixels, turn)
+        pixels = upright(pixels[..., ::-1] if self._color == ColorFormat.BGR else pixels, turn)
         out[...] = pixels if isinstance(out, np.ndarray) else outputs.upload(np.ascontiguousarray(pixels))

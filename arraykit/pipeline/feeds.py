@@ -10,13 +10,14 @@ import numpy as np
 
 from arraykit.cache import TensorDictCache, TensorFileCache
 from arraykit.device import on_host
-from arraykit.ops.declaration import Spec
+from arraykit.ops.declaration import Content, Spec
 from arraykit.ops.operands import operand
 from arraykit.pipeline import checkpoints, listing
 from arraykit.pipeline.decoders import ImageDecoder
 from arraykit.pipeline.errors import SampleError
 from arraykit.pipeline.graph import Graph, Node
 from arraykit.pipeline.host_nodes import CacheNode, Held, HostNode, PythonFunction
+from arraykit.pipeline.masks import Foreground
 from arraykit.pipeline.parameters import Parameter
 from arraykit.pipeline.plan import Plan, make_plan
 from arraykit.pipeline.program import Computed, HostProgram, Program
@@ -25,6 +26,7 @@ from arraykit.pipeline.sources import Choice, DataSet, Feed, Reader
 from arraykit.types import Layout
 
 _PROBES = 100  # samples in a row that may be bad while a function's result is found out
+_POINT_BYTES = 256 << 20
 
 
 def _read(data: DataSet, choice: Choice) -> list[Any]:
@@ -68,7 +70,8 @@ class Feeds:
         if source.id not in self._feeds:
             plan = self.plan(source.inputs)
             before = HostProgram(self.program(plan), self.data.listing.labels)
-            make = self._caching if isinstance(source.declaration, CacheNode) else self._calling
+            kinds = {CacheNode: self._caching, PythonFunction: self._calling, Foreground: self._pointing}
+            make = kinds[type(source.declaration)]
             self._feeds[source.id] = make(source, before, plan.values[plan.places[source.inputs[0]]].spec)
         return self._feeds[source.id]
 
@@ -86,6 +89,23 @@ class Feeds:
         whole = type(last) is ImageDecoder and spec.layout == Layout.NHWC and not any(last.most_sides())
         return Feed(_Caching(store, digest, data, before, whole), spec)
 
+    def _pointing(self, node: Node, before: HostProgram, mask: Spec) -> Feed:
+        """A mask is searched once, unless it may change."""
+        given, steps = node.declaration, self._graph.ancestors(node)
+        assert isinstance(given, Foreground)
+        given.points_in(np.zeros([1] * len(mask.shape)), mask)
+
+        def search(choice: Choice) -> list[Computed | SampleError]:
+            return [
+                Computed(each.path, [given.points_in(each.outputs[0], mask)]) if isinstance(each, Computed) else each
+                for each in before(choice)
+            ]
+
+        store = TensorDictCache(thread_safe=False, max_bytes=_POINT_BYTES * self._graph.is_steady(node))
+        points = _Caching(store, "", [self._data[step.id] for step in steps if step.id in self._data], search, False)
+        pointers = functools.partial(given.pointers, node.id, points, self.data.listing.path)
+        return Feed(pointers, Spec(np.dtype(bool), Layout.NONE, (0,) * (1 + given.count)))
+
     def _calling(self, node: Node, before: HostProgram, source: Spec) -> Feed:
         """The function is called once here, to learn the dtype and rank of its results."""
         given = node.declaration
@@ -98,7 +118,15 @@ class Feeds:
                 call.model = array = first.array
                 layout = source.layout if array.ndim == len(source.shape) else Layout.NONE
                 layout = layout if given.output_layout is None else given.output_layout
-                return Feed(call, Spec(array.dtype, layout, array.shape))
+                return Feed(
+                    call,
+                    Spec(
+                        array.dtype,
+                        layout,
+                        array.shape,
+                        source.content if array.dtype == source.dtype else Content.UNKNOWN,
+                    ),
+                )
         raise cast(SampleError, first)
 
 
@@ -108,7 +136,7 @@ class _Caching:
         store: TensorDictCache | TensorFileCache,
         digest: str,
         data: list[DataSet],
-        before: HostProgram,
+        before: Callable[[Choice], list[Computed | SampleError]],
         whole: bool,
     ) -> None:
         self._store, self._digest, self._data, self._before, self._whole = store, digest, data, before, whole

@@ -9,8 +9,9 @@ from arraykit.ops.declaration import Declaration, Varying, argument, declare
 from arraykit.ops.mixing import CLASSES, Mix
 from arraykit.ops.passes import Operator
 from arraykit.ops.randomness import SEED
-from arraykit.pipeline.decoders import ImageDecoder
+from arraykit.pipeline.decoders import Decoder
 from arraykit.pipeline.host_nodes import CacheNode, HostNode, PythonFunction
+from arraykit.pipeline.masks import Foreground
 from arraykit.pipeline.parameters import Parameter
 from arraykit.pipeline.readers import FileReader
 from arraykit.pipeline.sources import Reader, Source
@@ -90,9 +91,9 @@ def _has_samples(declaration: Declaration) -> bool:
 
 
 def _check_inputs(declaration: Declaration, inputs: list[Declaration]) -> None:
-    if isinstance(declaration, ImageDecoder):
+    if isinstance(declaration, Decoder):
         fits, expected = [type(given) for given in inputs] == [FileReader], "the files of fn.readers.file"
-    elif isinstance(declaration, Operator | CacheNode):
+    elif isinstance(declaration, Operator | CacheNode | Foreground):
         count = declaration.inputs if isinstance(declaration, Operator) else 1
         fits = len(inputs) == count and all(map(_has_samples, inputs))
         expected = "one decoded image or array" if count == 1 else f"{count} decoded images or arrays"
@@ -118,12 +119,16 @@ def _ancestors(node: Node, earlier: Mapping[int, Node]) -> list[Node]:
     return [other for other in earlier.values() if other.id in wanted]
 
 
+def _may_change(declaration: Declaration) -> bool:
+    return declaration.is_random() or any(declaration.varying())
+
+
 def check_node(node: Node, earlier: Mapping[int, Node]) -> None:
     """Whether it can follow its inputs."""
     declaration = node.declaration
     _check_inputs(declaration, [earlier[source].declaration for source in node.inputs])
     for _, step, _ in _ancestors(node, earlier) if isinstance(declaration, HostNode) else ():
-        if isinstance(declaration, CacheNode) and (step.is_random() or any(step.varying())):
+        if isinstance(declaration, CacheNode) and _may_change(step):
             raise ValueError(
                 f"cache: it comes after {step.name}, whose result may be random or change between epochs, and would "
                 "stay as it first was; put fn.cache before that step"
@@ -172,6 +177,10 @@ class Graph:
 
     def ancestors(self, node: Node) -> list[Node]:
         return _ancestors(node, {other.id: other for other in self.nodes})
+
+    def is_steady(self, node: Node) -> bool:
+        """Whether a sample's inputs to that node are the same in every epoch."""
+        return not any(_may_change(step.declaration) for step in self.ancestors(node))
 
     def callable_names(self) -> set[str]:
         return {step.function for _, step, _ in self.nodes if isinstance(step, PythonFunction)}

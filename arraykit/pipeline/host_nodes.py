@@ -27,16 +27,19 @@ class Held(NamedTuple):
 
 
 class HeldLoading:
+    on_gpu = False
+
     def __init__(self, samples: Sequence[Held]) -> None:
         self._arrays = [sample.array for sample in samples]
         self.encoded_bytes: Sequence[int] = [0] * len(samples)
         self.shapes = np.array([array.shape for array in self._arrays], np.int64)
         self.sizes: np.ndarray | None = self.shapes[:, :2] if samples[0].is_whole_image else None
 
-    def narrow(self, windows: Windows) -> None:
+    def narrow(self, windows: Windows) -> Windows:
         ends = zip(self._arrays, windows.corners.tolist(), (windows.corners + windows.shapes).tolist(), strict=True)
         self._arrays = [array[tuple(map(slice, starts, stops))] for array, starts, stops in ends]
         self.shapes = windows.shapes
+        return Windows.unflipped(windows.corners, windows.shapes)
 
     def load(self, placement: Placement, buffer: Buffer, start: int, stop: int) -> dict[int, SampleError]:
         for out, array in zip(placement.samples(buffer, start, stop), self._arrays[start:stop], strict=True):

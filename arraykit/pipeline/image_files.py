@@ -17,7 +17,7 @@ from arraykit.pipeline.errors import SampleError, blaming
 MAX_PIXELS = 1 << 27
 MAX_FILE_BYTES = 1 << 30
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "PPM")
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "PPM")
 _EXTENSIONS = frozenset(
     [".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".ppm", ".pgm", ".pbm", ".pnm"]
 )
@@ -41,13 +41,17 @@ class ImageFile(NamedTuple):
     jpeg: Jpeg | None
     """None unless it is a JPEG of which a region can be decoded."""
 
+    def sides(self, turn: int) -> tuple[int, int]:
+        """The height and width after that turn."""
+        return (self.width, self.height) if turn > 4 else (self.height, self.width)
+
 
 def is_image(path: str) -> bool:
     """By its extension or, if it has none, its content."""
     if extension := os.path.splitext(path)[1]:
         return extension.lower() in _EXTENSIONS
     try:
-        Image.open(path, formats=_FORMATS).close()
+        Image.open(path, formats=FORMATS).close()
     except (OSError, ValueError):
         return False
     return True
@@ -75,7 +79,7 @@ def _orientation(image: Image.Image, data: bytes) -> int:
 def _open_with_pillow(path: str, data: bytes) -> ImageFile:
     with blaming(path, "its header is damaged"):
         try:
-            image = Image.open(io.BytesIO(data), formats=_FORMATS)
+            image = Image.open(io.BytesIO(data), formats=FORMATS)
         except UnidentifiedImageError:
             problem = "it is not a whole JPEG, PNG, WebP, TIFF, BMP or PNM image" if data else "it is empty"
             raise SampleError(path, problem) from None
@@ -111,7 +115,7 @@ def decode(file: ImageFile, window: tuple[int, int, int, int], mode: str) -> np.
     """Top, left, height and width of the image as uint8 HWC, in mode ``"RGB"`` or ``"L"``. Alpha is dropped."""
     top, left, height, width = window
     with blaming(file.path, "it cannot be decoded"):
-        image: Image.Image = Image.open(io.BytesIO(file.data), formats=_FORMATS)
+        image: Image.Image = Image.open(io.BytesIO(file.data), formats=FORMATS)
         image.load()
         if (height, width) != (file.height, file.width):
             image = image.crop((left, top, left + width, top + height))

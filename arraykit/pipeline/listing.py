@@ -21,6 +21,14 @@ class Listing(NamedTuple):
     labels: np.ndarray
     classes: tuple[str, ...]
 
+    def path(self, index: int) -> str:
+        name = self.names[index]
+        return name if name.startswith("/") else f"{self.root.rstrip('/')}/{name}"
+
+
+def absolute(path: str) -> str:
+    return os.path.join(os.getcwd(), os.path.expanduser(path))
+
 
 def matcher(patterns: Sequence[str]) -> Callable[[str], object]:
     """Whether a path's last part fits one of the shell patterns, in any case."""

@@ -1,12 +1,21 @@
-"""``.npy`` files. They are read, never mapped: a mapped file that shrinks is a bus error."""
+"""Arrays in files: ``.npy``, members of ``.npz``, and entries of a ``TensorFileCache``.
 
+They are read, never mapped: a mapped file that shrinks is a bus error.
+"""
+
+import contextlib
 import math
 import os
-from typing import NamedTuple
+import zipfile
+from collections.abc import Iterator
+from typing import IO, NamedTuple
 
 import numpy as np
 
+from arraykit.cache import entry_file
 from arraykit.pipeline.errors import SampleError, blaming
+
+_LOCAL_HEADER = 30  # of a zip member; it ends with the lengths of its name and its extra field
 
 
 class NpyFile(NamedTuple):
@@ -15,35 +24,76 @@ class NpyFile(NamedTuple):
     stored_dtype: np.dtype
     fortran_order: bool
     offset: int
+    """Of the elements: in the file or, if it is compressed, in the member."""
+    compressed_member: str | None = None
+    is_entry: bool = False
+    is_sparse: bool = False
 
     @property
     def dtype(self) -> np.dtype:
         return self.stored_dtype.newbyteorder("=")
 
 
-def open_npy(path: str) -> NpyFile:
-    if not os.path.isfile(path):
-        raise SampleError(path, "there is no such file")
-    with blaming(path, "it is not a .npy file"), open(path, "rb") as file:
-        major, _ = np.lib.format.read_magic(file)
-        # Version 3 differs from 2 only in the encoding of field names, which numbers do not have.
-        read = {1: np.lib.format.read_array_header_1_0, **dict.fromkeys((2, 3), np.lib.format.read_array_header_2_0)}
-        shape, fortran_order, dtype = read[major](file)
-        offset, size = file.tell(), os.fstat(file.fileno()).st_size
+def _checked(file: NpyFile, size: int) -> NpyFile:
+    if min(file.shape, default=0) < 0 or file.offset + math.prod(file.shape) * file.dtype.itemsize > size:
+        raise SampleError(
+            file.path,
+            f"it is cut off: {size - file.offset:,} bytes cannot hold {file.stored_dtype} of shape {file.shape}",
+        )
+    return file
+
+
+def _header(path: str, file: IO[bytes]) -> NpyFile:
+    major, _ = np.lib.format.read_magic(file)
+    # Version 3 differs from 2 only in the encoding of field names, which numbers do not have.
+    read = {1: np.lib.format.read_array_header_1_0, **dict.fromkeys((2, 3), np.lib.format.read_array_header_2_0)}
+    shape, fortran_order, dtype = read[major](file)
     if dtype.kind not in "biufc":
         raise SampleError(path, f"its dtype is {dtype}, and only bool and numbers can be read")
-    if min(shape, default=0) < 0 or offset + math.prod(shape) * dtype.itemsize > size:
-        raise SampleError(path, f"it is cut off: {size - offset:,} bytes cannot hold {dtype} of shape {shape}")
-    return NpyFile(path, shape, dtype, fortran_order, offset)
+    return NpyFile(path, shape, dtype, fortran_order, file.tell())
 
 
-def read_into(file: NpyFile, out: np.ndarray) -> None:
-    """``out`` is contiguous, of the file's shape and dtype."""
-    as_stored = file.stored_dtype.isnative and not file.fortran_order
-    stored = out if as_stored else np.empty(file.shape[:: -1 if file.fortran_order else 1], file.stored_dtype)
-    with blaming(file.path, "it cannot be read"), open(file.path, "rb") as source:
-        source.seek(file.offset)
-        if source.readinto(stored.reshape(-1).view(np.uint8).data) != stored.nbytes:
-            raise SampleError(file.path, "it was cut off while it was read")
-    if not as_stored:
-        out[...] = stored.T if file.fortran_order else stored
+@contextlib.contextmanager
+def archive_at(path: str) -> Iterator[zipfile.ZipFile]:
+    with blaming(path, "it is not a whole .npz file"), zipfile.ZipFile(path) as archive:
+        yield archive
+
+
+def member_names(archive: zipfile.ZipFile) -> list[str]:
+    return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+
+
+def open_member(archive: zipfile.ZipFile, key: str) -> NpyFile:
+    """An empty ``key`` is for the only member."""
+    path = str(archive.filename)
+    if (f"{key}.npy" not in archive.NameToInfo) if key else len(member_names(archive)) != 1:
+        wanted = f"no member {key!r}" if key else "not exactly one member, so key must name one"
+        raise SampleError(path, f"it has {wanted}; its members are {member_names(archive)!r:.300}")
+    member = archive.getinfo(f"{key or member_names(archive)[0]}.npy")
+    with blaming(path, f"its member {member.filename} is damaged"), archive.open(member) as content:
+        file = _checked(_header(path, content), member.file_size)
+        if member.compress_type != zipfile.ZIP_STORED:
+            return file._replace(compressed_member=member.filename)
+        with open(path, "rb", buffering=0) as raw:
+            lengths = np.frombuffer(os.pread(raw.fileno(), 4, member.header_offset + _LOCAL_HEADER - 4), "<u2")
+            start = member.header_offset + _LOCAL_HEADER + int(lengths.sum())
+            return _checked(file._replace(offset=start + file.offset), os.fstat(raw.fileno()).st_size)
+
+
+def open_array(path: str, key: str) -> NpyFile:
+    """By its extension."""
+    if not os.path.isfile(path):
+        raise SampleError(path, "there is no such file")
+    extension = os.path.splitext(path)[1].lower()
+    if extension == ".npz":
+        with archive_at(path) as archive:
+            return open_member(archive, key)
+    if key:
+        raise SampleError(path, f"it is no .npz file, so it has no member {key!r}")
+    if extension == entry_file.ENDING:
+        with blaming(path, "it is not an entry of a TensorFileCache"):
+            _, form, _, start = entry_file.read_header(path)
+            entry = NpyFile(path, form.shape, form.dtype, False, start, is_entry=True, is_sparse=form.nnz is not None)
+            return entry if entry.is_sparse else _checked(entry, os.path.getsize(path))
+    with blaming(path, "it is not a .npy file"), open(path, "rb") as file:
+        return _checked(_header(path, file), os.fstat(file.fileno()).st_size)

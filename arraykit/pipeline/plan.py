@@ -11,7 +11,7 @@ from arraykit.ops.image_pass import conversion
 from arraykit.ops.images import Axes, image_spec
 from arraykit.ops.passes import Copy, Operator, Pass
 from arraykit.ops.resizing import Shrink
-from arraykit.pipeline.decoders import ImageDecoder
+from arraykit.pipeline.decoders import Decoder, ImageDecoder
 from arraykit.pipeline.graph import Node
 from arraykit.pipeline.host_nodes import CacheNode
 from arraykit.pipeline.sources import Source
@@ -132,7 +132,7 @@ class _Planner:
     def copy_if_loaded(self, node: Node, place: int) -> int:
         """A source loads into a buffer of its own, so as an output it is copied."""
         spec, _, work, *_ = self.values[place]
-        is_image = isinstance(node.declaration, ImageDecoder)
+        is_image = isinstance(node.declaration, Decoder)
         copy = [conversion(spec, spec)] if is_image else Copy().passes([spec], spec)
         return place if work else self.add(node, [place], copy)
 

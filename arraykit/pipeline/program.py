@@ -28,7 +28,7 @@ class Program:
         for index, feed in feeds.items():
             node_id, source, _ = plan.values[index].node
             assert isinstance(source, Source)
-            loader = source.loader(node_id, whole=not plan.fused, stream=stream if source.loads_on_gpu() else None)
+            loader = source.loader(node_id, whole=not plan.fused, stream=stream)
             self._loaders[index] = loader, self._feeds.index(feed)
 
     def open(self, choice: Choice) -> list[Opened | SampleError]:

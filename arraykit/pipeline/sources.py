@@ -60,9 +60,11 @@ class Loading(Protocol):
     """What each sample takes before it is decoded. A small window of a large file is still slow."""
     sizes: np.ndarray | None
     """The height and width of each whole image, if the samples are decoded images."""
+    on_gpu: bool
+    """Whether it writes to a buffer on the GPU, on the stream that its loader was given."""
 
-    def narrow(self, windows: Windows) -> None:
-        """Loads only these parts of the samples, whose ``shapes`` it takes. Only of a source that ``narrows``."""
+    def narrow(self, windows: Windows) -> Windows:
+        """The parts that it will load, which hold these, and whose ``shapes`` it takes. It need not flip them."""
 
     def load(self, placement: Placement, buffer: Buffer, start: int, stop: int) -> dict[int, SampleError]:
         """Writes these samples, and returns the errors of those that it could not."""
@@ -80,9 +82,6 @@ class Source(Declaration):
         """None if it depends on a feed that has not been opened."""
         return fed
 
-    def loads_on_gpu(self) -> bool:
-        return False
-
     def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
-        """``whole``: decode everything, and crop afterwards. With a CuPy ``stream``, buffers are on its GPU."""
+        """``whole``: decode everything, and crop afterwards. With a CuPy ``stream``, it may load on that GPU."""
         raise NotImplementedError

@@ -53,7 +53,7 @@ def _converter(dtype: np.dtype, channels: int, buffer_plane: int) -> Intrinsic:
     return traced(types.void(*[int64] * 5, int32, int32, *[int64] * 3), convert_vector)
 
 
-def _reverser(size: int, group: int) -> Intrinsic:
+def reverser(size: int, group: int) -> Intrinsic:
     """``reverse(target, source)``: a vector of pixels, each of ``group`` elements of ``size`` bytes."""
     lanes = pixel_lanes()
     order = [x * group + c for x in reversed(range(lanes)) for c in range(group)]
@@ -70,7 +70,7 @@ def convert(dtype: np.dtype, channels: int) -> Kernel:
     lanes, size = pixel_lanes(), dtype.itemsize
     buffer_plane, narrow_plane = LINE + _RUN_BYTES * channels, lanes * channels * size
     convert_vector = _converter(dtype, channels, buffer_plane)
-    reverse_planar, reverse_interleaved = _reverser(size, 1), _reverser(size, channels)
+    reverse_planar, reverse_interleaved = reverser(size, 1), reverser(size, channels)
 
     @inline
     def move_row(out: int, row: int, width: int, pixel: int, mirror: int) -> None:

@@ -23,7 +23,7 @@ _INT, _LONG = types.intc, types.int64
 
 _open = types.ExternalFunction("open", _INT(_LONG, _INT))
 _seek = types.ExternalFunction("lseek", _LONG(_INT, _LONG, _INT))
-_read = types.ExternalFunction("pread", _LONG(_INT, _LONG, _LONG, _LONG))
+read_at = types.ExternalFunction("pread", _LONG(_INT, _LONG, _LONG, _LONG))
 _close = types.ExternalFunction("close", _INT(_INT))
 _get_byte, _put = getter("uint8"), setter("int64")
 
@@ -37,7 +37,7 @@ def _read_small() -> Kernel:
             if descriptor < 0:
                 return index
             size = _seek(descriptor, 0, os.SEEK_END)
-            whole = 0 < size <= _SMALL and _read(descriptor, buffer + filled, size, 0) == size
+            whole = 0 < size <= _SMALL and read_at(descriptor, buffer + filled, size, 0) == size
             _close(descriptor)
             if not whole:
                 return index

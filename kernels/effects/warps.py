@@ -5,6 +5,9 @@ from arraykit.kernels.filters import LINEAR, smooth_weight
 from arraykit.kernels.frames import Effect, Image, Pixel
 from arraykit.kernels.lanes import Lanes, Values, clamp, floor, fma, loop, maximum, minimum, mix, sqrt, switch, where
 
+IS_MASK = 14
+"""The place of the argument that makes a linear effect take the nearest pixel."""
+
 
 def _bounded(place: Lanes, side: Lanes) -> tuple[Lanes, Lanes]:
     """The nearest index inside a side, and whether the place itself is inside."""
@@ -28,6 +31,12 @@ def _bilinear(image: Image, x: Lanes, y: Lanes, fill: Values | None) -> Values:
 
     corners = zip(*(corner(column, row) for row in (top, top + 1) for column in (left, left + 1)), strict=True)
     return [mix(mix(a, b, x - left), mix(c, d, x - left), y - top) for a, b, c, d in corners]
+
+
+def _snapped(p: Pixel, x: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
+    """For a mask, the nearest pixel's centre."""
+    is_mask = p.argument(IS_MASK) > 0
+    return where(is_mask, floor(x + 0.5), x), where(is_mask, floor(y + 0.5), y)
 
 
 def _smooth(image: Image, x: Lanes, y: Lanes, fill: Values, kind: Lanes, reach: Lanes) -> Values:
@@ -79,7 +88,7 @@ def _undistort(p: Pixel) -> Values:
     u = fma(x, radial, fma(xy, p1, fma(x, x * 2, r2) * p2))
     v = fma(y, radial, fma(xy, p2, fma(y, y * 2, r2) * p1))
     u, v = (clamp(fma(*terms), -2, 2.0**20) for terms in ((u, fx, cx), (v, fy, cy)))  # the model has poles
-    return _bilinear(p.source, u, v, [p.code.number(0.0)] * p.channels)
+    return _bilinear(p.source, *_snapped(p, u, v), fill=[p.code.number(0.0)] * p.channels)
 
 
 def _fish_eye(p: Pixel) -> Values:
@@ -89,7 +98,9 @@ def _fish_eye(p: Pixel) -> Values:
     r2 = (x / half_width) * (x / half_width) + (y / half_height) * (y / half_height)
     # (r + 1 - sqrt(1 - r2)) / 2, over r, in a form that holds at the centre
     scale = fma(sqrt(r2) / (sqrt(maximum(1 - r2, 0)) + 1), 0.5, 0.5)
-    values = _bilinear(p.source, fma(x, scale, half_width - 0.5), fma(y, scale, half_height - 0.5), None)
+    values = _bilinear(
+        p.source, *_snapped(p, fma(x, scale, half_width - 0.5), fma(y, scale, half_height - 0.5)), fill=None
+    )
     return [where(r2 <= 1, *pair) for pair in zip(values, p.arguments(0, p.channels), strict=True)]
 
 
@@ -100,7 +111,7 @@ def _pixelate(p: Pixel) -> Values:
         return fma(floor((place.real() + 0.5) * cells / side.real()) + 0.5, side.real() / cells, -0.5)
 
     x, y = centre(p.x, p.argument(0), p.source.width), centre(p.y, p.argument(1), p.source.height)
-    return _bilinear(p.source, x, y, None)
+    return _bilinear(p.source, *_snapped(p, x, y), fill=None)
 
 
 def _jitter(p: Pixel) -> Values:

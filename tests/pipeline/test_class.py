@@ -223,7 +223,7 @@ def image():
             "resize_width must be an integer from 0 to 131,072, got -1",
         ),
         (
-            lambda: fn.resize(image(), resize_width=9, interpolation_type=types.CUBIC_INTERPOLATION),
+            lambda: fn.resize(image(), resize_width=9, interpolation_type=types.NHWC),
             ValueError,
             "interpolation_type must be",
         ),
@@ -265,7 +265,7 @@ def image():
         (lambda: fn.decoders.image(fn.readers.file("x")[0], annotations_file="y"), ValueError, "not supported"),
         (lambda: fn.decoders.image(fn.readers.file("x")[0], shuffle=True), TypeError, "no argument 'shuffle'"),
         (lambda: fn.readers.file("x", shuffle=True), TypeError, "no argument 'shuffle'"),
-        (lambda: (image(), image()), ValueError, "takes one reader"),
+        (lambda: [fn.readers.file("x", seed=seed) for seed in (1, 2)], ValueError, "seed is 2, but"),
         (lambda: fn.readers.file("x")[0], ValueError, "an output is the undecoded files"),
         (lambda: None, ValueError, "call set_outputs"),
         (lambda: image() if fn.random.coin_flip() else None, TypeError, "pass it to an operator"),
@@ -308,4 +308,5 @@ def test_a_built_graph_is_fixed_and_a_closed_pipeline_says_so(photos):
 
 @pytest.mark.parametrize("name", ["resize", "crop_mirror_normalize", "normalize", "brightness"])
 def test_a_wrapper_has_its_declarations_arguments(name):
-    assert inspect.signature(getattr(fn, name)).parameters.keys() - {"x", "device"} == DECLARED[name].arguments().keys()
+    public = {name for name, argument in DECLARED[name].arguments().items() if argument.public}
+    assert inspect.signature(getattr(fn, name)).parameters.keys() - {"x", "others", "device"} == public

@@ -1,0 +1,112 @@
+"""Geometry for arrays of any rank.
+
+All but ``transpose`` take further inputs, such as masks, which get the same geometry, and then give a node for each.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from arraykit.fn._nodes import Integer, Nodes, add, add_each
+from arraykit.ops import rearranging
+from arraykit.ops.volume_resizing import ResizeVolume
+from arraykit.pipeline.builder import NodeHandle, builder_of
+from arraykit.pipeline.masks import Foreground
+from arraykit.pipeline.parameters import ParameterHandle
+from arraykit.types import Interpolation, OutOfBounds
+
+Sizes = int | Sequence[int]
+
+
+def random_window(
+    x: NodeHandle,
+    *others: NodeHandle,
+    shape: Sequence[int | None],
+    axes: Sequence[int] = (),
+    foreground: NodeHandle | None = None,
+    foreground_probability: float | None = None,
+    fill_value: float = 0.0,
+    mask_fill_value: int = 0,
+    seed: int = 0,
+    device: str | None = None,
+) -> Nodes:
+    """A window of ``shape``, along the last axes that are not the channels' unless ``axes`` says otherwise.
+
+    With ``foreground_probability``, by default a third, it is centred as nearly as fits on a point of a random class
+    of the mask ``foreground``, which is by default the last input.
+    """
+    given = {name: value for name, value in locals().items() if not name.startswith("foreground")}
+    if foreground is None and foreground_probability is None:
+        return add_each(rearranging.RandomWindow, given)
+    pointer = builder_of("random_window", x).add(
+        Foreground, foreground or (x, *others)[-1], count=len(rearranging.WINDOW("random_window", "shape", shape)),
+        axes=axes, probability=1 / 3 if foreground_probability is None else foreground_probability,
+    )  # fmt: skip
+    return add_each(rearranging.BiasedWindow, given, pointer)
+
+
+def rot90(
+    x: NodeHandle, *others: NodeHandle, k: Integer | None = None, axes: Sequence[int] = (), device: str | None = None
+) -> Nodes:
+    """``k`` quarter turns in the plane of two axes, as NumPy's. None means random, from 0 to 3."""
+    return add_each(rearranging.QuarterTurns, locals(), k=(0, 3))
+
+
+def transpose(x: NodeHandle, *, perm: Sequence[int], device: str | None = None) -> NodeHandle:
+    """Axis i of the result is axis ``perm[i]`` of the sample."""
+    return add(rearranging.Transpose, locals())
+
+
+def slice(
+    x: NodeHandle,
+    *others: NodeHandle,
+    anchor: Sequence[Any],
+    shape: Sequence[Any],
+    axes: Sequence[int] = (),
+    fill_values: float | Sequence[float] = (0.0,),
+    mask_fill_value: int = 0,
+    out_of_bounds_policy: OutOfBounds = OutOfBounds.ERROR,
+    device: str | None = None,
+) -> Nodes:
+    """``shape`` elements from ``anchor``, along ``axes`` or the first ones. Each item is an integer or a parameter."""
+    given = dict(locals())
+    anchors, lengths = (np.array(each, object).ravel().tolist() for each in (anchor, shape))
+    if not any(isinstance(item, ParameterHandle) for item in anchors + lengths):
+        return add_each(rearranging.Slice, given)
+    if len({len(anchors), len(lengths), len(axes) or len(anchors)}) > 1:
+        raise ValueError(f"slice: anchor, shape and axes must be equally long, got {anchor}, {shape} and {axes}")
+    # A node takes parameters for one axis, and the planner fuses the nodes.
+    for axis, start, length in zip(axes or range(len(anchors)), anchors, lengths, strict=True):
+        nodes = add_each(rearranging.Slice, given | {"axes": [axis], "anchor": start, "shape": length})
+        given["x"], *given["others"] = nodes if others else [nodes]
+    return nodes
+
+
+def pad(
+    x: NodeHandle,
+    *others: NodeHandle,
+    before: Sizes = 0,
+    after: Sizes = 0,
+    shape: Sizes = -1,
+    align: Sizes = 1,
+    axes: Sequence[int] = (),
+    fill_value: float = 0.0,
+    mask_fill_value: int = 0,
+    device: str | None = None,
+) -> Nodes:
+    """Adds ``before`` and ``after`` elements, then more at the end: up to ``shape``, and to a multiple of ``align``."""
+    return add_each(rearranging.Pad, locals())
+
+
+def resize_volume(
+    x: NodeHandle,
+    *others: NodeHandle,
+    size: Sequence[int],
+    axes: Sequence[int] = (),
+    interpolation_type: Interpolation = Interpolation.LINEAR_INTERPOLATION,
+    antialias: bool = False,
+    device: str | None = None,
+) -> Nodes:
+    """To ``size``, along axes as for ``random_window``. With three sides it is trilinear."""
+    return add_each(ResizeVolume, locals())

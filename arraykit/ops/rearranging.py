@@ -1,0 +1,213 @@
+"""Windows, flips, turns and padding of samples of any rank and dtype."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from arraykit.ops import checks
+from arraykit.ops.axes import AXES, checked_axes, chosen_axes, permuted_layout, spatial_axes
+from arraykit.ops.declaration import PerSample, Spec, argument, declare
+from arraykit.ops.images import SHARE
+from arraykit.ops.randomness import Random
+from arraykit.ops.view_pass import View, ViewOperator
+from arraykit.types import OutOfBounds
+
+_LENGTH, _INDEX = checks.integer(-1), checks.integer(-(2**31))
+_WHOLE_OR_SIDE = checks.Check("", lambda side: -1 if side is None else _LENGTH.where("", bool).convert(side))
+WINDOW = checks.many(_WHOLE_OR_SIDE, range(1, 65), "a list of positive integers, with None or -1 for a whole axis")
+_COUNTS = checks.many(checks.integer(0))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Padding(ViewOperator):
+    axes: tuple[int, ...] = argument(AXES, ())
+    fill_value: float = argument(checks.real(), 0.0)
+    mask_fill_value: int = argument(_INDEX, 0)
+
+    def fill(self, source: Spec) -> float | None:
+        return self.mask_fill_value if self.accompanies(source) else self.fill_value
+
+
+@declare("random_window")
+class RandomWindow(_Padding, Random):
+    """A window of ``shape`` at a uniform place. Where a sample is smaller, it lies in the middle of ``fill_value``.
+
+    ``shape`` is for ``axes``: by default all, or else the last ones that are not the channels'.
+    """
+
+    shape: tuple[int, ...] = argument(WINDOW)
+
+    def axes_of(self, source: Spec) -> tuple[int, ...]:
+        axes = chosen_axes(self.name, self.axes, len(self.shape), source)
+        return tuple(axis for axis, side in zip(axes, self.shape, strict=True) if side > 0)
+
+    def record(self, view: View, source: Spec) -> None:
+        places = [place for place, side in enumerate(self.shape) if side > 0]
+        for axis, place, draws in zip(self.axes_of(source), places, self.uniform(len(places)).T, strict=True):
+            side = self.shape[place]
+            slack = view.sizes[:, axis] - side
+            starts = np.floor(draws * (slack + 1))
+            if view.others:
+                centres = view.others[0][:, 1 + place] - 1
+                starts = np.where(centres < 0, starts, np.clip(centres - side // 2, 0, slack))
+            view.window(axis, np.where(slack < 0, -(-slack // 2), starts), side)
+
+
+@declare("biased_window")
+class BiasedWindow(RandomWindow):
+    """Its second input says where to centre it: a sample of shape ``(0, *(point + 1))``, or all 0 for nowhere."""
+
+    inputs, is_eager = 2, False
+
+
+@declare("flip_axes")
+class FlipAxes(ViewOperator, Random):
+    """Reverses each of ``axes`` by itself, with ``probability``."""
+
+    axes: tuple[int, ...] = argument(AXES.where("an axis or a list of axes", bool))
+    probability: PerSample = argument(SHARE, 1.0, per_sample=True)
+
+    def is_random(self) -> bool:
+        return self.probability not in (0, 1)
+
+    def keeps_size(self) -> bool:
+        return True
+
+    def axes_of(self, source: Spec) -> tuple[int, ...]:
+        return checked_axes(self.name, self.axes, len(source.shape))
+
+    def record(self, view: View, source: Spec) -> None:
+        for axis, draws in zip(self.axes_of(source), self.uniform(len(self.axes)).T, strict=True):
+            view.flip(axis, draws < self.probability)
+
+
+@declare("rot90")
+class QuarterTurns(ViewOperator):
+    """``k`` quarter turns from the first of two ``axes`` towards the second, as NumPy's ``rot90``.
+
+    They are by default the last two that are not the channels'.
+    """
+
+    k: PerSample = argument(_INDEX, 1, per_sample=True)
+    axes: tuple[int, ...] = argument(checks.many(checks.integer(-64, 63), [0, 2], "two axes"), ())
+
+    def axes_of(self, source: Spec) -> tuple[int, ...]:
+        return chosen_axes(self.name, self.axes or spatial_axes(source)[-2:], 2, source)
+
+    def record(self, view: View, source: Spec) -> None:
+        (first, second), turns, order = self.axes_of(source), np.asarray(self.k) % 4, list(range(len(source.shape)))
+        view.flip(first, turns >= 2)
+        view.flip(second, (turns == 1) | (turns == 2))
+        order[first], order[second] = second, first
+        view.permute(order, turns % 2 == 1)
+
+
+@declare("transpose")
+class Transpose(ViewOperator):
+    """Axis i of the result is axis ``perm[i]`` of the sample."""
+
+    perm: tuple[int, ...] = argument(AXES)
+
+    def axes_of(self, source: Spec) -> tuple[int, ...]:
+        if sorted(axis + len(source.shape) * (axis < 0) for axis in self.perm) != list(range(len(source.shape))):
+            raise ValueError(
+                f"{self.name}: perm must have each axis of a sample of shape {source.shape} once, got {self.perm}"
+            )
+        return checked_axes(self.name, self.perm, len(source.shape))
+
+    def result(self, *sources: Spec) -> Spec:
+        return super().result(*sources)._replace(layout=permuted_layout(sources[0], self.axes_of(sources[0])))
+
+    def record(self, view: View, source: Spec) -> None:
+        view.permute(self.axes_of(source))
+
+
+@declare("slice")
+class Slice(_Padding):
+    """``shape`` elements from ``anchor``, along ``axes`` or the first ones. A length of -1 reaches to the end.
+
+    By ``out_of_bounds_policy``, what lies outside is an error, is ``fill_value``, or is trimmed off.
+    """
+
+    anchor: PerSample = argument(checks.many(_INDEX, range(1, 65)), per_sample=_INDEX)
+    shape: PerSample = argument(WINDOW, per_sample=_LENGTH)
+    out_of_bounds_policy: OutOfBounds = argument(checks.choice(OutOfBounds), OutOfBounds.ERROR)
+
+    @classmethod
+    def respelled(cls, arguments: Any) -> dict[str, Any]:
+        others = dict(arguments)
+        if (fill := others.pop("fill_values", None)) is not None:
+            (others["fill_value"],) = checks.many(checks.real(), [1], "one number")(cls.name, "fill_values", fill)
+        return others
+
+    def _lists(self) -> list[Any]:
+        return [each if isinstance(each, tuple) else (each,) for each in (self.anchor, self.shape)]
+
+    def validate(self) -> None:
+        if len({*map(len, self._lists())}) > 1:
+            raise ValueError(f"{self.name}: anchor and shape must be equally long, got {self.anchor} and {self.shape}")
+
+    def fill(self, source: Spec) -> float | None:
+        return super().fill(source) if self.out_of_bounds_policy == OutOfBounds.PAD else None
+
+    def axes_of(self, source: Spec) -> tuple[int, ...]:
+        count = len(self._lists()[0])
+        return chosen_axes(self.name, self.axes or tuple(range(count)), count, source)
+
+    def typical_shape(self, *sources: Spec) -> tuple[int, ...]:
+        """A typical sample's being too small says nothing of the real ones."""
+        if self.out_of_bounds_policy != OutOfBounds.ERROR:
+            return super().typical_shape(*sources)
+        return dataclasses.replace(self, out_of_bounds_policy=OutOfBounds.PAD).typical_shape(*sources)
+
+    def record(self, view: View, source: Spec) -> None:
+        for axis, anchors, lengths in zip(self.axes_of(source), *self._lists(), strict=True):
+            sizes = view.sizes[:, axis]
+            starts = anchors + np.zeros_like(sizes)
+            stops = np.where(np.less(lengths, 0), np.maximum(sizes, starts), starts + lengths)
+            if self.out_of_bounds_policy == OutOfBounds.TRIMTOSHAPE:
+                starts, stops = np.clip(starts, 0, sizes), np.clip(stops, 0, sizes)
+            elif self.out_of_bounds_policy == OutOfBounds.ERROR and (outside := (starts < 0) | (stops > sizes)).any():
+                row = outside.argmax()
+                raise ValueError(
+                    f"{self.name}: axis {axis} has {sizes[row]} elements, so it cannot give {starts[row]:.0f} to "
+                    f"{stops[row]:.0f}; set out_of_bounds_policy to types.PAD or types.TRIMTOSHAPE"
+                )
+            view.window(axis, starts, stops - starts)
+
+
+@declare("pad")
+class Pad(_Padding):
+    """Adds ``before`` and ``after`` elements, then more at the end: up to ``shape``, and to a multiple of ``align``.
+
+    Each is one number, or one for each of ``axes``. Those are as for ``random_window``, or all but the channels'.
+    """
+
+    before: tuple[int, ...] = argument(_COUNTS, (0,))
+    after: tuple[int, ...] = argument(_COUNTS, (0,))
+    shape: tuple[int, ...] = argument(WINDOW, (-1,))
+    align: tuple[int, ...] = argument(checks.many(checks.integer(1)), (1,))
+
+    def _lists(self) -> list[tuple[int, ...]]:
+        return [self.before, self.after, self.shape, self.align]
+
+    def validate(self) -> None:
+        if len({*map(len, self._lists()), len(self.axes) or 1} - {1}) > 1 or not all(self._lists()):
+            raise ValueError(
+                f"{self.name}: before, after, shape and align must each have one number, or one for each axis, got "
+                f"{', '.join(map(str, self._lists()))}"
+            )
+
+    def axes_of(self, source: Spec) -> tuple[int, ...]:
+        count = max(*map(len, self._lists()), len(self.axes))
+        return (
+            chosen_axes(self.name, self.axes, count, source) if count > 1 or self.axes else tuple(spatial_axes(source))
+        )
+
+    def record(self, view: View, source: Spec) -> None:
+        axes = self.axes_of(source)
+        lists = (np.resize(each, len(axes)) for each in self._lists())
+        for axis, before, after, least, multiple in zip(axes, *lists, strict=True):
+            sizes = np.maximum(view.sizes[:, axis] + before + after, least)
+            view.window(axis, -before, sizes + -sizes % multiple)

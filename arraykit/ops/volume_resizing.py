@@ -1,0 +1,100 @@
+"""Resizing along any axes. The filters are separable, so the image kernels do it, for one or two axes at a time."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from arraykit.device import Array, device_of
+from arraykit.kernels.elements import FLOAT32
+from arraykit.kernels.pixels import MAX_CHANNELS, MAX_SIDE
+from arraykit.memory import outputs
+from arraykit.ops import checks, eager
+from arraykit.ops.axes import AXES, chosen_axes
+from arraykit.ops.declaration import Spec, argument, declare
+from arraykit.ops.elementwise import convert
+from arraykit.ops.images import INTERPOLATION
+from arraykit.ops.operands import beside
+from arraykit.ops.pairing import Geometric, Pairing
+from arraykit.ops.passes import ArrayOperator, Pass
+from arraykit.ops.resizing import Resize
+from arraykit.types import Interpolation, Layout
+
+_NEAREST = Interpolation.NEAREST_NEIGHBOR_INTERPOLATION
+_SIZE = checks.many(checks.integer(1, MAX_SIDE), range(1, 65), f"a list of positive integers up to {MAX_SIDE:,}")
+
+
+@declare("resize_volume")
+class ResizeVolume(ArrayOperator, Geometric):
+    """To ``size`` along ``axes``, which are as for ``random_window``: with three, it is trilinear. The dtype stays.
+
+    As in torch's ``interpolate``, corners are not aligned, and by default nothing is antialiased.
+    """
+
+    size: tuple[int, ...] = argument(_SIZE)
+    axes: tuple[int, ...] = argument(AXES, ())
+    interpolation_type: Interpolation = argument(INTERPOLATION, Interpolation.LINEAR_INTERPOLATION)
+    antialias: bool = argument(checks.FLAG, False)
+
+    def _axes(self, source: Spec) -> list[int]:
+        return list(chosen_axes(self.name, self.axes, len(self.size), source))
+
+    def keeps_size(self) -> bool:
+        return False
+
+    def result(self, *sources: Spec) -> Spec:
+        source = self.real(sources[0])
+        shape = self.shapes(sources, [np.array([source.shape])])[0]
+        return source._replace(shape=tuple(shape.tolist()), content=self.content(source))
+
+    def shapes(self, sources: Any, shapes: Any) -> np.ndarray:
+        axes, results = self._axes(sources[0]), shapes[0].copy()
+        if (wrong := ((results[:, axes] < 1) | (results[:, axes] > MAX_SIDE)).any(axis=1)).any():
+            raise ValueError(
+                f"{self.name}: sides must be from 1 to {MAX_SIDE:,}, got {results[wrong.argmax()].tolist()}"
+            )
+        results[:, axes] = self.size
+        return results
+
+    def pairings(self, source: Spec, shapes: np.ndarray) -> list[Pairing]:
+        return self.pairing(shapes[:, self._axes(source)])
+
+    def passes(self, sources: Any, target: Spec) -> list[Pass]:
+        nearest = dataclasses.replace(self, interpolation_type=_NEAREST)
+        return ArrayOperator.passes(nearest if self.is_mask(sources[0]) else self, sources, target)
+
+    def _resize(self, images: Array, out: Array) -> None:
+        arguments = {
+            "resize_height": out.shape[1], "resize_width": out.shape[2],
+            "interpolation_type": self.interpolation_type, "antialias": self.antialias,
+        }  # fmt: skip
+        eager.run(Resize, [images], Layout.NHWC, arguments, out, None)
+
+    def _along(self, x: Array, shape: tuple[int, ...]) -> Array:
+        """Resized along the last of the axes that differ from ``shape``, and the one before if that is free."""
+        axis = max(axis for axis in range(x.ndim) if x.shape[axis] != shape[axis])
+        inner = math.prod(x.shape[axis + 1 :])
+        both = inner <= MAX_CHANNELS and x.shape[axis - 1] <= MAX_SIDE
+        first = axis - both
+        out = outputs.empty((*x.shape[:first], *shape[first:]), FLOAT32, device_of(x))
+        if both:
+            self._resize(*(each.reshape(-1, *each.shape[first : axis + 1], inner) for each in (x, out)))
+            return out
+        # The axes after it make the rows, which are cut where they would be too long.
+        width = next(side for side in range(min(inner, MAX_SIDE), 0, -1) if inner % side == 0)
+        parts, results = (each.reshape(-1, each.shape[axis], inner // width, width) for each in (x, out))
+        for part in range(inner // width):
+            self._resize(parts[:, :, part], results[:, :, part])
+        return out
+
+    def run(self, out: Array, *samples: Array) -> None:
+        (x,) = samples
+        if self.interpolation_type == _NEAREST:
+            for axis, (old, new) in enumerate(zip(x.shape, out.shape, strict=True)):
+                x = x if old == new else x.take(beside((2 * np.arange(new) + 1) * old // (2 * new), x), axis)
+        elif x.shape != out.shape:
+            x = x.astype(FLOAT32, order="C", copy=False)
+            while x.shape != out.shape:
+                x = self._along(x, out.shape)
+        convert(x, out)

@@ -1,0 +1,127 @@
+"""Masks: decoding their indices, and finding their foreground."""
+
+import io
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from arraykit.ops import checks
+from arraykit.ops.axes import AXES, chosen_axes
+from arraykit.ops.declaration import Content, Spec, argument, declare
+from arraykit.ops.images import SHARE
+from arraykit.ops.samples import Buffer, Placement, Windows
+from arraykit.pipeline.decoders import TYPICAL_SIDE, Decoder, upright
+from arraykit.pipeline.errors import SampleError, blaming
+from arraykit.pipeline.host_nodes import Held, HostNode
+from arraykit.pipeline.image_files import FORMATS, ImageFile
+from arraykit.pipeline.sources import Choice, Loader
+from arraykit.types import Layout
+
+_POINTS = 256  # that are kept of each class of a mask
+_UINT8 = np.dtype("uint8")
+_PACKED = {"L;2": 85, "L;4": 17}  # Pillow stretches these to 8 bits
+
+
+@declare("decoders.mask")
+class MaskDecoder(Decoder):
+    dtype: np.dtype = argument(checks.dtype([_UINT8, np.dtype("uint16")]), _UINT8)
+    adjust_orientation: bool = argument(checks.FLAG, True)
+
+    def spec(self, fed: Spec | None) -> Spec:
+        return Spec(self.dtype, Layout.NHWC, (TYPICAL_SIDE, TYPICAL_SIDE, 1), Content.MASK)
+
+    def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
+        return lambda files, keys: _MaskLoading(files, self.adjust_orientation)
+
+
+def _indices(file: ImageFile, dtype: np.dtype) -> np.ndarray:
+    with blaming(file.path, "it cannot be decoded"):
+        image = Image.open(io.BytesIO(file.data), formats=FORMATS)
+        stretch = _PACKED.get(str(image.tile[0].args), 1) if image.format == "PNG" else 1
+        values = np.atleast_3d(np.asarray(image))
+    if image.mode in ("RGB", "RGBA") and (values[..., :1] != values[..., 1:3]).any():
+        raise SampleError(file.path, "its pixels are colours, not indices; save it as a palette or grey PNG")
+    if image.mode not in ("1", "P", "PA", "L", "LA", "RGB", "RGBA") and image.mode[0] != "I":
+        raise SampleError(
+            file.path, f"its mode is {image.mode}, which has no indices; save it as a palette or grey PNG"
+        )
+    if values.itemsize > dtype.itemsize and not 0 <= values.min() <= values.max() <= np.iinfo(dtype).max:
+        raise SampleError(file.path, f'its values reach {values.max()}, which {dtype} cannot hold; pass dtype="uint16"')
+    return values[..., :1] // stretch if stretch > 1 else values[..., :1]
+
+
+class _MaskLoading:
+    sizes: np.ndarray | None = None
+    on_gpu = False
+
+    def __init__(self, files: Sequence[ImageFile], adjust_orientation: bool) -> None:
+        self._files, self._turns = files, [file.turns[adjust_orientation] for file in files]
+        self.encoded_bytes: Sequence[int] = [file.height * file.width for file in files]
+        self.shapes = np.array(
+            [(*file.sides(turn), 1) for file, turn in zip(files, self._turns, strict=True)], np.int64
+        )
+        self._corners = np.zeros_like(self.shapes)
+
+    def narrow(self, windows: Windows) -> Windows:
+        self._corners, self.shapes, _ = windows
+        return Windows.unflipped(self._corners, self.shapes)
+
+    def load(self, placement: Placement, buffer: Buffer, start: int, stop: int) -> dict[int, SampleError]:
+        errors = {}
+        for slot, out in enumerate(placement.samples(buffer, start, stop), start):
+            try:
+                whole, (top, left, _) = (
+                    upright(_indices(self._files[slot], out.dtype), self._turns[slot]),
+                    self._corners[slot],
+                )
+                out[...] = whole[top : top + out.shape[0], left : left + out.shape[1]]
+            except SampleError as error:
+                errors[slot] = error
+        return errors
+
+
+@declare("foreground")
+class Foreground(HostNode):
+    """With ``probability``, a point of one of its input's classes, for a window along ``count`` axes.
+
+    A window must be known before any sample is loaded, when there are only shapes. So its sample has no elements,
+    and the shape ``(0, *(point + 1))``, which is all 0 for no point.
+    """
+
+    narrows = False
+
+    probability: float = argument(SHARE)
+    count: int = argument(checks.integer(1, 64))
+    axes: tuple[int, ...] = argument(AXES, ())
+
+    def is_random(self) -> bool:
+        return True
+
+    def points_in(self, mask: np.ndarray, spec: Spec) -> np.ndarray:
+        """For each value but 0, evenly spaced ones of the places that have it."""
+        axes, places = chosen_axes("random_window", self.axes, self.count, spec), np.flatnonzero(mask)
+        values = mask.ravel()[places]
+        order = np.argsort(values, kind="stable")
+        _, starts, counts = np.unique(values[order], return_index=True, return_counts=True)
+        picks = starts[:, None] + (2 * np.arange(_POINTS) + 1) * counts[:, None] // (2 * _POINTS)
+        point = np.unravel_index(places[order[picks]], mask.shape)
+        return np.stack([point[axis] for axis in axes], axis=-1).astype(np.int32)
+
+    def pointers(
+        self, node_id: int, points: Callable[[Choice], list[Any]], path: Callable[[int], str], choice: Choice
+    ) -> list[Any]:
+        """``points`` gives samples that hold what ``points_in`` found."""
+        samples: list[Any] = []
+        for slot, (wanted, which, where) in enumerate(choice.keys.uniform(node_id, 3).tolist()):
+            shape = [0] * self.count
+            if wanted < self.probability:
+                (found,) = points(choice.part([slot]))  # one at a time, since a whole mask may be large
+                if isinstance(found, SampleError):
+                    samples.append(found)
+                    continue
+                if len(found.array):
+                    shape = (found.array[int(which * len(found.array)), int(where * _POINTS)] + 1).tolist()
+            samples.append(Held(path(choice.indices[slot]), np.empty((0, *shape), bool)))
+        return samples

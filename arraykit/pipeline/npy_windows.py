@@ -1,0 +1,125 @@
+"""Reading a window of an array in a file, with memory for little more than the window."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from arraykit.cache import entry_file
+from arraykit.device import Array, address_of, device_of
+from arraykit.kernels import views
+from arraykit.kernels.cpu import views as kernels
+from arraykit.memory import outputs
+from arraykit.ops import SparseTensor, densify
+from arraykit.pipeline.errors import SampleError, blaming
+from arraykit.pipeline.npy_files import NpyFile, archive_at
+
+_PIECE_BYTES = 256 << 10  # so that a piece stays in the cache on its way
+_GAP_BYTES = 4096  # that are read through for the price of a system call
+_CUT_OFF = "it was cut off while it was read"
+
+
+class Window(NamedTuple):
+    corner: np.ndarray
+    flips: np.ndarray
+
+    def of(self, array: Array, shape: tuple[int, ...]) -> Array:
+        box = array[
+            (*(slice(start, start + side) for start, side in zip(self.corner.tolist(), shape, strict=True)), ...)
+        ]
+        return box[(*(slice(None, None, -1 if flip else 1) for flip in self.flips), ...)]
+
+
+class _Pieces(NamedTuple):
+    """Equal parts of a window, each of which is one read."""
+
+    places: np.ndarray
+    """The offset of each in the file, in rising order, and in the target."""
+    nbytes: int
+    row: np.ndarray
+    """How one moves to the target, as a table for the kernel."""
+    is_direct: bool
+    """Whether one can be read straight into the target."""
+
+
+def _pieces(file: NpyFile, shape: tuple[int, ...], window: Window, out: np.ndarray) -> _Pieces:
+    """``shape`` is the stored one."""
+    size, sides, steps = out.itemsize, np.array(out.shape, np.int64), np.array(out.strides, np.int64)
+    strides = size * np.cumprod([1, *shape[:0:-1]])[::-1][: len(shape)]
+    signed = np.where(window.flips, -steps, steps)
+    # A piece is the window along the last axes: as many as it pays to read at once.
+    split, span, is_direct = len(shape), size, True
+    while split:
+        axis = split - 1
+        stays_direct = is_direct and (sides[axis] == 1 or strides[axis] == signed[axis] == span)
+        wider = span + int(strides[axis] * (sides[axis] - 1))
+        is_cheap = strides[axis] - span <= _GAP_BYTES and (wider <= _PIECE_BYTES or span < _GAP_BYTES)
+        if not (stays_direct or is_cheap or sides[axis] == 1):
+            break
+        split, span, is_direct = axis, wider, stays_direct
+    places = np.array(
+        [[file.offset + (strides * window.corner).sum(), (steps * (sides - 1) * window.flips)[:split].sum()]]
+    )
+    for axis in range(split):
+        places = (places[:, None] + np.arange(sides[axis])[:, None] * [strides[axis], signed[axis]]).reshape(-1, 2)
+    sides, strides, steps, flips = (each[None, split:] for each in (sides, strides, steps, window.flips))
+    first = (strides * (sides - 1) * flips).sum(axis=1)
+    row = views.table_of(first, np.zeros(1), sides, 0 * sides, sides, np.where(flips, -strides, strides), steps)
+    return _Pieces(places.astype(np.int64), span, row, is_direct)
+
+
+def _read_stored(file: NpyFile, pieces: _Pieces, out: np.ndarray) -> None:
+    buffer = None if pieces.is_direct else outputs.empty((pieces.nbytes,), np.uint8, "cpu")
+    places, row = (address_of(pieces.places), len(pieces.places)), (address_of(pieces.row), views.rank_of(pieces.row))
+    with open(file.path, "rb", buffering=0) as source:
+        between = 0 if buffer is None else address_of(buffer)
+        if not kernels.read_pieces(out.itemsize)(
+            source.fileno(), *places, pieces.nbytes, between, *row, address_of(out)
+        ):
+            raise SampleError(file.path, _CUT_OFF)
+
+
+def _read_compressed(file: NpyFile, name: str, pieces: _Pieces, out: np.ndarray) -> None:
+    """All before the window's end is decompressed, and passed over."""
+    move, row = kernels.move(out.itemsize), (address_of(pieces.row), views.rank_of(pieces.row))
+    with archive_at(file.path) as archive, archive.open(name) as member:
+        for offset, to in pieces.places.tolist():
+            member.seek(offset)
+            if (piece := np.frombuffer(member.read(pieces.nbytes), np.uint8)).size < pieces.nbytes:
+                raise SampleError(file.path, _CUT_OFF)
+            move(*row, 0, 1, address_of(piece), address_of(out) + to, 0)
+
+
+def _read_entry(file: NpyFile, window: Window, out: Array) -> None:
+    """Whole, and so checked. One that is packed stays so until it is on the device of ``out``."""
+    _, tensor = entry_file.read(file.path)
+    if (tensor.shape, tensor.dtype, isinstance(tensor, SparseTensor)) != (file.shape, file.dtype, file.is_sparse):
+        raise SampleError(file.path, "it was replaced while it was read")
+    if not file.is_sparse:
+        out[...] = window.of(tensor, out.shape)
+    elif out.shape == file.shape and not window.flips.any():
+        densify(tensor.to(device_of(out)), out=out)
+    else:
+        out[...] = window.of(densify(tensor.to(device_of(out))), out.shape)
+
+
+def read_window(file: NpyFile, window: Window, out: Array) -> None:
+    """``out`` is contiguous, of the window's shape and the file's dtype."""
+    if not out.size:
+        return
+    if not file.is_sparse and not isinstance(out, np.ndarray):
+        read_window(file, window, staged := np.empty(out.shape, out.dtype))
+        out[...] = outputs.upload(staged)
+        return
+    with blaming(file.path, "it cannot be read"):
+        if file.is_sparse or (file.is_entry and out.shape == file.shape):
+            _read_entry(file, window, out)
+            return
+        order = slice(None, None, -1 if file.fortran_order else 1)
+        target = out.T if file.fortran_order else out
+        pieces = _pieces(file, file.shape[order], Window(window.corner[order], window.flips[order]), target)
+        if file.compressed_member:
+            _read_compressed(file, file.compressed_member, pieces, target)
+        else:
+            _read_stored(file, pieces, target)
+    if not file.stored_dtype.isnative:
+        out.byteswap(inplace=True)

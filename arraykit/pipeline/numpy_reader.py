@@ -1,0 +1,129 @@
+"""The reader of arrays."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from arraykit.cache import entry_file
+from arraykit.ops import checks
+from arraykit.ops.declaration import Content, Spec, argument, declare
+from arraykit.ops.samples import Buffer, Placement, Windows
+from arraykit.pipeline import listing, npy_files
+from arraykit.pipeline.errors import SampleError
+from arraykit.pipeline.listing import Listing
+from arraykit.pipeline.npy_files import NpyFile
+from arraykit.pipeline.npy_windows import Window, read_window
+from arraykit.pipeline.sources import DataSet, Loader, Reader, Source
+from arraykit.types import Layout
+
+_RANKS = {Layout.NHWC: (2, 3), Layout.NCHW: (2, 3), Layout.NHW: (2,), Layout.NFT: (2,), Layout.NTF: (2,)}
+_CONTENTS = {None: Content.UNKNOWN, True: Content.MASK, False: Content.IMAGE}
+_PROBES = 100
+
+
+@declare("readers.numpy")
+class NumpyReader(Reader, Source):
+    file_root: str = argument(checks.PATH, "")
+    files: tuple[str, ...] = argument(checks.many(checks.PATH), ())
+    output_layout: Layout = argument(checks.choice(Layout), Layout.NONE)
+    key: str = argument(checks.TEXT, "")
+    mask: bool | None = argument(checks.optional(checks.FLAG), None)
+
+    def _list_files(self, root: str) -> Listing:
+        listing.require_folder(self.name, root)
+        if self.files:
+            return Listing(root, list(self.files), np.zeros(len(self.files), np.int64), ())
+        patterns = ["*.npz"] if self.key else ["*.npy", "*.npz", f"*{entry_file.ENDING}"]
+        for pattern in patterns:
+            if (found := listing.scan_folder(root, listing.matcher([pattern]))).names:
+                return found
+        kinds = ".npz files" if self.key else ".npy files, .npz files or entries of a TensorFileCache"
+        raise ValueError(f"{self.name}: {root} has no {kinds}; check the path")
+
+    def _list_members(self, path: str) -> tuple[Listing, list[NpyFile | SampleError]]:
+        members: list[NpyFile | SampleError] = []
+        with npy_files.archive_at(path) as archive:
+            names = list(self.files) or ([self.key] if self.key else npy_files.member_names(archive))
+            for name in names:
+                try:
+                    members.append(npy_files.open_member(archive, name))
+                except SampleError as error:
+                    members.append(error)
+        if not names:
+            raise ValueError(f"{self.name}: {path} has no arrays; check the path")
+        return Listing(path, names, np.zeros(len(names), np.int64), ()), members
+
+    def open(self) -> DataSet:
+        if not self.file_root and not self.files:
+            raise ValueError(f"{self.name}: give file_root, files or both")
+        root, members = listing.absolute(self.file_root), None
+        if root.lower().endswith(".npz") and os.path.isfile(root):
+            found, members = self._list_members(root)
+        else:
+            found = self._list_files(root)
+
+        def open_any(index: int) -> NpyFile:
+            file = members[index] if members else npy_files.open_array(found.path(index), self.key)
+            if isinstance(file, SampleError):
+                raise SampleError(file.path, file.problem)
+            return file
+
+        def identify(index: int) -> tuple[Any, ...]:
+            return (*listing.identity(root), found.names[index]) if members else listing.identity(found.path(index))
+
+        first = _first_readable(open_any, len(found.names))
+        if self.output_layout != Layout.NONE and len(first.shape) not in _RANKS.get(self.output_layout, (4,)):
+            raise ValueError(
+                f"{self.name}: output_layout {self.output_layout.name} does not fit shape {first.shape} of {first.path}"
+            )
+
+        def open_sample(index: int) -> NpyFile:
+            file = open_any(index)
+            if (file.dtype, len(file.shape)) != (first.dtype, len(first.shape)):
+                raise SampleError(
+                    file.path,
+                    f"it is {file.dtype} of shape {file.shape}, but all must have the dtype and rank of {first.path}, "
+                    f"which is {first.dtype} of shape {first.shape}",
+                )
+            return file
+
+        spec = Spec(first.dtype, self.output_layout, first.shape, _CONTENTS[self.mask])
+        return DataSet(found, lambda indices: [functools.partial(open_sample, i) for i in indices], identify, spec)
+
+    def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
+        return lambda files, keys: _NpyLoading(files, stream is not None)
+
+
+def _first_readable(open_any: Callable[[int], NpyFile], count: int) -> NpyFile:
+    """A bad file is reported at its own batch, unless there are only bad ones."""
+    for index in range(min(count, _PROBES)):
+        with contextlib.suppress(SampleError):
+            return open_any(index)
+    return open_any(0)
+
+
+class _NpyLoading:
+    sizes: np.ndarray | None = None
+
+    def __init__(self, files: Sequence[NpyFile], has_gpu: bool) -> None:
+        self._files, self.on_gpu = files, has_gpu and any(file.is_sparse for file in files)
+        self.encoded_bytes: Sequence[int] = [0] * len(files)
+        self.shapes = np.array([file.shape for file in files], np.int64)
+        self._corners, self._flips = np.zeros_like(self.shapes), np.zeros(self.shapes.shape, bool)
+
+    def narrow(self, windows: Windows) -> Windows:
+        self._corners, self.shapes, self._flips = windows
+        return windows
+
+    def load(self, placement: Placement, buffer: Buffer, start: int, stop: int) -> dict[int, SampleError]:
+        errors = {}
+        for slot, out in enumerate(placement.samples(buffer, start, stop), start):
+            try:
+                read_window(self._files[slot], Window(self._corners[slot], self._flips[slot]), out)
+            except SampleError as error:
+                errors[slot] = error
+        return errors

@@ -1,0 +1,109 @@
+"""Strided copies of any rank and dtype: from memory, and from a file."""
+
+from collections.abc import Callable
+
+from llvmlite import ir
+from numba import int64
+from numba.core import types
+
+from arraykit.kernels.cpu.addresses import copy, getter
+from arraykit.kernels.cpu.code import pixel_lanes
+from arraykit.kernels.cpu.compile import Kernel, inline, kernel
+from arraykit.kernels.cpu.convert import reverser
+from arraykit.kernels.cpu.files import read_at
+from arraykit.kernels.cpu.vectors import define, read, write
+from arraykit.kernels.views import FIELDS, FIRST, HEAD, SIZE, SOURCE_STEP, STOP, TARGET_STEP
+
+_get = getter("int64")
+
+
+@inline
+def _axis(row: int, axis: int) -> tuple[int, int, int, int, int]:
+    at = row + 8 * (HEAD + FIELDS * axis)
+    return (
+        _get(at + 8 * SIZE),
+        _get(at + 8 * FIRST),
+        _get(at + 8 * STOP),
+        _get(at + 8 * SOURCE_STEP),
+        _get(at + 8 * TARGET_STEP),
+    )
+
+
+def _mover(size: int) -> Callable[..., None]:
+    lanes, reverse = pixel_lanes(), reverser(size, 1)
+    move_one = define(
+        types.void(int64, int64), lambda builder, to, at: write(builder, to, read(builder, at, ir.IntType(8 * size)))
+    )
+
+    @inline
+    def move_run(to: int, to_step: int, at: int, at_step: int, count: int) -> None:
+        if to_step == at_step == size and count >= lanes:
+            copy(to, at, count * size)
+        elif to_step == -at_step == size and count >= lanes:
+            for start in range(0, count, lanes):
+                x = min(start, count - lanes)
+                reverse(to + x * size, at - (x + lanes - 1) * size)
+        else:
+            for x in range(count):
+                move_one(to + x * to_step, at + x * at_step)
+
+    @inline
+    def move(row: int, rank: int, source: int, target: int, fill: int) -> None:
+        height, top, bottom, source_row, target_row = _axis(row, rank - 2)
+        width, left, right, source_step, target_step = _axis(row, rank - 1)
+        planes = 1
+        for axis in range(rank - 2):
+            planes *= _axis(row, axis)[0]
+        for plane in range(planes):
+            at, to, inside, rest = source + _get(row), target + _get(row + 8), True, plane
+            for axis in range(rank - 3, -1, -1):
+                count, first, stop, at_step, to_step = _axis(row, axis)
+                rest, index = divmod(rest, count)
+                at, to, inside = at + index * at_step, to + index * to_step, inside and first <= index < stop
+            for y in range(height):
+                start, end = (left, right) if inside and top <= y < bottom else (int64(0), int64(0))
+                move_run(to + start * target_step, target_step, at + start * source_step, source_step, end - start)
+                for x in range(start):
+                    move_one(to + x * target_step, fill)
+                for x in range(end, width):
+                    move_one(to + x * target_step, fill)
+                at, to = at + source_row, to + target_row
+
+    return move
+
+
+@kernel
+def move(size: int) -> Kernel:
+    move_sample = _mover(size)
+
+    def move_samples(table: int, rank: int, start: int, stop: int, source: int, target: int, fill: int) -> None:
+        for index in range(start, stop):
+            move_sample(table + 8 * index * (HEAD + FIELDS * rank), rank, source, target, fill)
+
+    return move_samples
+
+
+@kernel
+def read_pieces(size: int) -> Kernel:
+    move_piece = _mover(size)
+
+    def read_all(
+        descriptor: int, places: int, count: int, nbytes: int, buffer: int, row: int, rank: int, target: int
+    ) -> bool:
+        """Whether all were whole. ``places`` has each piece's offset in the file and in the target.
+
+        With a ``buffer``, a piece is read into that and then moved as ``row`` says.
+        """
+        for index in range(count):
+            offset, to = _get(places + 16 * index), target + _get(places + 16 * index + 8)
+            done = 0
+            while done < nbytes:
+                more = read_at(descriptor, (buffer if buffer else to) + done, nbytes - done, offset + done)
+                if more <= 0:
+                    return False
+                done += more
+            if buffer:
+                move_piece(row, rank, buffer, to, 0)
+        return True
+
+    return read_all

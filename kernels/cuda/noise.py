@@ -1,0 +1,37 @@
+"""Adding normal noise to contiguous samples."""
+
+import numpy as np
+from numba import cuda, types
+
+from arraykit.kernels import noise
+from arraykit.kernels.cuda.access import loader, storer
+from arraykit.kernels.cuda.code import traced
+from arraykit.kernels.cuda.compile import Function, Kernel, ceil_div
+from arraykit.kernels.noise import NOISE, ROW_BITS
+
+BLOCK = (_THREADS,) = (256,)
+_ROW_BYTES = NOISE.itemsize
+
+_added = traced(1, (types.int64, types.float32, types.int32, types.int32), lambda *values: [noise.added(*values)])
+
+
+def grid(samples: int, count: int) -> tuple[int, int]:
+    return samples, min(ceil_div(count, 4 * _THREADS), 65535)
+
+
+@Kernel
+def add_noise(dtype: np.dtype) -> Function:
+    load, store, size = loader(dtype), storer(dtype), dtype.itemsize
+
+    def add_to_sample(table: int, count: int, source: int, target: int) -> None:
+        row, element = table + cuda.blockIdx.x * _ROW_BYTES, cuda.blockIdx.y * _THREADS + cuda.threadIdx.x
+        while element < count:
+            offset = (cuda.blockIdx.x * count + element) * size
+            store(
+                target,
+                offset,
+                _added((row, load(source, offset)[0], element & (1 << ROW_BITS) - 1, element >> ROW_BITS)),
+            )
+            element += cuda.gridDim.y * _THREADS
+
+    return add_to_sample

@@ -1,0 +1,23 @@
+"""The table of a strided copy with padding, which has a row of int64 for each sample.
+
+A row is the offsets of the first element in the source and the target, and then these numbers for each axis. Steps
+are bytes, and may be negative. An element comes from the source if all its indices are from ``FIRST`` to below
+``STOP``, and otherwise it is the fill. There are at least two axes.
+"""
+
+import numpy as np
+
+SIZE, FIRST, STOP, SOURCE_STEP, TARGET_STEP = range(5)
+HEAD, FIELDS = 2, 5
+
+
+def table_of(sources: np.ndarray, targets: np.ndarray, *fields: np.ndarray) -> np.ndarray:
+    """Each field has a row for each sample, and a column for each axis."""
+    axes = np.stack(np.broadcast_arrays(*fields), axis=2)
+    single = np.broadcast_to([1, 0, 1, 0, 0], (len(axes), max(2 - axes.shape[1], 0), FIELDS))
+    axes = np.concatenate([single, axes], axis=1).reshape(len(axes), -1)
+    return np.column_stack([sources, targets, axes]).astype(np.int64, order="C")
+
+
+def rank_of(table: np.ndarray) -> int:
+    return (table.shape[1] - HEAD) // FIELDS
