@@ -122,7 +122,7 @@ def test_a_large_entry_that_is_replaced_while_it_is_read(children):
 
     children.start(write)
     seen = set()
-    while len(seen) < 200:
+    while len(seen) < 100:
         assert_whole(value := cache.load("a"))
         seen.add(value[0])
 

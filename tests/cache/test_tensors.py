@@ -253,6 +253,7 @@ def test_streams(cupy, sparse):
     with writer:
         cache.put("a", mask(1, (64, 64)))
     with reader:
+        assert_same_bytes(cache.load("a"), mask(1, (64, 64)))
         first = cache.load("a")
     with writer:
         cache.clear()
