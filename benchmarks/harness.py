@@ -19,6 +19,11 @@ class Options:
     """A folder of allocation traces."""
     quick: bool = False
     """Small sizes and few rounds: checks that a case runs, and measures nothing worth keeping."""
+    scale: int = 1
+    """How many times its usual size each job is."""
+
+    def scaled(self, usual: int, *, quick: int) -> int:
+        return quick if self.quick else usual * self.scale
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,12 @@ class Job(NamedTuple):
     """Without it: whole images, in order and not mirrored, which can be compared."""
 
 
+def normalized(x: Any, mirror: Any) -> Any:
+    return fn.crop_mirror_normalize(
+        x, mirror=mirror, mean=MEAN, std=STD, output_layout=types.NCHW, output_dtype=types.FLOAT
+    )
+
+
 def arraykit_pipeline(job: Job, **settings: Any) -> ak.Pipeline:
     with ak.Pipeline(BATCH, THREADS, **{"rocal_cpu": True} | settings) as pipe:
         files, _ = fn.readers.file(file_root=job.root, random_shuffle=job.random)
@@ -37,17 +43,23 @@ def arraykit_pipeline(job: Job, **settings: Any) -> ak.Pipeline:
             else fn.decoders.image(files)
         )
         x = fn.resize(x, resize_width=job.side, resize_height=job.side)
-        pipe.set_outputs(fn.crop_mirror_normalize(
-            x, crop=(job.side, job.side), mirror=fn.random.coin_flip() if job.random else 0, mean=MEAN, std=STD,
-            output_layout=types.NCHW, output_dtype=types.FLOAT,
-        ))  # fmt: skip
+        pipe.set_outputs(normalized(x, fn.random.coin_flip() if job.random else 0))
     return ak.Pipeline.deserialize(pipe.serialize())
 
 
-def arraykit_batches(job: Job, **settings: Any) -> Iterator[Any]:
-    pipe = arraykit_pipeline(job, **settings)
+def endless(pipe: ak.Pipeline) -> Iterator[Any]:
     while True:
         yield from (batch.outputs[0] for batch in pipe)
+
+
+def dali_endless(pipe: Any) -> Iterator[Any]:
+    pipe.build()
+    while True:
+        yield pipe.run()[0]
+
+
+def arraykit_batches(job: Job, **settings: Any) -> Iterator[Any]:
+    return endless(arraykit_pipeline(job, **settings))
 
 
 DALI_VARIANTS = ("window decode", "window decode, mirror in resize", "whole decode")
@@ -72,25 +84,25 @@ def dali_batches(job: Job, variant: str) -> Iterator[Any]:
         pipe.set_outputs(
             dali.fn.crop_mirror_normalize(x, mirror=mirror, mean=MEAN, std=STD, output_layout="CHW"), labels
         )
-    pipe.build()
-    while True:
-        yield pipe.run()[0]
+    return dali_endless(pipe)
 
 
 class PillowSamples:
     """What torchvision's transforms do, with the conversion and normalization in place."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self._paths = job, sorted(path for path in job.root.glob("*/*") if path.is_file())
+        self._job, self.paths = job, sorted(path for path in job.root.glob("*/*") if path.is_file())
         self._gain = 1 / np.float32(STD)[:, None, None]
         self._bias = -np.float32(MEAN)[:, None, None] * self._gain
 
     def __len__(self) -> int:
-        return len(self._paths)
+        return len(self.paths)
 
     def __getitem__(self, index: int) -> np.ndarray:
-        image = Image.open(self._paths[index])
-        image = image if image.mode == "RGB" else image.convert("RGB")
+        image = Image.open(self.paths[index])
+        return self.finished(self.resized(image if image.mode == "RGB" else image.convert("RGB")))
+
+    def resized(self, image: Image.Image) -> Image.Image:
         for _ in range(10 if self._job.random else 0):
             area, ratio = (
                 random.uniform(*AREA) * image.width * image.height,
@@ -101,7 +113,9 @@ class PillowSamples:
                 x, y = random.randint(0, image.width - width), random.randint(0, image.height - height)
                 image = image.crop((x, y, x + width, y + height))
                 break
-        image = image.resize((self._job.side, self._job.side), Image.BILINEAR)
+        return image.resize((self._job.side, self._job.side), Image.BILINEAR)
+
+    def finished(self, image: Image.Image) -> np.ndarray:
         if self._job.random and random.random() < 0.5:
             image = image.transpose(Image.FLIP_LEFT_RIGHT)
         sample = np.asarray(image).transpose(2, 0, 1).astype(np.float32, order="C")
@@ -110,12 +124,15 @@ class PillowSamples:
         return sample
 
 
-def torch_batches(job: Job) -> Iterator[Any]:
+def torch_endless(samples: Any, size: int = BATCH) -> Iterator[Any]:
     from torch.utils.data import DataLoader, RandomSampler
 
-    samples = PillowSamples(job)
-    endless = RandomSampler(samples, num_samples=10**9)  # so that its queue never drains at an epoch's end
-    yield from DataLoader(samples, BATCH, sampler=endless, num_workers=THREADS)
+    sampler = RandomSampler(samples, num_samples=10**9)  # so that its queue never drains at an epoch's end
+    yield from DataLoader(samples, size, sampler=sampler, num_workers=THREADS)
+
+
+def torch_batches(job: Job) -> Iterator[Any]:
+    return torch_endless(PillowSamples(job))
 
 
 def as_numpy(batch: Any) -> np.ndarray:
@@ -138,8 +155,8 @@ def check(job: Job, contenders: dict[str, Iterator[Any]]) -> None:
         )
 
 
-def rates(contenders: dict[str, Iterator[Any]], *, rounds: int, batches: int) -> dict[str, float]:
-    """Median images a second. A turn starts once the others' queues are full, and is timed once its own is empty."""
+def rates(contenders: dict[str, Iterator[Any]], *, rounds: int, batches: int, size: int = BATCH) -> dict[str, float]:
+    """Median samples a second. A turn starts once the others' queues are full, and is timed once its own is empty."""
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _, (name, source) in itertools.product(range(rounds), contenders.items()):
         start = time.perf_counter()
@@ -150,4 +167,4 @@ def rates(contenders: dict[str, Iterator[Any]], *, rounds: int, batches: int) ->
             next(source)
         seconds[name].append(time.perf_counter() - start)
         time.sleep(max(filled, 5 * seconds[name][-1] / batches))
-    return {name: batches * BATCH / statistics.median(times) for name, times in seconds.items()}
+    return {name: batches * size / statistics.median(times) for name, times in seconds.items()}

@@ -9,10 +9,22 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from benchmarks.harness import Options
+
 _PHOTOS = (
     "astronaut.png", "chelsea.png", "coffee.png", "hubble_deep_field.jpg",
     "ihc.png", "motorcycle_left.png", "retina.jpg", "rocket.jpg",
 )  # fmt: skip
+
+
+def chosen(options: Options, count: int, width: int, height: int) -> contextlib.AbstractContextManager[Path]:
+    """The user's own, or else generated ones."""
+    return contextlib.nullcontext(options.data) if options.data else generated(count, width, height)
+
+
+def decoded(count: int, width: int, height: int) -> np.ndarray:
+    with generated(count, width, height) as root:
+        return np.stack([Image.open(path) for path in sorted(root.glob("*/*"))])
 
 
 @contextlib.contextmanager

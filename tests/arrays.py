@@ -51,3 +51,9 @@ def assert_same_bytes(actual, expected):
     np.testing.assert_array_equal(
         np.frombuffer(actual.tobytes(), np.uint8), np.frombuffer(expected.tobytes(), np.uint8)
     )
+
+
+def assert_within(actual, expected, levels=1.0):
+    actual = host(actual)
+    assert actual.shape == np.shape(expected)
+    np.testing.assert_allclose(actual.astype(np.float64), expected, rtol=0, atol=levels)

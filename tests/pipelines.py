@@ -77,3 +77,8 @@ def assert_same_batches(actual, expected):
     for ours, theirs in zip(actual, expected, strict=True):
         for a, b in zip((*ours.outputs, ours.labels), (*theirs.outputs, theirs.labels), strict=True):
             assert_same_bytes(a, b)
+
+
+def pictures(count=2, width=37, height=26):
+    """A batch of pieces of that photo."""
+    return np.stack([np.asarray(photo(width, height, seed)) for seed in range(count)])

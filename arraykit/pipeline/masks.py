@@ -12,6 +12,7 @@ from arraykit.ops.axes import AXES, chosen_axes
 from arraykit.ops.declaration import Content, Spec, argument, declare
 from arraykit.ops.images import SHARE
 from arraykit.ops.samples import Buffer, Placement, Windows
+from arraykit.pipeline import image_files
 from arraykit.pipeline.decoders import TYPICAL_SIDE, Decoder, upright
 from arraykit.pipeline.errors import SampleError, blaming
 from arraykit.pipeline.host_nodes import Held, HostNode
@@ -21,28 +22,60 @@ from arraykit.types import Layout
 
 _POINTS = 256  # that are kept of each class of a mask
 _UINT8 = np.dtype("uint8")
-_PACKED = {"L;2": 85, "L;4": 17}  # Pillow stretches these to 8 bits
+_LEVELS = checks.many(checks.integer(0, 255))
+_COLOURS = checks.Check("", lambda value: _LEVELS.convert(np.asarray(value))).where(
+    "a list of (red, green, blue), each from 0 to 255", lambda levels: len(levels) % 3 == 0
+)
+_STRETCHES = {"L;2": 85, "L;4": 17}  # Pillow stretches these to 8 bits
 
 
 @declare("decoders.mask")
 class MaskDecoder(Decoder):
     dtype: np.dtype = argument(checks.dtype([_UINT8, np.dtype("uint16")]), _UINT8)
     adjust_orientation: bool = argument(checks.FLAG, True)
+    colors: tuple[int, ...] = argument(_COLOURS, ())
+    """Red, green and blue of each index in turn."""
+
+    def validate(self) -> None:
+        if len(self.colors) // 3 > np.iinfo(self.dtype).max + 1:
+            raise ValueError(
+                f'{self.name}: {self.dtype} cannot hold {len(self.colors) // 3} colors; pass dtype="uint16"'
+            )
 
     def spec(self, fed: Spec | None) -> Spec:
         return Spec(self.dtype, Layout.NHWC, (TYPICAL_SIDE, TYPICAL_SIDE, 1), Content.MASK)
 
     def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
-        return lambda files, keys: _MaskLoading(files, self.adjust_orientation)
+        return lambda files, keys: _MaskLoading(files, self)
 
 
-def _indices(file: ImageFile, dtype: np.dtype) -> np.ndarray:
+def _packed(colours: np.ndarray) -> np.ndarray:
+    return colours[..., 0].astype(np.int32) << 16 | colours[..., 1].astype(np.int32) << 8 | colours[..., 2]
+
+
+def _by_colour(file: ImageFile, colours: np.ndarray) -> np.ndarray:
+    known, pixels = _packed(colours), _packed(image_files.decode(file, (0, 0, file.height, file.width), "RGB"))
+    order = np.argsort(known, kind="stable")
+    indices = order[known.searchsorted(pixels, sorter=order).clip(max=len(known) - 1)]
+    if (unknown := pixels[known[indices] != pixels]).size:
+        raise SampleError(
+            file.path, f"it has the colour {tuple(int(unknown[0]).to_bytes(3))}, which is not among colors"
+        )
+    return indices[..., None]
+
+
+def _indices(file: ImageFile, decoder: MaskDecoder) -> np.ndarray:
+    if decoder.colors:
+        return _by_colour(file, np.reshape(decoder.colors, (-1, 3)))
+    dtype = decoder.dtype
     with blaming(file.path, "it cannot be decoded"):
         image = Image.open(io.BytesIO(file.data), formats=FORMATS)
-        stretch = _PACKED.get(str(image.tile[0].args), 1) if image.format == "PNG" else 1
+        stretch = _STRETCHES.get(str(image.tile[0].args), 1) if image.format == "PNG" else 1
         values = np.atleast_3d(np.asarray(image))
     if image.mode in ("RGB", "RGBA") and (values[..., :1] != values[..., 1:3]).any():
-        raise SampleError(file.path, "its pixels are colours, not indices; save it as a palette or grey PNG")
+        raise SampleError(
+            file.path, "its pixels are colours, not indices; give decoders.mask the colors of its classes"
+        )
     if image.mode not in ("1", "P", "PA", "L", "LA", "RGB", "RGBA") and image.mode[0] != "I":
         raise SampleError(
             file.path, f"its mode is {image.mode}, which has no indices; save it as a palette or grey PNG"
@@ -56,8 +89,9 @@ class _MaskLoading:
     sizes: np.ndarray | None = None
     on_gpu = False
 
-    def __init__(self, files: Sequence[ImageFile], adjust_orientation: bool) -> None:
-        self._files, self._turns = files, [file.turns[adjust_orientation] for file in files]
+    def __init__(self, files: Sequence[ImageFile], decoder: MaskDecoder) -> None:
+        self._decoder = decoder
+        self._files, self._turns = files, [file.turns[decoder.adjust_orientation] for file in files]
         self.encoded_bytes: Sequence[int] = [file.height * file.width for file in files]
         self.shapes = np.array(
             [(*file.sides(turn), 1) for file, turn in zip(files, self._turns, strict=True)], np.int64
@@ -73,7 +107,7 @@ class _MaskLoading:
         for slot, out in enumerate(placement.samples(buffer, start, stop), start):
             try:
                 whole, (top, left, _) = (
-                    upright(_indices(self._files[slot], out.dtype), self._turns[slot]),
+                    upright(_indices(self._files[slot], self._decoder), self._turns[slot]),
                     self._corners[slot],
                 )
                 out[...] = whole[top : top + out.shape[0], left : left + out.shape[1]]

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -11,27 +10,15 @@ from PIL import Image
 import arraykit as ak
 from benchmarks.harness import THREADS, Options, Result, interleave, require
 from benchmarks.loaders import MEAN, STD, as_numpy
+from benchmarks.peers import threads, with_dali
 
 _rng = np.random.default_rng(0)
-_threads = ThreadPoolExecutor(THREADS)
 
 
 def _copier(nbytes: int) -> Callable[[], object]:
     """Copies that much between buffers that it keeps, on all threads."""
     source, target = np.ones((2, THREADS, nbytes // THREADS), np.uint8)
-    return lambda: list(_threads.map(np.copyto, target, source))
-
-
-def _dali(batch: np.ndarray, layout: str, operator: Callable[[Any, Any], Any]) -> Callable[[], Any]:
-    """Its input is fed without a copy. It does not run ahead, into another contender's turn."""
-    from nvidia import dali
-
-    with dali.Pipeline(
-        len(batch), THREADS, device_id=None, exec_async=False, exec_pipelined=False, prefetch_queue_depth=1
-    ) as pipe:
-        pipe.set_outputs(operator(dali, dali.fn.external_source(lambda: batch, no_copy=True, layout=layout)))
-    pipe.build()
-    return lambda: pipe.run()[0]
+    return lambda: list(threads.map(np.copyto, target, source))
 
 
 def _race(
@@ -60,7 +47,7 @@ def _crop(options: Options, side: int, crop: int, dtype: str, target: float) -> 
     def ours() -> np.ndarray:
         return ak.crop_mirror_normalize(images, (crop, crop), mirror=mirror, mean=MEAN, std=STD, dtype=dtype)
 
-    theirs = _dali(images, "HWC", lambda dali, x: dali.fn.crop_mirror_normalize(
+    theirs = with_dali(images, "HWC", lambda dali, x: dali.fn.crop_mirror_normalize(
         x, crop=(crop, crop), mirror=dali.fn.external_source(lambda: mirror), mean=MEAN, std=STD, output_layout="CHW",
         dtype=dali.types.FLOAT if dtype == "float32" else dali.types.FLOAT16,
     ))  # fmt: skip
@@ -71,7 +58,7 @@ def _crop(options: Options, side: int, crop: int, dtype: str, target: float) -> 
 
 def _z_score(options: Options, side: int) -> Iterator[Result]:
     x = _rng.standard_normal((1 if options.quick else 16, 4, side, side, side), np.float32) + 3
-    theirs = _dali(x, "CDHW", lambda dali, x: dali.fn.normalize(x, axes=[1, 2, 3]))
+    theirs = with_dali(x, "CDHW", lambda dali, x: dali.fn.normalize(x, axes=[1, 2, 3]))
     np.testing.assert_allclose(ak.normalize(x, (2, 3, 4))[0], as_numpy(theirs())[0], atol=1e-3)
     job = f"z-score {'x'.join(map(str, x.shape))} float32"
     yield from _race(
@@ -107,13 +94,13 @@ def _resize(options: Options, shape: tuple[int, int], size: tuple[int, int]) -> 
     held, channels_last = ([Image.fromarray(image) for image in images], torch.from_numpy(images).permute(0, 3, 1, 2))
 
     def with_pillow() -> list[Image.Image]:
-        return list(_threads.map(lambda image: image.resize(size[::-1], Image.BILINEAR), held))
+        return list(threads.map(lambda image: image.resize(size[::-1], Image.BILINEAR), held))
 
     def with_torch() -> list[Any]:
         """Its uint8 kernel takes one thread, so each thread is given a share."""
         shares = channels_last.chunk(THREADS)
         return list(
-            _threads.map(lambda x: torch.nn.functional.interpolate(x, size, mode="bilinear", antialias=True), shares)
+            threads.map(lambda x: torch.nn.functional.interpolate(x, size, mode="bilinear", antialias=True), shares)
         )
 
     result = ak.resize(images, size)
