@@ -26,7 +26,9 @@ from arraykit.fn._colour import (
     hue,
     saturation,
 )
+from arraykit.fn._detection import box_encoder, box_iou_matcher, one_hot, random_bbox_crop, ssd_random_crop
 from arraykit.fn._effects import blur, fog, jitter, pixelate, rain, snow, snp_noise, vignette
+from arraykit.fn._external import external_source
 from arraykit.fn._geometry import (
     center_crop,
     crop,
@@ -47,11 +49,14 @@ from arraykit.fn._geometry import (
 from arraykit.fn._host import cache, python_function
 from arraykit.fn._parameters import uniform
 from arraykit.fn._recipes import color_jitter, cutmix, gaussian_blur, mixup, rand_augment, random_erase, trivial_augment
+from arraykit.fn._unsupported import unsupported as _unsupported
 from arraykit.fn._volumes import pad, random_window, resize_volume, rot90, slice, transpose
 
 __all__ = [
     "blend",
     "blur",
+    "box_encoder",
+    "box_iou_matcher",
     "brightness",
     "brightness_fixed",
     "cache",
@@ -68,6 +73,7 @@ __all__ = [
     "cutmix",
     "decoders",
     "exposure",
+    "external_source",
     "fish_eye",
     "flip",
     "fog",
@@ -82,6 +88,7 @@ __all__ = [
     "mixup",
     "nop",
     "normalize",
+    "one_hot",
     "pad",
     "percentile_normalize",
     "pixelate",
@@ -89,6 +96,7 @@ __all__ = [
     "rain",
     "rand_augment",
     "random",
+    "random_bbox_crop",
     "random_crop",
     "random_erase",
     "random_resized_crop",
@@ -106,6 +114,7 @@ __all__ = [
     "slice",
     "snow",
     "snp_noise",
+    "ssd_random_crop",
     "tensor_add_tensor_float",
     "tensor_mul_scalar_float",
     "transpose",
@@ -114,3 +123,8 @@ __all__ = [
     "vignette",
     "warp_affine",
 ]
+
+mel_filter_bank, nonsilent_region, preemphasis_filter, resample, spectrogram, to_decibels = (
+    _unsupported(name, "audio")
+    for name in ("mel_filter_bank", "nonsilent_region", "preemphasis_filter", "resample", "spectrogram", "to_decibels")
+)

@@ -3,31 +3,48 @@
 from collections.abc import Sequence
 from typing import Any
 
+from arraykit.fn._unsupported import unsupported
 from arraykit.ops import checks
 from arraykit.pipeline.builder import NodeHandle, builder_of
 from arraykit.pipeline.decoders import ImageDecoder, RandomCropDecoder
+from arraykit.pipeline.detection.crops import RandomBoxCrop, SliceDecoder
 from arraykit.pipeline.masks import MaskDecoder
+from arraykit.pipeline.records.archives import ArchiveReader, located
 from arraykit.types import ColorFormat, DecoderType, DecodeSizePolicy
 
-__all__ = ["image", "image_random_crop", "mask"]
+__all__ = ["image", "image_random_crop", "image_slice", "mask"]
 
-_OF_OTHER_READERS = ("user_feature_key_map", "path", "annotations_file", "index_path")
+audio, image_raw = unsupported("decoders.audio", "audio"), unsupported("decoders.image_raw", "a record of raw pixels")
+
+# rocAL's keywords that only some readers have, and the readers' own names for them.
+_OF_SOME_READERS = {
+    "file_root": "file_root",
+    "path": "file_root",
+    "annotations_file": "annotations_file",
+    "index_path": "index_paths",
+    "user_feature_key_map": "user_feature_key_map",
+}
 _WITHOUT_EFFECT = {
     "decoder_type": checks.choice([DecoderType.DECODER_TJPEG, DecoderType.DECODER_OPENCV, DecoderType.DECODER_ROCJPEG]),
     "decode_size_policy": checks.choice(DecodeSizePolicy),
 }
 
 
-def _add(kind: type[ImageDecoder], given: dict[str, Any]) -> NodeHandle:
+def _add(kind: type[ImageDecoder], given: dict[str, Any], *window: NodeHandle) -> NodeHandle:
     files, keywords = given.pop("files"), given.pop("reader_keywords")
-    for name in _OF_OTHER_READERS:
-        if value := keywords.pop(name, None):
-            raise ValueError(f"{kind.name}: {name} is for readers that are not supported, got {value!r}; leave it out")
     for name in _WITHOUT_EFFECT.keys() & keywords.keys():
         _WITHOUT_EFFECT[name](kind.name, name, keywords.pop(name))
-    builder = builder_of(kind.name, files)
-    node = builder.add(kind, files, **given | {"device": "gpu" if given["device"] == "mixed" else given["device"]})
-    builder.amend_reader(kind.name, files, keywords | {"file_root": keywords.get("file_root") or None})
+    builder, device = builder_of(kind.name, files), "gpu" if given["device"] == "mixed" else given["device"]
+    node = builder.add(kind, files, *window, **given | {"device": device})
+    reader = builder.declaration(files.id)
+    for name, own in _OF_SOME_READERS.items():
+        if not (value := keywords.pop(name, None)):
+            continue
+        if own not in reader.arguments():
+            raise ValueError(f"{kind.name}: {name} is not supported by {reader.name}, got {value!r:.200}; leave it out")
+        is_located = own == "file_root" and isinstance(reader, ArchiveReader)
+        builder.amend_reader(kind.name, files, located(kind.name, value) if is_located else {own: value})
+    builder.amend_reader(kind.name, files, keywords)
     return node
 
 
@@ -66,6 +83,32 @@ def image_random_crop(
     Its share of the area is uniform, and its width over height log-uniform, within those ranges.
     """
     return _add(RandomCropDecoder, dict(locals()))
+
+
+def image_slice(
+    files: NodeHandle,
+    *window: NodeHandle,
+    random_area: Sequence[float] = (0.08, 1.0),
+    random_aspect_ratio: Sequence[float] = (0.75, 1.33333),
+    num_attempts: int = 100,
+    output_type: ColorFormat = ColorFormat.RGB,
+    adjust_orientation: bool = True,
+    device: str | None = None,
+    max_decoded_width: int | None = None,
+    max_decoded_height: int | None = None,
+    **reader_keywords: Any,
+) -> NodeHandle:
+    """As ``image``, but the window that ``fn.random_bbox_crop`` chose: that of the given results, or else the last.
+
+    In a pipeline that has none it is ``image_random_crop``, and only then do that one's arguments count.
+    """
+    given = {name: value for name, value in locals().items() if name != "window"}
+    chosen = list(dict.fromkeys(window or filter(None, [builder_of(SliceDecoder.name, files).last(RandomBoxCrop)])))
+    if not chosen:
+        return _add(RandomCropDecoder, given)
+    for name in RandomCropDecoder.arguments().keys() - SliceDecoder.arguments().keys():
+        del given[name]
+    return _add(SliceDecoder, given, *chosen)
 
 
 def mask(

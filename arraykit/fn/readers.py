@@ -1,14 +1,28 @@
 """Readers. ``docs/pipeline.md`` lists the shard keywords that they all take."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from arraykit.fn._unsupported import unsupported
+from arraykit.ops import checks
 from arraykit.pipeline.builder import NodeHandle, current
+from arraykit.pipeline.detection.coco import CocoReader
+from arraykit.pipeline.detection.nodes import Boxes, BoxLabels
 from arraykit.pipeline.numpy_reader import NumpyReader
 from arraykit.pipeline.readers import FileReader
-from arraykit.types import Layout
+from arraykit.pipeline.records import tfrecord as records
+from arraykit.pipeline.records.archives import located
+from arraykit.pipeline.records.cifar10 import Cifar10Reader
+from arraykit.pipeline.records.webdataset import WebDatasetReader
+from arraykit.types import ColorFormat, Layout, MissingComponents
 
-__all__ = ["file", "numpy"]
+__all__ = ["cifar10", "coco", "file", "numpy", "tfrecord", "webdataset"]
+
+caffe, caffe2 = (unsupported(f"readers.{name}", "LMDB") for name in ("caffe", "caffe2"))
+mxnet = unsupported("readers.mxnet", "RecordIO")
+video, video_resize, sequence_reader = (
+    unsupported(f"readers.{name}", "video") for name in ("video", "video_resize", "sequence_reader")
+)
 
 
 def file(
@@ -43,3 +57,86 @@ def numpy(
     return current(NumpyReader.name).add(
         NumpyReader, file_root=file_root, files=files, output_layout=output_layout, key=key, mask=mask, **shard_keywords
     )
+
+
+def coco(
+    annotations_file: Any = None,
+    ltrb: bool = True,
+    masks: bool = False,
+    ratio: bool = False,
+    avoid_class_remapping: bool = False,
+    pixelwise_masks: bool = False,
+    is_box_encoder: bool = False,
+    is_box_iou_matcher: bool = False,
+    aspect_ratio_grouping: bool = False,
+    *,
+    file_root: Any = None,
+    skip_empty: bool = False,
+    annotated_upright: bool = False,
+    **shard_keywords: Any,
+) -> tuple[NodeHandle, NodeHandle, NodeHandle]:
+    """The images of a COCO annotation file, for a decoder; their boxes; and the boxes' labels.
+
+    Boxes and masks follow the images through the graph by themselves, and arrive in each ``Batch``.
+    ``docs/detection.md`` has the arguments.
+    """
+    given = {name: value for name, value in locals().items() if name in CocoReader.arguments()}
+    checks.FLAG(CocoReader.name, "is_box_encoder", is_box_encoder)
+    checks.FLAG(CocoReader.name, "is_box_iou_matcher", is_box_iou_matcher)
+    builder, paths = current(CocoReader.name), {name: given[name] or None for name in ("annotations_file", "file_root")}
+    return builder.add(CocoReader, **given | paths, **shard_keywords), builder.add(Boxes), builder.add(BoxLabels)
+
+
+def webdataset(
+    path: Any,
+    index_paths: Any = None,
+    ext: Any = None,
+    missing_components_behavior: MissingComponents = MissingComponents.MISSING_COMPONENT_ERROR,
+    **shard_keywords: Any,
+) -> NodeHandle:
+    """The images in WebDataset's tar files, for a decoder. ``path`` is a folder of them, one, or a list.
+
+    A sample's other files, or those of them in ``ext``, are its components. One called ``cls`` is also its label.
+    """
+    return current(WebDatasetReader.name).add(
+        WebDatasetReader, **located(WebDatasetReader.name, path), index_paths=index_paths or None, ext=ext,
+        missing_components_behavior=missing_components_behavior, **shard_keywords,
+    )  # fmt: skip
+
+
+def tfrecord(
+    path: Any,
+    user_feature_key_map: Mapping[str, str] | None = None,
+    features: Mapping[str, Any] | Sequence[str] = (),
+    reader_type: int = 0,
+    **shard_keywords: Any,
+) -> dict[str, Any]:
+    """The images in TFRecord files of ``tf.train.Example``. ``path`` is a folder of them, one, or a list.
+
+    It gives ``features``, with the files for a decoder as ``"image/encoded"`` and their labels as
+    ``"image/class/label"``. Its other keys are delivered as components. With ``reader_type=1`` the labels are those
+    of the boxes, which are ``"image/object/bbox"``.
+    """
+    kind = records.TFRecordReader
+    builder, keys = current(kind.name), checks.many(checks.TEXT)(kind.name, "features", features or ())
+    files = builder.add(
+        kind, **located(kind.name, path), user_feature_key_map=user_feature_key_map, reader_type=reader_type,
+        features=[key for key in keys if key not in (records.IMAGE, records.LABEL)], **shard_keywords,
+    )  # fmt: skip
+    handles = {records.IMAGE: files, records.LABEL: NodeHandle(builder, None)}
+    if reader_type:
+        handles |= {"image/object/bbox": builder.add(Boxes), records.LABEL: builder.add(BoxLabels)}
+    return (dict(features) if isinstance(features, Mapping) else {}) | handles
+
+
+def cifar10(
+    file_root: Any = None,
+    image_type: ColorFormat = ColorFormat.RGB_PLANAR,
+    filename_prefix: str = "data_batch_",
+    **shard_keywords: Any,
+) -> NodeHandle:
+    """The images of CIFAR-10's binary version, which need no decoder. The test set's prefix is ``"test_batch"``."""
+    return current(Cifar10Reader.name).add(
+        Cifar10Reader, **located(Cifar10Reader.name, file_root or ""), image_type=image_type,
+        filename_prefix=filename_prefix, **shard_keywords,
+    )  # fmt: skip

@@ -1,18 +1,19 @@
 """A plan, worked out for the samples of one batch: every shape, offset and kernel table."""
 
-import functools
 from collections.abc import Mapping
 
 import numpy as np
 
+from arraykit.ops.declaration import Draw
 from arraykit.ops.images import Axes
 from arraykit.ops.mixing import Mix
 from arraykit.ops.pairing import check_pairings
 from arraykit.ops.passes import Work
 from arraykit.ops.samples import Placement, Windows
-from arraykit.pipeline.graph import ParameterValues, SoftLabels
+from arraykit.pipeline.detection.tracking import Tracked
+from arraykit.pipeline.graph import Labels, ParameterValues, SoftLabels
 from arraykit.pipeline.plan import Plan
-from arraykit.pipeline.sources import Choice, Loading
+from arraykit.pipeline.sources import Loading
 
 _CHUNK_BYTES, _CHUNK_SAMPLES = 256 << 10, 64
 
@@ -20,9 +21,10 @@ _CHUNK_BYTES, _CHUNK_SAMPLES = 256 << 10, 64
 class Arrangement:
     """Each mapping is keyed by the index of a value of the plan."""
 
-    def __init__(self, plan: Plan, loadings: Mapping[int, Loading], choice: Choice) -> None:
-        self.plan, self.count, self.loadings = plan, len(choice.indices), loadings
-        self._draw = functools.cache(lambda parameter: parameter.draw(choice.keys, choice.constants))
+    def __init__(
+        self, plan: Plan, count: int, loadings: Mapping[int, Loading], draw: Draw, tracked: Tracked | None = None
+    ) -> None:
+        self.plan, self.count, self.loadings, self._draw, self.tracked = plan, count, loadings, draw, tracked
         works: dict[int, Work] = {}
         parts: list[Loading | Work] = []
         windows: dict[int, Windows] = {}
@@ -80,7 +82,7 @@ class Arrangement:
         return list(zip(starts, [*starts[1:], self.count], strict=True))
 
     def numbers(self, labels: np.ndarray, classes: int) -> dict[int, np.ndarray]:
-        """The outputs that are worked out on the host, by their place among the outputs."""
+        """The outputs that follow from labels and parameters, by their place among the outputs."""
         numbers = {}
         for place, output in enumerate(self.plan.outputs):
             if isinstance(output, int):
@@ -94,6 +96,6 @@ class Arrangement:
                 assert isinstance(mix, Mix)
                 sides = self.placements[index].shapes[0, Axes.of(spec).sides].tolist()
                 numbers[place] = mix.drawn(self._draw).soft_labels(labels, declaration.num_classes or classes, *sides)
-            else:
+            elif isinstance(declaration, Labels):
                 numbers[place] = labels.copy()
         return numbers

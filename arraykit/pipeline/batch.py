@@ -1,6 +1,7 @@
 """What a pipeline delivers."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,31 @@ class Batch:
     """For each sample, whether it stands in for one that could not be read."""
     image_sizes: np.ndarray | None
     """The height and width of each image file, as the first decoder saw it."""
+    components: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
+    """By name, what else each sample's record holds."""
+    one_hot_labels: Array | None = None
+    """int32 of shape (N, classes), on the outputs' device."""
+
+    # With a reader of boxes, each list has an item for each image, and that a row for each of its K objects. They are
+    # on the host, and lie on the first output that comes from the reader.
+    boxes: list[np.ndarray] | None = None
+    """float32 of shape (K, 4): left, top, right and bottom in pixels, unless the reader asks for another form."""
+    box_labels: list[np.ndarray] | None = None
+    crowds: list[np.ndarray] | None = None
+    image_ids: np.ndarray | None = None
+    polygons: list[list[list[np.ndarray]]] | None = None
+    """For each object, its polygons as float32 rows of x and y."""
+    masks: list[np.ndarray] | None = None
+    """uint8 of shape (K, height, width), which is 1 on the object."""
+    pixelwise_masks: list[np.ndarray] | None = None
+    """int32 of shape (height, width): the label of the last object that covers the pixel, or 0."""
+
+    # For A anchors, on the outputs' device.
+    encoded_boxes: Array | None = None
+    """float32 of shape (N, A, 4)."""
+    encoded_labels: Array | None = None
+    matched_indices: Array | None = None
+    """Both are int32 of shape (N, A)."""
 
     def __len__(self) -> int:
         return len(self.names)

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
+from arraykit.ops import checks
 from arraykit.ops.declaration import Declaration, Spec
 from arraykit.ops.elementwise import Arithmetic, ScalarArithmetic
 from arraykit.ops.pairing import Geometric
@@ -176,12 +177,25 @@ class Builder:
         self._callables[chosen] = function
         return chosen
 
+    def add_source(self, caller: str, source: Any, name: str) -> str:
+        """As ``add_callable``, for an object that holds samples."""
+        if self._callables.setdefault(checks.TEXT(caller, "name", name), source) is not source:
+            raise ValueError(f"{caller}: the name {name!r} is taken; give another")
+        return name
+
+    def last(self, kind: type[Declaration]) -> NodeHandle | None:
+        """The latest node of that kind."""
+        ids = [id for id, step, _ in self._nodes.values() if isinstance(step, kind)]
+        return NodeHandle(self, ids[-1]) if ids else None
+
     def _settle(self, caller: str, reader: Declaration, given: Iterable[str], before: dict[str, Any]) -> dict[str, Any]:
         """The checked values of the given arguments, which must be those that they were given before."""
         values = {name: getattr(reader, name) for name in given}
         for name in values.keys() & before.keys():
             old, new = before[name], values[name]
-            if old != new and not (name == "file_root" and os.path.realpath(old) == os.path.realpath(new)):
+            if old != new and not (
+                name in ("file_root", "annotations_file") and os.path.realpath(old) == os.path.realpath(new)
+            ):
                 raise ValueError(
                     f"{caller}: {name} is {new!r:.200}, but the reader was given {old!r:.200}; give it only once"
                 )

@@ -19,8 +19,11 @@ FORMAT_VERSION = 1
 
 # Arguments that say where the job runs, or where its data lies. The names of the samples are covered apart.
 _PLACES = frozenset(
-    ["file_root", "file_list", "file_filters", "files", "shard_id", "num_shards", "device", "directory", "max_bytes"]
-)
+    [
+        "file_root", "file_list", "file_filters", "files", "annotations_file", "index_paths", "shard_id", "num_shards",
+        "device", "directory", "max_bytes",
+    ]
+)  # fmt: skip
 
 
 class State(NamedTuple):
@@ -67,7 +70,7 @@ def signature(graph: Graph, listing: Listing, batch_size: int) -> Checkpoint:
     """A checkpoint without its state."""
     lines = [*map(_describe, graph.nodes), f"outputs {', '.join(f'#{output}' for output in graph.outputs)}"]
     data = hashlib.sha256("\0".join(listing.names).encode(errors="surrogateescape"))
-    data.update(listing.labels.astype("<i8").tobytes())
+    data.update(listing.labels.astype("<i8").tobytes() + listing.digest)
     whole = hashlib.sha256("\n".join(lines).encode() + data.digest())
     return Checkpoint(
         pipeline_signature=int.from_bytes(whole.digest()[:8], "little"), batch_size=batch_size,

@@ -28,7 +28,7 @@ TYPICAL_SIDE = 1000
 """Stands for a size that only the files know. It is what rocAL writes."""
 
 # For each EXIF orientation: whether the stored rows and columns are reversed, and whether they then swap.
-_TURNS = {
+TURNS = {
     1: (False, False, False), 2: (False, True, False), 3: (True, True, False), 4: (True, False, False),
     5: (False, False, True), 6: (True, False, True), 7: (True, True, True), 8: (False, True, True),
 }  # fmt: skip
@@ -86,7 +86,7 @@ class RandomCropDecoder(ImageDecoder):
 
 def _stored_window(file: ImageFile, turn: int, window: Window) -> Window:
     top, left, height, width = window
-    rows_reversed, columns_reversed, swapped = _TURNS[turn]
+    rows_reversed, columns_reversed, swapped = TURNS[turn]
     if swapped:
         top, left, height, width = left, top, width, height
     return (
@@ -98,7 +98,7 @@ def _stored_window(file: ImageFile, turn: int, window: Window) -> Window:
 
 
 def upright(pixels: Array, turn: int) -> Array:
-    rows_reversed, columns_reversed, swapped = _TURNS[turn]
+    rows_reversed, columns_reversed, swapped = TURNS[turn]
     pixels = pixels[:: -1 if rows_reversed else 1, :: -1 if columns_reversed else 1]
     return pixels.swapaxes(0, 1) if swapped else pixels
 

@@ -2,19 +2,24 @@
 
 import os
 import time
+from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from arraykit.device import cuda_available, resolve
+from arraykit.device import Array, cuda_available, resolve
 from arraykit.kernels.cpu.threads import get_num_threads
 from arraykit.memory import TensorPool, default_pool
+from arraykit.pipeline.arrangement import Arrangement
 from arraykit.pipeline.batch import Batch
 from arraykit.pipeline.cpu_target import CpuTarget
 from arraykit.pipeline.cuda_target import CudaTarget, UploadingTarget
+from arraykit.pipeline.detection.annotator import Annotated, Annotator
+from arraykit.pipeline.detection.nodes import BoxEncoder, BoxMatcher, EncodedLabels
 from arraykit.pipeline.errors import SampleError
 from arraykit.pipeline.feeds import Feeds
-from arraykit.pipeline.graph import Settings
+from arraykit.pipeline.graph import Graph, OneHot, Settings
+from arraykit.pipeline.notes import components_of, notes_of
 from arraykit.pipeline.plan import Plan
 from arraykit.pipeline.randomness import Keys
 from arraykit.pipeline.sampler import Position, Sampler
@@ -26,6 +31,14 @@ from arraykit.types import MemoryType
 
 MAX_SUBSTITUTES = 100
 """How many samples in a row may fail for one slot."""
+
+# The fields of a batch that are on the outputs' device, by the declaration that stands for each.
+_FIELDS = {
+    OneHot.name: "one_hot_labels",
+    BoxEncoder.name: "encoded_boxes",
+    EncodedLabels.name: "encoded_labels",
+    BoxMatcher.name: "matched_indices",
+}
 
 
 class Request(NamedTuple):
@@ -60,7 +73,9 @@ def _queue_sizes(settings: Settings, uses_gpu: bool) -> tuple[int, int]:
 
 
 class Executor:
-    def __init__(self, plan: Plan, feeds: Feeds, sampler: Sampler, settings: Settings, pool: TensorPool | None) -> None:
+    def __init__(
+        self, graph: Graph, plan: Plan, feeds: Feeds, sampler: Sampler, settings: Settings, pool: TensorPool | None
+    ) -> None:
         self._plan, self._feeds, self._sampler, self._skips = plan, feeds, sampler, settings.on_error == "skip"
         self._classes = len(feeds.data.listing.classes) or int(feeds.data.listing.labels.max()) + 1
         self.clock, on_gpu = Clock(), compute_device(settings) != "cpu"
@@ -78,7 +93,28 @@ class Executor:
             self.target = CpuTarget(default_pool("pinned") if pinned else pool, self.clock)
         # Every thread gets a share, since a network file system needs many reads under way.
         self._opened_together = min(-(-settings.batch_size // thread_count(settings)), 64)
-        self._program = feeds.program(plan, self.target.stream if on_gpu else None)
+        self._program = feeds.program(plan, self.target.stream if on_gpu else None, is_last=True)
+        self._annotator = Annotator(graph, feeds.routes.end) if feeds.routes else None
+        one_hots = (step.num_classes or self._classes for _, step, _ in graph.nodes if isinstance(step, OneHot))
+        self.one_hot_classes = next(one_hots, None)
+
+    def _annotated(self, batch: Arrangement, labels: np.ndarray) -> Generator[Stage, None, Annotated]:
+        annotated = self._annotator(batch.tracked) if self._annotator and batch.tracked else Annotated({}, {}, {}, [])
+        if self.one_hot_classes:
+            annotated.arrays[OneHot.name] = OneHot.of(labels, self.one_hot_classes)
+
+        def complete(start: int, stop: int) -> None:
+            now = time.perf_counter()
+            for task in annotated.tasks:
+                task(start, min(stop, batch.count))
+            self.clock.charge("process", now)
+
+        if annotated.tasks:
+            yield Stage(complete, self._shares(batch.count))
+        return annotated
+
+    def _shares(self, count: int) -> list[tuple[int, int]]:
+        return [(start, start + self._opened_together) for start in range(0, count, self._opened_together)]
 
     def make(self, request: Request) -> Steps:
         seed, position, constants = request
@@ -101,13 +137,12 @@ class Executor:
             self.clock.charge("load", now)
 
         while True:
-            yield Stage(
-                open_samples,
-                [(start, start + self._opened_together) for start in range(0, len(unopened), self._opened_together)],
-            )
-            labels = listing.labels[indices]
+            yield Stage(open_samples, self._shares(len(unopened)))
             if not failures and (batch := self._program.arrange(samples, choice, failures)):
-                numbers = batch.numbers(labels, self._classes)
+                notes = list(filter(None, map(notes_of, samples))) if self._feeds.data.noted else []
+                labels = np.array([each.label for each in notes], np.int64) if notes else listing.labels[indices]
+                annotated = yield from self._annotated(batch, labels)
+                numbers: dict[Any, np.ndarray] = {**batch.numbers(labels, self._classes), **annotated.arrays}
                 if made := (yield from self.target.make(batch, [labels, *numbers.values()], failures)):
                     break
             unopened = sorted(failures)
@@ -119,23 +154,37 @@ class Executor:
                         f"Pipeline: {MAX_SUBSTITUTES} samples in a row could not be used; check the data set. "
                         f"The last was {failures[slot].path}: {failures[slot].problem}"
                     )
-                skipped.append(listing.names[indices[slot]])
+                skipped.append(listing.names[indices[slot]] if listing.root else failures[slot].path)
                 indices[slot] = draw_indices[slot] = self._sampler.substitute(seed, position, slot, int(attempts[slot]))
                 attempts[slot] += 1
             failures.clear()
 
-        moved, places = dict(zip(numbers, made.numbers[1:], strict=True)), list(enumerate(self._plan.outputs))
-        shapes = {place: np.tile(np.array(each.shape[1:], np.int64), (len(each), 1)) for place, each in numbers.items()}
+        moved = dict(zip(numbers, made.numbers[1:], strict=True))
+        outputs, shapes = zip(*_outputs(batch, made, moved, annotated), strict=True)
+        sizes = next((each.sizes for each in batch.loadings.values() if each.sizes is not None), None)
         result = Batch(
-            outputs=tuple(made.values[output] if isinstance(output, int) else moved[place] for place, output in places),
-            shapes=tuple(
-                batch.placements[output].shapes if isinstance(output, int) else shapes[place]
-                for place, output in places
-            ),
+            outputs=outputs,
+            shapes=shapes,
             labels=made.numbers[0],
-            names=[listing.names[index] for index in indices.tolist()],
+            names=[each.name for each in notes] or [listing.names[index] for index in indices.tolist()],
             padding=padding,
             substituted=attempts > 0,
-            image_sizes=next((each.sizes for each in batch.loadings.values() if each.sizes is not None), None),
+            image_sizes=batch.tracked.file_sides if batch.tracked else sizes,
+            components=components_of(notes),
+            **annotated.fields,
+            **{field: moved[name] for name, field in _FIELDS.items() if name in moved},
         )
         return Outcome(result, made, skipped)
+
+
+def _outputs(
+    batch: Arrangement, made: Made, numbers: dict[int | str, Array], annotated: Annotated
+) -> Iterator[tuple[Array, np.ndarray]]:
+    """Each with its samples' shapes. ``numbers`` are by an output's place, or else by its declaration's name."""
+    for place, output in enumerate(batch.plan.outputs):
+        if isinstance(output, int):
+            yield made.values[output], batch.placements[output].shapes
+            continue
+        array = numbers[place if place in numbers else output.declaration.name]
+        whole = np.tile(np.array(array.shape[1:], np.int64), (len(array), 1))
+        yield array, annotated.shapes.get(output.declaration.name, whole)

@@ -11,17 +11,21 @@ import numpy as np
 from arraykit.cache import TensorDictCache, TensorFileCache
 from arraykit.device import on_host
 from arraykit.ops.declaration import Content, Spec
+from arraykit.ops.images import Axes
 from arraykit.ops.operands import operand
 from arraykit.pipeline import checkpoints, listing
 from arraykit.pipeline.decoders import ImageDecoder
+from arraykit.pipeline.detection.tracking import Routes, Tracker
 from arraykit.pipeline.errors import SampleError
 from arraykit.pipeline.graph import Graph, Node
 from arraykit.pipeline.host_nodes import CacheNode, Held, HostNode, PythonFunction
 from arraykit.pipeline.masks import Foreground
+from arraykit.pipeline.notes import Notes
 from arraykit.pipeline.parameters import Parameter
 from arraykit.pipeline.plan import Plan, make_plan
 from arraykit.pipeline.program import Computed, HostProgram, Program
 from arraykit.pipeline.randomness import Keys
+from arraykit.pipeline.records.external import ExternalReader
 from arraykit.pipeline.sources import Choice, DataSet, Feed, Reader
 from arraykit.types import Layout
 
@@ -39,15 +43,33 @@ def _read(data: DataSet, choice: Choice) -> list[Any]:
     return samples
 
 
+def _open(graph: Graph, reader: Reader, skips: bool) -> DataSet:
+    data = reader.open_source(graph.callables[reader.source]) if isinstance(reader, ExternalReader) else reader.open()
+    if data.faults and not (skips and data.listing.names):
+        if len(data.faults) > 1:
+            data.faults[0].add_note(f"It is the first of {len(data.faults):,} faults that {reader.name} found.")
+        raise data.faults[0]
+    if not data.listing.names:
+        raise ValueError(f"{reader.name}: it found no samples for {data.listing.root}; check its arguments")
+    return data
+
+
 class Feeds:
-    def __init__(self, graph: Graph, seed: int, fuse: bool) -> None:
+    def __init__(self, graph: Graph, seed: int, fuse: bool, skips: bool) -> None:
         self._graph, self._seed, self._fuse = graph, seed, fuse
         self._nodes = {node.id: node for node in graph.nodes}
-        self._data = {id: reader.open() for id, reader, _ in graph.nodes if isinstance(reader, Reader)}
+        self.routes = Routes(graph) if graph.reader.gives_boxes() else None
+        self._data = {id: _open(graph, reader, skips) for id, reader, _ in graph.nodes if isinstance(reader, Reader)}
+        self._first = next(iter(self._data))
         self._feeds = {id: Feed(functools.partial(_read, data), data.spec) for id, data in self._data.items()}
         self.data, *others = self._data.values()
         """The first reader's, which gives names and labels."""
-        for other in others:
+        self.faults = [fault for data in self._data.values() for fault in data.faults]
+        for reader, other in zip(graph.readers[1:], others, strict=True):
+            if other.noted:
+                raise ValueError(
+                    f"{reader.name}: it brings names and labels, so it must be the pipeline's first reader"
+                )
             listing.require_pairs(self.data.listing, other.listing)
 
     def check_constants(self, constants: dict[int, float]) -> None:
@@ -60,19 +82,32 @@ class Feeds:
     def plan(self, outputs: Sequence[int]) -> Plan:
         return make_plan(self._graph.nodes, outputs, lambda node: self._feed(node).spec, self._fuse)
 
-    def program(self, plan: Plan, stream: Any = None) -> Program:
-        feeds = {index: self._feed(value.node) for index, value in enumerate(plan.values) if value.work is None}
-        return Program(plan, feeds, stream)
+    def program(self, plan: Plan, stream: Any = None, *, is_last: bool = False) -> Program:
+        """``is_last``: it makes the batches, and not the inputs of a host node."""
+        sources = {index: value.node for index, value in enumerate(plan.values) if value.work is None}
+        ends = [*self.routes.croppers_for(plan.places), *[self.routes.end] * is_last] if self.routes else []
+        tracker = Tracker(self.routes, ends, self._spec) if self.routes and ends else None
+        wants_notes = is_last or tracker or not all(isinstance(output, int) for output in plan.outputs)
+        lacks_notes = self.data.noted and wants_notes and not any(map(self._brings_notes, sources.values()))
+        feeds = {index: self._feed(source) for index, source in sources.items()}
+        return Program(plan, feeds, stream, self._feeds[self._first] if lacks_notes else None, tracker)
+
+    def _spec(self, node_id: int) -> Spec:
+        plan = self.plan([node_id])
+        return plan.values[plan.places[node_id]].spec
+
+    def _brings_notes(self, source: Node) -> bool:
+        inputs = (self._nodes[each] for each in source.inputs if not isinstance(source.declaration, Foreground))
+        return self.data.noted and (source.id == self._first or any(map(self._brings_notes, inputs)))
 
     def _feed(self, source: Node) -> Feed:
         if not isinstance(source.declaration, Reader | HostNode):
             return self._feeds[source.inputs[0]]
         if source.id not in self._feeds:
-            plan = self.plan(source.inputs)
-            before = HostProgram(self.program(plan), self.data.listing.labels)
+            before = HostProgram(self.program(self.plan(source.inputs)), self.data.listing.labels)
             kinds = {CacheNode: self._caching, PythonFunction: self._calling, Foreground: self._pointing}
             make = kinds[type(source.declaration)]
-            self._feeds[source.id] = make(source, before, plan.values[plan.places[source.inputs[0]]].spec)
+            self._feeds[source.id] = make(source, before, self._spec(source.inputs[0]))
         return self._feeds[source.id]
 
     def _caching(self, node: Node, before: HostProgram, spec: Spec) -> Feed:
@@ -87,7 +122,8 @@ class Feeds:
         data = [self._data[step.id] for step in steps if step.id in self._data]
         last = steps[-1].declaration
         whole = type(last) is ImageDecoder and spec.layout == Layout.NHWC and not any(last.most_sides())
-        return Feed(_Caching(store, digest, data, before, whole), spec)
+        caching = _Caching(store, digest, data, before, whole)
+        return Feed(functools.partial(_with_notes, caching, self.data) if self._brings_notes(node) else caching, spec)
 
     def _pointing(self, node: Node, before: HostProgram, mask: Spec) -> Feed:
         """A mask is searched once, unless it may change."""
@@ -118,16 +154,21 @@ class Feeds:
                 call.model = array = first.array
                 layout = source.layout if array.ndim == len(source.shape) else Layout.NONE
                 layout = layout if given.output_layout is None else given.output_layout
-                return Feed(
-                    call,
-                    Spec(
-                        array.dtype,
-                        layout,
-                        array.shape,
-                        source.content if array.dtype == source.dtype else Content.UNKNOWN,
-                    ),
-                )
+                content = source.content if array.dtype == source.dtype else Content.UNKNOWN
+                spec = Spec(array.dtype, layout, array.shape, content)
+                if self.routes and node.id in self.routes.followed:
+                    call.sides = Axes.of(source).sides, Axes.of(spec).sides
+                return Feed(call, spec)
         raise cast(SampleError, first)
+
+
+def _with_notes(caching: Callable[[Choice], list[Any]], data: DataSet, choice: Choice) -> list[Any]:
+    """A cache holds only arrays. For the notes of those that it had, their records are read again, but not decoded."""
+    samples = caching(choice)
+    hits = [slot for slot, sample in enumerate(samples) if isinstance(sample, Held) and not sample.notes]
+    for slot, record in zip(hits, _read(data, choice.part(hits)), strict=True):
+        samples[slot] = record if isinstance(record, SampleError) else samples[slot]._replace(notes=record.notes)
+    return samples
 
 
 class _Caching:
@@ -158,7 +199,7 @@ class _Caching:
             for slot, result in zip(missing, self._before(choice.part(missing)), strict=True):
                 samples[slot] = result
                 if isinstance(result, Computed):
-                    samples[slot] = Held(result.path, result.outputs[0], self._whole)
+                    samples[slot] = Held(result.path, result.outputs[0], self._whole, result.notes)
                     if keys[slot]:
                         self._store.put(keys[slot], result.outputs[0])
         return samples
@@ -169,8 +210,10 @@ class _Calling:
         self._name, self._function, self._before = name, function, before
         self.model: np.ndarray | None = None
         """A result, whose dtype and rank all must have."""
+        self.sides: tuple[slice, slice] | None = None
+        """Where its input and its result have the height and width, if those must stay."""
 
-    def _result(self, path: str, inputs: list[Any]) -> Held | SampleError:
+    def _result(self, path: str, inputs: list[Any], notes: Notes | None) -> Held | SampleError:
         try:
             # Copies, since it may change them or keep them, and they are views of a whole batch.
             returned = self._function(*(each.copy() for each in inputs))
@@ -190,7 +233,12 @@ class _Calling:
                 f"python_function: {self._name} must always return one dtype and rank. It gave {self.model.dtype} of "
                 f"shape {self.model.shape} first, and {array.dtype} of shape {array.shape} for {path}"
             )
-        return Held(path, array)
+        if self.sides and inputs[0].shape[self.sides[0]] != array.shape[self.sides[1]]:
+            raise ValueError(
+                f"python_function: boxes cannot follow {self._name}, which must keep an image's height and width. It "
+                f"made shape {array.shape} of {inputs[0].shape} for {path}"
+            )
+        return Held(path, array, notes=notes)
 
     def __call__(self, choice: Choice) -> list[Held | SampleError]:
         return [self._result(*each) if isinstance(each, Computed) else each for each in self._before(choice)]

@@ -4,16 +4,20 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from arraykit.ops import checks
 from arraykit.ops.declaration import Declaration, Varying, argument, declare
 from arraykit.ops.mixing import CLASSES, Mix
 from arraykit.ops.passes import Operator
 from arraykit.ops.randomness import SEED
 from arraykit.pipeline.decoders import Decoder
+from arraykit.pipeline.detection.crops import BoxAware, RandomBoxCrop, SliceDecoder
+from arraykit.pipeline.detection.nodes import BoxEncoder, BoxMatcher, EncodedLabels, OfBoxes
 from arraykit.pipeline.host_nodes import CacheNode, HostNode, PythonFunction
 from arraykit.pipeline.masks import Foreground
 from arraykit.pipeline.parameters import Parameter
-from arraykit.pipeline.readers import FileReader
+from arraykit.pipeline.records.external import ExternalReader
 from arraykit.pipeline.sources import Reader, Source
 from arraykit.types import DataType, Layout, MemoryType
 
@@ -68,6 +72,23 @@ class SoftLabels(Declaration):
     num_classes: int | None = argument(checks.optional(CLASSES), None)
 
 
+@declare("one_hot")
+class OneHot(Declaration):
+    """The labels, with a column for each class."""
+
+    num_classes: int | None = argument(checks.optional(CLASSES), None)
+
+    @classmethod
+    def of(cls, labels: np.ndarray, classes: int) -> np.ndarray:
+        if (wrong := labels[(labels < 0) | (labels >= classes)]).size:
+            raise ValueError(
+                f"{cls.name}: a label is {wrong[0]}, but num_classes is {classes}; labels must be below it"
+            )
+        columns = np.zeros((len(labels), classes), np.int32)
+        columns[np.arange(len(labels)), labels] = 1
+        return columns
+
+
 @declare("parameter")
 class ParameterValues(Declaration):
     """A parameter's value for each sample, as an output."""
@@ -90,9 +111,18 @@ def _has_samples(declaration: Declaration) -> bool:
     return isinstance(declaration, Operator | Source)
 
 
+def gives_files(declaration: Declaration) -> bool:
+    return isinstance(declaration, Reader) and declaration.gives_files
+
+
 def _check_inputs(declaration: Declaration, inputs: list[Declaration]) -> None:
-    if isinstance(declaration, Decoder):
-        fits, expected = [type(given) for given in inputs] == [FileReader], "the files of fn.readers.file"
+    if isinstance(declaration, SliceDecoder):
+        fits = len(inputs) == 2 and gives_files(inputs[0]) and isinstance(inputs[1], RandomBoxCrop)
+        expected = "the files of a reader, and the window of fn.random_bbox_crop"
+    elif isinstance(declaration, Decoder):
+        fits, expected = len(inputs) == 1 and gives_files(inputs[0]), "the files of fn.readers.file or another reader"
+    elif isinstance(declaration, EncodedLabels):
+        fits, expected = [type(given) for given in inputs] == [BoxEncoder], BoxEncoder.name
     elif isinstance(declaration, Operator | CacheNode | Foreground):
         count = declaration.inputs if isinstance(declaration, Operator) else 1
         fits = len(inputs) == count and all(map(_has_samples, inputs))
@@ -127,7 +157,22 @@ def check_node(node: Node, earlier: Mapping[int, Node]) -> None:
     """Whether it can follow its inputs."""
     declaration = node.declaration
     _check_inputs(declaration, [earlier[source].declaration for source in node.inputs])
+    if isinstance(declaration, OfBoxes | BoxAware):
+        first = next((step for _, step, _ in earlier.values() if isinstance(step, Reader)), None)
+        if not (first and first.gives_boxes()):
+            raise ValueError(
+                f"{declaration.name}: the pipeline's first reader must come before it and give boxes, as "
+                "fn.readers.coco does"
+            )
+    if isinstance(declaration, BoxEncoder | BoxMatcher | OneHot) and any(
+        type(step) is type(declaration) for _, step, _ in earlier.values()
+    ):
+        raise ValueError(f"{declaration.name}: a pipeline can have only one, as a batch has one place for its result")
     for _, step, _ in _ancestors(node, earlier) if isinstance(declaration, HostNode) else ():
+        if isinstance(declaration, CacheNode) and isinstance(step, ExternalReader):
+            raise ValueError(
+                "cache: it cannot tell when a sample of external_source changes; cache in the source itself"
+            )
         if isinstance(declaration, CacheNode) and _may_change(step):
             raise ValueError(
                 f"cache: it comes after {step.name}, whose result may be random or change between epochs, and would "
@@ -161,10 +206,15 @@ class Graph:
             )
         if len({tuple(reader.sampling().items()) for reader in self.readers}) != 1:
             raise ValueError("Pipeline: it must have one of fn.readers, or several with the same shard keywords")
-        if any(isinstance(seen[output].declaration, FileReader) for output in self.outputs):
-            raise ValueError(
-                "Pipeline: an output is the undecoded files of fn.readers.file; put fn.decoders.image after it"
-            )
+        for step in (seen[output].declaration for output in self.outputs):
+            if gives_files(step):
+                raise ValueError(
+                    f"Pipeline: an output is the undecoded files of fn.{step.name}; put fn.decoders.image after it"
+                )
+            if isinstance(step, RandomBoxCrop):
+                raise ValueError(
+                    f"Pipeline: an output is the window of {step.name}; give it to fn.decoders.image_slice"
+                )
 
     @property
     def readers(self) -> list[Any]:
@@ -183,7 +233,8 @@ class Graph:
         return not any(_may_change(step.declaration) for step in self.ancestors(node))
 
     def callable_names(self) -> set[str]:
-        return {step.function for _, step, _ in self.nodes if isinstance(step, PythonFunction)}
+        functions = {step.function for _, step, _ in self.nodes if isinstance(step, PythonFunction)}
+        return functions | {reader.source for reader in self.readers if isinstance(reader, ExternalReader)}
 
     def parameters(self) -> Iterator[Parameter]:
         return (given for node in self.nodes for given in node.declaration.varying() if isinstance(given, Parameter))

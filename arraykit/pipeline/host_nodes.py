@@ -14,6 +14,7 @@ from arraykit.ops import checks
 from arraykit.ops.declaration import argument, declare
 from arraykit.ops.samples import Buffer, Placement, Windows
 from arraykit.pipeline.errors import SampleError
+from arraykit.pipeline.notes import Notes
 from arraykit.pipeline.sources import Loader, Source
 from arraykit.types import Layout
 
@@ -24,16 +25,17 @@ class Held(NamedTuple):
     path: str
     array: np.ndarray
     is_whole_image: bool = False
+    notes: Notes | None = None
 
 
 class HeldLoading:
     on_gpu = False
 
-    def __init__(self, samples: Sequence[Held]) -> None:
+    def __init__(self, samples: Sequence[Held], planar: bool = False) -> None:
         self._arrays = [sample.array for sample in samples]
         self.encoded_bytes: Sequence[int] = [0] * len(samples)
         self.shapes = np.array([array.shape for array in self._arrays], np.int64)
-        self.sizes: np.ndarray | None = self.shapes[:, :2] if samples[0].is_whole_image else None
+        self.sizes: np.ndarray | None = self.shapes[:, planar : 2 + planar] if samples[0].is_whole_image else None
 
     def narrow(self, windows: Windows) -> Windows:
         ends = zip(self._arrays, windows.corners.tolist(), (windows.corners + windows.shapes).tolist(), strict=True)

@@ -13,12 +13,13 @@ from arraykit.kernels.cpu.files import OPEN_FLAGS
 from arraykit.kernels.pixels import MAX_SIDE
 from arraykit.pipeline import jpeg_header
 from arraykit.pipeline.errors import SampleError, blaming
+from arraykit.pipeline.notes import Notes
 
 MAX_PIXELS = 1 << 27
 MAX_FILE_BYTES = 1 << 30
 
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "PPM")
-_EXTENSIONS = frozenset(
+EXTENSIONS = frozenset(
     [".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".ppm", ".pgm", ".pbm", ".pnm"]
 )
 _ORIENTATION = 0x0112
@@ -40,6 +41,7 @@ class ImageFile(NamedTuple):
     """The EXIF orientation that takes that to the stored image, and to the upright one."""
     jpeg: Jpeg | None
     """None unless it is a JPEG of which a region can be decoded."""
+    notes: Notes | None = None
 
     def sides(self, turn: int) -> tuple[int, int]:
         """The height and width after that turn."""
@@ -49,7 +51,7 @@ class ImageFile(NamedTuple):
 def is_image(path: str) -> bool:
     """By its extension or, if it has none, its content."""
     if extension := os.path.splitext(path)[1]:
-        return extension.lower() in _EXTENSIONS
+        return extension.lower() in EXTENSIONS
     try:
         Image.open(path, formats=FORMATS).close()
     except (OSError, ValueError):
@@ -97,12 +99,17 @@ def open_image(path: str, data: bytes | None) -> ImageFile:
         data = data or _read(path)
     except (OSError, ValueError) as error:
         raise SampleError(path, f"it cannot be read ({getattr(error, 'strerror', error)})") from error
+    return from_bytes(path, data)
+
+
+def from_bytes(path: str, data: bytes, notes: Notes | None = None) -> ImageFile:
+    """``path`` is what errors call it."""
     if header := jpeg_header.parse(data):
         height, width, orientation, progressive = header
         kind = Jpeg.PROGRESSIVE if progressive else Jpeg.BASELINE
-        file = ImageFile(path, data, height, width, (1, orientation if orientation <= 8 else 1), kind)
+        file = ImageFile(path, data, height, width, (1, orientation if orientation <= 8 else 1), kind, notes)
     else:
-        file = _open_with_pillow(path, data)
+        file = _open_with_pillow(path, data)._replace(notes=notes)
     if not 0 < file.height * file.width <= MAX_PIXELS or max(file.height, file.width) > MAX_SIDE:
         raise SampleError(
             path,

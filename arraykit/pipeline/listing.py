@@ -16,10 +16,12 @@ _FILE_NAME = re.compile(r"\.[A-Za-z]\w{1,3}\b|/")
 
 class Listing(NamedTuple):
     root: str
-    names: list[str]
+    names: Sequence[str]
     """Relative to the root, with forward slashes."""
     labels: np.ndarray
     classes: tuple[str, ...]
+    digest: bytes = b""
+    """Of any annotations, which a checkpoint covers as it does labels."""
 
     def path(self, index: int) -> str:
         name = self.names[index]

@@ -190,12 +190,12 @@ class Pipeline(RocalMethods):
 
     @property
     def classes(self) -> list[str]:
-        """The folder of each label. Empty if the labels come from a list."""
+        """The name of each label: its folder, or its category. Empty if labels are only numbers."""
         return list(self._built().listing.classes)
 
     @property
     def skipped(self) -> list[str]:
-        """The names of the bad files that delivered batches have passed over, each once."""
+        """The bad records that were left out, and the bad files that delivered batches have passed over, each once."""
         return list(self._built().skipped)
 
     @property
@@ -221,12 +221,13 @@ class Pipeline(RocalMethods):
     ) -> "Pipeline":
         """A built pipeline, from the bytes or the file. Loading runs no code from them.
 
-        Keywords replace what was stored: the constructor's, and ``file_root``, ``shard_id`` and ``num_shards``.
-        ``callables`` gives the graph's Python functions again, by name.
+        Keywords replace what was stored: the constructor's, and ``file_root``, ``annotations_file``, ``shard_id`` and
+        ``num_shards``. ``callables`` gives the graph's Python functions and sources again, by name.
         """
         graph, settings = serialization.read(serialized_pipeline, filename)
         shards: dict[str, Any] = {name: overrides.pop(name) for name in ("shard_id", "num_shards") if name in overrides}
         graph = relocation.moved(graph, overrides.pop("file_root", None), shards)
+        graph = relocation.with_annotations(graph, overrides.pop("annotations_file", None))
         graph = relocation.with_callables(graph, overrides.pop("callables", None) or {})
         for name in overrides.keys() - Settings.arguments().keys() - {"pool"}:
             warnings.warn(f"deserialize: there is no keyword {name!r}, so it is ignored", stacklevel=2)
@@ -236,6 +237,10 @@ class Pipeline(RocalMethods):
     def _checkpointed(self, caller: str) -> Run:
         if not self._settings.enable_checkpointing:
             raise RuntimeError(f"{caller}: pass enable_checkpointing=True to Pipeline, or to deserialize")
+        if not self._built().sampler.resumes:
+            raise RuntimeError(
+                f"{caller}: an iterator cannot resume; give external_source an object with __len__ and __getitem__"
+            )
         return self._built()
 
     def checkpoint(self, filename: Any = None) -> bytes:

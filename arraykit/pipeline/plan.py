@@ -5,12 +5,10 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from arraykit.kernels.pixels import MAX_SIDE
 from arraykit.ops.declaration import Declaration, Spec
 from arraykit.ops.image_pass import conversion
 from arraykit.ops.images import Axes, image_spec
 from arraykit.ops.passes import Copy, Operator, Pass
-from arraykit.ops.resizing import Shrink
 from arraykit.pipeline.decoders import Decoder, ImageDecoder
 from arraykit.pipeline.graph import Node
 from arraykit.pipeline.host_nodes import CacheNode
@@ -62,12 +60,13 @@ class Plan:
         return "\n".join([*lines, f"outputs: {', '.join(outputs)}"])
 
 
-def _after_decoding(decoder: Declaration, spec: Spec) -> list[Pass]:
-    if not isinstance(decoder, ImageDecoder):
-        return []
-    target = image_spec(spec, spec.dtype, Layout.NCHW if decoder.output_type == ColorFormat.RGB_PLANAR else Layout.NHWC)
-    if any(sides := decoder.most_sides()):
-        return Shrink(max_height=sides[0] or MAX_SIDE, max_width=sides[1] or MAX_SIDE).passes([spec], target)
+def _after_loading(source: Source, spec: Spec) -> list[Pass]:
+    planar = isinstance(source, ImageDecoder) and source.output_type == ColorFormat.RGB_PLANAR
+    target = image_spec(spec, spec.dtype, Layout.NCHW) if planar else spec
+    if shrink := source.shrink():
+        shrink.result(spec)  # which refuses what is no image
+        prepared = shrink.prepare(spec, target)
+        return [*prepared, *shrink.passes([prepared[-1].target if prepared else spec], target)]
     return [] if target == spec else [conversion(spec, target)]
 
 
@@ -76,7 +75,7 @@ def node_spec(declaration: Declaration, sources: Sequence[Spec | None]) -> Spec 
     if isinstance(declaration, CacheNode):
         return sources[0]
     if isinstance(declaration, Source) and (spec := declaration.spec(None)):
-        return passes[-1].target if (passes := _after_decoding(declaration, spec)) else spec
+        return passes[-1].target if (passes := _after_loading(declaration, spec)) else spec
     known = [source for source in sources if source]
     return declaration.result(*known) if isinstance(declaration, Operator) and len(known) == len(sources) else None
 
@@ -111,8 +110,8 @@ class _Planner:
 
     def add_source(self, node: Node, source: Source, spec: Spec) -> int:
         self.values.append(Value(spec, node))
-        place = self.add(node, [len(self.values) - 1], _after_decoding(source, spec))
-        return self._at_least(place, source.most_sides() if isinstance(source, ImageDecoder) else (0, 0))
+        place = self.add(node, [len(self.values) - 1], _after_loading(source, spec))
+        return self._at_least(place, source.most_sides())
 
     def add_operator(self, node: Node, operator: Operator, sources: list[int], only_uses: list[bool]) -> int:
         specs, sides = [self.values[source].spec for source in sources], self.values[sources[0]].least_sides

@@ -1,13 +1,17 @@
 """A plan with its feeds: from a choice of samples to an arrangement, or at once to arrays on the host."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from arraykit.ops.samples import Windows
 from arraykit.pipeline.arrangement import Arrangement
 from arraykit.pipeline.cpu_target import CpuTarget
+from arraykit.pipeline.detection.tracking import Tracker
 from arraykit.pipeline.errors import SampleError
+from arraykit.pipeline.notes import Notes, notes_of
 from arraykit.pipeline.plan import Plan
 from arraykit.pipeline.scheduler import run_now
 from arraykit.pipeline.sources import Choice, Feed, Source
@@ -21,9 +25,15 @@ _WASTE_BYTES = 16 << 20  # of padding that is not worth avoiding
 
 
 class Program:
-    def __init__(self, plan: Plan, feeds: Mapping[int, Feed], stream: Any = None) -> None:
-        """``feeds`` are by the index of a value. With a CuPy ``stream``, sources may load on its GPU."""
-        self.plan, self._feeds = plan, list(dict.fromkeys(feeds.values()))
+    def __init__(
+        self, plan: Plan, feeds: Mapping[int, Feed], stream: Any, notes: Feed | None, tracker: Tracker | None
+    ) -> None:
+        """``feeds`` are by the index of a value. With a CuPy ``stream``, sources may load on its GPU.
+
+        ``notes`` is a further feed, of whose samples only the notes are used.
+        """
+        self.plan, self._tracker = plan, tracker
+        self._feeds = list(dict.fromkeys([*feeds.values(), *filter(None, [notes])]))
         self._loaders = {}
         for index, feed in feeds.items():
             node_id, source, _ = plan.values[index].node
@@ -44,7 +54,18 @@ class Program:
             index: loader([sample[place] for sample in samples], choice.keys)
             for index, (loader, place) in self._loaders.items()
         }
-        return Arrangement(self.plan, loadings, choice)
+        draw = functools.cache(lambda parameter: parameter.draw(choice.keys, choice.constants))
+        if not self._tracker:
+            return Arrangement(self.plan, len(samples), loadings, draw)
+        objects = [notes.objects for notes in map(notes_of, samples) if notes and notes.objects]
+        tracked = self._tracker(objects, choice.keys, draw)
+        for index, loading in loadings.items():
+            if (windows := tracked.slices.get(self.plan.values[index].node.id)) is not None:
+                corners, shapes = np.zeros_like(loading.shapes), loading.shapes.copy()
+                corners[:, :2], shapes[:, :2] = windows[:, :2], windows[:, 2:]
+                loading.narrow(Windows.unflipped(corners, shapes))
+        chosen = tracked.chosen
+        return Arrangement(self.plan, len(samples), loadings, lambda v: chosen[v] if v in chosen else draw(v), tracked)
 
     def arrange(self, samples: Sequence[Opened], choice: Choice, failures: Failures) -> Arrangement | None:
         """The samples that an operator refuses are failures."""
@@ -65,6 +86,7 @@ class Computed(NamedTuple):
     path: str
     outputs: list[Any]
     """Arrays, which may be views, or numbers."""
+    notes: Notes | None = None
 
 
 class HostProgram:
@@ -91,11 +113,16 @@ class HostProgram:
             for place, error in failures.items():
                 results[slots[place]] = error
             return [[slot for place, slot in enumerate(slots) if place not in failures]]
-        columns: dict[int, Any] = batch.numbers(self._labels[choice.indices], 0)
+        notes = [notes_of(results[slot]) for slot in slots]
+        labels = [
+            each.label if each else self._labels[index] for each, index in zip(notes, choice.indices, strict=True)
+        ]
+        columns: dict[int, Any] = batch.numbers(np.array(labels, np.int64), 0)
         for place, output in enumerate(batch.plan.outputs):
             if isinstance(output, int):
                 pairs = enumerate(batch.placements[output].shapes.tolist())
                 columns[place] = [made.values[output][(row, *map(slice, shape), ...)] for row, shape in pairs]
         for row, slot in enumerate(slots):
-            results[slot] = Computed(results[slot][0].path, [columns[place][row] for place in sorted(columns)])
+            outputs = [columns[place][row] for place in sorted(columns)]
+            results[slot] = Computed(results[slot][0].path, outputs, notes[row])
         return []

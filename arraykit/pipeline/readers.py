@@ -15,6 +15,8 @@ from arraykit.pipeline.sources import DataSet, Reader
 
 @declare("readers.file")
 class FileReader(Reader):
+    gives_files = True
+
     file_root: str = argument(checks.PATH, "")
     file_list: str = argument(checks.PATH, "")
     file_filters: tuple[str, ...] = argument(checks.many(checks.TEXT), ())

@@ -9,13 +9,23 @@ from arraykit.ops import checks
 from arraykit.pipeline.graph import Graph
 
 
-def _move(reader: Any, root: str) -> dict[str, str]:
-    """A list that lies in the data moves with it."""
-    moves = {"file_root": root}
+def _beside(path: str, old_root: str, root: str) -> str:
+    """What lay at some place from the old root, if something is at that place from the new."""
+    new = os.path.normpath(os.path.join(root, os.path.relpath(path, old_root or os.path.dirname(path) or ".")))
+    return new if os.path.exists(new) else path
+
+
+def _move(reader: Any, root: str) -> dict[str, Any]:
+    """A list that lies in the data moves with it, and so do annotations and indexes that lie in it or near it."""
+    moves: dict[str, Any] = {"file_root": root}
     if old_list := getattr(reader, "file_list", ""):
         relative = os.path.relpath(old_list, reader.file_root or os.path.dirname(old_list) or ".")
         if not relative.startswith(os.pardir) and os.path.isfile(new_list := os.path.join(root, relative)):
             moves["file_list"] = new_list
+    if annotations := getattr(reader, "annotations_file", ""):
+        moves["annotations_file"] = _beside(annotations, reader.file_root, root)
+    if indexes := getattr(reader, "index_paths", ()):
+        moves["index_paths"] = [_beside(index, reader.file_root, root) for index in indexes]
     return moves
 
 
@@ -24,6 +34,8 @@ def moved(graph: Graph, file_root: Any, shards: dict[str, Any]) -> Graph:
     readers = graph.readers
     if file_root is None:
         return graph.with_readers([shards] * len(readers))
+    if not all(hasattr(reader, "file_root") for reader in readers):
+        raise ValueError(f"deserialize: external_source has no file_root, got {file_root!r:.200}; leave it out")
     expected = f"a path, or one for each of the {len(readers)} readers"
     roots = checks.many(checks.PATH, [1, len(readers)], expected)("deserialize", "file_root", file_root)
     if len(roots) < len(readers):
@@ -32,10 +44,18 @@ def moved(graph: Graph, file_root: Any, shards: dict[str, Any]) -> Graph:
     return graph.with_readers([shards | _move(*pair) for pair in zip(readers, roots, strict=True)])
 
 
+def with_annotations(graph: Graph, path: Any) -> Graph:
+    if path is None:
+        return graph
+    if not hasattr(graph.reader, "annotations_file"):
+        raise ValueError(f"deserialize: {graph.reader.name} has no annotations_file, got {path!r:.200}; leave it out")
+    return graph.with_readers([{"annotations_file": path}, *[{}] * (len(graph.readers) - 1)])
+
+
 def with_callables(graph: Graph, callables: Mapping[str, Any]) -> Graph:
     if missing := sorted(graph.callable_names() - callables.keys()):
         raise ValueError(
-            f"deserialize: a file holds no code, so pass the pipeline's Python functions again, as "
+            f"deserialize: a file holds no code, so pass the pipeline's Python functions and sources again, as "
             f"callables={{{', '.join(f'{name!r}: ...' for name in missing)}}}"
         )
     return dataclasses.replace(graph, callables=dict(callables))

@@ -34,15 +34,15 @@ def arguments_for(declaration: Declaration, reader: Any, settings: Settings, thr
     """In rocAL's order. Nothing for a class that it cannot load."""
     if type(declaration) is FileReader:
         return [
-            wire.encode("source_path", reader.file_list or reader.file_root, "char_str"),
-            wire.encode("reader_type", int(bool(reader.file_list)), "MetaDataReaderType"),
+            wire.encode("source_path", declaration.file_list or declaration.file_root, "char_str"),
+            wire.encode("reader_type", int(bool(declaration.file_list)), "MetaDataReaderType"),
         ]
     if type(declaration) is Brightness:
         pair = {"alpha": declaration.brightness, "beta": declaration.brightness_shift}
         if any(isinstance(value, Parameter) for value in pair.values()):  # then both must be
             pair = {k: Parameter(Kind.CONSTANT, False, (v,)) if isinstance(v, float) else v for k, v in pair.items()}
         return [wire.encode(name, value) for name, value in pair.items()]
-    if type(declaration) is not ImageDecoder:
+    if type(declaration) is not ImageDecoder or type(reader) is not FileReader:
         return []
     rows: list[tuple[str, Any, str]] = [
         ("shard_id", reader.shard_id, "unsigned"),

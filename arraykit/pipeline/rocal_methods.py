@@ -1,7 +1,7 @@
 """The part of rocAL's ``Pipeline`` that is a view of the current ``Batch``, or another name for something of ours."""
 
 import os
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +12,15 @@ from arraykit.ops.operands import OnDevice
 from arraykit.pipeline.batch import Batch
 from arraykit.pipeline.graph import Settings
 from arraykit.pipeline.parameters import ParameterHandle
+from arraykit.pipeline.rocal_annotations import RocalAnnotations
 from arraykit.pipeline.run import Run
 from arraykit.pipeline.tensor import Tensor, TensorList, fill
 from arraykit.types import Layout, MemoryType, Status
+
+_READERS = {
+    "readers.file": "labelReader", "readers.numpy": "NumpyReader", "readers.coco": "COCOReader",
+    "readers.webdataset": "WebDataset", "readers.cifar10": "Cifar10Reader",
+}  # fmt: skip
 
 
 def _constant(caller: str, param: Any, *, integer: bool) -> ParameterHandle:
@@ -23,21 +29,19 @@ def _constant(caller: str, param: Any, *, integer: bool) -> ParameterHandle:
     return param
 
 
-def _lacking(what: str) -> Any:
-    def getter(self: object, *arguments: Any) -> NoReturn:
-        raise RuntimeError(f"Pipeline: this pipeline's reader gives no {what}")
-
-    getter.__doc__ = f"An error: none of the readers gives {what}."
-    return getter
+def _reader_name(reader: Any) -> str:
+    if reader.name == "readers.tfrecord":
+        return "TFRecordReaderDetection" if reader.gives_boxes() else "TFRecordReaderClassification"
+    return _READERS.get(reader.name, "ExternalSource")
 
 
-class RocalMethods:
+class RocalMethods(RocalAnnotations):
     _settings: Settings
     _batch: Batch | None
 
     # Attributes that rocAL's programs read.
-    _num_classes = None
-    _one_hot_encoding = False
+    _num_classes = property(lambda self: self._built().executor.one_hot_classes)
+    _one_hot_encoding = property(lambda self: self._num_classes is not None)
     _batch_size = property(lambda self: self._settings.batch_size)
     _device_id = property(lambda self: self._settings.device_id)
     _num_threads = property(lambda self: self._settings.num_threads)
@@ -49,7 +53,7 @@ class RocalMethods:
         lambda self: [1 / std for std in self._settings.std or [1.0] * len(self._settings.mean or "RGB")]
     )
     _offset = property(lambda self: (0.0 - np.array(self._settings.mean or (0.0,)) * self._multiplier).tolist())
-    _reader = property(lambda self: "labelReader" if self._built().feeds.data.spec is None else "NumpyReader")
+    _reader = property(lambda self: _reader_name(self._built().graph.reader))
 
     @property
     def _output_memory_type(self) -> MemoryType:
@@ -169,10 +173,3 @@ class RocalMethods:
     @classmethod
     def get_float_value(cls, param: Any) -> float:
         return _constant("get_float_value", param, integer=False).value
-
-    get_image_id = _lacking("image ids")
-    get_bounding_box_count = get_bounding_box_labels = get_bounding_box_cords = _lacking("boxes")
-    get_encoded_boxes_and_lables = copy_encoded_boxes_and_lables = get_matched_indices = _lacking("boxes")
-    get_mask_count = get_mask_coordinates = _lacking("masks")
-    get_one_hot_encoded_labels = _lacking("one-hot labels")
-    get_ascii_datas = _lacking("components")

@@ -14,7 +14,7 @@ from arraykit.pipeline.executor import Executor, Request, thread_count
 from arraykit.pipeline.feeds import Feeds
 from arraykit.pipeline.graph import Graph, Settings
 from arraykit.pipeline.parameters import ParameterHandle
-from arraykit.pipeline.sampler import Position, Sampler
+from arraykit.pipeline.sampler import Position
 from arraykit.pipeline.scheduler import Scheduler
 from arraykit.schemas.pipeline_pb2 import Checkpoint
 
@@ -31,17 +31,18 @@ class Run:
         fuse: bool,
     ) -> None:
         self.graph, self.constants, self._settings, self._pool = graph, constants, settings, pool
-        self.feeds = Feeds(graph, settings.seed, fuse)
+        self.feeds = Feeds(graph, settings.seed, fuse, settings.on_error == "skip")
         self.listing = self.feeds.data.listing
-        self.sampler = Sampler(graph.reader, len(self.listing.names), settings.batch_size)
+        self.sampler = self.feeds.data.sampler(graph.reader, len(self.listing.names), settings.batch_size)
         self.plan = self.feeds.plan(graph.outputs)
         self.seed, self.position = settings.seed, Position(0)
-        self.skipped: dict[str, None] = {}
+        folder = os.path.join(self.listing.root, "")
+        self.skipped = dict.fromkeys(fault.path.removeprefix(folder) for fault in self.feeds.faults)
         self._left: float | None = None  # when the consumer last went away with a batch
         self._start()
 
     def _start(self) -> None:
-        self.executor = Executor(self.plan, self.feeds, self.sampler, self._settings, self._pool)
+        self.executor = Executor(self.graph, self.plan, self.feeds, self.sampler, self._settings, self._pool)
         self._scheduler = Scheduler(self.executor.make, thread_count(self._settings), self.executor.gate)
         self.close = weakref.finalize(self, self._scheduler.close)
 
@@ -60,7 +61,9 @@ class Run:
         """At an epoch's end it goes on with the next."""
         if self._scheduler.pid != os.getpid():  # a forked child has none of the threads
             self._start()
-        self._scheduler.expect(itertools.islice(self._requests(), max(self.executor.depth, at_least)))
+        requests = list(itertools.islice(self._requests(), max(self.executor.depth, at_least)))
+        self.sampler.prepare(self.position, (request.position for request in requests))
+        self._scheduler.expect(requests)
 
     def next_batch(self) -> Batch:
         """A batch that fails is passed over. An interrupted wait changes nothing."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,7 +63,10 @@ class Selection(NamedTuple):
 
 
 class Sampler:
-    def __init__(self, sampling: Sampling, count: int, batch_size: int) -> None:
+    resumes = True
+
+    def __init__(self, sampling: Sampling, count: int, batch_size: int, groups: np.ndarray | None = None) -> None:
+        """With ``groups``, which has one for each sample, a batch is of one group as far as that can be."""
         self._sampling, self._count, self._batch_size = sampling, count, batch_size
         name, shards = sampling.name, sampling.num_shards
         if sampling.shard_id >= shards:
@@ -81,7 +84,8 @@ class Sampler:
             )
         self._running_weights = np.cumsum(sampling.weights)
         # Prefetching spans two epochs. The cache must not refer to the sampler, or neither would be freed at once.
-        self._order = functools.lru_cache(2)(functools.partial(_order, sampling, count, self._running_weights))
+        order = functools.partial(_order, sampling, count, self._running_weights)
+        self._order = functools.lru_cache(2)(lambda *epoch: _grouped(order(*epoch), groups, batch_size))
 
     def _length(self, dealt: int) -> int:
         """How many samples every shard delivers, before the last batch is filled."""
@@ -112,6 +116,9 @@ class Sampler:
             yield from (position._replace(step=step) for step in range(position.step, self.steps(position.dealt)))
             position = Position(position.epoch + 1)
 
+    def prepare(self, current: Position, upcoming: Iterable[Position]) -> None:
+        """On the consumer's thread, before those batches are made."""
+
     def select(self, seed: int, position: Position) -> Selection:
         sampling, size = self._sampling, self._batch_size
         places = _places(sampling, self._count, position.epoch, position.dealt)
@@ -141,6 +148,18 @@ def _places(sampling: Sampling, count: int, epoch: int, dealt: int) -> range:
         return range(dealt + sampling.shard_id, count, shards)
     shard = sampling.shard_id if sampling.stick_to_shard else (sampling.shard_id + epoch) % shards
     return range(shard * count // shards, (shard + 1) * count // shards)
+
+
+def _grouped(order: np.ndarray, groups: np.ndarray | None, batch_size: int) -> np.ndarray:
+    """Each batch comes when its first sample would have. What is left over of each group comes last."""
+    if groups is None:
+        return order
+    due = np.full(len(order), len(order))
+    for group in np.unique(groups):
+        places = np.flatnonzero(groups[order] == group)
+        places = places[: len(places) // batch_size * batch_size]
+        due[places] = places[::batch_size].repeat(batch_size)
+    return order[np.lexsort((groups[order], due))]
 
 
 def _order(

@@ -5,9 +5,8 @@ from typing import Any
 from arraykit.ops.declaration import DECLARED, Spec
 from arraykit.pipeline import rocal_files, storage, wire
 from arraykit.pipeline.executor import thread_count
-from arraykit.pipeline.graph import Graph, Node, Settings
+from arraykit.pipeline.graph import Graph, Node, Settings, gives_files
 from arraykit.pipeline.plan import node_spec
-from arraykit.pipeline.readers import FileReader
 from arraykit.pipeline.sources import Source
 from arraykit.schemas.pipeline_pb2 import InputOutput, PipelineDef
 
@@ -37,7 +36,7 @@ def write(graph: Graph, settings: Settings, filename: Any) -> bytes:
     specs: dict[int, Spec | None] = {}
     tensors: dict[int, InputOutput] = {}
     for index, (node_id, declaration, inputs) in enumerate(graph.nodes):
-        is_reader = isinstance(declaration, FileReader)
+        is_reader = gives_files(declaration)
         operator = message.operators.add(
             name=f"{rocal_files.class_name(declaration)}_{index}",
             module_name="reader" if is_reader else "loader" if isinstance(declaration, Source) else "augmentation",

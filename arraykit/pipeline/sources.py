@@ -1,17 +1,20 @@
 """What the executor asks of the nodes that bring data in."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from arraykit.kernels.pixels import MAX_SIDE
 from arraykit.ops.declaration import Declaration, Spec
+from arraykit.ops.resizing import Shrink
 from arraykit.ops.samples import Buffer, Placement, Windows
 from arraykit.pipeline.errors import SampleError
 from arraykit.pipeline.listing import Listing
 from arraykit.pipeline.randomness import Keys
-from arraykit.pipeline.sampler import Sampling
+from arraykit.pipeline.sampler import Sampler, Sampling
 
 Identity = tuple[str | int, ...]
 """A sample's path, and then whatever changes when its content does."""
@@ -25,10 +28,26 @@ class DataSet(NamedTuple):
     """It may raise ``OSError``."""
     spec: Spec | None = None
     """Of the samples, if they need no decoder."""
+    noted: bool = False
+    """Whether each sample has ``notes``, whose name and label replace the listing's."""
+    faults: Sequence[SampleError] = ()
+    """What was left out of the listing because it is damaged."""
+    sampler: Callable[[Sampling, int, int], Sampler] = Sampler
+
+
+def each_of(open_sample: Callable[[int], Any]) -> Callable[[list[int]], list[Callable[[], Any]]]:
+    """A data set's ``open``, where samples gain nothing from being opened together."""
+    return lambda indices: [functools.partial(open_sample, index) for index in indices]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Reader(Sampling):
+    gives_files: ClassVar[bool] = False
+    """Whether its samples are image files, which need a decoder."""
+
+    def gives_boxes(self) -> bool:
+        return False
+
     def open(self) -> DataSet:
         raise NotImplementedError
 
@@ -81,6 +100,14 @@ class Source(Declaration):
     def spec(self, fed: Spec | None) -> Spec | None:
         """None if it depends on a feed that has not been opened."""
         return fed
+
+    def most_sides(self) -> tuple[int, int]:
+        """The height and width that its images must fit in; 0 is no limit."""
+        return 0, 0
+
+    def shrink(self) -> Shrink | None:
+        height, width = self.most_sides()
+        return Shrink(max_height=height or MAX_SIDE, max_width=width or MAX_SIDE) if height or width else None
 
     def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
         """``whole``: decode everything, and crop afterwards. With a CuPy ``stream``, it may load on that GPU."""

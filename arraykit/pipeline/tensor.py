@@ -19,11 +19,11 @@ def copy_into(out: Array, array: Array) -> None:
         out[...] = require_cuda().asarray(array)
 
 
-def array_at(address: Any, memory_type: Any, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+def array_at(caller: str, address: Any, memory_type: Any, shape: tuple[int, ...], dtype: np.dtype) -> Array:
     """A view of memory that the caller vouches for."""
     address, nbytes = getattr(address, "value", address), int(np.prod(shape)) * dtype.itemsize
     if not address:
-        raise ValueError(f"copy_data: the address must not be null, got {address!r}")
+        raise ValueError(f"{caller}: the address must not be null, got {address!r}")
     if memory_type != MemoryType.DEVICE_MEMORY:
         return np.ctypeslib.as_array((ctypes.c_uint8 * nbytes).from_address(address)).view(dtype).reshape(shape)
     cupy = require_cuda()
@@ -89,7 +89,7 @@ class Tensor:
                 raise ValueError(f"copy_data: the window {more} must lie within {self.max_shape()}")
         if is_address:
             own = MemoryType.HOST_MEMORY if device_of(array) == "cpu" else MemoryType.DEVICE_MEMORY
-            target = array_at(target, more[0] if len(more) == 1 else own, array.shape, array.dtype)
+            target = array_at("copy_data", target, more[0] if len(more) == 1 else own, array.shape, array.dtype)
         target = as_array(target)
         if target.dtype != array.dtype:
             raise ValueError(f"copy_data: the target must be {array.dtype}, got {target.dtype}")

@@ -41,6 +41,10 @@ class BatchIterator(Iterator[Any]):
     def _convert(self, array: Array) -> Any:
         raise NotImplementedError
 
+    def _labels(self, batch: Batch) -> Any:
+        """One-hot labels have rocAL's shape, (1, N, classes)."""
+        return self._convert(batch.labels if batch.one_hot_labels is None else batch.one_hot_labels[None])
+
     def __next__(self) -> Any:
         if self.loader.is_empty():
             if self._resets_itself:
@@ -48,7 +52,7 @@ class BatchIterator(Iterator[Any]):
             raise StopIteration
         batch = self._take()
         outputs = [self._convert(output) for output in batch.outputs]
-        return (outputs, self._convert(batch.labels)) if self._has_labels else outputs
+        return (outputs, self._labels(batch)) if self._has_labels else outputs
 
     def next(self) -> Any:
         return next(self)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from arraykit.device import BFLOAT16, Array, on_host, require_cuda
-from arraykit.pipeline import Pipeline
+from arraykit.pipeline import Batch, Pipeline
 from arraykit.plugin._iterator import ClassificationArguments, DeviceIterator, warn_if_set
 from arraykit.types import DataType, Layout, MemoryType
 
@@ -23,6 +23,11 @@ class _TensorIterator(DeviceIterator):
         # With torch's stream current, that is the one which waits for the batch, and which the pool waits for.
         with _on_stream(self.loader._device_id, torch.cuda.current_stream(self.loader._device_id).cuda_stream):
             return super().__next__()
+
+    def _labels(self, batch: Batch) -> Any:
+        """As in rocAL, a WebDataset's components take their place."""
+        as_components = self.loader._reader == "WebDataset" and batch.one_hot_labels is None
+        return self.loader.get_ascii_datas() if as_components else super()._labels(batch)
 
     def _convert(self, array: Array) -> torch.Tensor:
         if self._device == "cpu":

@@ -1,0 +1,133 @@
+"""What works on boxes and labels. ``docs/detection.md`` is its guide.
+
+As in rocAL, a pipeline has one set of boxes, so passing a reader's boxes and labels is optional.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+from arraykit.fn._nodes import Nodes, Number, Range, Seeded, add_each, check_device
+from arraykit.ops import checks
+from arraykit.ops.declaration import Declaration
+from arraykit.pipeline.builder import Builder, NodeHandle, current
+from arraykit.pipeline.detection.crops import RandomBoxCrop, SsdRandomCrop
+from arraykit.pipeline.detection.nodes import BoxEncoder, Boxes, BoxLabels, BoxMatcher, EncodedLabels
+from arraykit.pipeline.graph import OneHot
+
+_LAYOUTS = checks.one_of("", "xyXY", "xyWH")
+
+
+def _builder(caller: str, inputs: Sequence[Any]) -> Builder:
+    handles = [each for each in inputs if isinstance(each, NodeHandle)]
+    builder = handles[0].builder if handles else current(caller)
+    known = [builder.last(Boxes), builder.last(BoxLabels)]
+    for each in inputs:
+        if not (
+            each is None or (isinstance(each, list) and not each) or (isinstance(each, NodeHandle) and each in known)
+        ):
+            raise ValueError(f"{caller}: its inputs must be the boxes and labels of fn.readers.coco, got {each!r:.200}")
+    return builder
+
+
+def _add(kind: type[Declaration], given: dict[str, Any]) -> NodeHandle:
+    check_device(kind.name, given["device"])
+    arguments = {name: value for name, value in given.items() if name in kind.arguments()}
+    return _builder(kind.name, [*given["inputs"], given.get("labels")]).add(kind, **arguments)
+
+
+def random_bbox_crop(
+    *inputs: NodeHandle,
+    all_boxes_above_threshold: bool = True,
+    allow_no_crop: bool = True,
+    aspect_ratio: Sequence[float] | None = None,
+    bbox_layout: str = "",
+    threshold_type: str = "iou",
+    thresholds: float | Sequence[float] | None = None,
+    crop_shape: Sequence[int] | None = None,
+    num_attempts: int = 1,
+    scaling: Sequence[float] | None = None,
+    seed: int = 1,
+    shape_layout: str = "",
+    input_shape: Any = None,
+    total_num_attempts: int = 0,
+    device: str | None = None,
+    ltrb: bool = True,
+    labels: NodeHandle | None = None,
+) -> tuple[NodeHandle, NodeHandle, NodeHandle, NodeHandle]:
+    """A random window that overlaps an image's boxes by a random one of ``thresholds``, as in SSD.
+
+    It gives the window's start and size, for ``decoders.image_slice``, and then the boxes and their labels.
+    """
+    name = RandomBoxCrop.name
+    _LAYOUTS(name, "bbox_layout", bbox_layout)
+    checks.FLAG(name, "ltrb", ltrb)
+    crop_shape = checks.optional(checks.many(checks.integer(1)))(name, "crop_shape", crop_shape) or None
+    if checks.one_of("", "WH", "HW")(name, "shape_layout", shape_layout) == "HW" and crop_shape:
+        crop_shape = crop_shape[::-1]
+    window = _add(RandomBoxCrop, locals())
+    boxes, box_labels = (window.builder.last(kind) or window.builder.add(kind) for kind in (Boxes, BoxLabels))
+    return window, window, boxes, box_labels
+
+
+def ssd_random_crop(
+    x: NodeHandle,
+    *others: NodeHandle,
+    p_threshold: Range | None = None,
+    crop_area_factor: Range | None = None,
+    crop_aspect_ratio: Range | None = None,
+    crop_pos_x: Number | None = None,
+    crop_pos_y: Number | None = None,
+    num_attempts: int = 20,
+    all_boxes_above_threshold: bool = True,
+    allow_no_crop: bool = True,
+    ltrb: bool = True,
+    **keywords: Unpack[Seeded],
+) -> Nodes:
+    """As ``random_bbox_crop``, of images that are decoded already. A side is from 0.3 of the image's to all."""
+    checks.FLAG(SsdRandomCrop.name, "ltrb", ltrb)
+    return add_each(SsdRandomCrop, {name: value for name, value in locals().items() if name != "ltrb"})
+
+
+def box_encoder(
+    *inputs: NodeHandle,
+    anchors: Any,
+    bytes_per_sample_hint: int = 0,
+    criteria: float = 0.5,
+    means: Sequence[float] | None = None,
+    offset: bool = False,
+    preserve: bool = False,
+    scale: float = 1.0,
+    seed: int = -1,
+    stds: Sequence[float] | None = None,
+    device: str | None = None,
+) -> tuple[NodeHandle, NodeHandle]:
+    """SSD's targets: for each anchor, the centre and size of its box or the offsets to it, and its label.
+
+    They are in each ``Batch``, and the two results may also be outputs.
+    """
+    boxes = _add(BoxEncoder, locals())
+    return boxes, boxes.builder.add(EncodedLabels, boxes)
+
+
+def box_iou_matcher(
+    *inputs: NodeHandle,
+    anchors: Any,
+    high_threshold: float = 0.5,
+    low_threshold: float = 0.4,
+    allow_low_quality_matches: bool = True,
+    device: str | None = None,
+) -> tuple[NodeHandle, list[Any]]:
+    """RetinaNet's targets: for each anchor, the index of its box; -1 below the thresholds, and -2 between them.
+
+    They are in each ``Batch``, and the first result may also be an output.
+    """
+    return _add(BoxMatcher, locals()), []
+
+
+def one_hot(labels: NodeHandle | None = None, num_classes: int = 0, *, device: str | None = None) -> NodeHandle:
+    """The labels with a column for each class: by default the data set's. Iterators then give these as the labels."""
+    check_device(OneHot.name, device)
+    builder = labels.builder if isinstance(labels, NodeHandle) else current(OneHot.name)
+    if not (labels is None or isinstance(labels, list) or labels == NodeHandle(builder, None)):
+        raise ValueError(f"{OneHot.name}: labels must be those of the reader's images, got {labels!r:.200}")
+    return builder.add(OneHot, num_classes=num_classes or None)

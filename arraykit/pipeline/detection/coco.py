@@ -1,0 +1,107 @@
+"""The reader of COCO data sets."""
+
+import functools
+import os
+
+import numpy as np
+
+from arraykit.ops import checks
+from arraykit.ops.declaration import argument, declare
+from arraykit.pipeline import image_files, listing
+from arraykit.pipeline.detection import coco_file, outlines
+from arraykit.pipeline.detection.coco_file import Annotations, Runs
+from arraykit.pipeline.errors import SampleError
+from arraykit.pipeline.image_files import ImageFile
+from arraykit.pipeline.notes import Notes, Objects, Outline
+from arraykit.pipeline.sampler import Sampler
+from arraykit.pipeline.sources import DataSet, Reader, each_of
+
+
+def _is_like(claimed: tuple[int, int], real: tuple[int, int]) -> bool:
+    """Whether one is the other resized, with its sides rounded."""
+    return abs(claimed[0] * real[1] - claimed[1] * real[0]) <= max(*claimed, *real)
+
+
+@declare("readers.coco")
+class CocoReader(Reader):
+    gives_files = True
+
+    annotations_file: str = argument(checks.PATH, "")
+    file_root: str = argument(checks.PATH, "")
+    ltrb: bool = argument(checks.FLAG, True)
+    masks: bool = argument(checks.FLAG, False)
+    ratio: bool = argument(checks.FLAG, False)
+    avoid_class_remapping: bool = argument(checks.FLAG, False)
+    pixelwise_masks: bool = argument(checks.FLAG, False)
+    aspect_ratio_grouping: bool = argument(checks.FLAG, False)
+    skip_empty: bool = argument(checks.FLAG, False)
+    annotated_upright: bool = argument(checks.FLAG, False)
+
+    def validate(self) -> None:
+        if self.aspect_ratio_grouping and self.global_shuffle:
+            raise ValueError(
+                f"{self.name}: aspect_ratio_grouping reorders a shard, which global_shuffle cannot resume; "
+                "use random_shuffle"
+            )
+
+    def gives_boxes(self) -> bool:
+        return True
+
+    def _frame(self, file: ImageFile, claimed: tuple[int, int]) -> tuple[tuple[int, int], bool]:
+        """The sides that the annotations are of, and whether that is upright. The claimed sides tell, if they can."""
+        guesses = self.annotated_upright, not self.annotated_upright
+        if not all(claimed):
+            return file.sides(file.turns[guesses[0]]), guesses[0]
+        fitting = [upright for upright in guesses if file.sides(file.turns[upright]) == claimed]
+        fitting = fitting or [upright for upright in guesses if _is_like(claimed, file.sides(file.turns[upright]))]
+        if not fitting or claimed[0] * claimed[1] > image_files.MAX_PIXELS:
+            raise SampleError(
+                file.path,
+                f"it has {file.width} x {file.height} pixels, but {self.annotations_file} says {claimed[1]} x "
+                f"{claimed[0]}, so its boxes would be out of place",
+            )
+        return claimed, fitting[0]
+
+    def _outline(self, path: str, shape: Runs | list[np.ndarray], sides: tuple[int, int]) -> Outline:
+        try:
+            return outlines.of_runs(*shape, sides) if isinstance(shape, Runs) else outlines.of_polygons(shape)
+        except ValueError as error:
+            raise SampleError(path, f"in {self.annotations_file}, {error}") from None
+
+    def _objects(self, found: Annotations, image: int, file: ImageFile) -> Objects:
+        own = slice(*found.starts[image : image + 2].tolist())
+        sides, upright = self._frame(file, tuple(found.sides[image].tolist()))
+        rows = found.rows[own].tolist() if self.masks or self.pixelwise_masks else []
+        return Objects(
+            found.boxes[own], found.labels[own], found.crowds[own],
+            [self._outline(file.path, found.shapes[row], sides) for row in rows],
+            found.ids[image], sides, upright, (file.height, file.width), file.turns,
+        )  # fmt: skip
+
+    def open(self) -> DataSet:
+        if not self.annotations_file:
+            raise ValueError(f"{self.name}: give annotations_file, and the folder of the images as file_root")
+        path, faults = listing.absolute(self.annotations_file), list[SampleError]()
+        root = listing.absolute(self.file_root) if self.file_root else os.path.dirname(path)
+        listing.require_folder(self.name, root)
+        masks, remap = self.masks or self.pixelwise_masks, not self.avoid_class_remapping
+        found = coco_file.read(self.name, path, masks=masks, remap=remap, faults=faults)
+        counts = np.diff(found.starts)
+        images = np.flatnonzero(counts) if self.skip_empty else np.arange(len(counts))
+        names = [found.names[image] for image in images.tolist()]
+        labels = np.where(counts, np.append(found.labels, 0)[found.starts[:-1]], 0)[images]
+        portraits = (found.sides[:, 0] > found.sides[:, 1])[images]
+
+        def open_sample(index: int) -> ImageFile:
+            file = image_files.open_image(os.path.join(root, names[index]), None)
+            objects = self._objects(found, images[index], file)
+            return file._replace(notes=Notes(names[index], int(labels[index]), objects=objects))
+
+        return DataSet(
+            listing.Listing(root, names, labels, found.classes, found.digest()),
+            each_of(open_sample),
+            lambda index: listing.identity(os.path.join(root, names[index])),
+            noted=True,
+            faults=faults,
+            sampler=functools.partial(Sampler, groups=portraits if self.aspect_ratio_grouping else None),
+        )

@@ -1,0 +1,150 @@
+"""Random windows that are chosen by an image's boxes, as in SSD."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from arraykit.device import address_of
+from arraykit.kernels.cpu import box_windows
+from arraykit.kernels.pixels import MAX_SIDE
+from arraykit.ops import checks, windows
+from arraykit.ops.declaration import Declaration, Draw, PerSample, Spec, Varying, argument, declare
+from arraykit.ops.image_pass import Action, FusedOperator
+from arraykit.ops.images import SHARE, ImageOperator, set_columns
+from arraykit.ops.pairing import Geometric
+from arraykit.ops.randomness import Random
+from arraykit.ops.recipe import Recipe
+from arraykit.pipeline.decoders import ImageDecoder
+from arraykit.pipeline.detection.scene import Scene
+
+_THRESHOLDS = checks.many(SHARE, range(1, 100), "a number from 0 to 1, or a list of them")
+_SSD_THRESHOLDS, _SSD_SCALING = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9), (0.3, 1.0)
+_SHAPE = checks.many(checks.integer(1, MAX_SIDE), [2], "(width, height), two positive integers")
+_ROUNDS = 100  # thresholds that are tried for an image, unless the attempts are limited
+
+
+class _Search(NamedTuple):
+    """Each limit and threshold is a number, or one for each sample."""
+
+    form: int
+    limits: tuple[Any, ...]
+    thresholds: Sequence[Any]
+    of_box: bool = False
+    total_attempts: int = 0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BoxAware(Random):
+    all_boxes_above_threshold: bool = argument(checks.FLAG, True)
+    allow_no_crop: bool = argument(checks.FLAG, True)
+    num_attempts: int = argument(windows.ATTEMPTS, 1)
+
+    def search(self) -> _Search:
+        """The varying arguments have been drawn."""
+        raise NotImplementedError
+
+    def choose(self, scene: Scene, draw: Draw) -> np.ndarray:
+        """Top, left, height and width for each image."""
+        drawn, count = Declaration.drawn(self, draw), len(scene.sides)
+        form, limits, thresholds, of_box, total = drawn.search()
+        options = (*thresholds, *[box_windows.NO_CROP] * self.allow_no_crop)
+        tables = np.empty((count, box_windows.LIMITS)), np.empty((count, len(options)))
+        set_columns(tables[0], limits)
+        set_columns(tables[1], options)
+        given = [
+            np.resize(drawn.streams(), count),
+            *map(np.ascontiguousarray, (scene.sides, scene.starts(), scene.boxes)),
+        ]
+        box_windows.search()(
+            count, *map(address_of, given), form, *map(address_of, tables), len(options), of_box,
+            self.all_boxes_above_threshold, self.num_attempts, total or _ROUNDS * self.num_attempts,
+            address_of(chosen := np.empty((count, 4), np.int64)),
+        )  # fmt: skip
+        return chosen
+
+
+@declare("random_bbox_crop")
+class RandomBoxCrop(BoxAware):
+    """A window for ``decoders.image_slice``."""
+
+    thresholds: tuple[float, ...] = argument(_THRESHOLDS, _SSD_THRESHOLDS)
+    threshold_type: str = argument(checks.one_of("iou", "overlap"), "iou")
+    scaling: tuple[float, float] = argument(
+        checks.interval(SHARE, "[low, high], with 0 <= low <= high <= 1"), (1.0, 1.0)
+    )
+    aspect_ratio: tuple[float, float] = argument(windows.RATIOS, (1.0, 1.0))
+    crop_shape: tuple[int, ...] | None = argument(checks.optional(_SHAPE), None)
+    total_num_attempts: int = argument(checks.integer(0, 1_000_000), 0)
+
+    def validate(self) -> None:
+        (low, high), (narrowest, widest) = self.scaling, self.aspect_ratio
+        got = f"got {list(self.scaling)} and {list(self.aspect_ratio)}"
+        if self.crop_shape and {low, high, narrowest, widest} != {1}:
+            raise ValueError(f"{self.name}: with crop_shape, leave scaling and aspect_ratio out; {got}")
+        if not high or low * narrowest > high or low > high * widest:
+            raise ValueError(f"{self.name}: no window has both that scaling and that aspect_ratio; {got}")
+
+    def search(self) -> _Search:
+        form = box_windows.FIXED if self.crop_shape else box_windows.BY_SIDES
+        limits = *(self.crop_shape or self.scaling), *self.aspect_ratio, -1, -1
+        return _Search(form, limits, self.thresholds, self.threshold_type == "overlap", self.total_num_attempts)
+
+
+@declare("decoders.image_slice")
+class SliceDecoder(ImageDecoder):
+    """Its second input gives the window, to which its loading is narrowed."""
+
+    def is_random(self) -> bool:
+        return True
+
+
+@dataclasses.dataclass(frozen=True)
+class WindowOf(Varying):
+    """Stands for what an operator chose."""
+
+    operator: BoxAware
+
+
+@declare("ssd_random_crop")
+class SsdRandomCrop(FusedOperator, Geometric, BoxAware):
+    """A random window that overlaps the image's boxes by a random one of ``p_threshold``."""
+
+    actions = Action.WINDOW
+    is_eager = False
+
+    p_threshold: PerSample = argument(_THRESHOLDS, _SSD_THRESHOLDS, per_sample=SHARE)
+    crop_area_factor: PerSample = argument(checks.optional(windows.AREAS), None, per_sample=True)
+    crop_aspect_ratio: PerSample = argument(windows.RATIOS, (0.5, 2.0), per_sample=True)
+    crop_pos_x: PerSample = windows.position_argument()
+    crop_pos_y: PerSample = windows.position_argument()
+    num_attempts: int = argument(windows.ATTEMPTS, 20)
+
+    def search(self) -> _Search:
+        by_sides = self.crop_area_factor is None
+        ranges = (
+            *windows.ends(_SSD_SCALING if by_sides else self.crop_area_factor),
+            *windows.ends(self.crop_aspect_ratio),
+        )
+        positions = (-1 if position is None else position for position in (self.crop_pos_x, self.crop_pos_y))
+        return _Search(
+            box_windows.BY_SIDES if by_sides else box_windows.BY_AREA,
+            (*(column[:, 0] for column in ranges), *positions),
+            self.p_threshold if isinstance(self.p_threshold, tuple) else [self.p_threshold],
+        )
+
+    def window(self) -> WindowOf:
+        """The same for all inputs of one call."""
+        return WindowOf(dataclasses.replace(self, follows=False))
+
+    def drawn(self, draw: Draw) -> Self:
+        other = super().drawn(draw)
+        vars(other)["chosen"] = draw(self.window())
+        return other
+
+    def typical_sides(self, source: Spec) -> tuple[int, ...]:
+        return ImageOperator.typical_sides(self, source)
+
+    def record(self, recipe: Recipe, source: Spec) -> None:
+        recipe.window(*vars(self)["chosen"].T)

@@ -1,0 +1,53 @@
+"""What a reader learns of a sample only when it opens it. It travels with the sample, through caches and functions."""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Outline(NamedTuple):
+    """An object's shape. It has polygons, or runs, or neither."""
+
+    polygons: Sequence[np.ndarray] = ()
+    """Each has rows of x and y, as float64."""
+    turns: np.ndarray | None = None
+    """Where its runs start and end, with pixels counted down each column in turn."""
+
+
+class Objects(NamedTuple):
+    """The annotations of one image, and how they lie on its file."""
+
+    boxes: np.ndarray
+    """Left, top, right and bottom, in pixels of ``sides``."""
+    labels: np.ndarray
+    crowds: np.ndarray
+    outlines: Sequence[Outline]
+    """Empty, unless masks were asked for."""
+    image_id: int | str
+    sides: tuple[int, int]
+    """The height and width that the annotations take the image to have."""
+    upright: bool
+    """Whether they are of the image as its EXIF orientation turns it, and not as it is stored."""
+    file_sides: tuple[int, int]
+    file_turns: tuple[int, int]
+    """Both as in ``ImageFile``."""
+
+
+class Notes(NamedTuple):
+    name: str
+    label: int
+    components: Mapping[str, Any] = MappingProxyType({})
+    objects: Objects | None = None
+
+
+def notes_of(samples: Sequence[Any]) -> Notes | None:
+    """Of one sample, as its feeds gave it."""
+    return next((notes for sample in samples if (notes := getattr(sample, "notes", None))), None)
+
+
+def components_of(notes: Sequence[Notes]) -> dict[str, list[Any]]:
+    """A sample that lacks one has None."""
+    names = dict.fromkeys(name for each in notes for name in each.components)
+    return {name: [each.components.get(name) for each in notes] for name in names}

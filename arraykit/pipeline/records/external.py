@@ -1,0 +1,151 @@
+"""The readers of a user's own Python object: anything with an index, or an iterator of batches."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from arraykit.kernels.pixels import MAX_CHANNELS
+from arraykit.ops import checks
+from arraykit.ops.declaration import Spec, argument, declare
+from arraykit.ops.images import SIDE
+from arraykit.pipeline import image_files, listing
+from arraykit.pipeline.errors import SampleError
+from arraykit.pipeline.host_nodes import Held, HeldLoading
+from arraykit.pipeline.image_files import ImageFile
+from arraykit.pipeline.notes import Notes
+from arraykit.pipeline.records import items
+from arraykit.pipeline.records.archives import Numbered
+from arraykit.pipeline.records.items import Item
+from arraykit.pipeline.records.stream import EPOCH, Stream, StreamSampler
+from arraykit.pipeline.sampler import Sampling
+from arraykit.pipeline.sources import DataSet, Loader, Reader, Source, each_of
+from arraykit.types import ColorFormat, ExternalSourceMode, Layout
+
+_PROBES = 100  # samples in a row that may be bad while their form is found out
+_FREE_IN_A_STREAM = "last_batch_policy", "pad_last_batch", "stick_to_shard", "seed", "shuffle_seed"
+
+
+def item_of(name: str, source: Any, index: int) -> Item:
+    """An ``OSError`` is the sample's fault, as when Pillow cannot read it."""
+    try:
+        return items.unpacked(source[index])
+    except OSError as error:
+        raise SampleError(f"{name}#{index}", f"it cannot be read ({error})") from error
+    except StopIteration as error:  # which would pass for the end of the epoch
+        raise RuntimeError(f"external_source: {name}[{index}] raised StopIteration") from error
+    except Exception as error:
+        error.add_note(f"in external_source, for {name}[{index}]")
+        raise
+
+
+def first_of(open_sample: Callable[[int], Any], count: int) -> Any:
+    """A bad sample is reported at its own batch, unless there are only bad ones."""
+    if not count:
+        raise ValueError("external_source: the source is empty")
+    for index in range(min(count, _PROBES)):
+        with contextlib.suppress(SampleError):
+            return open_sample(index)
+    return open_sample(0)
+
+
+def _no_identity(index: int) -> NoReturn:
+    raise OSError
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExternalReader(Reader):
+    source: str = argument(checks.TEXT)
+    """Its name among the graph's callables."""
+    mode: ExternalSourceMode = argument(checks.choice(ExternalSourceMode))
+    color_format: ColorFormat = argument(checks.choice(ColorFormat), ColorFormat.RGB)
+    num_samples: int = argument(checks.integer(0), 0)
+
+    def is_random(self) -> bool:
+        """For all that is known."""
+        return True
+
+    def opener(self, item_at: Callable[[int], Item], count: int) -> tuple[Callable[[int], Any], Spec | None]:
+        raise NotImplementedError
+
+    def _stream(self, source: Any) -> Stream:
+        defaults = {field.name: field.default for field in dataclasses.fields(Sampling)}
+        for name, value in self.sampling().items():
+            if value != defaults[name] and name not in _FREE_IN_A_STREAM:
+                raise ValueError(
+                    f"external_source: an iterator cannot be sharded or shuffled, got {name}={value!r:.100}; do that "
+                    "in the iterator, or give a source with __len__ and __getitem__"
+                )
+        unpack = functools.partial(items.of_batch, mode=self.mode, color=self.color_format)
+        stream = Stream(self.source, source, unpack, self.num_samples)
+        stream.draw(0, 1)
+        return stream
+
+    def open_source(self, source: Any) -> DataSet:
+        def indexed(index: int) -> Item:
+            item = item_of(self.source, source, index)
+            return item._replace(data=items.owned(item.data, self.mode, self.color_format))
+
+        stream = None if items.is_indexable(source) else self._stream(source)
+        count = stream.count if stream else self.num_samples or len(source)
+        if not stream and not 0 < count <= len(source):
+            raise ValueError(f"external_source: it needs {count or 1} samples, but {self.source} has {len(source)}")
+        open_sample, spec = self.opener(stream.__getitem__ if stream else indexed, count)
+        found = listing.Listing("", Numbered([self.source], [count]), np.broadcast_to(np.int64(0), count), ())
+        data = DataSet(found, each_of(open_sample), _no_identity, spec, noted=True)
+        return data._replace(sampler=functools.partial(StreamSampler, stream)) if stream else data
+
+
+@declare("external_source")
+class ExternalFiles(ExternalReader):
+    gives_files = True
+
+    def opener(self, item_at: Callable[[int], Item], count: int) -> tuple[Callable[[int], Any], None]:
+        def open_sample(index: int) -> ImageFile:
+            data, label, components = item_at(index)
+            if self.mode == items.FNAME:
+                return image_files.open_image(data, None)._replace(notes=Notes(data, label, components))
+            name = f"{self.source}#{index % EPOCH}"
+            return image_files.from_bytes(name, data, Notes(name, label, components))
+
+        return open_sample, None
+
+
+def _layout(shape: tuple[int, ...]) -> Layout:
+    """Three axes are an image, if the last or the first could be its channels."""
+    if len(shape) != 3 or min(shape[0], shape[2]) > MAX_CHANNELS:
+        return Layout.NONE
+    return Layout.NHWC if shape[2] <= MAX_CHANNELS else Layout.NCHW
+
+
+@declare("external_arrays")
+class ExternalArrays(ExternalReader, Source):
+    output_layout: Layout | None = argument(checks.optional(checks.choice(Layout)), None)
+    max_height: int = argument(SIDE, 0)
+    max_width: int = argument(SIDE, 0)
+
+    def most_sides(self) -> tuple[int, int]:
+        return self.max_height, self.max_width
+
+    def opener(self, item_at: Callable[[int], Item], count: int) -> tuple[Callable[[int], Any], Spec]:
+        first = first_of(item_at, count).data
+
+        def open_sample(index: int) -> Held:
+            (array, label, components), name = item_at(index), f"{self.source}#{index % EPOCH}"
+            if (array.dtype, array.ndim) != (first.dtype, first.ndim):
+                raise SampleError(
+                    name,
+                    f"it is {array.dtype} of shape {array.shape}, but all must have the dtype and rank of the first, "
+                    f"which is {first.dtype} of shape {first.shape}",
+                )
+            return Held(name, array, layout == Layout.NHWC and array.ndim == 3, Notes(name, label, components))
+
+        likely = Layout.NCHW if self.color_format == ColorFormat.RGB_PLANAR else _layout(first.shape)
+        layout = likely if self.output_layout is None else self.output_layout
+        return open_sample, Spec(first.dtype, layout, first.shape)
+
+    def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
+        return lambda samples, keys: HeldLoading(samples)

@@ -1,0 +1,118 @@
+"""What a user's source gives, in the one form that the readers take."""
+
+import numbers
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from arraykit.device import on_host
+from arraykit.ops.operands import operand
+from arraykit.types import ColorFormat, ExternalSourceMode
+
+FNAME, COMPRESSED, UNCOMPRESSED = ExternalSourceMode
+
+_SAMPLE_KEYS = "image", "data"
+_EXPECTED = {
+    FNAME: "a path",
+    COMPRESSED: "an image file's bytes, or a flat array of them",
+    UNCOMPRESSED: "an array of numbers, or a Pillow image",
+}
+
+
+class Item(NamedTuple):
+    data: Any
+    """Once it is ``owned``: a path, bytes or an array."""
+    label: int
+    components: Mapping[str, Any]
+
+
+def is_indexable(source: Any) -> bool:
+    """torch's iterable data sets inherit a ``__getitem__`` that only raises."""
+    iterable = getattr(sys.modules.get("torch.utils.data"), "IterableDataset", ())
+    has_index = hasattr(source, "__getitem__") and hasattr(source, "__len__")
+    return has_index and not hasattr(source, "__next__") and not isinstance(source, iterable)
+
+
+def _label(value: Any) -> int | None:
+    value = value.item() if getattr(value, "shape", None) in ((), (1,)) else value
+    return int(value) if isinstance(value, numbers.Integral) else None
+
+
+def unpacked(given: Any) -> Item:
+    """A sample, a tuple of one and its label, or a dict. Whatever else is in them is a component."""
+    if isinstance(given, Mapping):
+        if not (key := next((key for key in _SAMPLE_KEYS if key in given), None)):
+            raise TypeError(
+                f"external_source: a dict must have its sample as 'image' or 'data', got keys {list(given)}"
+            )
+        rest, label_key = {str(name): value for name, value in given.items()}, "label"
+    else:
+        values = given if isinstance(given, tuple | list) and given else [given]
+        rest, key, label_key = {str(place): value for place, value in enumerate(values)}, "0", "1"
+    if (label := _label(rest.get(label_key))) is not None:
+        del rest[label_key]
+    return Item(rest.pop(key), -1 if label is None else label, rest)
+
+
+def mode_of(data: Any) -> ExternalSourceMode:
+    if isinstance(data, str | os.PathLike):
+        return FNAME
+    if isinstance(data, bytes | bytearray | memoryview):
+        return COMPRESSED
+    is_buffer = getattr(data, "ndim", None) == 1 and str(data.dtype).endswith("uint8")
+    return COMPRESSED if is_buffer else UNCOMPRESSED
+
+
+def _array(data: Any, color: ColorFormat) -> np.ndarray:
+    """A Pillow image is given as a decoder would give it, unless it has more than 8 bits."""
+    if not isinstance(data, Image.Image):
+        return np.array(on_host(operand(data)))
+    image = data if data.mode[0] in "IF" else data.convert("L" if color == ColorFormat.GRAY else "RGB")
+    pixels = np.atleast_3d(np.asarray(image))[..., :: -1 if color == ColorFormat.BGR else 1]
+    return pixels.transpose(2, 0, 1) if color == ColorFormat.RGB_PLANAR else pixels
+
+
+def owned(data: Any, mode: ExternalSourceMode, color: ColorFormat) -> Any:
+    """A copy, since a source may use one buffer again and again."""
+    if mode == FNAME and isinstance(data, str | bytes | os.PathLike) and b"\0" not in os.fsencode(data):
+        return os.fsdecode(data)
+    if mode == COMPRESSED == mode_of(data):
+        return bytes(data) if isinstance(data, bytes | bytearray | memoryview) else on_host(operand(data)).tobytes()
+    if mode == UNCOMPRESSED and (array := _array(data, color)).dtype.kind in "biufcV":
+        return array
+    raise TypeError(
+        f"external_source: with mode=types.{mode.name} a sample must be {_EXPECTED[mode]}, got {data!r:.100}; "
+        "give the mode that fits"
+    )
+
+
+def _window(buffer: np.ndarray, height: int, width: int, *buffer_sides: int) -> np.ndarray:
+    if buffer.ndim == 1:
+        buffer = buffer.reshape(*(buffer_sides or (height, width)), -1)
+    if not (0 < height <= buffer.shape[0] and 0 < width <= buffer.shape[1]):
+        raise ValueError(f"external_source: a height of {height} and a width of {width} do not fit {buffer.shape}")
+    return buffer[:height, :width]
+
+
+def of_batch(batch: Any, mode: ExternalSourceMode, color: ColorFormat) -> Iterator[Item]:
+    """rocAL's tuple: samples and labels; then lengths of bytes, or heights, widths and the two of the buffers."""
+    columns = list(batch) if isinstance(batch, tuple | list) else [batch]
+    samples, labels, *sizes = columns + [None] * (2 - len(columns))
+    count = len(samples) if hasattr(samples, "__len__") and not isinstance(samples, str | bytes) else 0
+    numbers = [-1] * count if labels is None else [_label(label) for label in on_host(operand(labels)).ravel()]
+    if not count or len(numbers) != count or None in numbers or any(np.size(each) != count for each in sizes[:2]):
+        raise TypeError(
+            "external_source: an iterator must give a batch at a time, as a tuple of its samples and an integer label "
+            f"for each, got {batch!r:.200}"
+        )
+    for place, label in enumerate(numbers):
+        data = owned(samples[place], mode, color)
+        if mode == COMPRESSED and sizes:
+            data = data[: int(sizes[0][place])]
+        elif mode == UNCOMPRESSED and len(sizes) >= 2:
+            data = _window(data, int(sizes[0][place]), int(sizes[1][place]), *sizes[2:4])
+        yield Item(data, label or 0, {})
