@@ -112,13 +112,14 @@ def image_slice(
 
 
 def mask(
-    files: NodeHandle, *, dtype: Any = None, adjust_orientation: bool = True, **reader_keywords: Any
+    files: NodeHandle, *, dtype: Any = None, adjust_orientation: bool = True, colors: Any = None, **reader_keywords: Any
 ) -> NodeHandle:
     """The raw indices of palette or grey images, of shape (height, width, 1). ``dtype`` is uint8, or uint16.
 
-    They are always resampled by nearest neighbour.
+    With ``colors``, a list of (red, green, blue), a pixel's index is its colour's place in that. Masks are always
+    resampled by nearest neighbour.
     """
     builder = builder_of(MaskDecoder.name, files)
-    node = builder.add(MaskDecoder, files, dtype=dtype, adjust_orientation=adjust_orientation)
+    node = builder.add(MaskDecoder, files, dtype=dtype, adjust_orientation=adjust_orientation, colors=colors)
     builder.amend_reader(MaskDecoder.name, files, reader_keywords)
     return node

@@ -3,10 +3,16 @@
 from typing import Any
 
 from arraykit.ops.declaration import DECLARED, Spec
-from arraykit.pipeline import rocal_files, storage, wire
+from arraykit.pipeline import (  # noqa: F401  # a file may name any declaration, and importing a module declares its own
+    numpy_reader,
+    rocal_files,
+    storage,
+    wire,
+)
 from arraykit.pipeline.executor import thread_count
 from arraykit.pipeline.graph import Graph, Node, Settings, gives_files
 from arraykit.pipeline.plan import node_spec
+from arraykit.pipeline.records import cifar10, tfrecord, webdataset  # noqa: F401
 from arraykit.pipeline.sources import Source
 from arraykit.schemas.pipeline_pb2 import InputOutput, PipelineDef
 

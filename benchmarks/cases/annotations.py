@@ -71,7 +71,7 @@ def run(options: Options) -> Iterator[Result]:
     images, objects = (IMAGES // 100, OBJECTS // 100) if options.quick else (IMAGES, OBJECTS)
     with tempfile.TemporaryDirectory() as folder:
         write(path := Path(folder, "instances.json"), images, objects)
-        rounds = [{name: measure(name, path, images) for name in CONTENDERS} for _ in range(1 if options.quick else 3)]
+        rounds = [{name: measure(name, path, images) for name in CONTENDERS} for _ in range(options.scaled(3, quick=1))]
         size = path.stat().st_size
     medians = {name: [statistics.median(each[name][k] for each in rounds) for k in (0, 1)] for name in CONTENDERS}
     their_seconds, their_bytes = medians.pop("pycocotools")

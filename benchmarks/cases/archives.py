@@ -1,18 +1,18 @@
 """The training job, from a WebDataset's tar file and from the same images as files."""
 
-import contextlib
 import io
 import tarfile
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import arraykit as ak
 from arraykit import fn
 from benchmarks import loaders, photos
-from benchmarks.harness import Options, Result, require
+from benchmarks.harness import THREADS, Options, Result, require
 
 
 def pack(root: Path, path: Path) -> None:
@@ -27,18 +27,30 @@ def pack(root: Path, path: Path) -> None:
                 archive.addfile(info, io.BytesIO(data))
 
 
+def batches(read: Callable[[], Any]) -> Iterator[Any]:
+    with ak.Pipeline(loaders.BATCH, THREADS, rocal_cpu=True) as pipe:
+        x = fn.decoders.image_random_crop(
+            read(), random_area=loaders.AREA, random_aspect_ratio=loaders.RATIO, random_shuffle=True
+        )
+        pipe.set_outputs(loaders.normalized(fn.resize(x, resize_width=224, resize_height=224), fn.random.coin_flip()))
+    return loaders.endless(pipe)
+
+
 def run(options: Options) -> Iterator[Result]:
     require("skimage")
-    count = 64 if options.quick else 1024
-    data = contextlib.nullcontext(options.data) if options.data else photos.generated(count, 500, 375)
-    with data as root, tempfile.TemporaryDirectory() as folder:
+    with (
+        photos.chosen(options, options.scaled(1024, quick=64), 500, 375) as root,
+        tempfile.TemporaryDirectory() as folder,
+    ):
         pack(root, archive := Path(folder, "all.tar"))
-        jobs = {"files": loaders.Job(root, 224), "tar": loaders.Job(archive, 224)}
-        contenders = {name: loaders.arraykit_batches(job) for name, job in jobs.items()}
+        contenders = {
+            "files": batches(lambda: fn.readers.file(root)[0]),
+            "tar": batches(lambda: fn.readers.webdataset(archive)),
+        }
         assert np.array_equal(*map(next, contenders.values()))
-        rates = loaders.rates(contenders, rounds=1 if options.quick else 21, batches=2 if options.quick else 32)
-        for batches in contenders.values():
-            batches.close()
+        rates = loaders.rates(contenders, rounds=options.scaled(21, quick=1), batches=options.scaled(32, quick=2))
+        for contender in contenders.values():
+            contender.close()
     detail = f"{rates['tar']:.0f} and {rates['files']:.0f} images/s"
     yield Result(
         "training preprocessing from a tar", "speed over files", rates["tar"] / rates["files"], 1, detail=detail

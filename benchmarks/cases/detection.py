@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import arraykit as ak
-from arraykit import fn, types
+from arraykit import fn
 from benchmarks import loaders, photos
 from benchmarks.harness import THREADS, Options, Result, require
 from benchmarks.loaders import BATCH, MEAN, STD
@@ -63,10 +63,7 @@ def ours(annotations: Path, random: bool = True) -> Iterator[Any]:
         if random:
             colours = {name: fn.uniform(ends) for name, ends in COLOURS.items()}
             x = fn.color_twist(x, contrast=fn.uniform([-30, 30]), **colours)
-        x = fn.crop_mirror_normalize(
-            x, mirror=fn.random.coin_flip() if random else 1, mean=MEAN, std=STD, output_layout=types.NCHW,
-            output_dtype=types.FLOAT,
-        )  # fmt: skip
+        x = loaders.normalized(x, fn.random.coin_flip() if random else 1)
         pipe.set_outputs(x, *fn.box_encoder(boxes, labels, anchors=default_boxes(), **OFFSETS))
     while True:
         yield from (batch.outputs for batch in pipe)
@@ -116,12 +113,12 @@ def check(annotations: Path, contenders: dict[str, Iterator[Any]]) -> None:
 
 def run(options: Options) -> Iterator[Result]:
     require("nvidia.dali", "skimage")
-    with photos.generated(BATCH if options.quick else 1024, WIDTH, HEIGHT) as root:
+    with photos.generated(options.scaled(1024, quick=BATCH), WIDTH, HEIGHT) as root:
         annotations = annotate(root)
         contenders = {variant: dali_batches(annotations, variant) for variant in DALI_VARIANTS}
         contenders["ours"] = ours(annotations)
         check(annotations, contenders)
-        rates = loaders.rates(contenders, rounds=1 if options.quick else 5, batches=1 if options.quick else 16)
+        rates = loaders.rates(contenders, rounds=options.scaled(5, quick=1), batches=options.scaled(16, quick=1))
         for batches in contenders.values():
             batches.close()
     best = max(DALI_VARIANTS, key=rates.__getitem__)
