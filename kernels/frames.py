@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arraykit.kernels.elements import I32, I64
-from arraykit.kernels.lanes import Lanes, Values
+from arraykit.kernels.lanes import Lanes, Values, where
 
 MAX_BYTES = 2**31 - 1
 """Of one image, since the CPU gathers pixels by 32-bit offsets."""
@@ -55,6 +55,10 @@ class Image:
     def here(self, right: Lanes | int = 0, down: Lanes | int = 0) -> Values:
         """The pixel at the result's own place, or so far from it. Outside the image, the nearest one."""
         raise NotImplementedError
+
+    def here_or_black(self) -> Values:
+        inside = (self.pixel.x < self.width) & (self.pixel.y < self.height)
+        return [where(inside, value, 0) for value in self.here()]
 
 
 class Pixel:

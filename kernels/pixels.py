@@ -23,6 +23,7 @@ BANDS = 16
 
 SAMPLE = np.dtype(
     [
+        # CUDA reads a row in 16-byte pieces.
         # Bytes: from each buffer's start to the sample, and between the source's channels (0 if interleaved).
         ("source", np.int64),
         ("target", np.int64),
@@ -43,7 +44,9 @@ SAMPLE = np.dtype(
         ("gain", np.float32, MAX_CHANNELS),
         ("offset", np.float32),
         ("ceiling", np.float32),
-        ("unused", np.int64),  # CUDA reads a row in 16-byte pieces
+        # The CPU only copies the result's rows that lie outside these.
+        ("busy_top", np.int32),
+        ("busy_stop", np.int32),
     ]
 )
 

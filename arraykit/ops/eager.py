@@ -278,7 +278,8 @@ def apply(
     layout = usual if input_layout is None else check(name, "input_layout", input_layout)
     if issubclass(kind, Random):
         seed = SEED(name, "seed", arguments.pop("seed")) if "seed" in arguments else secrets.randbits(63)
-        arguments["key"] = hashes(seed, 0, 0, np.arange(len(batches[0]))) >> 33
+        if _make(kind, len(batches[0]), arguments)[0].is_random():
+            arguments["key"] = hashes(seed, 0, 0, np.arange(len(batches[0]))) >> 33
     if issubclass(kind, Mix):
         soft = _soft_labels(kind, batches[0], layout, arguments, *labelling)
         return run(kind, batches, layout, arguments, out, pool), soft

@@ -51,6 +51,8 @@ class EffectOperator(ImageOperator):
     """None for a blur."""
     by_plane: ClassVar[bool] = False
     """Whether it treats all channels alike and apart, so that it can take planes as they are."""
+    by_element: ClassVar[bool] = False
+    """Whether it also takes no notice of columns, so that a row of pixels can be one of single elements."""
     mixes: ClassVar[bool] = False
     """Whether its other image is the batch's previous sample."""
 
@@ -105,7 +107,8 @@ class _EffectWork(Work):
         self._pass, self._frames, self._effect = step, frames, step.operators[0].effect
         source, surveys = step.sources[0], frames.table["survey"]
         self._planes = channel_count(source) if is_planar(source) else 1
-        self._variant = source.dtype, channel_count(source) // self._planes
+        self._spread = channel_count(source) // self._planes if step.operators[0].by_element else 1
+        self._variant = source.dtype, channel_count(source) // self._planes // self._spread
         self._averages, self._tabulates = bool((surveys == MEAN).any()), bool((surveys > MEAN).any())
         self.divisible, self.pairings = not surveys.any(), step.operators[0].pairings(frames.height, frames.width)
         self.shapes = image_shapes(
@@ -127,7 +130,7 @@ class _EffectWork(Work):
         ):
             image, axes = table[name].T, Axes.of(spec)
             image["at"] = placement.offsets + np.arange(self._planes)[:, None] * placement.strides[:, 0]
-            image["height"], image["width"] = placement.shapes[:, axes.sides].T
+            image["height"], image["width"] = (placement.shapes[:, axes.sides] * (1, self._spread)).T
             image["row"] = row = placement.strides[:, axes.rows]
             if (largest := (row * image["height"][0]).max()) > MAX_BYTES:
                 raise ValueError(
@@ -166,5 +169,5 @@ class _EffectWork(Work):
             effects.tabulate(self._variant[1])((count,), effects.SURVEY_BLOCK, table, source, other)
         module = effects if self._effect else blurring
         kernel = effects.paint(self._effect, *self._variant) if self._effect else blurring.blur(*self._variant)
-        grid = module.grid(count, *self.shapes[:, Axes.of(self._pass.target).sides].max(axis=0).tolist())
-        kernel(grid, module.BLOCK, table, source, other, target.address)
+        height, width = self.shapes[:, Axes.of(self._pass.target).sides].max(axis=0).tolist()
+        kernel(module.grid(count, height, width * self._spread), module.BLOCK, table, source, other, target.address)

@@ -14,11 +14,12 @@ from typing import ClassVar, Self
 import numpy as np
 
 from arraykit.device import address_of
-from arraykit.kernels.cpu.convert import COPY, convert
+from arraykit.kernels.cpu.convert import COPY, FLAT, FLAT_LANES, TABLE, convert
 from arraykit.kernels.cpu.resample import resample
 from arraykit.kernels.elements import FLOAT32, FLOAT64
 from arraykit.kernels.filters import LINEAR
-from arraykit.kernels.pixels import PIXEL_DTYPES, SAMPLE
+from arraykit.kernels.pixels import MIRROR, PIXEL_DTYPES, SAMPLE
+from arraykit.kernels.steps import Step
 from arraykit.ops import checks
 from arraykit.ops.declaration import Draw, Spec
 from arraykit.ops.images import Axes, ImageOperator, channel_count, checked_sides, image_shapes, image_spec, is_planar
@@ -149,13 +150,14 @@ class ImageWork(Work):
         columns = [step.view(np.uint8).reshape(len(step), -1) for step in recipe.steps]
         self._steps = np.concatenate(columns, axis=1).ravel() if columns else np.empty(0, np.uint8)
         self._steps_address = address_of(self._steps)
-        alike = source.dtype == target.dtype and is_planar(source) == is_planar(target)
-        self._target_dtype = COPY if alike and not (columns or recipe.adjusts) else PIXEL_DTYPES.index(target.dtype)
+        self._is_alike = source.dtype == target.dtype and is_planar(source) == is_planar(target)
+        if self._is_alike and [step["kind"][0] for step in recipe.steps] == [Step.ERASE] and not recipe.adjusts:
+            self.samples["busy_top"], self.samples["busy_stop"] = recipe.steps[0]["arguments"][:, :2].T
         self.shapes = image_shapes(target, self.samples["height"], self.samples["width"])
         self._height, self._width = self.shapes[:, Axes.of(target).sides].max(axis=0).tolist()
 
     def twin(self) -> Self:
-        """A copy, whose ``samples`` can be changed. Only of a pass that does not resample."""
+        """A copy, whose ``samples`` can be changed. Only of a pass that does not resample, before it has run."""
         other = object.__new__(type(self))
         other.__dict__ = self.__dict__ | {"samples": _copied(self.samples)}
         return other
@@ -182,6 +184,27 @@ class ImageWork(Work):
         self._source_end = source.end()
         self._target_row = int(target.strides[0, Axes.of(self._target).rows])
         self._target_plane = int(target.strides[0, 0]) if is_planar(self._target) else 0
+
+    @functools.cached_property
+    def _target_dtype(self) -> int:
+        """As the CPU's kernel takes it."""
+        source, target, table = self._source, self._target, self.samples
+        kinds = {step["kind"][0] for step in self.recipe.steps}
+        if self._is_alike:
+            if not (kinds or self.recipe.adjusts):
+                return COPY
+            is_even = all((table[name][:, : self._channels] == table[name][:, :1]).all() for name in ("centre", "gain"))
+            if not kinds and is_even and not (table["flips"] & MIRROR).any() and table["width"].min() >= FLAT_LANES:
+                return FLAT
+            is_costly = Step.POWER in kinds or self._step_count > 4
+            if (
+                is_costly
+                and source.dtype == np.uint8
+                and not is_planar(source)
+                and not kinds & {Step.TWIST, Step.ERASE}
+            ):
+                return TABLE
+        return PIXEL_DTYPES.index(target.dtype)
 
     @functools.cached_property
     def _halves(self) -> tuple[np.ndarray, np.ndarray, int] | None:
@@ -229,5 +252,6 @@ class ImageWork(Work):
                 converting.grid(*sizes, variant[0], variant[2]), converting.BLOCK, *given, *out
             )
         else:
-            kernel = resampling.resample(*variant, kind > LINEAR)
+            extras = resampling.SMOOTH if kind > LINEAR else resampling.STEPS if self._step_count else resampling.PLAIN
+            kernel = resampling.resample(*variant, extras)
             kernel(resampling.grid(*sizes), resampling.BLOCK, *given, kind, int(self.recipe.antialias), *out)

@@ -19,7 +19,7 @@ CLASSES = checks.integer(1, 1 << 24)
 class Blend(EffectOperator):
     """``ratio * a + (1 - ratio) * b``, at the size of a. Their corners meet, and beyond its edges b is black."""
 
-    effect, inputs = mixing.BLEND, 2
+    effect, inputs, by_element = mixing.BLEND, 2, True
 
     ratio: PerSample = argument(SHARE, 0.5, per_sample=True)
 
@@ -78,7 +78,7 @@ class MixUp(Mix):
     It gives the images, and float32 labels of shape (N, ``num_classes``) that are mixed likewise.
     """
 
-    effect = mixing.BLEND
+    effect, by_element = mixing.BLEND, True
 
     def fill(self, frames: Frames) -> None:
         frames.set(self.own_share(*self.common_sides(frames)))

@@ -51,10 +51,10 @@ def _colour_jobs(cv2: Any) -> list[_Job]:
         _Job("color_temp", {"adjustment_value": 20}, lambda x, dst: cv2.add(x, (20, 0, -20, 0), dst), None),
         _Job("gamma_correction", {"gamma": 0.7}, lambda x, dst: cv2.LUT(x, table, dst),
              lambda dali, x: dali.fn.lookup_table(x, keys=ramp.tolist(), values=table.tolist(), dtype=dali.types.UINT8)),
-        _Job("hue", {"hue": 10}, in_hsv(10, 1), lambda dali, x: dali.fn.hue(x, hue=-10), 8),
+        _Job("hue", {"hue": 10}, in_hsv(10, 1), lambda dali, x: dali.fn.hue(x, hue=10), 8),
         _Job("saturation", {"saturation": 0.9}, in_hsv(0, 0.9), lambda dali, x: dali.fn.saturation(x, saturation=0.9), 8),
         _Job("color_twist", {"brightness": 1.1, "hue": 10, "saturation": 0.9}, in_hsv(10, 0.9, 1.1, 1),
-             lambda dali, x: dali.fn.color_twist(x, brightness=1.1, hue=-10, saturation=0.9), 8),
+             lambda dali, x: dali.fn.color_twist(x, brightness=1.1, hue=10, saturation=0.9), 12),
     ]  # fmt: skip
 
 
@@ -87,7 +87,7 @@ def _resizing_jobs(cv2: Any) -> Iterator[_Job]:
 def _geometry_jobs(cv2: Any) -> Iterator[_Job]:
     size, camera, lens = (_WIDTH, _HEIGHT), np.array([[300.0, 0, 160], [0, 300, 120], [0, 0, 1]]), [0.2, 0.1, 0, 0]
     turn, shear = cv2.getRotationMatrix2D((159.5, 119.5), 20, 1), np.array([[1, 0.2, -20], [0.1, 1, -10]])
-    centred = shear + [[0, 0, 0.1], [0, 0, 0.05]]
+    centred = np.add(shear, [[0, 0, 0.1], [0, 0, 0.05]])
     maps = cv2.initUndistortRectifyMap(camera, np.array(lens), None, camera, size, cv2.CV_32FC1)
     for flag, axis in enumerate(("vertical", "horizontal")):
         yield _Job("flip", {axis: 1}, lambda x, dst, flag=flag: cv2.flip(x, flag, dst),
@@ -112,7 +112,7 @@ def _geometry_jobs(cv2: Any) -> Iterator[_Job]:
 
 
 def _filter_jobs(cv2: Any) -> Iterator[_Job]:
-    for side in (3, 15):
+    for side in (3, 7, 15):
         yield _Job("blur", {"window_size": side}, lambda x, dst, k=side: cv2.blur(x, (k, k), dst), None, 1, str(side))
     for side, sigma in ((3, 0.7), (7, 1.5), (23, 2.0)):
         yield _Job(

@@ -17,7 +17,7 @@ _get, _put = getter("float32"), setter("float32")
 
 @kernel
 def blur(dtype: np.dtype, channels: int) -> Kernel:
-    lanes, size = float32_lanes(), dtype.itemsize
+    lanes, size, is_integer = float32_lanes(), dtype.itemsize, dtype.kind in "iu"
     vector = Vector(lanes)
     load, store, fill = vector.loader(dtype), vector.storer(dtype), vector.filler()
     load_float, store_float = vector.loader(FLOAT32), vector.storer(FLOAT32)
@@ -33,14 +33,29 @@ def blur(dtype: np.dtype, channels: int) -> Kernel:
             across, down = int64(frame.arguments[0]), int64(frame.arguments[1])
             weights = others + frame.other.at
             elements, margin = width * channels, across // 2 * channels
-            scratch = np.zeros(LINE + 8 * block + 4 * (2 * margin + LINE + elements + block), np.uint8)
+            scratch = np.zeros(LINE + 8 * block + 4 * (2 * margin + LINE + 2 * (elements + block)), np.uint8)
             bounce = aligned(scratch)  # stands in for rows too short for a block
             line = bounce + 8 * block + (4 * margin + LINE - 1 & -LINE)
             rows, last = np.empty(down, np.int64), max(elements - block, 0)
-            for y in range(height * first_band // BANDS, height * stop_band // BANDS):
+            # Sums of integers are exact, so a box's can slide down: one row comes, and one goes.
+            share, first = _get(weights + frame.other.row), height * first_band // BANDS
+            is_box = down > 4 and share == _get(weights + frame.other.row + 4 * (down // 2))
+            slides, sums = is_integer and is_box and elements >= block, line + 4 * (elements + margin + block)
+            for y in range(first, height * stop_band // BANDS):
+                gone = rows[0]
                 for tap in range(down):
                     rows[tap] = source + frame.source.at + _reflected(y + tap - down // 2, height) * frame.source.row
-                for step in range(0, elements, block):
+                for step in range(0, elements if slides else 0, lanes):
+                    x = min(step, elements - lanes)
+                    if y == first:
+                        total = fill(0.0)
+                        for tap in range(down):
+                            total = total + load(rows[tap] + x * size)
+                    else:
+                        total = load_float(sums + 4 * step) + load(rows[down - 1] + x * size) - load(gone + x * size)
+                    store_float(sums + 4 * step, total)
+                    store_float(line + 4 * x, total * fill(share))
+                for step in range(0, 0 if slides else elements, block):
                     x = min(step, last)
                     a = b = c = d = fill(0.0)
                     for tap in range(down):

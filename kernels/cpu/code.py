@@ -1,5 +1,6 @@
 """``Lanes`` on the CPU: the instructions, and loading and storing a vector of pixels."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,13 +8,12 @@ import numpy as np
 from llvmlite import ir
 
 from arraykit.kernels.cpu.elements import conversions, suffix
-from arraykit.kernels.cpu.vectors import concatenate, define, float32_lanes, read, shuffle, write
-from arraykit.kernels.elements import F32, I32, Intrinsic, call, stored_type
-from arraykit.kernels.lanes import Code, Lanes, Values
+from arraykit.kernels.cpu.vectors import concatenate, define, read, shuffle, write
+from arraykit.kernels.elements import F32, I8, I32, Intrinsic, call, stored_type
+from arraykit.kernels.lanes import Code, Lanes, Values, clamp
 
-
-def pixel_lanes() -> int:
-    return max(float32_lanes(), 8)
+LANES = 16
+"""The pixels that a kernel takes at once. Where that is several registers, it spreads the cost of each branch."""
 
 
 class CpuCode(Code):
@@ -41,34 +41,53 @@ def traced(signature: Any, function: Callable[..., Lanes | None]) -> Intrinsic:
     return define(signature, emit)
 
 
-def columns_from(x: Lanes) -> Lanes:
+def columns_from(x: Lanes, lanes: int = LANES) -> Lanes:
     """``x`` in the first lane, and one more in each of the others."""
-    return x + Lanes(x.code, ir.Constant(ir.VectorType(I32, pixel_lanes()), list(range(pixel_lanes()))))
+    return x + Lanes(x.code, ir.Constant(ir.VectorType(I32, lanes), list(range(lanes))))
 
 
 def widened(code: Code, stored: ir.Value, dtype: np.dtype) -> Lanes:
     return Lanes(code, conversions.widen(code.builder, stored, dtype, F32))
 
 
-def load_pixels(at: Lanes, dtype: np.dtype, channels: int, plane: Lanes | None = None, mirror: bool = False) -> Values:
+def _is_word(dtype: np.dtype, channels: int) -> bool:
+    """Whether a pixel is best moved as 32 bits and taken apart by shifts, which beat shuffles of single bytes."""
+    return dtype == np.uint8 and channels >= 3
+
+
+def load_pixels(
+    at: Lanes, dtype: np.dtype, channels: int, plane: Lanes | None = None, mirror: bool = False, lanes: int = LANES
+) -> Values:
     """A vector of pixels: interleaved, or with ``plane`` bytes between channels."""
-    builder, lanes = at.code.builder, pixel_lanes()
+    builder = at.code.builder
     order = range(lanes)[:: -1 if mirror else 1]
-    if plane is None:
-        stored = read(builder, at.value, ir.VectorType(stored_type(dtype), lanes * channels))
-        parts = [shuffle(builder, stored, (x * channels + c for x in order)) for c in range(channels)]
-    else:
+    if plane is not None:
         row = ir.VectorType(stored_type(dtype), lanes)
         parts = [shuffle(builder, read(builder, (at + plane * c).value, row), order) for c in range(channels)]
-    return [widened(at.code, part, dtype) for part in parts]
+        return [widened(at.code, part, dtype) for part in parts]
+    stored = read(builder, at.value, ir.VectorType(stored_type(dtype), lanes * channels))
+    if _is_word(dtype, channels):
+        spread = shuffle(builder, stored, (x * channels + c % channels for x in order for c in range(4)))
+        words = Lanes(at.code, builder.bitcast(spread, ir.VectorType(I32, lanes)))
+        return [(words >> 8 * c & 255).real() for c in range(channels)]
+    return [
+        widened(at.code, shuffle(builder, stored, (x * channels + c for x in order)), dtype) for c in range(channels)
+    ]
 
 
 def store_pixels(at: Lanes, dtype: np.dtype, pixel: Values, plane: int | None = None) -> Values:
     """Returns no values, so that it can be a case of a ``switch``."""
-    builder, lanes = at.code.builder, pixel_lanes()
+    builder, lanes, channels = at.code.builder, pixel[0].value.type.count, len(pixel)
+    if plane is None and _is_word(dtype, channels):
+        # After this addition a float's step is 1, and its low 24 bits are the rounded level.
+        first, *others = ((clamp(value, 0, 255) + 2.0**23).bits() for value in pixel)
+        words = functools.reduce(lambda word, c: word | others[c] << 8 * (c + 1), range(channels - 1), first & 255)
+        stored = builder.bitcast(words.value, ir.VectorType(I8, 4 * lanes))
+        write(builder, at.value, shuffle(builder, stored, (4 * x + c for x in range(lanes) for c in range(channels))))
+        return []
     parts = [conversions.narrow(builder, channel.value, dtype) for channel in pixel]
     if plane is None:
-        order = (c * lanes + x for x in range(lanes) for c in range(len(pixel)))
+        order = (c * lanes + x for x in range(lanes) for c in range(channels))
         write(builder, at.value, shuffle(builder, concatenate(builder, parts), order))
     else:
         for c, part in enumerate(parts):

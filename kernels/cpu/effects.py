@@ -9,7 +9,7 @@ from numba.core import types
 
 from arraykit.kernels import frames
 from arraykit.kernels.cpu.addresses import copy, getter, keep
-from arraykit.kernels.cpu.code import columns_from, load_pixels, pixel_lanes, store_pixels, traced, widened
+from arraykit.kernels.cpu.code import LANES, columns_from, load_pixels, store_pixels, traced, widened
 from arraykit.kernels.cpu.compile import Kernel, inline, kernel
 from arraykit.kernels.cpu.convert import as_pointer
 from arraykit.kernels.cpu.elements import suffix
@@ -29,6 +29,10 @@ def frames_at(address: int, count: int) -> np.ndarray:
     return carray(as_pointer(address), count, frames.FRAME)
 
 
+def _lanes(channels: int) -> int:
+    return LANES if channels > 1 else 2 * LANES
+
+
 class _Offsets(ir.Instruction):
     """A byte pointer plus each of a vector of offsets, which llvmlite's own instruction does not take."""
 
@@ -38,7 +42,7 @@ class _Offsets(ir.Instruction):
 
 class _Image(Image):
     def _gather(self, offsets: Lanes, element: ir.Type) -> ir.Value:
-        builder, lanes = offsets.code.builder, pixel_lanes()
+        builder, lanes = offsets.code.builder, offsets.value.type.count
         start = builder.inttoptr(self.address.value, I8.as_pointer())
         builder._insert(places := _Offsets(builder.block, like(offsets.value, start.type), "", [start, offsets.value]))
         result, everywhere = like(offsets.value, element), ir.Constant(like(offsets.value, ir.IntType(1)), [1] * lanes)
@@ -62,16 +66,27 @@ class _Image(Image):
             widened(code, code.builder.trunc(part.value, like(part.value, stored_type(dtype))), dtype) for part in parts
         ]
 
+    def _first_column(self) -> Lanes:
+        return Lanes(self.pixel.code, self.pixel.code.builder.extract_element(self.pixel.x.value, I32(0)))
+
+    def _loaded(self, first: Lanes, row: Lanes) -> Values:
+        dtype, channels = self.pixel.dtype, self.pixel.channels
+        at = self.address + (row * self.row).long() + first.long() * (dtype.itemsize * channels)
+        return load_pixels(at, dtype, channels, lanes=_lanes(channels))
+
     def here(self, right: Lanes | int = 0, down: Lanes | int = 0) -> Values:
-        p = self.pixel
-        first = Lanes(p.code, p.code.builder.extract_element(p.x.value, I32(0))) + right
+        p, first = self.pixel, self._first_column() + right
         row = clamp(p.y + down, 0, self.height - 1)
-        at = self.address + (row * self.row + first * (p.dtype.itemsize * p.channels)).long()
         return switch(
-            (first >= 0) & (first + pixel_lanes() <= self.width),
+            (first >= 0) & (first + _lanes(p.channels) <= self.width),
             lambda: self.fetch(clamp(p.x + right, 0, self.width - 1), row),
-            lambda: load_pixels(at, p.dtype, p.channels),
+            lambda: self._loaded(first, row),
         )
+
+    def here_or_black(self) -> Values:
+        p, first = self.pixel, self._first_column()
+        is_inside = (first + _lanes(p.channels) <= self.width) & (p.y < self.height)
+        return switch(is_inside, super().here_or_black, lambda: self._loaded(first, p.y))
 
 
 @inline
@@ -86,10 +101,10 @@ def _readable(buffer: int, image: Any, pixel: int, spare: int) -> int:
 
 @kernel
 def paint(effect: Effect, dtype: np.dtype, channels: int) -> Kernel:
-    lanes, pixel = pixel_lanes(), dtype.itemsize * channels
+    lanes, pixel = _lanes(channels), dtype.itemsize * channels
 
     def paint_vector(frame: Lanes, source: Lanes, other: Lanes, x: Lanes, y: Lanes, to: Lanes) -> None:
-        p = Pixel(_Image, dtype, channels, frame, [source, other], columns_from(x), y)
+        p = Pixel(_Image, dtype, channels, frame, [source, other], columns_from(x, lanes), y)
         store_pixels(to, dtype, [value.spread_as(p.x) for value in effect.paint(p)])
 
     painted = traced(types.void(int64, int64, int64, int32, int32, int64), paint_vector)
@@ -119,12 +134,12 @@ def paint(effect: Effect, dtype: np.dtype, channels: int) -> Kernel:
 
 @kernel
 def average(effect: Effect, dtype: np.dtype, channels: int) -> Kernel:
-    lanes, pixel = pixel_lanes(), dtype.itemsize * channels
+    lanes, pixel = _lanes(channels), dtype.itemsize * channels
     vector = Vector(lanes)
     fill, total_of = vector.filler(), vector.summer()
 
     def summands(frame: Lanes, source: Lanes, x: Lanes, y: Lanes) -> Lanes:
-        p = Pixel(_Image, dtype, channels, frame, [source, source], columns_from(x), y)
+        p = Pixel(_Image, dtype, channels, frame, [source, source], columns_from(x, lanes), y)
         assert effect.summand
         return where(p.x < p.source.width, effect.summand(p), 0)
 

@@ -6,7 +6,7 @@ from numba.core import types
 
 from arraykit.kernels import noise
 from arraykit.kernels.cpu.addresses import copy, keep
-from arraykit.kernels.cpu.code import columns_from, load_pixels, pixel_lanes, store_pixels, traced
+from arraykit.kernels.cpu.code import LANES, columns_from, load_pixels, store_pixels, traced
 from arraykit.kernels.cpu.compile import Kernel, kernel
 from arraykit.kernels.lanes import Lanes
 from arraykit.kernels.noise import NOISE, ROW_BITS
@@ -16,7 +16,7 @@ _ROW_BYTES = NOISE.itemsize
 
 @kernel
 def add_noise(dtype: np.dtype) -> Kernel:
-    lanes, size = pixel_lanes(), dtype.itemsize
+    lanes, size = LANES, dtype.itemsize
 
     def add_to_vector(row: Lanes, at: Lanes, to: Lanes, x: Lanes, y: Lanes) -> None:
         store_pixels(to, dtype, [noise.added(row, load_pixels(at, dtype, 1)[0], columns_from(x), y)])

@@ -237,7 +237,7 @@ def rescale(
 def can_standardize(x: np.ndarray, slabs: Slabs) -> bool:
     """Whether a slab stays in the cache between its two passes, and there are enough of them to share out."""
     slab_bytes = x.nbytes // slabs.outer
-    return slab_bytes <= (4 << 20 if slabs.outer >= 16 else 1 << 20)
+    return slab_bytes <= (4 << 20 if slabs.outer >= 4 else 1 << 20)
 
 
 def standardize(x: np.ndarray, out: np.ndarray, slabs: Slabs, scaling: Scaling) -> None:

@@ -7,7 +7,7 @@ from numba import int64
 from numba.core import types
 
 from arraykit.kernels.cpu.addresses import copy, getter
-from arraykit.kernels.cpu.code import pixel_lanes
+from arraykit.kernels.cpu.code import LANES
 from arraykit.kernels.cpu.compile import Kernel, inline, kernel
 from arraykit.kernels.cpu.convert import reverser
 from arraykit.kernels.cpu.files import read_at
@@ -30,7 +30,7 @@ def _axis(row: int, axis: int) -> tuple[int, int, int, int, int]:
 
 
 def _mover(size: int) -> Callable[..., None]:
-    lanes, reverse = pixel_lanes(), reverser(size, 1)
+    lanes, reverse = LANES, reverser(size, 1)
     move_one = define(
         types.void(int64, int64), lambda builder, to, at: write(builder, to, read(builder, at, ir.IntType(8 * size)))
     )

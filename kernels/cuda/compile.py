@@ -19,12 +19,16 @@ from arraykit.kernels import cache
 Function = Callable[..., None]
 
 MAX_REGISTERS = 64
-"""With more, a multiprocessor could not hold 1,024 threads."""
+"""With more, a multiprocessor could not hold 1,024 threads. A function's attribute ``registers`` allows more."""
 
 inline = cuda.jit(device=True, inline="always")
 """Declares a function that kernels call."""
 
 _PARAMETER_TYPES = {int: types.int64, float: types.float32, np.float32: types.float32, np.float64: types.float64}
+
+
+def registers_of(function: Function) -> int:
+    return getattr(function, "registers", MAX_REGISTERS)
 
 
 class Kernel:
@@ -48,7 +52,7 @@ class Kernel:
     def _build(self, device: int, variant: tuple[object, ...]) -> bytes:
         function, signature = self.source(*variant)
         with cuda.gpus[device]:
-            compiled = cuda.jit(signature, max_registers=MAX_REGISTERS)(function).overloads[signature]
+            compiled = cuda.jit(signature, max_registers=registers_of(function))(function).overloads[signature]
             return pickle.dumps((compiled.entry_name, bytes(compiled.library.get_cubin().code)))
 
     def _load_uncached(self, device: int, variant: tuple[object, ...]) -> Function:

@@ -10,7 +10,7 @@ from numba import cuda, float32, int32, int64, uint8, uint64
 from arraykit.kernels import filters, pixels
 from arraykit.kernels.cuda.access import PIECE, loader, rounder, storer
 from arraykit.kernels.cuda.code import smooth_weight, stepper
-from arraykit.kernels.cuda.compile import Function, Kernel, ceil_div, inline
+from arraykit.kernels.cuda.compile import MAX_REGISTERS, Function, Kernel, ceil_div, inline
 from arraykit.kernels.cuda.tiles import (
     BLOCK_X,
     BLOCK_Y,
@@ -29,6 +29,8 @@ Taps = tuple[float, float, float, float]
 
 BLOCK = BLOCK_X, BLOCK_Y
 TILE_HEIGHT = 32
+PLAIN, STEPS, SMOOTH = range(3)
+"""What a variant has room for: no steps, steps, or steps and a filter beyond linear. Each takes more registers."""
 _AXES = BLOCK_X + TILE_HEIGHT
 _SHARED_BYTES = 24 << 10
 _SHARED_ROOM = _SHARED_BYTES + PIECE  # the first row starts up to a piece in
@@ -43,8 +45,8 @@ def grid(count: int, height: int, width: int) -> tuple[int, int, int]:
 
 
 @Kernel
-def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int, smooth: bool) -> Function:
-    """``smooth``: for the filters beyond linear, whose weights would cost the usual case its registers."""
+def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int, extras: int) -> Function:
+    smooth = extras == SMOOTH
     load, store, round_as_source = loader(source_dtype), storer(target_dtype), rounder(source_dtype)
     source_size, target_size = source_dtype.itemsize, target_dtype.itemsize
     source_pixel = source_size * channels
@@ -72,14 +74,24 @@ def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int, smoo
                 tap += source_pixel
                 weight = weigh(distance_x, radius_x, kind)
                 for c in range(channels):
-                    row[c] += load(base, tap + c * source_size)[0] * weight
+                    row[c] = cuda.fma(load(base, tap + c * source_size)[0], weight, row[c])
             weight = weigh(distance_y, radius_y, kind) * share
             for c in range(channels):
-                total[c] += row[c] * weight
+                total[c] = cuda.fma(row[c], weight, total[c])  # spelled out, so that all variants round alike
             if distance_y >= last_y:
                 break
             distance_y += spacing_y
             at += pitch
+
+    @inline
+    def take_steps(total: np.ndarray, samples: int, steps: int, count: int, row: int) -> None:
+        """It works the pixel's place out again, since registers are short."""
+        height, width, flips, _ = read_geometry(samples)[3]
+        x, y = cuda.blockIdx.y * BLOCK_X + cuda.threadIdx.x, cuda.blockIdx.z * TILE_HEIGHT + row
+        x, y = width - 1 - x if flips & MIRROR else x, height - 1 - y if flips & UPSIDE_DOWN else y
+        pixel = run_steps((steps_of(steps, count), count, x, y, total[0], total[second], total[third], total[last]))
+        for c in range(channels):
+            total[c] = pixel[c]
 
     def resample_tile(
         samples: int, source: int, source_end: int, kind: int, antialias: int, steps: int, step_count: int,
@@ -137,7 +149,8 @@ def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int, smoo
         target_pixel = target_size if target_plane else target_size * channels
         target_channel = target_plane if target_plane else target_size
         out_x = width - 1 - left - int32(x) if flips & MIRROR else left + int32(x)
-        out = target + target_at + out_x * target_pixel
+        out_y, down = (height - 1 - top - lane_y, -BLOCK_Y) if flips & UPSIDE_DOWN else (top + lane_y, BLOCK_Y)
+        out, down = target + target_at + out_y * target_row + out_x * target_pixel, int32(down)
 
         y, done = lane_y, int32(0)
         while done < rows:
@@ -151,6 +164,7 @@ def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int, smoo
                 cuda.syncthreads()
                 stage(shared, skew, shared_row, strip_corner, source_row, source_rows, span, source_end)
                 cuda.syncthreads()
+            centre, gain, (offset, ceiling, _, _) = read_adjustment(samples)  # not earlier: registers are short
             while y < done and int32(x) < columns:
                 slot = uint64(BLOCK_X + y)
                 row, distance_y, share = firsts[slot] - first_y, distances[slot], shares[slot] * share_x
@@ -171,19 +185,17 @@ def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int, smoo
                     filter_pixel(total, strip_corner, row * source_row + at_x, source_row, taps_x, taps_y, share, kind)
                 for c in range(channels):
                     total[c] = round_as_source(total[c])
-                out_y = int32(height - 1 - top - y if flips & UPSIDE_DOWN else top + y)
-                pixel = run_steps((
-                    steps_of(steps, step_count), step_count, out_x, out_y,
-                    total[0], total[second], total[third], total[last],
-                ))  # fmt: skip
-                centre, gain, (offset, ceiling, _, _) = read_adjustment(samples)  # not earlier: registers are short
+                if extras and step_count:
+                    take_steps(total, samples, steps, step_count, y)
                 for c in range(channels):
-                    total[c] = _adjust(pixel[c], centre[c], gain[c], offset)
+                    total[c] = _adjust(total[c], centre[c], gain[c], offset)
                 if ceiling > 0:
                     for c in range(channels):
                         total[c] = clamp(total[c], ceiling)
                 for c in range(channels):
-                    store(out + out_y * target_row, c * target_channel, (total[c],))
+                    store(out, c * target_channel, (total[c],))
                 y = int32(y + BLOCK_Y)
+                out += down * target_row
 
+    vars(resample_tile)["registers"] = (MAX_REGISTERS, 80, 128)[extras]
     return resample_tile

@@ -1,7 +1,7 @@
 """Strided copies of any rank and dtype. A block takes a run of one plane, which is the last two axes."""
 
 import numpy as np
-from numba import cuda
+from numba import cuda, int64, uint32
 
 from arraykit.kernels.cuda.access import copier, loader
 from arraykit.kernels.cuda.compile import Function, Kernel, ceil_div, inline
@@ -30,27 +30,33 @@ def _axis(row: int, axis: int) -> tuple[int, int, int, int, int]:
 def move(size: int) -> Function:
     copy = copier(size)
 
-    def move_runs(table: int, rank: int, source: int, target: int, fill: int) -> None:
-        row = table + 8 * cuda.blockIdx.x * (HEAD + FIELDS * rank)
+    @inline
+    def copy_plane(row: int, rank: int, at: int, to: int, inside: bool, fill: int) -> None:
         height, top, bottom, source_row, target_row = _axis(row, rank - 2)
         width, left, right, source_step, target_step = _axis(row, rank - 1)
+        start, stride = uint32(cuda.blockIdx.z * _THREADS + cuda.threadIdx.x), uint32(cuda.gridDim.z * _THREADS)
+        divisor = uint32(max(min(width, stride + 1), 1))  # so that no division takes 64 bits
+        y, x = int64(uint32(start // divisor)), int64(uint32(start % divisor))
+        down, across = uint32(stride // divisor), uint32(stride % divisor)
+        while y < height and x < width:
+            copied = inside and top <= y < bottom and left <= x < right
+            copy(to, y * target_row + x * target_step, at + y * source_row + x * source_step if copied else fill, 0)
+            y, x = (y + down, x + across) if x + across < width else (y + down + 1, x + across - width)
+
+    def move_runs(table: int, rank: int, source: int, target: int, fill: int) -> None:
+        row = table + 8 * cuda.blockIdx.x * (HEAD + FIELDS * rank)
         planes = 1
         for axis in range(rank - 2):
             planes *= _axis(row, axis)[0]
         plane = cuda.blockIdx.y + 0
-        while plane < planes and width:
-            at, to, inside, rest = source + _load(row, 0)[0], target + _load(row, 8)[0], True, plane
-            for axis in range(rank - 3, -1, -1):
+        while plane < planes:
+            at, to, inside, rest = source + _load(row, 0)[0], target + _load(row, 8)[0], True, uint32(plane)
+            axis = rank - 3
+            while axis >= 0:
                 count, first, stop, at_step, to_step = _axis(row, axis)
-                index, rest = rest % count, rest // count
+                index, rest, axis = uint32(rest % uint32(count)), uint32(rest // uint32(count)), axis - 1
                 at, to, inside = at + index * at_step, to + index * to_step, inside and first <= index < stop
-            start, stride = cuda.blockIdx.z * _THREADS + cuda.threadIdx.x, cuda.gridDim.z * _THREADS
-            y, down = start // width, stride // width
-            x, across = start - y * width, stride - down * width
-            while y < height:
-                copied = inside and top <= y < bottom and left <= x < right
-                copy(to, y * target_row + x * target_step, at + y * source_row + x * source_step if copied else fill, 0)
-                y, x = (y + down, x + across) if x + across < width else (y + down + 1, x + across - width)
+            copy_plane(row, rank, at, to, inside, fill)
             plane += cuda.gridDim.y
 
     return move_runs

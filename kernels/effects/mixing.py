@@ -6,9 +6,8 @@ from arraykit.kernels.lanes import Values, fma, where
 
 def _blend(p: Pixel) -> Values:
     """The source's share. Beyond the other image's edges it is black."""
-    share, inside = p.argument(0), (p.x < p.other.width) & (p.y < p.other.height)
-    pairs = zip(p.source.here(), p.other.here(), strict=True)
-    return [fma(own, share, where(inside, other * (1 - share), 0)) for own, other in pairs]
+    share, pairs = p.argument(0), zip(p.source.here(), p.other.here_or_black(), strict=True)
+    return [fma(own, share, other * (1 - share)) for own, other in pairs]
 
 
 def _paste(p: Pixel) -> Values:

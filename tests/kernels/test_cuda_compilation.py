@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import arraykit.kernels.cuda
+from arraykit.kernels.effects import mixing, tones, warps, weather
+from arraykit.kernels.frames import Effect
 
 cuda = pytest.importorskip("numba_cuda") and importlib.import_module("numba.cuda")
 pytest.importorskip("cupy")
@@ -17,10 +19,20 @@ IMAGES = [
     ("uint8", "float32", 3), ("uint8", "float16", 3), ("uint16", "bfloat16", 1), ("float32", "uint8", 4),
     ("float16", "int16", 2), ("float64", "float64", 4),
 ]  # fmt: skip
+EFFECTS = [
+    value for family in (mixing, tones, warps, weather) for value in vars(family).values() if isinstance(value, Effect)
+]
 SIZES = [(1,), (2,), (4,), (8,), (16,)]
 VARIANTS = {
     "convert.convert": IMAGES,
-    "resample.resample": IMAGES,
+    "resample.resample": [(*variant, 0) for variant in IMAGES] + [("uint8", "float32", 3, extras) for extras in (1, 2)],
+    "effects.paint": [(effect, "uint8", 3) for effect in EFFECTS] + [(warps.WARP, "float16", 4)],
+    "effects.average": [(effect, "uint8", 3) for effect in EFFECTS if effect.summand],
+    "effects.tabulate": [(3,)],
+    "blur.blur": [("uint8", 3), ("float32", 4)],
+    "noise.add_noise": [("float32",)],
+    "percentiles.select": [()],
+    "views.move": [(1,), (16,)],
     "normalize.normalize": [("float32", "float32"), ("uint8", "float16"), ("bfloat16", "int8"), ("int64", "uint32")],
     "sparse.mark_tiles": SIZES,
     "sparse.scan_counts": [()],
@@ -43,26 +55,32 @@ def test_no_kernel_is_left_out():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "variant"), [(name, v) for name in VARIANTS for v in VARIANTS[name]], ids=str)
+@pytest.mark.parametrize(
+    ("name", "variant"),
+    [(name, v) for name in VARIANTS for v in VARIANTS[name]],
+    ids=lambda each: "-".join(map(str, each)) if isinstance(each, tuple) else each,
+)
 def test_compiles_for_turing_and_hopper_within_its_registers(name, variant):
     from cuda.core import Linker, LinkerOptions, ObjectCode
 
     kernel = getattr(module(name.partition(".")[0]), name.partition(".")[2])
     variant = [np.dtype(part) if isinstance(part, str) else part for part in variant]
-    ptx, _ = cuda.compile(*kernel.source(*variant), device=False, abi="numba", cc=(7, 5))
+    function, signature = kernel.source(*variant)
+    registers = module("compile").registers_of(function)
+    ptx, _ = cuda.compile(function, signature, device=False, abi="numba", cc=(7, 5))
     wide = any(isinstance(part, np.dtype) and part.itemsize >= 4 and part != "float32" for part in variant)
-    # The one use of float64 with other dtypes is normalize's reading and writing of its tables.
-    assert wide or not re.search(r"\b(mul|fma|div)\.\S*f64", ptx)
+    # The one use of float64 with other dtypes is for a few numbers: normalize's tables, and a percentile's place.
+    assert wide or name == "percentiles.select" or not re.search(r"\b(mul|fma|div)\.\S*f64", ptx)
     for architecture in ("sm_75", "sm_90"):
         options = LinkerOptions(
             arch=architecture,
             ptxas_options=["-v"],
             verbose=True,
             no_cache=True,
-            max_register_count=module("compile").MAX_REGISTERS,
+            max_register_count=registers,
         )
         linker = Linker(ObjectCode.from_ptx(ptx.encode()), options=options)
         assert bytes(linker.link("cubin").code).startswith(b"\x7fELF")
         log = linker.get_info_log()
-        assert int(re.search(r"[Uu]sed (\d+) registers", log)[1]) <= 64
+        assert int(re.search(r"[Uu]sed (\d+) registers", log)[1]) <= registers
         assert wide or set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}

@@ -31,9 +31,10 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize(("dtype", "white", "levels"), [("u1", 255, 0.501), ("f4", 1, 2e-6)])
-def test_against_numpy(xp, name, dtype, white, levels):
+@pytest.mark.parametrize("width", [5, 41])
+def test_against_numpy(xp, name, dtype, white, levels, width):
     arguments, oracle = CASES[name]
-    x = noise((2, 9, 21, 3), "u1") / 255
+    x = noise((2, 9, width, 3), "u1") / 255
     x[0, 0, :4] = np.array([0, 1, 0.2, 0.8])[:, None]  # greys have no hue
     result = apply(name, xp.asarray(np.rint(x * 255) if white > 1 else x).astype(dtype), **arguments)
     assert result.dtype == dtype

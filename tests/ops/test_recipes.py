@@ -21,7 +21,7 @@ def copies(xp, image, count):
 def hue_turned(image, turns):
     """In floats: Pillow's HSV has only 256 hues."""
     return Image.fromarray(
-        np.rint(255 * hsv2rgb((rgb2hsv(np.asarray(image)) + [turns, 0, 0]) % [1, 2, 2])).astype("u1")
+        np.rint(255 * hsv2rgb(np.add(rgb2hsv(np.asarray(image)), [turns, 0, 0]) % [1, 2, 2])).astype("u1")
     )
 
 
