@@ -13,7 +13,7 @@ COMPILERS := $(or $(DRIVER),$(if $(filter Linux,$(shell uname)),cuda13,jpeg))
 override DATA := $(value DATA)
 export DATA
 
-.PHONY: run test lint bench schemas
+.PHONY: run test lint bench docs schemas
 .PRECIOUS: .venv/with-%
 
 run: .venv/with-examples,$(RUNTIME)
@@ -30,6 +30,9 @@ lint: .venv/with-lint
 
 bench: .venv/with-bench,$(RUNTIME)
 	$(BIN)/python -m benchmarks $${DATA:+--data="$$DATA"} $(ARGS)
+
+docs: .venv/with-examples
+	$(BIN)/python docs/make_reference.py
 
 # With the compiler of the oldest protobuf that we support, whose code every later one runs.
 schemas:

@@ -22,7 +22,7 @@ def pixelate(x: NodeHandle, *, pixelate_percent: Number = 50.0, **keywords: Unpa
 def jitter(
     x: NodeHandle, *, kernel_size: Integer | None = None, fill_value: Colour | None = None, **keywords: Unpack[Seeded]
 ) -> NodeHandle:
-    """Each pixel becomes a random neighbour. A size of None is random, from 2 to 5."""
+    """Each pixel becomes a random neighbour. None means from 2 to 5."""
     return add(warping.Jitter, locals(), kernel_size=(2, 5))
 
 

@@ -135,7 +135,7 @@ def resize_crop(
     seed: int = 0,
     **keywords: Unpack[Sizing],
 ) -> Nodes:
-    """A random window, resized. The drifts are shares of the slack, and None means random."""
+    """A random window, resized. The drifts are shares of the slack, and by default random."""
     return add_each(resizing.ResizeCrop, locals())
 
 
@@ -164,7 +164,7 @@ def random_crop(
     num_attempts: int = 20,
     **keywords: Unpack[Seeded],
 ) -> Nodes:
-    """A random window. The positions, in rocAL's spelling, are shares of the slack, and None means random."""
+    """A random window. The positions, in rocAL's spelling, are shares of the slack, and by default random."""
     return add_each(cropping.RandomCrop, locals())
 
 
@@ -228,7 +228,7 @@ def rotate(
     mask_fill_value: int = 0,
     **keywords: Unpack[Common],
 ) -> Nodes:
-    """Counter-clockwise about the centre. An angle of None is random, from 0 to 180 degrees."""
+    """Counter-clockwise about the centre. None means from 0 to 180 degrees."""
     return add_each(warping.Rotate, locals(), angle=(0.0, 180.0))
 
 

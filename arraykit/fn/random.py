@@ -30,7 +30,7 @@ def uniform(
 def normal(
     x: NodeHandle | None = None, *, mean: float = 0.0, stddev: float = 1.0, device: str | None = None
 ) -> ParameterHandle:
-    """A normal float, clipped at five deviations so that an operator can check its range."""
+    """A normal float, clipped at four deviations so that an operator can check its range."""
     if x is not None:
         builder_of("normal", x)
     check_device("normal", device)

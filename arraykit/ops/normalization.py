@@ -193,7 +193,11 @@ def _nonzero_moments(x: Array, axes: tuple[int, ...], zeros: Array) -> tuple[Arr
 
 @declare("normalize")
 class Normalize(ArrayOperator):
-    """Over ``axes`` of each sample, or all of them. Given statistics repeat over the other axes, in C order."""
+    """``(x - mean) * scale / sqrt(stddev**2 + epsilon) + shift``, over ``axes`` of each sample, or all of them.
+
+    What is not given is the sample's own, and what is repeats over the other axes, in C order. With ``nonzero``,
+    zeros count for nothing and stay zero.
+    """
 
     axes: tuple[int, ...] = argument(AXES, ())
     mean: tuple[float, ...] = argument(checks.many(checks.real()), ())

@@ -13,7 +13,7 @@ from arraykit.ops.randomness import MAX_KEY, normals
 from arraykit.pipeline.randomness import Keys, pick
 
 _INTEGER, _REAL = checks.integer(-(2**31)), checks.real()
-_NORMAL_REACH = 5  # deviations, so that a normal parameter has ends that can be checked
+_NORMAL_REACH = 4  # deviations, so that a normal parameter has ends that can be checked
 
 
 class Kind(IntEnum):

@@ -86,7 +86,8 @@ def decoded(photos):
 
 
 def test_no_operator_is_left_out():
-    assert {name for name, kind in DECLARED.items() if issubclass(kind, ImageOperator)} == OPERATORS.keys() - {"copy"}
+    declared = {name for name, kind in DECLARED.items() if issubclass(kind, ImageOperator)}
+    assert declared ^ OPERATORS.keys() == {"copy", "ssd_random_crop"}  # which needs boxes
 
 
 @pytest.mark.parametrize("name", OPERATORS)

@@ -8,6 +8,7 @@ import arraykit as ak
 from arraykit import fn, types
 from tests.arrays import assert_same_bytes, host, noise
 from tests.pipelines import FLOAT_NCHW, assert_same_batches, pipeline, samples, take
+from tests.processes import run_command
 
 coin, uniform = fn.random.coin_flip, fn.uniform
 
@@ -139,3 +140,17 @@ def test_real_masks_of_colours(shared):
         assert_same_bytes(np.uint8(colors)[ours], np.asarray(Image.open(path)))
     with pytest.raises(ak.SampleError, match=r"it has the colour \(0, 0, 255\), which is not among colors"):
         masks("cpu", root, colors=colors[:3])
+
+
+def test_the_example(scenes, tmp_path):
+    (tmp_path / "volumes").mkdir()
+    np.save(tmp_path / "volumes" / "a.npy", noise((2, 9, 20, 20), "f4"))
+    for arguments, shapes in (
+        ([scenes / "images", scenes / "masks"], "samples float32[8, 3, 256, 256], masks uint8[8, 1, 256, 256]"),
+        (
+            [tmp_path / "volumes", "--window", "8", "8", "8"],
+            "samples float32[8, 2, 8, 8, 8], masks bool[8, 2, 8, 8, 8]",
+        ),
+    ):
+        assert shapes in run_command("examples/segmentation.py", *arguments, "--out", tmp_path / "sheet.png")
+        assert np.asarray(Image.open(tmp_path / "sheet.png")).std() > 10

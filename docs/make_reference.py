@@ -1,0 +1,206 @@
+"""Writes ``reference.md`` and its pictures, from the operators' declarations. ``make docs`` runs it."""
+
+import dataclasses
+import inspect
+import tempfile
+import textwrap
+import typing
+from enum import IntEnum
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+import arraykit as ak
+from arraykit import fn, types
+from arraykit.ops.passes import Operator
+
+HERE = Path(__file__).parent
+WIDTH, HEIGHT, GAP = 192, 128, 6
+
+# An example of each function, by family. x is a photo of WIDTH by HEIGHT, and y another.
+EXAMPLES = {
+    "Colour": [
+        "fn.brightness(x, brightness=1.5, brightness_shift=10)",
+        "fn.brightness_fixed(x, brightness=0.5)",
+        "fn.contrast(x, contrast=1.8, contrast_center=110)",
+        "fn.color_twist(x, brightness=1.2, hue=60, saturation=1.3)",
+        "fn.hue(x, hue=120)",
+        "fn.saturation(x, saturation=0.3)",
+        "fn.gamma_correction(x, gamma=2.2)",
+        "fn.exposure(x, exposure=0.7)",
+        "fn.color_temp(x, adjustment_value=-40)",
+        "fn.blend(x, y, ratio=0.6)",
+    ],
+    "Geometry": [
+        "fn.flip(x, horizontal=1)",
+        "fn.crop(x, crop=(80, 100), crop_pos_x=0.3)",
+        "fn.center_crop(x, crop=(80, 100))",
+        "fn.random_crop(x, crop_area_factor=(0.2, 0.5))",
+        "fn.crop_mirror_normalize(x, crop=(96, 96), mirror=1, mean=110, std=40, output_dtype=types.FLOAT)",
+        "fn.resize(x, resize_shorter=80)",
+        "fn.resize_mirror_normalize(x, resize_width=120, mirror=1, mean=110, std=40, output_dtype=types.FLOAT)",
+        "fn.resize_crop(x, resize_width=128, resize_height=128, crop_area_factor=0.3)",
+        "fn.resize_crop_mirror(x, resize_width=128, resize_height=128, crop_w=80, crop_h=80)",
+        "fn.roi_resize(x, resize_height=128, roi_w=60, roi_h=50, roi_pos_x=0.35, roi_pos_y=0.35)",
+        "fn.random_resized_crop(x, size=128)",
+        "fn.rotate(x, angle=20, fill_value=128)",
+        "fn.warp_affine(x, matrix=[1, 0.4, -25, 0, 1, 0])",
+    ],
+    "Filters and distortions": [
+        "fn.blur(x, window_size=7)",
+        "fn.pixelate(x, pixelate_percent=85)",
+        "fn.jitter(x, kernel_size=7)",
+        "fn.vignette(x, vignette=1.2)",
+        "fn.fish_eye(x)",
+        "fn.lens_correction(x, camera_matrix=[120, 0, 96, 0, 120, 64, 0, 0, 1], distortion_coeffs=[0.4, 0, 0, 0])",
+    ],
+    "Weather and noise": [
+        "fn.snow(x, snow=0.45)",
+        "fn.rain(x, rain=10, rain_width=1, rain_slant_angle=15)",
+        "fn.fog(x)",
+        "fn.snp_noise(x, p_noise=0.1)",
+        "fn.gaussian_noise(x, stddev=25)",
+    ],
+    "Training recipes": [
+        "fn.color_jitter(x, brightness=0.6, contrast=0.6, saturation=0.6, hue=0.2)",
+        "fn.rand_augment(x, num_ops=3, magnitude=15)",
+        "fn.trivial_augment(x)",
+        "fn.gaussian_blur(x, kernel_size=13, sigma=(2, 3))",
+        "fn.random_erase(x, p=1, scale=(0.1, 0.2))",
+        "fn.mixup(x, alpha=8)",
+        "fn.cutmix(x, alpha=8)",
+    ],
+    "Arrays of any rank": [
+        "fn.random_window(x, shape=(96, 96))",
+        "fn.flip(x, axes=(0, 1))",
+        "fn.rot90(x, k=1)",
+        "fn.transpose(x, perm=(1, 0, 2))",
+        "fn.slice(x, anchor=(30, 40), shape=(50, 110))",
+        "fn.pad(x, before=(8, 24), fill_value=128)",
+        "fn.resize_volume(x, size=(64, 160))",
+        "fn.normalize(x, axes=(0, 1))",
+        "fn.min_max_normalize(x, axes=(0, 1))",
+        "fn.percentile_normalize(x, percentiles=(10, 90))",
+        "fn.cast(x, dtype='int8')",
+        "fn.clip(x, low=90, high=150)",
+        "fn.log1p(x)",
+        "fn.tensor_mul_scalar_float(x, scalar=-1)",
+        "fn.tensor_add_tensor_float(x, y)",
+        "fn.copy(x)",
+    ],
+}
+
+INTRODUCTION = """# Operator reference
+
+`make docs` generates this page from the operators' declarations. [Operators](operators.md) has the rules that hold
+for them all, and the keywords that are left out here: `output_layout`, `output_dtype`, `seed` and `device`. An argument
+marked * also takes a parameter.
+
+Each picture shows the example's input and its result; one that is not uint8 is stretched to fit. The photos are by
+Stefan van der Walt and Rachel Michetti, under CC0, as scikit-image ships them.
+"""
+COMMON = ("output_layout", "output_dtype", "seed", "device")
+
+
+def write_photos(root: Path) -> None:
+    for folder, names in (("x", ("chelsea", "coffee")), ("y", ("coffee", "chelsea"))):
+        (root / folder).mkdir()
+        for index, name in enumerate(names):
+            photo = Image.open(str(resources.files("skimage") / "data" / f"{name}.png"))
+            photo.resize((WIDTH, HEIGHT), Image.LANCZOS).save(root / folder / f"{index}.png")
+
+
+def pipeline_of(example: str, root: Path) -> ak.Pipeline:
+    with ak.Pipeline(2, rocal_cpu=True, seed=2) as pipe:
+        x, y = (fn.decoders.image(fn.readers.file(root / folder)[0]) for folder in "xy")
+        result = eval(example, {"fn": fn, "types": types, "x": x, "y": y})
+        pipe.set_outputs(x, result[0] if isinstance(result, tuple) else result)
+    return pipe
+
+
+def picture_of(pipe: ak.Pipeline) -> Image.Image:
+    batch = next(iter(pipe))
+    before, after = (
+        output[0, : shapes[0, 0], : shapes[0, 1]] for output, shapes in zip(batch.outputs, batch.shapes, strict=True)
+    )
+    if after.dtype != np.uint8:
+        after = np.interp(after, (after.min(), after.max()), (0, 255)).astype(np.uint8)
+    picture = Image.new("RGB", (WIDTH + GAP + after.shape[1], max(HEIGHT, len(after))), "white")
+    picture.paste(Image.fromarray(before))
+    picture.paste(Image.fromarray(after), (WIDTH + GAP, 0))
+    return picture
+
+
+def spelled(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"({', '.join(map(spelled, value))}{',' * (len(value) == 1)})"
+    return (
+        f"types.{value.name}"
+        if isinstance(value, IntEnum)
+        else f"{value:.4g}"
+        if isinstance(value, float)
+        else repr(value)
+    )
+
+
+def entry(example: str, title: str, operator: Operator) -> str:
+    function = getattr(fn, title.split()[0])
+    parameters, declared = inspect.signature(function).parameters, operator.arguments()
+    defaults = {name: parameter.default for name, parameter in parameters.items()}
+    if "keywords" in parameters:  # which a typed dict names
+        (keywords,) = typing.get_args(parameters["keywords"].annotation)
+        defaults |= {
+            each.name: each.default for each in dataclasses.fields(operator) if each.name in keywords.__annotations__
+        }
+    rows = [
+        f"| `{name}`{'*' * bool(declared[name].each)} | {'' if default is inspect.Parameter.empty else f'`{spelled(default)}`'} "
+        f"| {f'a constant of `types.{type(default).__name__}`' if isinstance(default, IntEnum) else declared[name].check.expected} |"
+        for name, default in defaults.items()
+        if name in declared and declared[name].public and name not in COMMON
+    ]
+    own, texts = inspect.getdoc(function), [inspect.getdoc(type(operator))]
+    if operator.name != function.__name__ and not title.endswith("axes"):  # it is a case of another operator
+        texts = [own]
+    elif "None means" in own:
+        texts.append(own[own.index("None means") :])
+    if "others" in parameters:
+        texts.append("Further inputs get the same geometry.")
+    paragraphs = (paragraph for text in texts for paragraph in text.replace("``", "`").split("\n\n"))
+    table = ["\n".join(["| Argument | Default | Must be |", "|---|---|---|", *rows])] if rows else []
+    picture = f"![{title}: before and after](pictures/{file_name(title)})"
+    return "\n\n".join(
+        [f"### {title}", f"`{example}`", picture, *(textwrap.fill(each, 120) for each in paragraphs), *table]
+    )
+
+
+def file_name(title: str) -> str:
+    return f"{title.replace(' ', '_')}.jpg"
+
+
+def make(root: Path) -> tuple[str, dict[str, ak.Pipeline]]:
+    """The page, and the pipeline of each of its pictures. ``root`` is an empty folder for the photos."""
+    write_photos(root)
+    parts, pipelines = [INTRODUCTION.rstrip()], {}
+    for family, examples in EXAMPLES.items():
+        parts.append(f"## {family}")
+        for example in examples:
+            title = example.removeprefix("fn.").partition("(")[0]
+            title += " along axes" * (file_name(title) in pipelines)
+            pipe = pipelines[file_name(title)] = pipeline_of(example, root)
+            graph = pipe.get_handle()
+            parts.append(
+                entry(example, title, next(node.declaration for node in graph.nodes if node.id == graph.outputs[1]))
+            )
+    return "\n\n".join(parts) + "\n", pipelines
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        page, pipelines = make(Path(folder))
+        (HERE / "reference.md").write_text(page)
+        (HERE / "pictures").mkdir(exist_ok=True)
+        for name, pipe in pipelines.items():
+            picture_of(pipe).save(HERE / "pictures" / name, quality=80, optimize=True)
