@@ -1,12 +1,10 @@
-"""A CuPy/Numba array backend with its own allocator, and a data pipeline that runs on it."""
+"""A CuPy/Numba array backend with its own allocator, and a data pipeline that runs on it.
 
-from arraykit import fn, ops, types
-from arraykit.cache import TensorDictCache
-from arraykit.kernels.cpu.threads import get_num_threads, set_num_threads
-from arraykit.memory import TensorPool, default_pool, install
-from arraykit.ops import SparseTensor, crop_mirror_normalize, densify, normalize, resize, sparsify
-from arraykit.pipeline import Batch, Pipeline, SampleError, pipeline_def
-from arraykit.variables import VarStore, WithCpuCopy
+Each name is imported at its first use, so that ``arraykit --help`` need not wait for NumPy and Numba.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
 
 __all__ = [
     "Batch",
@@ -31,3 +29,56 @@ __all__ = [
     "sparsify",
     "types",
 ]
+
+_SUBMODULES = (
+    "cache",
+    "device",
+    "files",
+    "fn",
+    "kernels",
+    "memory",
+    "ops",
+    "pipeline",
+    "schemas",
+    "types",
+    "variables",
+)
+_EXPORTS = {
+    "cache": ["TensorDictCache"],
+    "kernels.cpu.threads": ["get_num_threads", "set_num_threads"],
+    "memory": ["TensorPool", "default_pool", "install"],
+    "ops": ["SparseTensor", "crop_mirror_normalize", "densify", "normalize", "resize", "sparsify"],
+    "pipeline": ["Batch", "Pipeline", "SampleError", "pipeline_def"],
+    "variables": ["VarStore", "WithCpuCopy"],
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+
+if TYPE_CHECKING:
+    from arraykit import cache as cache
+    from arraykit import device as device
+    from arraykit import files as files
+    from arraykit import fn, ops, types
+    from arraykit import kernels as kernels
+    from arraykit import memory as memory
+    from arraykit import pipeline as pipeline
+    from arraykit import schemas as schemas
+    from arraykit import variables as variables
+    from arraykit.cache import TensorDictCache
+    from arraykit.kernels.cpu.threads import get_num_threads, set_num_threads
+    from arraykit.memory import TensorPool, default_pool, install
+    from arraykit.ops import SparseTensor, crop_mirror_normalize, densify, normalize, resize, sparsify
+    from arraykit.pipeline import Batch, Pipeline, SampleError, pipeline_def
+    from arraykit.variables import VarStore, WithCpuCopy
+else:  # hidden from type checkers, which would take it to mean that every name exists
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return importlib.import_module(f"{__name__}.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_SUBMODULES, *(name for name in globals() if name.startswith("__"))})

@@ -7,22 +7,20 @@ Photos get training preprocessing; arrays are z-scored. Without a folder it uses
 
 import argparse
 import itertools
-import math
 import sys
 import time
 from importlib import resources
 from pathlib import Path
 
-import numpy as np
-from PIL import Image, ImageOps
 from tqdm import tqdm
 
 import arraykit as ak
 from arraykit import fn, types
+from arraykit.cli import sheets
 
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
 SAMPLE_PHOTOS = ["*.jpg", "astronaut.png", "camera.png", "chelsea.png", "coffee.png", "ihc.png", "motorcycle_*.png"]
-TILE, COLUMNS, TILES = 160, 8, 32
+TILES = 32
 
 
 @ak.pipeline_def
@@ -40,25 +38,6 @@ def arrays(root: Path):
     return fn.normalize(fn.readers.numpy(file_root=root, last_batch_policy=types.LAST_BATCH_PARTIAL))
 
 
-def photo_tile(sample: np.ndarray) -> Image.Image:
-    return Image.fromarray((sample.transpose(1, 2, 0) * STD + MEAN).round().clip(0, 255).astype(np.uint8))
-
-
-def array_tile(sample: np.ndarray) -> Image.Image:
-    """The middle slice across its shortest axes, from -3 deviations in black to 3 in white."""
-    while sample.ndim > 2:
-        sample = sample.take(min(sample.shape) // 2, axis=int(np.argmin(sample.shape)))
-    return Image.fromarray((np.nan_to_num(np.atleast_2d(sample)) * 42.5 + 127.5).clip(0, 255).astype(np.uint8))
-
-
-def write_sheet(tiles: list[Image.Image], path: Path) -> None:
-    step, columns = TILE + 4, min(len(tiles), COLUMNS)
-    sheet = Image.new("RGB", (columns * step + 4, math.ceil(len(tiles) / columns) * step + 4), "white")
-    for index, tile in enumerate(tiles):
-        sheet.paste(ImageOps.contain(tile, (TILE, TILE)), (index % columns * step + 4, index // columns * step + 4))
-    sheet.save(path)
-
-
 def run(data: Path | None, out: Path, seconds: float) -> None:
     root, filters = (data, None) if data else (Path(str(resources.files("skimage") / "data")), SAMPLE_PHOTOS)
     of_arrays = data is not None and any(data.rglob("*.npy"))
@@ -72,12 +51,10 @@ def run(data: Path | None, out: Path, seconds: float) -> None:
     pipe.explain()
     print("making the first batch; a first run also compiles its kernels", flush=True)
     batches = (batch for _ in itertools.count() for batch in pipe)
-    tiles, make_tile = [], array_tile if of_arrays else photo_tile
+    tiles = []
     while len(tiles) < TILES and not (of_arrays and pipe.is_empty()):
-        batch = next(batches)
-        for sample, shape in list(zip(batch.outputs[0], batch.shapes[0], strict=True))[: len(batch) - batch.padding]:
-            tiles.append(make_tile((sample if on_cpu else sample.get())[tuple(slice(side) for side in shape)]))
-    write_sheet(tiles[:TILES], out / "contact-sheet.png")
+        tiles += map(sheets.tile, sheets.samples_of(next(batches), 0))
+    sheets.draw([tiles[:TILES]]).save(out / "contact-sheet.png")
 
     start, count, unit = time.perf_counter(), 0, "arrays" if of_arrays else "images"
     with tqdm(total=100, bar_format="{l_bar}{bar}| {elapsed}{postfix}") as progress:

@@ -1,0 +1,199 @@
+"""The command line's grammar and help. It imports nothing heavy."""
+
+import argparse
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from arraykit.cli.terminal import printable
+
+DTYPES = (
+    "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64",
+    "float16", "bfloat16", "float32", "float64",
+)  # fmt: skip
+MOST_TILES = 1024
+
+_MOST_THREADS = 1024
+_SIZE = re.compile(r"\s*([0-9]{1,9})(?:\s*[x\N{MULTIPLICATION SIGN},]\s*([0-9]{1,9}))?\s*", re.IGNORECASE)
+
+_EXAMPLES = {
+    "prep": [
+        "photos arrays --resize 256 --crop 224 --normalize imagenet",
+        "scans arrays --resize 128x160 --normalize stats.json --dtype float16",
+        "photos arrays --resize 64 --layout CHW --save-pipeline small.pb",
+        "more-photos more-arrays --pipeline small.pb",
+        "masks cache --sparse",
+        "/data/photos /data/arrays --resize 256 --scheduler tcp://head:8786",
+    ],
+    "stats": ["scans --output stats.json", "photos --json"],
+    "show": ["train.pb", "position.ckpt", "model.safetensors --json"],
+    "preview": ["train.pb --output sheet.png", "train.pb --data other-photos --count 64"],
+    "trace": ["run.csv.gz --output memory.png", "run.csv --json"],
+    "info": ["", "--json"],
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **keywords: Any) -> None:
+        # An abbreviation that scripts came to rely on would forbid every later flag that starts alike.
+        super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **keywords)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, printable(f"{self.prog}: error: {message}; see '{self.prog} --help'") + "\n")
+
+
+class _Version(argparse.Action):
+    """Unlike argparse's own, it looks the version up only when asked."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
+        print(f"arraykit {version()}")
+        parser.exit()
+
+
+def version() -> str:
+    from importlib import metadata
+
+    return next((each.version for each in metadata.distributions(name="arraykit-gpu")), "(not installed)")
+
+
+def _size(text: str) -> tuple[int, ...]:
+    sides = tuple(int(side) for side in match.groups() if side) if (match := _SIZE.fullmatch(text)) else ()
+    if not sides or not all(sides):
+        raise argparse.ArgumentTypeError(f"must be a positive integer, or a height and width as 128x160, got {text!r}")
+    return sides
+
+
+def _count(most: int) -> Callable[[str], int]:
+    def convert(text: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,9}", text) or not 1 <= int(text) <= most:
+            raise argparse.ArgumentTypeError(f"must be an integer from 1 to {most:,}, got {text!r}")
+        return int(text)
+
+    return convert
+
+
+def _device(text: str) -> str:
+    if not re.fullmatch(r"cpu|auto|cuda(:[0-9]+)?", text.lower()):
+        raise argparse.ArgumentTypeError(f"must be cpu, cuda, cuda:N or auto, got {text!r}")
+    return text.lower()
+
+
+def _text(text: str) -> str:
+    """An unset variable of the shell must pass neither for the current folder nor for a flag left out."""
+    if not text:
+        raise argparse.ArgumentTypeError("must not be empty")
+    return text
+
+
+def _path(text: str) -> str:
+    return os.path.expanduser(_text(text))
+
+
+def _examples(lines: Sequence[str]) -> str:
+    return "\n".join(["examples:", *(f"  arraykit {line}".rstrip() for line in lines)])
+
+
+def _add_layout(group: Any, flag: str, help: str) -> None:
+    group.add_argument(flag, type=str.upper, choices=("HWC", "CHW"), help=help)
+
+
+def _add_device(group: Any) -> None:
+    group.add_argument("--device", type=_device, default="cpu", help="cpu (the default), cuda, cuda:N or auto")
+
+
+def _add_tree(command: argparse.ArgumentParser) -> Any:
+    """What the commands that go through a tree share. Returns the group of those that say how it is run."""
+    command.add_argument("source", metavar="SRC", type=_path, help="a folder of images or .npy files, at any depth")
+    _add_layout(command, "--input-layout", "where .npy files have channels (default: last, if there are up to 4)")
+    running = command.add_argument_group("running")
+    running.add_argument(
+        "--threads", metavar="N", type=_count(_MOST_THREADS), help="default: one for each CPU, or one for a Dask task"
+    )
+    running.add_argument("--scheduler", metavar="ADDRESS", type=_text, help="run on this Dask scheduler's workers")
+    running.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+    return running
+
+
+def _add_prep(command: argparse.ArgumentParser) -> None:
+    steps = command.add_argument_group("steps, in the order in which they are applied")
+    _add_device(_add_tree(command))
+    command.add_argument("destination", metavar="DST", type=_path, help="the folder for the results")
+    steps.add_argument("--resize", metavar="N|HxW", type=_size, help="the shorter side, or the height and width")
+    steps.add_argument("--crop", metavar="N|HxW", type=_size, help="keep the centre, of this size")
+    steps.add_argument(
+        "--normalize", metavar="zscore|minmax|imagenet|FILE", type=_path,
+        help="by each file's own mean and deviation; to 0..1 by its own range; by ImageNet's figures for RGB of "
+        "0..255; or by the figures in a file of 'arraykit stats'",
+    )  # fmt: skip
+    steps.add_argument(
+        "--dtype", metavar="DTYPE", type=str.lower, choices=DTYPES,
+        help=f"{', '.join(DTYPES)} (default: the input's, or float32 once normalized)",
+    )  # fmt: skip
+    _add_layout(steps, "--layout", "where the results have their channels (default: HWC)")
+    command.add_argument("--sparse", action="store_true", help="write a TensorFileCache, which packs zeros away")
+    command.add_argument("--save-pipeline", metavar="FILE", type=_path, help="keep the steps as a pipeline file")
+    command.add_argument("--pipeline", metavar="FILE", type=_path, help="take the steps from a pipeline file")
+
+
+def _add_stats(command: argparse.ArgumentParser) -> None:
+    _add_tree(command)
+    command.add_argument("-o", "--output", metavar="FILE", type=_path, help="write them for 'prep --normalize FILE'")
+
+
+def _add_show(command: argparse.ArgumentParser) -> None:
+    command.add_argument("file", metavar="FILE", type=_path, help="a pipeline, a checkpoint, or a VarStore's file")
+
+
+def _add_preview(command: argparse.ArgumentParser) -> None:
+    command.add_argument("pipeline", metavar="PIPELINE", type=_path, help="a pipeline file")
+    command.add_argument(
+        "-o", "--output", metavar="FILE", type=_path, default="preview.png",
+        help="a .png, .jpg or .webp file (default: preview.png)",
+    )  # fmt: skip
+    command.add_argument("--data", metavar="FOLDER", type=_path, help="in place of the folder that the pipeline names")
+    command.add_argument("--count", metavar="N", type=_count(MOST_TILES), default=32, help="samples (default: 32)")
+    _add_device(command)
+
+
+def _add_trace(command: argparse.ArgumentParser) -> None:
+    command.add_argument("file", metavar="FILE", type=_path, help="what TensorPool.trace wrote")
+    command.add_argument(
+        "-o", "--output", metavar="FILE", type=_path, default="trace.png",
+        help="a .png, .svg or .pdf file (default: trace.png)",
+    )  # fmt: skip
+
+
+_COMMANDS: dict[str, tuple[str, Callable[[argparse.ArgumentParser], None]]] = {
+    "prep": ("turn a tree of images or .npy files into a mirrored tree of .npy files", _add_prep),
+    "stats": ("find each channel's mean and deviation, the shapes and the density of a tree", _add_stats),
+    "show": ("describe a pipeline, a checkpoint or a file of variables", _add_show),
+    "preview": ("draw a contact sheet of a pipeline's first samples", _add_preview),
+    "trace": ("plot live and reserved memory over a pool's trace", _add_trace),
+    "info": ("list the devices and fast paths in use, and how to get the missing ones", lambda command: None),
+}
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(
+        prog="arraykit",
+        description="Preprocess images and arrays, and look into arraykit's files.",
+        epilog=_examples([f"{name} {lines[0]}" for name, lines in _EXAMPLES.items()])
+        + "\n\nThe exit status is 0 for success, 1 if some files were bad, and 2 for any other error.",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands", required=True)
+    for name, (summary, add_arguments) in _COMMANDS.items():
+        command = commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.",
+            epilog=_examples([f"{name} {line}" for line in _EXAMPLES[name]]),
+        )  # fmt: skip
+        add_arguments(command)
+        command.add_argument(
+            "--json", action="store_true", default=argparse.SUPPRESS, help="print the result as one JSON object"
+        )
+    given, unknown = parser.parse_known_args(words)
+    if unknown:  # the command's own help is the one that lists its flags
+        commands.choices[given.command].error(f"unrecognized arguments: {' '.join(unknown)}")
+    return given

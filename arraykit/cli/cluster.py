@@ -1,0 +1,58 @@
+"""Dealing a tree's files to the workers of Dask distributed. Importing this imports Dask."""
+
+import contextlib
+import functools
+import logging
+import sys
+from collections.abc import Iterable, Iterator
+from concurrent.futures import CancelledError
+from typing import Any
+
+from distributed import Client, KilledWorker
+
+from arraykit.cli import workers
+from arraykit.cli.terminal import printable
+from arraykit.cli.trees import Input
+from arraykit.cli.workers import Failure, Results, Task
+
+_CONNECT_SECONDS = 10
+_MOST_FILES = 64
+_LEAST_TAKERS = 64  # so that workers which join later find work
+
+
+def _on_worker(task: Task, inputs: list[Input], threads: int) -> list[Any]:
+    return [result for share in workers.on_threads(task, inputs, len(inputs), threads) for _, result in share]
+
+
+@contextlib.contextmanager
+def connected(address: str) -> Iterator[Client]:
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs a traceback for each error that it raises
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ValueError(
+            f"--scheduler {address} cannot be reached ({error}); give the address that 'dask scheduler' prints"
+        ) from None
+    with client:
+        if not client.nthreads():
+            print(printable(f"waiting for a worker; start one with: dask worker {address}"), file=sys.stderr)
+        yield client
+
+
+def on_workers(client: Client, task: Task, inputs: Iterable[Input], count: int, threads: int) -> Results:
+    """Dask runs a share again if its worker dies, so ``task`` must do no harm when it runs twice."""
+    takers = max(sum(client.nthreads().values()), 1)
+    started = (
+        # As a partial, since Dask would search plain arguments for tasks and keys.
+        (share, client.submit(functools.partial(_on_worker, task, share, threads), pure=False, priority=-place))
+        for place, share in enumerate(workers.shares(inputs, count, takers, _MOST_FILES * threads))
+    )
+    for share, future in workers.ahead(started, max(takers, _LEAST_TAKERS)):
+        try:
+            results = future.result()
+        except KilledWorker:
+            problem = "the workers died on it, or on a file of the same task; give them more memory, and run again"
+            results = [Failure(problem)] * len(share)
+        except CancelledError:
+            raise RuntimeError("the connection to the scheduler was lost; run again once it is back") from None
+        yield list(zip(share, results, strict=True))

@@ -1,0 +1,117 @@
+"""Running a recipe on some files, so that a bad one fails alone."""
+
+import math
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from arraykit.cli.recipes import Method, Recipe
+from arraykit.cli.terminal import shape_text
+from arraykit.cli.trees import Input, is_array
+from arraykit.cli.workers import Failure
+from arraykit.device import resolve
+from arraykit.pipeline import image_files, npy_files
+from arraykit.pipeline.cuda_target import CudaTarget
+from arraykit.pipeline.errors import SampleError
+from arraykit.pipeline.graph import Settings
+from arraykit.pipeline.image_files import ImageFile
+from arraykit.pipeline.npy_files import NpyFile
+from arraykit.pipeline.program import Computed, HostProgram, Program
+from arraykit.pipeline.randomness import Keys
+from arraykit.pipeline.sources import Choice, Feed
+from arraykit.pipeline.timing import Clock
+
+_BATCH_BYTES = 32 << 20  # of samples and results, unless a single file has more
+
+Converted = tuple[np.ndarray, str]
+"""The result, and the stamp of how it was made."""
+
+
+class _CudaProgram(HostProgram):
+    """Its results are in pinned memory, and ready when it returns."""
+
+    def __init__(self, program: Program, labels: np.ndarray, target: CudaTarget) -> None:
+        super().__init__(program, labels)
+        self._target: Any = target
+
+    def __call__(self, choice: Choice) -> list[Computed | SampleError]:
+        results = super().__call__(choice)
+        self._target.stream.synchronize()
+        return results
+
+
+def _bytes_needed(sample: ImageFile | NpyFile, method: Method) -> int:
+    """Roughly: a result has the size of the plan's typical one, unless the plan keeps the number of values."""
+    typical, result = method.plan.values[0].spec, method.plan.values[-1].spec
+    values = math.prod(sample.shape) if isinstance(sample, NpyFile) else 3 * sample.height * sample.width
+    made = math.prod(result.shape) if math.prod(result.shape) != math.prod(typical.shape) else values
+    return values * typical.dtype.itemsize + made * result.dtype.itemsize
+
+
+class Converter(threading.local):
+    """Each thread has its own decoders and buffers and, on a GPU, its own stream."""
+
+    def __init__(self, recipe: Recipe, device: str) -> None:
+        self._recipe, self._samples = recipe, dict[int, ImageFile | NpyFile]()
+        self._latest: tuple[Method, HostProgram] | None = None
+        self._target = None
+        if (device := resolve(device)) != "cpu":
+            settings = Settings(batch_size=1, device_id=int(device.removeprefix("cuda:")))
+            self._target = CudaTarget(settings, None, Clock(), to_host=True, jobs=1, finished=0)
+
+    def _program(self, method: Method) -> HostProgram:
+        if self._latest is None or self._latest[0] is not method:
+            samples, target = self._samples, self._target
+            feed = Feed(lambda choice: [samples[number] for number in choice.indices.tolist()], None)
+            feeds = {index: feed for index, value in enumerate(method.plan.values) if value.work is None}
+            program = Program(method.plan, feeds, target and target.stream, None, None)
+            labels = np.broadcast_to(np.int64(0), 2**59)
+            self._latest = method, _CudaProgram(program, labels, target) if target else HostProgram(program, labels)
+        return self._latest[1]
+
+    def _batch(self, method: Method, numbers: list[int]) -> Iterator[tuple[int, Converted | Failure]]:
+        indices = np.array(numbers)
+        try:
+            results = self._program(method)(Choice(indices, Keys(method.seed, 0, indices), method.constants))
+        except MemoryError as error:
+            results = [SampleError("", f"there is not enough memory for it ({error})")] * len(numbers)
+        for number, result in zip(numbers, results, strict=True):
+            if isinstance(result, SampleError):
+                yield number, Failure(result.problem)
+            elif method.crop and (sides := method.sides(result.outputs[0].shape)) != method.crop:
+                problem = f"only {shape_text(sides)} of the crop of {shape_text(method.crop)} lies inside it"
+                yield number, Failure(f"{problem}; crop less, or use --resize")
+            else:
+                yield number, (result.outputs[0], method.stamp(number))
+
+    def _open(self, file: Input) -> Method | Failure:
+        try:
+            sample = (
+                npy_files.open_array(file.path, "") if is_array(file.path) else image_files.open_image(file.path, None)
+            )
+            self._samples[file.number] = sample
+            return self._recipe.method(sample if isinstance(sample, NpyFile) else None)
+        except SampleError as error:
+            return Failure(error.problem)
+        except ValueError as error:
+            return Failure(str(error))
+
+    def __call__(self, inputs: list[Input]) -> Iterator[tuple[int, Converted | Failure]]:
+        """The number and the result of each, in any order."""
+        batches: list[tuple[Method, list[int]]] = []
+        room = 0
+        for file in inputs:
+            if isinstance(method := self._open(file), Failure):
+                yield file.number, method
+                continue
+            needed = _bytes_needed(self._samples[file.number], method)
+            if not batches or batches[-1][0] is not method or needed > room:
+                batches.append((method, []))
+                room = _BATCH_BYTES
+            batches[-1][1].append(file.number)
+            room -= needed
+        for method, numbers in batches:
+            yield from self._batch(method, numbers)
+        self._samples.clear()

@@ -1,0 +1,55 @@
+"""Running a command: what is printed, and the exit status.
+
+A command's module is imported only once the arguments are good, so help and most mistakes need no NumPy.
+"""
+
+import gc
+import importlib
+import json
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from arraykit.cli import arguments
+from arraykit.cli.terminal import printable
+
+BAD_FILES, MISTAKE = 1, 2
+INTERRUPTED = 128 + signal.SIGINT
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{os.fsdecode(error.filename)}: {error.strerror}"
+    return str(error) or type(error).__name__
+
+
+def main(words: Sequence[str]) -> int:
+    """The exit status. Help, and arguments that cannot be parsed, raise ``SystemExit``."""
+    given = arguments.parse(words)
+    try:
+        report = importlib.import_module(f"{__package__}.{given.command}").run(given)
+        print(json.dumps(report.data) if given.json else "\n".join(map(printable, report.lines)), flush=True)
+    except BrokenPipeError:  # the reader has had enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (OSError, ValueError, RuntimeError, MemoryError) as error:
+        print(printable(f"arraykit {given.command}: error: {_explain(error)}"), file=sys.stderr)
+        return MISTAKE
+    except KeyboardInterrupt:
+        print(f"arraykit {given.command}: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    return BAD_FILES if report.data.get("failures") else 0
+
+
+def console() -> NoReturn:
+    """As ``main``, in a process that is the command's own."""
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here needs its threads, which spin when they start
+    # Numba's modules are hundreds of thousands of objects, which the collector would walk over and over while they
+    # load, and again at exit.
+    gc.set_threshold(500_000)
+    status = main(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

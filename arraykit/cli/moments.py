@@ -1,0 +1,116 @@
+"""What ``stats`` finds in one file, with memory for a block of it."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from arraykit.cli.channels import channel_axis
+from arraykit.cli.trees import Input, is_array
+from arraykit.cli.workers import Failure
+from arraykit.pipeline import image_files, npy_files
+from arraykit.pipeline.errors import SampleError
+from arraykit.pipeline.npy_files import NpyFile
+from arraykit.pipeline.npy_windows import Window, read_window
+
+MOST_CHANNELS = 4096
+
+_BLOCK = 1 << 17  # values, so that they stay in the cache as float64
+
+
+class Moments(NamedTuple):
+    """Of the finite values, with an item for each channel."""
+
+    counts: np.ndarray
+    mean: np.ndarray
+    squares: np.ndarray
+    """The sum of the squared distances from the mean."""
+    least: np.ndarray
+    most: np.ndarray
+    nonzero: np.ndarray
+
+    @classmethod
+    def empty(cls, channels: int) -> Self:
+        none, zero = np.zeros(channels, np.int64), np.zeros(channels)
+        return cls(none, zero, zero, zero + np.inf, zero - np.inf, none)
+
+    @classmethod
+    def of(cls, block: np.ndarray) -> Self:
+        """``block`` has a row for each channel."""
+        block = np.ascontiguousarray(block)
+        count, values = np.full(len(block), block.shape[1]), block.astype(np.float64)
+        least, most = block.min(axis=1).astype(np.float64), block.max(axis=1).astype(np.float64)
+        if not (np.isfinite(least).all() and np.isfinite(most).all()):
+            rows = (row[None, np.isfinite(row)] for row in block)
+            parts = [cls.of(row) if row.size else cls.empty(1) for row in rows]
+            return cls(*map(np.concatenate, zip(*parts, strict=True)))
+        mean = values.mean(axis=1).clip(least, most)  # so that a constant has no deviation
+        values -= mean[:, None]
+        nonzero = np.array([np.count_nonzero(row) for row in block])
+        return cls(count, mean, np.einsum("ij,ij->i", values, values), least, most, nonzero)
+
+    def joined(self, other: Self) -> Self:
+        """By Chan's formula, which loses nothing to a mean that is far from zero."""
+        count, step = self.counts + other.counts, other.mean - self.mean
+        share = other.counts / np.maximum(count, 1)
+        return type(self)(
+            count, self.mean + step * share, self.squares + other.squares + step * (step * self.counts * share),
+            np.minimum(self.least, other.least), np.maximum(self.most, other.most), self.nonzero + other.nonzero,
+        )  # fmt: skip
+
+
+class Measured(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+    moments: Moments
+
+
+def _blocks(file: NpyFile, axis: int | None) -> Iterator[np.ndarray]:
+    """The file's values in the order that they are stored in, as three axes with the channels in the middle."""
+    sides = [math.prod(file.shape), 1, 1]
+    if axis is not None:
+        sides = [math.prod(file.shape[:axis]), file.shape[axis], math.prod(file.shape[axis + 1 :])]
+    outer, channels, inner = sides = sides[::-1] if file.fortran_order else sides
+    stored = file._replace(shape=tuple(sides), fortran_order=False)
+    width = max(min(inner, _BLOCK // channels), 1)
+    height = _BLOCK // (channels * width)
+    for top, left in itertools.product(range(0, outer, height), range(0, inner, width)):
+        block = np.empty((min(height, outer - top), channels, min(width, inner - left)), file.dtype)
+        read_window(stored, Window(np.array([top, 0, left]), np.zeros(3, bool)), block)
+        yield block.swapaxes(0, 1).reshape(channels, -1)
+
+
+def _measure(path: str, input_layout: str | None) -> Measured:
+    if is_array(path):
+        file = npy_files.open_array(path, "")
+        shape, dtype, axis = file.shape, file.dtype, channel_axis(file.shape, input_layout)
+        channels = 1 if axis is None else shape[axis]
+        if dtype.kind == "c":
+            raise SampleError(path, f"its dtype is {dtype}, and only real numbers can be measured")
+        if not 1 <= channels <= MOST_CHANNELS:
+            raise SampleError(path, f"it has {channels:,} channels, not 1 to {MOST_CHANNELS:,}; check --input-layout")
+        blocks = _blocks(file, axis)
+    else:
+        image = image_files.open_image(path, None)
+        pixels = image_files.decode(image, (0, 0, image.height, image.width), "RGB").reshape(-1, channels := 3)
+        shape, dtype, step = (*image.sides(image.turns[1]), channels), pixels.dtype, _BLOCK // channels
+        blocks = (pixels[start : start + step].T for start in range(0, len(pixels), step))
+    moments = Moments.empty(channels)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for block in blocks:
+            moments = moments.joined(Moments.of(block))
+    if not np.isfinite(moments.squares).all():
+        raise SampleError(path, "its values are too large for their squares to fit float64")
+    return Measured(shape, dtype.name, moments)
+
+
+def measure(input_layout: str | None, inputs: list[Input]) -> list[Measured | Failure]:
+    results: list[Measured | Failure] = []
+    for each in inputs:
+        try:
+            results.append(_measure(each.path, input_layout))
+        except SampleError as error:
+            results.append(Failure(error.problem))
+    return results

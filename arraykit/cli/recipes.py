@@ -1,0 +1,118 @@
+"""What ``prep`` does to a file: the graph and plan that follow from its flags, or from a pipeline file."""
+
+import dataclasses
+import hashlib
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from arraykit.cli.steps import Steps
+from arraykit.ops.cropping import CenterCrop, CropMirrorNormalize
+from arraykit.ops.images import Axes
+from arraykit.ops.mixing import Mix
+from arraykit.ops.pairing import Geometric
+from arraykit.ops.passes import Operator
+from arraykit.pipeline import checkpoints, serialization
+from arraykit.pipeline.graph import Graph, Labels, Node
+from arraykit.pipeline.host_nodes import CacheNode, HostNode
+from arraykit.pipeline.npy_files import NpyFile
+from arraykit.pipeline.numpy_reader import NumpyReader
+from arraykit.pipeline.parameters import Kind
+from arraykit.pipeline.plan import Plan, make_plan
+from arraykit.pipeline.readers import FileReader
+from arraykit.pipeline.sources import Source
+
+_KEPT_METHODS = 256
+
+
+class Method(NamedTuple):
+    """How the files of one form are made."""
+
+    plan: Plan
+    seed: int
+    constants: dict[int, float]
+    crop: tuple[int, int] | None
+    """The height and width that every result must have: a crop larger than an image would shrink to it."""
+    digest: str
+    """Of all that a result depends on, besides its file and that file's number."""
+    is_random: bool
+
+    def stamp(self, number: int) -> str:
+        return f"{self.digest} {number}" if self.is_random else self.digest
+
+    def sides(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The height and width of a result."""
+        return shape[Axes.of(self.plan.values[-1].spec).sides]
+
+
+def _without_caches(graph: Graph) -> Graph:
+    """Each file is made once, so there is nothing to keep."""
+    ids: dict[int, int] = {}
+    nodes = []
+    for node in graph.nodes:
+        inputs = tuple(ids[each] for each in node.inputs)
+        ids[node.id] = inputs[0] if isinstance(node.declaration, CacheNode) else node.id
+        if ids[node.id] == node.id:
+            nodes.append(node._replace(inputs=inputs))
+    return Graph(tuple(nodes), tuple(ids[each] for each in graph.outputs))
+
+
+def usable(graph: Graph) -> Graph:
+    """The part of it that makes its one array of a file. A ``ValueError`` says why there is none."""
+    graph = _without_caches(graph)
+    outputs = [node for node in graph.nodes if node.id in graph.outputs and not isinstance(node.declaration, Labels)]
+    if len(outputs) != 1 or not isinstance(outputs[0].declaration, Operator | Source):
+        names = ", ".join(node.declaration.name for node in outputs) or "none"
+        raise ValueError(f"prep writes one array for a file, but its outputs besides labels are: {names}")
+    nodes = (*graph.ancestors(outputs[0]), outputs[0])
+    reader = graph.reader
+    if len(graph.readers) > 1 or not (type(reader) is FileReader or (type(reader) is NumpyReader and not reader.key)):
+        names = " and ".join(each.name for each in graph.readers)
+        raise ValueError(f"prep takes one readers.file, or one readers.numpy with no key, but it has {names}")
+    if unfit := [step.name for _, step, _ in nodes if isinstance(step, HostNode | Mix)]:
+        raise ValueError(f"prep cannot run its {unfit[0]}, which needs more than one file; run it from Python")
+    return Graph(nodes, (outputs[0].id,))
+
+
+def _last_crop(nodes: tuple[Node, ...]) -> tuple[int, int] | None:
+    for _, step, _ in reversed(nodes):
+        if isinstance(step, CenterCrop) and all(step.sides()):
+            return step.sides()
+        if isinstance(step, Geometric) and not (isinstance(step, CropMirrorNormalize) and not any(step.sides())):
+            break
+    return None
+
+
+def _method(graph: Graph, seed: int, array: NpyFile | None) -> Method:
+    spec = dataclasses.replace(graph.reader, file_root="/", files=(array.path,)).open().spec if array else None
+    parameters = list(graph.parameters())
+    constants = {each.id: each.values[0] for each in parameters if each.kind == Kind.CONSTANT}
+    is_random = len(constants) < len({each.id for each in parameters}) or any(
+        step.is_random() for _, step, _ in graph.nodes
+    )
+    draws = (seed, [node.id for node in graph.nodes]) if is_random else None
+    digest = hashlib.sha256(f"{checkpoints.describe_steps(graph.nodes)}\n{constants}\n{draws}".encode()).hexdigest()
+    plan = make_plan(graph.nodes, graph.outputs, lambda node: spec, fuse=True)
+    return Method(plan, seed, constants, _last_crop(graph.nodes), digest, is_random)
+
+
+class Recipe:
+    """Any thread may use it."""
+
+    def __init__(self, source: Steps | bytes) -> None:
+        """From flags, which suit themselves to each file, or from a serialized pipeline."""
+        self._source = source
+        self._methods: dict[Hashable, Method] = {}
+
+    def method(self, array: NpyFile | None) -> Method:
+        """For that array, or for images. A ``ValueError`` says why there is none."""
+        form = array and (array.dtype, len(array.shape), (array.shape[0], array.shape[-1]) if array.shape[2:] else ())
+        if (method := self._methods.get(form)) is None:
+            if isinstance(self._source, Steps):
+                graph, seed = self._source.pipeline("", array).get_handle(), 0
+            else:
+                graph, settings = serialization.read(self._source, None)
+                graph, seed = usable(graph), settings.seed
+            if len(self._methods) >= _KEPT_METHODS:
+                self._methods = {}
+            method = self._methods[form] = _method(graph, seed, array)
+        return method

@@ -1,0 +1,115 @@
+"""Contact sheets: samples of any rank and dtype, as small pictures in a grid."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from arraykit.cli.terminal import printable
+from arraykit.device import Array, on_host
+from arraykit.pipeline import Batch
+
+SIDE = 160
+
+_COLUMNS, _GAP, _CAPTION = 8, 4, 14
+_COLOUR_COUNTS = (3, 4)
+
+
+class Tile(NamedTuple):
+    values: np.ndarray
+    """Of shape (height, width, 1 or 3), on the sample's own scale."""
+    is_pixels: bool
+    """Whether it is colours of 0 to 255, which are drawn as they are."""
+    caption: str = ""
+
+
+def _picture(sample: np.ndarray) -> np.ndarray:
+    """An image, whichever end has its channels. Of anything else, the middle slice across its shortest axes."""
+    sample = np.atleast_2d(sample.squeeze())
+    if sample.ndim > 3 and sample.shape[0] in _COLOUR_COUNTS and sample.shape[-1] not in _COLOUR_COUNTS:
+        sample = np.moveaxis(sample, 0, -1)
+    while sample.ndim > 2:
+        if sample.ndim == 3 and sample.shape[2] in _COLOUR_COUNTS:
+            return sample[..., :3]
+        if sample.ndim == 3 and sample.shape[0] in _COLOUR_COUNTS:
+            return np.moveaxis(sample[:3], 0, -1)
+        has_colours = sample.shape[-1] in _COLOUR_COUNTS
+        axis = int(np.argmin(sample.shape[: sample.ndim - has_colours]))
+        sample = sample.take(sample.shape[axis] // 2, axis=axis)
+    return sample[..., None]
+
+
+def tile(sample: Array, caption: str = "") -> Tile:
+    """It holds none of the sample's memory."""
+    if not sample.size:
+        return Tile(np.zeros((1, 1, 1), np.float32), False, caption)
+    picture = _picture(on_host(sample))
+    with np.errstate(over="ignore"):
+        values = (abs(picture) if picture.dtype.kind == "c" else picture).astype(np.float32)
+    scale = SIDE / max(values.shape[:2])
+    size = max(round(values.shape[1] * scale), 1), max(round(values.shape[0] * scale), 1)
+    method = Image.Resampling.BOX if scale < 1 else Image.Resampling.NEAREST
+    planes = [Image.fromarray(np.ascontiguousarray(plane)).resize(size, method) for plane in np.moveaxis(values, 2, 0)]
+    return Tile(
+        np.stack([np.asarray(plane) for plane in planes], axis=2),
+        picture.dtype == np.uint8 and len(planes) == 3,
+        caption,
+    )
+
+
+def samples_of(batch: Batch, output: int) -> list[Array]:
+    """Without filler, and without the zeros around each."""
+    pairs = zip(batch.outputs[output], batch.shapes[output][: len(batch) - batch.padding].tolist(), strict=False)
+    return [slot[(*map(slice, shape), ...)] for slot, shape in pairs]
+
+
+def _ends(arrays: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Each channel's least and greatest finite value."""
+    pixels = np.concatenate([each.reshape(-1, each.shape[2]) for each in arrays])
+    finite = np.isfinite(pixels)
+    return pixels.min(0, where=finite, initial=np.inf), pixels.max(0, where=finite, initial=-np.inf)
+
+
+def _stretched(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return np.nan_to_num((values - low) * (255 / (high - low))).clip(0, 255)
+
+
+def _fitted(caption: str, font: ImageFont.ImageFont | ImageFont.FreeTypeFont) -> str:
+    """Its end, which tells names apart."""
+    text = printable(caption)[-SIDE:]
+    while font.getlength(text) > SIDE:
+        text = "..." + text[4:]
+    return text
+
+
+def draw(outputs: Sequence[Sequence[Tile]]) -> Image.Image:
+    """A sample's tiles, one from each output, lie side by side.
+
+    An output's colours that are not uint8 share one range a channel, which undoes a normalization and keeps the
+    differences between samples. A grey tile has its own.
+    """
+    pictures = []
+    for tiles in outputs:
+        coloured = [each.values for each in tiles if each.values.shape[2] == 3]
+        shared = _ends(coloured) if coloured else None
+        ends = (shared if shared and each.values.shape[2] == 3 else _ends([each.values]) for each in tiles)
+        pictures.append(
+            [
+                (each.values if each.is_pixels else _stretched(each.values, *pair), each.caption)
+                for each, pair in zip(tiles, ends, strict=True)
+            ]
+        )
+    cells = [cell for sample in zip(*pictures, strict=True) for cell in sample]
+    columns = min(len(cells), max(_COLUMNS // len(outputs), 1) * len(outputs))
+    width, height = SIDE + _GAP, SIDE + _GAP + _CAPTION * any(caption for _, caption in cells)
+    sheet = Image.new("RGB", (columns * width + _GAP, math.ceil(len(cells) / columns) * height + _GAP), "white")
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default()
+    for index, (values, caption) in enumerate(cells):
+        left, top = index % columns * width + _GAP, index // columns * height + _GAP
+        pixels = np.broadcast_to(values.round().astype(np.uint8), (*values.shape[:2], 3))
+        sheet.paste(Image.fromarray(pixels), (left, top))
+        pen.text((left, top + len(pixels) + 1), _fitted(caption, font), "black", font)
+    return sheet

@@ -1,0 +1,163 @@
+"""``arraykit show``. It reads no more of a file than it must, and runs nothing."""
+
+import argparse
+import dataclasses
+import enum
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+from arraykit.cli.terminal import Report, counted, shape_text, size_text, table
+from arraykit.ops.declaration import Declaration, Spec
+from arraykit.pipeline import SampleError, checkpoints, serialization, storage
+from arraykit.pipeline.graph import Graph, Node
+from arraykit.pipeline.host_nodes import CacheNode, HostNode
+from arraykit.pipeline.parameters import Parameter
+from arraykit.pipeline.plan import Plan, make_plan
+from arraykit.pipeline.sources import Reader, Source
+from arraykit.schemas.pipeline_pb2 import Checkpoint
+from arraykit.variables import checkpoints as variable_files
+from arraykit.variables.loading import Unusable
+
+_OF_VARIABLES = (".safetensors", ".json", ".npz", ".pt", ".pth", ".bin")
+_PIPELINE_TAGS = (b"\x08", b"\x10")  # of num_threads, which is optional, and batch_size
+_CHECKPOINT_TAG = b"\x50"  # of pipeline_signature
+_ITEMS_SHOWN = 8
+
+
+def _plain(value: Any) -> Any:
+    """An argument, as JSON can hold it."""
+    if isinstance(value, Parameter):
+        frequencies = {"frequencies": _plain(value.frequencies)} if value.frequencies else {}
+        return {"parameter": value.id, "kind": value.kind.name.lower(), "values": _plain(value.values)} | frequencies
+    if isinstance(value, tuple):
+        return [_plain(each) for each in value]
+    if isinstance(value, enum.Enum):
+        return value.name
+    if isinstance(value, float):  # they are stored as float32
+        return float(f"{value:.7g}") if math.isfinite(value) else str(value)
+    return value if isinstance(value, str | int | None) else str(value)
+
+
+def _arguments(declaration: Declaration) -> dict[str, Any]:
+    """Those that are not at their defaults."""
+    given = ((field, _plain(getattr(declaration, field.name))) for field in dataclasses.fields(declaration))
+    return {
+        field.name: value
+        for field, value in given
+        if field.default is dataclasses.MISSING or value != _plain(field.metadata["check"].convert(field.default))
+    }
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{value['kind']}#{value['parameter']}{_text(value['values'])}"
+    if isinstance(value, list):
+        rest = [f"and {len(value) - _ITEMS_SHOWN:,} more"] if len(value) > _ITEMS_SHOWN else []
+        return f"[{', '.join([*map(_text, value[:_ITEMS_SHOWN]), *rest])}]"
+    return str(value)
+
+
+def _keywords(arguments: dict[str, Any]) -> list[str]:
+    return [f"{name}={_text(value)}" for name, value in arguments.items()]
+
+
+def _plan(graph: Graph) -> Plan:
+    """Only a reader of arrays is opened, for their dtype and rank."""
+    if names := sorted(graph.callable_names()):
+        raise ValueError(f"it depends on {', '.join(names)}, which a file does not hold")
+
+    def fed(node: Node) -> Spec | None:
+        step = node.declaration
+        if isinstance(step, CacheNode):
+            before = make_plan(graph.nodes, node.inputs, fed, fuse=True)
+            return before.values[before.places[node.inputs[0]]].spec
+        if isinstance(step, HostNode):
+            raise ValueError(f"it depends on what {step.name} finds in the data")
+        return step.open().spec if isinstance(step, Reader) and isinstance(step, Source) else None
+
+    return make_plan(graph.nodes, graph.outputs, fed, fuse=True)
+
+
+def _pipeline(path: str) -> Report:
+    graph, settings = serialization.read(None, path)
+    nodes: list[dict[str, Any]] = [
+        {"id": id, "name": step.name, "inputs": inputs, "arguments": _arguments(step)}
+        for id, step, inputs in graph.nodes
+    ]
+    try:
+        plan, problem = str(_plan(graph)).splitlines(), None
+    except (OSError, ValueError, SampleError) as error:
+        plan, problem = None, str(error)
+    given = _arguments(settings) | {"seed": settings.seed}
+    data = {
+        "kind": "pipeline", "settings": given, "graph": nodes, "outputs": graph.outputs, "plan": plan,
+        "plan_problem": problem,
+    }  # fmt: skip
+    lines = [f"pipeline: {', '.join(_keywords(given))}", "", "graph:"]
+    for node in nodes:
+        items = [*(f"#{each}" for each in node["inputs"]), *_keywords(node["arguments"])]
+        lines.append(f"  #{node['id']} = {node['name']}({', '.join(items)})")
+    lines += [f"  outputs: {', '.join(f'#{each}' for each in graph.outputs)}", "", "fused plan:"]
+    return Report(data, lines + [f"  {line}" for line in plan or [f"not known here: {problem}"]])
+
+
+def _checkpoint(path: str) -> Report:
+    with storage.unseal("show", Checkpoint, checkpoints.FORMAT_VERSION, None, path) as saved:
+        if not saved.HasField("checksum"):
+            raise ValueError("it is a checkpoint that is cut off, or one of rocAL's")
+    names = "epoch", "step", "dealt", "seed", "batch_size", "shard_id", "num_shards", "sample_count"
+    facts = {name: getattr(saved, name) for name in names}
+    constants = {str(id): _plain(value) for id, value in sorted(saved.constants.items())}
+    rows = [[name, str(value)] for name, value in facts.items()]
+    rows += [[f"constant#{id}", str(value)] for id, value in constants.items()]
+    return Report(
+        {"kind": "checkpoint", **facts, "constants": constants, "graph": list(saved.graph)},
+        ["checkpoint:", *(f"  {line}" for line in table(rows)), "", "graph:", *(f"  {line}" for line in saved.graph)],
+    )
+
+
+def _variables(path: str) -> Report:
+    with variable_files.opened("show", path) as sources:
+        others = {name: each.what for name, each in sources.items() if isinstance(each, Unusable)}
+        entries: list[dict[str, Any]] = [
+            {
+                "name": name,
+                "dtype": each.dtype.name,
+                "shape": each.shape,
+                "bytes": math.prod(each.shape) * each.dtype.itemsize,
+            }
+            for name, each in sources.items()
+            if not isinstance(each, Unusable)
+        ]
+    values, nbytes = sum(math.prod(each["shape"]) for each in entries), sum(each["bytes"] for each in entries)
+    rows = [[each["name"], each["dtype"], shape_text(each["shape"]), size_text(each["bytes"])] for each in entries]
+    lines = [f"{counted(len(entries), 'variable')}: {counted(values, 'value')} in {size_text(nbytes)}"]
+    lines += [f"  {line}" for line in table(rows)] + [f"{name} is {what}" for name, what in others.items()]
+    data = {"kind": "variables", "variables": entries, "values": values, "bytes": nbytes, "others": others}
+    return Report(data, lines)
+
+
+def _describer(path: str) -> Callable[[str], Report]:
+    """By the first bytes, since these files may have any name. Protobuf writes fields in the order of their numbers."""
+    if os.path.isdir(path):
+        return _variables
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise ValueError(f"{path} is not a regular file")
+    with open(path, "rb") as file:
+        head = file.read(9)
+    is_zip, is_safetensors = head.startswith(b"PK\3\4"), head[4:] == b"\0\0\0\0{"
+    if is_zip or is_safetensors:
+        return _variables
+    if head[:1] in _PIPELINE_TAGS:
+        return _pipeline
+    if head[:1] == _CHECKPOINT_TAG:
+        return _checkpoint
+    if path.lower().endswith(_OF_VARIABLES):
+        return _variables
+    raise ValueError(f"{path} is not a pipeline, a checkpoint or a file of variables{'' if head else ': it is empty'}")
+
+
+def run(given: argparse.Namespace) -> Report:
+    return _describer(given.file)(given.file)

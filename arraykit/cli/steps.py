@@ -1,0 +1,142 @@
+"""The steps that ``prep``'s flags ask for, as a pipeline."""
+
+import argparse
+import dataclasses
+import os
+from typing import Any, Self
+
+import numpy as np
+
+from arraykit import fn
+from arraykit.cli import stats_file
+from arraykit.cli.channels import channel_axis
+from arraykit.cli.stats_file import Figures
+from arraykit.cli.terminal import shape_text
+from arraykit.device import as_dtype
+from arraykit.kernels.pixels import MAX_CHANNELS, MAX_SIDE, PIXEL_DTYPES
+from arraykit.pipeline import Pipeline, image_files
+from arraykit.pipeline.builder import NodeHandle
+from arraykit.pipeline.npy_files import NpyFile
+from arraykit.types import LastBatchPolicy, Layout
+
+_NAMED: dict[str, str | Figures] = {
+    "zscore": "zscore",
+    "minmax": "minmax",
+    "imagenet": Figures((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
+}
+_BATCH_SIZE = 32
+
+
+def _normalization(text: str | None) -> str | Figures | None:
+    if text is None or text.lower() in _NAMED:
+        return text and _NAMED[text.lower()]
+    if not os.path.exists(text):
+        raise ValueError(
+            f"--normalize must be {', '.join(_NAMED)} or a file of 'arraykit stats' that exists, got {text}"
+        )
+    return stats_file.read(text)
+
+
+@dataclasses.dataclass(frozen=True)
+class Steps:
+    """Each field is the flag of its name. None leaves that as it is."""
+
+    resize: tuple[int, ...] | None
+    crop: tuple[int, ...] | None
+    normalize: str | Figures | None
+    dtype: str | None
+    layout: str | None
+    input_layout: str | None
+
+    @classmethod
+    def of(cls, given: argparse.Namespace) -> Self:
+        crop = given.crop and (given.crop[0], given.crop[-1])
+        return cls(given.resize, crop, _normalization(given.normalize), given.dtype, given.layout, given.input_layout)
+
+    def __post_init__(self) -> None:
+        for flag, sides in (("--resize", self.resize), ("--crop", self.crop)):
+            if sides and (max(sides) > MAX_SIDE or sides[0] * sides[-1] > image_files.MAX_PIXELS):
+                raise ValueError(
+                    f"{flag} may give {image_files.MAX_PIXELS:,} pixels, and {MAX_SIDE:,} a side, "
+                    f"got {shape_text(sides)}"
+                )
+        if self.resize and self.crop:
+            bounded = self.crop if len(self.resize) == 2 else (min(self.crop),)
+            if any(side > most for side, most in zip(bounded, self.resize, strict=True)):
+                raise ValueError(
+                    f"--crop {shape_text(self.crop)} does not fit in --resize {shape_text(self.resize)}; "
+                    "crop less, or resize to more"
+                )
+        if self.normalize and self.dtype and "float" not in self.dtype:
+            raise ValueError(f"--normalize gives fractions, which --dtype {self.dtype} would lose; use a float dtype")
+
+    def pipeline(self, root: str, array: NpyFile | None) -> Pipeline:
+        """For arrays like this one, or for images. A ``ValueError`` says why the steps do not suit them."""
+        reader: dict[str, Any] = {"file_root": root, "last_batch_policy": LastBatchPolicy.LAST_BATCH_PARTIAL}
+        with Pipeline(batch_size=_BATCH_SIZE) as pipe:
+            pipe.set_outputs(self._of_images(reader) if array is None else self._of_arrays(reader, array))
+        return pipe
+
+    def _result_dtype(self, source: np.dtype) -> np.dtype:
+        return as_dtype(self.dtype or ("float32" if self.normalize else source))
+
+    def _reshaped(self, x: NodeHandle, layout: Layout = Layout.NHWC) -> NodeHandle:
+        between = Layout.NHWC if self.crop else layout
+        if self.resize and len(self.resize) == 1:
+            x = fn.resize(x, resize_shorter=self.resize[0], output_layout=between)
+        elif self.resize:
+            x = fn.resize(x, resize_height=self.resize[0], resize_width=self.resize[1], output_layout=between)
+        return fn.center_crop(x, crop=self.crop, output_layout=layout) if self.crop else x
+
+    def _figures(self, channels: int, hint: str = "") -> Figures | None:
+        if not isinstance(self.normalize, Figures):
+            return None
+        if len(self.normalize.mean) not in (1, channels):
+            raise ValueError(f"--normalize has figures for {len(self.normalize.mean)} channels, not {channels}{hint}")
+        return self.normalize
+
+    def _finished(self, x: NodeHandle, held: np.dtype, dtype: np.dtype) -> NodeHandle:
+        """Normalized by the sample's own values if that was asked for, and as ``dtype``."""
+        if self.normalize == "zscore":
+            return fn.normalize(x, output_datatype=dtype)
+        if self.normalize == "minmax":
+            return fn.min_max_normalize(x, output_datatype=dtype)
+        return x if dtype == held else fn.cast(x, dtype=dtype)
+
+    def _of_images(self, reader: dict[str, Any]) -> NodeHandle:
+        x, held = self._reshaped(fn.decoders.image(fn.readers.file(**reader)[0])), np.dtype(np.uint8)
+        dtype, figures = self._result_dtype(held), self._figures(3, " as images have")
+        if not isinstance(self.normalize, str) and dtype in PIXEL_DTYPES:
+            held = dtype
+        if figures or held != np.uint8 or self.layout == "CHW":  # it fuses with the steps before
+            mean, std = figures or Figures((0.0,), (1.0,))
+            layout = Layout.NCHW if self.layout == "CHW" else Layout.NHWC
+            x = fn.crop_mirror_normalize(x, mirror=0, mean=mean, std=std, output_layout=layout, output_dtype=held)
+        return self._finished(x, held, dtype)
+
+    def _of_arrays(self, reader: dict[str, Any], array: NpyFile) -> NodeHandle:
+        shape, held, dtype = array.shape, array.dtype, self._result_dtype(array.dtype)
+        rank, axis = len(shape), channel_axis(shape, self.input_layout)
+        channels, wanted = 1 if axis is None else shape[axis], 0 if self.layout == "CHW" else rank - 1
+        hint = "; say where its channels are with --input-layout" if rank > 2 and axis is None else ""
+        x = fn.readers.numpy(**reader, output_layout=Layout.NCHW if (rank, axis) == (3, 0) else Layout.NONE)
+        if self.resize or self.crop:
+            if rank not in (2, 3) or (rank == 3 and (axis is None or channels > MAX_CHANNELS)):
+                raise ValueError(
+                    f"--resize and --crop take two axes, or three with up to {MAX_CHANNELS} channels, but its shape is "
+                    f"{shape}{hint if rank == 3 else ''}"
+                )
+            if held not in PIXEL_DTYPES:
+                x = fn.cast(x, dtype=(held := np.dtype(np.uint8 if held.kind == "b" else np.float64)))
+            axis = None if axis is None else wanted
+            x = self._reshaped(x, Layout.NCHW if axis == 0 else Layout.NHWC)
+        if self.layout == "CHW" and hint:
+            raise ValueError(f"--layout CHW cannot tell which axis of shape {shape} to put first{hint}")
+        if axis is not None and axis != wanted:
+            order = [each for each in range(rank) if each != axis]
+            order.insert(wanted, axis)
+            x, axis = fn.transpose(x, perm=order), wanted
+        if figures := self._figures(channels, f" as its shape {shape} has{hint}"):
+            axes = [each for each in range(rank) if each != axis]
+            return fn.normalize(x, axes=axes, mean=figures.mean, stddev=figures.std, output_datatype=dtype)
+        return self._finished(x, held, dtype)

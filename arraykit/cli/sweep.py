@@ -1,0 +1,62 @@
+"""A pass over a tree's files, here or on Dask, which shows its progress and lists the bad files."""
+
+import argparse
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, Self
+
+from tqdm import tqdm
+
+from arraykit.cli import workers
+from arraykit.cli.terminal import printable, require_extra
+from arraykit.cli.trees import Input
+from arraykit.cli.workers import Failure, Task
+from arraykit.kernels.cpu.threads import get_num_threads
+
+_LOG_SECONDS = 10  # between reports of progress to anything but a terminal
+
+
+class Sweep(contextlib.ExitStack):
+    """Entering it connects to the scheduler, so that a wrong address shows before anything is written."""
+
+    def __init__(self, given: argparse.Namespace) -> None:
+        super().__init__()
+        self._given = given
+        self._deal: Callable[..., workers.Results] = workers.on_threads
+        self._threads: int = given.threads or (1 if given.scheduler else get_num_threads())
+        self.failures: list[dict[str, str]] = []
+
+    def __enter__(self) -> Self:
+        if self._given.scheduler:
+            require_extra("--scheduler", "distributed", "dask")
+            from arraykit.cli import cluster
+
+            self._deal = functools.partial(
+                cluster.on_workers, self.enter_context(cluster.connected(self._given.scheduler))
+            )
+        return self
+
+    def fail(self, file: Input, problem: str) -> None:
+        self.failures.append({"file": file.name, "problem": problem})
+        tqdm.write(printable(f"{file.name}: {problem}"), sys.stderr)
+
+    def run(
+        self, task: Task, inputs: Iterable[Input], count: int, take: Callable[[list[tuple[Input, Any]]], None]
+    ) -> None:
+        """``take`` gets the good results on this thread, a few at a time and in order."""
+        is_watched = sys.stderr.isatty()
+        progress = tqdm(
+            total=count, unit=" files", dynamic_ncols=True,
+            mininterval=0.1 if is_watched else _LOG_SECONDS,
+            disable=self._given.quiet or not count or (self._given.json and not is_watched),
+        )  # fmt: skip
+        results = self._deal(task, inputs, count, self._threads)
+        with progress, contextlib.closing(results):
+            for share in results:
+                for file, result in share:
+                    if isinstance(result, Failure):
+                        self.fail(file, result.problem)
+                take([pair for pair in share if not isinstance(pair[1], Failure)])
+                progress.update(len(share))

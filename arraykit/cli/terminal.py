@@ -1,0 +1,51 @@
+"""What a command has to say, and how it is put into words."""
+
+import importlib.util
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+
+class Report(NamedTuple):
+    """A command's result, both for ``--json`` and for people."""
+
+    data: dict[str, Any]
+    lines: list[str]
+
+
+def printable(text: str) -> str:
+    """One line that cannot steer a terminal, whatever a file's name or content put in it."""
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def size_text(nbytes: int) -> str:
+    unit, scale = unit_for(nbytes)
+    return f"{nbytes / scale:.1f} {unit}" if scale > 1 else f"{nbytes} {unit}"
+
+
+def unit_for(nbytes: int) -> tuple[str, int]:
+    """Its name, and the bytes that it has."""
+    power = min(max(nbytes.bit_length() - 1, 0) // 10, 4)
+    return ("B", "KiB", "MiB", "GiB", "TiB")[power], 1024**power
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    rows = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def how_to_install(extra: str) -> str:
+    return f'pip install "arraykit-gpu[{extra}]"'
+
+
+def require_extra(feature: str, module: str, extra: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise RuntimeError(f"{feature} needs {module}, which is not installed; run: {how_to_install(extra)}")

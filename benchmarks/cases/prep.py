@@ -1,0 +1,93 @@
+"""``arraykit prep`` beside a Pillow and NumPy loop that writes the same files, and ``arraykit --help``."""
+
+import contextlib
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import photos
+from benchmarks.harness import THREADS, Options, Result, interleave, require
+
+_STEPS = ["--resize", "256", "--crop", "224", "--normalize", "imagenet"]
+_LEVEL = 1 / 57.12  # of a pixel, once normalized
+
+# It resamples only the window that is kept, and normalizes in place along whole rows, which is NumPy's fast case.
+_LOOP = """
+import sys
+from pathlib import Path
+import numpy as np
+from PIL import Image, ImageOps
+
+MEAN = np.tile(np.float32([123.675, 116.28, 103.53]), (224, 1))
+GAIN = np.tile(1 / np.float32([58.395, 57.12, 57.375]), (224, 1))
+source, target = map(Path, sys.argv[1:])
+for path in source.rglob("*"):
+    if path.suffix.lower() not in (".jpg", ".jpeg"):
+        continue
+    image = Image.open(path)
+    ImageOps.exif_transpose(image, in_place=True)
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    sides = [int(side * 256 / min(image.size) + 0.5) for side in image.size]
+    corner = [round((side - 224) / 2) for side in sides]
+    box = [(start + more) * old / new for more in (0, 224) for start, old, new in zip(corner, image.size, sides)]
+    array = np.asarray(image.resize((224, 224), Image.BILINEAR, box)).astype(np.float32)
+    array -= MEAN
+    array *= GAIN
+    result = (target / path.relative_to(source)).with_suffix(".npy")
+    result.parent.mkdir(parents=True, exist_ok=True)
+    np.save(result, array)
+"""
+
+
+def _python(*arguments: object, bytecode: Path) -> None:
+    """With compiled modules on disk, as after an installation."""
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    if sys.dont_write_bytecode:
+        environment["PYTHONPYCACHEPREFIX"] = str(bytecode)
+    subprocess.run([sys.executable, *map(str, arguments)], env=environment, check=True, stdout=subprocess.DEVNULL)
+
+
+def _check(ours: Path, theirs: Path) -> int:
+    """How many files there are. Pillow rounds between its two passes, so a pixel may be a level apart."""
+    names = sorted(path.relative_to(theirs) for path in theirs.rglob("*.npy"))
+    if not names or names != sorted(path.relative_to(ours) for path in ours.rglob("*.npy")):
+        raise AssertionError("prep and the loop wrote different names; the data must be JPEGs with distinct stems")
+    for name in names:
+        a, b = np.load(ours / name), np.load(theirs / name)
+        if (a.shape, a.dtype) != (b.shape, b.dtype) or abs(a - b).max() > 1.01 * _LEVEL:
+            raise AssertionError(f"prep and the loop differ in {name}")
+    return len(names)
+
+
+def run(options: Options) -> Iterator[Result]:
+    require("skimage")
+    generated = photos.generated(8 if options.quick else 1000, 500, 375)
+    data = contextlib.nullcontext(options.data) if options.data else generated
+    with data as root, tempfile.TemporaryDirectory() as scratch:
+        bytecode, turns, latest = Path(scratch, "bytecode"), itertools.count(), {}
+
+        def fresh(name: str) -> Path:
+            """Earlier results stay until the end, so that nobody's time includes removing them."""
+            latest[name] = Path(scratch, f"{name}-{next(turns)}")
+            return latest[name]
+
+        def ours() -> None:
+            words = ["prep", root, fresh("ours"), *_STEPS, "--threads", THREADS, "--quiet"]
+            _python("-m", "arraykit", *words, bytecode=bytecode)
+
+        def loop() -> None:
+            _python("-c", _LOOP, root, fresh("loop"), bytecode=bytecode)
+
+        seconds = interleave({"ours": ours, "loop": loop}, rounds=1 if options.quick else 3)
+        count = _check(latest["ours"], latest["loop"])
+        helping = {"help": lambda: _python("-m", "arraykit", "--help", bytecode=bytecode)}
+        seconds |= interleave(helping, rounds=1 if options.quick else 9)
+    detail = f"{seconds['ours']:.2f} and {seconds['loop']:.2f} s for {count:,} photos, start-up included"
+    yield Result("arraykit prep", "speed over a Pillow loop", seconds["loop"] / seconds["ours"], 2, detail=detail)
+    yield Result("arraykit --help", "seconds", seconds["help"], at_most=0.3)

@@ -1,0 +1,55 @@
+"""Real Dask processes, on loopback."""
+
+import contextlib
+import json
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.arrays import noise
+from tests.cli.trees import contents, results, started, wait_for, write_arrays, write_slow_images
+
+distributed = pytest.importorskip("distributed")
+
+LOCAL = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+
+
+def test_results_equal_a_local_run_also_when_a_worker_is_killed(cli):
+    write_slow_images("in", 400)
+    write_arrays("in", {f"arrays/{n}.npy": noise((20 + n, 30, 3), "f4", n) for n in range(5)})
+    Path("in/bad.jpg").write_text("no image")
+    steps = "--crop", 16, "--normalize", "zscore"
+    with contextlib.ExitStack() as stack:
+        scheduler = stack.enter_context(started("dask", "scheduler", *LOCAL, "--port", 0, "--scheduler-file", "at"))
+        wait_for(lambda: Path("at").exists() and Path("at").read_text().endswith("}"), scheduler)
+        address = json.loads(Path("at").read_text())["address"]
+        workers = [
+            stack.enter_context(started("dask", "worker", address, *LOCAL, "--no-nanny", "--nthreads", 1, cwd="/"))
+            for _ in range(2)
+        ]
+        with distributed.Client(address, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=120)
+        assert cli.json("stats", "in", "--scheduler", address, status=1) == cli.json("stats", "in", status=1)
+
+        words = "arraykit", "prep", "in", "remote", *steps, "--scheduler", address, "--json"
+        with started(*words, stdout=subprocess.PIPE) as command:
+            wait_for(Path("remote/arrays/0.npy").exists, command)
+            workers[0].send_signal(signal.SIGKILL)
+            assert len(results("remote")) < 405
+            remote = json.loads(command.communicate(timeout=120)[0])
+    local = cli.json("prep", "in", "local", *steps, status=1)
+    assert (command.returncode, remote["written"], remote["failures"]) == (1, 405, local["failures"])
+    assert contents("remote") == contents("local")
+    assert cli.json("prep", "in", "remote", *steps, status=1)["up_to_date"] == 405
+
+
+def test_a_scheduler_that_does_not_answer(cli, photos, monkeypatch):
+    monkeypatch.setattr("arraykit.cli.cluster._CONNECT_SECONDS", 0.2)
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"
+        assert f"{address} cannot be reached" in cli.refusal("prep", photos, "out", "--scheduler", address)
+    assert not Path("out").exists()

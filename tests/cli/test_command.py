@@ -1,0 +1,113 @@
+"""The command as a whole: its help, its mistakes, its manual, and the imports that keep it quick."""
+
+import re
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import arraykit as ak
+from arraykit.cli import arguments
+from tests.cli.trees import results, started
+from tests.processes import ROOT, run_python
+
+COMMANDS = ["prep", "stats", "show", "preview", "trace", "info"]
+
+
+def test_help_loads_nothing_heavy():
+    printed = run_python(
+        """
+        import atexit, runpy, sys
+        atexit.register(lambda: print(sorted({"numpy", "numba", "PIL", "tqdm"} & set(sys.modules))))
+        sys.argv[1:] = ["--help"]
+        runpy.run_module("arraykit", run_name="__main__")
+        """
+    )
+    assert printed.endswith("\n[]\n") and all(f"arraykit {name}" in printed for name in COMMANDS)
+
+
+def test_the_package_gives_each_of_its_names():
+    assert set(dir(ak)) > set(ak.__all__) and all(hasattr(ak, name) for name in dir(ak))
+    assert ak.Pipeline is ak.pipeline.Pipeline and not hasattr(ak, "nothing")
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_examples_in_the_help_parse(cli, command):
+    status, out, _ = cli(command, "--help")
+    examples = [shlex.split(line)[1:] for line in out.partition("examples:\n")[2].splitlines()]
+    assert status == 0 and len(examples) >= 2 and all(arguments.parse(each).command == command for each in examples)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("", "COMMAND"),
+        ("perp", "'perp'"),
+        ("prep in", "DST"),
+        ("prep in ''", "must not be empty"),
+        ("prep nowhere out", "nowhere does not exist"),
+        ("prep in/a/00.jpg out", "not a folder"),
+        ("prep empty out", "has no images"),
+        ("prep in out --res 8", "--res 8; see 'arraykit prep --help'"),
+        ("prep in out --resize 0x8", "'0x8'"),
+        ("prep in out --resize 99999x99999", "99999x99999"),
+        ("prep in out --resize 8 --crop 9", "does not fit"),
+        ("prep in out --normalize z-score", "zscore, minmax, imagenet"),
+        ("prep in out --normalize zscore --dtype uint8", "float dtype"),
+        ("prep in out --dtype bfloat16", "--sparse"),
+        ("prep in out --input-layout CHW", "only images"),
+        ("prep in out --threads 0", "from 1"),
+        ("prep in out --device gpu", "cuda"),
+        ("prep in out --device cuda:99", "cuda"),
+        ("prep in out --pipeline a.pb --resize 8", "--resize cannot go with --pipeline"),
+        ("prep in out --pipeline a.pb", "a.pb: No such file"),
+        ("prep in out --pipeline in/a/00.jpg", "damaged or of another kind"),
+        ("prep in out --save-pipeline nowhere/a.pb", "missing"),
+        ("stats in -o empty", "not a regular file"),
+        ("show nothing", "nothing: No such file"),
+        ("preview a.pb -o sheet.txt", ".png"),
+    ],
+)
+def test_a_mistake_gets_one_line(cli, photos, words, message):
+    Path("in").symlink_to(photos)
+    Path("empty").mkdir()
+    assert message in cli.refusal(*shlex.split(words)) and not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("module", "words", "extra"),
+    [("matplotlib", ["trace", "a.csv"], "plot"), ("distributed", ["stats", "in", "--scheduler", "unused"], "dask")],
+)
+def test_a_missing_extra_is_named(cli, photos, monkeypatch, module, words, extra):
+    Path("in").symlink_to(photos)
+    monkeypatch.setitem(sys.modules, module, None)
+    assert f"arraykit-gpu[{extra}]" in cli.refusal(*words)
+
+
+@pytest.mark.slow
+def test_the_shell_blocks_of_the_manual_run(photos, tmp_path):
+    pytest.importorskip("distributed")
+    pytest.importorskip("matplotlib")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    python = shlex.quote(sys.executable)
+    script = f"""
+        python() {{ {python} "$@"; }}
+        arraykit() {{ python -m arraykit "$@"; }}
+        dask() {{ python -m dask "$@" --host 127.0.0.1 --dashboard-address 127.0.0.1:0; }}
+    """ + "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "cli.md").read_text(), re.DOTALL))
+    shutil.copytree(photos, tmp_path / "photos")
+    with (
+        (tmp_path / "log").open("w") as log,
+        started(
+            script.replace("8786", str(port)), program=("bash", "-ec"), cwd=tmp_path, stdout=log,
+            stderr=subprocess.STDOUT,
+        ) as shell,
+    ):  # fmt: skip
+        assert shell.wait(300) == 0, (tmp_path / "log").read_text()[-3000:]
+    assert len(results(tmp_path / "arrays")) == len(results(tmp_path / "small")) == 10
+    assert (tmp_path / "sheet.png").exists() and (tmp_path / "memory.png").exists()
