@@ -1,21 +1,12 @@
 """Runs the cases in ``benchmarks/cases``: each is a module with ``run(options)``, which yields results."""
 
 import argparse
-import importlib
 import pkgutil
 import sys
 from pathlib import Path
 
-from benchmarks import cases
-from benchmarks.harness import Options, Result, Unavailable
-
-
-def line(result: Result) -> str:
-    target = ""
-    if result.met is not None:
-        bound = f">= {result.at_least:g}" if result.at_least is not None else f"<= {result.at_most:g}"
-        target = f"{bound} {'met' if result.met else 'MISSED'}"
-    return f"| {result.job} | {result.measure} | {result.value:.3g} | {target} | {result.detail} |"
+from benchmarks import cases, report, runner
+from benchmarks.harness import Options
 
 
 def main() -> int:
@@ -25,19 +16,25 @@ def main() -> int:
     parser.add_argument("--data", type=Path, help="a folder of JPEGs in class folders, to use as they are")
     parser.add_argument("--traces", type=Path, help="a folder of allocation traces")
     parser.add_argument("--quick", action="store_true", help="small sizes: only checks that the cases run")
+    parser.add_argument("--out", type=Path, default=Path("out/benchmarks"), help="for the JSON, table and chart")
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(names):
         parser.error(f"no case is called {', '.join(sorted(unknown))}; choose from {', '.join(names)}")
-    options = Options(arguments.data, arguments.traces, arguments.quick)
+    for folder in filter(None, (arguments.data, arguments.traces)):
+        if not folder.is_dir():
+            parser.error(f"{folder} is not a folder")
+    options, outcomes = Options(arguments.data, arguments.traces, arguments.quick), []
+    arguments.out.mkdir(parents=True, exist_ok=True)
 
-    print("| Job | Measure | Value | Target | Detail |\n|---|---|---|---|---|")
+    print(report.HEAD)
     for name in arguments.cases or names:
-        try:
-            for result in importlib.import_module(f"{cases.__name__}.{name}").run(options):
-                print(line(result), flush=True)
-        except Unavailable as reason:
-            print(f"| {name} | not run | | | {reason} |", flush=True)
-    return 0
+        for outcome in runner.outcomes(name, options):
+            outcomes.append((name, outcome))
+            print(report.line(name, outcome), flush=True)
+    print(
+        f"\n{report.summary(outcomes)}\nwritten: {', '.join(map(str, report.write(arguments.out, outcomes, options)))}"
+    )
+    return any(isinstance(outcome, runner.Failure) for _, outcome in outcomes)
 
 
 if __name__ == "__main__":

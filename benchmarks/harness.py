@@ -1,14 +1,22 @@
 """What every case shares: its options, interleaved timing, and the record of a result."""
 
 import importlib.util
+import re
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
+
+import arraykit as ak
 
 THREADS = 2
 """For us and for every peer."""
+
+EMULATED = importlib.util.find_spec("softgpu") is not None
+
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
@@ -19,11 +27,11 @@ class Options:
     """A folder of allocation traces."""
     quick: bool = False
     """Small sizes and few rounds: checks that a case runs, and measures nothing worth keeping."""
-    scale: int = 1
-    """How many times its usual size each job is."""
 
-    def scaled(self, usual: int, *, quick: int) -> int:
-        return quick if self.quick else usual * self.scale
+    def pick(self, usual: _Value, *, quick: _Value) -> _Value:
+        return quick if self.quick else usual
+
+    scaled = pick
 
 
 @dataclass(frozen=True)
@@ -40,12 +48,12 @@ class Result:
     @property
     def met(self) -> bool | None:
         if self.at_least is not None:
-            return self.value >= self.at_least
-        return None if self.at_most is None else self.value <= self.at_most
+            return bool(self.value >= self.at_least)
+        return None if self.at_most is None else bool(self.value <= self.at_most)
 
 
 class Unavailable(Exception):
-    """A case cannot run on this machine; the message says what is missing."""
+    """A case raises it if it cannot go on, or yields it for one peer. The message says what is missing."""
 
 
 def installed(module: str) -> bool:
@@ -81,3 +89,16 @@ def interleave(
                 contender()
             times[name].append((time.perf_counter() - start) / calls)
     return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def _resident(field: str) -> int:
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def extra_memory(job: Callable[[], object]) -> int:
+    """How far the resident set, mapped files included, rises above where it was."""
+    ak.default_pool("cpu").free_all_blocks()
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = _resident("VmRSS")
+    job()
+    return _resident("VmHWM") - before

@@ -26,6 +26,7 @@ class Job(NamedTuple):
     side: int
     random: bool = True
     """Without it: whole images, in order and not mirrored, which can be compared."""
+    decoder: str = "cpu"
 
 
 def normalized(x: Any, mirror: Any) -> Any:
@@ -38,7 +39,7 @@ def arraykit_pipeline(job: Job, **settings: Any) -> ak.Pipeline:
     with ak.Pipeline(BATCH, THREADS, **{"rocal_cpu": True} | settings) as pipe:
         files, _ = fn.readers.file(file_root=job.root, random_shuffle=job.random)
         x = (
-            fn.decoders.image_random_crop(files, random_area=AREA, random_aspect_ratio=RATIO)
+            fn.decoders.image_random_crop(files, random_area=AREA, random_aspect_ratio=RATIO, device=job.decoder)
             if job.random
             else fn.decoders.image(files)
         )
@@ -124,11 +125,11 @@ class PillowSamples:
         return sample
 
 
-def torch_endless(samples: Any, size: int = BATCH) -> Iterator[Any]:
+def torch_endless(samples: Any, size: int = BATCH, **options: Any) -> Iterator[Any]:
     from torch.utils.data import DataLoader, RandomSampler
 
     sampler = RandomSampler(samples, num_samples=10**9)  # so that its queue never drains at an epoch's end
-    yield from DataLoader(samples, size, sampler=sampler, num_workers=THREADS)
+    yield from DataLoader(samples, size, sampler=sampler, num_workers=THREADS, **options)
 
 
 def torch_batches(job: Job) -> Iterator[Any]:

@@ -15,6 +15,7 @@ from PIL import Image
 
 import arraykit as ak
 from arraykit import fn, types
+from arraykit.ops.declaration import Argument
 from arraykit.ops.passes import Operator
 
 HERE = Path(__file__).parent
@@ -146,6 +147,14 @@ def spelled(value: Any) -> str:
     )
 
 
+def row(name: str, argument: Argument, default: Any) -> str:
+    shown = "" if default is inspect.Parameter.empty else f"`{spelled(default)}`"
+    expected = (
+        f"a constant of `types.{type(default).__name__}`" if isinstance(default, IntEnum) else argument.check.expected
+    )
+    return f"| `{name}`{'*' * bool(argument.each)} | {shown} | {expected} |"
+
+
 def entry(example: str, title: str, operator: Operator) -> str:
     function = getattr(fn, title.split()[0])
     parameters, declared = inspect.signature(function).parameters, operator.arguments()
@@ -156,8 +165,7 @@ def entry(example: str, title: str, operator: Operator) -> str:
             each.name: each.default for each in dataclasses.fields(operator) if each.name in keywords.__annotations__
         }
     rows = [
-        f"| `{name}`{'*' * bool(declared[name].each)} | {'' if default is inspect.Parameter.empty else f'`{spelled(default)}`'} "
-        f"| {f'a constant of `types.{type(default).__name__}`' if isinstance(default, IntEnum) else declared[name].check.expected} |"
+        row(name, declared[name], default)
         for name, default in defaults.items()
         if name in declared and declared[name].public and name not in COMMON
     ]

@@ -84,9 +84,9 @@ def shared():
 
 
 @pytest.fixture
-def unpooled(device):
+def unpooled(request):
     """Gives each CUDA array an allocation of its own, so that a kernel that strays outside it faults."""
-    if device == "cpu":
+    if "device" not in request.fixturenames or request.getfixturevalue("device") == "cpu":
         yield
         return
     with importlib.import_module("cupy").cuda.using_allocator(None):

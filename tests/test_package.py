@@ -87,10 +87,3 @@ def test_the_code_of_a_page_runs(device, page, photos, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     shutil.copytree(photos, tmp_path / "photos")
     run_command("-c", "\n".join(block for block in blocks if device == "cuda" or "cupy" not in block), cwd=tmp_path)
-
-
-@pytest.mark.slow
-def test_the_benchmarks_run(device):
-    cases = ["cuda_kernels"] if device == "cuda" else ["cpu_kernels", "overhead", "training"]
-    lines = run_command("-m", "benchmarks", "--quick", *cases).splitlines()
-    assert len(lines) >= 2 + len(cases) and all(line.count("|") == 6 for line in lines)

@@ -124,6 +124,7 @@ class ImagePass(Pass):
                 recipe.round(specs[index].dtype)
             pairings += each.pairings(recipe.table["height"], recipe.table["width"])
             each.drawn(draw).record(recipe, specs[index])
+        recipe.adjusts |= len({spec.dtype for spec in specs}) > 1  # so that a cast there and back is not a copy
         work = ImageWork(recipe, self.sources[0], self.target)
         work.pairings = pairings
         return work

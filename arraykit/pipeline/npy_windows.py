@@ -14,6 +14,7 @@ from arraykit.pipeline.errors import SampleError, blaming
 from arraykit.pipeline.npy_files import NpyFile, archive_at
 
 _PIECE_BYTES = 256 << 10  # so that a piece stays in the cache on its way
+_MOST_BYTES = 16 << 20  # where it would otherwise be tiny
 _GAP_BYTES = 4096  # that are read through for the price of a system call
 _CUT_OFF = "it was cut off while it was read"
 
@@ -52,7 +53,8 @@ def _pieces(file: NpyFile, shape: tuple[int, ...], window: Window, out: np.ndarr
         axis = split - 1
         stays_direct = is_direct and (sides[axis] == 1 or strides[axis] == signed[axis] == span)
         wider = span + int(strides[axis] * (sides[axis] - 1))
-        is_cheap = strides[axis] - span <= _GAP_BYTES and (wider <= _PIECE_BYTES or span < _GAP_BYTES)
+        most = _PIECE_BYTES if span >= _GAP_BYTES else max(_MOST_BYTES, 4 * size * int(sides[axis:].prod()))
+        is_cheap = strides[axis] - span <= _GAP_BYTES and wider <= most
         if not (stays_direct or is_cheap or sides[axis] == 1):
             break
         split, span, is_direct = axis, wider, stays_direct

@@ -111,7 +111,7 @@ def _first_batch(job: Job) -> Iterator[Result]:
 
 def run(options: Options) -> Iterator[Result]:
     require("nvidia.dali", "torch", "skimage")
-    with photos.chosen(options, options.scaled(256, quick=16), 500, 375) as root:
+    with photos.chosen(options, options.pick(256, quick=16), 500, 375) as root:
         job = Job(root, 224)
         images = [Image.open(path).convert("RGB") for path in PillowSamples(job).paths]
         contenders = {"Pillow": loaders.torch_endless(_RandAugmented(job, images))}

@@ -29,6 +29,7 @@ class _Job(NamedTuple):
 def _colour_jobs(cv2: Any) -> list[_Job]:
     ramp = np.arange(256)
     table = (255 * (ramp / 255) ** 0.7).astype(np.uint8)
+    entries = {"keys": ramp.tolist(), "values": table.tolist()}
 
     def in_hsv(turn: int, saturation: float, gain: float = 1, offset: float = 0) -> Callable[[Any, Any], Any]:
         tables = np.dstack([(ramp + turn // 2) % 180, (ramp * saturation).clip(0, 255).round(), ramp]).astype(np.uint8)
@@ -42,7 +43,8 @@ def _colour_jobs(cv2: Any) -> list[_Job]:
 
     # DALI's hue and saturation are a linear approximation, in YIQ.
     return [
-        _Job("brightness", {"brightness": 1.2, "brightness_shift": 5}, lambda x, dst: cv2.convertScaleAbs(x, dst, 1.2, 5),
+        _Job("brightness", {"brightness": 1.2, "brightness_shift": 5},
+             lambda x, dst: cv2.convertScaleAbs(x, dst, 1.2, 5),
              lambda dali, x: dali.fn.brightness(x, brightness=1.2, brightness_shift=5 / 255)),
         _Job("contrast", {"contrast": 0.7}, lambda x, dst: cv2.convertScaleAbs(x, dst, 0.7, 0.3 * 128),
              lambda dali, x: dali.fn.contrast(x, contrast=0.7)),
@@ -50,9 +52,10 @@ def _colour_jobs(cv2: Any) -> list[_Job]:
              lambda dali, x: dali.fn.brightness(x, brightness=2)),
         _Job("color_temp", {"adjustment_value": 20}, lambda x, dst: cv2.add(x, (20, 0, -20, 0), dst), None),
         _Job("gamma_correction", {"gamma": 0.7}, lambda x, dst: cv2.LUT(x, table, dst),
-             lambda dali, x: dali.fn.lookup_table(x, keys=ramp.tolist(), values=table.tolist(), dtype=dali.types.UINT8)),
+             lambda dali, x: dali.fn.lookup_table(x, **entries, dtype=dali.types.UINT8)),
         _Job("hue", {"hue": 10}, in_hsv(10, 1), lambda dali, x: dali.fn.hue(x, hue=10), 8),
-        _Job("saturation", {"saturation": 0.9}, in_hsv(0, 0.9), lambda dali, x: dali.fn.saturation(x, saturation=0.9), 8),
+        _Job("saturation", {"saturation": 0.9}, in_hsv(0, 0.9),
+             lambda dali, x: dali.fn.saturation(x, saturation=0.9), 8),
         _Job("color_twist", {"brightness": 1.1, "hue": 10, "saturation": 0.9}, in_hsv(10, 0.9, 1.1, 1),
              lambda dali, x: dali.fn.color_twist(x, brightness=1.1, hue=10, saturation=0.9), 12),
     ]  # fmt: skip
@@ -72,7 +75,9 @@ def _resizing_jobs(cv2: Any) -> Iterator[_Job]:
             yield _Job(
                 "resize", {**_SMALL, "interpolation_type": ours, "antialias": antialias},
                 None if antialias else lambda x, dst, flag=flag: cv2.resize(x, (224, 168), dst, interpolation=flag),
-                lambda dali, x, k=kind, a=antialias: dali.fn.resize(x, size=[168, 224], interp_type=getattr(dali.types, k), antialias=a),
+                lambda dali, x, k=kind, a=antialias: dali.fn.resize(
+                    x, size=[168, 224], interp_type=getattr(dali.types, k), antialias=a
+                ),
                 2, f"{name}{', antialiased' * antialias}",
             )  # fmt: skip
     yield _Job(
@@ -88,6 +93,7 @@ def _geometry_jobs(cv2: Any) -> Iterator[_Job]:
     size, camera, lens = (_WIDTH, _HEIGHT), np.array([[300.0, 0, 160], [0, 300, 120], [0, 0, 1]]), [0.2, 0.1, 0, 0]
     turn, shear = cv2.getRotationMatrix2D((159.5, 119.5), 20, 1), np.array([[1, 0.2, -20], [0.1, 1, -10]])
     centred = np.add(shear, [[0, 0, 0.1], [0, 0, 0.05]])
+    rotation = {"angle": 20, "keep_size": True, "fill_value": 0}
     maps = cv2.initUndistortRectifyMap(camera, np.array(lens), None, camera, size, cv2.CV_32FC1)
     for flag, axis in enumerate(("vertical", "horizontal")):
         yield _Job("flip", {axis: 1}, lambda x, dst, flag=flag: cv2.flip(x, flag, dst),
@@ -96,10 +102,10 @@ def _geometry_jobs(cv2: Any) -> Iterator[_Job]:
         _Job("crop", {"crop": (224, 224)}, lambda x, dst: cv2.copyTo(x[8:232, 48:272], None, dst),
              lambda dali, x: dali.fn.crop(x, crop=(224, 224)), 0),
         _Job("rotate", {"angle": 20}, lambda x, dst: cv2.warpAffine(x, turn, size, dst),
-             lambda dali, x: dali.fn.rotate(x, angle=20, keep_size=True, fill_value=0), 1, "linear"),
+             lambda dali, x: dali.fn.rotate(x, **rotation), 1, "linear"),
         _Job("rotate", {"angle": 20, "interpolation_type": types.NEAREST_NEIGHBOR_INTERPOLATION},
              lambda x, dst: cv2.warpAffine(x, turn, size, dst, cv2.INTER_NEAREST),
-             lambda dali, x: dali.fn.rotate(x, angle=20, keep_size=True, fill_value=0, interp_type=dali.types.INTERP_NN),
+             lambda dali, x: dali.fn.rotate(x, **rotation, interp_type=dali.types.INTERP_NN),
              1, "nearest"),
         _Job("rotate", {"angle": 20, "interpolation_type": types.CUBIC_INTERPOLATION},
              lambda x, dst: cv2.warpAffine(x, turn, size, dst, cv2.INTER_CUBIC), None, 1, "cubic"),
@@ -152,6 +158,6 @@ def run(options: Options) -> Iterator[Result]:
     require("nvidia.dali", "cv2", "skimage")
     import cv2
 
-    batch = photos.decoded(options.scaled(64, quick=2), _WIDTH, _HEIGHT)
+    batch = photos.decoded(options.pick(64, quick=2), _WIDTH, _HEIGHT)
     for jobs in (_colour_jobs, _resizing_jobs, _geometry_jobs, _filter_jobs):
         yield from (_race(job, batch, options) for job in jobs(cv2))

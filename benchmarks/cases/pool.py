@@ -12,7 +12,7 @@ from typing import Any
 from arraykit.device import cuda_available, require_cuda
 from arraykit.memory import TensorPool
 from benchmarks import traces
-from benchmarks.harness import Options, Result, Unavailable, installed
+from benchmarks.harness import EMULATED, Options, Result, Unavailable
 from benchmarks.traces import Trace
 
 GiB = 1 << 30
@@ -79,7 +79,7 @@ def _measure(trace: Trace, recorded: bool, passes: int) -> Iterator[Result]:
 
     ours, counters = TensorPool("cuda"), []
     for n in range(3):
-        if installed("softgpu"):
+        if EMULATED:
             with importlib.import_module("softgpu").measure(kernels=False) as measured:
                 replay(trace, ours.malloc, streams, check=n == 0)
             counters.append(measured.counters)

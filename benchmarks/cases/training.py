@@ -21,7 +21,7 @@ def _cached(job: loaders.Job) -> ak.Pipeline:
 
 def run(options: Options) -> Iterator[Result]:
     require("nvidia.dali", "torch", "skimage")
-    with photos.chosen(options, options.scaled(1024, quick=64), 500, 375) as root:
+    with photos.chosen(options, options.pick(1024, quick=64), 500, 375) as root:
         job = loaders.Job(root, 224)
         contenders = {"DataLoader": loaders.torch_batches(job)}
         next(contenders["DataLoader"])  # forks its workers before the others have threads

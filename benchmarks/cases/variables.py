@@ -1,9 +1,8 @@
 """Loading a transformer's weights from the page cache, casting them, and an unchanged CPU copy."""
 
 import functools
-import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 import arraykit as ak
 from arraykit.device import cuda_available
 from arraykit.variables import VarStore, WithCpuCopy
-from benchmarks.harness import THREADS, Options, Result, Unavailable, interleave, require
+from benchmarks.harness import THREADS, Options, Result, Unavailable, extra_memory, interleave, require
 
 
 def _weights(layers: int, width: int) -> dict[str, np.ndarray]:
@@ -34,19 +33,6 @@ def _zeros_like(weights: dict[str, np.ndarray], device: str) -> VarStore:
     return store
 
 
-def _resident(field: str) -> int:
-    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-
-
-def _extra_memory(job: Callable[[], object]) -> int:
-    """How far the resident set, mapped files included, rises above where it was."""
-    ak.default_pool("cpu").free_all_blocks()
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = _resident("VmRSS")
-    job()
-    return _resident("VmHWM") - before
-
-
 def _loading(weights: dict[str, np.ndarray], folder: Path, rounds: int) -> Iterator[Result]:
     import safetensors.numpy
     import torch
@@ -57,7 +43,7 @@ def _loading(weights: dict[str, np.ndarray], folder: Path, rounds: int) -> Itera
     store, nbytes = _zeros_like(weights, "cpu"), sum(values.nbytes for values in weights.values())
     job, ours = f"load {nbytes / 1e9:.2g} GB into a store", functools.partial(store.load, path)
     if Path("/proc/self/clear_refs").exists():
-        extra = _extra_memory(ours)
+        extra = extra_memory(ours)
         yield Result(
             job, "peak extra memory over the model", extra / nbytes, at_most=0.1, detail=f"{extra / 1e6:.1f} MB"
         )

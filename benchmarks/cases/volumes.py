@@ -17,7 +17,7 @@ from benchmarks.harness import THREADS, Options, Result, require
 _BATCH, _SPATIAL = 4, (1, 2, 3)
 
 
-def _ours(root: Path, window: int, pool: ak.TensorPool | None = None) -> ak.Pipeline:
+def pipeline(root: Path, window: int, pool: ak.TensorPool | None = None) -> ak.Pipeline:
     with ak.Pipeline(_BATCH, THREADS, rocal_cpu=True, pool=pool) as pipe:
         x = fn.random_window(fn.readers.numpy(root, random_shuffle=True), shape=[window] * 3)
         pipe.set_outputs(fn.normalize(fn.flip(x, axes=_SPATIAL, probability=0.5), axes=_SPATIAL))
@@ -62,7 +62,7 @@ def _peak(root: Path, window: int) -> int:
     """Of the pool that all of a pipeline's large buffers come from."""
     pool = ak.default_pool("cpu")
     before, most = pool.used_bytes(), 0
-    for _ in itertools.islice(loaders.endless(_ours(root, window)), 6):
+    for _ in itertools.islice(loaders.endless(pipeline(root, window)), 6):
         most = max(most, pool.used_bytes() - before)
     return most
 
@@ -85,13 +85,13 @@ def run(options: Options) -> Iterator[Result]:
     volume = np.random.default_rng(0).standard_normal((4, side, side, side), np.float32) * 40 + 300
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
-        for index in range(options.scaled(32, quick=4)):
+        for index in range(options.pick(32, quick=4)):
             np.save(root / f"{index:03}.npy", volume + index)
         contenders = {"DataLoader": loaders.torch_endless(_Mapped(root, window), _BATCH)}
         next(contenders["DataLoader"])  # forks its workers before the others have threads
         dali = {"window in the reader": True, "slice": False}
         contenders |= {name: _dali(root, side, window, in_reader) for name, in_reader in dali.items()}
-        contenders["ours"] = loaders.endless(_ours(root, window))
+        contenders["ours"] = loaders.endless(pipeline(root, window))
         for name, batches in contenders.items():
             batch = loaders.as_numpy(next(batches))
             assert (batch.shape, batch.dtype) == ((_BATCH, 4, window, window, window), np.float32), name

@@ -12,6 +12,7 @@ from numba.core import serialize, types
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 
 from arraykit.kernels import cache
 
@@ -52,7 +53,7 @@ def kernel(factory: Callable[..., Kernel]) -> Callable[..., Kernel]:
     def load(*variant: object) -> CompileResult:
         name = cache.variant_name(factory, variant)
         code = cache.fetch(name, _target(), lambda: build(name, variant))
-        cpu_target.target_context.refresh()
+        rtsys.initialize(cpu_target.target_context)  # all that compiled code needs; Numba's own loader takes 0.4 s more
         return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(code))
 
     @functools.cache

@@ -141,6 +141,14 @@ def test_fusion_keeps_each_steps_rounding(photos, dtypes):
     assert_same_batches(take(pipeline("cpu", graph).build(fuse=False), 1), take(pipe, 1))
 
 
+def test_a_cast_there_and_back_rounds(tmp_path):
+    np.save(tmp_path / "a.npy", x := np.full((2, 2), 0.1))
+    pipe = pipeline(
+        "cpu", lambda: fn.flip(fn.flip(fn.readers.numpy(tmp_path), output_dtype="f4"), output_dtype="f8"), 1
+    )
+    assert_within(take(pipe, 1)[0].outputs[0][0], x.astype("f4"), 0)
+
+
 def test_the_usual_recipe_is_one_launch(softgpu, photos):
     def graph():
         x = FUSED["color_twist"](fn.resize(fn.random_crop(decoded(photos)), **SIZE))

@@ -1,0 +1,153 @@
+"""Our side of each kind of job at two sizes, one ten times the other: time and memory must grow no faster."""
+
+import collections
+import contextlib
+import functools
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import arraykit as ak
+from arraykit import fn
+from benchmarks import loaders, photos
+from benchmarks.cases import annotations, archives, augmentation, volumes
+from benchmarks.harness import THREADS, Options, Result, extra_memory, interleave, require
+
+Job = Callable[[int, Path], Callable[[], object]]
+"""From a size and an empty folder to the call that does it."""
+
+_NOISE_BYTES = 16 << 20
+_ALLOWED = 12.5  # ten, and the quarter by which times vary
+
+_rng = np.random.default_rng(0)
+
+
+def _linked(count: int, folder: Path, originals: list[Path]) -> Path:
+    (folder / "class").mkdir()
+    for index in range(count):
+        (folder / "class" / f"{index}{originals[0].suffix}").symlink_to(originals[index % len(originals)])
+    return folder
+
+
+def _epoch(make: Callable[[], ak.Pipeline]) -> Callable[[], object]:
+    """From the start, with the listing."""
+    return lambda: collections.deque(make(), 0)
+
+
+def _pipelines(root: Path, side: int) -> dict[str, tuple[int, Job]]:
+    jpegs = sorted(root.glob("*/*.jpg"))
+    np.save(root / "volume.npy", _rng.standard_normal((4, side, side, side), np.float32))
+
+    def job(count: int, folder: Path) -> loaders.Job:
+        return loaders.Job(_linked(count, folder, jpegs), 224)
+
+    def from_tar(count: int, folder: Path) -> Callable[[], object]:
+        archives.pack(_linked(count, folder, jpegs), archive := folder / "all.tar")
+        return lambda: collections.deque(
+            zip(range(count // loaders.BATCH), archives.batches(lambda: fn.readers.webdataset(archive)), strict=False),
+            0,
+        )
+
+    return {
+        "an epoch of photos": (512, lambda *given: _epoch(functools.partial(loaders.arraykit_pipeline, job(*given)))),
+        "an epoch from a tar": (512, from_tar),
+        "filling fn.cache, with rand_augment": (
+            256,
+            lambda *given: _epoch(functools.partial(augmentation.pipeline, job(*given), fn.rand_augment)),
+        ),
+        "an epoch of volumes": (
+            32,
+            lambda *given: _epoch(
+                functools.partial(volumes.pipeline, _linked(*given, [root / "volume.npy"]), side * 2 // 3)
+            ),
+        ),
+    }
+
+
+def _on_images(function: Callable[[np.ndarray], Any]) -> tuple[int, Job]:
+    """Even the smaller batch is larger than a cache."""
+    return 256, lambda count, _: functools.partial(function, _rng.integers(0, 256, (count, 256, 256, 3), np.uint8))
+
+
+def _z_score(count: int, _: Path) -> Callable[[], object]:
+    return functools.partial(ak.normalize, _rng.random((count, 4, 96, 96, 96), np.float32), (2, 3, 4))
+
+
+def _sparse(rows: int, _: Path) -> Callable[[], object]:
+    x = (_rng.integers(0, 10, (rows, 4096), np.uint8) == 0).astype(np.float32)
+    return lambda: ak.densify(ak.sparsify(x))
+
+
+def _pool(count: int, _: Path) -> Callable[[], object]:
+    sizes, pool = _rng.integers(1, 4096, count).tolist(), ak.TensorPool("cpu")
+    return lambda: len([pool.alloc(size, np.uint8) for size in sizes])
+
+
+def _cache(count: int, _: Path) -> Callable[[], object]:
+    def fill() -> None:
+        cache = ak.TensorDictCache()
+        cache.put_batch(range(count), [np.ones(1024, np.float32)] * count)
+        assert cache.load_batch(range(count))
+
+    return fill
+
+
+def _weights(count: int, folder: Path) -> Callable[[], object]:
+    store = ak.VarStore("cpu")
+    for index in range(count):
+        store.root().ones(str(index), (512, 512))
+    store.save(path := folder / "model.safetensors")
+    return functools.partial(store.load, path)
+
+
+def _annotations(count: int, folder: Path) -> Callable[[], object]:
+    annotations.write(path := folder / "instances.json", count, 7 * count)
+
+    def build() -> None:
+        with ak.Pipeline(1, 1, rocal_cpu=True, exec_async=False) as pipe:
+            pipe.set_outputs(fn.decoders.image(fn.readers.coco(path, masks=True)[0]))
+        assert len(pipe) == count
+
+    return build
+
+
+_JOBS: dict[str, tuple[int, Job]] = {
+    "crop, mirror, normalize": _on_images(lambda x: ak.crop_mirror_normalize(x, (224, 224), dtype="float16")),
+    "resize": _on_images(lambda x: ak.resize(x, (160, 160))),
+    "rotate": _on_images(lambda x: ak.ops.apply("rotate", x, angle=20)),
+    "z-score": (8, _z_score),
+    "sparsify and densify": (4096, _sparse),
+    "blocks of a pool": (10_000, _pool),
+    "entries of a shared cache": (5000, _cache),
+    "loading variables": (100, _weights),
+    "opening annotations": (5000, _annotations),
+}
+
+
+def run(options: Options) -> Iterator[Result]:
+    require("skimage")
+    ak.set_num_threads(THREADS)
+    with photos.generated(options.pick(64, quick=8), *options.pick((500, 375), quick=(48, 40))) as root:
+        for name, (usual, job) in (_pipelines(root, options.pick(144, quick=12)) | _JOBS).items():
+            sizes = [(size := options.pick(usual, quick=usual // 256 + 1)), 10 * size]
+            with contextlib.ExitStack() as stack:
+                calls = {
+                    str(size): job(size, Path(stack.enter_context(tempfile.TemporaryDirectory()))) for size in sizes
+                }
+                short, long = interleave(calls, rounds=options.pick(3, quick=1)).values()
+                small, large = (extra_memory(call) for call in calls.values())
+            title = f"{name}, {sizes[1]:,} over {sizes[0]:,}"
+            yield Result(
+                title, "time", long / short, at_most=_ALLOWED, detail=f"{long * 1e3:.0f} and {short * 1e3:.0f} ms"
+            )
+            ratio = max(large, _NOISE_BYTES) / max(small, _NOISE_BYTES)
+            yield Result(
+                title,
+                "peak extra memory",
+                ratio,
+                at_most=_ALLOWED,
+                detail=f"{large / 1e6:.0f} and {small / 1e6:.0f} MB",
+            )
