@@ -1,14 +1,12 @@
-"""Pipeline files. ``docs/formats.md`` describes them."""
+"""Pipeline files. ``docs/formats.md`` describes them.
+
+A file may name any declaration, so this imports the readers that nothing else in the package needs.
+"""
 
 from typing import Any
 
 from arraykit.ops.declaration import DECLARED, Spec
-from arraykit.pipeline import (  # noqa: F401  # a file may name any declaration, and importing a module declares its own
-    numpy_reader,
-    rocal_files,
-    storage,
-    wire,
-)
+from arraykit.pipeline import numpy_reader, rocal_files, storage, wire  # noqa: F401
 from arraykit.pipeline.executor import thread_count
 from arraykit.pipeline.graph import Graph, Node, Settings, gives_files
 from arraykit.pipeline.plan import node_spec

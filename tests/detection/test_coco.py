@@ -132,6 +132,7 @@ def _as_texts(document):
     for each in document["annotations"]:
         each |= {"image_id": str(each["image_id"]), "category_id": float(each["category_id"])}
         each |= {"bbox": list(map(str, each["bbox"])), "iscrowd": bool(each["iscrowd"]), "extra": {"bbox": None}}
+    document["annotations"][0]["segmentation"] = list(map(str, document["annotations"][0]["segmentation"][0]))
     for each in document["images"]:
         each |= {"file_name": ".\\" + each["file_name"], "width": str(each["width"]), "height": None}
 

@@ -23,7 +23,7 @@ _INTEGERS = range(-(2**31), 2**31)
 class Runs(NamedTuple):
     """A mask as the file has it, unchecked."""
 
-    size: Any
+    size: list[int]
     counts: str | Sequence[int]
 
 
@@ -63,14 +63,17 @@ class Shapes:
         """Adds a row, or raises and adds nothing."""
         try:
             if isinstance(segmentation, dict):
-                counts = segmentation["counts"]
-                counts = counts if isinstance(counts, str) else array.array("I", counts)
-                self._runs[len(self._row_ends) - 1] = Runs(segmentation["size"], counts)
+                size, counts = list(map(int, segmentation["size"])), segmentation["counts"]
+                counts = counts if isinstance(counts, str) else array.array("I", map(int, counts))
+                self._runs[len(self._row_ends) - 1] = Runs(size, counts)
             elif segmentation:
                 for polygon in segmentation if isinstance(segmentation[0], list) else [segmentation]:
-                    if len(polygon) % 2:
+                    if not isinstance(polygon, list) or len(polygon) % 2:
                         raise ValueError
-                    self._numbers.fromlist(polygon)
+                    try:
+                        self._numbers.fromlist(polygon)
+                    except TypeError:
+                        self._numbers.fromlist(list(map(float, polygon)))
                     self._polygon_ends.append(len(self._numbers))
         except (TypeError, ValueError, KeyError, OverflowError):
             del self._polygon_ends[self._row_ends[-1] + 1 :], self._numbers[self._polygon_ends[-1] :]

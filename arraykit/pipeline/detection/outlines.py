@@ -1,7 +1,6 @@
 """Polygons and masks: checked as they are read, and taken to where an image's pixels went."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,7 @@ def of_polygons(polygons: list[np.ndarray]) -> Outline:
     return Outline(polygons)
 
 
-def of_runs(size: Any, counts: str | Sequence[int], sides: tuple[int, int]) -> Outline:
+def of_runs(size: list[int], counts: str | Sequence[int], sides: tuple[int, int]) -> Outline:
     """``counts`` are the lengths of the runs outside and inside in turn, or COCO's text for them."""
     if size != list(sides):
         raise ValueError(f"a mask's size must be the image's height and width, {list(sides)}, got {size!r:.100}")

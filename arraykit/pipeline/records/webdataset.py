@@ -25,7 +25,6 @@ _LABEL = "cls"
 _JPEG = ("jpg", "jpeg")
 _INTEGER = re.compile(rb"\s*[+-]?\d{1,18}\s*")
 _NO_SAMPLE = re.compile(r"(?:^|/)(?:\.[^/]*$|__MACOSX/)|^__[^/]*__(?:$|/)")  # hidden files, and WebDataset's own
-_GAP_BYTES = 16 << 10  # that it is quicker to read than to pass over
 
 
 def _extensions(value: Any) -> tuple[str, ...]:
@@ -96,24 +95,20 @@ class _Shards:
     def __init__(self, archives: Archives, parts: list[_Part], names: list[str], table: np.ndarray) -> None:
         """A sample's row of ``table`` has its archive, and an offset and a size for each part: zeros if it lacks it."""
         self._archives, self._names, self._table = archives, names, table
-        self._components, self._folder = [part.name for part in parts[1:-1]], os.path.join(archives.root, "")
-
-    def _read(self, number: int, spans: list[tuple[int, int]], path: str) -> list[bytes]:
-        start, stop = min(offset for offset, _ in spans if offset), max(offset + size for offset, size in spans)
-        if stop - start > sum(size for _, size in spans) + _GAP_BYTES:
-            return [self._archives.read(number, offset, size, path) if size else b"" for offset, size in spans]
-        data = self._archives.read(number, start, stop - start, path)
-        return [data[offset - start : offset - start + size] for offset, size in spans]
+        self._folder = os.path.join(archives.root, "")
+        self._columns = [(part.name, 2 * place + 1) for place, part in enumerate(parts[1:-1], 1)]
 
     def open(self, index: int) -> ImageFile:
-        (number, *row), name = self._table[index].tolist(), self._names[index]
-        image, *others, label = self._read(number, list(zip(row[::2], row[1::2], strict=True)), self._folder + name)
-        components = {
-            component: np.frombuffer(bytearray(data), np.uint8)
-            for component, data in zip(self._components, others, strict=True)
-        }
+        row, name, read = self._table[index].tolist(), self._names[index], self._archives.read
+        number, path, components, label = row[0], self._folder + name, {}, None
+        for component, column in self._columns:
+            data = read(number, row[column], row[column + 1], path)
+            components[component] = np.frombuffer(bytearray(data), np.uint8)
+            label = data if row[column] == row[-2] else label
+        if label is None:
+            label = read(number, row[-2], row[-1], path) if row[-1] else b""
         notes = Notes(name, int(label) if _INTEGER.fullmatch(label) else -1, components)
-        return image_files.from_bytes(self._folder + name, image, notes)
+        return image_files.from_bytes(path, read(number, row[1], row[2], path), notes)
 
     def identify(self, index: int) -> Identity:
         number, offset = self._table[index, :2].tolist()
