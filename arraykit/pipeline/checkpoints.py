@@ -37,7 +37,7 @@ def _spell(value: Any) -> str:
     if isinstance(value, Parameter):
         values = "" if value.kind == Kind.CONSTANT else _spell(value.values + value.frequencies)
         return f"{value.kind.name.lower()}#{value.id}{values}"
-    if isinstance(value, tuple) and len(value) > 16:
+    if isinstance(value, tuple) and len(value) > 16 and not isinstance(value[0], str):
         return f"[{len(value)} values, sha256 {hashlib.sha256(np.array(value, '<f8').tobytes()).hexdigest()[:16]}]"
     if isinstance(value, tuple):
         return f"[{', '.join(map(_spell, value))}]"

@@ -153,21 +153,21 @@ def _may_change(declaration: Declaration) -> bool:
     return declaration.is_random() or any(declaration.varying())
 
 
+def _check_annotations(declaration: Declaration, earlier: list[Declaration]) -> None:
+    first = next((step for step in earlier if isinstance(step, Reader)), None)
+    if first and isinstance(declaration, Reader) and declaration.gives_boxes():
+        raise ValueError(f"{declaration.name}: it gives boxes, so it must be the pipeline's first reader")
+    if isinstance(declaration, OfBoxes | BoxAware) and not (first and first.gives_boxes()):
+        raise ValueError(f"{declaration.name}: it needs boxes; start the pipeline with fn.readers.coco")
+    if isinstance(declaration, BoxEncoder | BoxMatcher | OneHot) and type(declaration) in map(type, earlier):
+        raise ValueError(f"{declaration.name}: a pipeline can have only one, as a batch has one place for its result")
+
+
 def check_node(node: Node, earlier: Mapping[int, Node]) -> None:
     """Whether it can follow its inputs."""
     declaration = node.declaration
     _check_inputs(declaration, [earlier[source].declaration for source in node.inputs])
-    if isinstance(declaration, OfBoxes | BoxAware):
-        first = next((step for _, step, _ in earlier.values() if isinstance(step, Reader)), None)
-        if not (first and first.gives_boxes()):
-            raise ValueError(
-                f"{declaration.name}: the pipeline's first reader must come before it and give boxes, as "
-                "fn.readers.coco does"
-            )
-    if isinstance(declaration, BoxEncoder | BoxMatcher | OneHot) and any(
-        type(step) is type(declaration) for _, step, _ in earlier.values()
-    ):
-        raise ValueError(f"{declaration.name}: a pipeline can have only one, as a batch has one place for its result")
+    _check_annotations(declaration, [step for _, step, _ in earlier.values()])
     for _, step, _ in _ancestors(node, earlier) if isinstance(declaration, HostNode) else ():
         if isinstance(declaration, CacheNode) and isinstance(step, ExternalReader):
             raise ValueError(

@@ -6,6 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+Id = int | str
+
+
+def plain_id(value: Any) -> Id:
+    """7, 7.0 and "7" are one id."""
+    if type(value) is int:
+        return value
+    whole = value.is_integer() if isinstance(value, float) else isinstance(value, str) and value.isdecimal()
+    return int(value) if whole and len(str(value)) < 19 else str(value)
+
 
 class Outline(NamedTuple):
     """An object's shape. It has polygons, or runs, or neither."""
@@ -25,7 +35,7 @@ class Objects(NamedTuple):
     crowds: np.ndarray
     outlines: Sequence[Outline]
     """Empty, unless masks were asked for."""
-    image_id: int | str
+    image_id: Id
     sides: tuple[int, int]
     """The height and width that the annotations take the image to have."""
     upright: bool

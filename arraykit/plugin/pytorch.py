@@ -83,3 +83,10 @@ class ROCALNumpyIterator(_TensorIterator):
     """Gives the list of outputs. Call ``reset()`` after each epoch."""
 
     _has_labels = False
+
+
+class ROCALAudioIterator:
+    """An error: audio is not supported."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        raise NotImplementedError("ROCALAudioIterator: audio is not supported; for arrays, use ROCALNumpyIterator")

@@ -21,7 +21,7 @@ WINDOW = {
 }  # fmt: skip
 OFFSETS = {"criteria": 0.5, "offset": True, "scale": SIDE, "stds": [0.1, 0.1, 0.2, 0.2]}
 COLOURS = {"brightness": [0.875, 1.125], "hue": [-18.0, 18.0], "saturation": [0.5, 1.5]}
-DALI_VARIANTS = "window decode", "window decode, mirror in resize"
+DALI_VARIANTS = "uint8", "float32 colours", "float32 resize", "float32 resize that mirrors"
 
 
 def default_boxes() -> list[float]:
@@ -83,13 +83,15 @@ def dali_batches(annotations: Path, variant: str, random: bool = True) -> Iterat
         x, mirror = dali.fn.decoders.image_slice(x, start, size), dali.fn.random.coin_flip() if random else 1
         boxes = dali.fn.bb_flip(boxes, ltrb=True, horizontal=mirror)
         resizing = {"size": [SIDE, SIDE], "interp_type": dali.types.INTERP_LINEAR, "antialias": True}
-        if variant == DALI_VARIANTS[0]:
+        resizing["dtype"] = dali.types.FLOAT if "resize" in variant else dali.types.UINT8
+        if "mirrors" not in variant:
             x = dali.fn.resize(x, **resizing)
         else:
             x, mirror = dali.fn.resize_crop_mirror(x, mirror=mirror, **resizing), 0
         if random:
             colours = {name: dali.fn.random.uniform(range=ends) for name, ends in COLOURS.items()}
-            x = dali.fn.color_twist(x, contrast=dali.fn.random.uniform(range=[0.5, 1.5]), **colours)
+            dtype = dali.types.UINT8 if variant == "uint8" else dali.types.FLOAT
+            x = dali.fn.color_twist(x, dtype=dtype, contrast=dali.fn.random.uniform(range=[0.5, 1.5]), **colours)
         x = dali.fn.crop_mirror_normalize(x, mirror=mirror, mean=MEAN, std=STD, output_layout="CHW")
         pipe.set_outputs(x, *dali.fn.box_encoder(boxes, labels, anchors=default_boxes(), **OFFSETS))
     pipe.build()
@@ -118,7 +120,7 @@ def run(options: Options) -> Iterator[Result]:
         contenders = {variant: dali_batches(annotations, variant) for variant in DALI_VARIANTS}
         contenders["ours"] = ours(annotations)
         check(annotations, contenders)
-        rates = loaders.rates(contenders, rounds=options.scaled(5, quick=1), batches=options.scaled(16, quick=1))
+        rates = loaders.rates(contenders, rounds=options.scaled(5, quick=1), batches=options.scaled(8, quick=1))
         for batches in contenders.values():
             batches.close()
     best = max(DALI_VARIANTS, key=rates.__getitem__)

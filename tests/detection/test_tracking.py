@@ -1,11 +1,14 @@
 """Boxes, polygons and masks must stay on their objects' pixels."""
 
+import shutil
+
 import numpy as np
 import pytest
 
 import arraykit as ak
 from arraykit import fn, types
 from tests.arrays import host
+from tests.datasets import painted, write_coco
 from tests.detection.graphs import assert_on_their_pixels, detection
 from tests.pipelines import FLOAT_NCHW, pipeline, take
 
@@ -134,6 +137,21 @@ def test_they_are_right_after_a_cache(scenes, tmp_path, on_disk):
             assert_on_their_pixels(batch, complete=False)
 
 
+def test_a_second_readers_images_share_the_window_and_substitutes_bring_their_own_boxes(tmp_path):
+    paths = write_coco(tmp_path, [painted(seed) for seed in range(6)])
+    shutil.copytree(paths["file_root"], tmp_path / "copies")
+    (paths["file_root"] / "03.png").unlink()
+
+    def graph():
+        x = fn.decoders.image(fn.readers.coco(**paths, **MASKS)[0])
+        x, copy = fn.ssd_random_crop(x, fn.decoders.image(fn.readers.file(tmp_path / "copies")[0]))
+        return x, fn.python_function(copy, function=np.copy)
+
+    (batch,) = pipe = pipeline("cpu", graph, 6, on_error="skip")
+    assert_on_their_pixels(batch, complete=False)
+    assert np.array_equal(*batch.outputs) and pipe.skipped == ["03.png"] and 103 not in batch.image_ids
+
+
 def test_boxes_and_labels_as_outputs(device, scenes):
     def graph():
         files, boxes, labels = fn.readers.coco(**scenes)
@@ -171,7 +189,16 @@ def test_a_later_output_is_free_and_other_readers_have_no_boxes(scenes):
     with ak.Pipeline(1):
         files, _ = fn.readers.file(scenes["file_root"])
         x = fn.decoders.image_slice(files, output_type=types.BGR)
-        with pytest.raises(
-            ValueError, match="ssd_random_crop: the pipeline's first reader must come before it and give boxes"
-        ):
+        with pytest.raises(ValueError, match="ssd_random_crop: it needs boxes"):
             fn.ssd_random_crop(x)
+
+
+def test_the_draws_of_a_box_aware_crop_never_change(scenes):
+    """Stored pipelines and checkpoints depend on them."""
+    decode, then = sliced(**SSD, allow_no_crop=False), lambda x: fn.ssd_random_crop(x, crop_area_factor=[0.2, 0.9])
+    assert next(iter(detection(scenes, then, decode=decode, batch_size=4))).shapes[0][:, :2].tolist() == [
+        [29, 31],
+        [45, 86],
+        [58, 57],
+        [39, 67],
+    ]

@@ -131,6 +131,7 @@ def _claiming(data, at, size):
         (lambda data, at: data[: at + 600], r"a\.tar/s2\.png: it claims .* cut off", [0, 1]),
         (lambda data, at: data[: at - 1024], r"a\.tar:byte \d+: it is cut off, after s1\.png", [0, 1]),
         (lambda data, at: data[:at] + b"x" + data[at + 1 :], r"checksum is wrong, after s2\.cls", [0, 1, 3]),
+        (lambda data, at: data[:at] + bytes(512) + data[at + 512 :], "zeros that are not its end", [0, 1, 3]),
         (lambda data, at: _claiming(data, at, 2**60), r"s2\.png: it claims 1,152,", [0, 1, 3]),
     ],
 )

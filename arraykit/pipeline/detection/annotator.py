@@ -70,7 +70,8 @@ class Annotator:
         for name, column in (("boxes", boxes), ("box_labels", labels), ("crowds", crowds)):
             result.fields[name] = [column[span] for span in spans]
         ids = [each.image_id for each in objects]
-        result.fields["image_ids"] = np.array(ids, np.int64 if all(type(id) is int for id in ids) else object)
+        are_numbers = all(isinstance(id, int) and abs(id) < 2**63 for id in ids)
+        result.fields["image_ids"] = np.array(ids, np.int64 if are_numbers else object)
         for name, column in ((Boxes.name, boxes), (BoxLabels.name, labels)):
             if name in self._outputs:
                 counts = np.diff(starts)

@@ -14,8 +14,7 @@ import numpy as np
 
 from arraykit.kernels.pixels import MAX_SIDE
 from arraykit.pipeline.errors import SampleError
-
-Id = int | str
+from arraykit.pipeline.notes import Id, plain_id
 
 _INTEGERS = range(-(2**31), 2**31)
 
@@ -131,18 +130,10 @@ class _Columns:
         return _Row(len(self.ids) - 1)
 
 
-def _id(value: Any) -> Id:
-    """7, 7.0 and "7" are one id."""
-    if type(value) is int:
-        return value
-    whole = value.is_integer() if isinstance(value, float) else isinstance(value, str) and value.isdecimal()
-    return int(value) if whole and len(str(value)) < 19 else str(value)
-
-
 def _places(values: list[Any], ids: Sequence[Id]) -> np.ndarray:
     """Of each value among the ids, or -1."""
     places = {id: place for place, id in enumerate(ids)}
-    return np.array([places.get(value if type(value) is int else _id(value), -1) for value in values], np.int64)
+    return np.array([places.get(value if type(value) is int else plain_id(value), -1) for value in values], np.int64)
 
 
 class _File:
@@ -172,7 +163,7 @@ class _File:
         sides = []
         for place, image in enumerate(self.items("images", needed=True)):
             try:
-                id, name = _id(image["id"]), image["file_name"].replace("\\", "/").removeprefix("./")
+                id, name = plain_id(image["id"]), image["file_name"].replace("\\", "/").removeprefix("./")
                 size = [round(float(image.get(side) or 0)) for side in ("height", "width")]
             except (TypeError, KeyError, AttributeError, ValueError, OverflowError):
                 problem = f"it must have an id and a file_name, and numbers for any size, got {image!r:.200}"
@@ -189,11 +180,11 @@ class _File:
 
     def categories(self, remap: bool) -> dict[Id, tuple[int, str]]:
         """The label and the name of each. A file that lists none has those of its annotations."""
-        used = () if (listed := self.items("categories")) else set(map(_id, self.columns.categories))
+        used = () if (listed := self.items("categories")) else set(map(plain_id, self.columns.categories))
         listed = listed or [{"id": id} for id in sorted(used, key=lambda id: (isinstance(id, str), id))]
         found: dict[Id, tuple[int, str]] = {}
         for place, category in enumerate(listed):
-            id: Any = _id(category["id"]) if isinstance(category, dict) and "id" in category else None
+            id: Any = plain_id(category["id"]) if isinstance(category, dict) and "id" in category else None
             if id is None or not (remap or (isinstance(id, int) and id in _INTEGERS)):
                 raise ValueError(
                     f"{self._owner}: categories[{place}] of {self._path} must have an id, which with "

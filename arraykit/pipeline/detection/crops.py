@@ -35,6 +35,15 @@ class _Search(NamedTuple):
     total_attempts: int = 0
 
 
+def _check_sides(owner: str, scaling: tuple[float, float], ratios: tuple[float, float]) -> None:
+    (low, high), (narrowest, widest) = scaling, ratios
+    if not high or low * narrowest > high or low > high * widest:
+        raise ValueError(
+            f"{owner}: no window has both sides from {low:g} to {high:g} of the image's, and an aspect ratio from "
+            f"{narrowest:g} to {widest:g}; widen one of the ranges"
+        )
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BoxAware(Random):
     all_boxes_above_threshold: bool = argument(checks.FLAG, True)
@@ -79,12 +88,9 @@ class RandomBoxCrop(BoxAware):
     total_num_attempts: int = argument(checks.integer(0, 1_000_000), 0)
 
     def validate(self) -> None:
-        (low, high), (narrowest, widest) = self.scaling, self.aspect_ratio
-        got = f"got {list(self.scaling)} and {list(self.aspect_ratio)}"
-        if self.crop_shape and {low, high, narrowest, widest} != {1}:
-            raise ValueError(f"{self.name}: with crop_shape, leave scaling and aspect_ratio out; {got}")
-        if not high or low * narrowest > high or low > high * widest:
-            raise ValueError(f"{self.name}: no window has both that scaling and that aspect_ratio; {got}")
+        if self.crop_shape and {*self.scaling, *self.aspect_ratio} != {1}:
+            raise ValueError(f"{self.name}: give crop_shape, or scaling and aspect_ratio, but not both")
+        _check_sides(self.name, self.scaling, self.aspect_ratio)
 
     def search(self) -> _Search:
         form = box_windows.FIXED if self.crop_shape else box_windows.BY_SIDES
@@ -120,6 +126,10 @@ class SsdRandomCrop(FusedOperator, Geometric, BoxAware):
     crop_pos_x: PerSample = windows.position_argument()
     crop_pos_y: PerSample = windows.position_argument()
     num_attempts: int = argument(windows.ATTEMPTS, 20)
+
+    def validate(self) -> None:
+        if self.crop_area_factor is None and isinstance(self.crop_aspect_ratio, tuple):
+            _check_sides(self.name, _SSD_SCALING, self.crop_aspect_ratio)
 
     def search(self) -> _Search:
         by_sides = self.crop_area_factor is None

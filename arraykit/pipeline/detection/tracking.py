@@ -148,8 +148,8 @@ class Routes:
         self.end = images[0] if images else self.reader
         croppers = [(id, step) for id, step, _ in graph.nodes if isinstance(step, SliceDecoder | SsdRandomCrop)]
         self._croppers = {id: step for id, step in croppers if not (isinstance(step, Geometric) and step.follows)}
-        for id in self._croppers.keys() - self._before.keys():
-            raise ValueError(f"{self._croppers[id].name}: its first input must be the images that the boxes are of")
+        if strays := [step for id, step in self._croppers.items() if id not in self._before]:
+            raise ValueError(f"{strays[0].name}: its first input must be the images that the boxes are of")
         self.followed = self.leading_to([self.end, *self._croppers])
         for _, step, _ in self.followed.values():
             if not _can_follow(step):
@@ -199,7 +199,7 @@ class Tracker:
             if isinstance(step, Decoder):
                 scene = self._decode(id, step, scene, tracked, keys, draw)
             elif isinstance(step, SsdRandomCrop):
-                windows = tracked.chosen[step.window()] = step.choose(scene, draw)
+                windows = tracked.chosen.setdefault(step.window(), step.choose(scene, draw))
                 scene = scene.centred_in(windows).cropped(windows)
             elif isinstance(step, Affine):
                 sides = tuple(scene.sides.T)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from arraykit.ops import checks
-from arraykit.ops.declaration import Spec, argument, declare
+from arraykit.ops.declaration import Content, Spec, argument, declare
 from arraykit.pipeline import listing
 from arraykit.pipeline.errors import SampleError
 from arraykit.pipeline.host_nodes import Held, HeldLoading
@@ -48,7 +48,7 @@ class Cifar10Reader(ArchiveReader, Source):
 
     def spec(self, fed: Spec | None) -> Spec:
         shape = _coloured(np.zeros(_PLANES, np.uint8), self.image_type).shape
-        return Spec(np.dtype(np.uint8), Layout.NCHW if shape == _PLANES else Layout.NHWC, shape)
+        return Spec(np.dtype(np.uint8), Layout.NCHW if shape == _PLANES else Layout.NHWC, shape, Content.IMAGE)
 
     def _is_batch(self, path: str) -> bool:
         stem, extension = os.path.splitext(os.path.basename(path))

@@ -14,7 +14,9 @@ from arraykit.pipeline.records.archives import Archive
 
 _BLOCK = 512
 _END = bytes(_BLOCK)
-_MAX_EXTENSION_BYTES = 1 << 20
+_MAGIC = 257  # where it is in a header
+_MAX_EXTENSION_BYTES = _SEARCH_BYTES = 1 << 20
+_MAX_PADDING_BYTES = 4 << 20
 _FILES, _HARD_LINK, _WITHOUT_DATA = b"0\x007", ord("1"), b"123456"
 _LONG_NAME, _LONG_LINK, _PAX = b"LKx"
 _PAX_FIELD = re.compile(rb"(?:^|(?<=\n))\d+ (path|linkpath|size)=(.*)\n")
@@ -51,7 +53,18 @@ def _size(header: bytes) -> int | None:
 
 
 def _next_header(archive: Archive, at: int) -> int | None:
-    return next((at for at in range(at, archive.size, _BLOCK) if _size(archive.read(at, _BLOCK)) is not None), None)
+    for start in range(at, archive.size, _SEARCH_BYTES):
+        data = archive.read(start, _SEARCH_BYTES)
+        for place in range(0, len(data), _BLOCK):
+            if data.startswith(b"ustar", place + _MAGIC) and _size(data[place : place + _BLOCK]) is not None:
+                return start + place
+    return None
+
+
+def _problem(header: bytes) -> str:
+    if header == _END:
+        return "it has zeros that are not its end, as if unfinished or joined to another"
+    return "it is cut off" if len(header) < _BLOCK else "a header's checksum is wrong"
 
 
 def scan(archive: Archive) -> Iterator[Member | SampleError]:
@@ -60,16 +73,22 @@ def scan(archive: Archive) -> Iterator[Member | SampleError]:
     files: dict[bytes, Member] = {}
     extended: dict[bytes, bytes] = {}  # what earlier headers have said of the next file
     last = "its start"
-    while at is not None and (header := archive.read(at, _BLOCK)) != _END:
-        if (size := _size(header)) is None:
-            if not at:
+    while at is not None:
+        if (size := _size(header := archive.read(at, _BLOCK))) is None:
+            if not at and header != _END:
                 yield archive.unrecognised("tar")
                 return
-            problem = "it is cut off" if len(header) < _BLOCK else "a header's checksum is wrong"
-            yield SampleError(f"{archive.path}:byte {at}", f"{problem}, after {last}")
-            at, extended = _next_header(archive, at + _BLOCK), {}
+            following = _next_header(archive, at + _BLOCK)
+            if header == _END and following is None and archive.size - at <= _MAX_PADDING_BYTES:
+                return
+            yield SampleError(f"{archive.path}:byte {at}", f"{_problem(header)}, after {last}")
+            at, extended = following, {}
             continue
-        kind, data, prefix = header[156], at + _BLOCK, _text(header[345:500]) if header[257:263] == b"ustar\0" else b""
+        kind, data, prefix = (
+            header[156],
+            at + _BLOCK,
+            _text(header[345:500]) if header.startswith(b"ustar\0", _MAGIC) else b"",
+        )
         if kind in (_LONG_NAME, _LONG_LINK, _PAX) and size <= _MAX_EXTENSION_BYTES:
             text = archive.read(data, size)
             key = b"path" if kind == _LONG_NAME else b"linkpath"

@@ -14,7 +14,7 @@ from arraykit.ops.declaration import argument, declare
 from arraykit.pipeline import image_files, listing
 from arraykit.pipeline.errors import SampleError, blaming
 from arraykit.pipeline.image_files import ImageFile
-from arraykit.pipeline.notes import Notes, Objects
+from arraykit.pipeline.notes import Notes, Objects, plain_id
 from arraykit.pipeline.records import examples
 from arraykit.pipeline.records.archives import MAX_RECORD_BYTES, Archive, ArchiveReader, Archives, Numbered
 from arraykit.pipeline.sources import DataSet, Identity, each_of
@@ -97,10 +97,10 @@ class _Features:
             )
         height, width = file.sides(file.turns[False])
         given = (self.get(_IMAGE_ID) or [index])[0]
-        given = os.fsdecode(given) if isinstance(given, bytes) else str(given)
+        given = os.fsdecode(given) if isinstance(given, bytes) else given
         return Objects(
             np.array(sides, np.float64).T * (width, height, width, height), np.array(labels, np.int64),
-            np.array(crowds or [0] * len(labels), bool), (), int(given) if given.isdecimal() else given,
+            np.array(crowds or [0] * len(labels), bool), (), plain_id(given),
             (height, width), False, (file.height, file.width), file.turns,
         )  # fmt: skip
 

@@ -142,7 +142,7 @@ class WebDatasetReader(ArchiveReader):
         return next((part for part, member in zip(parts[:needed], members, strict=False) if not member), None)
 
     def open(self) -> DataSet:
-        archives = self.archives(listing.matcher(["*.tar", "*.tar.*z*", "*.tgz"]), "tar files")
+        archives = self.archives(listing.matcher(["*.tar"]), "uncompressed .tar files")
         indexes, table = self._indexes(archives), array.array("q")
         faults: list[SampleError] = []
         parts: list[_Part] = []
