@@ -6,11 +6,12 @@ function that the kernel calls. Here the folder's name is a digest of every file
 
 import contextlib
 import functools
+import gc
 import hashlib
 import os
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numba
@@ -26,6 +27,18 @@ def folder() -> Path:
     return Path(root, "arraykit", digest.hexdigest()[:16])
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Numba makes so many objects that looking for cycles among them takes a fifth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def fetch(name: str, target: object, build: Callable[[], bytes]) -> bytes:
     """The code of kernel ``name`` for ``target``: from the disk if it is there and whole, else built."""
     path = folder() / f"{name}-{hashlib.sha256(repr(target).encode()).hexdigest()[:16]}"
@@ -33,7 +46,8 @@ def fetch(name: str, target: object, build: Callable[[], bytes]) -> bytes:
         stored = path.read_bytes()
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:
             return stored[32:]
-    code = build()
+    with _collector_paused():
+        code = build()
     with contextlib.suppress(OSError):  # with nowhere to write, each process compiles for itself
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:

@@ -13,7 +13,7 @@ from arraykit.ops.declaration import DECLARED
 from arraykit.ops.images import ImageOperator
 from tests.arrays import assert_within, host
 from tests.pipelines import FLOAT_NCHW, MEAN, STD, assert_same_batches, pipeline, take
-from tests.processes import run_python
+from tests.processes import ROOT, run_python
 
 coin, uniform = fn.random.coin_flip, fn.uniform
 SIZE = {"resize_width": 30, "resize_height": 22}
@@ -240,3 +240,10 @@ def test_another_graph_of_the_same_operators_compiles_nothing(photos):
         run(steps[1], steps[2], steps[0], steps[1], lambda x: fn.flip(x, output_dtype="float16"))
         """
     )
+
+
+def test_a_stored_pipeline_of_every_operator_keeps_its_draws():
+    fixtures = ROOT / "tests" / "fixtures"
+    pipe = ak.Pipeline.deserialize(filename=fixtures / "operators-v1.pb", file_root=fixtures / "images")
+    for output, expected in zip(take(pipe, 1)[0].outputs, np.load(fixtures / "operators-v1.npz").values(), strict=True):
+        assert (abs(output[:, ::3, ::3].astype(float) - expected) > 1).mean() < 0.01  # CPUs differ in their last bits

@@ -17,6 +17,7 @@ _BASELINE, _EXTENDED, _HUFFMAN, _SCAN, _QUANTIZERS, _RESTARTS = 0xC0, 0xC1, 0xC4
 _APPLICATION, _ADOBE, _COMMENT = 0xE0, 0xEE, 0xFE
 
 _get_byte = getter("uint8")
+_RED = ord("R")
 
 
 @inline
@@ -70,7 +71,7 @@ def _read_frame(at: int, end: int, components: np.ndarray) -> int:
     for i in range(count):
         name, sampling, quantizer = _byte(at + 6 + 3 * i), _byte(at + 7 + 3 * i), _byte(at + 8 + 3 * i)
         across, down, most = sampling >> 4, sampling & 15, 1 if i else 2
-        if not (1 <= across <= most and 1 <= down <= most) or quantizer > 3 or name == ord("R"):
+        if not (1 <= across <= most and 1 <= down <= most) or quantizer > 3 or name == _RED:
             return -1
         components[i, NAME], components[i, QUANTIZER] = name, quantizer
         components[i, ACROSS], components[i, DOWN] = (across, down) if count == 3 else (1, 1)
