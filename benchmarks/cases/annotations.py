@@ -25,15 +25,16 @@ before, start = resident(), time.perf_counter()
 print(time.perf_counter() - start, resident() - before, count)
 """
 _OURS = """
-with ak.Pipeline(1, 1, rocal_cpu=True, exec_async=False) as pipe:
-    pipe.set_outputs(ak.fn.decoders.image(ak.fn.readers.coco(sys.argv[1], masks={masks})[0]))
+with Pipeline(1, 1, rocal_cpu=True, exec_async=False) as pipe:
+    pipe.set_outputs(fn.decoders.image(fn.readers.coco(sys.argv[1], masks={masks})[0]))
 count = len(pipe)
 """
+_IMPORT = "from arraykit import Pipeline, fn"
 _THEIRS = "from pycocotools.coco import COCO", "count = len((coco := COCO(sys.argv[1])).imgs)"
 CONTENDERS = {
     "pycocotools": _THEIRS,
-    "boxes": ("import arraykit as ak", _OURS.format(masks=False)),
-    "boxes and masks": ("import arraykit as ak", _OURS.format(masks=True)),
+    "boxes": (_IMPORT, _OURS.format(masks=False)),
+    "boxes and masks": (_IMPORT, _OURS.format(masks=True)),
 }
 
 
@@ -68,10 +69,10 @@ def measure(name: str, path: Path, images: int) -> tuple[float, float]:
 
 def run(options: Options) -> Iterator[Result]:
     require("pycocotools")
-    images, objects = (IMAGES // 100, OBJECTS // 100) if options.quick else (IMAGES, OBJECTS)
+    images, objects = options.pick((IMAGES, OBJECTS), quick=(100, 1000))
     with tempfile.TemporaryDirectory() as folder:
         write(path := Path(folder, "instances.json"), images, objects)
-        rounds = [{name: measure(name, path, images) for name in CONTENDERS} for _ in range(options.scaled(3, quick=1))]
+        rounds = [{name: measure(name, path, images) for name in CONTENDERS} for _ in range(options.pick(3, quick=1))]
         size = path.stat().st_size
     medians = {name: [statistics.median(each[name][k] for each in rounds) for k in (0, 1)] for name in CONTENDERS}
     their_seconds, their_bytes = medians.pop("pycocotools")

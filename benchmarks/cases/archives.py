@@ -39,7 +39,7 @@ def batches(read: Callable[[], Any]) -> Iterator[Any]:
 def run(options: Options) -> Iterator[Result]:
     require("skimage")
     with (
-        photos.chosen(options, options.scaled(1024, quick=64), 500, 375) as root,
+        photos.chosen(options, options.pick(1024, quick=64), 500, 375) as root,
         tempfile.TemporaryDirectory() as folder,
     ):
         pack(root, archive := Path(folder, "all.tar"))
@@ -48,7 +48,7 @@ def run(options: Options) -> Iterator[Result]:
             "tar": batches(lambda: fn.readers.webdataset(archive)),
         }
         assert np.array_equal(*map(next, contenders.values()))
-        rates = loaders.rates(contenders, rounds=options.scaled(21, quick=1), batches=options.scaled(32, quick=2))
+        rates = loaders.rates(contenders, rounds=options.pick(21, quick=1), batches=options.pick(32, quick=2))
         for contender in contenders.values():
             contender.close()
     detail = f"{rates['tar']:.0f} and {rates['files']:.0f} images/s"

@@ -54,9 +54,9 @@ def annotate(root: Path) -> Path:
     return path
 
 
-def ours(annotations: Path, random: bool = True) -> Iterator[Any]:
+def ours(annotations: Path, batch: int, random: bool = True) -> Iterator[Any]:
     """Without ``random``: whole images, in order and unchanged, which can be compared."""
-    with ak.Pipeline(BATCH, THREADS, rocal_cpu=True) as pipe:
+    with ak.Pipeline(batch, THREADS, rocal_cpu=True) as pipe:
         files, boxes, labels = fn.readers.coco(annotations, random_shuffle=random)
         start, size, boxes, labels = fn.random_bbox_crop(boxes, labels, **WINDOW if random else {})
         x = fn.resize(fn.decoders.image_slice(files, start, size), resize_width=SIDE, resize_height=SIDE)
@@ -66,13 +66,13 @@ def ours(annotations: Path, random: bool = True) -> Iterator[Any]:
         x = loaders.normalized(x, fn.random.coin_flip() if random else 1)
         pipe.set_outputs(x, *fn.box_encoder(boxes, labels, anchors=default_boxes(), **OFFSETS))
     while True:
-        yield from (batch.outputs for batch in pipe)
+        yield from (each.outputs for each in pipe)
 
 
-def dali_batches(annotations: Path, variant: str, random: bool = True) -> Iterator[Any]:
+def dali_batches(annotations: Path, batch: int, variant: str, random: bool = True) -> Iterator[Any]:
     from nvidia import dali
 
-    with dali.Pipeline(BATCH, THREADS, device_id=None, seed=1) as pipe:
+    with dali.Pipeline(batch, THREADS, device_id=None, seed=1) as pipe:
         x, boxes, labels = dali.fn.readers.coco(
             file_root=str(annotations.parent), annotations_file=str(annotations), ratio=True, ltrb=True,
             shuffle_after_epoch=random,
@@ -99,11 +99,11 @@ def dali_batches(annotations: Path, variant: str, random: bool = True) -> Iterat
         yield pipe.run()
 
 
-def check(annotations: Path, contenders: dict[str, Iterator[Any]]) -> None:
+def check(annotations: Path, batch: int, contenders: dict[str, Iterator[Any]]) -> None:
     """Without the randomness both give the same; with it, the same form and about as many matches."""
-    plain = ours(annotations, False), dali_batches(annotations, DALI_VARIANTS[0], False)
+    plain = ours(annotations, batch, False), dali_batches(annotations, batch, DALI_VARIANTS[0], False)
     (images, boxes, labels), theirs = ([loaders.as_numpy(output) for output in next(each)] for each in plain)
-    assert abs(images - theirs[0]).mean() * max(STD) < 1 and labels.shape == (BATCH, 8732)
+    assert abs(images - theirs[0]).mean() * max(STD) < 1 and labels.shape == (batch, 8732)
     # Among anchors that overlap a box equally, rounding picks the one that it claims.
     assert (labels != theirs[2]).sum() < 0.1 * np.count_nonzero(labels)
     assert (abs(boxes - theirs[1]).max(axis=2) > 1e-3).sum() < 0.1 * np.count_nonzero(labels)
@@ -115,14 +115,15 @@ def check(annotations: Path, contenders: dict[str, Iterator[Any]]) -> None:
 
 def run(options: Options) -> Iterator[Result]:
     require("nvidia.dali", "skimage")
-    with photos.generated(options.scaled(1024, quick=BATCH), WIDTH, HEIGHT) as root:
+    batch, variants = options.pick((BATCH, DALI_VARIANTS), quick=(8, DALI_VARIANTS[-1:]))
+    with photos.generated(options.pick(1024, quick=8), WIDTH, HEIGHT) as root:
         annotations = annotate(root)
-        contenders = {variant: dali_batches(annotations, variant) for variant in DALI_VARIANTS}
-        contenders["ours"] = ours(annotations)
-        check(annotations, contenders)
-        rates = loaders.rates(contenders, rounds=options.scaled(5, quick=1), batches=options.scaled(8, quick=1))
+        contenders = {variant: dali_batches(annotations, batch, variant) for variant in variants}
+        contenders["ours"] = ours(annotations, batch)
+        check(annotations, batch, contenders)
+        rates = loaders.rates(contenders, rounds=options.pick(5, quick=1), batches=options.pick(8, quick=1), size=batch)
         for batches in contenders.values():
             batches.close()
-    best = max(DALI_VARIANTS, key=rates.__getitem__)
+    best = max(variants, key=rates.__getitem__)
     detail = f"{rates['ours']:.0f} and {rates[best]:.0f} images/s ({best})"
     yield Result("SSD preprocessing", "speed over DALI", rates["ours"] / rates[best], 1.5, detail=detail)
