@@ -26,14 +26,15 @@ def _on_worker(task: Task, inputs: list[Input], threads: int) -> list[Any]:
 
 @contextlib.contextmanager
 def connected(address: str) -> Iterator[Client]:
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs a traceback for each error that it raises
-    try:
-        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise ValueError(
-            f"--scheduler {address} cannot be reached ({error}); give the address that 'dask scheduler' prints"
-        ) from None
-    with client:
+    with contextlib.ExitStack() as stack:
+        logging.disable(logging.ERROR)  # the client logs a traceback for each error that it raises
+        stack.callback(logging.disable, logging.NOTSET)
+        try:
+            client = stack.enter_context(Client(address, timeout=_CONNECT_SECONDS, set_as_default=False))
+        except (OSError, ValueError) as error:
+            raise ValueError(
+                f"--scheduler {address} cannot be reached ({error}); give the address that 'dask scheduler' prints"
+            ) from None
         if not client.nthreads():
             print(printable(f"waiting for a worker; start one with: dask worker {address}"), file=sys.stderr)
         yield client

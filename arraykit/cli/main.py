@@ -9,7 +9,9 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import NoReturn
 
 from arraykit.cli import arguments
@@ -22,19 +24,30 @@ INTERRUPTED = 128 + signal.SIGINT
 def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename is not None:
         return f"{os.fsdecode(error.filename)}: {error.strerror}"
-    return str(error) or type(error).__name__
+    return str(error).removeprefix("deserialize: ").removeprefix("show: ") or type(error).__name__
 
 
-def main(words: Sequence[str]) -> int:
+def _import_for_good(name: str) -> ModuleType:
+    """Numba brings hundreds of thousands of objects, which the collector would walk over and over for nothing."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here needs its threads, which spin when they start
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def main(words: Sequence[str], load: Callable[[str], ModuleType] = importlib.import_module) -> int:
     """The exit status. Help, and arguments that cannot be parsed, raise ``SystemExit``."""
     given = arguments.parse(words)
     try:
-        report = importlib.import_module(f"{__package__}.{given.command}").run(given)
+        report = load(f"{__package__}.{given.command}").run(given)
         print(json.dumps(report.data) if given.json else "\n".join(map(printable, report.lines)), flush=True)
     except BrokenPipeError:  # the reader has had enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
-    except (OSError, ValueError, RuntimeError, MemoryError) as error:
+    except (OSError, ValueError, RuntimeError, MemoryError, ImportError) as error:
         print(printable(f"arraykit {given.command}: error: {_explain(error)}"), file=sys.stderr)
         return MISTAKE
     except KeyboardInterrupt:
@@ -46,10 +59,7 @@ def main(words: Sequence[str]) -> int:
 def console() -> NoReturn:
     """As ``main``, in a process that is the command's own."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here needs its threads, which spin when they start
-    # Numba's modules are hundreds of thousands of objects, which the collector would walk over and over while they
-    # load, and again at exit.
-    gc.set_threshold(500_000)
-    status = main(sys.argv[1:])
-    gc.freeze()
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # they name no file, and a bad one is listed anyway
+    status = main(sys.argv[1:], _import_for_good)
+    gc.freeze()  # which spares the collection at exit
     sys.exit(status)

@@ -1,5 +1,6 @@
 """What ``stats`` finds in one file, with memory for a block of it."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -97,10 +98,9 @@ def _measure(path: str, input_layout: str | None) -> Measured:
         pixels = image_files.decode(image, (0, 0, image.height, image.width), "RGB").reshape(-1, channels := 3)
         shape, dtype, step = (*image.sides(image.turns[1]), channels), pixels.dtype, _BLOCK // channels
         blocks = (pixels[start : start + step].T for start in range(0, len(pixels), step))
-    moments = Moments.empty(channels)
     with np.errstate(over="ignore", invalid="ignore"):
-        for block in blocks:
-            moments = moments.joined(Moments.of(block))
+        parts = map(Moments.of, blocks)
+        moments = functools.reduce(Moments.joined, parts, next(parts, None) or Moments.empty(channels))
     if not np.isfinite(moments.squares).all():
         raise SampleError(path, "its values are too large for their squares to fit float64")
     return Measured(shape, dtype.name, moments)

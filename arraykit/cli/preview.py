@@ -1,17 +1,23 @@
 """``arraykit preview``."""
 
 import argparse
+import contextlib
+import itertools
 import os
 import sys
+from collections.abc import Iterator
+from typing import Any
 
 from arraykit.cli import sheets
+from arraykit.cli.sheets import Tile
 from arraykit.cli.terminal import Report, counted, printable
 from arraykit.cli.writing import picture_format, protect
 from arraykit.device import resolve
 from arraykit.files import replacing
 from arraykit.ops.passes import Operator
-from arraykit.pipeline import Pipeline, SampleError, serialization
-from arraykit.pipeline.graph import Graph
+from arraykit.pipeline import Pipeline, SampleError, relocation, serialization
+from arraykit.pipeline.detection.tracking import Routes
+from arraykit.pipeline.graph import Graph, Settings
 from arraykit.pipeline.sources import Source
 
 _FORMATS = {"png": "PNG", "jpg": "JPEG", "jpeg": "JPEG", "webp": "WEBP"}
@@ -28,43 +34,54 @@ def _drawable(graph: Graph, path: str) -> list[int]:
     return places
 
 
+def _built(graph: Graph, settings: Settings, given: argparse.Namespace, device: str) -> Pipeline:
+    """It makes no more than is drawn, and goes past bad files."""
+    if graph.reader.gives_boxes():
+        graph = graph.with_readers([{"ltrb": True, "ratio": False}, *[{}] * (len(graph.readers) - 1)])
+    changes: dict[str, Any] = {
+        "batch_size": min(settings.batch_size, given.count), "exec_pipelined": False, "on_error": "skip",
+        "rocal_cpu": device == "cpu", "device_id": int(device.partition(":")[2] or 0), "output_memory_type": None,
+    }  # fmt: skip
+    try:
+        return Pipeline(**vars(settings) | changes, deserialized_pipeline_handle=graph).build()
+    except FileNotFoundError as error:
+        raise ValueError(str(error) if given.data else f"{error} (--data names another folder)") from None
+    except SampleError as error:
+        raise ValueError(f"{error.path}: {error.problem}") from None
+
+
+def _samples(pipe: Pipeline, places: list[int]) -> Iterator[list[Tile]]:
+    """The tiles of each sample of the first epoch."""
+    graph = pipe.get_handle()
+    boxed = Routes(graph).end if graph.reader.gives_boxes() else None
+    for batch in pipe:
+        for slot, arrays in enumerate(zip(*(sheets.samples_of(batch, place) for place in places), strict=True)):
+            if not batch.substituted[slot]:
+                boxes = batch.boxes[slot].tolist() if batch.boxes else []
+                yield [
+                    sheets.tile(array, batch.names[slot], boxes if graph.outputs[place] == boxed else [])
+                    for place, array in zip(places, arrays, strict=True)
+                ]
+
+
 def run(given: argparse.Namespace) -> Report:
     kind, device = _FORMATS[picture_format(given.output, list(_FORMATS))], resolve(given.device)
     protect(given.pipeline, given.output, "--output")
     graph, settings = serialization.read(None, given.pipeline)
     places = _drawable(graph, given.pipeline)
-    try:
-        pipe = Pipeline.deserialize(
-            filename=given.pipeline, file_root=given.data, batch_size=min(settings.batch_size, given.count),
-            rocal_cpu=device == "cpu", device_id=int(device.partition(":")[2] or 0), output_memory_type=None,
-            exec_pipelined=False, on_error="skip",
-        )  # fmt: skip
-    except FileNotFoundError as error:
-        raise ValueError(f"{error}" if given.data else f"{error}, with --data") from None
-    except SampleError as error:
-        raise ValueError(f"{error.path}: {error.problem}") from None
-    outputs: list[list[sheets.Tile]] = [[] for _ in places]
-    names: list[str] = []
-    try:
-        for batch in pipe:
-            slots = [slot for slot in range(len(batch) - batch.padding) if not batch.substituted[slot]]
-            slots = slots[: given.count - len(names)]
-            names += [batch.names[slot] for slot in slots]
-            for tiles, place in zip(outputs, places, strict=True):
-                samples = sheets.samples_of(batch, place)
-                tiles += [sheets.tile(samples[slot], batch.names[slot]) for slot in slots]
-            if len(names) == given.count:
-                break
+    graph = relocation.moved(graph, given.data, {})
+    with contextlib.closing(_built(graph, settings, given, device)) as pipe:
+        samples = list(itertools.islice(_samples(pipe, places), given.count))
         skipped = pipe.skipped
-    finally:
-        pipe.close()
-    for name in (os.path.join(given.data or getattr(graph.reader, "file_root", ""), name) for name in names + skipped):
-        protect(name, given.output, "--output")
+    names = [tiles[0].caption for tiles in samples]
+    for name in names + skipped:
+        protect(os.path.join(graph.reader.file_root, name), given.output, "--output")
+    if not samples:
+        raise ValueError(f"none of the samples of {given.pipeline} can be used; check its data")
     failures = [{"file": name, "problem": "it cannot be used, so it is left out"} for name in skipped]
     for failure in failures:
         print(printable("{file}: {problem}".format(**failure)), file=sys.stderr)
-    sheet = sheets.draw(outputs)
     with replacing(given.output) as file:
-        sheet.save(file, kind)
+        sheets.draw(list(zip(*samples, strict=True))).save(file, kind)
     data = {"output": given.output, "samples": names, "device": device, "failures": failures}
     return Report(data, [f"drew {counted(len(names), 'sample')} in {given.output}"])

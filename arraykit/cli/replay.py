@@ -42,7 +42,7 @@ def _events(path: str) -> Iterator[tuple[int, Event]]:
                 event = Event(
                     {"alloc": True, "free": False}[row[action].strip().lower()], *(int(row[i]) for i in places)
                 )
-                is_whole = event.size >= 0
+                is_whole = event.size >= 0 and len(row) == len(header)
             except (ValueError, LookupError):
                 is_whole = False
             if not is_whole:

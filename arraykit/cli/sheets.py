@@ -16,13 +16,18 @@ SIDE = 160
 _COLUMNS, _GAP, _CAPTION = 8, 4, 14
 _COLOUR_COUNTS = (3, 4)
 
+Box = Sequence[float]
+"""Left, top, right and bottom."""
+
 
 class Tile(NamedTuple):
     values: np.ndarray
     """Of shape (height, width, 1 or 3), on the sample's own scale."""
     is_pixels: bool
     """Whether it is colours of 0 to 255, which are drawn as they are."""
-    caption: str = ""
+    caption: str
+    boxes: Sequence[Box] = ()
+    """In the tile's pixels."""
 
 
 def _picture(sample: np.ndarray) -> np.ndarray:
@@ -41,8 +46,8 @@ def _picture(sample: np.ndarray) -> np.ndarray:
     return sample[..., None]
 
 
-def tile(sample: Array, caption: str = "") -> Tile:
-    """It holds none of the sample's memory."""
+def tile(sample: Array, caption: str = "", boxes: Sequence[Box] = ()) -> Tile:
+    """``boxes`` are in the sample's pixels. The tile holds none of the sample's memory."""
     if not sample.size:
         return Tile(np.zeros((1, 1, 1), np.float32), False, caption)
     picture = _picture(on_host(sample))
@@ -52,11 +57,9 @@ def tile(sample: Array, caption: str = "") -> Tile:
     size = max(round(values.shape[1] * scale), 1), max(round(values.shape[0] * scale), 1)
     method = Image.Resampling.BOX if scale < 1 else Image.Resampling.NEAREST
     planes = [Image.fromarray(np.ascontiguousarray(plane)).resize(size, method) for plane in np.moveaxis(values, 2, 0)]
-    return Tile(
-        np.stack([np.asarray(plane) for plane in planes], axis=2),
-        picture.dtype == np.uint8 and len(planes) == 3,
-        caption,
-    )
+    values = np.stack([np.asarray(plane) for plane in planes], axis=2)
+    scaled = [[side * scale for side in box] for box in boxes]
+    return Tile(values, picture.dtype == np.uint8 and len(planes) == 3, caption, scaled)
 
 
 def samples_of(batch: Batch, output: int) -> list[Array]:
@@ -72,11 +75,6 @@ def _ends(arrays: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return pixels.min(0, where=finite, initial=np.inf), pixels.max(0, where=finite, initial=-np.inf)
 
 
-def _stretched(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        return np.nan_to_num((values - low) * (255 / (high - low))).clip(0, 255)
-
-
 def _fitted(caption: str, font: ImageFont.ImageFont | ImageFont.FreeTypeFont) -> str:
     """Its end, which tells names apart."""
     text = printable(caption)[-SIDE:]
@@ -85,31 +83,34 @@ def _fitted(caption: str, font: ImageFont.ImageFont | ImageFont.FreeTypeFont) ->
     return text
 
 
-def draw(outputs: Sequence[Sequence[Tile]]) -> Image.Image:
-    """A sample's tiles, one from each output, lie side by side.
+def _as_pixels(tiles: Sequence[Tile]) -> list[Tile]:
+    """Colours share one range a channel, which undoes a normalization and keeps the differences between samples.
 
-    An output's colours that are not uint8 share one range a channel, which undoes a normalization and keeps the
-    differences between samples. A grey tile has its own.
+    A grey tile has its own.
     """
-    pictures = []
-    for tiles in outputs:
-        coloured = [each.values for each in tiles if each.values.shape[2] == 3]
-        shared = _ends(coloured) if coloured else None
-        ends = (shared if shared and each.values.shape[2] == 3 else _ends([each.values]) for each in tiles)
-        pictures.append(
-            [
-                (each.values if each.is_pixels else _stretched(each.values, *pair), each.caption)
-                for each, pair in zip(tiles, ends, strict=True)
-            ]
-        )
-    cells = [cell for sample in zip(*pictures, strict=True) for cell in sample]
-    columns = min(len(cells), max(_COLUMNS // len(outputs), 1) * len(outputs))
-    width, height = SIDE + _GAP, SIDE + _GAP + _CAPTION * any(caption for _, caption in cells)
-    sheet = Image.new("RGB", (columns * width + _GAP, math.ceil(len(cells) / columns) * height + _GAP), "white")
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default()
-    for index, (values, caption) in enumerate(cells):
+    coloured = [each.values for each in tiles if each.values.shape[2] == 3]
+    shared = _ends(coloured) if coloured else None
+
+    def stretched(values: np.ndarray) -> np.ndarray:
+        low, high = shared if shared and values.shape[2] == 3 else _ends([values])
+        with np.errstate(all="ignore"):
+            return np.nan_to_num((values - low) * (255 / (high - low))).clip(0, 255)
+
+    return [each if each.is_pixels else each._replace(values=stretched(each.values), is_pixels=True) for each in tiles]
+
+
+def draw(outputs: Sequence[Sequence[Tile]]) -> Image.Image:
+    """A sample's tiles, one from each output, lie side by side."""
+    tiles = [each for sample in zip(*map(_as_pixels, outputs), strict=True) for each in sample]
+    columns = min(len(tiles), max(_COLUMNS // len(outputs), 1) * len(outputs))
+    width, height = SIDE + _GAP, SIDE + _GAP + _CAPTION * any(each.caption for each in tiles)
+    sheet = Image.new("RGB", (columns * width + _GAP, math.ceil(len(tiles) / columns) * height + _GAP), "white")
+    font = ImageFont.load_default()
+    for index, (values, _, caption, boxes) in enumerate(tiles):
         left, top = index % columns * width + _GAP, index // columns * height + _GAP
-        pixels = np.broadcast_to(values.round().astype(np.uint8), (*values.shape[:2], 3))
-        sheet.paste(Image.fromarray(pixels), (left, top))
-        pen.text((left, top + len(pixels) + 1), _fitted(caption, font), "black", font)
+        picture = Image.fromarray(np.broadcast_to(values.round().astype(np.uint8), (*values.shape[:2], 3)))
+        for box in boxes:
+            ImageDraw.Draw(picture).rectangle(list(box), outline="lime")
+        sheet.paste(picture, (left, top))
+        ImageDraw.Draw(sheet).text((left, top + picture.height + 1), _fitted(caption, font), "black", font)
     return sheet

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import warnings
 
 import numpy as np
 
@@ -29,7 +30,8 @@ def _plot(points: list[Point], title: str, path: str, kind: str) -> None:
     axes.set_title(title, parse_math=False, usetex=False)
     axes.grid(alpha=0.3)
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
-    with replacing(path) as file:
+    with replacing(path) as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # of the title, which the font may lack
         figure.savefig(file, format=kind)
 
 

@@ -1,6 +1,7 @@
 """``show``, ``preview``, ``trace`` and ``info``."""
 
 import gzip
+import json
 import random
 import shutil
 from pathlib import Path
@@ -86,6 +87,23 @@ def test_preview_with_a_bad_file_and_two_outputs(cli, photos):
     sheet = np.asarray(Image.open("two.png"))
     np.testing.assert_array_equal(sheet[4:148, 4:164], sheet[4:148, 168:328][:, ::-1])
     assert "would overwrite the input" in cli("preview", "two.pb", "-o", "in/00.jpg").err
+
+
+def test_preview_draws_boxes_where_they_went(cli):
+    def graph():
+        files, _, _ = fn.readers.coco("boxes.json", ltrb=False, ratio=True, file_root=".")
+        return fn.flip(fn.decoders.image(files), horizontal=1)
+
+    Image.new("RGB", (80, 40)).save("a.png")
+    annotations = {
+        "images": [{"id": 1, "file_name": "a.png", "width": 80, "height": 40}],
+        "annotations": [{"id": 1, "image_id": 1, "category_id": 1, "bbox": [10, 5, 20, 25]}],
+        "categories": [{"id": 1, "name": "thing"}],
+    }
+    Path("boxes.json").write_text(json.dumps(annotations))
+    pipeline("cpu", graph).serialize("boxes.pb")
+    cli.json("preview", "boxes.pb")
+    assert Image.open("preview.png").crop((4, 4, 164, 84)).getbbox() == (100, 10, 141, 61)
 
 
 @pytest.mark.parametrize(
