@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
@@ -11,6 +12,7 @@ from typing import Any
 from distributed import Client, KilledWorker
 
 from arraykit.cli import workers
+from arraykit.cli.arguments import version
 from arraykit.cli.terminal import printable
 from arraykit.cli.trees import Input
 from arraykit.cli.workers import Failure, Results, Task
@@ -24,8 +26,18 @@ def _on_worker(task: Task, inputs: list[Input], threads: int) -> list[Any]:
     return [result for share in workers.on_threads(task, inputs, len(inputs), threads) for _, result in share]
 
 
+def _check_workers(client: Client, root: str) -> None:
+    """A task that a worker cannot unpickle would end that worker, and then the next. These calls only fail."""
+    for worker, found in client.run(version, on_error="return").items():
+        if found != version() and not isinstance(found, OSError):  # which is of one that has just left
+            raise ValueError(f"the worker {worker} lacks arraykit {version()}, and answers {found}; install that there")
+    for worker, found in client.run(os.path.isdir, root, on_error="return").items():
+        if found is False:
+            raise ValueError(f"the worker {worker} cannot see {root}; mount SRC and DST there at the same paths")
+
+
 @contextlib.contextmanager
-def connected(address: str) -> Iterator[Client]:
+def connected(address: str, root: str) -> Iterator[Client]:
     with contextlib.ExitStack() as stack:
         logging.disable(logging.ERROR)  # the client logs a traceback for each error that it raises
         stack.callback(logging.disable, logging.NOTSET)
@@ -37,6 +49,8 @@ def connected(address: str) -> Iterator[Client]:
             ) from None
         if not client.nthreads():
             print(printable(f"waiting for a worker; start one with: dask worker {address}"), file=sys.stderr)
+            client.wait_for_workers(1)
+        _check_workers(client, root)
         yield client
 
 

@@ -50,16 +50,21 @@ def _bytes_needed(sample: ImageFile | NpyFile, method: Method) -> int:
     return values * typical.dtype.itemsize + made * result.dtype.itemsize
 
 
-class Converter(threading.local):
-    """Each thread has its own decoders and buffers and, on a GPU, its own stream."""
+def target_on(device: str) -> CudaTarget | None:
+    """What all threads share on a GPU, where one stream takes their batches in turn."""
+    if (device := resolve(device)) == "cpu":
+        return None
+    settings = Settings(batch_size=1, device_id=int(device.removeprefix("cuda:")))
+    return CudaTarget(settings, None, Clock(), to_host=True, jobs=1, finished=0)
 
-    def __init__(self, recipe: Recipe, device: str) -> None:
-        self._recipe, self._samples = recipe, dict[int, ImageFile | NpyFile]()
+
+class Converter(threading.local):
+    """Each thread has its own decoders and buffers."""
+
+    def __init__(self, recipe: Recipe, target: CudaTarget | None) -> None:
+        self._recipe, self._target = recipe, target
+        self._samples: dict[int, ImageFile | NpyFile] = {}
         self._latest: tuple[Method, HostProgram] | None = None
-        self._target = None
-        if (device := resolve(device)) != "cpu":
-            settings = Settings(batch_size=1, device_id=int(device.removeprefix("cuda:")))
-            self._target = CudaTarget(settings, None, Clock(), to_host=True, jobs=1, finished=0)
 
     def _program(self, method: Method) -> HostProgram:
         if self._latest is None or self._latest[0] is not method:
@@ -67,7 +72,7 @@ class Converter(threading.local):
             feed = Feed(lambda choice: [samples[number] for number in choice.indices.tolist()], None)
             feeds = {index: feed for index, value in enumerate(method.plan.values) if value.work is None}
             program = Program(method.plan, feeds, target and target.stream, None, None)
-            labels = np.broadcast_to(np.int64(0), 2**59)
+            labels = np.broadcast_to(np.int64(0), 2**59)  # for any number of files; no result depends on them
             self._latest = method, _CudaProgram(program, labels, target) if target else HostProgram(program, labels)
         return self._latest[1]
 

@@ -24,7 +24,7 @@ INTERRUPTED = 128 + signal.SIGINT
 def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename is not None:
         return f"{os.fsdecode(error.filename)}: {error.strerror}"
-    return str(error).removeprefix("deserialize: ").removeprefix("show: ") or type(error).__name__
+    return str(error).strip().removeprefix("deserialize: ").removeprefix("show: ") or type(error).__name__
 
 
 def _import_for_good(name: str) -> ModuleType:

@@ -4,17 +4,20 @@ import dataclasses
 import functools
 import os
 import secrets
+import threading
 from typing import NamedTuple
 
 import numpy as np
 
 from arraykit.cache import entry_file
 from arraykit.cache.tensors import as_tensor, in_stored_form
-from arraykit.cli.converter import Converter
+from arraykit.cli.converter import Converter, target_on
 from arraykit.cli.recipes import Recipe
 from arraykit.cli.steps import Steps
 from arraykit.cli.trees import Input
 from arraykit.cli.workers import Failure
+
+_PLANNING = threading.Lock()  # so that threads which start together share one converter
 
 
 class Made(NamedTuple):
@@ -27,7 +30,7 @@ class Made(NamedTuple):
 @functools.lru_cache(1)
 def _converter(source: Steps | bytes, device: str) -> Converter:
     """A Dask worker is sent the task anew with each share, and need not plan it anew."""
-    return Converter(Recipe(source), device)
+    return Converter(Recipe(source), target_on(device))
 
 
 def _write_npy(path: str, array: np.ndarray) -> None:
@@ -65,7 +68,9 @@ class PrepTask:
         """An error in writing is not a file's fault, and ends the run."""
         results: dict[int, Made | Failure] = {}
         keys = {file.number: file.key for file in inputs}
-        for number, result in _converter(self.source, self.device)(inputs):
+        with _PLANNING:
+            convert = _converter(self.source, self.device)
+        for number, result in convert(inputs):
             try:
                 results[number] = result if isinstance(result, Failure) else self._store(keys[number], *result)
             except OSError as error:

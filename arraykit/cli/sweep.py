@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import functools
+import os
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any, Self
@@ -33,9 +34,8 @@ class Sweep(contextlib.ExitStack):
             require_extra("--scheduler", "distributed", "dask")
             from arraykit.cli import cluster
 
-            self._deal = functools.partial(
-                cluster.on_workers, self.enter_context(cluster.connected(self._given.scheduler))
-            )
+            client = self.enter_context(cluster.connected(self._given.scheduler, os.path.realpath(self._given.source)))
+            self._deal = functools.partial(cluster.on_workers, client)
         return self
 
     def fail(self, file: Input, problem: str) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.arrays import noise
-from tests.cli.trees import contents, results, started, wait_for, write_arrays, write_slow_images
+from tests.cli.trees import ENVIRONMENT, contents, results, started, wait_for, write_arrays, write_slow_images
 
 distributed = pytest.importorskip("distributed")
 
@@ -18,7 +18,7 @@ LOCAL = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0
 
 
 def test_results_equal_a_local_run_also_when_a_worker_is_killed(cli):
-    write_slow_images("in", 400)
+    write_slow_images("in", 300)
     write_arrays("in", {f"arrays/{n}.npy": noise((20 + n, 30, 3), "f4", n) for n in range(5)})
     Path("in/bad.jpg").write_text("no image")
     steps = "--crop", 16, "--normalize", "zscore"
@@ -38,12 +38,22 @@ def test_results_equal_a_local_run_also_when_a_worker_is_killed(cli):
         with started(*words, stdout=subprocess.PIPE) as command:
             wait_for(Path("remote/arrays/0.npy").exists, command)
             workers[0].send_signal(signal.SIGKILL)
-            assert len(results("remote")) < 405
+            assert len(results("remote")) < 305
             remote = json.loads(command.communicate(timeout=120)[0])
+
+        Path("bare").mkdir()
+        Path("bare/arraykit.py").write_text("raise ImportError('not installed')")
+        bare = "dask", "worker", address, *LOCAL, "--no-nanny"
+        with (
+            started(*bare, env=ENVIRONMENT | {"PYTHONPATH": "bare"}),
+            distributed.Client(address, set_as_default=False) as client,
+        ):
+            client.wait_for_workers(2, timeout=120)
+            assert "lacks arraykit" in cli.refusal("stats", "in", "--scheduler", address)
     local = cli.json("prep", "in", "local", *steps, status=1)
-    assert (command.returncode, remote["written"], remote["failures"]) == (1, 405, local["failures"])
+    assert (command.returncode, remote["written"], remote["failures"]) == (1, 305, local["failures"])
     assert contents("remote") == contents("local")
-    assert cli.json("prep", "in", "remote", *steps, status=1)["up_to_date"] == 405
+    assert cli.json("prep", "in", "remote", *steps, status=1)["up_to_date"] == 305
 
 
 def test_a_scheduler_that_does_not_answer(cli, photos, monkeypatch):

@@ -30,8 +30,18 @@ def test_help_loads_nothing_heavy():
     assert printed.endswith("\n[]\n") and all(f"arraykit {name}" in printed for name in COMMANDS)
 
 
+def test_using_every_name_loads_no_framework():
+    run_python(
+        """
+        import sys, arraykit
+        assert all(hasattr(arraykit, name) for name in dir(arraykit))
+        assert not {"cupy", "torch", "dask", "jax", "matplotlib", "numba.cuda", "nvidia"} & set(sys.modules)
+        """
+    )
+
+
 def test_the_package_gives_each_of_its_names():
-    assert set(dir(ak)) > set(ak.__all__) and all(hasattr(ak, name) for name in dir(ak))
+    assert set(dir(ak)) > set(ak.__all__)
     assert ak.Pipeline is ak.pipeline.Pipeline and not hasattr(ak, "nothing")
 
 

@@ -41,7 +41,7 @@ def check_photos(photos, expected, dtype, tolerance):
 
 def test_training_arrays(cli, photos, device):
     steps = "--resize", 24, "--crop", "16x20", "--normalize", "imagenet", "--layout", "chw"
-    summary = cli.json("prep", photos, "out", *steps, "--device", device)
+    summary = cli.json("prep", photos, "out", *steps, "--device", device, "--threads", 3)
     assert (summary["files"], summary["written"], summary["failed"]) == (10, 10, 0)
     assert summary["device"].startswith(device) and summary["bytes"] == sum(map(len, contents("out").values()))
     check_photos(photos, lambda x: ((centre(by_shorter(x, 24), 16, 20) - MEAN) / STD).transpose(2, 0, 1), "f4", 0.018)
