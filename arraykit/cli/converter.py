@@ -9,10 +9,10 @@ import numpy as np
 
 from arraykit.cli.recipes import Method, Recipe
 from arraykit.cli.terminal import shape_text
-from arraykit.cli.trees import Input, is_array
+from arraykit.cli.trees import Input, array_at
 from arraykit.cli.workers import Failure
 from arraykit.device import resolve
-from arraykit.pipeline import image_files, npy_files
+from arraykit.pipeline import image_files
 from arraykit.pipeline.cuda_target import CudaTarget
 from arraykit.pipeline.errors import SampleError
 from arraykit.pipeline.graph import Settings
@@ -93,11 +93,9 @@ class Converter(threading.local):
 
     def _open(self, file: Input) -> Method | Failure:
         try:
-            sample = (
-                npy_files.open_array(file.path, "") if is_array(file.path) else image_files.open_image(file.path, None)
-            )
-            self._samples[file.number] = sample
-            return self._recipe.method(sample if isinstance(sample, NpyFile) else None)
+            array = array_at(file.path)
+            self._samples[file.number] = array or image_files.open_image(file.path, None)
+            return self._recipe.method(array)
         except SampleError as error:
             return Failure(error.problem)
         except ValueError as error:

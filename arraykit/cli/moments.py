@@ -9,9 +9,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from arraykit.cli.channels import channel_axis
-from arraykit.cli.trees import Input, is_array
+from arraykit.cli.trees import Input, array_at
 from arraykit.cli.workers import Failure
-from arraykit.pipeline import image_files, npy_files
+from arraykit.pipeline import image_files
 from arraykit.pipeline.errors import SampleError
 from arraykit.pipeline.npy_files import NpyFile
 from arraykit.pipeline.npy_windows import Window, read_window
@@ -84,8 +84,7 @@ def _blocks(file: NpyFile, axis: int | None) -> Iterator[np.ndarray]:
 
 
 def _measure(path: str, input_layout: str | None) -> Measured:
-    if is_array(path):
-        file = npy_files.open_array(path, "")
+    if file := array_at(path):
         shape, dtype, axis = file.shape, file.dtype, channel_axis(file.shape, input_layout)
         channels = 1 if axis is None else shape[axis]
         if dtype.kind == "c":

@@ -13,11 +13,11 @@ from arraykit.cli.recipes import Recipe
 from arraykit.cli.steps import Steps
 from arraykit.cli.sweep import Sweep
 from arraykit.cli.terminal import Report, counted, size_text
-from arraykit.cli.trees import Input, Tree, Wanted, is_array
+from arraykit.cli.trees import Input, Tree, Wanted, array_at, is_array
 from arraykit.cli.writing import check_writable, protect
 from arraykit.device import resolve
 from arraykit.files import replacing
-from arraykit.pipeline import Pipeline, image_files, listing, npy_files, serialization
+from arraykit.pipeline import image_files, listing, serialization
 from arraykit.pipeline.errors import SampleError
 from arraykit.pipeline.numpy_reader import NumpyReader
 
@@ -51,8 +51,8 @@ def _scan(given: argparse.Namespace, wanted: Wanted, kinds: str) -> Tree:
 
 
 def _from_pipeline(given: argparse.Namespace) -> tuple[Tree, bytes]:
-    for flag in (field.name for field in dataclasses.fields(Steps) if getattr(given, field.name)):
-        raise ValueError(f"--{flag.replace('_', '-')} cannot go with --pipeline, which has the steps; give only one")
+    if flags := [field.name.replace("_", "-") for field in dataclasses.fields(Steps) if getattr(given, field.name)]:
+        raise ValueError(f"--{flags[0]} cannot go with --pipeline, which has the steps; give only one")
     graph, settings = serialization.read(None, given.pipeline)
     try:
         reader = recipes.usable(graph).reader
@@ -67,17 +67,27 @@ def _from_pipeline(given: argparse.Namespace) -> tuple[Tree, bytes]:
     return tree, serialization.write(graph, settings, None)
 
 
-def _as_pipeline(steps: Steps, tree: Tree) -> Pipeline:
-    """For the first file that the steps suit."""
-    if len(set(map(is_array, tree.names))) > 1:
-        raise ValueError("--save-pipeline: a pipeline reads images or .npy files, and SRC has both; run each apart")
-    problem = ""
+def _serialized(steps: Steps, tree: Tree) -> bytes:
+    """The one pipeline that the steps come to for every file that they suit."""
+    recipe, problem = Recipe(steps), ""
+    firsts: dict[str, Input] = {}  # by digest
     for file in tree:
         try:
-            return steps.pipeline(tree.root, npy_files.open_array(file.path, "") if is_array(file.path) else None)
+            firsts.setdefault(recipe.method(array_at(file.path)).digest, file)
         except (SampleError, ValueError) as error:
             problem = problem or f"{file.name}: {getattr(error, 'problem', error)}"
-    raise ValueError(f"--save-pipeline: the steps suit no file of SRC. {problem}")
+    if not firsts:
+        raise ValueError(f"--save-pipeline: the steps suit no file of SRC. {problem}")
+    first, *others = firsts.values()
+    if others:
+        raise ValueError(
+            f"--save-pipeline: {first.name} and {others[0].name} need different pipelines, as they differ in kind, "
+            "dtype or axes; run each kind apart, or leave the flag out"
+        )
+    try:
+        return steps.pipeline(tree.root, array_at(first.path)).serialize()
+    except UnicodeEncodeError:
+        raise ValueError(f"--save-pipeline: a file cannot hold the path {tree.root}; rename it in UTF-8") from None
 
 
 def _from_flags(given: argparse.Namespace) -> tuple[Tree, Steps | bytes]:
@@ -88,11 +98,12 @@ def _from_flags(given: argparse.Namespace) -> tuple[Tree, Steps | bytes]:
     tree.check_layout(steps.input_layout)
     if not any(map(is_array, tree.names)):  # what suits no image is a mistake, and no fault of the files
         steps.pipeline(tree.root, None)
-    # What is saved is also what runs, so the file gives the same results later.
-    return tree, _as_pipeline(steps, tree).serialize() if given.save_pipeline else steps
+    return tree, _serialized(steps, tree) if given.save_pipeline else steps
 
 
-class _Run:
+class _Results:
+    """The names of a tree's results, and the count of those that took their places."""
+
     def __init__(self, tree: Tree, sparse: bool) -> None:
         self._tree, self._sparse, self._keys = tree, sparse, destination.keys_of(tree.names)
         self.written = self.nbytes = 0
@@ -112,13 +123,13 @@ class _Run:
     def is_current(self, file: Input, recipe: Recipe, folder: Destination) -> bool:
         with contextlib.suppress(SampleError, ValueError, OSError):  # making it will say what is wrong
             if folder.has(name := self.name(file.number)):
-                method = recipe.method(npy_files.open_array(file.path, "") if is_array(file.path) else None)
+                method = recipe.method(array_at(file.path))
                 return folder.is_current(name, self._origin(file.number, method.stamp(file.number)))
         return False
 
     def place(self, share: list[tuple[Input, Made]], folder: Destination, sweep: Sweep) -> None:
-        results = [Finished(self.name(f.number), self._origin(f.number, made.stamp), made.path) for f, made in share]
-        for (file, _), result, outcome in zip(share, results, folder.place(results), strict=True):
+        finished = [Finished(self.name(f.number), self._origin(f.number, made.stamp), made.path) for f, made in share]
+        for (file, _), result, outcome in zip(share, finished, folder.place(finished), strict=True):
             if isinstance(outcome, OSError):
                 sweep.fail(file, f"its result {result.name} cannot be written ({outcome.strerror})")
             else:
@@ -130,13 +141,13 @@ def run(given: argparse.Namespace) -> Report:
     start = time.perf_counter()
     device = given.device if given.scheduler else resolve(given.device)  # each Dask worker has its own
     tree, source = _from_pipeline(given) if given.pipeline else _from_flags(given)
-    job, root = _Run(tree, given.sparse), os.path.realpath(given.destination)
+    results, root = _Results(tree, given.sparse), os.path.realpath(given.destination)
     for number in range(len(tree)):
-        tree.protect(os.path.join(root, job.name(number)), "the result")
+        tree.protect(os.path.join(root, results.name(number)), "the result")
     if given.save_pipeline:
         tree.protect(given.save_pipeline, "--save-pipeline")
         protect(given.normalize or "", given.save_pipeline, "--save-pipeline")
-        if os.path.dirname(os.path.realpath(given.save_pipeline)) != root or os.path.exists(root):
+        if os.path.exists(root) or os.path.dirname(os.path.realpath(given.save_pipeline)) != root:  # DST will be made
             check_writable("--save-pipeline", given.save_pipeline)
 
     with Sweep(given) as sweep, destination.opened(root) as folder:
@@ -144,20 +155,21 @@ def run(given: argparse.Namespace) -> Report:
             with replacing(given.save_pipeline) as file:
                 file.write(source)
         recipe = Recipe(source)
-        stale = [each.number for each in tree if not job.is_current(each, recipe, folder)]
+        stale = [each.number for each in tree if not results.is_current(each, recipe, folder)]
         task = PrepTask(source, device, given.sparse, folder.scratch)
-        sweep.run(task, map(job.input, stale), len(stale), lambda share: job.place(share, folder, sweep))
+        sweep.run(task, map(results.input, stale), len(stale), lambda share: results.place(share, folder, sweep))
 
     current, seconds = len(tree) - len(stale), time.perf_counter() - start
     data = {
-        "files": len(tree), "written": job.written, "up_to_date": current, "failed": len(sweep.failures),
-        "bytes": job.nbytes, "seconds": round(seconds, 3), "device": device, "failures": sweep.failures,
+        "files": len(tree), "written": results.written, "up_to_date": current, "failed": len(sweep.failures),
+        "bytes": results.nbytes, "seconds": round(seconds, 3), "device": device, "failures": sweep.failures,
     }  # fmt: skip
+    written = f"{counted(results.written, 'file')} ({size_text(results.nbytes)})"
     lines = [
-        f"wrote {counted(job.written, 'file')} ({size_text(job.nbytes)}) to {given.destination} in {seconds:.1f} s; "
+        f"wrote {written} to {given.destination} in {seconds:.1f} s; "
         f"{current:,} up to date, {len(sweep.failures):,} failed"
     ]
-    if renamed := job.count_renamed():
+    if renamed := results.count_renamed():
         lines.append(f"to tell them apart, {counted(renamed, 'result')} kept the input's extension in the name")
     if given.save_pipeline:
         lines.append(f"saved the pipeline as {given.save_pipeline}")

@@ -95,13 +95,13 @@ class Steps:
             raise ValueError(f"--normalize has figures for {len(self.normalize.mean)} channels, not {channels}{hint}")
         return self.normalize
 
-    def _finished(self, x: NodeHandle, held: np.dtype, dtype: np.dtype) -> NodeHandle:
+    def _finished(self, x: NodeHandle, dtype: np.dtype, casts: bool) -> NodeHandle:
         """Normalized by the sample's own values if that was asked for, and as ``dtype``."""
         if self.normalize == "zscore":
             return fn.normalize(x, output_datatype=dtype)
         if self.normalize == "minmax":
             return fn.min_max_normalize(x, output_datatype=dtype)
-        return x if dtype == held else fn.cast(x, dtype=dtype)
+        return fn.cast(x, dtype=dtype) if casts else x
 
     def _of_images(self, reader: dict[str, Any]) -> NodeHandle:
         x, held = self._reshaped(fn.decoders.image(fn.readers.file(**reader)[0])), np.dtype(np.uint8)
@@ -112,7 +112,7 @@ class Steps:
             mean, std = figures or Figures((0.0,), (1.0,))
             layout = Layout.NCHW if self.layout == "CHW" else Layout.NHWC
             x = fn.crop_mirror_normalize(x, mirror=0, mean=mean, std=std, output_layout=layout, output_dtype=held)
-        return self._finished(x, held, dtype)
+        return self._finished(x, dtype, dtype != held)
 
     def _of_arrays(self, reader: dict[str, Any], array: NpyFile) -> NodeHandle:
         shape, held, dtype = array.shape, array.dtype, self._result_dtype(array.dtype)
@@ -139,4 +139,5 @@ class Steps:
         if figures := self._figures(channels, f" as its shape {shape} has{hint}"):
             axes = [each for each in range(rank) if each != axis]
             return fn.normalize(x, axes=axes, mean=figures.mean, stddev=figures.std, output_datatype=dtype)
-        return self._finished(x, held, dtype)
+        # A saved pipeline keeps --dtype even where it changes nothing, as it may meet other arrays.
+        return self._finished(x, dtype, dtype != held or self.dtype is not None)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from arraykit.cli.writing import protect
-from arraykit.pipeline import image_files, listing
+from arraykit.pipeline import image_files, listing, npy_files
+from arraykit.pipeline.npy_files import NpyFile
 
 _STATUS = np.dtype([("size", "i8"), ("written", "i8"), ("changed", "i8"), ("inode", "u8")])
 
@@ -27,6 +28,11 @@ class Input(NamedTuple):
 
 def is_array(path: str) -> bool:
     return path[-4:].lower() == ".npy"
+
+
+def array_at(path: str) -> NpyFile | None:
+    """Its header, or None for an image. It may raise ``SampleError``."""
+    return npy_files.open_array(path, "") if is_array(path) else None
 
 
 def is_input(path: str) -> bool:

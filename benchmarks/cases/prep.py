@@ -67,7 +67,7 @@ def _check(ours: Path, theirs: Path) -> int:
 
 def run(options: Options) -> Iterator[Result]:
     require("skimage")
-    generated = photos.generated(8 if options.quick else 1000, 500, 375)
+    generated = photos.generated(options.pick(1000, quick=8), 500, 375)
     data = contextlib.nullcontext(options.data) if options.data else generated
     with data as root, tempfile.TemporaryDirectory() as scratch:
         bytecode, turns, latest = Path(scratch, "bytecode"), itertools.count(), {}
@@ -84,10 +84,10 @@ def run(options: Options) -> Iterator[Result]:
         def loop() -> None:
             _python("-c", _LOOP, root, fresh("loop"), bytecode=bytecode)
 
-        seconds = interleave({"ours": ours, "loop": loop}, rounds=1 if options.quick else 3)
+        seconds = interleave({"ours": ours, "loop": loop}, rounds=options.pick(3, quick=1))
         count = _check(latest["ours"], latest["loop"])
         helping = {"help": lambda: _python("-m", "arraykit", "--help", bytecode=bytecode)}
-        seconds |= interleave(helping, rounds=1 if options.quick else 9)
+        seconds |= interleave(helping, rounds=options.pick(9, quick=1))
     detail = f"{seconds['ours']:.2f} and {seconds['loop']:.2f} s for {count:,} photos, start-up included"
     yield Result("arraykit prep", "speed over a Pillow loop", seconds["loop"] / seconds["ours"], 2, detail=detail)
     yield Result("arraykit --help", "seconds", seconds["help"], at_most=0.3)

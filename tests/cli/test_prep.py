@@ -135,6 +135,15 @@ def test_a_saved_pipeline_gives_the_same(cli, photos):
         np.testing.assert_array_equal(np.load(Path("out", name).with_suffix(".npy")), array, strict=True)
 
 
+def test_a_saved_pipeline_suits_every_file(cli):
+    write_arrays("in", {"a.npy": PLANE, "b.npy": PLANE.astype("u1")})
+    cli.json("prep", "in", "out", "--dtype", "float32", "--save-pipeline", "recipe.pb")
+    assert np.load("out/b.npy").dtype == "f4"
+    assert cli.json("prep", "in", "out", "--pipeline", "recipe.pb")["up_to_date"] == 2
+    write_arrays("in", {"c.npy": PLANE.astype("i4")})
+    assert "a.npy and c.npy need different" in cli.refusal("prep", "in", "out", "--crop", 4, "--save-pipeline", "b.pb")
+
+
 def test_a_random_pipeline_draws_as_in_its_first_epoch(cli, photos):
     training("cpu", "elsewhere", seed=5).serialize("train.pb")
     cli.json("prep", photos, "out", "--pipeline", "train.pb")
