@@ -31,8 +31,6 @@ class Options:
     def pick(self, usual: _Value, *, quick: _Value) -> _Value:
         return quick if self.quick else usual
 
-    scaled = pick
-
 
 @dataclass(frozen=True)
 class Result:

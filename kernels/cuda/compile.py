@@ -13,6 +13,7 @@ import cupy
 import numba_cuda
 import numpy as np
 from numba import cuda, types
+from numba.core.compiler_lock import global_compiler_lock
 
 from arraykit.kernels import cache
 
@@ -51,7 +52,7 @@ class Kernel:
 
     def _build(self, device: int, variant: tuple[object, ...]) -> bytes:
         function, signature = self.source(*variant)
-        with cuda.gpus[device]:
+        with global_compiler_lock, cuda.gpus[device]:  # two threads cannot make Numba's context at once
             compiled = cuda.jit(signature, max_registers=registers_of(function))(function).overloads[signature]
             return pickle.dumps((compiled.entry_name, bytes(compiled.library.get_cubin().code)))
 

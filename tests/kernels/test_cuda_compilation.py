@@ -10,6 +10,7 @@ import pytest
 import arraykit.kernels.cuda
 from arraykit.kernels.effects import mixing, tones, warps, weather
 from arraykit.kernels.frames import Effect
+from tests.processes import run_python
 
 cuda = pytest.importorskip("numba_cuda") and importlib.import_module("numba.cuda")
 pytest.importorskip("cupy")
@@ -84,3 +85,17 @@ def test_compiles_for_turing_and_hopper_within_its_registers(name, variant):
         log = linker.get_info_log()
         assert int(re.search(r"[Uu]sed (\d+) registers", log)[1]) <= registers
         assert wide or set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}
+
+
+@pytest.mark.slow
+def test_threads_that_compile_at_once(cupy, tmp_path):
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        import cupy, arraykit as ak
+
+        def flipped(dtype):
+            return ak.ops.apply("flip", cupy.arange(3, dtype=dtype)[None], axes=0).tolist()
+
+        assert list(ThreadPoolExecutor(2).map(flipped, ["u1", "f4"])) == [[[2, 1, 0]]] * 2
+    """
+    run_python(code, NUMBA_CACHE_DIR=str(tmp_path))
