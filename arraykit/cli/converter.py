@@ -23,7 +23,9 @@ from arraykit.pipeline.randomness import Keys
 from arraykit.pipeline.sources import Choice, Feed
 from arraykit.pipeline.timing import Clock
 
-_BATCH_BYTES = 32 << 20  # of samples and results, unless a single file has more
+# Of samples and results, unless a single file has more. A batch takes milliseconds to arrange, so a share of usual
+# photos should be one.
+_BATCH_BYTES = 64 << 20
 
 Converted = tuple[np.ndarray, str]
 """The result, and the stamp of how it was made."""

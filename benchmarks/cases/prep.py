@@ -1,12 +1,12 @@
 """``arraykit prep`` beside a Pillow and NumPy loop that writes the same files, and ``arraykit --help``."""
 
 import contextlib
-import itertools
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -70,22 +70,17 @@ def run(options: Options) -> Iterator[Result]:
     generated = photos.generated(options.pick(1000, quick=8), 500, 375)
     data = contextlib.nullcontext(options.data) if options.data else generated
     with data as root, tempfile.TemporaryDirectory() as scratch:
-        bytecode, turns, latest = Path(scratch, "bytecode"), itertools.count(), {}
-
-        def fresh(name: str) -> Path:
-            """Earlier results stay until the end, so that nobody's time includes removing them."""
-            latest[name] = Path(scratch, f"{name}-{next(turns)}")
-            return latest[name]
-
-        def ours() -> None:
-            words = ["prep", root, fresh("ours"), *_STEPS, "--threads", THREADS, "--quiet"]
-            _python("-m", "arraykit", *words, bytecode=bytecode)
-
-        def loop() -> None:
-            _python("-c", _LOOP, root, fresh("loop"), bytecode=bytecode)
-
-        seconds = interleave({"ours": ours, "loop": loop}, rounds=options.pick(3, quick=1))
-        count = _check(latest["ours"], latest["loop"])
+        bytecode, ours, theirs = (Path(scratch, name) for name in ("bytecode", "ours", "theirs"))
+        words = ["prep", root, ours, *_STEPS, "--threads", THREADS, "--quiet"]
+        # Each starts with its last results just removed, and that is not counted.
+        turns: dict[str, Callable[[], object]] = {
+            "clear ours": lambda: shutil.rmtree(ours, ignore_errors=True),
+            "ours": lambda: _python("-m", "arraykit", *words, bytecode=bytecode),
+            "clear theirs": lambda: shutil.rmtree(theirs, ignore_errors=True),
+            "loop": lambda: _python("-c", _LOOP, root, theirs, bytecode=bytecode),
+        }
+        seconds = interleave(turns, rounds=options.pick(5, quick=1))
+        count = _check(ours, theirs)
         helping = {"help": lambda: _python("-m", "arraykit", "--help", bytecode=bytecode)}
         seconds |= interleave(helping, rounds=options.pick(9, quick=1))
     detail = f"{seconds['ours']:.2f} and {seconds['loop']:.2f} s for {count:,} photos, start-up included"
