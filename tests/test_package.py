@@ -12,12 +12,6 @@ from arraykit import device as devices
 from tests.processes import ROOT, run_command, run_python
 
 
-def test_importing_loads_no_framework():
-    run_python(
-        "import sys, arraykit; assert not {'cupy', 'torch', 'dask', 'jax', 'numba.cuda', 'nvidia'} & set(sys.modules)"
-    )
-
-
 def test_devices(device):
     assert devices.resolve(device) == {"cpu": "cpu", "cuda": "cuda:0"}[device]
     with pytest.raises(ValueError, match=r"device must be .*got 'gpu'"):

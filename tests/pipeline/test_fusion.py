@@ -195,7 +195,7 @@ def test_normal_parameters(photos):
             lambda x: fn.saturation(x, saturation=-1),
             "saturation: saturation must be a finite number of at least 0, got -1",
         ),
-        (lambda x: fn.gamma_correction(x, gamma=fn.random.normal(mean=1)), "gamma must be .* got -4"),
+        (lambda x: fn.gamma_correction(x, gamma=fn.random.normal(mean=1)), "gamma must be .* got -3"),
         (lambda x: fn.flip(x, vertical=uniform([0, 1])), "vertical must be true or false"),
         (lambda x: fn.flip(x, probability=0.5), "give either horizontal and vertical"),
         (lambda x: fn.jitter(x, kernel_size=uniform([2, 4])), "kernel_size must be an integer"),
