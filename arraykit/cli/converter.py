@@ -3,7 +3,6 @@
 import math
 import threading
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -35,12 +34,12 @@ class _CudaProgram(HostProgram):
     """Its results are in pinned memory, and ready when it returns."""
 
     def __init__(self, program: Program, labels: np.ndarray, target: CudaTarget) -> None:
-        super().__init__(program, labels)
-        self._target: Any = target
+        super().__init__(program, labels, target)
+        self._stream = target.stream
 
     def __call__(self, choice: Choice) -> list[Computed | SampleError]:
         results = super().__call__(choice)
-        self._target.stream.synchronize()
+        self._stream.synchronize()
         return results
 
 

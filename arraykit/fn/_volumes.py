@@ -14,7 +14,7 @@ from arraykit.ops.volume_resizing import ResizeVolume
 from arraykit.pipeline.builder import NodeHandle, builder_of
 from arraykit.pipeline.masks import Foreground
 from arraykit.pipeline.parameters import ParameterHandle
-from arraykit.types import Interpolation, OutOfBounds
+from arraykit.types import Interpolation, Layout, OutOfBounds
 
 Sizes = int | Sequence[int]
 
@@ -53,7 +53,9 @@ def rot90(
     return add_each(rearranging.QuarterTurns, locals(), k=(0, 3))
 
 
-def transpose(x: NodeHandle, *, perm: Sequence[int], device: str | None = None) -> NodeHandle:
+def transpose(
+    x: NodeHandle, *, perm: Sequence[int], output_layout: Layout | None = None, device: str | None = None
+) -> NodeHandle:
     """Axis i of the result is axis ``perm[i]`` of the sample."""
     return add(rearranging.Transpose, locals())
 

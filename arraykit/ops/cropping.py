@@ -21,7 +21,6 @@ from arraykit.types import Layout
 _STD = checks.many(checks.real(1e-30), range(1, MAX_CHANNELS + 1), "a positive number, or one for each channel")
 _CROP = checks.many(SIDE, [2, 3], f"(height, width), two positive integers up to {MAX_SIDE:,}")
 _DTYPE = checks.dtype(PIXEL_DTYPES)
-_DEPTH = checks.integer(0, 1)._replace(expected="1, since an image has no depth")
 
 
 @declare("flip")
@@ -49,7 +48,7 @@ class _SizedCrop(FusedOperator, Geometric):
         sides = self.crop_h, self.crop_w
         if self.crop is None or (not any(self.crop) and (any(sides) or isinstance(self, Random))):
             return
-        if not all(self.crop[-2:]) or self.crop[:-2] not in ((), (0,), (1,)):
+        if not all(self.crop[-2:]):
             raise ValueError(f"{self.name}: crop must be {_CROP.expected}, got {self.crop}")
         if any(side not in (0, other) for side, other in zip(sides, self.crop[-2:], strict=True)):
             raise ValueError(
@@ -64,10 +63,11 @@ class _SizedCrop(FusedOperator, Geometric):
 class CenterCrop(_SizedCrop):
     """The middle ``crop``, which is (height, width), or ``crop_h`` by ``crop_w``.
 
-    A side that is not given stays whole, and a crop larger than an image shrinks to it.
+    A side that is not given stays whole, and a crop larger than an image shrinks to it. So does a depth, in
+    ``crop_d`` or as the first of three sides.
     """
 
-    crop_d: int = argument(_DEPTH, 1)
+    crop_d: int = argument(SIDE, 1)
 
     def validate(self) -> None:
         super().validate()
@@ -85,7 +85,7 @@ class Crop(_SizedCrop, Random):
     With no size, each side is drawn from 0.55 to 0.95 of the image's, and a position from 0.01 to 0.99.
     """
 
-    crop_d: int = argument(_DEPTH, 1)
+    crop_d: int = argument(SIDE, 1)
     crop_pos_x: PerSample = windows.position_argument()
     crop_pos_y: PerSample = windows.position_argument()
     crop_pos_z: float = argument(SHARE, 0.5)

@@ -11,7 +11,7 @@ from arraykit.ops.declaration import PerSample, Spec, argument, declare
 from arraykit.ops.images import SHARE
 from arraykit.ops.randomness import Random
 from arraykit.ops.view_pass import View, ViewOperator
-from arraykit.types import OutOfBounds
+from arraykit.types import Layout, OutOfBounds
 
 _LENGTH, _INDEX = checks.integer(-1), checks.integer(-(2**31))
 _WHOLE_OR_SIDE = checks.Check("", lambda side: -1 if side is None else _LENGTH.where("", bool).convert(side))
@@ -105,9 +105,10 @@ class QuarterTurns(ViewOperator):
 
 @declare("transpose")
 class Transpose(ViewOperator):
-    """Axis i of the result is axis ``perm[i]`` of the sample."""
+    """Axis i of the result is axis ``perm[i]`` of the sample. Its layout follows, unless ``output_layout`` names it."""
 
     perm: tuple[int, ...] = argument(AXES)
+    output_layout: Layout | None = argument(checks.optional(checks.choice(Layout)), None)
 
     def axes_of(self, source: Spec) -> tuple[int, ...]:
         if sorted(axis + len(source.shape) * (axis < 0) for axis in self.perm) != list(range(len(source.shape))):
@@ -117,7 +118,8 @@ class Transpose(ViewOperator):
         return checked_axes(self.name, self.perm, len(source.shape))
 
     def result(self, *sources: Spec) -> Spec:
-        return super().result(*sources)._replace(layout=permuted_layout(sources[0], self.axes_of(sources[0])))
+        follows = permuted_layout(sources[0], self.axes_of(sources[0]))
+        return super().result(*sources)._replace(layout=follows if self.output_layout is None else self.output_layout)
 
     def record(self, view: View, source: Spec) -> None:
         view.permute(self.axes_of(source))

@@ -15,7 +15,7 @@ from arraykit.pipeline.notes import Notes, notes_of
 from arraykit.pipeline.plan import Plan
 from arraykit.pipeline.scheduler import run_now
 from arraykit.pipeline.sources import Choice, Feed, Source
-from arraykit.pipeline.targets import Failures
+from arraykit.pipeline.targets import Failures, Target
 from arraykit.pipeline.timing import Clock
 
 Opened = tuple[Any, ...]
@@ -92,8 +92,9 @@ class Computed(NamedTuple):
 class HostProgram:
     """Runs a program on the calling thread."""
 
-    def __init__(self, program: Program, labels: np.ndarray) -> None:
-        self._program, self._labels, self._target = program, labels, CpuTarget(None, Clock())
+    def __init__(self, program: Program, labels: np.ndarray, target: Target | None = None) -> None:
+        """``target`` must deliver on the host. By default it is the CPU."""
+        self._program, self._labels, self._target = program, labels, target or CpuTarget(None, Clock())
 
     def __call__(self, choice: Choice) -> list[Computed | SampleError]:
         results: list[Any] = self._program.open(choice)

@@ -105,11 +105,12 @@ def test_the_shell_blocks_of_the_manual_run(photos, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     python = shlex.quote(sys.executable)
+    pages = (ROOT / "README.md").read_text() + (ROOT / "docs" / "cli.md").read_text()
     script = f"""
         python() {{ {python} "$@"; }}
         arraykit() {{ python -m arraykit "$@"; }}
         dask() {{ python -m dask "$@" --host 127.0.0.1 --dashboard-address 127.0.0.1:0; }}
-    """ + "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "cli.md").read_text(), re.DOTALL))
+    """ + "".join(re.findall(r"```sh\n(.*?)```", pages, re.DOTALL))
     shutil.copytree(photos, tmp_path / "photos")
     with (
         (tmp_path / "log").open("w") as log,

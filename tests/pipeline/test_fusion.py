@@ -208,7 +208,7 @@ def test_normal_parameters(photos):
         (lambda x: fn.warp_affine(x, matrix=[1, 2, 0, 2, 4, 0], inverse_map=False), "must have an inverse"),
         (lambda x: fn.lens_correction(x, camera_matrix=[0] * 9, distortion_coeffs=[0] * 4), "positive focal lengths"),
         (lambda x: fn.center_crop(x), "give crop="),
-        (lambda x: fn.crop(x, crop=(5, 5), crop_d=2), "crop_d must be 1"),
+        (lambda x: fn.crop(x, crop=(5, 0)), "crop must be"),
         (lambda x: fn.random_resized_crop(x, size=8, random_area=[0.5, 0.1]), r"random_area must be \[low, high\]"),
         (lambda x: fn.random_erase(x, value="noise"), 'value must be .* or "random"'),
         (lambda x: fn.mixup(x, x), "labels must be those of the pipeline's reader"),

@@ -216,6 +216,15 @@ def test_arithmetic_on_nodes(device, pairs):
         np.testing.assert_allclose(b, 2 * x + gain, rtol=1e-6)
 
 
+def test_a_transposed_image_knows_its_channels(tmp_path):
+    root = write(tmp_path, [x := numbered((5, 6, 3))])
+    for given, named in ((types.NHWC, None), (types.NONE, types.NCHW)):
+        with ak.Pipeline(1, rocal_cpu=True) as pipe:
+            planes = fn.transpose(fn.readers.numpy(root, output_layout=given), perm=[2, 0, 1], output_layout=named)
+            pipe.set_outputs(fn.flip(planes, horizontal=1))
+        assert_same_bytes(samples(pipe)[0][1], x[:, ::-1])
+
+
 def test_readers_must_pair_up(tmp_path, pairs):
     def build(root):
         return pipeline("cpu", lambda: fn.flip(fn.readers.numpy(pairs[0]), fn.readers.numpy(root), axes=[1])).build()
