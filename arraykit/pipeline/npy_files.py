@@ -4,6 +4,8 @@ They are read, never mapped: a mapped file that shrinks is a bus error.
 """
 
 import contextlib
+import functools
+import io
 import math
 import os
 import zipfile
@@ -15,6 +17,7 @@ import numpy as np
 from arraykit.cache import entry_file
 from arraykit.pipeline.errors import SampleError, blaming
 
+_HEADER_BYTES, _PARSE_ATTEMPTS = 1 << 14, 100
 _LOCAL_HEADER = 30  # of a zip member; it ends with the lengths of its name and its extra field
 
 
@@ -43,11 +46,24 @@ def _checked(file: NpyFile, size: int) -> NpyFile:
     return file
 
 
-def _header(path: str, file: IO[bytes]) -> NpyFile:
-    major, _ = np.lib.format.read_magic(file)
+@functools.lru_cache(1024)
+def _parsed(major: int, header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
     # Version 3 differs from 2 only in the encoding of field names, which numbers do not have.
     read = {1: np.lib.format.read_array_header_1_0, **dict.fromkeys((2, 3), np.lib.format.read_array_header_2_0)}
-    shape, fortran_order, dtype = read[major](file)
+    for _ in range(_PARSE_ATTEMPTS - 1):
+        with contextlib.suppress(
+            SystemError
+        ):  # which CPython 3.11.7 raises when two threads build syntax trees at once
+            return read[major](io.BytesIO(header))
+    return read[major](io.BytesIO(header))
+
+
+def _header(path: str, file: IO[bytes]) -> NpyFile:
+    major, _ = np.lib.format.read_magic(file)
+    length = file.read(2 if major == 1 else 4)
+    shape, fortran_order, dtype = _parsed(
+        major, length + file.read(min(int.from_bytes(length, "little"), _HEADER_BYTES))
+    )
     if dtype.kind not in "biufc":
         raise SampleError(path, f"its dtype is {dtype}, and only bool and numbers can be read")
     return NpyFile(path, shape, dtype, fortran_order, file.tell())

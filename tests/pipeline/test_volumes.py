@@ -1,4 +1,6 @@
+import gc
 import os
+import time
 import tracemalloc
 import zipfile
 
@@ -70,6 +72,28 @@ def test_any_window_of_any_shape(tmp_path_factory, shape, data):
     axes = data.draw(st.lists(st.integers(0, len(shape) - 1), min_size=1, unique=True))
     pipe = pipeline("cpu", lambda: fn.flip(fn.slice(fn.readers.numpy(root), anchor=anchor, shape=sides), axes=axes), 1)
     assert_same_bytes(samples(pipe)[0][1], np.flip(x[tuple(map(slice, anchor, np.add(anchor, sides)))], axes))
+
+
+def test_headers_are_parsed_by_several_threads_at_once(tmp_path):
+    """A finalizer that runs while a syntax tree is built lets another thread in."""
+
+    class Garbage:
+        def __init__(self):
+            self.itself = self
+
+        def __del__(self):
+            time.sleep(1e-5)
+            if len(shapes) < 200:
+                Garbage()
+
+    root, shapes, before = write(tmp_path, [np.zeros((0, side)) for side in range(200)]), [], gc.get_threshold()
+    Garbage()
+    gc.set_threshold(20, 1, 10**6)
+    try:
+        shapes += [x.shape for _, x in samples(pipeline("cpu", lambda: fn.readers.numpy(root), 50, num_threads=4))]
+    finally:
+        gc.set_threshold(*before)
+    assert sorted(shapes) == [(0, side) for side in range(200)]
 
 
 def test_members(tmp_path):
@@ -218,9 +242,9 @@ def test_arithmetic_on_nodes(device, pairs):
 
 def test_a_transposed_image_knows_its_channels(tmp_path):
     root = write(tmp_path, [x := numbered((5, 6, 3))])
-    for given, named in ((types.NHWC, None), (types.NONE, types.NCHW)):
+    for read, named in ((types.NHWC, None), (types.NONE, types.NCHW)):
         with ak.Pipeline(1, rocal_cpu=True) as pipe:
-            planes = fn.transpose(fn.readers.numpy(root, output_layout=given), perm=[2, 0, 1], output_layout=named)
+            planes = fn.transpose(fn.readers.numpy(root, output_layout=read), perm=[2, 0, 1], output_layout=named)
             pipe.set_outputs(fn.flip(planes, horizontal=1))
         assert_same_bytes(samples(pipe)[0][1], x[:, ::-1])
 
