@@ -52,6 +52,10 @@ class Image:
         """The pixel at that place, which must be inside."""
         raise NotImplementedError
 
+    def pair(self, x: Lanes, y: Lanes) -> tuple[Values, Values]:
+        """That pixel and the next, after which the row must have one more."""
+        return self.fetch(x, y), self.fetch(x + 1, y)
+
     def here(self, right: Lanes | int = 0, down: Lanes | int = 0) -> Values:
         """The pixel at the result's own place, or so far from it. Outside the image, the nearest one."""
         raise NotImplementedError

@@ -13,8 +13,8 @@ from arraykit.kernels.cpu.code import LANES, columns_from, load_pixels, store_pi
 from arraykit.kernels.cpu.compile import Kernel, inline, kernel
 from arraykit.kernels.cpu.convert import as_pointer
 from arraykit.kernels.cpu.elements import suffix
-from arraykit.kernels.cpu.vectors import Vector
-from arraykit.kernels.elements import I8, I32, call, like, stored_type
+from arraykit.kernels.cpu.vectors import Vector, shuffle
+from arraykit.kernels.elements import I8, I32, I64, call, like, stored_type
 from arraykit.kernels.frames import FRAME, MEAN, Effect, Image, Pixel
 from arraykit.kernels.lanes import Lanes, Values, clamp, minimum, switch, where
 from arraykit.kernels.pixels import BANDS
@@ -65,6 +65,17 @@ class _Image(Image):
         return [
             widened(code, code.builder.trunc(part.value, like(part.value, stored_type(dtype))), dtype) for part in parts
         ]
+
+    def pair(self, x: Lanes, y: Lanes) -> tuple[Values, Values]:
+        if self.pixel.dtype != np.uint8 or self.pixel.channels != 3:
+            return super().pair(x, y)
+        builder, lanes = x.code.builder, _lanes(3)
+        both = builder.bitcast(
+            self._gather((y * self.row + x * 3).spread_as(self.pixel.x), I64), ir.VectorType(I32, 2 * lanes)
+        )
+        low, high = (Lanes(x.code, shuffle(builder, both, range(half, 2 * lanes, 2))) for half in (0, 1))
+        levels = [(word & 255).real() for word in (low, low >> 8, low >> 16, low >> 24, high, high >> 8)]
+        return levels[:3], levels[3:]
 
     def _first_column(self) -> Lanes:
         return Lanes(self.pixel.code, self.pixel.code.builder.extract_element(self.pixel.x.value, I32(0)))

@@ -29,8 +29,17 @@ def _bilinear(image: Image, x: Lanes, y: Lanes, fill: Values | None) -> Values:
             return _pixel_or_fill(image, x, y, fill)
         return image.fetch(_bounded(x, image.width)[0], _bounded(y, image.height)[0])
 
-    corners = zip(*(corner(column, row) for row in (top, top + 1) for column in (left, left + 1)), strict=True)
-    return [mix(mix(a, b, x - left), mix(c, d, x - left), y - top) for a, b, c, d in corners]
+    def at_an_edge() -> Values:
+        return mixed(*(corner(column, row) for row in (top, top + 1) for column in (left, left + 1)))
+
+    def inside() -> Values:
+        return mixed(*image.pair(left.integer(), top.integer()), *image.pair(left.integer(), top.integer() + 1))
+
+    def mixed(*corners: Values) -> Values:
+        return [mix(mix(a, b, x - left), mix(c, d, x - left), y - top) for a, b, c, d in zip(*corners, strict=True)]
+
+    margin = minimum(minimum(left, (image.width - 3).real() - left), minimum(top, (image.height - 2).real() - top))
+    return switch((maximum(margin, -1) < 0).any(), inside, at_an_edge)
 
 
 def _snapped(p: Pixel, x: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
