@@ -1,5 +1,7 @@
 """What every case shares: its options, interleaved timing, and the record of a result."""
 
+import ctypes
+import gc
 import importlib.util
 import re
 import statistics
@@ -95,7 +97,9 @@ def _resident(field: str) -> int:
 
 def extra_memory(job: Callable[[], object]) -> int:
     """How far the resident set, mapped files included, rises above where it was."""
+    gc.collect()
     ak.default_pool("cpu").free_all_blocks()
+    ctypes.CDLL(None).malloc_trim(0)  # or the job could reuse what an earlier one freed, unseen
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _resident("VmRSS")
     job()

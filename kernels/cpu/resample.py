@@ -52,7 +52,7 @@ def resample(dtype: np.dtype, channels: int) -> Kernel:
     load, store = vector.loader(dtype), vector.storer(dtype)
     load_float, store_float = vector.loader(FLOAT32), vector.storer(FLOAT32)
     fill, transpose = vector.filler(), vector.transposer()
-    size = dtype.itemsize
+    size, pixel = dtype.itemsize, dtype.itemsize * channels
     vector_bytes, stored_bytes = 4 * lanes, size * lanes
     square = lanes * vector_bytes
     block = 4 * lanes  # elements of a row that the vertical step takes at once
@@ -82,8 +82,15 @@ def resample(dtype: np.dtype, channels: int) -> Kernel:
             span = (columns[width - 1, 0] + columns[width - 1, 1] - left) * channels
             elements = width * channels
             source_row = int64(sample.source_row)
-            corner = source + sample.source + left * channels * size
+            corner = source + sample.source + left * pixel
             out = target + sample.target + first * target_row
+
+            if kind == NEAREST:
+                for y in range(height):
+                    row, to = corner + rows[y, 0] * source_row - left * pixel, out + y * target_row
+                    for x in range(width):
+                        copy(to + x * pixel, row + columns[x, 0] * pixel, pixel)
+                continue
 
             scratch = np.empty(LINE + 5 * square + (span + block + elements + lanes) * vector_bytes, np.uint8)
             squares = aligned(scratch)
