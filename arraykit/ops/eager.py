@@ -17,7 +17,7 @@ from arraykit.ops.declaration import DECLARED, Declaration, Spec, Varying
 from arraykit.ops.image_pass import Action, ImagePass, ImageWork
 from arraykit.ops.images import LAYOUT, Axes, ImageOperator
 from arraykit.ops.mixing import CLASSES, Mix
-from arraykit.ops.operands import OnDevice, compact, operand, result_array
+from arraykit.ops.operands import OnDevice, beside, compact, operand, result_array
 from arraykit.ops.passes import ArrayPass, ArrayWork, Operator, Pass, Work
 from arraykit.ops.randomness import SEED, Random, hashes
 from arraykit.ops.samples import Buffer, Placement
@@ -249,7 +249,7 @@ def _soft_labels(
     else:
         soft = np.empty((0, classes), np.float32)
     with OnDevice(images):
-        return soft if isinstance(images, np.ndarray) else outputs.upload(soft)
+        return beside(soft, images)
 
 
 def apply(

@@ -1,6 +1,5 @@
 """``arraykit prep`` beside a Pillow and NumPy loop that writes the same files, and ``arraykit --help``."""
 
-import contextlib
 import os
 import shutil
 import subprocess
@@ -67,8 +66,7 @@ def _check(ours: Path, theirs: Path) -> int:
 
 def run(options: Options) -> Iterator[Result]:
     require("skimage")
-    generated = photos.generated(options.pick(1000, quick=8), 500, 375)
-    data = contextlib.nullcontext(options.data) if options.data else generated
+    data = photos.chosen(options, options.pick(1000, quick=8), 500, 375)
     with data as root, tempfile.TemporaryDirectory() as scratch:
         bytecode, ours, theirs = (Path(scratch, name) for name in ("bytecode", "ours", "theirs"))
         words = ["prep", root, ours, *_STEPS, "--threads", THREADS, "--quiet"]
