@@ -15,7 +15,7 @@ import numpy as np
 
 from arraykit.cache.keys import decode_key, encode_key
 from arraykit.cache.tensors import DTYPES, Form, Tensor, host_parts
-from arraykit.cache.vectored import read_into, write_from
+from arraykit.files.vectored import read_into, write_from
 from arraykit.ops.sparse import index_problem
 
 ENDING = ".safetensors"

@@ -21,7 +21,7 @@ from arraykit.cache.bounds import Bound
 from arraykit.cache.segments import PAGE, Segment
 from arraykit.cache.shared_index import Digest, SharedIndex
 from arraykit.cache.tensors import host_empty
-from arraykit.cache.vectored import read_into, write_from
+from arraykit.files.vectored import read_into, write_from
 
 T = TypeVar("T")
 

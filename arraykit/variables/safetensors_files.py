@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from arraykit.device import BFLOAT16, Array
+from arraykit.files.vectored import read_into
 from arraykit.variables.dtypes import FLOAT8S
 from arraykit.variables.loading import Unusable
 from arraykit.variables.transfers import Lazy, Source, pieces
@@ -84,11 +85,8 @@ class _Stored(Lazy):
 
     def read(self, start: int, out: np.ndarray) -> None:
         # Not by mapping it: mapped pages count as the process's memory, and a file cut meanwhile would kill it.
-        rest, offset = out.view(np.uint8).data, self._offset + start * self.dtype.itemsize
-        while rest:
-            if not (count := os.preadv(self._file.fileno(), [rest], offset)):
-                raise OSError(f"{self._file.name} was cut short while it was being read: load it again")
-            rest, offset = rest[count:], offset + count
+        if not read_into(self._file.fileno(), [out], self._offset + start * self.dtype.itemsize, out.nbytes):
+            raise OSError(f"{self._file.name} was cut short while it was being read: load it again")
 
 
 class _Entry(NamedTuple):

@@ -1,0 +1,5 @@
+"""What the readers and writers of files share."""
+
+from arraykit.files.atomic import replacing
+
+__all__ = ["replacing"]
