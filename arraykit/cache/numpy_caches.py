@@ -10,6 +10,7 @@ import numpy as np
 from arraykit.cache.sealed_cache import SealedCache
 from arraykit.cache.tensors import Tensor, as_any_tensor, dense_on
 from arraykit.device import BFLOAT16
+from arraykit.files.npy import parses_headers
 
 _BFLOAT16_RECORD = np.dtype([("bfloat16", "<u2")])  # the format has no such type, and would keep only its size
 _USER_DEFINED = 2  # a value of dtype.isbuiltin
@@ -45,6 +46,7 @@ class NPYCache(_NumPyCache):
     def _save(self, file: BinaryIO, obj: Any) -> None:
         np.save(file, self._for_file(obj), allow_pickle=False)
 
+    @parses_headers
     def _parse(self, content: bytes) -> np.ndarray:
         return self._from_file(np.lib.format.read_array(io.BytesIO(content), allow_pickle=False))
 
@@ -57,6 +59,7 @@ class NPZCache(_NumPyCache):
     def _save(self, file: BinaryIO, obj: Any) -> None:
         np.savez_compressed(file, obj=self._for_file(obj))
 
+    @parses_headers
     def _parse(self, content: bytes) -> np.ndarray:
         with np.load(io.BytesIO(content), allow_pickle=False) as archive:
             return self._from_file(archive["obj"])

@@ -13,9 +13,22 @@ from typing import Any, BinaryIO
 def replacing(filename: Any) -> Iterator[BinaryIO]:
     """A new file, which takes the place of ``filename`` and its permissions if the block succeeds.
 
-    An ``OSError`` names ``filename``.
+    The file is synced, and its folder is not: after a power cut it may be the old one, but is never torn. A pipe or a
+    device is written to as it is. An error of the system names ``filename``.
     """
-    path = Path(os.path.realpath(os.fsdecode(filename)))
+    name = os.fsdecode(filename)
+    is_special = os.path.exists(name) and not os.path.isfile(name)
+    try:
+        with open(name, "wb") if is_special else _renamed_to(Path(os.path.realpath(name))) as file:
+            yield file
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, name) from None
+
+
+@contextlib.contextmanager
+def _renamed_to(path: Path) -> Iterator[BinaryIO]:
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with partial.open("xb") as file:
@@ -25,7 +38,5 @@ def replacing(filename: Any) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fsdecode(filename)) from None
     finally:
         partial.unlink(missing_ok=True)

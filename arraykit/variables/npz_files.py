@@ -7,6 +7,7 @@ from typing import BinaryIO
 import numpy as np
 
 from arraykit.device import BFLOAT16, Array
+from arraykit.files.npy import parses_headers
 from arraykit.variables.dtypes import FLOAT8S, SUPPORTED, native
 from arraykit.variables.loading import Unusable
 from arraykit.variables.transfers import Source, pieces
@@ -36,11 +37,15 @@ def read(file: BinaryIO) -> dict[str, Source | Unusable]:
         return {name.removesuffix(".npy"): _member(archive, name) for name in archive.namelist()}
 
 
+@parses_headers
 def _member(archive: zipfile.ZipFile, name: str) -> Source | Unusable:
     if not name.endswith(".npy"):
         return Unusable("no .npy file")
     with archive.open(name) as part:
-        array = np.lib.format.read_array(part, allow_pickle=False)
+        try:
+            array = np.lib.format.read_array(part, allow_pickle=False)
+        except ValueError as error:  # numpy.savez pickles whatever is no array, such as a dict of settings
+            return Unusable(f"of no use: {error}")
         if part.read(1):
             raise ValueError(f"{name!r} is longer than its header says")
     if array.dtype == _TWO_BYTES:

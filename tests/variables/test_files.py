@@ -125,7 +125,7 @@ def test_float8(device, tmp_path, torch):
 def test_files_of_numpy(device, tmp_path):
     values = noise((3, 4), "float32")
     arrays = {"big": values.astype(">f4"), "fortran": np.asfortranarray(values), "half": values.astype("bfloat16")}
-    np.savez_compressed(tmp_path / "w.npz", **arrays, note="not numbers")
+    np.savez_compressed(tmp_path / "w.npz", **arrays, note="not numbers", pickled={"steps": 3})
     store = store_of(blank(arrays), device)
     store.load(tmp_path / "w.npz")
     assert_holds(store, {"big": values, "fortran": values, "half": arrays["half"]})
@@ -159,7 +159,7 @@ def test_loading_runs_no_code(tmp_path, torch):
     np.savez(tmp_path / "w.npz", w=np.array(MakesAFolder(tmp_path / "ran")))
     torch.save([torch.ones(1)], tmp_path / "list.pt")
     for name, message in [("w.pt", "more than weights"), ("w.npz", "Object arrays"), ("list.pt", "holds a list")]:
-        with pytest.raises(ValueError, match=f"{name} cannot be read.*{message}"):
+        with pytest.raises(ValueError, match=f"{name} cannot be .*{message}"):
             VarStore.from_file(tmp_path / name, "cpu")
     assert not (tmp_path / "ran").exists()
 
