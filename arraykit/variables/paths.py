@@ -138,7 +138,8 @@ class Path:
     def add(self, name: object, tensor: Any, trainable: bool = True) -> Variable:
         """Registers an array, sharing its memory. It is copied if it is on another device, or cannot be written to.
 
-        A ``torch.nn.Parameter`` that is shared becomes the variable's ``torch()``. A ``Variable`` gets one more name.
+        A ``torch.nn.Parameter`` that is shared becomes the variable's ``torch()``. A ``Variable``, or the parameter
+        of one in this store, gets one more name.
         """
         traits = self._traits(name, learns=checks.FLAG("add", "trainable", trainable))
         make = self._tied if isinstance(tensor, Variable) else self._shared
@@ -174,10 +175,13 @@ class Path:
         array = _values(traits.name, tensor)
         if type(tensor) in (list, tuple, builtins.float) or not can_share(array, self.device()):
             return self._copied(traits, tensor)
-        cell = Cell(array, traits)
-        if is_torch(tensor, "nn.Parameter"):
-            cell.link = bridge().Link(tensor)
-            cell.link.set_requires_grad(cell.trainable)
+        if not is_torch(tensor, "nn.Parameter"):
+            return Variable(Cell(array, traits))
+        for variable in self._table.variables.values():  # a cast could not point one parameter at two new arrays
+            if (link := cell_of(variable).link) is not None and link.tensor is tensor:
+                return self._tied(traits, variable)
+        cell = Cell(array, traits, link=bridge().Link(tensor))
+        cell.link.set_requires_grad(cell.trainable)
         return Variable(cell)
 
     def _tied(self, traits: Traits, variable: Variable) -> Variable:

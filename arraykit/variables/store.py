@@ -19,7 +19,7 @@ from arraykit.variables.intake import bridge, is_torch, numbers_of
 from arraykit.variables.loading import TensorNameNotFound, Unusable, fill
 from arraykit.variables.paths import Path
 from arraykit.variables.table import Table, serves
-from arraykit.variables.transfers import write
+from arraykit.variables.transfers import copy_of, write
 from arraykit.variables.variable import Variable, cell_of
 
 FileName: TypeAlias = str | os.PathLike[str]
@@ -200,6 +200,10 @@ class VarStore:
         ours, theirs = self._table.cells(), src._table.cells()
         with locked([*ours.values(), *theirs.values()]):
             sources = {name: cell.claim() for name, cell in theirs.items() if name in ours}
+            overwritten = set(ours.values())
+            for name, values in sources.items():
+                if theirs[name] in overwritten and theirs[name] is not ours[name]:  # shared, under another name
+                    sources[name] = copy_of(values, device_of(values))
             fill(ours, sources, "copy: src", partial=False, allocate=None)
 
     # Files

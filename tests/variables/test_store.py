@@ -255,6 +255,14 @@ def test_a_cast_that_runs_out_of_memory_changes_nothing(device):
     assert_holds(store, arrays)
 
 
+def test_copy_from_the_same_variables_under_other_names(device):
+    store, swapped = store_of({"a": np.float32([1]), "b": np.float32([2])}, device), VarStore(device)
+    swapped.root().add("a", store["b"])
+    swapped.root().add("b", store["a"])
+    store.copy(swapped)
+    assert_holds(store, {"a": np.float32([2]), "b": np.float32([1])})
+
+
 def test_copy_checks_first_and_keeps_dtypes(device):
     source = store_of({"a": np.float64([1, 2]), "b": np.float64([3]), "extra": np.ones(1)}, device)
     target = store_of({"a": np.float16([0, 0]), "b": np.float32([0])})

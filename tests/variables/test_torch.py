@@ -99,6 +99,14 @@ def test_add_takes_a_parameter_as_it_is():
     assert tensor.tolist() == [2, 2]
 
 
+def test_a_parameter_that_is_added_twice_is_tied():
+    store, parameter = VarStore("cpu"), nn.Parameter(torch.ones(2))
+    first, second = store.root().add("a", parameter), (store.root() / "head").add("b", parameter)
+    store.half()
+    assert store.trainable_variables() == [first] == [second]
+    assert second.torch() is parameter and parameter.dtype == torch.float16
+
+
 def test_from_module_shares_everything(torch_device):
     network = tied_network().to(torch_device)
     network[0].bias.requires_grad_(False)
