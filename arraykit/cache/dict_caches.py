@@ -113,7 +113,8 @@ class TensorDictCache(TensorCache, DictCache):
     def _set(self, descriptor: Hashable, tensor: Tensor) -> None:
         store = self._store
         if (
-            isinstance(store, SharedStore)
+            self._bound.max_bytes is not None
+            and isinstance(store, SharedStore)
             and home_of(tensor) != "cpu"
             and not store.make_room(descriptor, tensor.nbytes)
         ):

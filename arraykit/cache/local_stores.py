@@ -5,8 +5,6 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from arraykit.cache.base import BOOKS_LOCK, CacheStats
 from arraykit.cache.bounds import Bound
 from arraykit.cache.tensors import Tensor, copy_of, on_device, parts_of, with_parts
@@ -83,15 +81,14 @@ class TensorStore(LocalStore):
 
     def __setitem__(self, key: Hashable, tensor: Tensor) -> None:
         # Room is made before the copy, which it may spare, and again after it, as other threads ran meanwhile.
-        nbytes = tensor.nbytes
-        if not self._make_room(key, nbytes):
-            return
-        held = _hold(tensor, self._device)
-        with BOOKS_LOCK:
-            self.drop(key)
-            if self._make_room(key, nbytes):
-                self.entries[key] = held
-                self.used += nbytes
+        is_unbounded = self._bound.max_bytes is None
+        if is_unbounded or self._make_room(key, tensor.nbytes):
+            held = _hold_on_host(tensor) if self._device == "cpu" else _hold_on_cuda(tensor, self._device)
+            with BOOKS_LOCK:
+                self.drop(key)
+                if is_unbounded or self._make_room(key, held.nbytes):
+                    self.entries[key] = held
+                    self.used += held.nbytes
 
     def get(self, key: Hashable) -> Tensor | None:
         with BOOKS_LOCK:
@@ -138,12 +135,19 @@ class TensorStore(LocalStore):
         return fits
 
 
-def _hold(tensor: Tensor, device: str) -> _Held:
+def _hold_on_host(tensor: Tensor) -> _Held:
+    """Read-only, and not in the pool, which would keep the memory after ``clear()``."""
+    copies, nbytes = [], 0
+    for part in parts_of(on_device(tensor, "cpu")):
+        copies.append(copy := part.copy())
+        copy.setflags(write=False)
+        nbytes += copy.nbytes
+    return _Held(with_parts(tensor, copies), nbytes)
+
+
+def _hold_on_cuda(tensor: Tensor, device: str) -> _Held:
     moved = on_device(tensor, device)
     parts = parts_of(moved)
-    if device == "cpu":
-        # Not in the pool, which would keep the memory after clear().
-        return _Held(with_parts(moved, [_frozen_copy(part) for part in parts]), tensor.nbytes)
     if parts[0] is tensor:  # a packed tensor needs no copy, since it never changes
         moved = copy_of(tensor)
     cuda = require_cuda().cuda
@@ -151,12 +155,6 @@ def _hold(tensor: Tensor, device: str) -> _Held:
         ready = cuda.Event(disable_timing=True)
         ready.record()
     return _Held(moved, tensor.nbytes, ready, set())
-
-
-def _frozen_copy(array: np.ndarray) -> np.ndarray:
-    copy = array.copy()
-    copy.flags.writeable = False
-    return copy
 
 
 def _lent(held: _Held) -> Tensor:

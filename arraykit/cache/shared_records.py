@@ -1,13 +1,16 @@
 """A shared store under its lock: its records, and the memory that they take.
 
-A record is a key, a form and the data, in one segment. Positions there cost nothing, only pages do: so records are
+A record is the data, a form and a key, in one segment. Positions there cost nothing, only pages do: so records are
 appended, dead ones' pages go back to the system, and there is no allocator to fragment. They pass through ``read`` and
 ``write``, never a mapping, so running out of memory is an error.
 
 Small records lie end to end, and share pages. A large one starts a page, and has a power of two to itself. The last
 large one to die is the *spare*, whose pages the next may take over: that is several times quicker than new pages.
+Its data comes first to be aligned as arrays are: on AMD's CPUs the kernel copies six times slower to an address that
+is 1 to 31 bytes further into its page than the source.
 """
 
+import functools
 import itertools
 import os
 from collections.abc import Callable, Sequence
@@ -26,8 +29,8 @@ from arraykit.files.vectored import read_into, write_from
 T = TypeVar("T")
 
 Place: TypeAlias = tuple[int, int, int, int]
-"""Where a record's form starts, the sizes of the form and the data, and the record's serial number."""
-Contents: TypeAlias = tuple[bytes, np.ndarray]
+"""Where a record starts, the sizes of its data and its form, and the record's serial number."""
+Contents: TypeAlias = tuple[bytearray, np.ndarray]
 
 _LARGE = 8 * PAGE
 _LARGEST_SPARE = 64 << 20
@@ -63,8 +66,8 @@ class Records:
         if not (row := self._index.find(digest)):
             words[at.MISSES] += 1
             return None, None
-        start, nbytes = words[row + at.START] + words[row + at.KEY_SIZE], words[row + at.DATA_SIZE]
-        place = start, words[row + at.FORM_SIZE], nbytes, words[row + at.SERIAL]
+        nbytes = words[row + at.DATA_SIZE]
+        place = words[row + at.START], nbytes, words[row + at.FORM_SIZE], words[row + at.SERIAL]
         if most_bytes and nbytes >= most_bytes:
             return None, place
         contents = self.read(place)
@@ -72,10 +75,10 @@ class Records:
         return contents, None
 
     def read(self, place: Place) -> Contents:
-        start, form_size, nbytes, _ = place
+        start, nbytes, form_size, _ = place
         form, data = bytearray(form_size), host_empty((nbytes,), _BYTE, nbytes)
-        read_into(self._data.fd, (form, data), start, form_size + nbytes)
-        return bytes(form), data
+        read_into(self._data.fd, (data, form), start, nbytes + form_size)
+        return form, data
 
     def confirm(self, digest: Digest, place: Place) -> bool:
         """Whether a large record is still there, and so was all along."""
@@ -97,7 +100,8 @@ class Records:
     def names(self) -> list[bytes]:
         self._words()
         rows = self._index.table()[self._index.in_use(order=at.STAMP)]
-        return [os.pread(self._data.fd, size, start) for start, size in rows[:, [at.START, at.KEY_SIZE]].tolist()]
+        starts = rows[:, [at.START, at.DATA_SIZE, at.FORM_SIZE]].sum(axis=1).tolist()
+        return list(map(functools.partial(os.pread, self._data.fd), rows[:, at.KEY_SIZE].tolist(), starts))
 
     def stats(self) -> CacheStats:
         words = self._words()
@@ -120,10 +124,10 @@ class Records:
         return result
 
     def put(self, digest: Digest, name: bytes, form: bytes, data: Sequence[np.ndarray], nbytes: int) -> None:
-        if self.make_room(digest, nbytes):
+        if self._bound.max_bytes is None or self.make_room(digest, nbytes):
             index = self._index
             index.reserve()
-            start = self._write([name + form, *data], len(name) + len(form) + nbytes)
+            start = self._write([*data, form + name], nbytes + len(form) + len(name))
             replaced = index.remove(row) if (row := index.find(digest)) else None
             index.insert(digest, start, len(name), len(form), nbytes)
             if replaced:  # last, as it is slow: a process that is killed in it leaves the new value
@@ -190,8 +194,9 @@ class Records:
 
     def _release_spare(self, kept: int = 0) -> None:
         words = self._index.words
-        start, size, words[at.SPARE_SIZE] = words[at.SPARE], words[at.SPARE_SIZE], 0
-        self._data.release(start + kept, start + size + -size % PAGE)
+        if (size := words[at.SPARE_SIZE]) > 0:
+            start, words[at.SPARE_SIZE] = words[at.SPARE], 0
+            self._data.release(start + kept, start + size + -size % PAGE)
 
     def _tidy(self, *, move: bool) -> None:
         """Releases all that lies between records. Short runs of them pin whole pages, so they ``move`` to the end."""

@@ -32,7 +32,7 @@ class Codec(Protocol):
     def encode(self, value: Any) -> tuple[bytes, Sequence[np.ndarray]]:
         """The data is in contiguous arrays, which may be the value's own."""
 
-    def decode(self, form: bytes, data: np.ndarray) -> Any:
+    def decode(self, form: bytearray, data: np.ndarray) -> Any:
         """``data`` is their bytes, and may be kept."""
 
 

@@ -113,7 +113,10 @@ def host_empty(shape: tuple[int, ...], dtype: np.dtype, nbytes: int) -> np.ndarr
 
 def host_parts(tensor: Tensor) -> list[np.ndarray]:
     """The parts, contiguous and on the host."""
-    return [part if part.flags.c_contiguous else copy_of(part) for part in parts_of(on_device(tensor, "cpu"))]
+    parts = parts_of(tensor)
+    if not isinstance(parts[0], np.ndarray):
+        return [_moved(part, "cpu") for part in parts]
+    return list(parts) if parts[0].flags.c_contiguous else [copy_of(tensor)]  # packed parts always are contiguous
 
 
 class Form(NamedTuple):

@@ -17,9 +17,12 @@ import numpy as np
 import pytest
 
 from arraykit.cache import DictCache, TensorDictCache
+from arraykit.cache.codecs import TensorCodec
+from arraykit.cache.tensors import DTYPES
+from arraykit.ops.sparse import densify, packed_parts, sparsify
 from tests.arrays import assert_same_bytes
 from tests.cache.faults import assert_whole, kill_along, stamped
-from tests.cache.kinds import mask, needs_torch
+from tests.cache.kinds import any_bits, mask, needs_torch
 
 
 def segments(pid="self"):
@@ -67,6 +70,18 @@ def test_data_loader_workers(start):
         assert (len(cache), cache.stats().hits, cache.stats().misses) == (12, hits, misses)
         if cleared:
             cache.clear()
+
+
+@pytest.mark.parametrize("density", [0.01, 0.3])
+def test_the_parts_of_a_packed_record_are_aligned(density):
+    """Kernels count on it, and most CPUs would not show a fault."""
+    codec = TensorCodec()
+    for dtype, size in itertools.product(DTYPES, range(1000, 1004)):
+        values = any_bits((size,), dtype, density)
+        form, data = codec.encode(sparsify(values))
+        packed = codec.decode(bytearray(form), np.concatenate([part.view(np.uint8) for part in data]))
+        assert all(part.flags.aligned for part in packed_parts(packed))
+        assert_same_bytes(densify(packed), values)
 
 
 def test_a_running_worker_sees_growth_and_clear(children):
