@@ -6,6 +6,7 @@ record names the very file that it is for, by size and time, so wherever a kill 
 
 import collections
 import contextlib
+import functools
 import hashlib
 import os
 import shutil
@@ -67,11 +68,11 @@ class Destination:
                 ],
             )
         outcomes: list[int | OSError] = []
+        make_folder = functools.cache(functools.partial(os.makedirs, exist_ok=True))
         for (name, _, path), status in zip(results, statuses, strict=True):
             target = os.path.join(self._root, name)
             try:
-                if not os.path.isdir(folder := os.path.dirname(target)):
-                    os.makedirs(folder)
+                make_folder(os.path.dirname(target))
                 os.replace(path, target)
                 outcomes.append(status.st_size)
             except OSError as error:

@@ -3,6 +3,7 @@
 A command's module is imported only once the arguments are good, so help and most mistakes need no NumPy.
 """
 
+import atexit
 import gc
 import importlib
 import json
@@ -60,6 +61,8 @@ def console() -> NoReturn:
     """As ``main``, in a process that is the command's own."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     warnings.filterwarnings("ignore", module=r"PIL\.")  # they name no file, and a bad one is listed anyway
-    status = main(sys.argv[1:], _import_for_good)
-    gc.freeze()  # which spares the collection at exit
-    sys.exit(status)
+    statuses: list[int] = []
+    # Registered first, so it runs last: all has been cleaned up, and only modules and LLVM are left to take apart.
+    atexit.register(lambda: statuses and os._exit(statuses[0]))
+    statuses.append(main(sys.argv[1:], _import_for_good))
+    sys.exit(statuses[0])

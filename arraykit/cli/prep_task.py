@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import io
 import os
 import secrets
 import threading
@@ -33,12 +34,18 @@ def _converter(source: Steps | bytes, device: str) -> Converter:
     return Converter(Recipe(source), target_on(device))
 
 
+@functools.lru_cache(256)
+def _npy_header(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
+    fields = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header := io.BytesIO(), fields)
+    return header.getvalue()
+
+
 def _write_npy(path: str, array: np.ndarray) -> None:
     """The bytes of ``numpy.save``, whose error for a full disk does not say so."""
-    array = np.asarray(array, order="C")
     with open(path, "xb") as file:
-        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
-        file.write(array.reshape(-1).view(np.uint8).data)
+        file.write(_npy_header(array.dtype, array.shape))
+        file.write(np.ravel(array).view(np.uint8).data)
 
 
 @dataclasses.dataclass(frozen=True)
