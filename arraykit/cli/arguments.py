@@ -12,9 +12,8 @@ DTYPES = (
     "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64",
     "float16", "bfloat16", "float32", "float64",
 )  # fmt: skip
-MOST_TILES = 1024
 
-_MOST_THREADS = 1024
+_MOST_THREADS = _MOST_TILES = 1024
 _SIZE = re.compile(r"\s*([0-9]{1,9})(?:\s*[x\N{MULTIPLICATION SIGN},]\s*([0-9]{1,9}))?\s*", re.IGNORECASE)
 
 _EXAMPLES = {
@@ -152,7 +151,7 @@ def _add_preview(command: argparse.ArgumentParser) -> None:
         help="a .png, .jpg or .webp file (default: preview.png)",
     )  # fmt: skip
     command.add_argument("--data", metavar="FOLDER", type=_path, help="in place of the folder that the pipeline names")
-    command.add_argument("--count", metavar="N", type=_count(MOST_TILES), default=32, help="samples (default: 32)")
+    command.add_argument("--count", metavar="N", type=_count(_MOST_TILES), default=32, help="samples (default: 32)")
     _add_device(command)
 
 

@@ -16,16 +16,10 @@ from types import ModuleType
 from typing import NoReturn
 
 from arraykit.cli import arguments
-from arraykit.cli.terminal import printable
+from arraykit.cli.terminal import error_text, printable
 
 BAD_FILES, MISTAKE = 1, 2
 INTERRUPTED = 128 + signal.SIGINT
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename is not None:
-        return f"{os.fsdecode(error.filename)}: {error.strerror}"
-    return str(error).strip().removeprefix("deserialize: ").removeprefix("show: ") or type(error).__name__
 
 
 def _import_for_good(name: str) -> ModuleType:
@@ -49,7 +43,7 @@ def main(words: Sequence[str], load: Callable[[str], ModuleType] = importlib.imp
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (OSError, ValueError, RuntimeError, MemoryError, ImportError) as error:
-        print(printable(f"arraykit {given.command}: error: {_explain(error)}"), file=sys.stderr)
+        print(printable(f"arraykit {given.command}: error: {error_text(error)}"), file=sys.stderr)
         return MISTAKE
     except KeyboardInterrupt:
         print(f"arraykit {given.command}: interrupted", file=sys.stderr)

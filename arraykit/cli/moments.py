@@ -16,8 +16,7 @@ from arraykit.pipeline.errors import SampleError
 from arraykit.pipeline.npy_files import NpyFile
 from arraykit.pipeline.npy_windows import Window, read_window
 
-MOST_CHANNELS = 4096
-
+_MOST_CHANNELS = 4096
 _BLOCK = 1 << 17  # values, so that they stay in the cache as float64
 
 
@@ -89,8 +88,8 @@ def _measure(path: str, input_layout: str | None) -> Measured:
         channels = 1 if axis is None else shape[axis]
         if dtype.kind == "c":
             raise SampleError(path, f"its dtype is {dtype}, and only real numbers can be measured")
-        if not 1 <= channels <= MOST_CHANNELS:
-            raise SampleError(path, f"it has {channels:,} channels, not 1 to {MOST_CHANNELS:,}; check --input-layout")
+        if not 1 <= channels <= _MOST_CHANNELS:
+            raise SampleError(path, f"it has {channels:,} channels, not 1 to {_MOST_CHANNELS:,}; check --input-layout")
         blocks = _blocks(file, axis)
     else:
         image = image_files.open_image(path, None)

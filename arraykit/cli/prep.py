@@ -131,7 +131,7 @@ class _Results:
         finished = [Finished(self.name(f.number), self._origin(f.number, made.stamp), made.path) for f, made in share]
         for (file, _), result, outcome in zip(share, finished, folder.place(finished), strict=True):
             if isinstance(outcome, OSError):
-                sweep.fail(file, f"its result {result.name} cannot be written ({outcome.strerror})")
+                sweep.fail(file.name, f"its result {result.name} cannot be written ({outcome.strerror})")
             else:
                 self.written += 1
                 self.nbytes += outcome
@@ -142,20 +142,21 @@ def run(given: argparse.Namespace) -> Report:
     device = given.device if given.scheduler else resolve(given.device)  # each Dask worker has its own
     tree, source = _from_pipeline(given) if given.pipeline else _from_flags(given)
     results, root = _Results(tree, given.sparse), os.path.realpath(given.destination)
-    for number in range(len(tree)):
+    was_there = os.path.exists(root)  # a new DST holds neither inputs nor results
+    for number in range(len(tree)) if was_there else ():
         tree.protect(os.path.join(root, results.name(number)), "the result")
     if given.save_pipeline:
         tree.protect(given.save_pipeline, "--save-pipeline")
         protect(given.normalize or "", given.save_pipeline, "--save-pipeline")
-        if os.path.exists(root) or os.path.dirname(os.path.realpath(given.save_pipeline)) != root:  # DST will be made
+        if was_there or os.path.dirname(os.path.realpath(given.save_pipeline)) != root:  # DST will be made
             check_writable("--save-pipeline", given.save_pipeline)
 
-    with Sweep(given) as sweep, destination.opened(root) as folder:
+    with Sweep(given, tree) as sweep, destination.opened(root) as folder:
         if given.save_pipeline and isinstance(source, bytes):
             with replacing(given.save_pipeline) as file:
                 file.write(source)
         recipe = Recipe(source)
-        stale = [each.number for each in tree if not results.is_current(each, recipe, folder)]
+        stale = [each.number for each in tree if not (was_there and results.is_current(each, recipe, folder))]
         task = PrepTask(source, device, given.sparse, folder.scratch)
         sweep.run(task, map(results.input, stale), len(stale), lambda share: results.place(share, folder, sweep))
 

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from arraykit.cli import sheets
 from arraykit.cli.sheets import Tile
 from arraykit.cli.terminal import Report, counted, printable
@@ -17,8 +19,11 @@ from arraykit.files import replacing
 from arraykit.ops.passes import Operator
 from arraykit.pipeline import Pipeline, SampleError, relocation, serialization
 from arraykit.pipeline.detection.tracking import Routes
+from arraykit.pipeline.feeds import Feeds
 from arraykit.pipeline.graph import Graph, Settings
-from arraykit.pipeline.sources import Source
+from arraykit.pipeline.program import HostProgram
+from arraykit.pipeline.randomness import Keys
+from arraykit.pipeline.sources import Choice, Source
 
 _FORMATS = {"png": "PNG", "jpg": "JPEG", "jpeg": "JPEG", "webp": "WEBP"}
 
@@ -64,6 +69,19 @@ def _samples(pipe: Pipeline, places: list[int]) -> Iterator[list[Tile]]:
                 ]
 
 
+def _problems(graph: Graph, seed: int, places: list[int], skipped: set[str]) -> dict[str, str]:
+    """A pipeline keeps only the names of what it skipped, so those are tried again."""
+    feeds = Feeds(graph, seed, fuse=True, skips=True)
+    listing, constants = feeds.data.listing, {each.id: each.values[0] for each in graph.parameters()}
+    problems = {fault.path.removeprefix(os.path.join(listing.root, "")): fault.problem for fault in feeds.faults}
+    program = HostProgram(feeds.program(feeds.plan([graph.outputs[place] for place in places])), listing.labels)
+    indices = np.array([index for index, name in enumerate(listing.names) if name in skipped], np.int64)
+    for index, result in zip(indices, program(Choice(indices, Keys(seed, 0, indices), constants)), strict=True):
+        if isinstance(result, SampleError):
+            problems[listing.names[index]] = result.problem
+    return problems
+
+
 def run(given: argparse.Namespace) -> Report:
     kind, device = _FORMATS[picture_format(given.output, list(_FORMATS))], resolve(given.device)
     protect(given.pipeline, given.output, "--output")
@@ -78,7 +96,8 @@ def run(given: argparse.Namespace) -> Report:
         protect(os.path.join(graph.reader.file_root, name), given.output, "--output")
     if not samples:
         raise ValueError(f"none of the samples of {given.pipeline} can be used; check its data")
-    failures = [{"file": name, "problem": "it cannot be used, so it is left out"} for name in skipped]
+    problems = _problems(graph, settings.seed, places, set(skipped)) if skipped else {}
+    failures = [{"file": name, "problem": problems.get(name, "it cannot be used")} for name in skipped]
     for failure in failures:
         print(printable("{file}: {problem}".format(**failure)), file=sys.stderr)
     with replacing(given.output) as file:

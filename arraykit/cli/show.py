@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from arraykit.cli.terminal import Report, counted, shape_text, size_text, table
+from arraykit.cli.terminal import Report, counted, error_text, shape_text, size_text, table
 from arraykit.ops.declaration import Declaration, Spec
 from arraykit.pipeline import SampleError, checkpoints, serialization, storage
 from arraykit.pipeline.graph import Graph, Node
@@ -139,10 +139,17 @@ def _variables(path: str) -> Report:
     return Report(data, lines)
 
 
+def _perhaps_variables(path: str) -> Report:
+    try:
+        return _variables(path)
+    except (ValueError, FileNotFoundError) as error:
+        raise ValueError(f"{error_text(error)}; give a pipeline, a checkpoint or a file of variables") from None
+
+
 def _describer(path: str) -> Callable[[str], Report]:
     """By the first bytes, since these files may have any name. Protobuf writes fields in the order of their numbers."""
     if os.path.isdir(path):
-        return _variables
+        return _perhaps_variables
     if os.path.exists(path) and not os.path.isfile(path):
         raise ValueError(f"{path} is not a regular file")
     with open(path, "rb") as file:
@@ -155,7 +162,7 @@ def _describer(path: str) -> Callable[[str], Report]:
     if head[:1] == _CHECKPOINT_TAG:
         return _checkpoint
     if path.lower().endswith(_OF_VARIABLES):
-        return _variables
+        return _perhaps_variables
     raise ValueError(f"{path} is not a pipeline, a checkpoint or a file of variables{'' if head else ': it is empty'}")
 
 

@@ -34,9 +34,8 @@ class _Totals:
             if not self._first:
                 self._first, self._moments = file.name, Moments.empty(len(moments.mean))
             if (own := len(moments.mean)) != (wanted := len(self._moments.mean)):
-                self._sweep.fail(
-                    file, f"it has {counted(own, 'channel')}, and {self._first} has {wanted}; measure them apart"
-                )
+                problem = f"it has {counted(own, 'channel')}, and {self._first} has {wanted}; measure them apart"
+                self._sweep.fail(file.name, problem)
                 continue
             self._moments = self._moments.joined(moments)
             self._shapes[shape] += 1
@@ -90,7 +89,7 @@ def run(given: argparse.Namespace) -> Report:
     if given.output:
         tree.protect(given.output, "--output")
         check_writable("--output", given.output)
-    with Sweep(given) as sweep:
+    with Sweep(given, tree) as sweep:
         totals = _Totals(sweep)
         sweep.run(functools.partial(measure, given.input_layout), tree, len(tree), totals.add)
     data = totals.data()

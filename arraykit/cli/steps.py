@@ -121,6 +121,8 @@ class Steps:
         hint = "; say where its channels are with --input-layout" if rank > 2 and axis is None else ""
         x = fn.readers.numpy(**reader, output_layout=Layout.NCHW if (rank, axis) == (3, 0) else Layout.NONE)
         if self.resize or self.crop:
+            if held.kind == "c":
+                raise ValueError(f"--resize and --crop take real numbers, but its dtype is {held}")
             if rank not in (2, 3) or (rank == 3 and (axis is None or channels > MAX_CHANNELS)):
                 raise ValueError(
                     f"--resize and --crop take two axes, or three with up to {MAX_CHANNELS} channels, but its shape is "

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import functools
-import os
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any, Self
@@ -12,7 +11,7 @@ from tqdm import tqdm
 
 from arraykit.cli import workers
 from arraykit.cli.terminal import printable, require_extra
-from arraykit.cli.trees import Input
+from arraykit.cli.trees import Input, Tree
 from arraykit.cli.workers import Failure, Task
 from arraykit.kernels.cpu.threads import get_num_threads
 
@@ -22,9 +21,9 @@ _LOG_SECONDS = 10  # between reports of progress to anything but a terminal
 class Sweep(contextlib.ExitStack):
     """Entering it connects to the scheduler, so that a wrong address shows before anything is written."""
 
-    def __init__(self, given: argparse.Namespace) -> None:
+    def __init__(self, given: argparse.Namespace, tree: Tree) -> None:
         super().__init__()
-        self._given = given
+        self._given, self._tree = given, tree
         self._deal: Callable[..., workers.Results] = workers.on_threads
         self._threads: int = given.threads or (1 if given.scheduler else get_num_threads())
         self.failures: list[dict[str, str]] = []
@@ -34,13 +33,15 @@ class Sweep(contextlib.ExitStack):
             require_extra("--scheduler", "distributed", "dask")
             from arraykit.cli import cluster
 
-            client = self.enter_context(cluster.connected(self._given.scheduler, os.path.realpath(self._given.source)))
+            client = self.enter_context(cluster.connected(self._given.scheduler, self._tree.root))
             self._deal = functools.partial(cluster.on_workers, client)
+        for name, problem in self._tree.unreadable.items():
+            self.fail(name, problem)
         return self
 
-    def fail(self, file: Input, problem: str) -> None:
-        self.failures.append({"file": file.name, "problem": problem})
-        tqdm.write(printable(f"{file.name}: {problem}"), sys.stderr)
+    def fail(self, name: str, problem: str) -> None:
+        self.failures.append({"file": name, "problem": problem})
+        tqdm.write(printable(f"{name}: {problem}"), sys.stderr)
 
     def run(
         self, task: Task, inputs: Iterable[Input], count: int, take: Callable[[list[tuple[Input, Any]]], None]
@@ -57,6 +58,6 @@ class Sweep(contextlib.ExitStack):
             for share in results:
                 for file, result in share:
                     if isinstance(result, Failure):
-                        self.fail(file, result.problem)
+                        self.fail(file.name, result.problem)
                 take([pair for pair in share if not isinstance(pair[1], Failure)])
                 progress.update(len(share))

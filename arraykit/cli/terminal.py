@@ -1,6 +1,7 @@
 """What a command has to say, and how it is put into words."""
 
 import importlib.util
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,12 @@ class Report(NamedTuple):
 def printable(text: str) -> str:
     """One line that cannot steer a terminal, whatever a file's name or content put in it."""
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+
+
+def error_text(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{os.fsdecode(error.filename)}: {error.strerror}"
+    return str(error).strip().removeprefix("deserialize: ").removeprefix("show: ") or type(error).__name__
 
 
 def counted(count: int, noun: str) -> str:

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from arraykit.cli.writing import protect
-from arraykit.pipeline import image_files, listing, npy_files
+from arraykit.pipeline import image_files, npy_files
 from arraykit.pipeline.npy_files import NpyFile
 
 _STATUS = np.dtype([("size", "i8"), ("written", "i8"), ("changed", "i8"), ("inode", "u8")])
+_LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")  # and whatever starts with a dot
 
 Wanted = Callable[[str], object]
 
@@ -39,6 +40,22 @@ def is_input(path: str) -> bool:
     return is_array(path) or image_files.is_image(path)
 
 
+def _walk(folder: str, wanted: Wanted, errors: list[OSError], above: frozenset[str] = frozenset()) -> Iterator[str]:
+    """As ``listing.scan_folder``, but it goes past what it cannot look into."""
+    if (real := os.path.realpath(folder)) in above:  # a link back up the tree
+        return
+    with os.scandir(folder) as entries:
+        kept = [entry for entry in entries if not entry.name.startswith(".") and entry.name not in _LITTER]
+    for entry in sorted(kept, key=lambda entry: os.fsencode(entry.name)):
+        try:
+            if entry.is_dir():
+                yield from (f"{entry.name}/{name}" for name in _walk(entry.path, wanted, errors, above | {real}))
+            elif (entry.is_file() or not os.path.exists(entry.path)) and wanted(entry.path):
+                yield entry.name
+        except OSError as error:
+            errors.append(error)
+
+
 class Tree:
     """Files by the rules and in the order of ``fn.readers``, as they were when it was made."""
 
@@ -46,14 +63,17 @@ class Tree:
         if not os.path.isdir(root):
             problem = "is not a folder" if os.path.exists(root) else "does not exist"
             raise ValueError(f"SRC {root} {problem}; give the folder that holds the {kinds}")
-        self._listing = listing.scan_folder(os.path.realpath(root), wanted)
-        self.root, self.names = self._listing.root, self._listing.names
+        self.root, errors = os.path.realpath(root), list[OSError]()
+        self.names = sorted(_walk(self.root, wanted, errors), key=lambda name: "/" not in name)
+        self.unreadable = {os.path.relpath(e.filename, self.root): f"it cannot be read ({e.strerror})" for e in errors}
+        """By name, the problem of each folder or link that may hide inputs."""
         if not self.names:
-            raise ValueError(f"SRC {root} has no {kinds}; check the path")
+            raise errors[0] if errors else ValueError(f"SRC {root} has no {kinds}; check the path")
+        self._folder = os.path.join(self.root, "")
         self._statuses = np.zeros(len(self), _STATUS)
         for number in range(len(self)):
             with contextlib.suppress(OSError):  # reading it will say what is wrong
-                status = os.stat(self._listing.path(number))
+                status = os.stat(self._folder + self.names[number])
                 self._statuses[number] = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
         self._by_inode = self._statuses["inode"].argsort()
         self._inodes = self._statuses["inode"][self._by_inode]
@@ -62,7 +82,8 @@ class Tree:
         return len(self.names)
 
     def __getitem__(self, number: int) -> Input:
-        return Input(number, self.names[number], self._listing.path(number), int(self._statuses["size"][number]))
+        name = self.names[number]
+        return Input(number, name, self._folder + name, int(self._statuses["size"][number]))
 
     def __iter__(self) -> Iterator[Input]:
         return map(self.__getitem__, range(len(self)))
@@ -77,7 +98,7 @@ class Tree:
         with contextlib.suppress(OSError):  # then there is nothing to overwrite
             inode = np.uint64(os.stat(path).st_ino)
             for number in self._by_inode[self._inodes.searchsorted(inode) : self._inodes.searchsorted(inode, "right")]:
-                protect(self._listing.path(number), path, role)
+                protect(self[number].path, path, role)
 
     def check_layout(self, input_layout: str | None) -> None:
         if input_layout and not any(map(is_array, self.names)):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import signal
 import socket
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import arraykit as ak
 from tests.arrays import noise
 from tests.cli.trees import ENVIRONMENT, contents, results, started, wait_for, write_arrays, write_slow_images
 
@@ -17,15 +19,19 @@ distributed = pytest.importorskip("distributed")
 LOCAL = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
 
 
+def start_scheduler(stack):
+    scheduler = stack.enter_context(started("dask", "scheduler", *LOCAL, "--port", 0, "--scheduler-file", "at"))
+    wait_for(lambda: Path("at").exists() and Path("at").read_text().endswith("}"), scheduler)
+    return json.loads(Path("at").read_text())["address"]
+
+
 def test_results_equal_a_local_run_also_when_a_worker_is_killed(cli):
     write_slow_images("in", 300)
     write_arrays("in", {f"arrays/{n}.npy": noise((20 + n, 30, 3), "f4", n) for n in range(5)})
     Path("in/bad.jpg").write_text("no image")
     steps = "--crop", 16, "--normalize", "zscore"
     with contextlib.ExitStack() as stack:
-        scheduler = stack.enter_context(started("dask", "scheduler", *LOCAL, "--port", 0, "--scheduler-file", "at"))
-        wait_for(lambda: Path("at").exists() and Path("at").read_text().endswith("}"), scheduler)
-        address = json.loads(Path("at").read_text())["address"]
+        address = start_scheduler(stack)
         workers = [
             stack.enter_context(started("dask", "worker", address, *LOCAL, "--no-nanny", "--nthreads", 1, cwd="/"))
             for _ in range(2)
@@ -54,6 +60,23 @@ def test_results_equal_a_local_run_also_when_a_worker_is_killed(cli):
     assert (command.returncode, remote["written"], remote["failures"]) == (1, 305, local["failures"])
     assert contents("remote") == contents("local")
     assert cli.json("prep", "in", "remote", *steps, status=1)["up_to_date"] == 305
+
+
+def test_a_worker_with_a_gpu(cli, cupy, photos):
+    shutil.copytree(photos, "in")
+    write_arrays("in", {"a.npy": noise((20, 30, 3), "f4")})
+    Path("in/bad.jpg").write_text("no image")
+    steps = "--resize", 12, "--crop", 8, "--normalize", "imagenet", "--device", "cuda"
+    local = cli.json("prep", "in", "local", *steps, status=1)
+    with contextlib.ExitStack() as stack:
+        address = start_scheduler(stack)
+        stack.enter_context(started("dask", "worker", address, *LOCAL, "--no-nanny", "--nthreads", 2))
+        remote = cli.json("prep", "in", "remote", *steps, "--threads", 2, "--scheduler", address, status=1)
+        assert "cuda:99" in cli.refusal("prep", "in", "other", "--device", "cuda:99", "--scheduler", address, "-q")
+        with distributed.Client(address, set_as_default=False) as client:
+            assert all(client.run(lambda: ak.default_pool("cuda").alloc_count()).values())
+    assert (remote["written"], remote["failures"]) == (11, local["failures"])
+    assert contents("remote") == contents("local")
 
 
 def test_a_scheduler_that_does_not_answer(cli, photos, monkeypatch):

@@ -79,6 +79,7 @@ def test_the_examples_in_the_help_parse(cli, command):
         ("prep in out --save-pipeline nowhere/a.pb", "missing"),
         ("stats in -o empty", "not a regular file"),
         ("show nothing", "nothing: No such file"),
+        ("show in", "is in the folder; give a pipeline"),
         ("preview a.pb -o sheet.txt", ".png"),
     ],
 )

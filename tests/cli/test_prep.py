@@ -1,7 +1,9 @@
 """What ``prep`` computes, beside Pillow and NumPy."""
 
+import errno
 import io
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ from PIL import Image
 import arraykit as ak
 from arraykit import fn, types
 from arraykit.cache import TensorFileCache
+from arraykit.cli.trees import Tree
 from arraykit.device import BFLOAT16
 from tests.arrays import noise
 from tests.cli.trees import contents, results, write_arrays
@@ -101,6 +104,7 @@ def test_arrays_of_every_form_in_one_tree(cli):
 def test_bad_files_fail_alone(cli, photos, device):
     whole = (photos / "a" / "00.jpg").read_bytes()
     write_arrays("in", {"objects.npy": np.array([{}]), "line.npy": np.arange(9), "volume.npy": BANDS})
+    write_arrays("in", {"complex.npy": np.ones((20, 20), complex)})
     Image.new("RGB", (30, 9)).save("in/small.png")
     for name, data in {"good.jpg": whole, "cut.jpg": whole[:-300], "empty.png": b"", "\x1b[2J\n.jpg": b"?"}.items():
         Path("in", name).write_bytes(data)
@@ -108,9 +112,33 @@ def test_bad_files_fail_alone(cli, photos, device):
     status, out, err = cli("prep", "in", "out", "--crop", 16, "--device", device, "--json")
     problems = {each["file"]: each["problem"] for each in json.loads(out)["failures"]}
     assert status == 1 and list(results("out")) == ["good.npy"]
-    assert len(problems) == err.count("\n") == 8 and "\x1b" not in err
+    assert len(problems) == err.count("\n") == 9 and "\x1b" not in err and "real" in problems["complex.npy"]
     assert "only 9x16 of the crop of 16x16" in problems["small.png"] and "--input-layout" in problems["volume.npy"]
     np.testing.assert_array_equal(np.load("out/good.npy"), centre(pillow("in/good.jpg"), 16, 16))
+
+
+@pytest.mark.parametrize("words", ["prep in out", "stats in"])
+def test_what_cannot_be_looked_into_fails_alone(cli, monkeypatch, words):
+    def scandir(path, scandir=os.scandir):  # no permission stops root
+        if str(path).endswith("locked"):
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        return scandir(path)
+
+    write_arrays("in", dict.fromkeys(["a/locked/x.npy", "a/y.npy", "z.npy"], PLANE))
+    Path("in/loop").symlink_to("loop")
+    monkeypatch.setattr(os, "scandir", scandir)
+    summary = cli.json(*words.split(), status=1)
+    assert summary["files"] == 2 and [each["file"] for each in summary["failures"]] == ["a/locked", "loop"]
+    assert "Permission denied" in summary["failures"][0]["problem"]
+    Path("in/a/y.npy").unlink()
+    assert "locked: Permission denied" in cli.refusal("prep", "in/a", "out")
+
+
+def test_files_are_numbered_as_a_reader_numbers_them(cli):
+    names = ["0.npy", "a/b/1.npy", "a/a.npy", "a/c.npy", "a.b/2.npy", "B/3.npy", "a/.4.npy", "__MACOSX/5.npy"]
+    write_arrays("in", dict.fromkeys(names, PLANE))
+    Path("in/a/up").symlink_to("..")
+    assert Tree("in").names == [name for name, _ in samples(pipeline("cpu", lambda: fn.readers.numpy("in")))]
 
 
 def test_sparse(cli):

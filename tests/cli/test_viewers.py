@@ -17,6 +17,7 @@ from arraykit.cli import replay, sheets
 from arraykit.device import cuda_available
 from tests.arrays import noise
 from tests.cli.trees import write_arrays
+from tests.datasets import write_tar
 from tests.pipelines import MEAN, STD, pipeline, samples, take, training
 
 HEADER = "action,id,size,stream\n"
@@ -83,10 +84,19 @@ def test_preview_with_a_bad_file_and_two_outputs(cli, photos):
     Path("in/03.jpg").write_text("no image")
     pipeline("cpu", graph).serialize("two.pb")
     drawn = cli.json("preview", "two.pb", "-o", "two.png", status=1)
-    assert drawn["samples"] == ["00.jpg", "06.jpg", "09.jpg"] and drawn["failures"][0]["file"] == "03.jpg"
+    assert drawn["samples"] == ["00.jpg", "06.jpg", "09.jpg"]
+    assert drawn["failures"] == cli.json("stats", "in", status=1)["failures"]
     sheet = np.asarray(Image.open("two.png"))
     np.testing.assert_array_equal(sheet[4:148, 4:164], sheet[4:148, 168:328][:, ::-1])
     assert "would overwrite the input" in cli("preview", "two.pb", "-o", "in/00.jpg").err
+
+
+def test_preview_gives_the_problems_of_records(cli, photos):
+    whole = (photos / "a" / "00.jpg").read_bytes()
+    write_tar(Path("a.tar"), {"a.jpg": whole, "b.jpg": whole[:-300], "c.txt": b""})
+    pipeline("cpu", lambda: fn.decoders.image(fn.readers.webdataset("a.tar"))).serialize("tar.pb")
+    status, _, err = cli("preview", "tar.pb")
+    assert status == 1 and "a.tar/c.txt: its sample has txt" in err and "a.tar/b.jpg: it cannot be decoded" in err
 
 
 def test_preview_draws_boxes_where_they_went(cli):
