@@ -137,6 +137,12 @@ def _as_texts(document):
         each |= {"file_name": ".\\" + each["file_name"], "width": str(each["width"]), "height": None}
 
 
+@pytest.mark.parametrize(("given", "expected"), [("1", True), ("true", True), ("0", False), ("false", False)])
+def test_a_crowd_written_as_text(mixed, given, expected):
+    edit_coco(mixed, lambda document: document["annotations"][0].update(iscrowd=given))
+    assert first(mixed).crowds[0][0] == expected
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_as_other_tools_save_it(mixed, encoding):
     before, path = first(mixed, **MASKS), mixed["annotations_file"]
@@ -155,7 +161,8 @@ def test_a_file_as_other_tools_save_it(mixed, encoding):
         ({"bbox": [1, 2, 3]}, r"its bbox must be x, y, width and height, got \[1, 2, 3\]"),
         ({"bbox": [1, 2, -3, 4]}, "its bbox must be finite, with no negative width"),
         ({"bbox": [1, float("nan"), 3, 4]}, "its bbox must be finite"),
-        ({"segmentation": [[1, 2, 3, 4, 5, 6], [1, 2, "x", 4]]}, "its segmentation must be lists of x and y"),
+        ({"segmentation": [[1, 2, 3, 4, 5, 6], [1, 2, "x", 4]]}, "its segmentation must be flat lists of x and y"),
+        ({"segmentation": [[1, 2], [9, 2], [9, 8]]}, "its segmentation must be flat lists"),
     ],
 )
 def test_a_bad_annotation_is_named_or_skipped(mixed, change, message):

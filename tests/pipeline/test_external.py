@@ -1,5 +1,6 @@
 """What is particular to ``external_source``."""
 
+import io
 import itertools
 
 import numpy as np
@@ -77,6 +78,33 @@ def test_drawn_items_are_kept_when_a_parameter_changes(depth):
         gain.value = step + 1
         (batch,) = take(pipe, 1)
         assert batch.labels.tolist() == [2 * step, 2 * step + 1] and (batch.outputs[0] == 10 * step + 10).all()
+
+
+@pytest.mark.parametrize("shape", [(3, 6, 8), (-1,)])
+def test_windows_of_planes(shape):
+    planes = np.arange(3 * 6 * 8, dtype=np.uint8).reshape(3, 6, 8)
+    given = {"mode": types.EXTSOURCE_RAW_UNCOMPRESSED, "color_format": types.RGB_PLANAR, "num_samples": 1}
+    (batch,) = external(iter([([planes.reshape(shape)], [0], [4], [5], 6, 8)]), batch_size=1, **given)
+    np.testing.assert_array_equal(batch.outputs[0][0], planes[:, :4, :5])
+    with pytest.raises(ValueError, match="a height of 7 and a width of 5 do not fit"):
+        external(iter([([planes.reshape(shape)], [0], [7], [5])]), batch_size=1, **given).run()
+
+
+@pytest.mark.parametrize("bad", [0, 2])
+def test_an_image_that_pillow_opened_but_cannot_read(bad):
+    class Lazy(list):
+        def __getitem__(self, index):
+            return Image.open(io.BytesIO(super().__getitem__(index)[: -100 if index == bad else None])), index
+
+    pipe = external(Lazy(map(encoded, PICTURES)), settings={"on_error": "skip"})
+    assert bad not in labels_of(pipe) and pipe.skipped == [f"source#{bad}"]
+
+
+def test_an_unread_image_in_several_batches(tmp_path):
+    photo(900, 900).save(tmp_path / "a.png", compress_level=1)
+    images = [Image.fromarray(PICTURES[0]), *[Image.open(tmp_path / "a.png")] * 7]
+    found = samples(external(images, batch_size=1, settings={"num_threads": 4, "prefetch_queue_depth": 4}))
+    assert all(np.array_equal(array, np.asarray(photo(900, 900))) for _, array in found[1::3])
 
 
 def test_an_epoch_starts_the_source_again(tmp_path):

@@ -108,6 +108,16 @@ def test_a_missing_component(tmp_path, ext):
     assert [bytes(data) for data in batch.components["cls"]] == [b"0", b"1", b"", b"3"] and batch.labels[2] == -1
 
 
+def test_files_that_are_no_samples(tmp_path):
+    path = write_tar(tmp_path / "a.tar", {"README.txt": b"", "a.png": FILES[0]})
+    with pytest.raises(ak.SampleError, match=r"README\.txt: its sample has txt but no image"):
+        from_tar(path).build()
+    assert next(iter(from_tar(path, "skip"))).names == ["a.tar/a.png"]
+    write_tar(path, {f"cat.{number}.png": FILES[0] for number in range(101)})
+    with pytest.raises(ValueError, match=r"101 files such as cat\.0\.png are one sample"):
+        from_tar(path).build()
+
+
 def test_rocals_way_to_read_a_webdataset(tmp_path):
     pytest.importorskip("torch")
     from arraykit.plugin.pytorch import ROCALClassificationIterator
@@ -144,7 +154,7 @@ def test_a_damaged_tar(tmp_path, damage, message, left):
     assert pipe.skipped[0].startswith("a.tar")
 
 
-@pytest.mark.parametrize("read", [from_tar, from_records])
+@pytest.mark.parametrize("read", [from_tar, from_records, lambda root, **more: cifar(root / "a.tar", **more)])
 @pytest.mark.parametrize(("data", "message"), [(gzip.compress(b""), "gzip"), (FILES[0], "is not a")])
 def test_a_file_of_another_kind(tmp_path, read, data, message):
     (tmp_path / "a.tar").write_bytes(data)
@@ -187,7 +197,10 @@ def test_records_of_boxes(tmp_path):
     sides = {"xmin": [0.25, 0.0], "ymin": [0.5, 0.0], "xmax": [0.75, 1.0], "ymax": [1.0, 0.25]}
     boxes = {f"image/object/bbox/{side}": values for side, values in sides.items()}
     image = {"image/encoded": [FILES[0]], "image/source_id": [b"17"]}
-    examples = [image | boxes | {"image/object/class/label": [5, 6]}, image, image | boxes]
+    labelled = image | boxes | {"image/object/class/label": [5, 6]}
+    only_classified = image | {"image/class/label": [7], "image/object/class/label": []}
+    in_pixels = labelled | {"image/object/bbox/xmax": [20.0, 30.0]}
+    examples = [labelled, image, image | boxes, image, only_classified, image, in_pixels]
     (tmp_path / "a").write_bytes(b"".join(record(example(each)) for each in examples))
 
     def graph():
@@ -198,6 +211,9 @@ def test_records_of_boxes(tmp_path):
     assert [each.tolist() for each in batch.boxes] == [[[2, 8, 6, 16], [0, 0, 8, 4]], []]
     assert batch.box_labels[0].tolist() == [5, 6] and batch.image_ids.tolist() == [17, 17]
     with pytest.raises(ak.SampleError, match=r"a#2: it has no feature 'image/class/label'"):
+        next(batches)
+    assert next(batches).boxes[0].shape == (0, 4)
+    with pytest.raises(ak.SampleError, match=r"a#6: its boxes must be shares .* at 30"):
         next(batches)
 
 

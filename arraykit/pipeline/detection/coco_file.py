@@ -66,7 +66,10 @@ class Shapes:
                 counts = counts if isinstance(counts, str) else array.array("I", map(int, counts))
                 self._runs[len(self._row_ends) - 1] = Runs(size, counts)
             elif segmentation:
-                for polygon in segmentation if isinstance(segmentation[0], list) else [segmentation]:
+                polygons = segmentation if isinstance(segmentation[0], list) else [segmentation]
+                if len(polygons) > 2 and max(map(len, polygons)) == 2:  # corners in pairs, which would draw nothing
+                    raise ValueError
+                for polygon in polygons:
                     if not isinstance(polygon, list) or len(polygon) % 2:
                         raise ValueError
                     try:
@@ -77,7 +80,7 @@ class Shapes:
         except (TypeError, ValueError, KeyError, OverflowError):
             del self._polygon_ends[self._row_ends[-1] + 1 :], self._numbers[self._polygon_ends[-1] :]
             raise ValueError(
-                f"its segmentation must be lists of x and y, or have a size and counts, got {segmentation!r:.100}"
+                f"its segmentation must be flat lists of x and y, or have a size and counts, got {segmentation!r:.100}"
             ) from None
         self._row_ends.append(len(self._polygon_ends) - 1)
 
@@ -123,7 +126,7 @@ class _Columns:
         if self._masks:
             self.shapes.add(item.get("segmentation"))
         self.boxes.fromlist(box)
-        self.crowds.append(item.get("iscrowd", item.get("is_crowd")) in (1, "1"))
+        self.crowds.append(item.get("iscrowd", item.get("is_crowd")) in (1, "1", "true", "True"))
         self.ids.append(item.get("id"))
         self.images.append(image)
         self.categories.append(category)

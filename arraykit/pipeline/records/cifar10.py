@@ -23,10 +23,13 @@ _LUMA = np.array([19595, 38470, 7471])  # Pillow's, in 65,536ths
 
 def _labels(archive: Archive, faults: list[SampleError]) -> bytes:
     count, rest = divmod(archive.size, _RECORD_BYTES)
-    if archive.read(0, 1) == b"\x80":  # how a pickle starts, and no label
+    if (first := archive.read(0, 1)) == b"\x80":  # how a pickle starts, and no label
         faults.append(SampleError(archive.path, "it is of the Python version, and only the binary one can be read"))
         return b""
-    if rest or not count:
+    if not first or (rest and first[0] >= len(_CLASSES)):
+        faults.append(archive.unrecognised("CIFAR-10"))
+        return b""
+    if rest:
         faults.append(SampleError(f"{archive.path}#{count}", f"it is cut off, with {rest} of {_RECORD_BYTES:,} bytes"))
     step = _RECORDS_AT_ONCE * _RECORD_BYTES
     return b"".join(archive.read(at, step)[::_RECORD_BYTES] for at in range(0, archive.size, step))[:count]

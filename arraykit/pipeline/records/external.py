@@ -3,10 +3,13 @@
 import contextlib
 import dataclasses
 import functools
+import os
+import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
+from PIL import Image
 
 from arraykit.kernels.pixels import MAX_CHANNELS
 from arraykit.ops import checks
@@ -26,13 +29,23 @@ from arraykit.pipeline.sources import DataSet, Loader, Reader, Source, each_of
 from arraykit.types import ColorFormat, ExternalSourceMode, Layout
 
 _PROBES = 100  # samples in a row that may be bad while their form is found out
+_LOAD_LOCKS: dict[tuple[int, int], threading.Lock] = {}  # by process too, since a fork may copy one that is held
 _FREE_IN_A_STREAM = "last_batch_policy", "pad_last_batch", "stick_to_shard", "seed", "shuffle_seed"
+
+
+def _load(image: Image.Image) -> None:
+    """Pillow reads a file only when its pixels are asked for, and two batches may ask at once."""
+    with _LOAD_LOCKS.setdefault((os.getpid(), id(image) % 251), threading.Lock()):
+        image.load()
 
 
 def item_of(name: str, source: Any, index: int) -> Item:
     """An ``OSError`` is the sample's fault, as when Pillow cannot read it."""
     try:
-        return items.unpacked(source[index])
+        item = items.unpacked(source[index])
+        if isinstance(item.data, Image.Image):
+            _load(item.data)
+        return item
     except OSError as error:
         raise SampleError(f"{name}#{index}", f"it cannot be read ({error})") from error
     except StopIteration as error:  # which would pass for the end of the epoch

@@ -1,5 +1,6 @@
 """What a user's source gives, in the one form that the readers take."""
 
+import math
 import numbers
 import os
 import sys
@@ -90,12 +91,14 @@ def owned(data: Any, mode: ExternalSourceMode, color: ColorFormat) -> Any:
     )
 
 
-def _window(buffer: np.ndarray, height: int, width: int, *buffer_sides: int) -> np.ndarray:
-    if buffer.ndim == 1:
-        buffer = buffer.reshape(*(buffer_sides or (height, width)), -1)
-    if not (0 < height <= buffer.shape[0] and 0 < width <= buffer.shape[1]):
+def _window(buffer: np.ndarray, planar: bool, height: int, width: int, *buffer_sides: int) -> np.ndarray:
+    sides = buffer_sides or (height, width)
+    if buffer.ndim == 1 and min(sides) > 0 and not buffer.size % math.prod(sides):
+        buffer = buffer.reshape((-1, *sides) if planar else (*sides, -1))
+    room = buffer.shape[-2:] if planar else buffer.shape[:2]
+    if len(room) < 2 or not (0 < height <= room[0] and 0 < width <= room[1]):
         raise ValueError(f"external_source: a height of {height} and a width of {width} do not fit {buffer.shape}")
-    return buffer[:height, :width]
+    return buffer[..., :height, :width] if planar else buffer[:height, :width]
 
 
 def of_batch(batch: Any, mode: ExternalSourceMode, color: ColorFormat) -> Iterator[Item]:
@@ -103,16 +106,18 @@ def of_batch(batch: Any, mode: ExternalSourceMode, color: ColorFormat) -> Iterat
     columns = list(batch) if isinstance(batch, tuple | list) else [batch]
     samples, labels, *sizes = columns + [None] * (2 - len(columns))
     count = len(samples) if hasattr(samples, "__len__") and not isinstance(samples, str | bytes) else 0
-    numbers = [-1] * count if labels is None else [_label(label) for label in on_host(operand(labels)).ravel()]
-    if not count or len(numbers) != count or None in numbers or any(np.size(each) != count for each in sizes[:2]):
+    labels = [-1] * count if labels is None else [_label(label) for label in on_host(operand(labels)).ravel()]
+    if not count or len(labels) != count or None in labels or any(np.size(each) != count for each in sizes[:2]):
         raise TypeError(
             "external_source: an iterator must give a batch at a time, as a tuple of its samples and an integer label "
             f"for each, got {batch!r:.200}"
         )
-    for place, label in enumerate(numbers):
+    for place, label in enumerate(labels):
         data = owned(samples[place], mode, color)
         if mode == COMPRESSED and sizes:
             data = data[: int(sizes[0][place])]
         elif mode == UNCOMPRESSED and len(sizes) >= 2:
-            data = _window(data, int(sizes[0][place]), int(sizes[1][place]), *sizes[2:4])
-        yield Item(data, label or 0, {})
+            data = _window(
+                data, color == ColorFormat.RGB_PLANAR, int(sizes[0][place]), int(sizes[1][place]), *sizes[2:4]
+            )
+        yield Item(data, label, {})

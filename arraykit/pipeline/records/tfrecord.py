@@ -23,6 +23,7 @@ IMAGE, LABEL, FILE_NAME = "image/encoded", "image/class/label", "image/filename"
 SIDES = tuple(f"image/object/bbox/{side}" for side in ("xmin", "ymin", "xmax", "ymax"))
 
 _OBJECT_LABELS, _CROWDS, _IMAGE_ID = "image/object/class/label", "image/object/is_crowd", "image/source_id"
+_LARGEST_SHARE = 2  # a box may jut out, but one in pixels would vanish
 _HEADER, _CHECKSUM = struct.Struct("<QI"), struct.Struct("<I")
 _FRAME_BYTES = _HEADER.size + _CHECKSUM.size
 _BESIDE_RECORDS = listing.matcher(
@@ -89,12 +90,12 @@ class _Features:
     def objects(self, file: ImageFile, index: int) -> Objects:
         """Boxes are shares of the sides of the image as it is stored, which is how TensorFlow decodes it."""
         sides, crowds = [self.get(side, float) for side in SIDES], self.get(_CROWDS, int)
-        labels = self.get(_OBJECT_LABELS, int) if LABEL not in self._keys else ()
-        labels = labels or self.get(LABEL, int, needed=bool(sides[0]))
-        if len(counts := {*map(len, sides), len(labels), len(crowds or labels)}) > 1 or not np.isfinite(sides).all():
-            raise SampleError(
-                self._path, f"its boxes' sides and labels must be finite and as many, got counts of {sorted(counts)}"
-            )
+        has_own = LABEL not in self._keys and self._keys.get(_OBJECT_LABELS, _OBJECT_LABELS) in self._features
+        labels = self.get(_OBJECT_LABELS if has_own else LABEL, int, needed=bool(sides[0]))
+        if len(counts := {*map(len, sides), len(labels), len(crowds or labels)}) > 1:
+            raise SampleError(self._path, f"its boxes must have as many of each side as labels, got {sorted(counts)}")
+        if not (farthest := np.abs(sides).max(initial=0)) <= _LARGEST_SHARE:
+            raise SampleError(self._path, f"its boxes must be shares of the image's sides, got a side at {farthest:g}")
         height, width = file.sides(file.turns[False])
         given = (self.get(_IMAGE_ID) or [index])[0]
         given = os.fsdecode(given) if isinstance(given, bytes) else given

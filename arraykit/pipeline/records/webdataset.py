@@ -5,7 +5,7 @@ import functools
 import os
 import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from arraykit.pipeline.sources import DataSet, Identity, each_of
 from arraykit.types import MissingComponents
 
 _LABEL = "cls"
+_MOST_UNNAMED = 100  # components; more are files like cat.0.jpg and cat.1.jpg, which were meant as samples
 _JPEG = ("jpg", "jpeg")
 _INTEGER = re.compile(rb"\s*[+-]?\d{1,18}\s*")
 _NO_SAMPLE = re.compile(r"(?:^|/)(?:\.[^/]*$|__MACOSX/)|^__[^/]*__(?:$|/)")  # hidden files, and WebDataset's own
@@ -72,7 +73,12 @@ class _Part(NamedTuple):
 def _parts(owner: str, ext: tuple[str, ...], samples: list[Sample]) -> list[_Part]:
     """The image, the other components, and the label."""
     parts = [_Part(name, tuple(each.lstrip(".") for each in name.lower().split(";"))) for name in ext]
-    fullest = max(samples[:100], key=len)
+    fullest = max(samples[:100], key=lambda sample: (any(map(_is_image, sample)), len(sample)))
+    if not parts and len(fullest) > _MOST_UNNAMED:
+        raise ValueError(
+            f"{owner}: {len(fullest):,} files such as {next(iter(fullest.values())).name} are one sample, as they "
+            "share their name up to its first dot; rename them, or list the components in ext"
+        )
     parts = parts or [_Part(extension, (extension,)) for extension in sorted(fullest)]
     images = [part for part in parts if all(map(_is_image, part.extensions))]
     if not images:
@@ -138,6 +144,7 @@ class WebDatasetReader(ArchiveReader):
         return paths
 
     def _lacking(self, parts: list[_Part], members: list[Member | None]) -> _Part | None:
+        """The image is always needed, and the label, which is last, never."""
         needed = 1 if self.missing_components_behavior == MissingComponents.MISSING_COMPONENT_EMPTY else -1
         return next((part for part, member in zip(parts[:needed], members, strict=False) if not member), None)
 
@@ -154,13 +161,13 @@ class WebDatasetReader(ArchiveReader):
             parts = parts or (_parts(self.name, self.ext, samples) if samples else [])
             for sample in samples:
                 members = [part.of(sample) for part in parts]
-                if members[0] and not self._lacking(parts, members):
-                    names.append(f"{archive_name}/{members[0].name}")
+                if not (lacking := self._lacking(parts, members)):
+                    names.append(f"{archive_name}/{cast(Member, members[0]).name}")
                     table.append(number)
                     for member in members:
                         table.extend(member[1:] if member else (0, 0))
                 elif self.missing_components_behavior != MissingComponents.MISSING_COMPONENT_SKIP:
-                    faults.append(_incomplete(archive.path, sample, self._lacking(parts, members) or parts[0]))
+                    faults.append(_incomplete(archive.path, sample, lacking))
         shards = _Shards(archives, parts, names, np.frombuffer(table, np.int64).reshape(-1, 1 + 2 * len(parts)))
         found = listing.Listing(archives.root, names, np.zeros(len(names), np.int64), ())
         return DataSet(found, each_of(shards.open), shards.identify, noted=True, faults=faults)
