@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import functools
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
@@ -16,6 +17,8 @@ from arraykit.cli.workers import Failure, Task
 from arraykit.kernels.cpu.threads import get_num_threads
 
 _LOG_SECONDS = 10  # between reports of progress to anything but a terminal
+
+tqdm.set_lock(threading.RLock())  # its own is for several processes, and imports multiprocessing
 
 
 class Sweep(contextlib.ExitStack):
