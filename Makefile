@@ -40,9 +40,11 @@ schemas:
 	build/protoc/bin/pip install -q grpcio-tools==1.62.3
 	build/protoc/bin/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. arraykit/schemas/*.proto
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+# pip comes last, so an attempt that failed half-way is made again.
+$(BIN)/pip:
+	@$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or sys.exit('Python 3.11 or later is needed: add PYTHON=python3.11')"
+	$(PYTHON) -m venv --clear .venv
 
-.venv/with-%: setup.cfg | $(BIN)/python
+.venv/with-%: setup.cfg | $(BIN)/pip
 	$(BIN)/python -m pip install -q -e ".[$*]"
 	@touch $@

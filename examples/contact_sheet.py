@@ -2,16 +2,19 @@
 
     python examples/contact_sheet.py [FOLDER]
 
-Photos get training preprocessing; arrays are z-scored. Without a folder it uses scikit-image's photos.
+Photos get training preprocessing; arrays are z-scored. Of a folder with both it takes the commoner kind, and without
+a folder it uses scikit-image's photos.
 """
 
 import argparse
+import collections
 import itertools
 import sys
 import time
 from importlib import resources
 from pathlib import Path
 
+from PIL import Image
 from tqdm import tqdm
 
 import arraykit as ak
@@ -38,11 +41,16 @@ def arrays(root: Path):
     return fn.normalize(fn.readers.numpy(file_root=root, last_batch_policy=types.LAST_BATCH_PARTIAL))
 
 
+def has_mostly_arrays(root: Path) -> bool:
+    counts = collections.Counter(path.suffix.lower() for path in root.expanduser().rglob("*"))
+    return counts[".npy"] >= max(sum(counts[suffix] for suffix in Image.registered_extensions()), 1)
+
+
 def run(data: Path | None, out: Path, seconds: float) -> None:
     root, filters = (data, None) if data else (Path(str(resources.files("skimage") / "data")), SAMPLE_PHOTOS)
-    of_arrays = data is not None and any(data.rglob("*.npy"))
+    of_arrays = data is not None and has_mostly_arrays(data)
     on_cpu = not ak.device.cuda_available()
-    settings = {"batch_size": 8 if of_arrays else 32, "seed": 7, "rocal_cpu": on_cpu}
+    settings = {"batch_size": 8 if of_arrays else 32, "seed": 7, "rocal_cpu": on_cpu, "on_error": "skip"}
     out.mkdir(parents=True, exist_ok=True)
     (arrays(root, **settings) if of_arrays else photos(root, filters, **settings)).serialize(out / "pipeline.pb")
 
@@ -73,6 +81,8 @@ def run(data: Path | None, out: Path, seconds: float) -> None:
             f"{stats.peak_total_bytes / 2**20:.1f} MiB reserved; "
             f"{pool.hit_count()} of {pool.alloc_count()} requests needed no new memory"
         )
+    if pipe.skipped:
+        print(f"bad files, which were left out: {', '.join(map(ascii, pipe.skipped))}")
     print(f"wrote {out / 'pipeline.pb'} and {out / 'contact-sheet.png'}")
 
 
@@ -83,5 +93,7 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=float, default=3, help="how long to measure (default: 3)")
     try:
         run(**vars(parser.parse_args()))
-    except (OSError, ValueError, ak.SampleError) as error:
+    except (OSError, ValueError, RuntimeError) as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,14 +1,18 @@
 """The package as users get it: its imports, its installation, its examples and its docs."""
 
 import re
+import shlex
 import shutil
+import socket
 import subprocess
+import sys
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from arraykit import device as devices
+from tests.cli.trees import results, started
 from tests.processes import ROOT, run_command, run_python
 
 
@@ -66,18 +70,66 @@ def test_the_contact_sheet(device, tmp_path):
         assert np.asarray(sheet)[4:104, 4:164].std() > 10
 
 
+def test_the_contact_sheet_of_an_untidy_folder(photos, tmp_path):
+    shutil.copytree(photos, data := tmp_path / "data")
+    np.save(data / "labels.npy", np.arange(10))
+    (data / "bad.jpg").write_text("no image")
+    printed = run_command("examples/contact_sheet.py", data, "--out", tmp_path, "--seconds=0.01")
+    assert "images a second" in printed and "left out: 'bad.jpg'" in printed
+
+
 def test_save_and_resume(photos):
     assert "all batches are the same" in run_command("examples/save_and_resume.py", photos)
 
 
-PAGES = [
-    page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if "```python" in page.read_text()
-]
+BLOCKS = {
+    page.name: re.findall(r"```(.*)\n((?s:.*?))```", page.read_text())
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+}
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "memory.md"], ids=lambda page: page.name)
+def code(page, language):
+    return [block for kind, block in BLOCKS[page] if kind == language]
+
+
+def test_every_block_is_of_a_kind_that_is_run():
+    assert {kind for blocks in BLOCKS.values() for kind, _ in blocks} == {"python", "sh"}
+
+
+# tests/memory runs those of memory.md, and checks what they print.
+@pytest.mark.parametrize("page", [page for page in BLOCKS if code(page, "python") and page != "memory.md"])
 def test_the_code_of_a_page_runs(device, page, photos, tmp_path):
     """In one process, in a folder that has ``photos``. Without a GPU, blocks that use CuPy are left out."""
-    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    blocks = [block for block in code(page, "python") if device == "cuda" or "cupy" not in block]
     shutil.copytree(photos, tmp_path / "photos")
-    run_command("-c", "\n".join(block for block in blocks if device == "cuda" or "cupy" not in block), cwd=tmp_path)
+    run_command("-c", "\n".join(blocks), cwd=tmp_path)
+
+
+@pytest.mark.slow
+def test_the_shell_blocks_run(photos, tmp_path):
+    """This Python stands in for the ``.venv`` that make would install, and ``make test`` runs one small file."""
+    pytest.importorskip("distributed")
+    pytest.importorskip("matplotlib")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    shutil.copytree(photos, tmp_path / "photos")
+    for name in ("Makefile", "setup.cfg", "examples"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    (tmp_path / ".venv" / "bin").mkdir(parents=True)
+    (python := tmp_path / ".venv" / "bin" / "python").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"')
+    python.chmod(0o755)
+    script = f"""
+        unset MAKEFLAGS DATA
+        export PATH="$PWD/.venv/bin:$PATH" ARGS={shlex.quote(shlex.quote(str(ROOT / "tests" / "test_files.py")))}
+        make --touch run test
+        arraykit() {{ python -m arraykit "$@"; }}
+        dask() {{ python -m dask "$@" --host 127.0.0.1 --dashboard-address 127.0.0.1:0; }}
+    """ + "".join(block for page in BLOCKS for block in code(page, "sh")).replace("8786", str(port))
+    with (
+        (tmp_path / "log").open("w") as log,
+        started(script, program=("bash", "-ec"), cwd=tmp_path, stdout=log, stderr=subprocess.STDOUT) as shell,
+    ):
+        assert shell.wait(300) == 0, (tmp_path / "log").read_text()[-3000:]
+    assert len(results(tmp_path / "arrays")) == len(results(tmp_path / "small")) == 10
+    assert all((tmp_path / name).exists() for name in ("out/contact-sheet.png", "sheet.png", "memory.png"))
+    assert " passed" in (tmp_path / "log").read_text()

@@ -1,10 +1,6 @@
-"""The command as a whole: its help, its mistakes, its manual, and the imports that keep it quick."""
+"""The command as a whole: its help, its mistakes, and the imports that keep it quick."""
 
-import re
 import shlex
-import shutil
-import socket
-import subprocess
 import sys
 from pathlib import Path
 
@@ -12,8 +8,7 @@ import pytest
 
 import arraykit as ak
 from arraykit.cli import arguments
-from tests.cli.trees import results, started
-from tests.processes import ROOT, run_python
+from tests.processes import run_python
 
 COMMANDS = ["prep", "stats", "show", "preview", "trace", "info"]
 
@@ -97,29 +92,3 @@ def test_a_missing_extra_is_named(cli, photos, monkeypatch, module, words, extra
     Path("in").symlink_to(photos)
     monkeypatch.setitem(sys.modules, module, None)
     assert f"arraykit-gpu[{extra}]" in cli.refusal(*words)
-
-
-@pytest.mark.slow
-def test_the_shell_blocks_of_the_manual_run(photos, tmp_path):
-    pytest.importorskip("distributed")
-    pytest.importorskip("matplotlib")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    python = shlex.quote(sys.executable)
-    pages = (ROOT / "README.md").read_text() + (ROOT / "docs" / "cli.md").read_text()
-    script = f"""
-        python() {{ {python} "$@"; }}
-        arraykit() {{ python -m arraykit "$@"; }}
-        dask() {{ python -m dask "$@" --host 127.0.0.1 --dashboard-address 127.0.0.1:0; }}
-    """ + "".join(re.findall(r"```sh\n(.*?)```", pages, re.DOTALL))
-    shutil.copytree(photos, tmp_path / "photos")
-    with (
-        (tmp_path / "log").open("w") as log,
-        started(
-            script.replace("8786", str(port)), program=("bash", "-ec"), cwd=tmp_path, stdout=log,
-            stderr=subprocess.STDOUT,
-        ) as shell,
-    ):  # fmt: skip
-        assert shell.wait(300) == 0, (tmp_path / "log").read_text()[-3000:]
-    assert len(results(tmp_path / "arrays")) == len(results(tmp_path / "small")) == 10
-    assert (tmp_path / "sheet.png").exists() and (tmp_path / "memory.png").exists()
