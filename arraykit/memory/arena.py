@@ -13,21 +13,21 @@ import math
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from arraykit.memory.backing import Pages, Segments
-from arraykit.memory.blocks import Block, Lane, can_finish
-from arraykit.memory.extents import Extents, MiB
+from arraykit.memory.blocks import NO_WORK, Block, Lane, can_finish, mark_of
+from arraykit.memory.extents import LARGEST, Extents, MiB
 from arraykit.memory.gifts import Gift, Gifts
-from arraykit.memory.placement import EXTENT_BITS, NO_WORK, OFFSET_MASK, Space
+from arraykit.memory.placement import Space
 from arraykit.memory.quarantine import Quarantine
 from arraykit.memory.ranges import Ranges, Spot
 
 SMALL = 64 << 10
 """Blocks up to this size have a range of their own, where a long-lived one splits no large hole."""
 
-_LARGEST = 1 << EXTENT_BITS - 1
 _YIELDS = 16
+_NEAR_LIMIT = 0.75
 _SPARE = 64 * MiB  # idle or quarantined memory that is never worth a wait
 _QUARANTINED_REQUESTS = 4  # with this many of its size in quarantine, a request waits and does not grow
 
@@ -41,7 +41,6 @@ class Arena:
         self.lanes = {self.host}
         self.gifts = Gifts()
         self.freed: list[Block] = []
-        self.blocks: dict[int, Block] = {}  # by address: whatever is in no space
         self.used = 0
         self.peak_used = 0
         self.requests = 0
@@ -135,13 +134,13 @@ class Arena:
     def busy_lanes(self) -> set[Lane]:
         """The lanes that a block or a gift still refers to. The caller holds ``books``."""
         self._empty_lists()
-        blocks = list(self.blocks.values())
+        blocks = self.extents.blocks()
         users = [block.users for block in blocks] + [gift.lanes for gift in list(self.gifts.waiting.values())]
         return {block.lane for block in blocks}.union(*users)
 
     def live_blocks(self) -> list[Block]:
         """The caller holds ``books``."""
-        blocks = list(self.blocks.values())
+        blocks = self.extents.blocks()
         homes = {id(block.home): block.home for block in blocks}
         idle = set(self._quarantine).union(*map(list, homes.values()))
         return [block for block in blocks if block not in idle]
@@ -188,26 +187,20 @@ class Arena:
             if self._quarantine.nbytes and private is None:
                 self._end_quarantine()
             space = private or (self.ranges.small if size <= SMALL else lane.space or self.ranges.deal(lane))
-            if position := space.best_fit(size):
-                extent = self.extents.by_index[position >> EXTENT_BITS]
-                offset = position & OFFSET_MASK
-                mark = space.runs[position][1]
-                if (offset + size > extent.solid and self.extents.missing(position, size)) or not (
-                    mark is lane.mark or can_finish(mark, lane)
-                ):
-                    position = 0
-            if not position:
-                if size > _LARGEST or not (position := self._find_room(size, lane, space, private is None)):
+            run, address = space.best_fit(size)
+            if (
+                run is None
+                or (address + size > run.extent.solid and run.extent.missing(address, size))
+                or not (run.mark is lane.mark or can_finish(run.mark, lane))
+            ):
+                if size > LARGEST or not (spot := self._find_room(size, lane, space, private is None)):
                     return None
-                extent = self.extents.at(position)
-                offset = position & OFFSET_MASK
-                space = extent.space
-                mark = space.runs[position][1]
-            if mark is not lane.mark:
-                lane.follow(mark)
-            space.take(position, size)
-            address = extent.address + offset
-            block = self.blocks[address] = Block(position, size, address, space, lane, self.freed)
+                cost, space, run, address = spot
+                assert run is not None
+                self._misses += cost > 0
+            if run.mark is not lane.mark:
+                lane.follow(run.mark)
+            block = space.take(run, address, size, lane, self.freed)
             self._latest = None if private else block
             if size <= SMALL and space is self.ranges.small:
                 block.home = lane.lists.setdefault(size, [])
@@ -224,11 +217,12 @@ class Arena:
         if self.abandoned:
             raise RuntimeError('a forked child cannot use CUDA or pinned memory: start processes by "spawn"')
         space = private or self.ranges.donated
-        if size > _LARGEST or (extent := self.extents.open_segment(size, space)) is None:
+        if size > LARGEST or (extent := self.extents.open_segment(size, space)) is None:
             return None
         self._misses += 1
-        block = self.blocks[extent.address] = Block(extent.position, size, extent.address, space, lane, self.freed)
-        return block
+        apart = Space()  # since the extent's own may be half updated
+        apart.add(extent.floor, size, NO_WORK)
+        return apart.take(extent.floor, extent.address, size, lane, self.freed)
 
     def _place_after_collecting(self, size: int, lane: Lane, private: Space | None) -> Block:
         gc.collect()
@@ -242,12 +236,12 @@ class Arena:
             self.trim()
         raise self.out_of_memory(size)
 
-    def _find_room(self, size: int, lane: Lane, home: Space, shared: bool) -> int:
-        """The position of a backed run for a request that its own best fit cannot serve, or 0."""
+    def _find_room(self, size: int, lane: Lane, home: Space, shared: bool) -> Spot | None:
+        """A backed spot for a request that its own best fit cannot serve."""
         extents, ranges, quarantine = self.extents, self.ranges, self._quarantine
         if not shared:
             try:
-                return self._back(ranges.best_in(home, size, lane), size)
+                return ranges.back(ranges.best_in(home, size, lane), size)
             finally:
                 extents.settle()
         if home is ranges.small:
@@ -262,50 +256,45 @@ class Arena:
             spot = ranges.choose(home, size, lane, allowance)
             if quarantine.nbytes == held:
                 break
-        cost, position, _ = spot
-        if not cost:
-            return position
+        if not spot[0]:
+            return spot
         try:
+            if extents.total > _NEAR_LIMIT * extents.limit > 0:
+                ranges.refine()
+                spot = ranges.choose(home, size, lane, allowance)
+            cost, _, _, address = spot
             if extents.total + cost > self._bloat * peak + _SPARE + quarantine.nbytes:
-                ranges.release(cost, spare=(position, size))
-            return self._back(spot, size) or self._squeeze_in(size, lane, home)
+                ranges.release(cost, spare=(address, size))
+            return ranges.back(spot, size) or self._squeeze_in(size, lane, home)
         finally:
             extents.settle()
 
-    def _squeeze_in(self, size: int, lane: Lane, home: Space) -> int:
+    def _squeeze_in(self, size: int, lane: Lane, home: Space) -> Spot | None:
         """At the limit, or with the device full: borrows, or moves idle memory to where it is needed."""
         extents, ranges = self.extents, self.ranges
         limit = extents.limit or math.inf
         if self.used + size > limit:
-            return 0
+            return None
         self._gather()
-        cost, position, _ = spot = ranges.choose(home, size, lane, allowance=0)
+        cost, _, _, address = spot = ranges.choose(home, size, lane, allowance=0)
         if cost:
             over = extents.total + cost - limit
-            ranges.release(over if over > 0 else cost, spare=(position, size))
-        if position := self._back(spot, size):
-            return position
+            ranges.release(over if over > 0 else cost, spare=(address, size))
+        if backed := ranges.back(spot, size):
+            return backed
 
         ranges.release(math.inf)  # what is then left idle shares its chunks with live blocks
         for other in ranges.cheapest(size, lane), ranges.best_in(home, size, lane):
-            if other and (position := self._back(other, size)):
-                return position
-        if position := ranges.exact_segment(home, size):
-            self._misses += 1
-        return position
-
-    def _back(self, spot: Spot, size: int) -> int:
-        position = self.ranges.back(spot, size)
-        if position and spot[0]:
-            self._misses += 1
-        return position
+            if other and (backed := ranges.back(other, size)):
+                return backed
+        return ranges.exact_segment(home, size)
 
     # Taking blocks back
 
     def _merge_freed(self) -> None:
         self._latest = None
         if self._torn:
-            self.ranges.rebuild(list(self.blocks.values()), list(self.lanes))
+            self.ranges.rebuild(list(self.lanes))
             self._torn = False
         freed = self.freed
         while freed:
@@ -315,45 +304,37 @@ class Arena:
                 break
             lane = block.lane
             if not block.users:
-                del self.blocks[block.address]
-                block.space.put(block.position, block.size, lane.mark, lane)
+                block.extent.space.put(block, lane.mark, lane)
             elif lane.mark is not NO_WORK and all(user.reachable for user in block.users):
-                self._merge(block, block.users)
+                block.extent.space.put(block, mark_of([lane, *block.users]), lane)
             else:
                 self._quarantine.add(block)
 
-    def _merge(self, block: Block, users: tuple[Lane, ...] = ()) -> None:
-        mark = block.lane.mark
-        for user in users:
-            mark = mark | user.mark
-        del self.blocks[block.address]
-        block.space.put(block.position, block.size, mark, block.lane)
-
     def _end_quarantine(self, wait_for: float = 0) -> None:
         for block in self._quarantine.release(wait_for):
-            self._merge(block)
+            block.extent.space.put(block, block.lane.mark, block.lane)
 
     def _lists(self) -> list[list[Block]]:
         return [blocks for lane in list(self.lanes) for blocks in list(lane.lists.values())]
 
     def _empty_lists(self) -> None:
-        for blocks in self._lists():
-            while blocks:
-                try:
-                    block = blocks.pop()
-                except IndexError:  # another thread took the last
-                    break
-                self._merge(block)
+        """Merges the listed blocks, and with them all that were freed."""
+        listed = []
+        for blocks in filter(None, self._lists()):
+            with suppress(IndexError):  # another thread took the last
+                while blocks:
+                    listed.append(blocks.pop())
+        # In any other order they would first make very many runs, and each costs by the number of the others.
+        self.freed.extend(sorted(listed, key=lambda block: block.position))
+        self._merge_freed()
 
     def _adopt_gifts(self) -> None:
         donated = self.ranges.donated
         for owner, locate, lanes in self.gifts.unreferenced():
-            mark = {lane: number for user in lanes for lane, number in user.mark.items()}
             if extent := self.extents.adopt(owner, *locate(owner), donated):
-                donated.put(extent.position, extent.size, mark, self.host)
+                donated.add(extent.floor, extent.size, mark_of(lanes))
 
     def _gather(self) -> None:
         """Merges everything that is idle, whatever it must wait for."""
-        self._merge_freed()
-        self._end_quarantine(math.inf)
         self._empty_lists()
+        self._end_quarantine(math.inf)

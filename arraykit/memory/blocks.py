@@ -1,27 +1,67 @@
 """The two records of an arena: a block that was handed out, and the lane that it was handed to."""
 
-from typing import Any
-
-from arraykit.memory.placement import NO_WORK, Mark, Space
+import math
+from collections.abc import Iterable
+from typing import Any, TypeAlias
 
 _REMEMBERED_SIZES = 1024
 
+Mark: TypeAlias = dict[Any, int]
+"""The queued work that may still touch a run: for each lane, the number of an event. Never mutated."""
+
+NO_WORK: Mark = {}
+
 
 class Block:
-    """A stretch of one extent. Its owner frees it, without a lock, by appending it to ``home``."""
+    """A stretch of one extent. Its holder frees it, without a lock, by appending it to ``home``."""
 
-    __slots__ = ("address", "home", "lane", "owner", "position", "size", "space", "users")
+    __slots__ = (
+        "above",
+        "address",
+        "below",
+        "born",
+        "extent",
+        "home",
+        "idle",
+        "key",
+        "lane",
+        "mark",
+        "owner",
+        "position",
+        "size",
+        "users",
+    )
 
+    # Guarded by the arena's lock:
+    above: "Block"
+    below: "Block"
+    born: float  # later blocks have higher numbers
+    idle: int  # the size of the run above it
+    mark: Mark  # that run's, while there is one
+    key: int  # and its entry in the space
+
+    address: int
+    position: int  # orders blocks by the age of their extents, and then by address
+    size: int
+    extent: Any
+    lane: Any  # that it was allocated for
+    users: tuple[Any, ...]  # other lanes that use it
+    home: "list[Block]"
     owner: Any  # what must outlive it, while it is a live block of CuPy's
 
-    def __init__(self, position: int, size: int, address: int, space: Space, lane: "Lane", home: "list[Block]") -> None:
-        self.position = position
-        self.size = size
-        self.address = address
-        self.space = space  # where it merges back
-        self.lane = lane  # that it was allocated for
-        self.users: tuple[Lane, ...] = ()  # other lanes that use it
-        self.home = home
+    @staticmethod
+    def floor(extent: Any, address: int, position: int) -> "Block":
+        """The start of an empty ring."""
+        block = Block()
+        block.extent, block.address, block.position = extent, address, position
+        block.size = block.idle = 0
+        block.above = block.below = block
+        block.born = math.nan  # neither older nor younger than any
+        return block
+
+    @property
+    def end(self) -> int:
+        return self.address + self.size
 
 
 class Lane:
@@ -69,6 +109,11 @@ class Lane:
 
     def wait(self, number: int) -> None:
         """Blocks the host until that event is complete."""
+
+
+def mark_of(lanes: Iterable[Lane]) -> Mark:
+    """All the work that these lanes have queued so far."""
+    return {lane: number for user in lanes for lane, number in user.mark.items()}
 
 
 def can_finish(mark: Mark, taker: Lane | None = None) -> bool:

@@ -16,6 +16,7 @@ from arraykit.memory.host_backing import physical_memory
 
 _OUT_OF_MEMORY = driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
 _ERROR_MEMORY_ALLOCATION = 2  # the runtime's; CuPy does not export it
+_MOST_PEERS = 8  # at once, without an NVSwitch, however many the driver says that it can reach
 _ON_DEVICE = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
 
 
@@ -117,9 +118,11 @@ class DevicePages:
                 self._access.append(access)
 
     def reaches_every_device(self) -> bool:
-        return len(self._access) == runtime.getDeviceCount()
+        return len(self._access) == runtime.getDeviceCount() <= 1 + _MOST_PEERS
 
     def reserve(self, nbytes: int, chunk: int) -> int:
+        if nbytes >= self.span + chunk:  # it could never be backed
+            return 0
         with on_device(self._device):
             result = driver.cuMemAddressReserve(nbytes, 0, 0, 0)
         return int(result[1]) if _granted(result) else 0
@@ -130,11 +133,12 @@ class DevicePages:
             checked(driver.cuMemAddressFree(address, nbytes))
 
     def map(self, address: int, nbytes: int, chunk: int) -> bool:
-        if nbytes > self.span:
-            return False
         chunks = range(address, address + nbytes, chunk)
         with on_device(self._device):
             self._unmap_all(chunks)  # an exception such as Ctrl-C may have left some out of the books
+            spare = sum(size * len(handles) for size, handles in self._spare.items())
+            if nbytes > max(chunk, spare) and nbytes - spare > runtime.memGetInfo()[0]:
+                return False  # or it would fill the device, a handle at a time, before it failed
             granted = all(self._map_chunk(at, chunk) for at in chunks) and _granted(
                 driver.cuMemSetAccess(address, nbytes, self._access, len(self._access))
             )
@@ -145,7 +149,8 @@ class DevicePages:
     def unmap(self, address: int, nbytes: int, chunk: int) -> None:
         with on_device(self._device):
             for at in range(address, address + nbytes, chunk):
-                checked(self._unmap_chunk(at))
+                if at in self._mapped:  # or else it was part of a larger handle
+                    checked(self._unmap_chunk(at))
 
     def settle(self) -> None:
         for handles in self._spare.values():

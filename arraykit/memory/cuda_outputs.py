@@ -31,7 +31,7 @@ def _allocator(device: int, pool: TensorPool | None) -> Any:
             return _default_malloc
         keeper.let_go()
         return allocator
-    if pool._device != "cuda" and pool._index != device:
+    if pool.device not in ("cuda", f"cuda:{device}"):
         raise ValueError(f'pool must serve "cuda:{device}", where the result is, got {pool!r}')
     return pool.malloc
 

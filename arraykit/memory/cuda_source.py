@@ -9,16 +9,12 @@ from cupy.cuda import runtime
 from arraykit.device import Array
 from arraykit.memory.arena import Arena
 from arraykit.memory.blocks import Lane
-from arraykit.memory.cuda_calls import on_device
+from arraykit.memory.cuda_calls import locate, on_device
 from arraykit.memory.cupy_allocator import Devices, block_of
 from arraykit.memory.gifts import Gift
 from arraykit.memory.limits import Limit
 from arraykit.memory.source import Source, layout
 from arraykit.memory.streams import Lanes, as_stream
-
-
-def _locate(memory: Any) -> tuple[int, int]:
-    return memory.ptr, memory.size
 
 
 class CudaSource(Source):
@@ -83,7 +79,7 @@ class CudaSource(Source):
             )
         lanes = self.lanes(memory.device_id)
         # Its allocator does not say which streams have used it.
-        return lanes.arena, Gift(memory, _locate, (lanes.unknown(memory.device_id),))
+        return lanes.arena, Gift(memory, locate, (lanes.unknown(memory.device_id),))
 
     def lane(self, stream: Any, device: int | None) -> Lane:
         return self.lanes(device).of(as_stream(stream))

@@ -160,7 +160,7 @@ class Devices:
         self.observers.freed(block)
         if self.observers.capturing and is_capturing(stream := get_current_stream()):
             capture = block.lane.table.graphs.of(stream)
-            if block.space not in capture.spaces.values():
+            if block.extent.space not in capture.spaces.values():
                 block.home = capture.freed
         hooks = current_hooks()
         facts = {"device_id": block.lane.device, "mem_size": block.size, "mem_ptr": block.address, "pmem_id": pmem_id}

@@ -4,7 +4,7 @@ import os
 
 from arraykit.device import require_cuda
 from arraykit.memory.limits import parse_limit
-from arraykit.memory.pool import TensorPool, pool_device
+from arraykit.memory.pool import TensorPool, fixed_to, pool_device, source_of
 
 _LIMIT_VARIABLE = "CUPY_GPU_MEMORY_LIMIT"
 
@@ -27,10 +27,10 @@ def default_pool(device: str = "auto") -> TensorPool:
 def _make(device: str) -> TensorPool:
     if device.startswith("cuda:"):
         every = default_pool("cuda")
-        return every if require_cuda().cuda.runtime.getDeviceCount() == 1 else every._fixed_to(device)
+        return every if require_cuda().cuda.runtime.getDeviceCount() == 1 else fixed_to(every, device)
     pool = TensorPool(device)
     if device == "cuda":
-        pool._source.set_limit_everywhere(parse_limit(os.environ.get(_LIMIT_VARIABLE) or None, _LIMIT_VARIABLE))
+        source_of(pool).set_limit_everywhere(parse_limit(os.environ.get(_LIMIT_VARIABLE) or None, _LIMIT_VARIABLE))
     return pool
 
 
@@ -43,8 +43,8 @@ def install(limit: int | str | None = None) -> TensorPool:
     pool = default_pool("cuda")
     from arraykit.memory import numba_plugin
 
-    pool._source.swap_allocator(pool.malloc)
+    source_of(pool).swap_allocator(pool.malloc)
     numba_plugin.register()
     if limit is not None:
-        pool._source.set_limit_everywhere(parsed)
+        source_of(pool).set_limit_everywhere(parsed)
     return pool

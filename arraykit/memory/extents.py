@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from arraykit.memory.backing import Pages, Segments
-from arraykit.memory.placement import EXTENT_BITS, OFFSET_MASK, Space
+from arraykit.memory.blocks import Block
+from arraykit.memory.placement import Space
 
 MiB = 1 << 20
+LARGEST = 1 << 47  # no extent is larger, since no address space is
 SMALL_CHUNK = 2 * MiB
 _SMALL_SPAN = 256 * MiB
 _CHUNKS_IN_LIMIT = 64  # under a low limit chunks shrink, so that a half-used one does not matter
@@ -17,44 +19,85 @@ def round_up(n: int, step: int) -> int:
     return -(-n // step) * step
 
 
+def stretches(flags: bytearray, flag: int, first: int, stop: int) -> Iterator[tuple[int, int]]:
+    """Each longest range of chunks with that flag, from the highest down."""
+    while (last := flags.rfind(flag, first, stop)) >= 0:
+        stop = max(first, flags.rfind(1 - flag, first, last) + 1)
+        yield stop, last + 1
+
+
 class Extent:
     """One address range. A segment or a donated buffer is an extent of a single chunk."""
 
-    __slots__ = ("address", "backed", "buffer", "chunk", "gift", "paged", "position", "size", "solid", "space")
+    __slots__ = (
+        "address",
+        "backed",
+        "buffer",
+        "chunk",
+        "end",
+        "floor",
+        "gift",
+        "paged",
+        "size",
+        "solid",
+        "space",
+        "tied",
+    )
 
-    def __init__(self, position: int, address: int, size: int, chunk: int, space: Space) -> None:
-        self.position = position
+    def __init__(self, number: int, address: int, size: int, chunk: int, space: Space) -> None:
         self.address = address
         self.size = size
+        self.end = address + size
         self.space = space
+        self.floor = Block.floor(self, address, number * LARGEST)
         self.paged = chunk > 0
         self.chunk = chunk or size
         self.backed = bytearray(size // chunk) if chunk else bytearray(b"\1")  # a flag for each chunk
-        self.solid = 0 if chunk else size  # every byte below this offset is backed
+        self.tied = bytearray(len(self.backed) + 1)  # whether each was mapped in one piece with the one below
+        self.solid = address if chunk else self.end  # every byte below this address is backed
         self.gift: Any = None  # the donated object that owns the memory
         self.buffer: Any = None  # for host memory, a buffer over the range, made at first use
 
-    def flag(self, flag: int, first: int, stop: int) -> None:
-        self.solid = 0
-        self.backed[first:stop] = bytes([flag]) * (stop - first)
-        gap = self.backed.find(0)
-        self.solid = self.size if gap < 0 else gap * self.chunk
+    def blocks(self) -> Iterator[Block]:
+        """Those that are not merged, from the lowest up."""
+        block = self.floor
+        while (block := block.above) is not self.floor:
+            yield block
 
-    def touching(self, position: int, size: int) -> tuple[int, int]:
+    def flag(self, flag: int, first: int, stop: int) -> None:
+        self.solid = self.address
+        self.backed[first:stop] = bytes([flag]) * (stop - first)
+        self.tied[first:stop] = bytes(stop - first)
+        gap = self.backed.find(0)
+        self.solid = self.end if gap < 0 else self.address + gap * self.chunk
+
+    def refine(self, chunk: int) -> None:
+        """Makes the chunks smaller, once. What is mapped already must still go in the pieces in which it came."""
+        parts = self.chunk // chunk
+        backed, tied = bytearray(self.size // chunk), bytearray(self.size // chunk + 1)
+        backed[::parts] = self.backed
+        for part in range(1, parts):
+            backed[part::parts] = tied[part::parts] = self.backed
+        self.backed, self.tied, self.chunk = backed, tied, chunk
+
+    def missing(self, address: int, size: int) -> int:
+        """The new memory that a block here would need."""
+        offset, chunk = address - self.address, self.chunk
+        return self.backed.count(0, offset // chunk, (offset + size - 1) // chunk + 1) * chunk
+
+    def touching(self, address: int, size: int) -> tuple[int, int]:
         """The chunks that these bytes touch, as a half-open range."""
-        offset = position & OFFSET_MASK
+        offset = address - self.address
         return offset // self.chunk, -(-(offset + size) // self.chunk)
 
-    def inside(self, position: int, size: int) -> tuple[int, int]:
-        """The chunks that lie wholly within these bytes."""
-        offset = position & OFFSET_MASK
-        return -(-offset // self.chunk), (offset + size) // self.chunk
+    def inside(self, address: int, size: int) -> tuple[int, int]:
+        """The chunks that lie wholly within these bytes, as do any that they are tied to."""
+        offset = address - self.address
+        return self.tied.find(0, -(-offset // self.chunk)), self.piece_of((offset + size) // self.chunk)
 
-    def stretches(self, flag: int, first: int, stop: int) -> Iterator[tuple[int, int]]:
-        """Each longest range of chunks with that flag, from the highest down."""
-        while (last := self.backed.rfind(flag, first, stop)) >= 0:
-            stop = max(first, self.backed.rfind(1 - flag, first, last) + 1)
-            yield stop, last + 1
+    def piece_of(self, index: int) -> int:
+        """The first chunk of the piece that this one is part of."""
+        return self.tied.rfind(0, 0, index + 1)
 
 
 class Extents:
@@ -63,27 +106,17 @@ class Extents:
     def __init__(self, segments: Segments, pages: Pages | None) -> None:
         self.segments = segments
         self.pages = pages
-        self.by_index: dict[int, Extent] = {}
+        self.all: set[Extent] = set()
         self.limit = 0  # none
         self.total = 0
         self.peak = 0
-        self._indices = itertools.count(1)  # so that no position is 0
-
-    def at(self, position: int) -> Extent:
-        return self.by_index[position >> EXTENT_BITS]
+        self._numbers = itertools.count()
 
     def allows(self, nbytes: int) -> bool:
         return not self.limit or self.total + nbytes <= self.limit
 
-    def missing(self, position: int, size: int) -> int:
-        """The new memory that a block here would need."""
-        extent = self.by_index[position >> EXTENT_BITS]
-        offset, chunk = position & OFFSET_MASK, extent.chunk
-        return extent.backed.count(0, offset // chunk, (offset + size - 1) // chunk + 1) * chunk
-
-    def holds_memory(self, position: int, size: int) -> bool:
-        extent = self.at(position)
-        return extent.backed.find(1, *extent.touching(position, size)) >= 0
+    def blocks(self) -> list[Block]:
+        return [block for extent in list(self.all) for block in extent.blocks()]
 
     def cost_of_new(self, size: int, fine: bool) -> int:
         """The memory that a block at the start of a new extent would need."""
@@ -122,24 +155,24 @@ class Extents:
         extent.gift = gift
         return extent
 
-    def back(self, position: int, size: int) -> bool:
+    def back(self, extent: Extent, address: int, size: int) -> bool:
         """Puts memory under a block, if the limit and the system allow."""
-        if not self.allows(self.missing(position, size)):
+        if not self.allows(extent.missing(address, size)):
             return False
-        extent = self.at(position)
-        for first, stop in extent.stretches(0, *extent.touching(position, size)):
+        for first, stop in stretches(extent.backed, 0, *extent.touching(address, size)):
             assert self.pages is not None
-            address, nbytes = extent.address + first * extent.chunk, (stop - first) * extent.chunk
+            start, nbytes = extent.address + first * extent.chunk, (stop - first) * extent.chunk
             with self.segments.growing(nbytes) as grown:
-                if not self.pages.map(address, nbytes, extent.chunk):
+                if not self.pages.map(start, nbytes, extent.chunk):
                     return False
                 extent.flag(1, first, stop)
                 self._count(nbytes)
-                grown.append(address)
+                grown.append(start)
         return True
 
     def unback(self, extent: Extent, first: int, stop: int) -> None:
         assert self.pages is not None
+        first = extent.piece_of(first)
         nbytes = (stop - first) * extent.chunk
         extent.flag(0, first, stop)
         self.total -= nbytes
@@ -147,7 +180,7 @@ class Extents:
 
     def close(self, extent: Extent) -> None:
         """Gives back an idle segment, a gift, or a range with nothing under it."""
-        del self.by_index[extent.position >> EXTENT_BITS]
+        self.all.remove(extent)
         extent.buffer = None
         if extent.paged:
             assert self.pages is not None
@@ -159,7 +192,7 @@ class Extents:
         extent.gift = None
 
     def recount(self) -> None:
-        self.total = sum(extent.backed.count(1) * extent.chunk for extent in list(self.by_index.values()))
+        self.total = sum(extent.backed.count(1) * extent.chunk for extent in list(self.all))
 
     def settle(self) -> None:
         if self.pages is not None:
@@ -175,8 +208,8 @@ class Extents:
         return max(chunk, floor)
 
     def _enter(self, address: int, size: int, chunk: int, space: Space) -> Extent:
-        index = next(self._indices)
-        extent = self.by_index[index] = Extent(index << EXTENT_BITS, address, size, chunk, space)
+        extent = Extent(next(self._numbers), address, size, chunk, space)
+        self.all.add(extent)
         if not chunk:
             self._count(size)
         return extent

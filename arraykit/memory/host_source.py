@@ -12,7 +12,6 @@ from arraykit.memory.blocks import Block
 from arraykit.memory.gifts import Gift
 from arraykit.memory.host_backing import CAN_DROP_PAGES, HostMemory
 from arraykit.memory.limits import Limit
-from arraykit.memory.placement import EXTENT_BITS, OFFSET_MASK
 from arraykit.memory.source import Source, layout
 
 BLOAT = 1.5
@@ -64,10 +63,10 @@ class HostSource(Source):
         arena = self.books
         block = arena.allocate((nbytes + self._round) & ~self._round, arena.host)
         try:
-            extent = arena.extents.by_index[block.position >> EXTENT_BITS]
+            extent = block.extent
             if extent.buffer is None:
                 extent.buffer = (ctypes.c_ubyte * extent.size).from_address(extent.address)
-            lease = Lease(shape, dtype, extent.buffer, block.position & OFFSET_MASK)
+            lease = Lease(shape, dtype, extent.buffer, block.address - extent.address)
         except BaseException:
             arena.free(block)
             raise

@@ -14,13 +14,14 @@ from numba import cuda
 from arraykit.memory.blocks import Block
 from arraykit.memory.cuda_source import CudaSource
 from arraykit.memory.defaults import default_pool
-from arraykit.memory.pool import TensorPool
+from arraykit.memory.extents import round_up
+from arraykit.memory.pool import TensorPool, source_of
 
 
 def _source() -> Any:
     """That of the installed pool, or else of the default one."""
     owner = getattr(cupy.cuda.get_allocator(), "__self__", None)
-    return (owner if isinstance(owner, TensorPool) else default_pool("cuda"))._source
+    return source_of(owner if isinstance(owner, TensorPool) else default_pool("cuda"))
 
 
 def _free(source: CudaSource, device: int, block: Block) -> None:
@@ -40,8 +41,7 @@ class _Manager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):
         source, device = _source(), runtime.getDevice()
         lanes = source.lanes(device)
         arena = lanes.arena
-        unit = arena.extents.segments.unit
-        block = arena.allocate(max(1, -(-size // unit)) * unit, arena.host)
+        block = arena.allocate(round_up(max(1, size), arena.extents.segments.unit), arena.host)
         arena.declare(block, lanes.unknown(device))
         source.observers.allocated(block, size)
         free = functools.partial(_free, source, device, block)

@@ -8,7 +8,7 @@ import numpy as np
 
 from arraykit.device import Array, require_cuda
 from arraykit.memory.defaults import default_pool
-from arraykit.memory.pool import TensorPool
+from arraykit.memory.pool import TensorPool, source_of
 
 
 @functools.cache
@@ -35,9 +35,9 @@ def empty(shape: Any, dtype: Any, device: str, pool: TensorPool | None = None) -
         return _cuda().empty(shape, dtype, int(device[5:]), pool)
     if pool is None:
         pool = default_pool("cpu")
-    elif pool._device not in ("cpu", "pinned"):
+    elif pool.device not in ("cpu", "pinned"):
         raise ValueError(f'pool must be a "cpu" or a "pinned" one for a result on the CPU, got {pool!r}')
-    return pool._source.empty(shape, dtype)
+    return source_of(pool).empty(shape, dtype)
 
 
 def record_stream(array: Array, stream: Any) -> None:

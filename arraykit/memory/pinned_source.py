@@ -12,6 +12,7 @@ from arraykit.memory import lifetime
 from arraykit.memory.arena import Arena
 from arraykit.memory.blocks import Lane
 from arraykit.memory.cuda_backing import PinnedSegments
+from arraykit.memory.cuda_calls import locate
 from arraykit.memory.gifts import Gift
 from arraykit.memory.host_source import HostSource, lease_of
 from arraykit.memory.limits import Limit
@@ -50,10 +51,6 @@ def _unwrapped(array: Array) -> Array:
     return memory.base if isinstance(memory, _Memory) else array
 
 
-def _locate(memory: Any) -> tuple[int, int]:
-    return memory.ptr, memory.size
-
-
 class PinnedSource(HostSource):
     def __init__(self, limit: Limit, slack: float, backing: str) -> None:
         if backing == "pages":
@@ -80,7 +77,7 @@ class PinnedSource(HostSource):
                 "array must own contiguous pinned memory, as those of cupyx.empty_pinned do; "
                 'add a pageable array to a "cpu" pool'
             )
-        return self.books, Gift(memory, _locate, (self.lanes.of(cupy.cuda.get_current_stream()),))
+        return self.books, Gift(memory, locate, (self.lanes.of(cupy.cuda.get_current_stream()),))
 
     def lane(self, stream: Any, device: int | None) -> Lane:
         raise ValueError("free_all_blocks: pinned memory belongs to no stream; leave the stream out")

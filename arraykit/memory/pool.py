@@ -72,13 +72,6 @@ class TensorPool:
         self._index = int(device[5:]) if device.startswith("cuda:") else None
         self._malloc = self._source.malloc_for(self._index)
 
-    def _fixed_to(self, device: str) -> "TensorPool":
-        """The same memory and books, seen from one device."""
-        view = object.__new__(TensorPool)
-        view._source = self._source
-        view._bind(device)
-        return view
-
     @property
     def device(self) -> str:
         """``"cpu"``, ``"pinned"``, ``"cuda"`` or ``"cuda:N"``."""
@@ -251,6 +244,19 @@ class TensorPool:
 
     def __repr__(self) -> str:
         return f"TensorPool({self._device!r})"
+
+
+def source_of(pool: TensorPool) -> Source:
+    """For the rest of this package, which needs more of a pool than its users do."""
+    return pool._source
+
+
+def fixed_to(pool: TensorPool, device: str) -> TensorPool:
+    """The same memory and books, seen from one device."""
+    view = object.__new__(TensorPool)
+    view._source = pool._source
+    view._bind(device)
+    return view
 
 
 class AutoReturn:

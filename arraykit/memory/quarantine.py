@@ -3,8 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 
-from arraykit.memory.blocks import Block, Lane, can_finish, finish
-from arraykit.memory.placement import Mark
+from arraykit.memory.blocks import Block, Lane, Mark, can_finish, finish, mark_of
 
 
 class Quarantine:
@@ -15,7 +14,7 @@ class Quarantine:
         self._queues: dict[tuple[Lane, ...], deque[tuple[Block, Mark]]] = {}  # each finishes in order
 
     def add(self, block: Block) -> None:
-        mark = {lane: number for user in block.users for lane, number in user.mark.items()}
+        mark = mark_of(block.users)
         self._queues.setdefault(block.users, deque()).append((block, mark))
         self.nbytes += block.size
 

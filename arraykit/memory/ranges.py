@@ -1,17 +1,19 @@
 """An arena's idle memory: which run a request should take, backing it, and giving idle chunks back."""
 
+import itertools
 import math
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from arraykit.memory.blocks import Block, Lane, can_finish, finish
-from arraykit.memory.extents import Extents
-from arraykit.memory.placement import NO_WORK, Space
+from arraykit.memory.blocks import NO_WORK, Block, Lane, can_finish, finish, mark_of
+from arraykit.memory.extents import SMALL_CHUNK, Extent, Extents, stretches
+from arraykit.memory.placement import Space
 
 _LARGE_RANGES = 8
+_TRAPPED = 0.05  # the share of a limit, idle in chunks that live blocks touch, at which smaller ones pay
 
-Spot: TypeAlias = tuple[int, int, Space]
-"""Where a block could go: the new memory that it needs, a position (0 for a new extent), and the space."""
+Spot: TypeAlias = tuple[int, Space, Block | None, int]
+"""Where a block could go: the new memory that it needs, the space, the run (None in a new extent) and the address."""
 
 _HOST = Lane()
 
@@ -32,18 +34,18 @@ class Ranges:
         if len(self.large) < _LARGE_RANGES:
             self.large.append(Space())
             self.shared.append(self.large[-1])
-        lane.space = self.large[self._dealt % _LARGE_RANGES]
+        lane.space = space = self.large[self._dealt % _LARGE_RANGES]
         self._dealt += 1
-        return lane.space
+        return space
 
     def best_in(self, space: Space, size: int, lane: Lane) -> Spot:
         """The best fit that the lane can use, or else a new extent."""
-        position = space.best_fit(size)
-        if position and not can_finish(space.runs[position][1], lane):
-            position = next((at for at in space.fits(size) if can_finish(space.runs[at][1], lane)), 0)
-        if position:
-            return self._extents.missing(position, size), position, space
-        return self._extents.cost_of_new(size, space not in self.large), 0, space
+        run, address = space.best_fit(size)
+        if run and not can_finish(run.mark, lane):
+            run, address = next((fit for fit in space.fits(size) if can_finish(fit[0].mark, lane)), (None, 0))
+        if run:
+            return run.extent.missing(address, size), space, run, address
+        return self._extents.cost_of_new(size, space not in self.large), space, None, 0
 
     def choose(self, home: Space, size: int, lane: Lane, allowance: float) -> Spot:
         """A spot at home; or a cheaper one in a gift or, rather than pass the allowance, in any range."""
@@ -54,99 +56,117 @@ class Ranges:
         for space in others:
             if not best[0]:
                 break
-            if space is not home and (position := space.best_fit(size)):
-                cost = self._extents.missing(position, size)
-                if cost < best[0] and can_finish(space.runs[position][1], lane):
-                    best = cost, position, space
+            if space is not home and space.runs:
+                run, address = space.best_fit(size)
+                if run and (cost := run.extent.missing(address, size)) < best[0] and can_finish(run.mark, lane):
+                    best = cost, space, run, address
         return best
 
     def cheapest(self, size: int, lane: Lane) -> Spot | None:
-        """Of every run that fits, in any range, the one that needs the least new memory."""
+        """Of both ends of every run that fits, in any range, the one that needs the least new memory."""
         spots = [
-            (self._extents.missing(position, size), position, space)
+            (run.extent.missing(address, size), space, run, address)
             for space in self.shared
-            for position in space.fits(size)
-            if can_finish(space.runs[position][1], lane)
+            for run, address in space.fits(size)
+            if can_finish(run.mark, lane)
         ]
         return min(spots, key=lambda spot: spot[0], default=None)
 
-    def back(self, spot: Spot, size: int) -> int:
-        """The spot's position, with memory under it, or 0 if the limit or the system refuses."""
-        cost, position, space = spot
+    def back(self, spot: Spot, size: int) -> Spot | None:
+        """The spot, in an extent and with memory under it, unless the limit or the system refuses."""
+        cost, space, run, address = spot
         extents = self._extents
         if cost and not extents.allows(cost):
-            return 0
-        if not position:
+            return None
+        if run is None:
             if (extent := extents.open(size, space, space not in self.large)) is None:
-                return 0
-            position = extent.position
-            space.put(position, extent.size, NO_WORK, _HOST)
-        return position if extents.back(position, size) else 0
+                return None
+            space.add(run := extent.floor, extent.size, NO_WORK)
+            address = extent.address
+        return (cost, space, run, address) if extents.back(run.extent, address, size) else None
 
-    def exact_segment(self, space: Space, size: int) -> int:
+    def exact_segment(self, space: Space, size: int) -> Spot | None:
         """For when the limit leaves room for the block, but not for a whole chunk."""
         self._extents.settle()
         if (extent := self._extents.open_segment(size, space)) is None:
-            return 0
-        space.put(extent.position, size, NO_WORK, _HOST)
-        return extent.position
+            return None
+        space.add(extent.floor, size, NO_WORK)
+        return size, space, extent.floor, extent.address
 
     def release(self, nbytes: float, spare: tuple[int, int] = (0, 0), only: Lane | None = None) -> None:
-        """Releases idle chunks, the highest first, but for those that the block ``spare`` would touch."""
+        """Releases idle chunks, the highest first, but for those that a block at ``spare`` would touch."""
         extents = self._extents
         goal = extents.total - nbytes
-        runs = {start: run for space in self.shared for start, run in space.runs.items()}
-        for start in sorted(runs, reverse=True):
+        runs = [run for space in self.shared for run in space.runs]
+        for run in sorted(runs, key=lambda run: run.position, reverse=True):
             if extents.total <= goal:
                 break
-            end, mark, _ = runs[start]
-            extent = extents.at(start)
-            first, stop = extent.inside(start, end - start)
-            if start == spare[0]:
-                first = extent.touching(*spare)[1]
-            if extent.backed.find(1, first, stop) < 0 or (only and only not in mark) or not can_finish(mark):
+            extent, start, size = run.extent, run.end, run.idle
+            if start <= spare[0] < start + size:  # at one end or the other
+                start, size = start + spare[1] * (start == spare[0]), size - spare[1]
+            first, stop = extent.inside(start, size)
+            if extent.backed.find(1, first, stop) < 0 or (only and only not in run.mark) or not can_finish(run.mark):
                 continue
-            finish(mark)  # unmapping does not wait for queued work
+            finish(run.mark)  # unmapping does not wait for queued work
             if not extent.paged:
-                extent.space.take(start, extent.size)
-                extents.close(extent)
+                self._close(extent)
                 continue
-            for low, high in extent.stretches(1, first, stop):
+            for low, high in stretches(extent.backed, 1, first, stop):
                 wanted = min((high - low) * extent.chunk, extents.total - goal)
                 if wanted > 0:
                     extents.unback(extent, high - math.ceil(wanted / extent.chunk), high)
 
+    def refine(self) -> None:
+        """For the approach to a limit: changes to small chunks, if large ones trap much idle memory.
+
+        A large one can be exchanged only while it is idle, so waiting until the limit is reached is too late.
+        """
+        extents = self._extents
+        if extents.pages is None:
+            return
+        fine = max(SMALL_CHUNK, extents.pages.granule)
+        runs = [run for space in self.large for run in space.runs if run.extent.paged]
+        trapped = 0
+        for run in runs:
+            first, stop = run.extent.inside(run.end, run.idle)
+            trapped += run.idle - max(0, stop - first) * run.extent.chunk
+        for run in runs:
+            extent = run.extent
+            if extent.chunk > fine and trapped > _TRAPPED * extents.limit:
+                extent.refine(fine)
+            if (pieces := list(stretches(extent.tied, 1, *extent.inside(run.end, run.idle)))) and can_finish(run.mark):
+                finish(run.mark)
+                for first, stop in pieces:
+                    extents.unback(extent, first, stop)
+
     def close_empty(self) -> None:
         """Gives back the addresses of extents that hold no memory."""
-        extents = self._extents
-        for extent in list(extents.by_index.values()):
-            run = extent.space.runs.get(extent.position)
-            if run and run[0] == extent.position + extent.size and 1 not in extent.backed:
-                extent.space.take(extent.position, extent.size)
-                extents.close(extent)
-        in_use = {extent.space for extent in list(extents.by_index.values())}
+        for extent in list(self._extents.all):
+            if extent.floor.idle == extent.size and 1 not in extent.backed:
+                self._close(extent)
+        in_use = {extent.space for extent in list(self._extents.all)}
         in_use.update(self.large, (self.small, self.donated))
         self.shared = [space for space in self.shared if space in in_use]
 
     def count_backed(self) -> int:
-        runs = [run for space in self.shared for run in list(space.runs.items())]
-        return sum(self._extents.holds_memory(start, end - start) for start, (end, _, _) in runs)
+        runs = [run for space in self.shared for run in space.runs]
+        return sum(run.extent.backed.find(1, *run.extent.touching(run.end, run.idle)) >= 0 for run in runs)
 
-    def rebuild(self, blocks: Iterable[Block], lanes: Iterable[Lane]) -> None:
-        """From the blocks alone: whatever else there is, is free, and any lane may still be using it."""
-        mark = {lane: number for user in lanes for lane, number in user.mark.items()}
+    def rebuild(self, lanes: Iterable[Lane]) -> None:
+        """From the blocks alone: whatever else there is, is idle, and any lane may still be using it."""
+        mark = mark_of(lanes)
         self._extents.recount()
-        extents = list(self._extents.by_index.values())
+        extents = list(self._extents.all)
         for space in {extent.space for extent in extents}.union(self.shared):
-            for _, earlier, _ in space.runs.values():
-                mark = _HOST.join(mark, earlier)
+            for run in space.runs:
+                mark = _HOST.join(mark, run.mark)
             space.clear()
-        gaps = {extent: extent.position for extent in extents}
-        for block in sorted(blocks, key=lambda block: block.position):
-            extent = self._extents.at(block.position)
-            if block.position > gaps[extent]:
-                extent.space.put(gaps[extent], block.position - gaps[extent], mark, _HOST)
-            gaps[extent] = block.position + block.size
-        for extent, start in gaps.items():
-            if size := extent.position + extent.size - start:
-                extent.space.put(start, size, mark, _HOST)
+        for extent in extents:
+            for below, above in itertools.pairwise([extent.floor, *extent.blocks(), extent.floor]):
+                above.below, below.idle = below, 0
+                if size := (above.address if above.size else extent.end) - below.end:
+                    extent.space.add(below, size, mark)
+
+    def _close(self, extent: Extent) -> None:
+        extent.space.remove(extent.floor)
+        self._extents.close(extent)

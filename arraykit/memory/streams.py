@@ -8,10 +8,9 @@ from cuda.bindings import driver
 from cupy.cuda import runtime
 
 from arraykit.memory.arena import Arena
-from arraykit.memory.blocks import Block, Lane
+from arraykit.memory.blocks import Block, Lane, Mark
 from arraykit.memory.cuda_calls import checked, on_device
 from arraykit.memory.graphs import Graphs
-from arraykit.memory.placement import Mark
 
 _LEGACY = runtime.streamLegacy
 _PER_THREAD = runtime.streamPerThread
@@ -32,6 +31,16 @@ def is_capturing(stream: Any) -> bool:
     return stream.ptr > _LEGACY and driver.cuStreamIsCapturing(stream.ptr)[1] == _ACTIVE
 
 
+def _identity(handle: int) -> object:
+    """What tells a live stream from every other that has had its handle, or will.
+
+    The driver refuses a capturing stream's id, and may spoil the capture. Meanwhile the stream is another one.
+    """
+    if driver.cuStreamIsCapturing(handle)[1]:
+        return handle, int(driver.cuStreamGetCaptureInfo(handle)[2])
+    return int(checked(driver.cuStreamGetId(handle)))
+
+
 class StreamLane(Lane):
     """A stream that we keep alive, so that its event can be recorded at any later time.
 
@@ -41,11 +50,11 @@ class StreamLane(Lane):
 
     handle: int
 
-    def __init__(self, table: "Lanes", device: int, handle: int, identity: int | None = None) -> None:
+    def __init__(self, table: "Lanes", device: int, handle: int, identity: object = None) -> None:
         super().__init__()
         self.device = device
         self.handle = handle
-        self.identity = identity  # the driver's, which is never reissued
+        self.identity = identity  # None for the default streams, which never die
         self.stream: Any = None
         self.reachable = identity is None
         self.mark = {self: 1}
@@ -79,7 +88,7 @@ class StreamLane(Lane):
         return number <= self._recorded or not self.capturing()
 
     def capturing(self) -> bool:
-        if not self._alive():
+        if not self.alive():
             return self.table.any_capturing()
         with on_device(self.device):
             # For the legacy stream, a blocking stream's capture shows as an error.
@@ -89,8 +98,8 @@ class StreamLane(Lane):
     def poll(self, number: int) -> bool:
         if number <= self.finished:
             return True
-        in_flight = self._in_flight()
-        if number > self.finished and self._alive() and not self.capturing():
+        in_flight = self.in_flight()
+        if number > self.finished and self.alive() and not self.capturing():
             with on_device(self.device):
                 idle = self.handle != _PER_THREAD and runtime.streamQuery(self.handle) == 0
             if idle:
@@ -110,7 +119,7 @@ class StreamLane(Lane):
 
     def presented(self) -> None:
         """A caller vouches for the handle: for a bare one, the only chance to cover earlier frees."""
-        if not self.reachable and not self._in_flight():
+        if not self.reachable and not self.in_flight():
             self._record()
 
     def keep(self, stream: Any) -> None:
@@ -136,8 +145,8 @@ class StreamLane(Lane):
     def forget_finished(self) -> None:
         self._followed = {lane: n for lane, n in self._followed.items() if n > lane.finished}
 
-    def _in_flight(self) -> bool:
-        """A poll must not record over such an event, or a busy stream would put it off for ever."""
+    def in_flight(self) -> bool:
+        """Whether the event is recorded and not complete. To record over it could put it off for ever."""
         if self._recorded > self.finished and self._event.done:
             self.finished = self._recorded
         return self._recorded > self.finished
@@ -146,16 +155,23 @@ class StreamLane(Lane):
         self.finished = self.mark[self]
         self.mark = {self: self.finished + 1}
 
-    def _alive(self) -> bool:
-        if self.stream is not None and not _is_cupys(self.stream):  # its owner may have closed it
-            with on_device(self.device):
-                error, identity = driver.cuStreamGetId(self.handle)
-            if error or int(identity) != self.identity:
-                self.stream, self.reachable = None, False
+    def alive(self) -> bool:
+        if self.stream is not None and not _is_cupys(self.stream) and self._closed():
+            self.stream, self.reachable = None, False
         return self.reachable
 
+    def _closed(self) -> bool:
+        """Whether another library's stream is gone. Its owner is asked first: the driver may crash on a dead handle."""
+        try:
+            if self.stream._foreign_stream_ref.__cuda_stream__()[1] != self.handle:
+                return True
+            with on_device(self.device):
+                return not driver.cuStreamIsCapturing(self.handle)[1] and _identity(self.handle) != self.identity
+        except Exception:  # each library has its own way to say so
+            return True
+
     def _record_if_alive(self) -> bool:
-        if alive := self._alive():
+        if alive := self.alive():
             self._record()
         return alive
 
@@ -193,7 +209,7 @@ class Lanes:
                 return lane
         elif handle > _PER_THREAD:
             with on_device(device):
-                identity = int(checked(driver.cuStreamGetId(handle)))
+                identity = _identity(handle)
             key = (identity,)
         with self.arena.lock:
             if (lane := self._by_identity.get((device, key))) is None:
@@ -204,7 +220,7 @@ class Lanes:
                 lane = self._by_identity[device, key] = StreamLane(self, device, handle, identity)
                 self.arena.lanes.add(lane)
             lane.keep(stream)
-            if handle <= _LEGACY or (handle > _PER_THREAD and _is_cupys(stream)):
+            if handle <= _LEGACY or (isinstance(identity, int) and _is_cupys(stream)):
                 known[handle] = lane
         return lane
 
@@ -229,7 +245,7 @@ class Lanes:
     def any_capturing(self) -> bool:
         """Whether a wait for the whole device would spoil a capture that we can see."""
         lanes = list(self._by_identity.values())
-        return is_capturing(cupy.cuda.get_current_stream()) or any(lane._alive() and lane.capturing() for lane in lanes)
+        return is_capturing(cupy.cuda.get_current_stream()) or any(lane.alive() and lane.capturing() for lane in lanes)
 
     def _sweep(self) -> None:
         """Lets go of the streams that no block refers to."""
@@ -241,7 +257,7 @@ class Lanes:
                 self.arena.lanes.discard(lane)
                 lane.let_go()
                 self._retired.append(lane)
-        self._retired = [lane for lane in self._retired if not lane.poll(lane._recorded)]
+        self._retired = [lane for lane in self._retired if lane.in_flight()]
         for lane in self._by_identity.values():
             lane.forget_finished()
         self._sweep_at = max(_KEPT_STREAMS, 2 * len(self._by_identity))

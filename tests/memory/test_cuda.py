@@ -1,5 +1,8 @@
 """The pool as CuPy's and Numba's allocator, and its backings."""
 
+import gc
+import random
+
 import numpy as np
 import pytest
 
@@ -51,6 +54,28 @@ def test_at_the_limit_handles_move(cupy, softgpu):
     assert (measured.counters["vmm_creates"], measured.counters["vmm_maps"]) == (0, 24)
 
 
+def test_near_a_limit_chunks_that_trap_idle_memory_are_exchanged_for_small_ones(cupy):
+    pool, rng, live = TensorPool("cuda", limit=540 * MiB), random.Random(0), []
+    for n in range(1000):
+        size = int(2 ** rng.uniform(20, 25))
+        while pool.used_bytes() + size > 450 * MiB:
+            ends, byte = live.pop(rng.randrange(len(live)))
+            assert all(holds(end, byte) for end in ends)
+            del ends
+        array = pool.alloc(size, "uint8")
+        live.append(((fill(array[:64], n % 256), fill(array[-64:], n % 256)), n % 256))
+    del array, live
+    pool.free_all_blocks()
+    assert pool.total_bytes() == 0
+
+
+def test_a_limit_alone_keeps_chunks_large(cupy, softgpu):
+    pool = TensorPool("cuda", limit=512 * MiB)
+    with softgpu.measure() as measured:
+        kept = [pool.alloc(5 * MiB, "uint8") for _ in range(102)]
+    assert (measured.counters["vmm_creates"], len(kept)) == (64, 102)
+
+
 def test_a_full_device(cupy, softgpu, backing):
     cupy.get_default_memory_pool().free_all_blocks()
     pool = TensorPool("cuda", backing=backing)
@@ -67,9 +92,14 @@ def test_a_full_device(cupy, softgpu, backing):
         assert all(holds(array, 1) for array in kept)
 
 
-def test_more_than_the_device_has_is_refused_before_any_is_taken(cupy, softgpu):
-    with softgpu.measure() as measured, pytest.raises(cupy.cuda.memory.OutOfMemoryError):
-        TensorPool("cuda").malloc(cupy.cuda.runtime.memGetInfo()[1] + 1)
+@pytest.mark.parametrize("size", [65 * MiB, 1 << 45])
+def test_more_than_the_device_has_is_refused_before_any_is_taken(cupy, softgpu, size):
+    cupy.get_default_memory_pool().free_all_blocks()
+    gc.collect()
+    pool = TensorPool("cuda", backing="pages")
+    free, total = cupy.cuda.runtime.memGetInfo()
+    with softgpu.capacity(total - free + 64 * MiB), softgpu.measure() as measured, pytest.raises(MemoryError):
+        pool.malloc(size)
     assert measured.counters["vmm_creates"] == 0
 
 
@@ -283,4 +313,19 @@ def test_two_devices(softgpu, run_python, no_pages):
         """,
         SOFTGPU_DEVICES="2",
         **({"SOFTGPU_NO_VMM": "1"} if no_pages else {}),
+    )
+
+
+def test_with_too_many_peers_auto_means_segments(softgpu, run_python):
+    run_python(
+        """
+        import softgpu
+        from arraykit.memory import TensorPool, cuda_backing
+
+        cuda_backing._MOST_PEERS = 1
+        with softgpu.measure() as measured:
+            TensorPool("cuda").malloc(1)
+        assert (measured.counters["mallocs"], measured.counters["vmm_creates"]) == (1, 0)
+        """,
+        SOFTGPU_DEVICES="3",
     )

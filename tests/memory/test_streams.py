@@ -218,6 +218,47 @@ def test_a_handle_that_is_destroyed_and_reissued(cupy, softgpu, wrapper):
     assert pool.total_bytes() == 8 * MiB
 
 
+@pytest.mark.parametrize("closed", [lambda: (0, 0), lambda: 1 / 0])
+def test_the_handle_of_a_stream_that_its_owner_closed_is_not_touched(cupy, softgpu, closed):
+    runtime, pool = cupy.cuda.runtime, TensorPool("cuda")
+    owner = Foreign(runtime.streamCreateWithFlags(runtime.streamNonBlocking))
+    with cupy.cuda.Stream.from_external(owner):
+        copy = queue_read(cupy, pool.alloc(MiB, "uint8"))
+    runtime.streamDestroy(owner.handle)
+    owner.__cuda_stream__ = closed
+    with softgpu.measure() as measured:
+        overwrite(cupy, pool, MiB)
+    assert measured.counters["errors"] == 0
+    assert intact(cupy, copy)
+
+
+@pytest.mark.parametrize("seen_before", [False, True])
+@pytest.mark.parametrize("foreign", [False, True])
+def test_a_capturing_stream_is_not_asked_for_its_id(cupy, monkeypatch, foreign, seen_before):
+    from cuda.bindings import driver
+
+    pool, owner, get_id = TensorPool("cuda"), cupy.cuda.Stream(non_blocking=True), driver.cuStreamGetId
+    asked = []
+    monkeypatch.setattr(driver, "cuStreamGetId", lambda handle: asked.append(owner.is_capturing()) or get_id(handle))
+    with cupy.cuda.Stream.from_external(Foreign(owner.ptr)) if foreign else owner as stream:
+        if seen_before:
+            pool.alloc(MiB, "uint8")
+        stream.begin_capture()
+        pool.alloc(MiB, "uint8")
+        pool.free_all_blocks()
+        array = fill(pool.alloc(MiB, "uint8"), 3)
+        stream.end_capture().launch()
+        assert pool.total_bytes() == (2 + 8 * seen_before) * MiB
+        assert holds(array, 3)
+        pool.release_graph()
+        copy = queue_read(cupy, array)
+        del array
+    pool.free_all_blocks()
+    assert pool.total_bytes() == 0
+    assert intact(cupy, copy)
+    assert not any(asked)
+
+
 def test_two_wrappers_of_one_handle_are_one_stream(cupy):
     pool, stream = TensorPool("cuda"), cupy.cuda.Stream(non_blocking=True)
     with cupy.cuda.ExternalStream(stream.ptr):
