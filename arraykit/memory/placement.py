@@ -28,14 +28,17 @@ class Space:
     def best_fit(self, size: int) -> tuple[Block | None, int]:
         """The smallest run that holds ``size``, the lowest of equals, and the block's address in it.
 
-        That is beside the younger neighbour, so that the rest grows when the older one goes. Otherwise blocks
-        that are replaced by slightly larger ones leave holes that are all just too small.
+        In a range that is beside the younger neighbour, so that the rest grows when the older one goes. Otherwise
+        blocks that are replaced by slightly larger ones leave holes that are all just too small.
+        Segments are short, and pack better from below.
         """
         index = bisect_left(self._keys, size << _POSITION_BITS)
         if index == len(self.runs):
             return None, 0
         run = self.runs[index]
-        return run, run.above.address - size if run.above.born > run.born else run.address + run.size
+        if run.above.born > run.born and run.extent.paged:
+            return run, run.above.address - size
+        return run, run.address + run.size
 
     def fits(self, size: int) -> Iterator[tuple[Block, int]]:
         """Both ends of every run that holds ``size``, best first."""

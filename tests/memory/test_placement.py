@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arraykit.memory import TensorPool
-from arraykit.memory.blocks import NO_WORK, Block, Lane
+from arraykit.memory.blocks import NO_WORK, Lane
+from arraykit.memory.extents import Extent
 from arraykit.memory.placement import Space
 from tests.memory.contents import MiB
 
@@ -17,7 +18,7 @@ HOST = Lane()
 
 def space_of(size):
     space = Space()
-    space.add(Block.floor(None, 0, 0), size, NO_WORK)
+    space.add(Extent(0, 0, size, 1, space).floor, size, NO_WORK)
     return space
 
 

@@ -219,16 +219,22 @@ def test_a_handle_that_is_destroyed_and_reissued(cupy, softgpu, wrapper):
 
 
 @pytest.mark.parametrize("closed", [lambda: (0, 0), lambda: 1 / 0])
-def test_the_handle_of_a_stream_that_its_owner_closed_is_not_touched(cupy, softgpu, closed):
+def test_the_handle_of_a_stream_that_its_owner_closed_is_not_touched(cupy, monkeypatch, closed):
+    from cuda.bindings import driver
+
     runtime, pool = cupy.cuda.runtime, TensorPool("cuda")
     owner = Foreign(runtime.streamCreateWithFlags(runtime.streamNonBlocking))
     with cupy.cuda.Stream.from_external(owner):
         copy = queue_read(cupy, pool.alloc(MiB, "uint8"))
     runtime.streamDestroy(owner.handle)
     owner.__cuda_stream__ = closed
-    with softgpu.measure() as measured:
-        overwrite(cupy, pool, MiB)
-    assert measured.counters["errors"] == 0
+    asked = []
+    for name in "cuStreamGetId", "cuStreamIsCapturing":
+        call = getattr(driver, name)
+        monkeypatch.setattr(driver, name, lambda handle, call=call: asked.append(handle) or call(handle))
+    pool.free_all_blocks()
+    assert owner.handle not in asked
+    assert pool.total_bytes() == 0
     assert intact(cupy, copy)
 
 
