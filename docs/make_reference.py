@@ -1,6 +1,5 @@
 """Writes ``reference.md`` and its pictures, from the operators' declarations. ``make docs`` runs it."""
 
-import dataclasses
 import inspect
 import tempfile
 import textwrap
@@ -161,9 +160,7 @@ def entry(example: str, title: str, operator: Operator) -> str:
     defaults = {name: parameter.default for name, parameter in parameters.items()}
     if "keywords" in parameters:  # which a typed dict names
         (keywords,) = typing.get_args(parameters["keywords"].annotation)
-        defaults |= {
-            each.name: each.default for each in dataclasses.fields(operator) if each.name in keywords.__annotations__
-        }
+        defaults |= {name: each.default for name, each in declared.items() if name in keywords.__annotations__}
     rows = [
         row(name, declared[name], default)
         for name, default in defaults.items()

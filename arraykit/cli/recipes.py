@@ -1,6 +1,5 @@
 """What ``prep`` does to a file: the graph and plan that follow from its flags, or from a pipeline file."""
 
-import dataclasses
 import hashlib
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -83,7 +82,7 @@ def _last_crop(nodes: tuple[Node, ...]) -> tuple[int, int] | None:
 
 
 def _method(graph: Graph, seed: int, array: NpyFile | None) -> Method:
-    spec = dataclasses.replace(graph.reader, file_root="/", files=(array.path,)).open().spec if array else None
+    spec = graph.reader.replaced(file_root="/", files=(array.path,)).open().spec if array else None
     parameters = list(graph.parameters())
     constants = {each.id: each.values[0] for each in parameters if each.kind == Kind.CONSTANT}
     is_random = len(constants) < len({each.id for each in parameters}) or any(

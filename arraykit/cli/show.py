@@ -1,7 +1,6 @@
 """``arraykit show``. It reads no more of a file than it must, and runs nothing."""
 
 import argparse
-import dataclasses
 import enum
 import math
 import os
@@ -42,11 +41,11 @@ def _plain(value: Any) -> Any:
 
 def _arguments(declaration: Declaration) -> dict[str, Any]:
     """Those that are not at their defaults."""
-    given = ((field, _plain(getattr(declaration, field.name))) for field in dataclasses.fields(declaration))
+    declared = declaration.arguments()
     return {
-        field.name: value
-        for field, value in given
-        if field.default is dataclasses.MISSING or value != _plain(field.metadata["check"].convert(field.default))
+        name: _plain(value)
+        for name, value in vars(declaration).items()
+        if declared[name].required or _plain(value) != _plain(declared[name].checked_default())
     }
 
 

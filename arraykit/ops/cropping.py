@@ -1,6 +1,5 @@
 """Crops and flips."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -36,7 +35,6 @@ class Flip(FusedOperator, Geometric):
         recipe.flip(self.horizontal, self.vertical)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class _SizedCrop(FusedOperator, Geometric):
     actions = Action.WINDOW
 
@@ -123,7 +121,6 @@ class RandomCrop(FusedOperator, Geometric, windows.RandomArea):
         self.place_randomly(recipe, self.crop_area_factor, self.crop_aspect_ratio, self.crop_pox_y, self.crop_pox_x)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class MirrorNormalize(FusedOperator, Geometric):
     mirror: PerSample = argument(checks.FLAG, True, per_sample=True)
     mean: tuple[float, ...] = argument(COLOUR, (0.0,))

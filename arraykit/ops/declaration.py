@@ -1,8 +1,6 @@
 """How an operator is declared: a frozen record of its checked arguments, with the rules that follow from them."""
 
-import dataclasses
 import enum
-import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
@@ -45,32 +43,77 @@ PerSample = Any
 """The type of an argument that may be ``Varying``, which ``Declaration.drawn`` replaces by an array."""
 
 
+_REQUIRED: Any = object()
+
+
 class Argument(NamedTuple):
     check: Check
     each: Check | None
     """Of a value for one sample, if the argument may vary."""
     public: bool
     """Whether users give it, and not only the graph's builder."""
+    default: Any
+
+    @property
+    def required(self) -> bool:
+        return self.default is _REQUIRED
+
+    def checked_default(self) -> Any:
+        return self.check.convert(self.default)
 
 
-def argument(
-    check: Check, default: Any = dataclasses.MISSING, *, per_sample: bool | Check = False, public: bool = True
-) -> Any:
+def argument(check: Check, default: Any = _REQUIRED, *, per_sample: bool | Check = False, public: bool = True) -> Any:
     """``per_sample`` is a check of its own where a sample's value means something else, as within a range."""
     each = per_sample if isinstance(per_sample, Check) else check if per_sample else None
-    return dataclasses.field(default=default, metadata={"check": check, "each": each, "public": public})
+    return Argument(check, each, public, default)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass_transform(frozen_default=True, kw_only_default=True)
 class Declaration:
-    """A subclass's fields are its arguments. Making an instance checks them."""
+    """A subclass's attributes that come from ``argument`` are its keywords. Making an instance checks them.
+
+    It is no dataclass, since generating the methods of each would take a fifth of the package's import.
+    """
 
     name: ClassVar[str]
+    _arguments: ClassVar[dict[str, Argument]] = {}
+
+    def __init_subclass__(cls) -> None:
+        inherited = (vars(base).get("_arguments", {}) for base in reversed(cls.__mro__[1:]))
+        own = {name: value for name, value in vars(cls).items() if isinstance(value, Argument)}
+        cls._arguments = {name: value for each in (*inherited, own) for name, value in each.items()}
+
+    def __init__(self, **given: Any) -> None:
+        for name, (check, each, _, default) in self._arguments.items():
+            value = given.pop(name) if default is _REQUIRED else given.pop(name, default)
+            if each and isinstance(value, Varying):
+                for extreme in value.extremes():
+                    each(self.name, name, extreme)
+            else:
+                value = check(self.name, name, value)
+            vars(self)[name] = value
+        if given:
+            self.check_names(given)
+        self.validate()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"{self.name}: its arguments cannot change, and {name} was assigned; use replaced()")
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+    def __repr__(self) -> str:
+        return f"{self.name}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+    def replaced(self, **changes: Any) -> Self:
+        return type(self)(**vars(self) | changes)
 
     @classmethod
-    @functools.cache
     def arguments(cls) -> dict[str, Argument]:
-        return {field.name: Argument(**field.metadata) for field in dataclasses.fields(cls)}
+        return cls._arguments
 
     @classmethod
     def respelled(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -82,19 +125,9 @@ class Declaration:
         known = [name for name, declared in cls.arguments().items() if declared.public]
         if unknown := sorted(arguments.keys() - known):
             raise TypeError(f"{cls.name}: there is no argument {unknown[0]!r}; it takes {', '.join(known) or 'none'}")
-        for field in dataclasses.fields(cls):
-            if field.default is dataclasses.MISSING and arguments.get(field.name) is None:
-                raise TypeError(f"{cls.name}: give {field.name}, which must be {field.metadata['check'].expected}")
-
-    def __post_init__(self) -> None:
-        values = self.__dict__
-        for name, (check, each, _) in self.arguments().items():
-            if each and isinstance(values[name], Varying):
-                for extreme in values[name].extremes():
-                    each(self.name, name, extreme)
-            else:
-                values[name] = check(self.name, name, values[name])
-        self.validate()
+        for name, declared in cls.arguments().items():
+            if declared.required and arguments.get(name) is None:
+                raise TypeError(f"{cls.name}: give {name}, which must be {declared.check.expected}")
 
     def validate(self) -> None:
         """Checks the arguments against each other."""
@@ -122,13 +155,11 @@ DECLARED: dict[str, type[Declaration]] = {}
 _Class = TypeVar("_Class", bound=type[Declaration])
 
 
-@dataclass_transform(frozen_default=True, kw_only_default=True)
 def declare(name: str) -> Callable[[_Class], _Class]:
     """Pipeline files know the class by ``name``, so that and its arguments' names can never change."""
 
     def register(cls: _Class) -> _Class:
-        cls.name = name
-        DECLARED[name] = dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+        cls.name, DECLARED[name] = name, cls
         return cls
 
     return register

@@ -76,7 +76,7 @@ def _make(kind: type[Operator], count: int, arguments: dict[str, Any]) -> tuple[
     key: list[Any] = []
     for name, value in arguments.items():
         if type(value) not in _PLAIN:
-            check, each, _ = declared[name]
+            check, each, *_ = declared[name]
             # Where a pair is a range, only an array has a value for each sample.
             if each and (getattr(value, "ndim", 0) > 0 or (each is check and isinstance(value, list | tuple))):
                 values[name], value = _per_sample(kind, name, value, count), _given(name)

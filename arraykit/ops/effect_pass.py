@@ -1,14 +1,13 @@
 """The pass of an operator that does not fuse: one effect, or a blur, which keeps the dtype."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Any, ClassVar
 
 import numpy as np
 
 from arraykit.device import address_of
+from arraykit.kernels import cuda
 from arraykit.kernels.cpu import effects as on_cpu
 from arraykit.kernels.cpu.blur import blur
 from arraykit.kernels.frames import FRAME, MAX_BYTES, MEAN, Effect
@@ -95,13 +94,6 @@ class _EffectPass(Pass):
         return _EffectWork(self, frames)
 
 
-@functools.cache
-def _cuda_kernels() -> tuple[ModuleType, ModuleType]:
-    from arraykit.kernels.cuda import blur, effects
-
-    return effects, blur
-
-
 class _EffectWork(Work):
     def __init__(self, step: _EffectPass, frames: Frames) -> None:
         self._pass, self._frames, self._effect = step, frames, step.operators[0].effect
@@ -161,13 +153,13 @@ class _EffectWork(Work):
         kernel(*rows, *bands, source, other, target.address)
 
     def on_cuda(self, sources: Sequence[Buffer], target: Buffer, table: int) -> None:
-        (effects, blurring), count = _cuda_kernels(), len(self.shapes) * self._planes
+        effects, count = cuda.effects, len(self.shapes) * self._planes
         source, other = self._addresses(sources, table)
         if self._averages:
             effects.average(self._effect, *self._variant)((count,), effects.SURVEY_BLOCK, table, source)
         if self._tabulates:
             effects.tabulate(self._variant[1])((count,), effects.SURVEY_BLOCK, table, source, other)
-        module = effects if self._effect else blurring
-        kernel = effects.paint(self._effect, *self._variant) if self._effect else blurring.blur(*self._variant)
+        module = effects if self._effect else cuda.blur
+        kernel = effects.paint(self._effect, *self._variant) if self._effect else cuda.blur.blur(*self._variant)
         height, width = self.shapes[:, Axes.of(self._pass.target).sides].max(axis=0).tolist()
         kernel(module.grid(count, height, width * self._spread), module.BLOCK, table, source, other, target.address)

@@ -1,12 +1,11 @@
 """Arithmetic on each element of samples of any rank."""
 
-import functools
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from arraykit.device import Array, address_of, device_of
+from arraykit.kernels import cuda
 from arraykit.kernels.cpu.noise import add_noise
 from arraykit.kernels.cpu.threads import for_ranges
 from arraykit.kernels.elements import FLOAT32, FLOAT64
@@ -152,13 +151,6 @@ class Arithmetic(_Arithmetic):
         self.compute(self.operation, a, b, out)
 
 
-@functools.cache
-def _cuda_kernels() -> ModuleType:
-    from arraykit.kernels.cuda import noise
-
-    return noise
-
-
 @declare("gaussian_noise")
 class GaussianNoise(ArrayOperator, Random):
     """Adds normal noise to each element, on the samples' own scale. The dtype stays, so integers saturate."""
@@ -186,7 +178,7 @@ class GaussianNoise(ArrayOperator, Random):
                 8 * x.nbytes,
             )
         else:
-            kernels, rows = _cuda_kernels(), beside(table.view(np.uint8), x)
+            kernels, rows = cuda.noise, beside(table.view(np.uint8), x)
             addresses = address_of(rows), count, address_of(x), address_of(target)
             kernels.add_noise(x.dtype)(kernels.grid(len(x), count), kernels.BLOCK, *addresses)
         if target is not out:

@@ -8,12 +8,12 @@ import enum
 import functools
 import operator
 from collections.abc import Sequence
-from types import ModuleType
 from typing import ClassVar, Self
 
 import numpy as np
 
 from arraykit.device import address_of
+from arraykit.kernels import cuda
 from arraykit.kernels.cpu.convert import COPY, FLAT, FLAT_LANES, TABLE, convert
 from arraykit.kernels.cpu.resample import resample
 from arraykit.kernels.elements import FLOAT32, FLOAT64
@@ -130,13 +130,6 @@ class ImagePass(Pass):
         return work
 
 
-@functools.cache
-def _cuda_kernels() -> tuple[ModuleType, ModuleType]:
-    from arraykit.kernels.cuda import convert, resample
-
-    return convert, resample
-
-
 def _copied(table: np.ndarray) -> np.ndarray:
     return np.frombuffer(bytearray(table.tobytes()), SAMPLE)  # NumPy copies records field by field
 
@@ -243,7 +236,7 @@ class ImageWork(Work):
             convert(*variant)(second, *part, between, *steps, *out)
 
     def on_cuda(self, sources: Sequence[Buffer], target: Buffer, table: int) -> None:
-        converting, resampling = _cuda_kernels()
+        converting, resampling = cuda.convert, cuda.resample
         variant, kind = (self._source.dtype, self._target.dtype, self._channels), self.recipe.filter
         sizes, source = (len(self.samples), self._height, self._width), sources[0].address
         given = table, source, source + self._source_end

@@ -1,6 +1,5 @@
 """What all image operators share: which axis is which, and the arguments for layout and dtype."""
 
-import dataclasses
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -93,7 +92,6 @@ def set_columns(array: np.ndarray, values: tuple[Any, ...]) -> None:
         array[:, column] = value
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class ImageOperator(Operator):
     output_layout: Layout | None = argument(LAYOUT, Layout.NHWC)
     output_dtype: np.dtype | None = argument(checks.optional(checks.dtype(PIXEL_DTYPES)), None)

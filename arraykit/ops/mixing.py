@@ -1,6 +1,5 @@
 """Operators that make an image of two."""
 
-import dataclasses
 
 import numpy as np
 
@@ -36,7 +35,6 @@ class Blend(EffectOperator):
         frames.set(self.ratio)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class Mix(EffectOperator, Random):
     """Mixes each sample with the one before it in the batch. The whole batch has the first sample's draws."""
 

@@ -3,12 +3,12 @@
 import functools
 import itertools
 import math
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from arraykit.device import Array, device_of
+from arraykit.kernels import cuda
 from arraykit.kernels.cpu import normalize as cpu_kernels
 from arraykit.kernels.slabs import Scaling, Slabs
 from arraykit.memory import TensorPool, outputs
@@ -59,15 +59,8 @@ def _merge(means: Array, variances: Array, axes: tuple[int, ...], shares: Any) -
     return pivot + offset, ((variances + (offsets - offset) ** 2) * shares).sum(axes, keepdims=True)
 
 
-@functools.cache
-def _cuda_kernels() -> ModuleType:
-    from arraykit.kernels.cuda import normalize
-
-    return normalize
-
-
 def _partials(x: Array, out: Array, slabs: Slabs, pool: TensorPool | None) -> Array | None:
-    nbytes = _cuda_kernels().partials_bytes(x, out, slabs)
+    nbytes = cuda.normalize.partials_bytes(x, out, slabs)
     return outputs.empty((nbytes,), np.uint8, device_of(x), pool) if nbytes else None
 
 
@@ -81,7 +74,7 @@ def _moments(x: Array, out: Array, division: _Division, pool: TensorPool | None)
         means, variances = means.reshape(table_shape), variances.reshape(table_shape)
     else:
         means, variances = (outputs.empty(table_shape, np.float64, device_of(x), pool) for _ in range(2))
-        _cuda_kernels().moments(x, out, slabs, _partials(x, out, slabs, pool), means, variances)
+        cuda.normalize.moments(x, out, slabs, _partials(x, out, slabs, pool), means, variances)
     if not other_axes:
         return means, variances
     return _merge(means, variances, other_axes, 1 / math.prod(x.shape[axis] for axis in other_axes))
@@ -102,7 +95,7 @@ def _normalize(
 ) -> None:  # fmt: skip
     """Both arrays are contiguous, and not empty."""
     on_cpu = isinstance(x, np.ndarray)
-    kernels = cpu_kernels if on_cpu else _cuda_kernels()
+    kernels = cpu_kernels if on_cpu else cuda.normalize
     if means is None or variances is None:
         division = _divide(x.shape, axes)
         slabs = division.slabs

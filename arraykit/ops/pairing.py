@@ -1,6 +1,5 @@
 """Geometry that several inputs share, such as an image and its mask."""
 
-import dataclasses
 
 import numpy as np
 
@@ -11,7 +10,6 @@ Pairing = tuple["Geometric", np.ndarray]
 """An operator, and the sizes of the samples that it is given."""
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class Geometric(Declaration):
     """A call with several inputs makes a node for each, with the same arguments and draws."""
 

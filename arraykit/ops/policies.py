@@ -1,6 +1,5 @@
 """torchvision's random recipes."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,7 +90,6 @@ _SURVEYS = np.zeros(len(_MOVES), int)
 _SURVEYS[[_CONTRAST, _AUTOCONTRAST, _EQUALIZE]] = MEAN, AUTOCONTRAST, EQUALIZE
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class _Policy(Warp, Random):
     effect = tones.POLICY_ROUND
 

@@ -3,7 +3,6 @@
 Stored pipelines and checkpoints depend on every bit of this, so it must never change.
 """
 
-import dataclasses
 
 import numpy as np
 
@@ -54,7 +53,6 @@ def beta(alpha: float, stream: np.ndarray) -> float:
     return float(0.5 + 0.5 * np.tanh((a - b) / 2))
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class Random(Declaration):
     """An operator that makes draws of its own."""
 

@@ -1,6 +1,5 @@
 """Windows, flips, turns and padding of samples of any rank and dtype."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,6 @@ WINDOW = checks.many(_WHOLE_OR_SIDE, range(1, 65), "a list of positive integers,
 _COUNTS = checks.many(checks.integer(0))
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class _Padding(ViewOperator):
     axes: tuple[int, ...] = argument(AXES, ())
     fill_value: float = argument(checks.real(), 0.0)
@@ -161,7 +159,7 @@ class Slice(_Padding):
         """A typical sample's being too small says nothing of the real ones."""
         if self.out_of_bounds_policy != OutOfBounds.ERROR:
             return super().typical_shape(*sources)
-        return dataclasses.replace(self, out_of_bounds_policy=OutOfBounds.PAD).typical_shape(*sources)
+        return self.replaced(out_of_bounds_policy=OutOfBounds.PAD).typical_shape(*sources)
 
     def record(self, view: View, source: Spec) -> None:
         for axis, anchors, lengths in zip(self.axes_of(source), *self._lists(), strict=True):

@@ -1,12 +1,11 @@
 """Normalization by a sample's extremes or percentiles."""
 
-import functools
 import math
-from types import ModuleType
 
 import numpy as np
 
 from arraykit.device import Array, address_of, device_of
+from arraykit.kernels import cuda
 from arraykit.kernels.elements import FLOAT32
 from arraykit.memory import outputs
 from arraykit.ops import checks
@@ -16,13 +15,6 @@ from arraykit.ops.elementwise import convert
 from arraykit.ops.normalization import normalize
 from arraykit.ops.operands import module_of
 from arraykit.ops.passes import ArrayOperator
-
-
-@functools.cache
-def _cuda_kernels() -> ModuleType:
-    from arraykit.kernels.cuda import percentiles
-
-    return percentiles
 
 
 def _of_row(row: np.ndarray, percentiles: tuple[float, float], nonzero: bool) -> np.ndarray:
@@ -40,7 +32,7 @@ def _percentiles(x: Array, axes: tuple[int, ...], percentiles: tuple[float, floa
     if isinstance(x, np.ndarray):
         ends = np.array([_of_row(row, percentiles, nonzero) for row in rows])
     else:
-        kernels, found = _cuda_kernels(), outputs.empty((len(rows), 6), FLOAT32, device_of(x))
+        kernels, found = cuda.percentiles, outputs.empty((len(rows), 6), FLOAT32, device_of(x))
         shares = (np.float64(each / 100) for each in percentiles)
         kernels.select()(
             (len(rows), 4), kernels.BLOCK, address_of(rows), rows.shape[1], *shares, int(nonzero), address_of(found)

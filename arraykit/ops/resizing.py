@@ -1,6 +1,5 @@
 """Resizing, by itself and with a window."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,6 @@ _NAME = checks.one_of(*_BY_NAME)
 _SQUARE_OR_SIZE = checks.many(checks.integer(1, MAX_SIDE), [1, 2], f"one or {SIZE.expected}")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class _Filtered(FusedOperator, Geometric):
     interpolation_type: Interpolation = argument(INTERPOLATION, Interpolation.LINEAR_INTERPOLATION)
     antialias: bool = argument(checks.FLAG, True)
@@ -161,7 +159,6 @@ class RandomResizedCrop(_Filtered, windows.RandomArea):
         self.resample(recipe, source, self.size[0], self.size[-1])
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class Shrink(FusedOperator):
     """Makes an image fit within a size, keeping its proportions. One that fits is left as it is."""
 

@@ -1,6 +1,5 @@
 """Lossless sparse tensors. ``kernels.bitmask`` describes the packed form."""
 
-import functools
 import math
 import sys
 import zlib
@@ -11,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from arraykit.device import BFLOAT16, Array, address_of, as_dtype, device_of, require_cuda, resolve
+from arraykit.kernels import cuda
 from arraykit.kernels.bitmask import TILE, tile_count, word_count
 from arraykit.kernels.cpu import sparse as cpu_kernels
 from arraykit.memory import TensorPool, default_pool, outputs
@@ -19,15 +19,8 @@ from arraykit.ops.operands import OnDevice, compact, operand, result_array
 _PICKLE_VERSION = 1
 
 
-@functools.cache
-def _cuda_kernels() -> ModuleType:
-    from arraykit.kernels.cuda import sparse
-
-    return sparse
-
-
 def _kernels(array: Array) -> ModuleType:
-    return cpu_kernels if isinstance(array, np.ndarray) else _cuda_kernels()
+    return cpu_kernels if isinstance(array, np.ndarray) else cuda.sparse
 
 
 def _fits_kernel(dense: Array) -> bool:

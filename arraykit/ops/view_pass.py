@@ -1,15 +1,13 @@
 """The pass that only moves elements, of any rank and dtype. Windows, flips, turns and padding fuse into one copy."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from arraykit.device import address_of
-from arraykit.kernels import views
+from arraykit.kernels import cuda, views
 from arraykit.kernels.cpu.views import move
 from arraykit.ops.axes import spatial_axes
 from arraykit.ops.declaration import Draw, Spec
@@ -50,7 +48,6 @@ class View:
         self._fields[:] = np.where(np.reshape(chosen, (-1, 1)), self._fields[:, :, list(order)], self._fields)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class ViewOperator(Operator, Geometric):
     def axes_of(self, source: Spec) -> tuple[int, ...]:
         """Those that it works on. Raises if such samples do not have them."""
@@ -127,13 +124,6 @@ class _ViewPass(Pass):
         return work
 
 
-@functools.cache
-def _cuda_kernels() -> ModuleType:
-    from arraykit.kernels.cuda import views
-
-    return views
-
-
 class _ViewWork(Work):
     def __init__(self, view: View, source_shapes: np.ndarray, fill: np.ndarray) -> None:
         self._view, self._source_shapes, self._fill, self.shapes = view, source_shapes, fill, view.sizes
@@ -182,7 +172,7 @@ class _ViewWork(Work):
         move(self._size)(*table, start, stop, sources[0].address, target.address, address_of(self._fill))
 
     def on_cuda(self, sources: Sequence[Buffer], target: Buffer, table: int) -> None:
-        kernels, rows = _cuda_kernels(), (table + _FILL_BYTES, views.rank_of(self._table))
+        kernels, rows = cuda.views, (table + _FILL_BYTES, views.rank_of(self._table))
         kernels.move(self._size)(
             kernels.grid(self._table), kernels.BLOCK, *rows, sources[0].address, target.address, table
         )

@@ -1,6 +1,5 @@
 """Resizing along any axes. The filters are separable, so the image kernels do it, for one or two axes at a time."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -61,7 +60,7 @@ class ResizeVolume(ArrayOperator, Geometric):
         return self.pairing(shapes[:, self._axes(source)])
 
     def passes(self, sources: Any, target: Spec) -> list[Pass]:
-        nearest = dataclasses.replace(self, interpolation_type=_NEAREST)
+        nearest = self.replaced(interpolation_type=_NEAREST)
         return ArrayOperator.passes(nearest if self.is_mask(sources[0]) else self, sources, target)
 
     def _resize(self, images: Array, out: Array) -> None:

@@ -1,6 +1,5 @@
 """Operators that move pixels about. A pixel's centre is half a pixel from its corner, unless they say otherwise."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,7 +35,6 @@ def rotation(degrees: Any, sides: tuple[Any, Any], result_sides: tuple[Any, Any]
     return cos, -sin, sides[1] / 2 - cos * x + sin * y, sin, cos, sides[0] / 2 - sin * x - cos * y
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class Warp(EffectOperator, Geometric):
     """Where it reaches outside the image, it shows a fill."""
 
@@ -58,7 +56,6 @@ class Warp(EffectOperator, Geometric):
         frames.set(a, b, c, d, e, f, kind, filters.reach(kind), *self.fills(frames.source))
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class Affine(Warp):
     effect = warps.WARP
 

@@ -1,6 +1,5 @@
 """Choosing a window of an image."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -70,7 +69,6 @@ def position_argument() -> Any:
     return argument(checks.optional(SHARE), None, per_sample=True)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class RandomArea(Random):
     num_attempts: int = argument(ATTEMPTS, 10)
 

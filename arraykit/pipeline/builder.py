@@ -143,7 +143,7 @@ class Builder:
         given = {name: self._argument(value) for name, value in (arguments | own).items() if value is not None}
         declaration, sources = kind(**given), tuple(self._own(kind.name, value) for value in inputs)
         if isinstance(declaration, Random) and declaration.is_random() and "key" not in given:
-            declaration = dataclasses.replace(declaration, key=self._argument(random_key()))
+            declaration = declaration.replaced(key=self._argument(random_key()))
         check_node(Node(-1, declaration, sources), self._nodes)
         spec = node_spec(declaration, [self._specs[source] for source in sources])
         if isinstance(declaration, Reader):
@@ -206,7 +206,7 @@ class Builder:
         self._sampling = {name: value for name, value in arguments.items() if name in Sampling.arguments()}
         for id in self._explicit:
             node = self._nodes[id]
-            self._nodes[id] = node._replace(declaration=dataclasses.replace(node.declaration, **self._sampling))
+            self._nodes[id] = node._replace(declaration=node.declaration.replaced(**self._sampling))
 
     def amend_reader(self, caller: str, reader: NodeHandle, arguments: dict[str, Any]) -> None:
         """For rocAL's habit of giving paths and shard keywords to the decoder."""
@@ -214,7 +214,7 @@ class Builder:
         old, given = node.declaration, {name: value for name, value in arguments.items() if value is not None}
         if unknown := sorted(arguments.keys() - old.arguments().keys()):
             raise TypeError(f"{caller}: there is no argument {unknown[0]!r}")
-        new = dataclasses.replace(old, **given)
+        new = old.replaced(**given)
         settled = self._settle(caller, new, given, self._explicit[node.id] | self._sampling)
         self._nodes[node.id] = node._replace(declaration=new)
         self._explicit[node.id] |= settled

@@ -1,6 +1,5 @@
 """Checkpoints. Randomness has no state, so one holds only a position, and what it is a position in."""
 
-import dataclasses
 import hashlib
 import itertools
 from collections.abc import Container, Sequence
@@ -46,15 +45,12 @@ def _spell(value: Any) -> str:
 
 def _describe(node: Node, omitted: Container[str] = _PLACES) -> str:
     """Defaults are left out, so that a declaration can gain arguments."""
-    spelled = (
-        (field.name, _spell(getattr(node.declaration, field.name)), field)
-        for field in dataclasses.fields(node.declaration)
-        if field.name not in omitted
-    )
+    declared = node.declaration.arguments()
+    spelled = {name: _spell(value) for name, value in vars(node.declaration).items() if name not in omitted}
     arguments = sorted(
         f"{name}={text}"
-        for name, text, field in spelled
-        if field.default is dataclasses.MISSING or text != _spell(field.metadata["check"].convert(field.default))
+        for name, text in spelled.items()
+        if declared[name].required or text != _spell(declared[name].checked_default())
     )
     return f"#{node.id} = {node.declaration.name}({', '.join([*(f'#{source}' for source in node.inputs), *arguments])})"
 

@@ -31,7 +31,6 @@ def _depths(value: Any) -> tuple[int, ...]:
     return checks.many(_DEPTH, [1, 2]).convert(value)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings(Declaration):
     """The arguments of ``Pipeline``."""
 
@@ -243,7 +242,7 @@ class Graph:
         """With other arguments, which are given for each reader."""
         changes = iter(arguments)
         nodes = (
-            node._replace(declaration=dataclasses.replace(node.declaration, **next(changes)))
+            node._replace(declaration=node.declaration.replaced(**next(changes)))
             if isinstance(node.declaration, Reader)
             else node
             for node in self.nodes
@@ -257,7 +256,7 @@ class Graph:
                 for name, given in vars(declaration).items()
                 if isinstance(given, Parameter) and given.id in values
             }
-            return dataclasses.replace(declaration, **changes) if changes else declaration
+            return declaration.replaced(**changes) if changes else declaration
 
         return dataclasses.replace(
             self, nodes=tuple(node._replace(declaration=updated(node.declaration)) for node in self.nodes)

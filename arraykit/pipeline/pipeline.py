@@ -1,6 +1,5 @@
 """The class that users hold."""
 
-import dataclasses
 import secrets
 import warnings
 from collections.abc import Iterator
@@ -179,7 +178,7 @@ class Pipeline(RocalMethods):
 
     def set_seed(self, seed: int = 0) -> None:
         """For this pipeline's order and draws, from the next batch delivered."""
-        self._settings = dataclasses.replace(self._settings, seed=_picked(seed))
+        self._settings = self._settings.replaced(seed=_picked(seed))
         if self._run:
             self._run.seed = self.seed
 

@@ -1,6 +1,5 @@
 """Which samples make which batch: a pure function of seed, epoch and step."""
 
-import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -23,7 +22,6 @@ def _weights(values: object) -> tuple[float, ...]:
     return tuple(weights.tolist())
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class Sampling(Declaration):
     """The arguments that every reader has."""
 

@@ -1,6 +1,5 @@
 """What the executor asks of the nodes that bring data in."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
@@ -40,7 +39,6 @@ def each_of(open_sample: Callable[[int], Any]) -> Callable[[list[int]], list[Cal
     return lambda indices: [functools.partial(open_sample, index) for index in indices]
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class Reader(Sampling):
     gives_files: ClassVar[bool] = False
     """Whether its samples are image files, which need a decoder."""

@@ -1,6 +1,5 @@
 """Arguments in rocAL's encodings."""
 
-import dataclasses
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -86,7 +85,7 @@ def decode_all(kind: type[_Declaration], arguments: Iterable[Arguments]) -> _Dec
     values = {argument.name: decode(argument) for argument in arguments}
     if unknown := [name for name in values if name not in kind.arguments()]:
         raise ValueError(f"{kind.name} has no argument {unknown[0]!r}; if a later arraykit wrote the file, upgrade")
-    for field in dataclasses.fields(kind):
-        if field.default is dataclasses.MISSING and field.name not in values:
-            raise ValueError(f"{kind.name} lacks its argument {field.name!r}")
+    for name, declared in kind.arguments().items():
+        if declared.required and name not in values:
+            raise ValueError(f"{kind.name} lacks its argument {name!r}")
     return kind(**values)

@@ -1,1 +1,15 @@
-"""Numba CUDA kernels, launched through CuPy. Imported only once CUDA is in use."""
+"""Numba CUDA kernels, launched through CuPy. Each module is imported at its first use, since that loads both."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+__all__ = ["blur", "convert", "effects", "noise", "normalize", "percentiles", "resample", "sparse", "views"]
+
+if TYPE_CHECKING:
+    from arraykit.kernels.cuda import blur, convert, effects, noise, normalize, percentiles, resample, sparse, views
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return importlib.import_module(f"{__name__}.{name}")

@@ -44,7 +44,6 @@ def _check_sides(owner: str, scaling: tuple[float, float], ratios: tuple[float, 
         )
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class BoxAware(Random):
     all_boxes_above_threshold: bool = argument(checks.FLAG, True)
     allow_no_crop: bool = argument(checks.FLAG, True)
@@ -146,7 +145,7 @@ class SsdRandomCrop(FusedOperator, Geometric, BoxAware):
 
     def window(self) -> WindowOf:
         """The same for all inputs of one call."""
-        return WindowOf(dataclasses.replace(self, follows=False))
+        return WindowOf(self.replaced(follows=False))
 
     def drawn(self, draw: Draw) -> Self:
         other = super().drawn(draw)

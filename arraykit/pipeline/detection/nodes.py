@@ -1,6 +1,5 @@
 """The nodes that stand for a batch's boxes, and for what is made of them."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -38,7 +37,6 @@ class BoxLabels(OfBoxes):
     """As an output: (N, K), likewise."""
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class Anchored(OfBoxes):
     anchors: tuple[float, ...] = argument(_ANCHORS)
 

@@ -1,7 +1,6 @@
 """Files that hold many records: finding them, and reading a part of one."""
 
 import bisect
-import dataclasses
 import functools
 import itertools
 import os
@@ -98,7 +97,6 @@ def find(owner: str, path: str, wanted: Callable[[str], object], kind: str) -> t
     return path, names
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class ArchiveReader(Reader):
     file_root: str = argument(checks.PATH, "")
     """A folder of archives, or one."""

@@ -1,7 +1,6 @@
 """The readers of a user's own Python object: anything with an index, or an iterator of batches."""
 
 import contextlib
-import dataclasses
 import functools
 import os
 import threading
@@ -69,7 +68,6 @@ def _no_identity(index: int) -> NoReturn:
     raise OSError
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class ExternalReader(Reader):
     source: str = argument(checks.TEXT)
     """Its name among the graph's callables."""
@@ -85,9 +83,8 @@ class ExternalReader(Reader):
         raise NotImplementedError
 
     def _stream(self, source: Any) -> Stream:
-        defaults = {field.name: field.default for field in dataclasses.fields(Sampling)}
         for name, value in self.sampling().items():
-            if value != defaults[name] and name not in _FREE_IN_A_STREAM:
+            if value != Sampling.arguments()[name].default and name not in _FREE_IN_A_STREAM:
                 raise ValueError(
                     f"external_source: an iterator cannot be sharded or shuffled, got {name}={value!r:.100}; do that "
                     "in the iterator, or give a source with __len__ and __getitem__"
