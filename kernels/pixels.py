@@ -44,9 +44,7 @@ SAMPLE = np.dtype(
         ("gain", np.float32, MAX_CHANNELS),
         ("offset", np.float32),
         ("ceiling", np.float32),
-        # The CPU only copies the result's rows that lie outside these.
-        ("busy_top", np.int32),
-        ("busy_stop", np.int32),
+        ("unused", np.int32, 2),
     ]
 )
 

@@ -1,5 +1,6 @@
 """How the normalization kernels of both targets see an array."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ class Scaling(NamedTuple):
     epsilon: float
 
 
+@functools.cache
 def precision_for(*dtypes: np.dtype) -> np.dtype:
     """float32 wherever it holds these dtypes. A mean is then kept as a high and a low part."""
     return FLOAT32 if all(dtype.itemsize < 4 or dtype == FLOAT32 for dtype in dtypes) else FLOAT64

@@ -25,6 +25,8 @@ from arraykit.kernels.lanes import (
 from arraykit.kernels.pixels import MAX_CHANNELS, adjust
 
 STEP = np.dtype([("kind", np.int32), ("key", np.int32), ("arguments", np.float32, 2 * MAX_CHANNELS + 2)])
+ARGUMENTS = 8
+"""Where in a step those start."""
 
 
 class Step(IntEnum):
@@ -42,14 +44,17 @@ class Step(IntEnum):
     """Top, bottom, left and right in the result, whether to draw noise, and a value for each channel."""
 
 
-def adjusted(arguments: Lanes, pixel: Values) -> Values:
-    """``arguments`` is the address of those of ``Step.ADJUST``."""
+def scaled(arguments: Lanes, pixel: Values) -> Values:
+    """``arguments`` is the address of those of ``Step.ADJUST``. The ceiling is left out."""
     load = arguments.code.load
-    offset, ceiling = load(arguments, 8 * MAX_CHANNELS), load(arguments, 8 * MAX_CHANNELS + 4)
-    pixel = [
-        adjust(value, load(arguments, 4 * c), load(arguments, 4 * (MAX_CHANNELS + c)), offset)
+    return [
+        adjust(value, *(load(arguments, 4 * place) for place in (c, MAX_CHANNELS + c, 2 * MAX_CHANNELS)))
         for c, value in enumerate(pixel)
     ]
+
+
+def adjusted(arguments: Lanes, pixel: Values) -> Values:
+    pixel, ceiling = scaled(arguments, pixel), arguments.code.load(arguments, 8 * MAX_CHANNELS + 4)
     return switch(ceiling > 0, lambda: pixel, lambda: [clamp(value, 0, ceiling) for value in pixel])
 
 
@@ -72,7 +77,7 @@ def _step(step: Lanes, x: Lanes, y: Lanes, pixel: Values) -> Values:
     code = step.code
 
     def argument(index: int) -> Lanes:
-        return code.load(step, 8 + 4 * index)
+        return code.load(step, ARGUMENTS + 4 * index)
 
     def rounded() -> Values:
         low, high = argument(0), argument(1)
@@ -103,7 +108,7 @@ def _step(step: Lanes, x: Lanes, y: Lanes, pixel: Values) -> Values:
 
     return switch(
         code.load(step, 0, I32),
-        lambda: adjusted(step + 8, pixel),
+        lambda: adjusted(step + ARGUMENTS, pixel),
         rounded,
         lambda: [value.stored_as(np.dtype("float16")) for value in pixel],
         lambda: [value.stored_as(BFLOAT16) for value in pixel],

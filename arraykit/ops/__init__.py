@@ -11,8 +11,8 @@ from arraykit.ops import (  # noqa: F401
     warping,
     weather,
 )
+from arraykit.ops.applying import apply
 from arraykit.ops.cropping import crop_mirror_normalize
-from arraykit.ops.eager import apply
 from arraykit.ops.normalization import normalize
 from arraykit.ops.resizing import resize
 from arraykit.ops.sparse import SparseTensor, densify, sparsify

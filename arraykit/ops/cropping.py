@@ -9,12 +9,13 @@ from arraykit.kernels.pixels import MAX_CHANNELS, MAX_SIDE, PIXEL_DTYPES
 from arraykit.memory import TensorPool
 from arraykit.ops import checks, eager, windows
 from arraykit.ops.declaration import PerSample, Spec, argument, declare
-from arraykit.ops.image_pass import Action, FusedOperator
+from arraykit.ops.image_pass import Action, FusedOperator, Revisable
 from arraykit.ops.images import COLOUR, LAYOUT, SHARE, SIDE, SIZE
 from arraykit.ops.operands import operand
 from arraykit.ops.pairing import Geometric
 from arraykit.ops.randomness import Random
 from arraykit.ops.recipe import Recipe
+from arraykit.ops.remembering import remembered
 from arraykit.types import Layout
 
 _STD = checks.many(checks.real(1e-30), range(1, MAX_CHANNELS + 1), "a positive number, or one for each channel")
@@ -135,7 +136,7 @@ class MirrorNormalize(FusedOperator, Geometric):
 
 
 @declare("crop_mirror_normalize")
-class CropMirrorNormalize(MirrorNormalize, _SizedCrop):
+class CropMirrorNormalize(MirrorNormalize, _SizedCrop, Revisable):
     """As ``crop``; then mirrored, as ``(x - mean) / std`` on the pixels' own scale. With no size it is the whole image.
 
     As in rocAL, it mirrors and gives uint8 by default.
@@ -159,6 +160,25 @@ class CropMirrorNormalize(MirrorNormalize, _SizedCrop):
             samples["flips"] = values["mirror"]
 
 
+@remembered
+def _prepare(
+    source: np.dtype, shape: tuple[int, ...], crop: Any, mean: Any, std: Any, input_layout: Any, output_layout: Any,
+    dtype: Any, crop_pos_x: Any, crop_pos_y: Any, mirror: Any,
+) -> eager.Call:  # fmt: skip
+    name = CropMirrorNormalize.name
+    (height, width), layout = SIZE(name, "crop", crop), LAYOUT(name, "input_layout", input_layout)
+    sides = shape[-2:] if layout == Layout.NCHW or len(shape) == 2 else shape[-3:-1]
+    if 2 <= len(shape) <= 4 and (height > sides[0] or width > sides[1]):
+        raise ValueError(
+            f"{name}: crop must fit in the images, which as {layout.name} are {sides[0]} by {sides[1]}, got {crop}"
+        )
+    return eager.prepare(
+        CropMirrorNormalize, layout, len(shape) != 4, source, shape,
+        crop_h=height, crop_w=width, crop_pos_x=crop_pos_x, crop_pos_y=crop_pos_y, mirror=mirror,
+        mean=mean, std=std, output_layout=output_layout, output_dtype=_DTYPE(name, "dtype", dtype),
+    )  # fmt: skip
+
+
 def crop_mirror_normalize(
     images: Any,
     crop: tuple[int, int],
@@ -179,16 +199,7 @@ def crop_mirror_normalize(
     ``images`` is a batch or one image. Positions are shares of the slack, from 0 to 1; they and ``mirror`` are
     one value or one for each sample. On CUDA the work is queued on CuPy's current stream.
     """
-    name, images = CropMirrorNormalize.name, operand(images)
-    height, width = SIZE(name, "crop", crop)
-    layout = LAYOUT(name, "input_layout", input_layout)
-    sides = images.shape[-2:] if layout == Layout.NCHW or images.ndim == 2 else images.shape[-3:-1]
-    if 2 <= images.ndim <= 4 and (height > sides[0] or width > sides[1]):
-        raise ValueError(
-            f"{name}: crop must fit in the images, which as {layout.name} are {sides[0]} by {sides[1]}, got {crop}"
-        )
-    arguments = {
-        "crop_h": height, "crop_w": width, "crop_pos_x": crop_pos_x, "crop_pos_y": crop_pos_y, "mirror": mirror,
-        "mean": mean, "std": std, "output_layout": output_layout, "output_dtype": _DTYPE(name, "dtype", dtype),
-    }  # fmt: skip
-    return eager.apply_to_images(CropMirrorNormalize, images, layout, arguments, out, pool)
+    images, varying = operand(images), {"crop_pos_x": crop_pos_x, "crop_pos_y": crop_pos_y, "mirror": mirror}
+    values = eager.take_values(CropMirrorNormalize, len(images) if images.ndim == 4 else 1, varying)
+    call = _prepare(images.dtype, images.shape, crop, mean, std, input_layout, output_layout, dtype, *varying.values())
+    return call([images], values, out, pool)

@@ -14,7 +14,7 @@ import numpy as np
 
 from arraykit.device import address_of
 from arraykit.kernels import cuda
-from arraykit.kernels.cpu.convert import COPY, FLAT, FLAT_LANES, TABLE, convert
+from arraykit.kernels.cpu.convert import COPY, ERASED, FLAT, FLAT_LANES, TABLE, convert
 from arraykit.kernels.cpu.resample import resample
 from arraykit.kernels.elements import FLOAT32, FLOAT64
 from arraykit.kernels.filters import LINEAR
@@ -69,6 +69,13 @@ class FusedOperator(ImageOperator):
 
     def passes(self, sources: Sequence[Spec], target: Spec) -> list[Pass]:
         return [ImagePass([self], sources, target)]
+
+
+class Revisable(FusedOperator):
+    """One whose values for each sample change no shape, so that they can be written into a finished table."""
+
+    def revise(self, samples: np.ndarray, values: dict[str, np.ndarray]) -> None:
+        raise NotImplementedError
 
 
 class _Conversion(FusedOperator):
@@ -144,9 +151,6 @@ class ImageWork(Work):
         columns = [step.view(np.uint8).reshape(len(step), -1) for step in recipe.steps]
         self._steps = np.concatenate(columns, axis=1).ravel() if columns else np.empty(0, np.uint8)
         self._steps_address = address_of(self._steps)
-        self._is_alike = source.dtype == target.dtype and is_planar(source) == is_planar(target)
-        if self._is_alike and [step["kind"][0] for step in recipe.steps] == [Step.ERASE] and not recipe.adjusts:
-            self.samples["busy_top"], self.samples["busy_stop"] = recipe.steps[0]["arguments"][:, :2].T
         self.shapes = image_shapes(target, self.samples["height"], self.samples["width"])
         self._height, self._width = self.shapes[:, Axes.of(target).sides].max(axis=0).tolist()
 
@@ -184,19 +188,17 @@ class ImageWork(Work):
         """As the CPU's kernel takes it."""
         source, target, table = self._source, self._target, self.samples
         kinds = {step["kind"][0] for step in self.recipe.steps}
-        if self._is_alike:
+        if source.dtype == target.dtype and is_planar(source) == is_planar(target):
             if not (kinds or self.recipe.adjusts):
                 return COPY
+            if kinds == {Step.ERASE} and self._step_count == 1 and not self.recipe.adjusts:
+                return ERASED
             is_even = all((table[name][:, : self._channels] == table[name][:, :1]).all() for name in ("centre", "gain"))
             if not kinds and is_even and not (table["flips"] & MIRROR).any() and table["width"].min() >= FLAT_LANES:
                 return FLAT
             is_costly = Step.POWER in kinds or self._step_count > 4
-            if (
-                is_costly
-                and source.dtype == np.uint8
-                and not is_planar(source)
-                and not kinds & {Step.TWIST, Step.ERASE}
-            ):
+            is_by_level = source.dtype == np.uint8 and not kinds & {Step.TWIST, Step.ERASE}
+            if is_costly and is_by_level and not is_planar(source):
                 return TABLE
         return PIXEL_DTYPES.index(target.dtype)
 

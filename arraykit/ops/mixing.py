@@ -1,6 +1,5 @@
 """Operators that make an image of two."""
 
-
 import numpy as np
 
 from arraykit.kernels.effects import mixing

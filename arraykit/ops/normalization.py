@@ -16,9 +16,9 @@ from arraykit.ops import checks
 from arraykit.ops.axes import AXES, checked_axes
 from arraykit.ops.declaration import Content, Spec, argument, declare
 from arraykit.ops.operands import OnDevice, compact, module_of, operand, result_array
-from arraykit.ops.passes import ArrayOperator
+from arraykit.ops.passes import ArrayOperator, require_real
+from arraykit.ops.remembering import remembered
 
-_REAL = frozenset(checks.REALS)
 _DTYPE = checks.dtype([*checks.FLOATS, *checks.INTEGERS])
 _NUMBER, _EPSILON = checks.real(rounded=False), checks.real(0, rounded=False)
 
@@ -116,7 +116,7 @@ def _statistic(name: str, given: Any, x: Array) -> Array:
     values = operand(given)
     shape = (1,) * (x.ndim - values.ndim) + values.shape
     fits = len(shape) == x.ndim and all(side in (1, whole) for side, whole in zip(shape, x.shape, strict=True))
-    if values.dtype not in _REAL or not fits:
+    if values.dtype not in checks.REALS or not fits:
         raise ValueError(
             f"normalize: {name} must be real numbers that broadcast against x, of shape {x.shape}, "
             f"got {values.dtype} of shape {values.shape}"
@@ -129,6 +129,17 @@ def _statistic(name: str, given: Any, x: Array) -> Array:
             f"normalize: {name} must be finite{'' if name == 'mean' else ' and not negative'}, got {given!r}"
         )
     return values
+
+
+@remembered
+def _checked(
+    source: np.dtype, rank: int, axes: Any, scale: Any, shift: Any, epsilon: Any, dtype: Any
+) -> tuple[tuple[int, ...], Scaling, np.dtype]:
+    name = "normalize"
+    require_real(name, source)
+    axes = tuple(range(rank)) if axes is None else tuple(sorted(checked_axes(name, AXES(name, "axes", axes), rank)))
+    scaling = Scaling(_NUMBER(name, "scale", scale), _NUMBER(name, "shift", shift), _EPSILON(name, "epsilon", epsilon))
+    return axes, scaling, _DTYPE(name, "dtype", dtype)
 
 
 def normalize(
@@ -150,11 +161,8 @@ def normalize(
     computes it. Where ``x`` does not vary the result is ``shift``; a given ``std`` of 0 counts as 1. Strided
     input is copied first. On CUDA the work is queued on CuPy's current stream.
     """
-    name, x = "normalize", operand(x)
-    if x.dtype not in _REAL:
-        raise ValueError(f"{name}: the input must be bool, integer or float of up to 64 bits, got {x.dtype}")
-    axes = tuple(range(x.ndim)) if axes is None else tuple(sorted(checked_axes(name, AXES(name, "axes", axes), x.ndim)))
-    scaling = Scaling(_NUMBER(name, "scale", scale), _NUMBER(name, "shift", shift), _EPSILON(name, "epsilon", epsilon))
+    x = operand(x)
+    axes, scaling, dtype = _checked(x.dtype, x.ndim, axes, scale, shift, epsilon, dtype)
     with OnDevice(x):
         means, variances = None if mean is None else _statistic("mean", mean, x), None
         if std is not None:
@@ -162,7 +170,7 @@ def normalize(
             if not scaling.epsilon:
                 variances += variances == 0
             variances *= variances
-        out = result_array(name, out, x.shape, _DTYPE(name, "dtype", dtype), x, pool)
+        out = result_array("normalize", out, x.shape, dtype, x, pool)
         if x.size:
             target = out if out.flags.c_contiguous else outputs.empty(out.shape, out.dtype, device_of(x), pool)
             _normalize(x if x.flags.c_contiguous else compact(x, pool), target, axes, means, variances, scaling, pool)

@@ -1,6 +1,5 @@
 """Geometry that several inputs share, such as an image and its mask."""
 
-
 import numpy as np
 
 from arraykit.ops import checks

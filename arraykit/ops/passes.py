@@ -100,15 +100,17 @@ class Operator(Declaration):
         raise NotImplementedError
 
 
+def require_real(owner: str, dtype: np.dtype) -> None:
+    if dtype not in checks.REALS:
+        raise ValueError(f"{owner}: the input must be bool, integer or float of up to 64 bits, got {dtype}")
+
+
 class ArrayOperator(Operator):
     """Works on samples of any rank, with calls on whole arrays."""
 
     def real(self, source: Spec) -> Spec:
         """``source``, which must hold real numbers."""
-        if source.dtype not in checks.REALS:
-            raise ValueError(
-                f"{self.name}: the input must be bool, integer or float of up to 64 bits, got {source.dtype}"
-            )
+        require_real(self.name, source.dtype)
         return source
 
     def shapes(self, sources: Sequence[Spec], shapes: Sequence[np.ndarray]) -> np.ndarray:

@@ -3,6 +3,7 @@
 Stored pipelines and checkpoints depend on every bit of this, so it must never change.
 """
 
+from typing import Any
 
 import numpy as np
 
@@ -17,18 +18,18 @@ SEED = checks.integer(0, 2**63 - 1)
 MAX_KEY = 2**31 - 1
 
 
-def _mix(x: np.ndarray) -> np.ndarray:
-    """SplitMix64's finalizer: a bijection in which each bit moves all the others."""
-    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9
-    x = (x ^ x >> 27) * 0x94D049BB133111EB
+def _mix(x: Any) -> Any:
+    """SplitMix64's finalizer: a bijection in which each bit moves all the others. Of uint64, or of one int."""
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 & _MASK
+    x = (x ^ x >> 27) * 0x94D049BB133111EB & _MASK
     return x ^ x >> 31
 
 
 def hashes(seed: int, epoch: int, purpose: int, indices: np.ndarray) -> np.ndarray:
     """64 bits for each index. Distinct indices give distinct values."""
-    key = np.zeros(1, np.uint64)
+    key = 0
     for part in (seed, epoch, purpose):
-        key = _mix(key + ((part + 1) * _STEP & _MASK))
+        key = _mix(key + (int(part) + 1) * _STEP & _MASK)
     return _mix(key + indices.astype(np.uint64) * _STEP)
 
 

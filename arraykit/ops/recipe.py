@@ -21,7 +21,6 @@ class Recipe:
         self.table = table = np.zeros(len(sides), SAMPLE)
         table["source_height"] = table["resized_height"] = table["height"] = sides[:, 0]
         table["source_width"] = table["resized_width"] = table["width"] = sides[:, 1]
-        table["busy_stop"] = MAX_SIDE
         self.origins = np.zeros((len(sides), 2), np.int64)
         """The top and left of the window that is resampled."""
         self.filter: int | None = None

@@ -16,6 +16,7 @@ from arraykit.ops.images import FILTERS, INTERPOLATION, LAYOUT, SHARE, SIDE, SIZ
 from arraykit.ops.operands import operand, result_array
 from arraykit.ops.pairing import Geometric
 from arraykit.ops.recipe import Recipe
+from arraykit.ops.remembering import remembered
 from arraykit.types import Interpolation, Layout, ScalingMode
 
 _DEFAULT, _STRETCH, _NOT_SMALLER, _NOT_LARGER, _MIN_MAX = ScalingMode
@@ -173,6 +174,19 @@ class Shrink(FusedOperator):
         recipe.resize(self.name, recipe.height * scale, recipe.width * scale)
 
 
+def resize_into(out: Array, batch: Array, arguments: dict[str, Any], pool: TensorPool | None = None) -> None:
+    """Of interleaved or grey images, with the arguments of ``Resize``."""
+    eager.prepare(Resize, Layout.NHWC, False, batch.dtype, batch.shape, **arguments)([batch], {}, out, pool)
+
+
+@remembered
+def _checked(size: Any, interpolation: Any, antialias: Any, input_layout: Any) -> tuple[Layout, dict[str, Any]]:
+    height, width = SIZE("resize", "size", size)
+    kind = _BY_NAME[_NAME("resize", "interpolation", interpolation)]
+    arguments = {"resize_height": height, "resize_width": width, "interpolation_type": kind, "antialias": antialias}
+    return LAYOUT("resize", "input_layout", input_layout), arguments
+
+
 def resize(
     images: Any,
     size: tuple[int, int],
@@ -189,19 +203,17 @@ def resize(
     as the image shrinks, as in Pillow. Integers are rounded once, at the end. On CUDA the work is queued on CuPy's
     current stream.
     """
-    height, width = SIZE("resize", "size", size)
-    kind = _BY_NAME[_NAME("resize", "interpolation", interpolation)]
-    images, layout = operand(images), LAYOUT("resize", "input_layout", input_layout)
-    arguments = {"resize_height": height, "resize_width": width, "interpolation_type": kind, "antialias": antialias}
+    (layout, arguments), images = _checked(size, interpolation, antialias, input_layout), operand(images)
     if layout == Layout.NHWC or images.ndim not in (3, 4) or not 1 <= images.shape[-3] <= MAX_CHANNELS:
-        arguments["output_layout"] = layout if images.ndim > 2 else Layout.NHWC
-        return eager.apply_to_images(Resize, images, layout, arguments, out, pool)
+        form, kept = (images.ndim != 4, images.dtype, images.shape), layout if images.ndim > 2 else Layout.NHWC
+        return eager.prepare(Resize, layout, *form, **arguments, output_layout=kept)([images], {}, out, pool)
     # Each plane is an image of its own, which saves interleaving them.
+    height, width = arguments["resize_height"], arguments["resize_width"]
     out = result_array("resize", out, (*images.shape[:-2], height, width), images.dtype, images, pool)
     if images.ndim == 3 or (images.flags.c_contiguous and out.flags.c_contiguous):
         pairs = [(images.reshape(-1, *images.shape[-2:]), out.reshape(-1, height, width))]
     else:
         pairs = [(images[:, channel], out[:, channel]) for channel in range(images.shape[1])]
     for planes, results in pairs:
-        eager.run(Resize, [planes], Layout.NHWC, arguments, results, pool)
+        resize_into(results, planes, arguments, pool)
     return out

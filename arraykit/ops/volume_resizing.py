@@ -9,7 +9,7 @@ from arraykit.device import Array, device_of
 from arraykit.kernels.elements import FLOAT32
 from arraykit.kernels.pixels import MAX_CHANNELS, MAX_SIDE
 from arraykit.memory import outputs
-from arraykit.ops import checks, eager
+from arraykit.ops import checks
 from arraykit.ops.axes import AXES, chosen_axes
 from arraykit.ops.declaration import Spec, argument, declare
 from arraykit.ops.elementwise import convert
@@ -17,8 +17,8 @@ from arraykit.ops.images import INTERPOLATION
 from arraykit.ops.operands import beside
 from arraykit.ops.pairing import Geometric, Pairing
 from arraykit.ops.passes import ArrayOperator, Pass
-from arraykit.ops.resizing import Resize
-from arraykit.types import Interpolation, Layout
+from arraykit.ops.resizing import resize_into
+from arraykit.types import Interpolation
 
 _NEAREST = Interpolation.NEAREST_NEIGHBOR_INTERPOLATION
 _SIZE = checks.many(checks.integer(1, MAX_SIDE), range(1, 65), f"a list of positive integers up to {MAX_SIDE:,}")
@@ -68,7 +68,7 @@ class ResizeVolume(ArrayOperator, Geometric):
             "resize_height": out.shape[1], "resize_width": out.shape[2],
             "interpolation_type": self.interpolation_type, "antialias": self.antialias,
         }  # fmt: skip
-        eager.run(Resize, [images], Layout.NHWC, arguments, out, None)
+        resize_into(out, images, arguments)
 
     def _along(self, x: Array, shape: tuple[int, ...]) -> Array:
         """Resized along the last of the axes that differ from ``shape``, and the one before if that is free."""

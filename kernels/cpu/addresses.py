@@ -9,7 +9,7 @@ from numba.core import cgutils, types
 
 from arraykit.kernels.cpu.compile import inline
 from arraykit.kernels.cpu.vectors import define, pointer, read, write
-from arraykit.kernels.elements import I32, I64, Intrinsic, call, stored_type
+from arraykit.kernels.elements import I8, I32, I64, Intrinsic, call, stored_type
 
 LINE = 64
 """The bytes of a cache line."""
@@ -17,7 +17,6 @@ LINE = 64
 STREAM_BYTES = 8 << 20
 """An output of this size would leave the cache before its reader came, so it is written round it."""
 
-_BYTE = ir.IntType(8)
 _LINE = ir.VectorType(I64, LINE // 8)
 _ADDRESS = types.int64
 
@@ -33,8 +32,16 @@ def setter(dtype: str) -> Intrinsic:
     return define(types.void(_ADDRESS, from_dtype(np.dtype(dtype))), write)
 
 
+def mover(size: int) -> Intrinsic:
+    """``move(target, source)``: one element of that many bytes."""
+    element = ir.IntType(8 * size)
+    return define(
+        types.void(_ADDRESS, _ADDRESS), lambda builder, to, at: write(builder, to, read(builder, at, element))
+    )
+
+
 def _copy(builder: ir.IRBuilder, target: ir.Value, source: ir.Value, nbytes: ir.Value) -> None:
-    cgutils.raw_memcpy(builder, pointer(builder, target, _BYTE), pointer(builder, source, _BYTE), nbytes, 1)
+    cgutils.raw_memcpy(builder, pointer(builder, target, I8), pointer(builder, source, I8), nbytes, 1)
 
 
 def _stream_line(builder: ir.IRBuilder, target: ir.Value, source: ir.Value) -> None:
@@ -49,16 +56,16 @@ def _fence(builder: ir.IRBuilder) -> None:
         builder.fence("seq_cst")
 
 
-def _prefetch(builder: ir.IRBuilder, address: ir.Value) -> None:
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer(builder, address, _BYTE), I32(0), I32(3), I32(1))
+def prefetch_line(builder: ir.IRBuilder, address: ir.Value) -> None:
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer(builder, address, I8), I32(0), I32(3), I32(1))
 
 
 copy = define(types.void(_ADDRESS, _ADDRESS, types.int64), _copy)
 clear = define(
     types.void(_ADDRESS, types.int64),
-    lambda builder, target, nbytes: cgutils.memset(builder, pointer(builder, target, _BYTE), nbytes, 0),
+    lambda builder, target, nbytes: cgutils.memset(builder, pointer(builder, target, I8), nbytes, 0),
 )
-prefetch = define(types.void(_ADDRESS), _prefetch)
+prefetch = define(types.void(_ADDRESS), prefetch_line)
 """Starts to fetch a line. The address need not be valid."""
 end_spooling = define(types.void(), _fence)
 """Makes what ``spool`` wrote visible to other threads."""

@@ -4,16 +4,16 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
 from numba.core import types
 
 from arraykit.kernels.cpu.compile import Kernel, inline
 from arraykit.kernels.cpu.vectors import define, pointer
+from arraykit.kernels.elements import I8
 
-_as_pointer = define(types.voidptr(types.int64), lambda builder, address: pointer(builder, address, ir.IntType(8)))
+_as_pointer = define(types.voidptr(types.int64), lambda builder, address: pointer(builder, address, I8))
 
 
-def _viewer(dtype: type) -> Kernel:
+def viewer(dtype: Any) -> Kernel:
     @inline
     def view(address: int, shape: Any) -> np.ndarray:
         return numba.carray(_as_pointer(address), shape, dtype)
@@ -22,5 +22,5 @@ def _viewer(dtype: type) -> Kernel:
 
 
 uint8s, uint32s, uint64s, int32s, int64s, float32s, float64s = map(
-    _viewer, (np.uint8, np.uint32, np.uint64, np.int32, np.int64, np.float32, np.float64)
+    viewer, (np.uint8, np.uint32, np.uint64, np.int32, np.int64, np.float32, np.float64)
 )

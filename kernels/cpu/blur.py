@@ -1,5 +1,7 @@
 """Separable blurs of interleaved images. A row is just elements, whose horizontal neighbours are a pixel apart."""
 
+import math
+
 import numpy as np
 from numba import int64
 
@@ -33,7 +35,7 @@ def blur(dtype: np.dtype, channels: int) -> Kernel:
             across, down = int64(frame.arguments[0]), int64(frame.arguments[1])
             weights = others + frame.other.at
             elements, margin = width * channels, across // 2 * channels
-            scratch = np.zeros(LINE + 8 * block + 4 * (2 * margin + LINE + 2 * (elements + block)), np.uint8)
+            scratch = np.zeros(LINE + 8 * block + 4 * (2 * margin + LINE + 3 * (elements + margin + block)), np.uint8)
             bounce = aligned(scratch)  # stands in for rows too short for a block
             line = bounce + 8 * block + (4 * margin + LINE - 1 & -LINE)
             rows, last = np.empty(down, np.int64), max(elements - block, 0)
@@ -41,6 +43,14 @@ def blur(dtype: np.dtype, channels: int) -> Kernel:
             share, first = _get(weights + frame.other.row), height * first_band // BANDS
             is_box = down > 4 and share == _get(weights + frame.other.row + 4 * (down // 2))
             slides, sums = is_integer and is_box and elements >= block, line + 4 * (elements + margin + block)
+            # Along a row, a box is a few sums of ``group`` neighbours, and what is left over.
+            group = int(math.sqrt(across)) if across > 8 and _get(weights) == _get(weights + 4 * (across // 2)) else 1
+            groups, columns = sums + 4 * (elements + block), np.empty(across, np.int64)
+            terms = across // group + across % group
+            for term in range(terms):
+                is_group = group > 1 and term < across // group
+                tap = term * group if is_group else term + across - terms
+                columns[term] = (groups if is_group else line - 4 * margin) + 4 * tap * channels
             for y in range(first, height * stop_band // BANDS):
                 gone = rows[0]
                 for tap in range(down):
@@ -75,12 +85,19 @@ def blur(dtype: np.dtype, channels: int) -> Kernel:
                         for element in range(channels):
                             value = _get(line + 4 * (_reflected(x, width) * channels + element))
                             _put(line + 4 * (x * channels + element), value)
+                for x in range(0, 4 * (elements + (across - group) * channels) if group > 1 else 0, 2 * wide):
+                    at = line - 4 * margin + x
+                    a, b = load_float(at), load_float(at + wide)
+                    for tap in range(4 * channels, 4 * channels * group, 4 * channels):
+                        a, b = a + load_float(at + tap), b + load_float(at + tap + wide)
+                    store_float(groups + x, a)
+                    store_float(groups + x + wide, b)
                 out = target + frame.target.at + y * frame.target.row
                 for step in range(0, elements, block):
                     x = min(step, last)
                     a = b = c = d = fill(0.0)
-                    for tap in range(across):
-                        at, weight = line + 4 * (x - margin + tap * channels), fill(_get(weights + 4 * tap))
+                    for term in range(terms):
+                        at, weight = columns[term] + 4 * x, fill(_get(weights + 4 * term))
                         a, b = fma(load_float(at), weight, a), fma(load_float(at + wide), weight, b)
                         c, d = fma(load_float(at + 2 * wide), weight, c), fma(load_float(at + 3 * wide), weight, d)
                     at = out + x * size if elements >= block else bounce

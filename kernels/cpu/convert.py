@@ -4,18 +4,29 @@ import functools
 
 import numpy as np
 from llvmlite import ir
-from numba import carray, int32, int64
-from numba.core import cgutils, types
+from numba import int32, int64
+from numba.core import types
 
-from arraykit.kernels import pixels
-from arraykit.kernels.cpu.addresses import LINE, aligned, copy, end_spooling, getter, keep, prefetch, setter, spool
+from arraykit.kernels.cpu.addresses import (
+    LINE,
+    aligned,
+    copy,
+    end_spooling,
+    getter,
+    keep,
+    prefetch,
+    prefetch_line,
+    setter,
+    spool,
+)
+from arraykit.kernels.cpu.arrays import viewer
 from arraykit.kernels.cpu.code import LANES, columns_from, load_pixels, store_pixels, traced
 from arraykit.kernels.cpu.compile import Kernel, inline, kernel
 from arraykit.kernels.cpu.vectors import define, read, shuffle, write
-from arraykit.kernels.elements import Intrinsic
-from arraykit.kernels.lanes import Lanes, switch
+from arraykit.kernels.elements import FLOAT32, Intrinsic
+from arraykit.kernels.lanes import Lanes, Values, loop, minimum, switch
 from arraykit.kernels.pixels import ADJUSTMENT, BANDS, MIRROR, PIXEL_DTYPES, SAMPLE, UPSIDE_DOWN
-from arraykit.kernels.steps import STEP, adjusted, run_steps
+from arraykit.kernels.steps import ARGUMENTS, STEP, adjusted, run_steps, scaled
 
 # Short cuts, in place of the target's dtype, for a pass that keeps dtype and layout.
 COPY = -1
@@ -25,20 +36,27 @@ FLAT = -2
 TABLE = -3
 """Each channel of interleaved uint8 depends only on its own level, so the steps are run once for each level."""
 
+ERASED = -4
+"""There is only ``Step.ERASE``, so the rows that it misses only move, and so do the others if it draws no noise."""
+
 FLAT_LANES = 32
 
-as_pointer = define(types.voidptr(types.int64), lambda builder, at: builder.inttoptr(at, cgutils.voidptr_t))
-
-_get_byte, _put_byte = getter("uint8"), setter("uint8")
+samples_at = viewer(SAMPLE)
+_get_byte, _put_byte, _get_float = getter("uint8"), setter("uint8"), getter("float32")
 
 _RUN_BYTES = 1024  # of a channel between two spools: few, so that loads and stores overlap
 _SIZES = tuple(dtype.itemsize for dtype in PIXEL_DTYPES)
+_UINT8, _FIRST_PLAIN = np.dtype("uint8"), PIXEL_DTYPES.index(FLOAT32)
+_PLAIN_DTYPES = PIXEL_DTYPES[_FIRST_PLAIN:-1]  # the floats that models take
 _SAMPLE_BYTES, _STEP_BYTES = SAMPLE.itemsize, STEP.itemsize
 
 
 @inline
-def samples_at(address: int, count: int) -> np.ndarray:
-    return carray(as_pointer(address), count, pixels.SAMPLE)
+def _box_of(step: int) -> tuple[int, ...]:
+    """The first five arguments of ``Step.ERASE``."""
+    at = step + ARGUMENTS
+    rows = int64(_get_float(at)), int64(_get_float(at + 4))
+    return *rows, int64(_get_float(at + 8)), int64(_get_float(at + 12)), int64(_get_float(at + 16))
 
 
 def _converter(dtype: np.dtype, channels: int, buffer_plane: int) -> Intrinsic:
@@ -62,6 +80,31 @@ def _converter(dtype: np.dtype, channels: int, buffer_plane: int) -> Intrinsic:
     return traced(types.void(*[int64] * 5, int32, int32, *[int64] * 3), convert_vector)
 
 
+def _normalizer(channels: int, buffer_plane: int) -> Intrinsic:
+    """As ``convert_vector`` for columns ``left`` to ``right``, from interleaved uint8 to planes of ``_PLAIN_DTYPES``.
+
+    With no steps and no ceiling, a loop for each case keeps its arguments in registers.
+    """
+
+    def normalize_run(
+        row: Lanes, ahead: Lanes, left: Lanes, right: Lanes, last_vector: Lanes,
+        adjustment: Lanes, to: Lanes, case: Lanes,
+    ) -> None:  # fmt: skip
+        def run(target: np.dtype, mirror: bool) -> Values:
+            def convert_vector(index: Lanes, _: Values) -> Values:
+                x = minimum(left + index * LANES, last_vector)
+                at = row + (last_vector - x if mirror else x) * channels
+                prefetch_line(at.code.builder, (at + ahead).value)
+                pixel = scaled(adjustment, load_pixels(at, _UINT8, channels, mirror=mirror))
+                return store_pixels(to + (x - left) * target.itemsize, target, pixel, buffer_plane)
+
+            return loop(right - left + (LANES - 1) >> LANES.bit_length() - 1, [], convert_vector)
+
+        switch(case, *(functools.partial(run, target, mirror) for target in _PLAIN_DTYPES for mirror in (False, True)))
+
+    return traced(types.void(*[int64] * 8), normalize_run)
+
+
 def reverser(size: int, group: int) -> Intrinsic:
     """``reverse(target, source)``: a vector of pixels, each of ``group`` elements of ``size`` bytes."""
     lanes = LANES
@@ -78,7 +121,8 @@ def reverser(size: int, group: int) -> Intrinsic:
 def convert(dtype: np.dtype, channels: int) -> Kernel:
     lanes, size, is_byte = LANES, dtype.itemsize, dtype == np.uint8
     buffer_plane, narrow_plane = LINE + _RUN_BYTES * channels, lanes * channels * size
-    convert_vector = _converter(dtype, channels, buffer_plane)
+    convert_vector, normalize_run = _converter(dtype, channels, buffer_plane), _normalizer(channels, buffer_plane)
+    own_dtype, plain_dtypes = PIXEL_DTYPES.index(dtype), len(_PLAIN_DTYPES) if is_byte else 0
     reverse_planar, reverse_interleaved = reverser(size, 1), reverser(size, channels)
 
     def adjust_elements(adjustment: Lanes, at: Lanes, to: Lanes) -> None:
@@ -113,7 +157,8 @@ def convert(dtype: np.dtype, channels: int) -> Kernel:
         target_size = size if target_dtype < 0 else _SIZES[target_dtype]
         target_planes = channels if target_plane else 1
         target_pixel = target_size if target_plane else target_size * channels
-        run, storing = _RUN_BYTES // target_size, 2 * target_dtype + (target_plane != 0)
+        run, storing = _RUN_BYTES // target_size, 2 * (own_dtype if target_dtype < 0 else target_dtype)
+        storing += target_plane != 0
         scratch = np.zeros(LINE + channels * (buffer_plane + narrow_plane + 256), np.uint8)
         buffer = aligned(scratch) + LINE
         narrow_row = aligned(scratch) + channels * buffer_plane
@@ -130,10 +175,18 @@ def convert(dtype: np.dtype, channels: int) -> Kernel:
             if sample.flips & UPSIDE_DOWN:
                 corner, source_row = corner + (height - 1) * source_row, -source_row
                 first, last = height - last, height - first
-            busy_top, busy_stop = max(sample.busy_top, first), min(sample.busy_stop, last)
             loading, row_bytes = 2 * (source_plane != 0) + mirror, width * target_pixel
             adjustment = samples + index * _SAMPLE_BYTES + ADJUSTMENT
-            own_steps = steps + index * step_count * _STEP_BYTES
+            own_steps, plain = steps + index * step_count * _STEP_BYTES, target_dtype - _FIRST_PLAIN
+            is_plain = 0 <= plain < plain_dtypes and target_plane != 0 and not (step_count or source_plane)
+            is_plain = is_plain and not sample.ceiling > 0
+            busy_top, busy_stop = (last, last) if target_dtype == COPY else (first, last)
+            top = bottom = box = box_bytes = 0
+            if target_dtype == ERASED:
+                top, bottom, box, box_right, has_noise = _box_of(own_steps)
+                busy_top, busy_stop = (max(top, first), min(bottom, last)) if has_noise else (last, last)
+                convert_vector(narrow_row, 0, 0, own_steps, 1, int32(box), int32(top), adjustment, buffer, storing)
+                top, box, box_bytes = max(top, first), box * target_pixel, (box_right - box) * target_pixel
             if is_byte and target_dtype == TABLE:
                 for element in range(256 * channels):
                     _put_byte(tones + element, element // channels)
@@ -142,9 +195,15 @@ def convert(dtype: np.dtype, channels: int) -> Kernel:
             for y in range(first, last):
                 row, plane = corner + y * source_row, source_plane
                 out = target + sample.target + y * target_row
-                if target_dtype == COPY or not busy_top <= y < busy_stop:
+                if not busy_top <= y < busy_stop:
                     for c in range(source_planes):
-                        move_row(out + c * target_plane, row + c * plane, width, source_pixel, mirror)
+                        to = out + c * target_plane
+                        move_row(to, row + c * plane, width, source_pixel, mirror)
+                        if top < y < bottom:
+                            copy(to + box, to + box - target_row, box_bytes)
+                        elif top == y < bottom:
+                            for at in range(to + box, to + box + box_bytes, target_pixel):
+                                copy(at, buffer + c * buffer_plane, target_pixel)
                     continue
                 if target_dtype == FLAT:
                     for c in range(source_planes):
@@ -172,7 +231,11 @@ def convert(dtype: np.dtype, channels: int) -> Kernel:
                 while left < width:
                     # The last vector steps back to end with the row, so its run must hold a whole one.
                     right = width if width - left <= run else min(left + run, (width - lanes) & -lanes)
-                    for step in range(left, right, lanes):
+                    if is_byte and is_plain:
+                        normalize_run(
+                            row, 2 * source_row, left, right, last_vector, adjustment, buffer, 2 * plain + mirror
+                        )
+                    for step in range(left, left if is_plain else right, lanes):
                         x = min(step, last_vector)
                         at = row + (last_vector - x if mirror else x) * source_pixel
                         prefetch(at + 2 * source_row)

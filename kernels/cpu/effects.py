@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import carray, float32, int32, int64
+from numba import float32, int32, int64
 from numba.core import types
 
 from arraykit.kernels import frames
 from arraykit.kernels.cpu.addresses import copy, getter, keep
+from arraykit.kernels.cpu.arrays import uint8s, viewer
 from arraykit.kernels.cpu.code import LANES, columns_from, load_pixels, store_pixels, traced, widened
 from arraykit.kernels.cpu.compile import Kernel, inline, kernel
-from arraykit.kernels.cpu.convert import as_pointer
 from arraykit.kernels.cpu.elements import suffix
 from arraykit.kernels.cpu.vectors import Vector, shuffle
 from arraykit.kernels.elements import I8, I32, I64, call, like, stored_type
@@ -21,12 +21,8 @@ from arraykit.kernels.pixels import BANDS
 
 _FRAME_BYTES = FRAME.itemsize
 _WORD = 4
+frames_at = viewer(FRAME)
 _byte, _fill_tones = getter("uint8"), inline(frames.fill_tones)
-
-
-@inline
-def frames_at(address: int, count: int) -> np.ndarray:
-    return carray(as_pointer(address), count, frames.FRAME)
 
 
 def _lanes(channels: int) -> int:
@@ -189,7 +185,7 @@ def tabulate(channels: int) -> Kernel:
                 for at in range(row, row + frame.source.width * channels, channels):
                     for c in range(channels):
                         counts[c, _byte(at + c)] += 1
-            tones = carray(as_pointer(others + frame.other.at), (256, channels), np.uint8)
+            tones = uint8s(others + frame.other.at, (256, channels))
             for c in range(channels):
                 _fill_tones(counts[c], frame.survey, tones[:, c])
 

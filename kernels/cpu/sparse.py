@@ -9,23 +9,25 @@ from numba.core import types
 
 from arraykit.device import address_of
 from arraykit.kernels.bitmask import TILE, tile_count
+from arraykit.kernels.cpu import compaction
 from arraykit.kernels.cpu.addresses import (
     LINE,
     STREAM_BYTES,
     aligned,
     clear,
+    copy,
     end_spooling,
     getter,
     keep,
+    mover,
     prefetch,
     setter,
     spool,
 )
-from arraykit.kernels.cpu.compile import Kernel, has_feature, inline, kernel
-from arraykit.kernels.cpu.elements import suffix
+from arraykit.kernels.cpu.compile import Kernel, inline, kernel
 from arraykit.kernels.cpu.threads import for_ranges
-from arraykit.kernels.cpu.vectors import define, pointer, read, write
-from arraykit.kernels.elements import I64, Intrinsic, call
+from arraykit.kernels.cpu.vectors import define, read
+from arraykit.kernels.elements import I64, Intrinsic
 
 _INT, _BIT = types.int64, ir.IntType(1)
 _AHEAD, _TOP_BIT = 2048, -(2**63)
@@ -43,12 +45,6 @@ def _get_index(indices: int, position: int, index_size: int) -> int:
     return _get(indices + 8 * position) if index_size == 8 else int64(_get_short(indices + 4 * position))
 
 
-def _mover(size: int) -> Intrinsic:
-    """``move(target, source)``: one element."""
-    element = ir.IntType(8 * size)
-    return define(types.void(_INT, _INT), lambda builder, to, at: write(builder, to, read(builder, at, element)))
-
-
 def _marker(size: int, count: int) -> Intrinsic:
     """``mark(address)``: a bit for each of ``count`` elements, set unless it is zero."""
 
@@ -58,42 +54,6 @@ def _marker(size: int, count: int) -> Intrinsic:
         return builder.zext(builder.bitcast(flags, ir.IntType(count)), I64)
 
     return define(_INT(_INT), mark)
-
-
-def _has_compress(size: int) -> bool:
-    """Elsewhere LLVM expands the masked operations into code that is slower than a loop over the set bits."""
-    return size <= 8 and has_feature("avx512f" if size >= 4 else "avx512vbmi2")
-
-
-def _word_mover(size: int, step: Callable[..., None]) -> Intrinsic:
-    """``move(dense, values, word)``: 64 elements, by ``step(builder, dense, values, flags)`` a register."""
-    lanes = LINE // min(size, 8)
-    vector, bits = ir.VectorType(ir.IntType(8 * min(size, 8)), lanes), ir.IntType(lanes)
-
-    def move(builder: ir.IRBuilder, dense: ir.Value, values: ir.Value, word: ir.Value) -> None:
-        for part in range(64 // lanes):
-            own = builder.trunc(builder.lshr(word, I64(part * lanes)), bits)
-            count = builder.ctpop(builder.zext(own, I64))
-            flags = builder.bitcast(own, ir.VectorType(_BIT, lanes))
-            step(builder, pointer(builder, dense, vector, part * LINE), pointer(builder, values, vector), flags)
-            values = builder.add(values, builder.mul(count, I64(size)))
-
-    return define(types.void(_INT, _INT, _INT), move)
-
-
-def _compress(builder: ir.IRBuilder, dense: ir.Value, values: ir.Value, flags: ir.Value) -> None:
-    """In a register, all of which is stored: compressing straight to memory is microcoded on some CPUs."""
-    elements = builder.load(dense, align=1)
-    name, unused = (f"llvm.experimental.vector.compress.{suffix(elements.type)}", ir.Constant(elements.type, None))
-    builder.store(call(builder, name, elements.type, elements, flags, unused), values, align=1)
-
-
-def _expand(builder: ir.IRBuilder, dense: ir.Value, values: ir.Value, flags: ir.Value) -> None:
-    vector = dense.type.pointee
-    zeros = ir.Constant(vector, None)
-    builder.store(
-        call(builder, f"llvm.masked.expandload.{suffix(vector)}", vector, values, flags, zeros), dense, align=1
-    )
 
 
 @kernel
@@ -124,8 +84,7 @@ def _mark(size: int) -> Kernel:
 
 @kernel
 def _pack(size: int) -> Kernel:
-    move, vectors = _mover(size), _has_compress(size)
-    compress = _word_mover(size, _compress if vectors else lambda *_: None)
+    move, vectors, compress = mover(size), compaction.is_available(size), compaction.word_mover(size, packs=True)
 
     def pack(dense: int, elements: int, start: int, stop: int, mask: int, values: int, count: int) -> None:
         """The ``count`` values of these tiles. Until the end is near it writes ahead, which saves branches."""
@@ -175,8 +134,7 @@ def _list_indices(index_dtype: np.dtype) -> Kernel:
 
 @kernel
 def _unpack(size: int) -> Kernel:
-    move, vectors = _mover(size), _has_compress(size)
-    expand = _word_mover(size, _expand if vectors else lambda *_: None)
+    move, vectors, expand = mover(size), compaction.is_available(size), compaction.word_mover(size, packs=False)
     run = max(1024 // size, 64)  # elements between two spools: few, so that loads and stores overlap
 
     def unpack(
@@ -187,20 +145,22 @@ def _unpack(size: int) -> Kernel:
         scratch = np.zeros(2 * LINE + run * size, np.uint8)
         buffer = aligned(scratch) + LINE
         for begin in range(start, stop, run):
-            end = min(begin + run, stop)
-            if index_size or not vectors:
-                clear(buffer, run * size)
+            end, expands = min(begin + run, stop), vectors and not index_size and position + run <= nnz
+            is_direct = not stream and end - begin == run
+            piece = dense + begin * size if is_direct else buffer
+            if not expands:
+                clear(piece, run * size)
             if index_size:
                 while position < nnz:
                     index = _get_index(indices, position, index_size)
                     if index >= end:
                         break
-                    move(buffer + (index - begin) * size, values + position * size)
+                    move(piece + (index - begin) * size, values + position * size)
                     position += 1
             else:
                 for first in range(begin, end, 64):
-                    word, at = _get(mask + (first >> 3)), buffer + (first - begin) * size
-                    if vectors:
+                    word, at = _get(mask + (first >> 3)), piece + (first - begin) * size
+                    if expands:
                         prefetch(values + position * size + _AHEAD)
                         expand(at, values + position * size, word)
                         position += _bit_count(word)
@@ -209,7 +169,12 @@ def _unpack(size: int) -> Kernel:
                         move(at + _lowest_bit(word) * size, values + position * size)
                         position += 1
                         word &= word - 1
-            spool(dense + start * size, dense + stop * size, dense + begin * size, buffer, (end - begin) * size, stream)
+            if stream:
+                spool(
+                    dense + start * size, dense + stop * size, dense + begin * size, buffer, (end - begin) * size, True
+                )
+            elif not is_direct:
+                copy(dense + begin * size, buffer, (end - begin) * size)
         end_spooling()
         keep(scratch)
 
@@ -223,7 +188,7 @@ class Packer:
     """
 
     def __init__(self, dense: np.ndarray, mask: np.ndarray, offsets: np.ndarray) -> None:
-        self._dense, self._mask, self._offsets = dense, mask, offsets
+        self._dense, self._mask, self._offsets = dense, mask, offsets  # a task keeps them alive
         self._tiles, self._part = tile_count(dense.size), max(_PART_BYTES // (TILE * dense.itemsize), 1)
         self._arguments = address_of(dense), dense.size, address_of(mask)
         self._early: dict[int, np.ndarray] = {}  # by a part's first tile

@@ -16,7 +16,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from arraykit.kernels.cpu.compile import has_feature
 from arraykit.kernels.cpu.elements import conversions, suffix
-from arraykit.kernels.elements import FLOAT32, I32, Intrinsic, call, constant, stored_type
+from arraykit.kernels.elements import FLOAT32, I32, Intrinsic, call, stored_type
 
 
 def float32_lanes() -> int:
@@ -55,16 +55,6 @@ class Vector(types.Type):
         """``fill(scalar)``: that value in every lane."""
         scalar = getattr(types, self.precision.name)
         return define(self(scalar), lambda builder, value: repeat(builder, value, self.lanes))
-
-    def clamper(self) -> Intrinsic:
-        """``clamp(vector, ceiling)``: to between 0 and the ceiling. NaN gives 0."""
-
-        def clamp(builder: ir.IRBuilder, value: ir.Value, ceiling: ir.Value) -> ir.Value:
-            for comparison, limit in ((">", constant(value, 0.0)), ("<", ceiling)):
-                value = builder.select(builder.fcmp_ordered(comparison, value, limit), value, limit)
-            return value
-
-        return define(self(self, self), clamp)
 
     def summer(self) -> Intrinsic:
         """``total(vector)``: the sum of the lanes, in a fixed order."""

@@ -2,16 +2,13 @@
 
 from collections.abc import Callable
 
-from llvmlite import ir
 from numba import int64
-from numba.core import types
 
-from arraykit.kernels.cpu.addresses import copy, getter
+from arraykit.kernels.cpu.addresses import copy, getter, mover
 from arraykit.kernels.cpu.code import LANES
 from arraykit.kernels.cpu.compile import Kernel, inline, kernel
 from arraykit.kernels.cpu.convert import reverser
 from arraykit.kernels.cpu.files import read_at
-from arraykit.kernels.cpu.vectors import define, read, write
 from arraykit.kernels.views import FIELDS, FIRST, HEAD, SIZE, SOURCE_STEP, STOP, TARGET_STEP
 
 _get = getter("int64")
@@ -30,10 +27,7 @@ def _axis(row: int, axis: int) -> tuple[int, int, int, int, int]:
 
 
 def _mover(size: int) -> Callable[..., None]:
-    lanes, reverse = LANES, reverser(size, 1)
-    move_one = define(
-        types.void(int64, int64), lambda builder, to, at: write(builder, to, read(builder, at, ir.IntType(8 * size)))
-    )
+    lanes, reverse, move_one = LANES, reverser(size, 1), mover(size)
 
     @inline
     def move_run(to: int, to_step: int, at: int, at_step: int, count: int) -> None:

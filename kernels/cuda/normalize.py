@@ -63,18 +63,21 @@ def normalize(source_dtype: np.dtype, target_dtype: np.dtype) -> Function:
 
     def normalize_block(
         takes: int, gives: int, source: int, target: int, partials: int, means: int, variances: int,
-        outer: int, rows: int, inner: int, columns: int, copies: int, across: int, pieces: int, piece_rows: int,
-        wide: int, scale: float, shift: float, epsilon: float,
+        outer: int, rows: int, inner: int, columns: int, copies: int, block_slabs: int, across: int, pieces: int,
+        piece_rows: int, wide: int, scale: float, shift: float, epsilon: float,
     ) -> None:  # fmt: skip
         """``wide``: a thread takes four neighbouring rows at once, which needs a single column."""
         shared = cuda.shared.array(shared_bytes, np.uint8, alignment=16)
         thread, block = uint32(cuda.threadIdx.x), uint32(cuda.blockIdx.x)
         line, column = thread // uint32(columns), thread % uint32(columns)
         own_slab, copy = int32(line // uint32(copies)), int32(line % uint32(copies))
-        block_slabs = int32(uint32(_THREADS) // uint32(columns * copies))
         slab = int32(block // uint32(across)) * block_slabs + own_slab
+        # A slab may start inside a sector. Its rows are dealt so that warps do not.
+        if not (wide or copies & 7):
+            copy = int32(copy - (slab * rows & 7))
+            copy = int32(copy + copies) if copy < 0 else copy
         place = int32(block % uint32(across)) * columns + int32(column)
-        active = own_slab < block_slabs and slab < outer and place < inner
+        active = slab < outer and place < inner
         entry, piece = slab * inner + place, cuda.blockIdx.y
 
         # This thread's elements are `first` and every `step` on, below `stop`; four at a time while below `whole`.
@@ -89,15 +92,15 @@ def normalize(source_dtype: np.dtype, target_dtype: np.dtype) -> Function:
             at, end = source + first * size, source + stop * size
             while at < end:
                 pivot, count, total, square = load(at, 0)[0], zero, zero, zero
-                limit = min(at + _CHUNK * step * size, source + whole * size)
-                if at >= limit:
-                    count, at = real(1), at + step * size
-                while at < limit:
+                while at < source + whole * size and count < real(_CHUNK):
                     for value in next_four(at, step * size, wide):
                         total += value - pivot
                         square += (value - pivot) * (value - pivot)
                     count += real(4)
                     at += 4 * step * size
+                while source + whole * size <= at < end:
+                    value = load(at, 0)[0] - pivot
+                    count, total, square, at = count + real(1), total + value, square + value * value, at + step * size
                 offset = total / count
                 moments = _merge(moments, (count, pivot, offset, square - total * offset))
         elif takes == _PARTIALS:
@@ -110,7 +113,8 @@ def normalize(source_dtype: np.dtype, target_dtype: np.dtype) -> Function:
             moments = real(1), real(mean), real(mean - real(mean)), real(_load_table(variances, 8 * entry)[0])
 
         if takes != _TABLES:
-            slot, left = (int32(thread) * moments_size, int32(copies if takes == _DATA else min(copies, pieces)))
+            slot = int32(((own_slab * copies + copy) * columns + int32(column)) * moments_size)
+            left = int32(copies if takes == _DATA else min(copies, pieces))
             store_moments(shared, slot, moments)
             while left > 1:
                 cuda.syncthreads()
@@ -156,7 +160,9 @@ def normalize(source_dtype: np.dtype, target_dtype: np.dtype) -> Function:
                 store(out, 3 * step * target_size, (d,))
             at += 4 * step * size
             out += 4 * step * target_size
-        while at < source + stop * size:
+        for _ in range(3):
+            if at >= source + stop * size:
+                break
             store(out, 0, ((load(at, 0)[0] - high) * factor + bias,))
             at += step * size
             out += step * target_size
@@ -170,6 +176,7 @@ class _Arrangement(NamedTuple):
 
     columns: int
     copies: int
+    block_slabs: int
     across: int
     pieces: int
     piece_rows: int
@@ -181,23 +188,24 @@ def _arrange(slabs: Slabs) -> tuple[int, _Arrangement]:
     outer, rows, inner = slabs
     columns = inner if inner <= 96 else 64 if rows >= 64 else min(inner, _THREADS)
     copies = min(_THREADS // columns, max(1 << (rows // 32).bit_length(), min(rows, 8) // columns))
-    copies = copies & -8 if copies > 8 else copies  # a step is then whole sectors
-    across = ceil_div(inner, columns)
-    blocks = ceil_div(outer, _THREADS // (columns * copies)) * across
+    copies &= -32 if copies > 32 else -8 if copies > 8 else -1  # a step is then whole warps, or whole sectors
+    block_slabs, across = _THREADS // (columns * copies), ceil_div(inner, columns)
+    blocks = ceil_div(outer, block_slabs) * across
     pieces = min(ceil_div(rows, copies * _CHUNK), ceil_div(_ENOUGH_BLOCKS, blocks))
     piece_rows = ceil_div(rows, pieces * 4 * copies) * 4 * copies
-    return blocks, _Arrangement(columns, copies, across, ceil_div(rows, piece_rows), piece_rows)
+    return blocks, _Arrangement(columns, copies, block_slabs, across, ceil_div(rows, piece_rows), piece_rows)
 
 
 def _launcher(x: Array, out: Array, slabs: Slabs, scaling: Scaling) -> Callable[..., None]:
     blocks, arrangement = _arrange(slabs)
+    threads = arrangement.block_slabs * arrangement.copies * arrangement.columns
     source, target, real = x.data.ptr, out.data.ptr, precision_for(x.dtype, out.dtype).type
     wide = slabs.inner == 1 and not (slabs.rows % 4 or source % (4 * x.itemsize) or target % (4 * out.itemsize))
     run, rest = normalize(x.dtype, out.dtype), (*slabs, *arrangement, int(wide), *map(real, scaling))
 
     def launch(takes: int, gives: int, partials: int = 0, means: int = 0, variances: int = 0) -> None:
         grid = blocks, 1 if gives == _TABLES else arrangement.pieces
-        run(grid, (_THREADS,), takes, gives, source, target, partials, means, variances, *rest)
+        run(grid, (threads,), takes, gives, source, target, partials, means, variances, *rest)
 
     return launch
 
