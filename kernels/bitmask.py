@@ -5,12 +5,14 @@ indices, or a bitmask (element ``i`` is bit ``i % 8`` of byte ``i // 8``, padded
 and, for each tile, the number of values before it.
 """
 
+from arraykit.kernels.counting import ceil_div
+
 TILE = 4096
 
 
 def tile_count(size: int) -> int:
-    return -(-size // TILE)
+    return ceil_div(size, TILE)
 
 
 def word_count(size: int) -> int:
-    return -(-size // 64)
+    return ceil_div(size, 64)

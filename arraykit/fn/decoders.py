@@ -6,7 +6,7 @@ from typing import Any
 from arraykit.fn._unsupported import unsupported
 from arraykit.ops import checks
 from arraykit.pipeline.builder import NodeHandle, builder_of
-from arraykit.pipeline.decoders import ImageDecoder, RandomCropDecoder
+from arraykit.pipeline.decoders import Decoder, ImageDecoder, RandomCropDecoder
 from arraykit.pipeline.detection.crops import RandomBoxCrop, SliceDecoder
 from arraykit.pipeline.masks import MaskDecoder
 from arraykit.pipeline.records.archives import ArchiveReader, located
@@ -30,12 +30,14 @@ _WITHOUT_EFFECT = {
 }
 
 
-def _add(kind: type[ImageDecoder], given: dict[str, Any], *window: NodeHandle) -> NodeHandle:
+def _add(kind: type[Decoder], given: dict[str, Any], *window: NodeHandle) -> NodeHandle:
     files, keywords = given.pop("files"), given.pop("reader_keywords")
     for name in _WITHOUT_EFFECT.keys() & keywords.keys():
         _WITHOUT_EFFECT[name](kind.name, name, keywords.pop(name))
-    builder, device = builder_of(kind.name, files), "gpu" if given["device"] == "mixed" else given["device"]
-    node = builder.add(kind, files, *window, **given | {"device": device})
+    if given.get("device") == "mixed":
+        given["device"] = "gpu"
+    builder = builder_of(kind.name, files)
+    node = builder.add(kind, files, *window, **given)
     reader = builder.declaration(files.id)
     for name, own in _OF_SOME_READERS.items():
         if not (value := keywords.pop(name, None)):
@@ -119,7 +121,4 @@ def mask(
     With ``colors``, a list of (red, green, blue), a pixel's index is its colour's place in that. Masks are always
     resampled by nearest neighbour.
     """
-    builder = builder_of(MaskDecoder.name, files)
-    node = builder.add(MaskDecoder, files, dtype=dtype, adjust_orientation=adjust_orientation, colors=colors)
-    builder.amend_reader(MaskDecoder.name, files, reader_keywords)
-    return node
+    return _add(MaskDecoder, dict(locals()))

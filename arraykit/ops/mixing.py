@@ -13,6 +13,14 @@ from arraykit.types import Layout
 CLASSES = checks.integer(1, 1 << 24)
 
 
+def one_hot(owner: str, labels: np.ndarray, classes: int, dtype: type) -> np.ndarray:
+    if (wrong := labels[(labels < 0) | (labels >= classes)]).size:
+        raise ValueError(f"{owner}: a label is {wrong[0]}, but num_classes is {classes}; labels must be below it")
+    columns: np.ndarray = np.zeros((len(labels), classes), dtype)
+    columns[np.arange(len(labels)), labels] = 1
+    return columns
+
+
 @declare("blend")
 class Blend(EffectOperator):
     """``ratio * a + (1 - ratio) * b``, at the size of a. Their corners meet, and beyond its edges b is black."""
@@ -46,17 +54,9 @@ class Mix(EffectOperator, Random):
         return beta(self.alpha, self.streams()[:1])
 
     def soft_labels(self, labels: np.ndarray, classes: int, height: int, width: int) -> np.ndarray:
-        if (wrong := labels[(labels < 0) | (labels >= classes)]).size:
-            raise ValueError(
-                f"{self.name}: a label is {wrong[0]}, but num_classes is {classes}; labels must be below it"
-            )
-        soft, rows, share = (
-            np.zeros((len(labels), classes), np.float32),
-            np.arange(len(labels)),
-            self.own_share(height, width),
-        )
-        soft[rows, labels] = share
-        soft[rows, np.roll(labels, 1)] += 1 - share
+        soft, share = one_hot(self.name, labels, classes, np.float32), self.own_share(height, width)
+        soft *= share
+        soft[np.arange(len(labels)), np.roll(labels, 1)] += 1 - share
         return soft
 
     def common_sides(self, frames: Frames) -> tuple[int, int]:

@@ -183,6 +183,7 @@ def resize_into(out: Array, batch: Array, arguments: dict[str, Any], pool: Tenso
 def _checked(size: Any, interpolation: Any, antialias: Any, input_layout: Any) -> tuple[Layout, dict[str, Any]]:
     height, width = SIZE("resize", "size", size)
     kind = _BY_NAME[_NAME("resize", "interpolation", interpolation)]
+    antialias = checks.FLAG("resize", "antialias", antialias)
     arguments = {"resize_height": height, "resize_width": width, "interpolation_type": kind, "antialias": antialias}
     return LAYOUT("resize", "input_layout", input_layout), arguments
 

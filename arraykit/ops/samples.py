@@ -88,7 +88,7 @@ class Placement(NamedTuple):
 
     def stack(self, buffer: Buffer, start: int, stop: int) -> Array:
         """Samples of one shape, as one array."""
-        offset, shape, strides = (int(self.offsets[start]), self.shapes[start].tolist(), self.strides[start].tolist())
+        offset, shape, strides = int(self.offsets[start]), self.shapes[start].tolist(), self.strides[start].tolist()
         return self._view(buffer, offset, [stop - start, *shape], [int(self.ends[start]) - offset, *strides])
 
     def _view(self, buffer: Buffer, offset: int, shape: list[int], strides: list[int]) -> Array:

@@ -17,6 +17,7 @@ from arraykit.memory import TensorPool, default_pool, outputs
 from arraykit.ops.operands import OnDevice, compact, operand, result_array
 
 _PICKLE_VERSION = 1
+_UINT32, _UINT64, _INT64 = np.dtype("uint32"), np.dtype("uint64"), np.dtype("int64")
 
 
 def _kernels(array: Array) -> ModuleType:
@@ -28,14 +29,15 @@ def _fits_kernel(dense: Array) -> bool:
 
 
 def _index_dtype(size: int) -> np.dtype:
-    return np.dtype(np.uint32 if size <= 2**32 else np.uint64)
+    return _UINT32 if size <= 2**32 else _UINT64
 
 
 def _index_parts(size: int, nnz: int) -> list[tuple[int, np.dtype]]:
     """The length and dtype of the index list, or of the mask and the offsets, whichever takes less."""
-    if nnz * _index_dtype(size).itemsize <= 8 * (word_count(size) + tile_count(size) + 1):
-        return [(nnz, _index_dtype(size))]
-    return [(word_count(size), np.dtype(np.uint64)), (tile_count(size) + 1, np.dtype(np.int64))]
+    dtype, words, offsets = _index_dtype(size), word_count(size), tile_count(size) + 1
+    if nnz * dtype.itemsize <= 8 * (words + offsets):
+        return [(nnz, dtype)]
+    return [(words, _UINT64), (offsets, _INT64)]
 
 
 def _check_dtype(owner: str, dtype: np.dtype) -> None:
@@ -112,7 +114,7 @@ class SparseTensor:
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for part in (self._values, *self._index))
+        return self._values.nbytes + sum([part.nbytes for part in self._index])
 
     def __repr__(self) -> str:
         return f"SparseTensor(shape={self.shape}, dtype={self.dtype}, device={self.device!r}, nnz={self.nnz})"
@@ -307,8 +309,8 @@ def sparsify(x: Any, *, pool: TensorPool | None = None) -> SparseTensor:
     device, kernels = device_of(x), _kernels(x)
     with OnDevice(x):
         dense = x if _fits_kernel(x) else compact(x, pool)
-        mask = outputs.empty((word_count(x.size),), np.uint64, device, pool)
-        offsets = outputs.empty((tile_count(x.size) + 1,), np.int64, device, pool)
+        mask = outputs.empty((word_count(x.size),), _UINT64, device, pool)
+        offsets = outputs.empty((tile_count(x.size) + 1,), _INT64, device, pool)
         packer = kernels.Packer(dense, mask, offsets)
         if x.size:
             packer.mark()

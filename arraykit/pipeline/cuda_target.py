@@ -138,10 +138,8 @@ class CudaTarget(_OnStream):
         # The staging buffer holds each pass's table and each source's samples, then the numbers.
         lengths = [*(table.nbytes for table in tables.values()), *sizes.values(), *(array.nbytes for array in numbers)]
         offsets = np.cumsum([0, *map(aligned, lengths)]).tolist()
-        starts, number_starts = (
-            dict(zip([*tables, *sizes], offsets, strict=False)),
-            offsets[len(tables) + len(sizes) :],
-        )
+        starts = dict(zip([*tables, *sizes], offsets, strict=False))
+        number_starts = offsets[len(tables) + len(sizes) :]
         memory = self._borrow(staging, offsets[-1])
         small = [*tables.values(), *numbers], [*(starts[index] for index in tables), *number_starts]
         for array, start in zip(*small, strict=False):
@@ -180,10 +178,10 @@ class CudaTarget(_OnStream):
     def _launch(self, batch: Arrangement, buffers: dict[int, Buffer], tables: dict[int, int]) -> dict[int, Array]:
         values = batch.plan.values
         if not self._reserved:  # for the queue, the consumer's batch, and the one that it is letting go
-            reserve = batch.outputs * (self._finished + 2)
-            self._reserved = bool(
-                [self._empty(batch.array_shapes[index], values[index].spec.dtype) for index in reserve]
-            )
+            wanted = batch.outputs * (self._finished + 2)
+            reserve = [self._empty(batch.array_shapes[index], values[index].spec.dtype) for index in wanted]
+            self._reserved = True
+            del reserve  # so that the pool holds it
         arrays = {}
         for index, work in batch.works.items():
             array = self._empty(batch.array_shapes[index], values[index].spec.dtype)

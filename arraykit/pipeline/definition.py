@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from arraykit.pipeline.builder import current
 from arraykit.pipeline.pipeline import Pipeline
 
 _CONSTRUCTOR = inspect.signature(Pipeline).parameters.keys()
@@ -26,12 +27,10 @@ def pipeline_def(fn: Callable[..., Any] | None = None, **defaults: Any) -> Calla
     def make(*arguments: Any, **keywords: Any) -> Pipeline:
         if unknown := sorted(keywords.keys() - parameters.keys() - _CONSTRUCTOR):
             raise TypeError(f"{fn.__name__}: neither it nor Pipeline has an argument {unknown[0]!r}")
-        with Pipeline(
-            **defaults | {name: value for name, value in keywords.items() if name in _CONSTRUCTOR}
-        ) as pipeline:
-            pipeline._builder.set_returned(
-                fn(*arguments, **{name: value for name, value in keywords.items() if name in parameters})
-            )
+        settings = defaults | {name: value for name, value in keywords.items() if name in _CONSTRUCTOR}
+        with Pipeline(**settings) as pipeline:
+            returned = fn(*arguments, **{name: value for name, value in keywords.items() if name in parameters})
+            current("pipeline_def").set_returned(returned)
         return pipeline
 
     return make

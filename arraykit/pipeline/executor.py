@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arraykit.device import Array, cuda_available, resolve
+from arraykit.kernels.counting import ceil_div
 from arraykit.kernels.cpu.threads import get_num_threads
 from arraykit.memory import TensorPool, default_pool
+from arraykit.ops.mixing import one_hot
 from arraykit.pipeline.arrangement import Arrangement
 from arraykit.pipeline.batch import Batch
 from arraykit.pipeline.cpu_target import CpuTarget
@@ -92,7 +94,7 @@ class Executor:
             pinned = pool is None and memory == MemoryType.PINNED_MEMORY
             self.target = CpuTarget(default_pool("pinned") if pinned else pool, self.clock)
         # Every thread gets a share, since a network file system needs many reads under way.
-        self._opened_together = min(-(-settings.batch_size // thread_count(settings)), 64)
+        self._opened_together = min(ceil_div(settings.batch_size, thread_count(settings)), 64)
         self._program = feeds.program(plan, self.target.stream if on_gpu else None, is_last=True)
         self._annotator = Annotator(graph, feeds.routes.end) if feeds.routes else None
         one_hots = (step.num_classes or self._classes for _, step, _ in graph.nodes if isinstance(step, OneHot))
@@ -101,7 +103,7 @@ class Executor:
     def _annotated(self, batch: Arrangement, labels: np.ndarray) -> Generator[Stage, None, Annotated]:
         annotated = self._annotator(batch.tracked) if self._annotator and batch.tracked else Annotated({}, {}, {}, [])
         if self.one_hot_classes:
-            annotated.arrays[OneHot.name] = OneHot.of(labels, self.one_hot_classes)
+            annotated.arrays[OneHot.name] = one_hot(OneHot.name, labels, self.one_hot_classes, np.int32)
 
         def complete(start: int, stop: int) -> None:
             now = time.perf_counter()
@@ -121,9 +123,8 @@ class Executor:
         self._feeds.check_constants(dict(constants))
         indices, draw_indices, padding = self._sampler.select(seed, position)
         indices, draw_indices, listing = indices.copy(), draw_indices.copy(), self._feeds.data.listing
-        choice = Choice(
-            indices, Keys(seed, position.epoch, draw_indices), dict(constants)
-        )  # substitutes change both arrays
+        keys = Keys(seed, position.epoch, draw_indices)
+        choice = Choice(indices, keys, dict(constants))  # substitutes change both of its arrays
         samples: list[Any] = [None] * len(indices)
         attempts, skipped, unopened = np.zeros(len(indices), int), [], list(range(len(indices)))
         failures: Failures = {}

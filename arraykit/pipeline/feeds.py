@@ -4,7 +4,7 @@ import functools
 import hashlib
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -26,10 +26,9 @@ from arraykit.pipeline.plan import Plan, make_plan
 from arraykit.pipeline.program import Computed, HostProgram, Program
 from arraykit.pipeline.randomness import Keys
 from arraykit.pipeline.records.external import ExternalReader
-from arraykit.pipeline.sources import Choice, DataSet, Feed, Reader
+from arraykit.pipeline.sources import Choice, DataSet, Feed, Reader, first_usable
 from arraykit.types import Layout
 
-_PROBES = 100  # samples in a row that may be bad while a function's result is found out
 _POINT_BYTES = 256 << 20
 
 
@@ -148,18 +147,22 @@ class Feeds:
         assert isinstance(given, PythonFunction)
         call = _Calling(given.function, self._graph.callables[given.function], before)
         constants = {each.id: each.values[0] for each in self._graph.parameters()}
-        for index in np.arange(min(len(self.data.listing.names), _PROBES))[:, None]:
-            (first,) = call(Choice(index, Keys(self._seed, 0, index), constants))
-            if isinstance(first, Held):
-                call.model = array = first.array
-                layout = source.layout if array.ndim == len(source.shape) else Layout.NONE
-                layout = layout if given.output_layout is None else given.output_layout
-                content = source.content if array.dtype == source.dtype else Content.UNKNOWN
-                spec = Spec(array.dtype, layout, array.shape, content)
-                if self.routes and node.id in self.routes.followed:
-                    call.sides = Axes.of(source).sides, Axes.of(spec).sides
-                return Feed(call, spec)
-        raise cast(SampleError, first)
+
+        def result_of(index: int) -> np.ndarray:
+            (result,) = call(Choice(np.array([index]), Keys(self._seed, 0, np.array([index])), constants))
+            if isinstance(result, SampleError):
+                raise result
+            return result.array
+
+        call.model = array = first_usable(result_of, len(self.data.listing.names))
+        layout = source.layout if array.ndim == len(source.shape) else Layout.NONE
+        layout = layout if given.output_layout is None else given.output_layout
+        spec = Spec(
+            array.dtype, layout, array.shape, source.content if array.dtype == source.dtype else Content.UNKNOWN
+        )
+        if self.routes and node.id in self.routes.followed:
+            call.sides = Axes.of(source).sides, Axes.of(spec).sides
+        return Feed(call, spec)
 
 
 def _with_notes(caching: Callable[[Choice], list[Any]], data: DataSet, choice: Choice) -> list[Any]:

@@ -4,8 +4,6 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
 from arraykit.ops import checks
 from arraykit.ops.declaration import Declaration, Varying, argument, declare
 from arraykit.ops.mixing import CLASSES, Mix
@@ -76,16 +74,6 @@ class OneHot(Declaration):
     """The labels, with a column for each class."""
 
     num_classes: int | None = argument(checks.optional(CLASSES), None)
-
-    @classmethod
-    def of(cls, labels: np.ndarray, classes: int) -> np.ndarray:
-        if (wrong := labels[(labels < 0) | (labels >= classes)]).size:
-            raise ValueError(
-                f"{cls.name}: a label is {wrong[0]}, but num_classes is {classes}; labels must be below it"
-            )
-        columns = np.zeros((len(labels), classes), np.int32)
-        columns[np.arange(len(labels)), labels] = 1
-        return columns
 
 
 @declare("parameter")

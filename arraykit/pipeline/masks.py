@@ -106,10 +106,8 @@ class _MaskLoading:
         errors = {}
         for slot, out in enumerate(placement.samples(buffer, start, stop), start):
             try:
-                whole, (top, left, _) = (
-                    upright(_indices(self._files[slot], self._decoder), self._turns[slot]),
-                    self._corners[slot],
-                )
+                whole = upright(_indices(self._files[slot], self._decoder), self._turns[slot])
+                top, left, _ = self._corners[slot]
                 out[...] = whole[top : top + out.shape[0], left : left + out.shape[1]]
             except SampleError as error:
                 errors[slot] = error

@@ -15,9 +15,10 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from arraykit.cache import entry_file
+from arraykit.files.npy import parses_headers
 from arraykit.pipeline.errors import SampleError, blaming
 
-_HEADER_BYTES, _PARSE_ATTEMPTS = 1 << 14, 100
+_HEADER_BYTES = 1 << 14
 _LOCAL_HEADER = 30  # of a zip member; it ends with the lengths of its name and its extra field
 
 
@@ -47,14 +48,10 @@ def _checked(file: NpyFile, size: int) -> NpyFile:
 
 
 @functools.lru_cache(1024)
+@parses_headers
 def _parsed(major: int, header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
     # Version 3 differs from 2 only in the encoding of field names, which numbers do not have.
     read = {1: np.lib.format.read_array_header_1_0, **dict.fromkeys((2, 3), np.lib.format.read_array_header_2_0)}
-    for _ in range(_PARSE_ATTEMPTS - 1):
-        with contextlib.suppress(
-            SystemError
-        ):  # which CPython 3.11.7 raises when two threads build syntax trees at once
-            return read[major](io.BytesIO(header))
     return read[major](io.BytesIO(header))
 
 

@@ -1,9 +1,7 @@
 """The reader of arrays."""
 
-import contextlib
-import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,12 +15,11 @@ from arraykit.pipeline.errors import SampleError
 from arraykit.pipeline.listing import Listing
 from arraykit.pipeline.npy_files import NpyFile
 from arraykit.pipeline.npy_windows import Window, read_window
-from arraykit.pipeline.sources import DataSet, Loader, Reader, Source
+from arraykit.pipeline.sources import DataSet, Loader, Reader, Source, each_of, first_usable
 from arraykit.types import Layout
 
 _RANKS = {Layout.NHWC: (2, 3), Layout.NCHW: (2, 3), Layout.NHW: (2,), Layout.NFT: (2,), Layout.NTF: (2,)}
 _CONTENTS = {None: Content.UNKNOWN, True: Content.MASK, False: Content.IMAGE}
-_PROBES = 100
 
 
 @declare("readers.numpy")
@@ -75,7 +72,7 @@ class NumpyReader(Reader, Source):
         def identify(index: int) -> tuple[Any, ...]:
             return (*listing.identity(root), found.names[index]) if members else listing.identity(found.path(index))
 
-        first = _first_readable(open_any, len(found.names))
+        first = first_usable(open_any, len(found.names))
         if self.output_layout != Layout.NONE and len(first.shape) not in _RANKS.get(self.output_layout, (4,)):
             raise ValueError(
                 f"{self.name}: output_layout {self.output_layout.name} does not fit shape {first.shape} of {first.path}"
@@ -92,18 +89,10 @@ class NumpyReader(Reader, Source):
             return file
 
         spec = Spec(first.dtype, self.output_layout, first.shape, _CONTENTS[self.mask])
-        return DataSet(found, lambda indices: [functools.partial(open_sample, i) for i in indices], identify, spec)
+        return DataSet(found, each_of(open_sample), identify, spec)
 
     def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
         return lambda files, keys: _NpyLoading(files, stream is not None)
-
-
-def _first_readable(open_any: Callable[[int], NpyFile], count: int) -> NpyFile:
-    """A bad file is reported at its own batch, unless there are only bad ones."""
-    for index in range(min(count, _PROBES)):
-        with contextlib.suppress(SampleError):
-            return open_any(index)
-    return open_any(0)
 
 
 class _NpyLoading:

@@ -2,7 +2,7 @@
 
 import secrets
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from arraykit.device import cuda_available
@@ -144,7 +144,7 @@ class Pipeline(RocalMethods):
         """The rest of this epoch or, if it is finished, the next. After an error it goes on with the next batch."""
         if not self._built().steps_left():
             self.reset()
-        return _Epoch(self)
+        return _Epoch(self._advance)
 
     def __len__(self) -> int:
         """The batches of an epoch."""
@@ -264,8 +264,8 @@ class Pipeline(RocalMethods):
 class _Epoch(Iterator[Batch]):
     """Not a generator, which an error would end."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._advance = pipeline._advance
+    def __init__(self, advance: Callable[[], Batch]) -> None:
+        self._advance = advance
 
     def __next__(self) -> Batch:
         return self._advance()

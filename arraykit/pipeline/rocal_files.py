@@ -84,7 +84,7 @@ class _Import:
         self.ids = itertools.count(1)  # the reader's is 0
 
     def add(self, operator: OperatorDef) -> None:
-        kind, given = (str(operator.name).partition("_")[0], {item.name: wire.decode(item) for item in operator.args})
+        kind, given = str(operator.name).partition("_")[0], {item.name: wire.decode(item) for item in operator.args}
         if kind not in (_READER, _LOADER, _WHOLE_LOADER, _BRIGHTNESS):
             raise ValueError(
                 f"rocAL did not save what its operator {operator.name!r} is, or its arguments; "
@@ -102,10 +102,8 @@ class _Import:
             if output.is_argument_input or not output.dims or output.name in self.tensors:
                 raise ValueError(f"its output {output.name!r} is marked as an input, has no dims, or has a name in use")
             if kind == _BRIGHTNESS:
-                declaration, inputs = (
-                    self._brightness(given, output),
-                    tuple(self.tensors[t.name] for t in operator.inputs),
-                )
+                declaration = self._brightness(given, output)
+                inputs = tuple(self.tensors[tensor.name] for tensor in operator.inputs)
             else:
                 declaration, inputs = self._loader(given, output, sharded=kind == _LOADER), (0,)
         except KeyError as error:

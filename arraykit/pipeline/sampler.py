@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from arraykit.kernels.counting import ceil_div
 from arraykit.ops import checks
 from arraykit.ops.declaration import Declaration, argument
 from arraykit.ops.randomness import SEED, hashes
@@ -85,10 +86,13 @@ class Sampler:
         order = functools.partial(_order, sampling, count, self._running_weights)
         self._order = functools.lru_cache(2)(lambda *epoch: _grouped(order(*epoch), groups, batch_size))
 
+    def _divided(self, count: int, size: int) -> int:
+        return count // size if self._sampling.last_batch_policy == _DROP else ceil_div(count, size)
+
     def _length(self, dealt: int) -> int:
         """How many samples every shard delivers, before the last batch is filled."""
         sampling, left = self._sampling, max(self._count - dealt, 0)
-        length = left // sampling.num_shards if sampling.last_batch_policy == _DROP else -(-left // sampling.num_shards)
+        length = self._divided(left, sampling.num_shards)
         if sampling.shard_size < 0:
             return length
         asked = max(sampling.shard_size - dealt // sampling.num_shards, 0)
@@ -96,10 +100,7 @@ class Sampler:
 
     def steps(self, dealt: int = 0) -> int:
         """The batches of an epoch, which are the same for all shards."""
-        length = self._length(dealt)
-        return (
-            length // self._batch_size if self._sampling.last_batch_policy == _DROP else -(-length // self._batch_size)
-        )
+        return self._divided(self._length(dealt), self._batch_size)
 
     def filler_count(self, position: Position) -> int:
         """The places of the epoch's last batch that have no sample of their own."""
@@ -132,10 +133,8 @@ class Sampler:
 
     def substitute(self, seed: int, position: Position, slot: int, attempt: int) -> int:
         """A sample of the same shard, for a slot whose own cannot be read."""
-        order, place = (
-            self._order(seed, position.epoch, position.dealt),
-            np.array([position.step * self._batch_size + slot]),
-        )
+        order = self._order(seed, position.epoch, position.dealt)
+        place = np.array([position.step * self._batch_size + slot])
         return int(order[int(Keys(seed, position.epoch, place).uniform(SUBSTITUTE, attempt + 1)[0, -1] * len(order))])
 
 

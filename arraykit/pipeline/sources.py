@@ -1,8 +1,9 @@
 """What the executor asks of the nodes that bring data in."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from arraykit.pipeline.errors import SampleError
 from arraykit.pipeline.listing import Listing
 from arraykit.pipeline.randomness import Keys
 from arraykit.pipeline.sampler import Sampler, Sampling
+
+_Sample = TypeVar("_Sample")
+_PROBES = 100  # samples in a row that may be bad
 
 Identity = tuple[str | int, ...]
 """A sample's path, and then whatever changes when its content does."""
@@ -37,6 +41,14 @@ class DataSet(NamedTuple):
 def each_of(open_sample: Callable[[int], Any]) -> Callable[[list[int]], list[Callable[[], Any]]]:
     """A data set's ``open``, where samples gain nothing from being opened together."""
     return lambda indices: [functools.partial(open_sample, index) for index in indices]
+
+
+def first_usable(open_sample: Callable[[int], _Sample], count: int) -> _Sample:
+    """To learn what the samples are like. A bad one is reported at its own batch, unless there are only bad ones."""
+    for index in range(min(count, _PROBES)):
+        with contextlib.suppress(SampleError):
+            return open_sample(index)
+    return open_sample(0)
 
 
 class Reader(Sampling):

@@ -82,7 +82,8 @@ class Tensor:
                 f"copy_data: after the target must come a memory type, or x, y, width and height, got {more}"
             )
         if len(more) == 4:
-            (x, y, width, height), (columns, rows), window = (more, self._extent_axes(), [slice(None)] * array.ndim)
+            (x, y, width, height), (columns, rows) = more, self._extent_axes()
+            window = [slice(None)] * array.ndim
             window[rows + 1], window[columns + 1] = slice(y, y + height), slice(x, x + width)
             array = array[tuple(window)]
             if min(more) < 0 or (array.shape[columns + 1], array.shape[rows + 1]) != (width, height):

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from arraykit.device import address_of
+from arraykit.kernels.counting import ceil_div
 from arraykit.kernels.cpu.addresses import (
     LINE,
     STREAM_BYTES,
@@ -176,7 +177,7 @@ def _in_parts(task: Callable[[int, int, int, int, int, int], None], slabs: Slabs
         for_ranges(lambda start, stop: task(start, stop - start, 0, rows, 0, inner), outer, nbytes)
         return
     height, width = _part_shape(slabs)
-    down, across = -(-rows // height), -(-inner // width)
+    down, across = ceil_div(rows, height), ceil_div(inner, width)
 
     def parts(start: int, stop: int) -> None:
         for part in range(start, stop):
@@ -189,7 +190,7 @@ def _in_parts(task: Callable[[int, int, int, int, int, int], None], slabs: Slabs
 def _part_shape(slabs: Slabs) -> tuple[int, int]:
     """The rows and columns of a part. With 256 rows or more, the parts' tables are small beside the data."""
     height = min(slabs.rows, max(_PIECE // slabs.inner, 256))
-    return height, min(slabs.inner, -(-_PIECE // (height * _BLOCK)) * _BLOCK)
+    return height, min(slabs.inner, ceil_div(_PIECE, height * _BLOCK) * _BLOCK)
 
 
 def moments(x: np.ndarray, slabs: Slabs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -203,16 +204,8 @@ def moments(x: np.ndarray, slabs: Slabs) -> tuple[np.ndarray, np.ndarray, np.nda
     def task(slab: int, count: int, row: int, row_count: int, column: int, width: int) -> None:
         source = address_of(x) + ((slab * rows + row) * inner + column) * x.itemsize
         entry = 8 * ((row // height * outer + slab) * inner + column)
-        run(
-            source,
-            count,
-            rows * inner,
-            row_count,
-            inner,
-            width,
-            address_of(means) + entry,
-            address_of(variances) + entry,
-        )
+        tables = address_of(means) + entry, address_of(variances) + entry
+        run(source, count, rows * inner, row_count, inner, width, *tables)
 
     _in_parts(task, slabs, x.nbytes)
     return means, variances, shares

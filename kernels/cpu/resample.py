@@ -61,10 +61,7 @@ def resample(dtype: np.dtype, channels: int) -> Kernel:
         samples: int, start: int, stop: int, first_band: int, stop_band: int,
         source: int, target: int, target_row: int, kind: int, antialias: bool,
     ) -> None:  # fmt: skip
-        """Does these bands of samples ``start`` to ``stop``.
-
-        It neither flips nor adjusts.
-        """
+        """Does these bands of samples ``start`` to ``stop``. It neither flips nor adjusts."""
         table = samples_at(samples, stop)
         for index in range(start, stop):
             sample = table[index]

@@ -9,6 +9,7 @@ from numba.core import types
 
 from arraykit.device import address_of
 from arraykit.kernels.bitmask import TILE, tile_count
+from arraykit.kernels.counting import ceil_div
 from arraykit.kernels.cpu import compaction
 from arraykit.kernels.cpu.addresses import (
     LINE,
@@ -198,7 +199,10 @@ class Packer:
             for start in range(first * self._part, last * self._part, self._part):
                 task(start, min(start + self._part, self._tiles))
 
-        for_ranges(parts, -(-self._tiles // self._part), self._dense.nbytes)
+        if self._tiles <= self._part:
+            task(0, self._tiles)
+        else:
+            for_ranges(parts, ceil_div(self._tiles, self._part), self._dense.nbytes)
 
     def _pack(self, start: int, stop: int, values: np.ndarray) -> None:
         dense, size, mask = self._arguments

@@ -4,8 +4,9 @@ import numpy as np
 from numba import cuda, float32, int32
 
 from arraykit.kernels import pixels
+from arraykit.kernels.counting import ceil_div
 from arraykit.kernels.cuda.access import loader, storer
-from arraykit.kernels.cuda.compile import Function, Kernel, ceil_div, inline
+from arraykit.kernels.cuda.compile import Function, Kernel, inline
 from arraykit.kernels.cuda.effects import ARGUMENTS, FRAME_BYTES, OTHER, SOURCE, TARGET, read_image
 from arraykit.kernels.elements import FLOAT32
 from arraykit.kernels.pixels import MAX_TAPS

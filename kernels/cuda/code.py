@@ -35,10 +35,8 @@ def traced(results: int, parameters: tuple[Any, ...], function: Callable[..., Va
     result = types.UniTuple(types.float32, results)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        code, given = (
-            CudaCode(builder),
-            zip(cgutils.unpack_tuple(builder, arguments[0]), signature.args[0], strict=True),
-        )
+        code = CudaCode(builder)
+        given = zip(cgutils.unpack_tuple(builder, arguments[0]), signature.args[0], strict=True)
         values = (context.cast(builder, *pair, kind) for pair, kind in zip(given, parameters, strict=True))
         return context.make_tuple(builder, result, [each.value for each in function(*(Lanes(code, v) for v in values))])
 

@@ -68,7 +68,3 @@ class Kernel:
 
     def __call__(self, *variant: object) -> Function:
         return self._load(cupy.cuda.runtime.getDevice(), variant)
-
-
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)

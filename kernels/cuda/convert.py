@@ -4,9 +4,10 @@ import numpy as np
 from numba import cuda, float32, int32, int64, uint8
 
 from arraykit.kernels import pixels
+from arraykit.kernels.counting import ceil_div
 from arraykit.kernels.cuda.access import PIECE, loader, storer
 from arraykit.kernels.cuda.code import stepper
-from arraykit.kernels.cuda.compile import Function, Kernel, ceil_div, inline
+from arraykit.kernels.cuda.compile import Function, Kernel, inline
 from arraykit.kernels.cuda.tiles import (
     BLOCK_X,
     BLOCK_Y,

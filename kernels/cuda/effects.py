@@ -6,9 +6,10 @@ import numpy as np
 from numba import cuda, float32, float64, int32, int64, types, uint8
 
 from arraykit.kernels import frames
+from arraykit.kernels.counting import ceil_div
 from arraykit.kernels.cuda.access import conversions, loader, storer
 from arraykit.kernels.cuda.code import traced
-from arraykit.kernels.cuda.compile import Function, Kernel, ceil_div, inline
+from arraykit.kernels.cuda.compile import Function, Kernel, inline
 from arraykit.kernels.elements import F32, FLOAT32, Intrinsic, stored_type
 from arraykit.kernels.frames import FRAME, MEAN, Effect, Image, Pixel, offset_of
 from arraykit.kernels.lanes import Lanes, Values, clamp

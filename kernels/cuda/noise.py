@@ -4,9 +4,10 @@ import numpy as np
 from numba import cuda, types
 
 from arraykit.kernels import noise
+from arraykit.kernels.counting import ceil_div
 from arraykit.kernels.cuda.access import loader, storer
 from arraykit.kernels.cuda.code import traced
-from arraykit.kernels.cuda.compile import Function, Kernel, ceil_div
+from arraykit.kernels.cuda.compile import Function, Kernel
 from arraykit.kernels.noise import NOISE, ROW_BITS
 
 BLOCK = (_THREADS,) = (256,)
@@ -27,11 +28,8 @@ def add_noise(dtype: np.dtype) -> Function:
         row, element = table + cuda.blockIdx.x * _ROW_BYTES, cuda.blockIdx.y * _THREADS + cuda.threadIdx.x
         while element < count:
             offset = (cuda.blockIdx.x * count + element) * size
-            store(
-                target,
-                offset,
-                _added((row, load(source, offset)[0], element & (1 << ROW_BITS) - 1, element >> ROW_BITS)),
-            )
+            x, y = element & (1 << ROW_BITS) - 1, element >> ROW_BITS
+            store(target, offset, _added((row, load(source, offset)[0], x, y)))
             element += cuda.gridDim.y * _THREADS
 
     return add_to_sample

@@ -14,8 +14,9 @@ import numpy as np
 from numba import cuda, from_dtype, int32, uint32
 
 from arraykit.device import Array
+from arraykit.kernels.counting import ceil_div
 from arraykit.kernels.cuda.access import loader, storer
-from arraykit.kernels.cuda.compile import Function, Kernel, ceil_div, inline
+from arraykit.kernels.cuda.compile import Function, Kernel, inline
 from arraykit.kernels.elements import FLOAT64
 from arraykit.kernels.slabs import Scaling, Slabs, precision_for
 

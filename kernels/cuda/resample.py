@@ -8,9 +8,10 @@ import numpy as np
 from numba import cuda, float32, int32, int64, uint8, uint64
 
 from arraykit.kernels import filters, pixels
+from arraykit.kernels.counting import ceil_div
 from arraykit.kernels.cuda.access import PIECE, loader, rounder, storer
 from arraykit.kernels.cuda.code import smooth_weight, stepper
-from arraykit.kernels.cuda.compile import MAX_REGISTERS, Function, Kernel, ceil_div, inline
+from arraykit.kernels.cuda.compile import MAX_REGISTERS, Function, Kernel, inline
 from arraykit.kernels.cuda.tiles import (
     BLOCK_X,
     BLOCK_Y,
@@ -171,16 +172,8 @@ def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int, extr
                 last_y = distance_y + float32(int32(counts[slot] - 1)) * spacing_y
                 taps_y = distance_y, last_y, spacing_y, float32(radius_y)
                 if staged:
-                    filter_pixel(
-                        total,
-                        shared,
-                        int64(int32(skew + row * shared_row + at_x)),
-                        shared_row,
-                        taps_x,
-                        taps_y,
-                        share,
-                        kind,
-                    )
+                    at = int64(int32(skew + row * shared_row + at_x))
+                    filter_pixel(total, shared, at, shared_row, taps_x, taps_y, share, kind)
                 else:
                     filter_pixel(total, strip_corner, row * source_row + at_x, source_row, taps_x, taps_y, share, kind)
                 for c in range(channels):

@@ -8,8 +8,9 @@ from numba import cuda, int32, int64, uint8, uint16, uint32, uint64
 
 from arraykit.device import Array
 from arraykit.kernels.bitmask import TILE, tile_count
+from arraykit.kernels.counting import ceil_div
 from arraykit.kernels.cuda.access import PIECE, copier, copy_piece, loader, storer
-from arraykit.kernels.cuda.compile import Function, Kernel, ceil_div, inline
+from arraykit.kernels.cuda.compile import Function, Kernel, inline
 
 _THREADS = TILE // 32  # one for each 32-bit word of a tile's mask
 _SCAN_THREADS, _SCAN_RUN = 1024, 8

@@ -3,8 +3,9 @@
 import numpy as np
 from numba import cuda, int64, uint32
 
+from arraykit.kernels.counting import ceil_div
 from arraykit.kernels.cuda.access import copier, loader
-from arraykit.kernels.cuda.compile import Function, Kernel, ceil_div, inline
+from arraykit.kernels.cuda.compile import Function, Kernel, inline
 from arraykit.kernels.views import FIELDS, FIRST, HEAD, SIZE, SOURCE_STEP, STOP, TARGET_STEP
 
 BLOCK = (_THREADS,) = (256,)

@@ -25,6 +25,17 @@ def test_blurs_match_opencv(xp, shape):
     assert_within(apply("gaussian_blur", xp.asarray(x), kernel_size=(23, 5), sigma=1.7), expected, 0.501)
 
 
+@pytest.mark.parametrize(("shape", "dtype"), [((40, 61, 3), "u1"), ((9, 5, 3), "u1"), ((30, 290, 1), "f4")])
+def test_wide_boxes_match_scipy(xp, shape, dtype):
+    sides = [9, 10, 15, 31, 50, 255]
+    x = noise((len(sides), *shape), dtype)
+    expected = [
+        ndimage.uniform_filter(np.float64(each), side, mode="mirror", axes=(0, 1))
+        for each, side in zip(x, sides, strict=True)
+    ]
+    assert_within(apply("blur", xp.asarray(x), window_size=sides), np.stack(expected), 0.502 if dtype == "u1" else 2e-3)
+
+
 def test_planes_are_blurred_as_they_are(xp):
     x = noise((2, 3, 12, 70), "f4")
     result = apply("gaussian_blur", xp.asarray(x), kernel_size=5, sigma=np.array([0.5, 2]), input_layout="NCHW")

@@ -63,6 +63,12 @@ def test_mean_fifty_thousand_deviations_from_zero(xp, shape, axes):
     np.testing.assert_allclose(host(ak.normalize(xp.asarray(x), axes)), oracle(x, axes), rtol=0, atol=1e-5)
 
 
+def test_a_sample_gives_the_same_bytes_in_any_slot(xp):
+    x = noise((61, 67, 3), "f4")
+    for result in ak.normalize(xp.asarray(np.stack([x] * 9)), (1, 2)):
+        assert_same_bytes(result, ak.normalize(xp.asarray(x), (0, 1)))
+
+
 def test_an_outlier_in_the_first_place(xp):
     x = np.random.default_rng(1).normal(50_000, 1, 300_000).astype("f4")
     x[0] = 0

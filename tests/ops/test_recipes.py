@@ -154,6 +154,16 @@ def test_random_erase(xp):
     assert abs(np.corrcoef(drawn[:2, erased])[0, 1]) < 0.02
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
+@pytest.mark.parametrize("shape", [(9, 5, 7, 3), (1, 700, 900, 3)], ids=["narrow", "shared among threads"])
+def test_random_erase_changes_only_its_box(xp, shape, dtype):
+    x, arguments = noise(shape, dtype), {"p": 1, "scale": (0.2, 0.4), "seed": 3}
+    box = host(apply("random_erase", xp.ones(shape, dtype), value=0, **arguments)) == 0
+    assert box.mean() > 0.1
+    expected = np.where(box, np.array([7, 8, 9], dtype), x)
+    assert_same_bytes(apply("random_erase", xp.asarray(x), value=[7, 8, 9], **arguments), expected)
+
+
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
 @pytest.mark.parametrize("name", ["mixup", "cutmix"])
 def test_mixing(xp, name, layout):

@@ -32,6 +32,11 @@ def test_raw_indices(device, tmp_path):
         assert_same_bytes(ours, expected)
 
 
+def test_the_decoder_takes_the_folder_as_the_others_do(tmp_path):
+    Image.fromarray(indices := noise((5, 6), "u1")).save(tmp_path / "a.png")
+    assert_same_bytes(masks("cpu", None, path=tmp_path)[0], indices)
+
+
 def test_what_is_no_mask(tmp_path):
     Image.fromarray(wide := noise((5, 6), "u2")).save(tmp_path / "a.png")
     assert_same_bytes(masks("cpu", tmp_path, dtype="uint16")[0], wide)

@@ -16,13 +16,8 @@ REQUEST_FIELDS = 8
 
 _MANY_BYTES = 12_000  # of data, from which a table that skips several symbols repays its building
 
-_get, _put, _get_byte, _put_byte, _put_short = (
-    getter("int64"),
-    setter("int64"),
-    getter("uint8"),
-    setter("uint8"),
-    setter("int16"),
-)
+_get, _get_byte = map(getter, ("int64", "uint8"))
+_put, _put_byte, _put_short = map(setter, ("int64", "uint8", "int16"))
 _to_rgb_full, _to_rgb_halved = rgb_maker(1), rgb_maker(2)
 
 
@@ -59,7 +54,7 @@ def _decode_scan(
             (c, coefficients + row * row_bytes, step, place, components[c, DC_TABLE], components[c, AC_TABLE], skipping)
         ):
             blocks[block, i] = value
-    levels = np.zeros(3, np.int64)  # each component's last DC
+    levels = np.empty(3, np.int64)  # each component's last DC
     bits = held = left = restarts = 0
     at = data_end = data
     idle = False
@@ -72,7 +67,7 @@ def _decode_scan(
                     source += 2
                 source, data_end = huffman.unstuff(source, end, data)
                 bits, held, at = huffman.refill(0, 0, data)
-                levels[:] = 0
+                levels[0] = levels[1] = levels[2] = 0
                 left, restarts = interval if interval else 1 << 62, restarts + 1
                 idle = (row - patch.first_row) * columns + column + left <= patch.first_column
             left -= 1
@@ -96,10 +91,8 @@ def _decode_scan(
             c, done = max(line - down + 1, 0), row - patch.first_row
             target, pitch = patch.luma + (done * down + line) * 8 * patch.luma_pitch, patch.luma_pitch
             if c:
-                target, pitch = (
-                    patch.chroma + (c - 1) * patch.chroma_plane + done * 8 * patch.chroma_pitch,
-                    patch.chroma_pitch,
-                )
+                pitch = patch.chroma_pitch
+                target = patch.chroma + (c - 1) * patch.chroma_plane + done * 8 * pitch
             quantizer = int64(quantizers.ctypes.data) + components[c, QUANTIZER] * PAIR_BYTES
             for pair in range((wanted * components[c, ACROSS] + 1) // 2):
                 transform_pair(
@@ -149,12 +142,7 @@ def decode_windows() -> Kernel:
         components, quantizers = np.empty((3, 6), np.int64), np.empty((4, PAIR_BYTES // 2), np.int16)
         for request in range(requests, requests + 8 * REQUEST_FIELDS * count, 8 * REQUEST_FIELDS):
             end, target = _get(request) + _get(request + 8), _get(request + 48)
-            window = top, left, height, width = (
-                _get(request + 16),
-                _get(request + 24),
-                _get(request + 32),
-                _get(request + 40),
-            )
+            top, left, height, width = _get(request + 16), _get(request + 24), _get(request + 32), _get(request + 40)
             _put(request + 56, 0)
             scan, image_height, image_width, planes, interval = read_header(
                 _get(request), end, components, quantizers, tables
@@ -164,7 +152,7 @@ def decode_windows() -> Kernel:
                 continue
             across, down = components[0, ACROSS], components[0, DOWN]
             # Halved colour is blended with that of the next pixel, which may lie in another MCU.
-            first_row, first_column = (max(top - down + 1, 0) // (8 * down), max(left - across + 1, 0) // (8 * across))
+            first_row, first_column = max(top - down + 1, 0) // (8 * down), max(left - across + 1, 0) // (8 * across)
             stop_row = (min(top + height + down - 1, image_height) - 1) // (8 * down) + 1
             stop_column = (min(left + width + across - 1, image_width) - 1) // (8 * across) + 1
             rows, columns = stop_row - first_row, stop_column - first_column
@@ -173,17 +161,8 @@ def decode_windows() -> Kernel:
             luma_bytes, chroma_bytes = 8 * down * rows * luma_pitch, 8 * rows * chroma_pitch
             coefficient_bytes = (down + 2) * ((columns * across + 1) // 2) * PAIR_BYTES
 
-            scratch = np.empty(
-                2 * LINE
-                + coefficient_bytes
-                + luma_bytes
-                + 2 * chroma_bytes
-                + 3 * luma_pitch
-                + end
-                - scan
-                + huffman.OVERRUN,
-                np.uint8,
-            )
+            sample_bytes, data_bytes = luma_bytes + 2 * chroma_bytes + 3 * luma_pitch, end - scan + huffman.OVERRUN
+            scratch = np.empty(2 * LINE + coefficient_bytes + sample_bytes + data_bytes, np.uint8)
             coefficients = aligned(scratch)
             luma = coefficients + coefficient_bytes
             chroma = luma + luma_bytes
@@ -196,22 +175,13 @@ def decode_windows() -> Kernel:
             patch = _Patch(
                 first_row, stop_row, first_column, stop_column, luma, luma_pitch, chroma, chroma_pitch, chroma_bytes
             )
-            all_columns = (image_width - 1) // (8 * across) + 1
+            all_columns, data = (image_width - 1) // (8 * across) + 1, line + 3 * luma_pitch
             if _decode_scan(
-                scan,
-                end,
-                components,
-                planes,
-                quantizers,
-                all_columns,
-                interval,
-                patch,
-                line + 3 * luma_pitch,
-                coefficients,
+                scan, end, components, planes, quantizers, all_columns, interval, patch, data, coefficients
             ):
                 if across == 2:
                     _extend_chroma(patch, (image_width + 1) >> 1)
-                _write_pixels(patch, across, down, image_height, window, target, line, bgr)
+                _write_pixels(patch, across, down, image_height, (top, left, height, width), target, line, bgr)
                 _put(request + 56, 1)
             keep(scratch)
 

@@ -51,7 +51,7 @@ def _read_tables(at: int, end: int, tables: int) -> int:
     while at < end:
         if at + 17 > end or _byte(at) & 0xEC:
             return -1
-        number, nbytes = _byte(at) >> 2 | _byte(at) & 3, 16
+        number, nbytes = _byte(at) >> 2 | _byte(at) & 3, int64(16)
         for i in range(16):
             nbytes += _byte(at + 1 + i)
         if nbytes > 16 + 256 or at + 1 + nbytes > end:
@@ -97,19 +97,14 @@ def _read_scan(at: int, end: int, components: np.ndarray, count: int, tables: in
 def read_header(at: int, end: int, components: np.ndarray, quantizers: np.ndarray, tables: int) -> tuple[int, ...]:
     """Where the scan's data starts, or 0 to decline; the height, width and components; the restart interval."""
     at += 2
-    height = width = count = interval = defined = 0
+    height = width = count = interval = defined = int64(0)
     while at + 4 <= end and _byte(at) == 0xFF and defined >= 0:
         marker, start, at = _byte(at + 1), at + 4, at + 2 + _short(at + 2)
         if not start <= at <= end:
             break
         if marker == _SCAN:
-            return (
-                at if _read_scan(start, at, components, count, tables, defined) else 0,
-                height,
-                width,
-                count,
-                interval,
-            )
+            is_usual = _read_scan(start, at, components, count, tables, defined)
+            return at if is_usual else 0, height, width, count, interval
         if marker == _QUANTIZERS:
             defined |= _read_quantizers(start, at, quantizers) << 8
         elif marker == _HUFFMAN:
