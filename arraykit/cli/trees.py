@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from arraykit.cli.writing import protect
-from arraykit.pipeline import image_files, npy_files
+from arraykit.pipeline import image_files, listing, npy_files
 from arraykit.pipeline.npy_files import NpyFile
 
 _STATUS = np.dtype([("size", "i8"), ("written", "i8"), ("changed", "i8"), ("inode", "u8")])
-_LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")  # and whatever starts with a dot
 
 Wanted = Callable[[str], object]
 
@@ -40,22 +39,6 @@ def is_input(path: str) -> bool:
     return is_array(path) or image_files.is_image(path)
 
 
-def _walk(folder: str, wanted: Wanted, errors: list[OSError], above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """As ``listing.scan_folder``, but it goes past what it cannot look into."""
-    if (real := os.path.realpath(folder)) in above:  # a link back up the tree
-        return
-    with os.scandir(folder) as entries:
-        kept = [entry for entry in entries if not entry.name.startswith(".") and entry.name not in _LITTER]
-    for entry in sorted(kept, key=lambda entry: os.fsencode(entry.name)):
-        try:
-            if entry.is_dir():
-                yield from (f"{entry.name}/{name}" for name in _walk(entry.path, wanted, errors, above | {real}))
-            elif (entry.is_file() or not os.path.exists(entry.path)) and wanted(entry.path):
-                yield entry.name
-        except OSError as error:
-            errors.append(error)
-
-
 class Tree:
     """Files by the rules and in the order of ``fn.readers``, as they were when it was made."""
 
@@ -64,7 +47,7 @@ class Tree:
             problem = "is not a folder" if os.path.exists(root) else "does not exist"
             raise ValueError(f"SRC {root} {problem}; give the folder that holds the {kinds}")
         self.root, errors = os.path.realpath(root), list[OSError]()
-        self.names = sorted(_walk(self.root, wanted, errors), key=lambda name: "/" not in name)
+        self.names = listing.scan_folder(self.root, wanted, errors).names
         self.unreadable = {os.path.relpath(e.filename, self.root): f"it cannot be read ({e.strerror})" for e in errors}
         """By name, the problem of each folder or link that may hide inputs."""
         if not self.names:

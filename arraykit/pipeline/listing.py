@@ -38,25 +38,21 @@ def matcher(patterns: Sequence[str]) -> Callable[[str], object]:
     return lambda path: match(os.path.basename(path))
 
 
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as entries:
-        kept = [entry for entry in entries if not entry.name.startswith(".") and entry.name not in _LITTER]
-    return sorted(kept, key=lambda entry: os.fsencode(entry.name))
-
-
-def _is_wanted(entry: os.DirEntry[str], wanted: Callable[[str], object]) -> bool:
-    """A dangling link counts, so that reading it reports it."""
-    return (entry.is_file() or not os.path.exists(entry.path)) and bool(wanted(entry.path))
-
-
-def _walk(folder: str, prefix: str, wanted: Callable[[str], object], above: frozenset[str]) -> Iterator[str]:
+def _walk(folder: str, wanted: Callable[[str], object], errors: list[OSError], above: frozenset[str]) -> Iterator[str]:
+    """Files, and folders with a slash at their end. A dangling link is a file, so that reading it reports it."""
     if (real := os.path.realpath(folder)) in above:  # a link back up the tree
         return
-    for entry in _entries(folder):
-        if entry.is_dir():
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", wanted, above | {real})
-        elif _is_wanted(entry, wanted):
-            yield prefix + entry.name
+    with os.scandir(folder) as entries:
+        kept = [entry for entry in entries if not entry.name.startswith(".") and entry.name not in _LITTER]
+    for entry in sorted(kept, key=lambda entry: os.fsencode(entry.name)):
+        try:
+            if entry.is_dir():
+                yield (prefix := f"{entry.name}/")
+                yield from (prefix + name for name in _walk(entry.path, wanted, errors, above | {real}))
+            elif (entry.is_file() or not os.path.exists(entry.path)) and wanted(entry.path):
+                yield entry.name
+        except OSError as error:
+            errors.append(error)
 
 
 def require_folder(owner: str, root: str) -> None:
@@ -89,14 +85,19 @@ def identity(path: str) -> tuple[str, int, int, int]:
     return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def scan_folder(root: str, wanted: Callable[[str], object]) -> Listing:
-    """Each folder in ``root`` is a class, in bytewise order. Files in ``root`` itself are a last class, ``"."``."""
-    entries, above = _entries(root), frozenset([os.path.realpath(root)])
-    classes = {
-        entry.name: list(_walk(entry.path, f"{entry.name}/", wanted, above)) for entry in entries if entry.is_dir()
-    }
-    if loose := [entry.name for entry in entries if not entry.is_dir() and _is_wanted(entry, wanted)]:
-        classes["."] = loose
+def scan_folder(root: str, wanted: Callable[[str], object], errors: list[OSError] | None = None) -> Listing:
+    """Each folder in ``root`` is a class, in bytewise order. Files in ``root`` itself are a last class, ``"."``.
+
+    With ``errors``, what cannot be looked into is added to them and passed over.
+    """
+    met = [] if errors is None else errors
+    classes: dict[str, list[str]] = {}
+    for name in sorted(_walk(root, wanted, met, frozenset()), key=lambda name: "/" not in name):
+        names = classes.setdefault(name.partition("/")[0] if "/" in name else ".", [])
+        if not name.endswith("/"):
+            names.append(name)
+    if met and errors is None:
+        raise met[0]
     labels = np.repeat(np.arange(len(classes), dtype=np.int64), [len(names) for names in classes.values()])
     return Listing(root, [name for names in classes.values() for name in names], labels, tuple(classes))
 
