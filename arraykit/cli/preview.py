@@ -8,8 +8,6 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from arraykit.cli import sheets
 from arraykit.cli.sheets import Tile
 from arraykit.cli.terminal import Report, counted, printable
@@ -17,13 +15,12 @@ from arraykit.cli.writing import picture_format, protect
 from arraykit.device import resolve
 from arraykit.files import replacing
 from arraykit.ops.passes import Operator
-from arraykit.pipeline import Pipeline, SampleError, relocation, serialization
+from arraykit.pipeline import SampleError, relocation, serialization
+from arraykit.pipeline.builder import Builder
 from arraykit.pipeline.detection.tracking import Routes
-from arraykit.pipeline.feeds import Feeds
 from arraykit.pipeline.graph import Graph, Settings
-from arraykit.pipeline.program import HostProgram
-from arraykit.pipeline.randomness import Keys
-from arraykit.pipeline.sources import Choice, Source
+from arraykit.pipeline.run import Run
+from arraykit.pipeline.sources import Source
 
 _FORMATS = {"png": "PNG", "jpg": "JPEG", "jpeg": "JPEG", "webp": "WEBP"}
 
@@ -39,7 +36,7 @@ def _drawable(graph: Graph, path: str) -> list[int]:
     return places
 
 
-def _built(graph: Graph, settings: Settings, given: argparse.Namespace, device: str) -> Pipeline:
+def _built(graph: Graph, settings: Settings, given: argparse.Namespace, device: str) -> Run:
     """It makes no more than is drawn, and goes past bad files."""
     if graph.reader.gives_boxes():
         graph = graph.with_readers([{"ltrb": True, "ratio": False}, *[{}] * (len(graph.readers) - 1)])
@@ -48,18 +45,19 @@ def _built(graph: Graph, settings: Settings, given: argparse.Namespace, device: 
         "rocal_cpu": device == "cpu", "device_id": int(device.partition(":")[2] or 0), "output_memory_type": None,
     }  # fmt: skip
     try:
-        return Pipeline(**vars(settings) | changes, deserialized_pipeline_handle=graph).build()
+        return Run(graph, settings.replaced(**changes), Builder.of(graph).constants(), pool=None, fuse=True)
     except FileNotFoundError as error:
         raise ValueError(str(error) if given.data else f"{error} (--data names another folder)") from None
     except SampleError as error:
         raise ValueError(f"{error.path}: {error.problem}") from None
 
 
-def _samples(pipe: Pipeline, places: list[int]) -> Iterator[list[Tile]]:
+def _samples(loader: Run, places: list[int]) -> Iterator[list[Tile]]:
     """The tiles of each sample of the first epoch."""
-    graph = pipe.get_handle()
+    graph = loader.graph
     boxed = Routes(graph).end if graph.reader.gives_boxes() else None
-    for batch in pipe:
+    while loader.steps_left():
+        batch = loader.next_batch()
         for slot, arrays in enumerate(zip(*(sheets.samples_of(batch, place) for place in places), strict=True)):
             if not batch.substituted[slot]:
                 boxes = batch.boxes[slot].tolist() if batch.boxes else []
@@ -69,35 +67,20 @@ def _samples(pipe: Pipeline, places: list[int]) -> Iterator[list[Tile]]:
                 ]
 
 
-def _problems(graph: Graph, seed: int, places: list[int], skipped: set[str]) -> dict[str, str]:
-    """A pipeline keeps only the names of what it skipped, so those are tried again."""
-    feeds = Feeds(graph, seed, fuse=True, skips=True)
-    listing, constants = feeds.data.listing, {each.id: each.values[0] for each in graph.parameters()}
-    problems = {fault.path.removeprefix(os.path.join(listing.root, "")): fault.problem for fault in feeds.faults}
-    program = HostProgram(feeds.program(feeds.plan([graph.outputs[place] for place in places])), listing.labels)
-    indices = np.array([index for index, name in enumerate(listing.names) if name in skipped], np.int64)
-    for index, result in zip(indices, program(Choice(indices, Keys(seed, 0, indices), constants)), strict=True):
-        if isinstance(result, SampleError):
-            problems[listing.names[index]] = result.problem
-    return problems
-
-
 def run(given: argparse.Namespace) -> Report:
     kind, device = _FORMATS[picture_format(given.output, list(_FORMATS))], resolve(given.device)
     protect(given.pipeline, given.output, "--output")
     graph, settings = serialization.read(None, given.pipeline)
     places = _drawable(graph, given.pipeline)
     graph = relocation.moved(graph, given.data, {})
-    with contextlib.closing(_built(graph, settings, given, device)) as pipe:
-        samples = list(itertools.islice(_samples(pipe, places), given.count))
-        skipped = pipe.skipped
+    with contextlib.closing(_built(graph, settings, given, device)) as loader:
+        samples = list(itertools.islice(_samples(loader, places), given.count))
     names = [tiles[0].caption for tiles in samples]
-    for name in names + skipped:
+    for name in [*names, *loader.skipped]:
         protect(os.path.join(graph.reader.file_root, name), given.output, "--output")
     if not samples:
         raise ValueError(f"none of the samples of {given.pipeline} can be used; check its data")
-    problems = _problems(graph, settings.seed, places, set(skipped)) if skipped else {}
-    failures = [{"file": name, "problem": problems.get(name, "it cannot be used")} for name in skipped]
+    failures = [{"file": name, "problem": problem} for name, problem in loader.skipped.items()]
     for failure in failures:
         print(printable("{file}: {problem}".format(**failure)), file=sys.stderr)
     with replacing(given.output) as file:

@@ -54,7 +54,8 @@ class Request(NamedTuple):
 class Outcome(NamedTuple):
     batch: Batch
     made: Made
-    skipped: list[str]
+    skipped: dict[str, str]
+    """The problem of each sample that was replaced, by its name."""
 
 
 def thread_count(settings: Settings) -> int:
@@ -126,7 +127,8 @@ class Executor:
         keys = Keys(seed, position.epoch, draw_indices)
         choice = Choice(indices, keys, dict(constants))  # substitutes change both of its arrays
         samples: list[Any] = [None] * len(indices)
-        attempts, skipped, unopened = np.zeros(len(indices), int), [], list(range(len(indices)))
+        attempts, unopened = np.zeros(len(indices), int), list(range(len(indices)))
+        skipped: dict[str, str] = {}
         failures: Failures = {}
 
         def open_samples(start: int, stop: int) -> None:
@@ -155,7 +157,7 @@ class Executor:
                         f"Pipeline: {MAX_SUBSTITUTES} samples in a row could not be used; check the data set. "
                         f"The last was {failures[slot].path}: {failures[slot].problem}"
                     )
-                skipped.append(listing.names[indices[slot]] if listing.root else failures[slot].path)
+                skipped[listing.names[indices[slot]] if listing.root else failures[slot].path] = failures[slot].problem
                 indices[slot] = draw_indices[slot] = self._sampler.substitute(seed, position, slot, int(attempts[slot]))
                 attempts[slot] += 1
             failures.clear()

@@ -44,6 +44,11 @@ def _read(data: DataSet, choice: Choice) -> list[Any]:
 
 def _open(graph: Graph, reader: Reader, skips: bool) -> DataSet:
     data = reader.open_source(graph.callables[reader.source]) if isinstance(reader, ExternalReader) else reader.open()
+    if data.unlisted and not skips:
+        data.unlisted[0].add_note(f'{reader.name}: mend or remove it, or pass on_error="skip" to the pipeline')
+        raise data.unlisted[0]
+    unlisted = [SampleError(error.filename, f"it cannot be read ({error.strerror})") for error in data.unlisted]
+    data = data._replace(faults=[*unlisted, *data.faults])
     if data.faults and not (skips and data.listing.names):
         if len(data.faults) > 1:
             data.faults[0].add_note(f"It is the first of {len(data.faults):,} faults that {reader.name} found.")

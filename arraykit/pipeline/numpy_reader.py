@@ -30,14 +30,17 @@ class NumpyReader(Reader, Source):
     key: str = argument(checks.TEXT, "")
     mask: bool | None = argument(checks.optional(checks.FLAG), None)
 
-    def _list_files(self, root: str) -> Listing:
+    def _list_files(self, root: str, unlisted: list[OSError]) -> Listing:
         listing.require_folder(self.name, root)
         if self.files:
             return Listing(root, list(self.files), np.zeros(len(self.files), np.int64), ())
         patterns = ["*.npz"] if self.key else ["*.npy", "*.npz", f"*{entry_file.ENDING}"]
         for pattern in patterns:
-            if (found := listing.scan_folder(root, listing.matcher([pattern]))).names:
+            unlisted.clear()
+            if (found := listing.scan_folder(root, listing.matcher([pattern]), unlisted)).names:
                 return found
+        if unlisted:
+            raise unlisted[0]
         kinds = ".npz files" if self.key else ".npy files, .npz files or entries of a TensorFileCache"
         raise ValueError(f"{self.name}: {root} has no {kinds}; check the path")
 
@@ -58,10 +61,11 @@ class NumpyReader(Reader, Source):
         if not self.file_root and not self.files:
             raise ValueError(f"{self.name}: give file_root, files or both")
         root, members = listing.absolute(self.file_root), None
+        unlisted: list[OSError] = []
         if root.lower().endswith(".npz") and os.path.isfile(root):
             found, members = self._list_members(root)
         else:
-            found = self._list_files(root)
+            found = self._list_files(root, unlisted)
 
         def open_any(index: int) -> NpyFile:
             file = members[index] if members else npy_files.open_array(found.path(index), self.key)
@@ -89,7 +93,7 @@ class NumpyReader(Reader, Source):
             return file
 
         spec = Spec(first.dtype, self.output_layout, first.shape, _CONTENTS[self.mask])
-        return DataSet(found, each_of(open_sample), identify, spec)
+        return DataSet(found, each_of(open_sample), identify, spec, unlisted=unlisted)
 
     def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
         return lambda files, keys: _NpyLoading(files, stream is not None)

@@ -1,6 +1,9 @@
 """The class that users hold."""
 
+import itertools
 import secrets
+import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -24,6 +27,14 @@ from arraykit.types import DataType, Layout
 
 def _picked(seed: Any) -> Any:
     return secrets.randbits(31) if seed is None or seed == -1 else seed
+
+
+def _warn(message: str) -> None:
+    """At the user's own line, however deep in the package the first use of a pipeline was."""
+    packages = (
+        str(frame.f_globals.get("__package__")).partition(".")[0] for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    warnings.warn(message, stacklevel=1 + len(list(itertools.takewhile("arraykit".__eq__, packages))))
 
 
 class Pipeline(RocalMethods):
@@ -107,9 +118,7 @@ class Pipeline(RocalMethods):
         if before:
             self._run.position, self._run.skipped = before.position, before.skipped
         elif not self._settings.rocal_cpu and not cuda_available():
-            warnings.warn(
-                "Pipeline: no GPU is usable, so it runs on the CPU; pass rocal_cpu=True to ask for that", stacklevel=2
-            )
+            _warn("Pipeline: no GPU is usable, so it runs on the CPU; pass rocal_cpu=True to ask for that")
         self._run.prefetch()
         return self
 

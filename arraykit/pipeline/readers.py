@@ -27,14 +27,15 @@ class FileReader(Reader):
         root = listing.absolute(self.file_root or os.path.dirname(self.file_list))
         listing.require_folder(self.name, root)
         wanted = listing.matcher(self.file_filters) if self.file_filters else image_files.is_image
+        unlisted: list[OSError] = []
         if not self.file_list:
-            found = listing.scan_folder(root, wanted)
+            found = listing.scan_folder(root, wanted, unlisted)
         else:
             found = listing.read_list(self.name, listing.absolute(self.file_list), root)
             if self.file_filters:
                 kept = [index for index, name in enumerate(found.names) if wanted(name)]
                 found = found._replace(names=[found.names[index] for index in kept], labels=found.labels[kept])
-        if not found.names:
+        if not (found.names or unlisted):
             kinds = (
                 f"files that match {list(self.file_filters)}"
                 if self.file_filters
@@ -47,4 +48,4 @@ class FileReader(Reader):
             pairs = itertools.zip_longest(paths, read_small(paths))
             return [functools.partial(image_files.open_image, path, data) for path, data in pairs]
 
-        return DataSet(found, open_samples, lambda index: listing.identity(found.path(index)))
+        return DataSet(found, open_samples, lambda index: listing.identity(found.path(index)), unlisted=unlisted)

@@ -37,7 +37,7 @@ class Run:
         self.plan = self.feeds.plan(graph.outputs)
         self.seed, self.position = settings.seed, Position(0)
         folder = os.path.join(self.listing.root, "")
-        self.skipped = dict.fromkeys(fault.path.removeprefix(folder) for fault in self.feeds.faults)
+        self.skipped = {fault.path.removeprefix(folder): fault.problem for fault in self.feeds.faults}
         self._left: float | None = None  # when the consumer last went away with a batch
         self._start()
 
@@ -76,6 +76,6 @@ class Run:
         finally:
             self.prefetch()
         self.executor.target.deliver(made)
-        self.skipped |= dict.fromkeys(skipped)
+        self.skipped |= skipped
         self._left = self.executor.clock.charge("wait", now)
         return batch

@@ -35,6 +35,8 @@ class DataSet(NamedTuple):
     """Whether each sample has ``notes``, whose name and label replace the listing's."""
     faults: Sequence[SampleError] = ()
     """What was left out of the listing because it is damaged."""
+    unlisted: Sequence[OSError] = ()
+    """Of the folders and links that could not be looked into."""
     sampler: Callable[[Sampling, int, int], Sampler] = Sampler
 
 

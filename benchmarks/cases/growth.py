@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import gc
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -130,6 +131,7 @@ _JOBS: dict[str, tuple[int, Job]] = {
 def run(options: Options) -> Iterator[Result]:
     require("skimage")
     ak.set_num_threads(THREADS)
+    gc.freeze()  # or only the larger job would pay for a full collection, which walks every imported module
     with photos.generated(options.pick(64, quick=8), *options.pick((500, 375), quick=(48, 40))) as root:
         for name, (usual, job) in (_pipelines(root, options.pick(144, quick=12)) | _JOBS).items():
             sizes = [(size := options.pick(usual, quick=usual // 256 + 1)), 10 * size]

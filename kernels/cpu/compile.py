@@ -47,14 +47,16 @@ def kernel(factory: Callable[..., Kernel]) -> Callable[..., Kernel]:
         signature = tuple(_PARAMETER_TYPES[parameter.annotation] for parameter in parameters)
         dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
         dispatcher.compile(signature)
-        return serialize.dumps(dispatcher.overloads[signature]._reduce())
+        # The environments of its helpers hold no objects that it uses, and loading them would import much of Numba.
+        *parts, _ = dispatcher.overloads[signature]._reduce()
+        return serialize.dumps(parts)
 
     @functools.cache
     def load(*variant: object) -> CompileResult:
         name = cache.variant_name(factory, variant)
         code = cache.fetch(name, _target(), lambda: build(name, variant))
         rtsys.initialize(cpu_target.target_context)  # all that compiled code needs; Numba's own loader takes 0.4 s more
-        return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(code))
+        return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(code), ())
 
     @functools.cache
     def entry_point(*variant: object) -> Kernel:

@@ -186,8 +186,10 @@ def test_rocals_surprising_defaults_are_kept_with_one_warning(photos):
 def test_without_a_gpu_it_warns_and_uses_the_cpu(photos):
     if ak.device.cuda_available():
         pytest.skip("needs a machine without a GPU")
-    with pytest.warns(UserWarning, match="no GPU is usable"):
+    with pytest.warns(UserWarning, match="no GPU is usable") as warned:
         pipe = training("cuda", photos, output_memory_type=types.DEVICE_MEMORY).build()
+        ak.Pipeline.deserialize(pipe.serialize())
+    assert [warning.filename for warning in warned] == [__file__] * 2
     assert_same_batches(list(pipe), list(training("cpu", photos)))
 
 

@@ -13,6 +13,18 @@ def listed(pipe):
     return [pair for batch in pipe for pair in zip(batch.names, batch.labels.tolist(), strict=True)]
 
 
+@pytest.mark.parametrize("reader", [lambda root: fn.decoders.image(fn.readers.file(root)[0]), fn.readers.numpy])
+def test_what_cannot_be_looked_into(tmp_path, reader):
+    photo(8, 8).save(tmp_path / "a.png")
+    np.save(tmp_path / "a.npy", np.ones(3))
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(OSError, match="loop") as raised:
+        pipeline("cpu", lambda: reader(tmp_path)).build()
+    assert 'on_error="skip"' in raised.value.__notes__[0]
+    pipe = pipeline("cpu", lambda: reader(tmp_path), 1, on_error="skip")
+    assert len(list(pipe)) == 1 and pipe.skipped == ["loop"]
+
+
 def test_a_real_folder(tmp_path):
     root, elsewhere = tmp_path / "data [1]", tmp_path / "elsewhere"
     images = ["Zebra/1.PNG", "cat/1.PNG", "cat/deep/er/2.png", "loose.png", "çà va/é 1.png", "../elsewhere/3.png"]

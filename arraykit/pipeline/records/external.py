@@ -1,6 +1,5 @@
 """The readers of a user's own Python object: anything with an index, or an iterator of batches."""
 
-import contextlib
 import functools
 import os
 import threading
@@ -24,10 +23,9 @@ from arraykit.pipeline.records.archives import Numbered
 from arraykit.pipeline.records.items import Item
 from arraykit.pipeline.records.stream import EPOCH, Stream, StreamSampler
 from arraykit.pipeline.sampler import Sampling
-from arraykit.pipeline.sources import DataSet, Loader, Reader, Source, each_of
+from arraykit.pipeline.sources import DataSet, Loader, Reader, Source, each_of, first_usable
 from arraykit.types import ColorFormat, ExternalSourceMode, Layout
 
-_PROBES = 100  # samples in a row that may be bad while their form is found out
 _LOAD_LOCKS: dict[tuple[int, int], threading.Lock] = {}  # by process too, since a fork may copy one that is held
 _FREE_IN_A_STREAM = "last_batch_policy", "pad_last_batch", "stick_to_shard", "seed", "shuffle_seed"
 
@@ -55,13 +53,9 @@ def item_of(name: str, source: Any, index: int) -> Item:
 
 
 def first_of(open_sample: Callable[[int], Any], count: int) -> Any:
-    """A bad sample is reported at its own batch, unless there are only bad ones."""
     if not count:
         raise ValueError("external_source: the source is empty")
-    for index in range(min(count, _PROBES)):
-        with contextlib.suppress(SampleError):
-            return open_sample(index)
-    return open_sample(0)
+    return first_usable(open_sample, count)
 
 
 def _no_identity(index: int) -> NoReturn:
