@@ -17,7 +17,7 @@ from arraykit.ops.images import Axes, ImageOperator
 from arraykit.ops.operands import OnDevice, compact, result_array
 from arraykit.ops.passes import ArrayPass, ArrayWork, Operator, Pass, Work
 from arraykit.ops.remembering import remembered
-from arraykit.ops.samples import Buffer, Placement
+from arraykit.ops.samples import Buffer, Placement, contiguous_strides
 from arraykit.types import Layout
 
 Values = dict[str, np.ndarray]
@@ -86,7 +86,7 @@ class _Launcher:
     def __init__(self, step: Pass, count: int) -> None:
         self.step, self._count, operator = step, count, step.operators[0]
         self._revisable = operator if isinstance(operator, Revisable) else None
-        self._is_kept = isinstance(operator, ImageOperator) and bool(self._revisable or not any(operator.varying()))
+        self.is_kept = isinstance(operator, ImageOperator) and bool(self._revisable or not any(operator.varying()))
         self._kept: tuple[list[tuple[int, ...]], Work] | None = None  # with the strides that it is bound to
         is_quick = isinstance(step, ImagePass) and Action.RESAMPLE not in step.actions
         self._cost = 1 if is_quick else 4  # how many times slower than memory it is
@@ -101,14 +101,21 @@ class _Launcher:
         work.bind(sources, Placement.strided(self.step.target.dtype, work.shapes, strides[-1]))
         return work
 
-    def _kept_work(self, strides: list[tuple[int, ...]], values: Values) -> Work:
+    def _revised(self, work: Work, values: Values) -> Work:
+        if values and self._revisable:
+            work = twin = cast(ImageWork, work).twin()
+            self._revisable.revise(twin.samples, values)
+        return work
+
+    def _kept_work(self, strides: list[tuple[int, ...]]) -> Work:
         if (kept := self._kept) is None or kept[0] != strides:
             kept = self._kept = strides, self._bound(self.work(lambda _: np.zeros(self._count)), strides)
-        if not (values and self._revisable):
-            return kept[1]
-        work = cast(ImageWork, kept[1]).twin()
-        self._revisable.revise(work.samples, values)
-        return work
+        return kept[1]
+
+    @functools.cached_property
+    def _contiguous_work(self) -> Work:
+        specs = *self.step.sources, self.step.target
+        return self._kept_work([contiguous_strides(spec.dtype, spec.shape) for spec in specs])
 
     def _launch(self, work: Work, batches: Sequence[Array], out: Array) -> None:
         sources, target, count = [*map(Buffer.of, batches)], Buffer.of(out), self._count
@@ -122,6 +129,10 @@ class _Launcher:
         else:
             for_ranges(lambda *bands: work.on_cpu(sources, target, 0, count, stream, bands), BANDS, nbytes)
 
+    def launch_contiguous(self, batches: Sequence[Array], values: Values, out: Array) -> None:
+        """If it ``is_kept``."""
+        self._launch(self._revised(self._contiguous_work, values), batches, out)
+
     def __call__(
         self, batches: list[Array], values: Values, pool: TensorPool | None,
         result: Callable[[tuple[int, ...]], Array] | None = None,
@@ -132,14 +143,14 @@ class _Launcher:
             if not _fits_kernel(step, batches[place], source):
                 batches[place] = compact(batches[place], pool)
             strides.append(batches[place].strides)
-        work = None if self._is_kept else self.work(drawing(values))
+        work = None if self.is_kept else self.work(drawing(values))
         shape = tuple(work.shapes.max(axis=0).tolist()) if work else spec.shape
         target = out = result(shape) if result else None
         if target is None or not _fits_kernel(step, target, spec):
             target = outputs.empty((self._count, *shape), spec.dtype, device_of(batches[0]), pool)
         strides.append(target.strides)
         if work is None:
-            work = self._kept_work(strides, values)
+            work = self._revised(self._kept_work(strides), values)
         elif (self._bound(work, strides).shapes != shape).any():
             target.fill(0)
         self._launch(work, batches, target)
@@ -160,8 +171,19 @@ class Call:
                 self._preparations.append((place, _Launcher(step, count)))
                 prepared[place] = step.target
         *self._earlier, self._last = (_Launcher(step, count) for step in operator.passes(prepared, self._target))
+        self._is_one_launch = count > 0 and len(sources) == 1 and not (self._preparations or self._earlier)
+        self._is_one_launch &= self._last.is_kept
+        self._shape = self._target.shape if single else (count, *self._target.shape)
 
     def __call__(self, inputs: Sequence[Array], values: Values, out: Any, pool: TensorPool | None) -> Array:
+        if not (self._is_one_launch and out is None and (x := inputs[0]).flags.c_contiguous):
+            return self._run(inputs, values, out, pool)
+        with OnDevice(x):  # the usual case, in half the host's time
+            out = outputs.empty(self._shape, self._target.dtype, device_of(x), pool)
+            self._last.launch_contiguous(inputs, values, out)
+        return out
+
+    def _run(self, inputs: Sequence[Array], values: Values, out: Any, pool: TensorPool | None) -> Array:
         def result(shape: tuple[int, ...]) -> Array:
             nonlocal out
             for x in inputs:

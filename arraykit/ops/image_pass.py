@@ -8,7 +8,7 @@ import enum
 import functools
 import operator
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -141,6 +141,19 @@ def _copied(table: np.ndarray) -> np.ndarray:
     return np.frombuffer(bytearray(table.tobytes()), SAMPLE)  # NumPy copies records field by field
 
 
+@functools.lru_cache(256)
+def _cuda_launch(
+    variant: tuple[Any, ...], sizes: tuple[int, int, int], kind: int | None, antialias: bool, has_steps: bool
+) -> tuple[Any, ...]:
+    """The kernel, its variant, its grid and block, and the arguments of its filter."""
+    if kind is None:
+        grid = cuda.convert.grid(*sizes, variant[0], variant[2])
+        return cuda.convert.convert, variant, (grid, cuda.convert.BLOCK), ()
+    resampling = cuda.resample
+    extras = resampling.SMOOTH if kind > LINEAR else resampling.STEPS if has_steps else resampling.PLAIN
+    return resampling.resample, (*variant, extras), (resampling.grid(*sizes), resampling.BLOCK), (kind, int(antialias))
+
+
 class ImageWork(Work):
     divisible = True
 
@@ -153,6 +166,8 @@ class ImageWork(Work):
         self._steps_address = address_of(self._steps)
         self.shapes = image_shapes(target, self.samples["height"], self.samples["width"])
         self._height, self._width = self.shapes[:, Axes.of(target).sides].max(axis=0).tolist()
+        variant, sizes = (source.dtype, target.dtype, self._channels), (len(self.samples), self._height, self._width)
+        self._form = variant, sizes, recipe.filter, recipe.antialias, bool(recipe.steps)
 
     def twin(self) -> Self:
         """A copy, whose ``samples`` can be changed. Only of a pass that does not resample, before it has run."""
@@ -238,16 +253,8 @@ class ImageWork(Work):
             convert(*variant)(second, *part, between, *steps, *out)
 
     def on_cuda(self, sources: Sequence[Buffer], target: Buffer, table: int) -> None:
-        converting, resampling = cuda.convert, cuda.resample
-        variant, kind = (self._source.dtype, self._target.dtype, self._channels), self.recipe.filter
-        sizes, source = (len(self.samples), self._height, self._width), sources[0].address
-        given = table, source, source + self._source_end
-        out = table + self.samples.nbytes, self._step_count, target.address, self._target_row, self._target_plane
-        if kind is None:
-            converting.convert(*variant)(
-                converting.grid(*sizes, variant[0], variant[2]), converting.BLOCK, *given, *out
-            )
-        else:
-            extras = resampling.SMOOTH if kind > LINEAR else resampling.STEPS if self._step_count else resampling.PLAIN
-            kernel = resampling.resample(*variant, extras)
-            kernel(resampling.grid(*sizes), resampling.BLOCK, *given, kind, int(self.recipe.antialias), *out)
+        source, (kernel, variant, shape, filtering) = sources[0].address, _cuda_launch(*self._form)
+        kernel(*variant)(
+            *shape, table, source, source + self._source_end, *filtering,
+            table + self.samples.nbytes, self._step_count, target.address, self._target_row, self._target_plane,
+        )  # fmt: skip

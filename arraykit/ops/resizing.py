@@ -180,12 +180,22 @@ def resize_into(out: Array, batch: Array, arguments: dict[str, Any], pool: Tenso
 
 
 @remembered
-def _checked(size: Any, interpolation: Any, antialias: Any, input_layout: Any) -> tuple[Layout, dict[str, Any]]:
+def _prepare(
+    dtype: np.dtype, shape: tuple[int, ...], size: Any, interpolation: Any, antialias: Any, input_layout: Any
+) -> tuple[eager.Call | None, dict[str, Any]]:
+    """The call, unless the images are planes, and the arguments of ``Resize``."""
     height, width = SIZE("resize", "size", size)
-    kind = _BY_NAME[_NAME("resize", "interpolation", interpolation)]
-    antialias = checks.FLAG("resize", "antialias", antialias)
-    arguments = {"resize_height": height, "resize_width": width, "interpolation_type": kind, "antialias": antialias}
-    return LAYOUT("resize", "input_layout", input_layout), arguments
+    arguments = {
+        "resize_height": height,
+        "resize_width": width,
+        "interpolation_type": _BY_NAME[_NAME("resize", "interpolation", interpolation)],
+        "antialias": checks.FLAG("resize", "antialias", antialias),
+    }
+    layout, rank = LAYOUT("resize", "input_layout", input_layout), len(shape)
+    if layout == Layout.NCHW and rank in (3, 4) and 1 <= shape[-3] <= MAX_CHANNELS:
+        return None, arguments
+    kept = layout if rank > 2 else Layout.NHWC
+    return eager.prepare(Resize, layout, rank != 4, dtype, shape, **arguments, output_layout=kept), arguments
 
 
 def resize(
@@ -204,10 +214,10 @@ def resize(
     as the image shrinks, as in Pillow. Integers are rounded once, at the end. On CUDA the work is queued on CuPy's
     current stream.
     """
-    (layout, arguments), images = _checked(size, interpolation, antialias, input_layout), operand(images)
-    if layout == Layout.NHWC or images.ndim not in (3, 4) or not 1 <= images.shape[-3] <= MAX_CHANNELS:
-        form, kept = (images.ndim != 4, images.dtype, images.shape), layout if images.ndim > 2 else Layout.NHWC
-        return eager.prepare(Resize, layout, *form, **arguments, output_layout=kept)([images], {}, out, pool)
+    images = operand(images)
+    call, arguments = _prepare(images.dtype, images.shape, size, interpolation, antialias, input_layout)
+    if call:
+        return call([images], {}, out, pool)
     # Each plane is an image of its own, which saves interleaving them.
     height, width = arguments["resize_height"], arguments["resize_width"]
     out = result_array("resize", out, (*images.shape[:-2], height, width), images.dtype, images, pool)

@@ -14,6 +14,11 @@ def aligned(nbytes: Array) -> Array:
     return (nbytes + ALIGNMENT - 1) & -ALIGNMENT
 
 
+def contiguous_strides(dtype: np.dtype, slot: tuple[int, ...]) -> tuple[int, ...]:
+    """Of an array of shape ``(N, *slot)``."""
+    return tuple(math.prod(slot[axis:]) * dtype.itemsize for axis in range(len(slot) + 1))
+
+
 class Buffer(NamedTuple):
     """Memory that holds a batch, or the part of one that starts ``origin`` bytes in."""
 
@@ -71,9 +76,7 @@ class Placement(NamedTuple):
     @classmethod
     def padded(cls, dtype: np.dtype, shapes: np.ndarray, slot: tuple[int, ...]) -> Self:
         """As in a contiguous array of shape ``(N, *slot)``."""
-        return cls.strided(
-            dtype, shapes, tuple(math.prod(slot[axis:]) * dtype.itemsize for axis in range(len(slot) + 1))
-        )
+        return cls.strided(dtype, shapes, contiguous_strides(dtype, slot))
 
     def end(self) -> int:
         """Of the last element."""

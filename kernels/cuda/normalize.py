@@ -197,16 +197,23 @@ def _arrange(slabs: Slabs) -> tuple[int, _Arrangement]:
     return blocks, _Arrangement(columns, copies, block_slabs, across, ceil_div(rows, piece_rows), piece_rows)
 
 
-def _launcher(x: Array, out: Array, slabs: Slabs, scaling: Scaling) -> Callable[..., None]:
+@functools.lru_cache(256)
+def _constants(slabs: Slabs, real: np.dtype, wide: bool, scaling: Scaling) -> tuple[Any, ...]:
+    """The blocks, the pieces and the block, and then the kernel's last arguments."""
     blocks, arrangement = _arrange(slabs)
     threads = arrangement.block_slabs * arrangement.copies * arrangement.columns
-    source, target, real = x.data.ptr, out.data.ptr, precision_for(x.dtype, out.dtype).type
+    return blocks, arrangement.pieces, (threads,), (*slabs, *arrangement, int(wide), *map(real.type, scaling))
+
+
+def _launcher(x: Array, out: Array, slabs: Slabs, scaling: Scaling) -> Callable[..., None]:
+    source, target, dtypes = x.data.ptr, out.data.ptr, (x.dtype, out.dtype)
     wide = slabs.inner == 1 and not (slabs.rows % 4 or source % (4 * x.itemsize) or target % (4 * out.itemsize))
-    run, rest = normalize(x.dtype, out.dtype), (*slabs, *arrangement, int(wide), *map(real, scaling))
+    blocks, pieces, block, rest = _constants(slabs, precision_for(*dtypes), wide, scaling)
+    run = normalize(*dtypes)
 
     def launch(takes: int, gives: int, partials: int = 0, means: int = 0, variances: int = 0) -> None:
-        grid = blocks, 1 if gives == _TABLES else arrangement.pieces
-        run(grid, (threads,), takes, gives, source, target, partials, means, variances, *rest)
+        grid = blocks, 1 if gives == _TABLES else pieces
+        run(grid, block, takes, gives, source, target, partials, means, variances, *rest)
 
     return launch
 
