@@ -43,7 +43,7 @@ schemas:
 # pip comes last, so an attempt that failed half-way is made again.
 $(BIN)/pip:
 	@$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or sys.exit('Python 3.11 or later is needed: add PYTHON=python3.11')"
-	$(PYTHON) -m venv --clear .venv
+	$(PYTHON) -m venv .venv
 
 .venv/with-%: setup.cfg | $(BIN)/pip
 	$(BIN)/python -m pip install -q -e ".[$*]"

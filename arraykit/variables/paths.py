@@ -177,7 +177,8 @@ class Path:
             return self._copied(traits, tensor)
         if not is_torch(tensor, "nn.Parameter"):
             return Variable(Cell(array, traits))
-        for variable in self._table.variables.values():  # a cast could not point one parameter at two new arrays
+        # A cast could not point one parameter at two new arrays.
+        for variable in self._table.variables.values() if bridge().may_be_linked(tensor) else ():
             if (link := cell_of(variable).link) is not None and link.tensor is tensor:
                 return self._tied(traits, variable)
         cell = Cell(array, traits, link=bridge().Link(tensor))

@@ -83,10 +83,19 @@ def _place(tensor: torch.Tensor) -> tuple[Any, ...]:
     return *_form(tensor), tensor.data_ptr(), tensor.stride()
 
 
+_linked: set[int] = set()  # ids, since torch cannot swap a tensor that has weak references
+
+
+def may_be_linked(tensor: torch.Tensor) -> bool:
+    """False if no variable has ever shared it, which spares a search of the store."""
+    return id(tensor) in _linked
+
+
 class Link:
     """The one tensor that shares a variable's memory."""
 
     def __init__(self, tensor: torch.Tensor, homes: Iterable[Home] = ()) -> None:
+        _linked.add(id(tensor))
         self.tensor = tensor
         self.homes = list(homes)
         self._place = _place(tensor)  # the variable keeps this memory alive, so no other can take its address
