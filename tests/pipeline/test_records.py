@@ -155,7 +155,7 @@ def test_a_damaged_tar(tmp_path, damage, message, left):
 
 
 @pytest.mark.parametrize("read", [from_tar, from_records, lambda root, **more: cifar(root / "a.tar", **more)])
-@pytest.mark.parametrize(("data", "message"), [(gzip.compress(b""), "gzip"), (FILES[0], "is not a")])
+@pytest.mark.parametrize(("data", "message"), [(gzip.compress(b"", mtime=0), "gzip"), (FILES[0], "is not a")])
 def test_a_file_of_another_kind(tmp_path, read, data, message):
     (tmp_path / "a.tar").write_bytes(data)
     with pytest.raises(ak.SampleError, match=f"a.tar: .*{message}"):
