@@ -38,14 +38,14 @@ def default_boxes() -> list[float]:
     return np.concatenate([centres - sizes / 2, centres + sizes / 2], axis=1).ravel().tolist()
 
 
-def annotate(root: Path) -> Path:
+def annotate(root: Path, width: int = WIDTH, height: int = HEIGHT) -> Path:
     """About seven boxes an image, as COCO has."""
     rng, names = np.random.default_rng(0), sorted(str(path.relative_to(root)) for path in root.glob("*/*"))
-    images = [{"id": id, "file_name": name, "width": WIDTH, "height": HEIGHT} for id, name in enumerate(names)]
+    images = [{"id": id, "file_name": name, "width": width, "height": height} for id, name in enumerate(names)]
     annotations = []
     for image in np.repeat(np.arange(len(names)), rng.geometric(1 / 7.3, len(names))).tolist():
-        size = np.exp(rng.uniform(math.log(0.03), math.log(0.8), 2)) * [WIDTH, HEIGHT]
-        box = [*rng.uniform(0, np.array([WIDTH, HEIGHT]) - size - 1).round(2), *size.round(2)]
+        size = np.exp(rng.uniform(math.log(0.03), math.log(0.8), 2)) * [width, height]
+        box = [*rng.uniform(0, np.array([width, height]) - size - 1).round(2), *size.round(2)]
         annotations.append({"image_id": image, "category_id": int(rng.integers(1, 81)), "bbox": box})
     categories = [{"id": id, "name": str(id)} for id in range(1, 81)]
     (path := root / "instances.json").write_text(

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import gc
+import itertools
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,8 +14,9 @@ import numpy as np
 
 import arraykit as ak
 from arraykit import fn
+from arraykit.cli.main import main
 from benchmarks import loaders, photos
-from benchmarks.cases import annotations, archives, augmentation, volumes
+from benchmarks.cases import annotations, archives, augmentation, detection, volumes
 from benchmarks.harness import THREADS, Options, Result, extra_memory, interleave, require
 
 Job = Callable[[int, Path], Callable[[], object]]
@@ -38,7 +40,12 @@ def _epoch(make: Callable[[], ak.Pipeline]) -> Callable[[], object]:
     return lambda: collections.deque(make(), 0)
 
 
-def _pipelines(root: Path, side: int) -> dict[str, tuple[int, Job]]:
+def _batches(count: int, make: Callable[[], Iterator[Any]]) -> Callable[[], object]:
+    """Of that many samples, from the start."""
+    return lambda: collections.deque(itertools.islice(make(), max(count // loaders.BATCH, 1)), 0)
+
+
+def _pipelines(root: Path, photo: tuple[int, int], side: int) -> dict[str, tuple[int, Job]]:
     jpegs = sorted(root.glob("*/*.jpg"))
     np.save(root / "volume.npy", _rng.standard_normal((4, side, side, side), np.float32))
 
@@ -47,10 +54,21 @@ def _pipelines(root: Path, side: int) -> dict[str, tuple[int, Job]]:
 
     def from_tar(count: int, folder: Path) -> Callable[[], object]:
         archives.pack(_linked(count, folder, jpegs), archive := folder / "all.tar")
-        return lambda: collections.deque(
-            zip(range(count // loaders.BATCH), archives.batches(lambda: fn.readers.webdataset(archive)), strict=False),
-            0,
-        )
+        return _batches(count, lambda: archives.batches(lambda: fn.readers.webdataset(archive)))
+
+    def ssd(count: int, folder: Path) -> Callable[[], object]:
+        path = detection.annotate(_linked(count, folder, jpegs), *photo)
+        return _batches(count, lambda: detection.ours(path, loaders.BATCH))
+
+    def prep(count: int, folder: Path) -> Callable[[], object]:
+        def convert(source: Path) -> None:
+            with tempfile.TemporaryDirectory() as target:
+                assert not main(["prep", str(source), target, "--resize=128", f"--threads={THREADS}", "--quiet"])
+
+        return functools.partial(convert, _linked(count, folder, jpegs))
+
+    def of_volumes(count: int, folder: Path) -> Callable[[], object]:
+        return _epoch(functools.partial(volumes.pipeline, _linked(count, folder, [root / "volume.npy"]), side * 2 // 3))
 
     return {
         "an epoch of photos": (512, lambda *given: _epoch(functools.partial(loaders.arraykit_pipeline, job(*given)))),
@@ -59,12 +77,9 @@ def _pipelines(root: Path, side: int) -> dict[str, tuple[int, Job]]:
             256,
             lambda *given: _epoch(functools.partial(augmentation.pipeline, job(*given), fn.rand_augment)),
         ),
-        "an epoch of volumes": (
-            32,
-            lambda *given: _epoch(
-                functools.partial(volumes.pipeline, _linked(*given, [root / "volume.npy"]), side * 2 // 3)
-            ),
-        ),
+        "an epoch of volumes": (32, of_volumes),
+        "an epoch of SSD": (256, ssd),
+        "arraykit prep": (512, prep),
     }
 
 
@@ -132,8 +147,9 @@ def run(options: Options) -> Iterator[Result]:
     require("skimage")
     ak.set_num_threads(THREADS)
     gc.freeze()  # or only the larger job would pay for a full collection, which walks every imported module
-    with photos.generated(options.pick(64, quick=8), *options.pick((500, 375), quick=(48, 40))) as root:
-        for name, (usual, job) in (_pipelines(root, options.pick(144, quick=12)) | _JOBS).items():
+    photo = options.pick((500, 375), quick=(48, 40))
+    with photos.generated(options.pick(64, quick=8), *photo) as root:
+        for name, (usual, job) in (_pipelines(root, photo, options.pick(144, quick=12)) | _JOBS).items():
             sizes = [(size := options.pick(usual, quick=usual // 256 + 1)), 10 * size]
             with contextlib.ExitStack() as stack:
                 calls = {
