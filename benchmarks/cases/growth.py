@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import gc
+import io
 import itertools
 import tempfile
 from collections.abc import Callable, Iterator
@@ -62,8 +63,9 @@ def _pipelines(root: Path, photo: tuple[int, int], side: int) -> dict[str, tuple
 
     def prep(count: int, folder: Path) -> Callable[[], object]:
         def convert(source: Path) -> None:
-            with tempfile.TemporaryDirectory() as target:
-                assert not main(["prep", str(source), target, "--resize=128", f"--threads={THREADS}", "--quiet"])
+            with tempfile.TemporaryDirectory() as target, contextlib.redirect_stdout(io.StringIO()):
+                status = main(["prep", str(source), target, "--resize=128", f"--threads={THREADS}", "--quiet"])
+            assert not status
 
         return functools.partial(convert, _linked(count, folder, jpegs))
 
