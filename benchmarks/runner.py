@@ -6,7 +6,8 @@ import sys
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
-from benchmarks.harness import Options, Result, Unavailable
+import arraykit as ak
+from benchmarks.harness import THREADS, Options, Result, Unavailable
 
 
 class Failure(Exception):
@@ -19,6 +20,7 @@ Outcome = Result | Unavailable | Failure
 def _serve(name: str, options: Options, parent: Connection) -> None:
     sys.stdout = sys.stderr  # the table has the other
     multiprocessing.set_start_method("fork", force=True)  # as a DataLoader's workers are started
+    ak.set_num_threads(THREADS)
     try:
         for outcome in importlib.import_module(f"benchmarks.cases.{name}").run(options):
             parent.send(outcome)

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from benchmarks import cases
-from benchmarks.harness import EMULATED
+from benchmarks.harness import EMULATED, THREADS
 from tests.processes import run_command
 
 ON_CUDA = ["cuda_kernels", "gpu", "pool", "pool_time"]
@@ -30,3 +30,14 @@ def test_a_case_runs(case, tmp_path):
     assert Image.open(tmp_path / "results.png").width > 500
     if case == "gpu" and EMULATED:
         assert {result["measure"] for result in record["results"]} == {"launches", "mallocs"}
+
+
+def test_every_case_gets_the_peers_threads_however_many_cores_there_are():
+    program = """
+import sys, types, arraykit as ak
+from benchmarks import runner
+ak.set_num_threads(64)
+sys.modules["benchmarks.cases.probe"] = types.SimpleNamespace(run=lambda options: [ak.get_num_threads()])
+runner._serve("probe", None, types.SimpleNamespace(send=lambda threads: print(threads, file=sys.__stdout__)))
+"""
+    assert int(run_command("-c", program)) == THREADS

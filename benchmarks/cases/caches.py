@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-import arraykit as ak
 from arraykit.cache import TensorDictCache, TensorFileCache
 from benchmarks.harness import THREADS, Options, Result, installed, interleave, require
 
@@ -116,7 +115,6 @@ def _scaling(options: Options, name: str, make: Callable[..., Any], calls: int) 
 
 
 def run(options: Options) -> Iterator[Result]:
-    ak.set_num_threads(THREADS)
     yield from _shared_loads(options)
     yield from _scaling(options, "shared cache", TensorDictCache, 25_000)
     yield from _scaling(options, "unshared cache", functools.partial(TensorDictCache, thread_safe=False), 25_000)

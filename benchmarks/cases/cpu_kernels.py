@@ -116,7 +116,6 @@ def run(options: Options) -> Iterator[Result]:
     import torch
 
     warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-    ak.set_num_threads(THREADS)
     torch.set_num_threads(THREADS)
     for side, crop in ((256, 224), (253, 221)):
         yield from _crop(options, side, crop, "float32", 3)

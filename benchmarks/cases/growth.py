@@ -147,7 +147,6 @@ _JOBS: dict[str, tuple[int, Job]] = {
 
 def run(options: Options) -> Iterator[Result]:
     require("skimage")
-    ak.set_num_threads(THREADS)
     gc.freeze()  # or only the larger job would pay for a full collection, which walks every imported module
     photo = options.pick((500, 375), quick=(48, 40))
     with photos.generated(options.pick(64, quick=8), *photo) as root:

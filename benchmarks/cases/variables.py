@@ -108,7 +108,6 @@ def _unchanged_copy(weights: dict[str, np.ndarray], rounds: int) -> Result:
 
 def run(options: Options) -> Iterator[Result]:
     require("torch")
-    ak.set_num_threads(THREADS)
     weights, rounds = (_weights(2, 256), 1) if options.quick else (_weights(20, 1024), 5)
     with tempfile.TemporaryDirectory() as folder:
         yield from _loading(weights, Path(folder), rounds)
