@@ -14,7 +14,7 @@ from arraykit.kernels import cuda
 from arraykit.kernels.bitmask import TILE, tile_count, word_count
 from arraykit.kernels.cpu import sparse as cpu_kernels
 from arraykit.memory import TensorPool, default_pool, outputs
-from arraykit.ops.operands import OnDevice, compact, operand, result_array
+from arraykit.ops.operands import OnDevice, compact, module_of, operand, result_array
 
 _PICKLE_VERSION = 1
 _UINT32, _UINT64, _INT64 = np.dtype("uint32"), np.dtype("uint64"), np.dtype("int64")
@@ -128,7 +128,7 @@ class SparseTensor:
 
     def to_coo(self) -> tuple[Array, Array]:
         """New arrays on this device: int64 coordinates of shape ``(ndim, nnz)`` in C order, and the values."""
-        xp = np if self.device == "cpu" else require_cuda()
+        xp = module_of(self._values)
         with OnDevice(self._values):
             if len(self._index) == 1:
                 flat = self._index[0].astype(np.int64)

@@ -60,8 +60,8 @@ class ResizeVolume(ArrayOperator, Geometric):
         return self.pairing(shapes[:, self._axes(source)])
 
     def passes(self, sources: Any, target: Spec) -> list[Pass]:
-        nearest = self.replaced(interpolation_type=_NEAREST)
-        return ArrayOperator.passes(nearest if self.is_mask(sources[0]) else self, sources, target)
+        operator = self.replaced(interpolation_type=_NEAREST) if self.is_mask(sources[0]) else self
+        return ArrayOperator.passes(operator, sources, target)
 
     def _resize(self, images: Array, out: Array) -> None:
         arguments = {

@@ -227,10 +227,10 @@ class Graph:
         return (given for node in self.nodes for given in node.declaration.varying() if isinstance(given, Parameter))
 
     def with_readers(self, arguments: Sequence[Mapping[str, Any]]) -> Self:
-        """With other arguments, which are given for each reader."""
+        """With other arguments, which are given for the first readers in turn."""
         changes = iter(arguments)
         nodes = (
-            node._replace(declaration=node.declaration.replaced(**next(changes)))
+            node._replace(declaration=node.declaration.replaced(**next(changes, {})))
             if isinstance(node.declaration, Reader)
             else node
             for node in self.nodes

@@ -15,7 +15,7 @@ from arraykit.pipeline.errors import SampleError
 from arraykit.pipeline.listing import Listing
 from arraykit.pipeline.npy_files import NpyFile
 from arraykit.pipeline.npy_windows import Window, read_window
-from arraykit.pipeline.sources import DataSet, Loader, Reader, Source, each_of, first_usable
+from arraykit.pipeline.sources import DataSet, Loader, Reader, Source, each_of, first_usable, require_like
 from arraykit.types import Layout
 
 _RANKS = {Layout.NHWC: (2, 3), Layout.NCHW: (2, 3), Layout.NHW: (2,), Layout.NFT: (2,), Layout.NTF: (2,)}
@@ -84,12 +84,7 @@ class NumpyReader(Reader, Source):
 
         def open_sample(index: int) -> NpyFile:
             file = open_any(index)
-            if (file.dtype, len(file.shape)) != (first.dtype, len(first.shape)):
-                raise SampleError(
-                    file.path,
-                    f"it is {file.dtype} of shape {file.shape}, but all must have the dtype and rank of {first.path}, "
-                    f"which is {first.dtype} of shape {first.shape}",
-                )
+            require_like(file.path, file, first.path, first)
             return file
 
         spec = Spec(first.dtype, self.output_layout, first.shape, _CONTENTS[self.mask])

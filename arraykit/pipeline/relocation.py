@@ -49,7 +49,7 @@ def with_annotations(graph: Graph, path: Any) -> Graph:
         return graph
     if not hasattr(graph.reader, "annotations_file"):
         raise ValueError(f"deserialize: {graph.reader.name} has no annotations_file, got {path!r:.200}; leave it out")
-    return graph.with_readers([{"annotations_file": path}, *[{}] * (len(graph.readers) - 1)])
+    return graph.with_readers([{"annotations_file": path}])
 
 
 def with_callables(graph: Graph, callables: Mapping[str, Any]) -> Graph:

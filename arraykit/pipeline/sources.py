@@ -53,6 +53,16 @@ def first_usable(open_sample: Callable[[int], _Sample], count: int) -> _Sample:
     return open_sample(0)
 
 
+def require_like(name: str, sample: Any, first_name: str, first: Any) -> None:
+    """Each is an array, or the header of one."""
+    if (sample.dtype, len(sample.shape)) != (first.dtype, len(first.shape)):
+        raise SampleError(
+            name,
+            f"it is {sample.dtype} of shape {sample.shape}, but all must have the dtype and rank of {first_name}, "
+            f"which is {first.dtype} of shape {first.shape}",
+        )
+
+
 class Reader(Sampling):
     gives_files: ClassVar[bool] = False
     """Whether its samples are image files, which need a decoder."""

@@ -199,7 +199,8 @@ class Tracker:
             if isinstance(step, Decoder):
                 scene = self._decode(id, step, scene, tracked, keys, draw)
             elif isinstance(step, SsdRandomCrop):
-                windows = tracked.chosen.setdefault(step.window(), step.choose(scene, draw))
+                if (windows := tracked.chosen.get(key := step.window())) is None:
+                    windows = tracked.chosen[key] = step.choose(scene, draw)
                 scene = scene.centred_in(windows).cropped(windows)
             elif isinstance(step, Affine):
                 sides = tuple(scene.sides.T)

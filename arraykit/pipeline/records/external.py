@@ -23,7 +23,7 @@ from arraykit.pipeline.records.archives import Numbered
 from arraykit.pipeline.records.items import Item
 from arraykit.pipeline.records.stream import EPOCH, Stream, StreamSampler
 from arraykit.pipeline.sampler import Sampling
-from arraykit.pipeline.sources import DataSet, Loader, Reader, Source, each_of, first_usable
+from arraykit.pipeline.sources import DataSet, Loader, Reader, Source, each_of, first_usable, require_like
 from arraykit.types import ColorFormat, ExternalSourceMode, Layout
 
 _LOAD_LOCKS: dict[tuple[int, int], threading.Lock] = {}  # by process too, since a fork may copy one that is held
@@ -139,12 +139,7 @@ class ExternalArrays(ExternalReader, Source):
 
         def open_sample(index: int) -> Held:
             (array, label, components), name = item_at(index), f"{self.source}#{index % EPOCH}"
-            if (array.dtype, array.ndim) != (first.dtype, first.ndim):
-                raise SampleError(
-                    name,
-                    f"it is {array.dtype} of shape {array.shape}, but all must have the dtype and rank of the first, "
-                    f"which is {first.dtype} of shape {first.shape}",
-                )
+            require_like(name, array, "the first", first)
             return Held(name, array, layout == Layout.NHWC and array.ndim == 3, Notes(name, label, components))
 
         likely = Layout.NCHW if self.color_format == ColorFormat.RGB_PLANAR else _layout(first.shape)

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from arraykit.kernels.counting import ceil_div
 from arraykit.pipeline.errors import SampleError
 from arraykit.pipeline.records.archives import Archive
 
@@ -108,7 +109,7 @@ def scan(archive: Archive) -> Iterator[Member | SampleError]:
             elif kind == _HARD_LINK and (target := files.get(extended.get(b"linkpath") or _text(header[157:257]))):
                 yield target._replace(name=last)
             extended = {}
-        at = data + -(-size // _BLOCK) * _BLOCK
+        at = data + ceil_div(size, _BLOCK) * _BLOCK
 
 
 def read_index(owner: str, path: str, archive: Archive) -> Iterator[Member | SampleError]:
