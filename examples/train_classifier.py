@@ -8,6 +8,10 @@ import argparse
 import os
 
 import torch
+
+# Its default arguments keep whichever process group exists when it is first imported. Left to torch, that would be
+# ours, whose threads would then outlive destroy_process_group() and could abort the interpreter as it exits.
+import torch.distributed.nn
 from torch import distributed, nn
 
 from arraykit import fn, types
@@ -42,9 +46,7 @@ def make_loader(root: str, batch_size: int, device: torch.device, training: bool
     return ROCALClassificationIterator(pipe.build(), device=device.type, device_id=device.index or 0)
 
 
-def main(root: str, batch_size: int, epochs: int, cpu: bool) -> None:
-    on_gpu = torch.cuda.is_available() and not cpu
-    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if on_gpu else torch.device("cpu")
+def fit(root: str, batch_size: int, epochs: int, device: torch.device) -> None:
     train, validation = (make_loader(root, batch_size, device, training) for training in (True, False))
     torch.manual_seed(0)
     model = nn.Sequential(
@@ -54,8 +56,7 @@ def main(root: str, batch_size: int, epochs: int, cpu: bool) -> None:
         nn.Flatten(),
         nn.Linear(256, len(train.loader.classes)),
     ).to(device)
-    if "RANK" in os.environ:
-        distributed.init_process_group("nccl" if on_gpu else "gloo")
+    if distributed.is_initialized():
         model = nn.parallel.DistributedDataParallel(model)
     optimizer = torch.optim.Adam(model.parameters(), 3e-3)
 
@@ -77,6 +78,14 @@ def main(root: str, batch_size: int, epochs: int, cpu: bool) -> None:
         if os.environ.get("RANK", "0") == "0":
             loss, right, seen = totals.tolist()
             print(f"epoch {epoch}: loss {loss / seen:.3f}, right on {right:.0f} of {seen:.0f} training images")
+
+
+def main(root: str, batch_size: int, epochs: int, cpu: bool) -> None:
+    on_gpu = torch.cuda.is_available() and not cpu
+    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if on_gpu else torch.device("cpu")
+    if "RANK" in os.environ:
+        distributed.init_process_group("nccl" if on_gpu else "gloo")
+    fit(root, batch_size, epochs, device)  # the model holds the group too, so it must be gone before the group ends
     if distributed.is_initialized():
         distributed.destroy_process_group()
 
