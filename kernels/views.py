@@ -5,18 +5,27 @@ are bytes, and may be negative. An element comes from the source if all its indi
 ``STOP``, and otherwise it is the fill. There are at least two axes.
 """
 
+import itertools
+from collections.abc import Sequence
+
 import numpy as np
 
 SIZE, FIRST, STOP, SOURCE_STEP, TARGET_STEP = range(5)
 HEAD, FIELDS = 2, 5
+_SINGLE = 1, 0, 1, 0, 0  # an axis of one element
 
 
 def table_of(sources: np.ndarray, targets: np.ndarray, *fields: np.ndarray) -> np.ndarray:
     """Each field has a row for each sample, and a column for each axis."""
     axes = np.stack(np.broadcast_arrays(*fields), axis=2)
-    single = np.broadcast_to([1, 0, 1, 0, 0], (len(axes), max(2 - axes.shape[1], 0), FIELDS))
+    single = np.broadcast_to(_SINGLE, (len(axes), max(2 - axes.shape[1], 0), FIELDS))
     axes = np.concatenate([single, axes], axis=1).reshape(len(axes), -1)
     return np.column_stack([sources, targets, axes]).astype(np.int64, order="C")
+
+
+def row_of(source: int, target: int, axes: Sequence[Sequence[int]]) -> np.ndarray:
+    """The table of one sample, given the fields of each axis."""
+    return np.array([[source, target, *itertools.chain(*[_SINGLE] * (2 - len(axes)), *axes)]], np.int64)
 
 
 def rank_of(table: np.ndarray) -> int:

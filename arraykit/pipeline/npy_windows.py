@@ -1,5 +1,8 @@
 """Reading a window of an array in a file, with memory for little more than the window."""
 
+import functools
+import math
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +13,7 @@ from arraykit.kernels import views
 from arraykit.kernels.cpu import views as kernels
 from arraykit.memory import outputs
 from arraykit.ops import SparseTensor, densify
+from arraykit.ops.samples import contiguous_strides
 from arraykit.pipeline.errors import SampleError, blaming
 from arraykit.pipeline.npy_files import NpyFile, archive_at
 
@@ -33,8 +37,10 @@ class Window(NamedTuple):
 class _Pieces(NamedTuple):
     """Equal parts of a window, each of which is one read."""
 
-    places: np.ndarray
-    """The offset of each in the file, in rising order, and in the target."""
+    grid: np.ndarray
+    """For each axis that they are spread along: their count, and their steps in the file and in the target."""
+    to: int
+    """The first one's offset in the target."""
     nbytes: int
     row: np.ndarray
     """How one moves to the target, as a table for the kernel."""
@@ -42,53 +48,56 @@ class _Pieces(NamedTuple):
     """Whether one can be read straight into the target."""
 
 
-def _pieces(file: NpyFile, shape: tuple[int, ...], window: Window, out: np.ndarray) -> _Pieces:
-    """``shape`` is the stored one."""
-    size, sides, steps = out.itemsize, np.array(out.shape, np.int64), np.array(out.strides, np.int64)
-    strides = size * np.cumprod([1, *shape[:0:-1]])[::-1][: len(shape)]
-    signed = np.where(window.flips, -steps, steps)
+@functools.lru_cache(256)
+def _pieces(
+    size: int, strides: tuple[int, ...], sides: tuple[int, ...], steps: tuple[int, ...], flips: tuple[bool, ...]
+) -> _Pieces:
+    """``size`` is an element's, ``strides`` are the file's, and ``steps`` the target's."""
+    signed = [-step if flip else step for step, flip in zip(steps, flips, strict=True)]
     # A piece is the window along the last axes: as many as it pays to read at once.
-    split, span, is_direct = len(shape), size, True
+    split, span, is_direct = len(sides), size, True
     while split:
         axis = split - 1
         stays_direct = is_direct and (sides[axis] == 1 or strides[axis] == signed[axis] == span)
-        wider = span + int(strides[axis] * (sides[axis] - 1))
-        most = _PIECE_BYTES if span >= _GAP_BYTES else max(_MOST_BYTES, 4 * size * int(sides[axis:].prod()))
+        wider = span + strides[axis] * (sides[axis] - 1)
+        most = _PIECE_BYTES if span >= _GAP_BYTES else max(_MOST_BYTES, 4 * size * math.prod(sides[axis:]))
         is_cheap = strides[axis] - span <= _GAP_BYTES and wider <= most
         if not (stays_direct or is_cheap or sides[axis] == 1):
             break
         split, span, is_direct = axis, wider, stays_direct
-    places = np.array(
-        [[file.offset + (strides * window.corner).sum(), (steps * (sides - 1) * window.flips)[:split].sum()]]
-    )
-    for axis in range(split):
-        places = (places[:, None] + np.arange(sides[axis])[:, None] * [strides[axis], signed[axis]]).reshape(-1, 2)
-    sides, strides, steps, flips = (each[None, split:] for each in (sides, strides, steps, window.flips))
-    first = (strides * (sides - 1) * flips).sum(axis=1)
-    row = views.table_of(first, np.zeros(1), sides, 0 * sides, sides, np.where(flips, -strides, strides), steps)
-    return _Pieces(places.astype(np.int64), span, row, is_direct)
+    outer, inner = range(split), range(split, len(sides))
+    grid = np.array([(sides[axis], strides[axis], signed[axis]) for axis in outer], np.int64).reshape(-1, 3)
+    to = sum(steps[axis] * (sides[axis] - 1) for axis in outer if flips[axis])
+    first = sum(strides[axis] * (sides[axis] - 1) for axis in inner if flips[axis])
+    axes = [
+        (sides[axis], 0, sides[axis], -strides[axis] if flips[axis] else strides[axis], steps[axis]) for axis in inner
+    ]
+    return _Pieces(grid, to, span, views.row_of(first, 0, axes), is_direct)
 
 
-def _read_stored(file: NpyFile, pieces: _Pieces, out: np.ndarray) -> None:
+def _read_stored(file: NpyFile, offset: int, pieces: _Pieces, out: np.ndarray) -> None:
     buffer = None if pieces.is_direct else outputs.empty((pieces.nbytes,), np.uint8, "cpu")
-    places, row = (address_of(pieces.places), len(pieces.places)), (address_of(pieces.row), views.rank_of(pieces.row))
+    grid, row = (address_of(pieces.grid), len(pieces.grid)), (address_of(pieces.row), views.rank_of(pieces.row))
     with open(file.path, "rb", buffering=0) as source:
         between = 0 if buffer is None else address_of(buffer)
         if not kernels.read_pieces(out.itemsize)(
-            source.fileno(), *places, pieces.nbytes, between, *row, address_of(out)
+            source.fileno(), offset, *grid, pieces.nbytes, between, *row, address_of(out) + pieces.to
         ):
             raise SampleError(file.path, _CUT_OFF)
 
 
-def _read_compressed(file: NpyFile, name: str, pieces: _Pieces, out: np.ndarray) -> None:
+def _read_compressed(file: NpyFile, name: str, offset: int, pieces: _Pieces, out: np.ndarray) -> None:
     """All before the window's end is decompressed, and passed over."""
     move, row = kernels.move(out.itemsize), (address_of(pieces.row), views.rank_of(pieces.row))
+    places = np.array([[offset, address_of(out) + pieces.to]])
+    for count, *steps in pieces.grid.tolist():
+        places = (places[:, None] + np.arange(count)[:, None] * steps).reshape(-1, 2)
     with archive_at(file.path) as archive, archive.open(name) as member:
-        for offset, to in pieces.places.tolist():
-            member.seek(offset)
+        for at, to in places.tolist():
+            member.seek(at)
             if (piece := np.frombuffer(member.read(pieces.nbytes), np.uint8)).size < pieces.nbytes:
                 raise SampleError(file.path, _CUT_OFF)
-            move(*row, 0, 1, address_of(piece), address_of(out) + to, 0)
+            move(*row, 0, 1, address_of(piece), to, 0)
 
 
 def _read_entry(file: NpyFile, window: Window, out: Array) -> None:
@@ -118,10 +127,12 @@ def read_window(file: NpyFile, window: Window, out: Array) -> None:
             return
         order = slice(None, None, -1 if file.fortran_order else 1)
         target = out.T if file.fortran_order else out
-        pieces = _pieces(file, file.shape[order], Window(window.corner[order], window.flips[order]), target)
+        strides = contiguous_strides(out.dtype, file.shape[order])[1:]
+        offset = file.offset + sum(map(operator.mul, strides, window.corner.tolist()[order]))
+        pieces = _pieces(out.itemsize, strides, target.shape, target.strides, tuple(window.flips.tolist()[order]))
         if file.compressed_member:
-            _read_compressed(file, file.compressed_member, pieces, target)
+            _read_compressed(file, file.compressed_member, offset, pieces, target)
         else:
-            _read_stored(file, pieces, target)
+            _read_stored(file, offset, pieces, target)
     if not file.stored_dtype.isnative:
         out.byteswap(inplace=True)

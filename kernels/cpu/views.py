@@ -82,14 +82,20 @@ def read_pieces(size: int) -> Kernel:
     move_piece = _mover(size)
 
     def read_all(
-        descriptor: int, places: int, count: int, nbytes: int, buffer: int, row: int, rank: int, target: int
+        descriptor: int, first: int, grid: int, axes: int, nbytes: int, buffer: int, row: int, rank: int, target: int
     ) -> bool:
-        """Whether all were whole. ``places`` has each piece's offset in the file and in the target.
+        """Whether all were whole. For each axis, ``grid`` has the pieces' count and their steps in file and target.
 
         With a ``buffer``, a piece is read into that and then moved as ``row`` says.
         """
+        count = 1
+        for axis in range(axes):
+            count *= _get(grid + 24 * axis)
         for index in range(count):
-            offset, to = _get(places + 16 * index), target + _get(places + 16 * index + 8)
+            offset, to, rest = first, target, index
+            for at in range(grid + 24 * (axes - 1), grid - 24, -24):
+                rest, place = divmod(rest, _get(at))
+                offset, to = offset + place * _get(at + 8), to + place * _get(at + 16)
             done = 0
             while done < nbytes:
                 more = read_at(descriptor, (buffer if buffer else to) + done, nbytes - done, offset + done)
