@@ -11,6 +11,8 @@ from arraykit.kernels.cpu.convert import reverser
 from arraykit.kernels.cpu.files import read_at
 from arraykit.kernels.views import FIELDS, FIRST, HEAD, SIZE, SOURCE_STEP, STOP, TARGET_STEP
 
+_CHANNELS = 4
+
 _get = getter("int64")
 
 
@@ -45,6 +47,12 @@ def _mover(size: int) -> Callable[..., None]:
     def move(row: int, rank: int, source: int, target: int, fill: int) -> None:
         height, top, bottom, source_row, target_row = _axis(row, rank - 2)
         width, left, right, source_step, target_step = _axis(row, rank - 1)
+        if right - left == width and source_row == width * source_step and target_row == width * target_step:
+            width, left, right = height * width, top * width, bottom * width  # the rows follow one another
+            height, top, bottom = 1, 0, 1
+        elif width <= _CHANNELS < height:  # the long axis makes the better inner loop
+            height, top, bottom, source_row, target_row = _axis(row, rank - 1)
+            width, left, right, source_step, target_step = _axis(row, rank - 2)
         planes = 1
         for axis in range(rank - 2):
             planes *= _axis(row, axis)[0]

@@ -30,6 +30,17 @@ def test_moves_match_numpy(xp, dtype, shape, last, data):
         assert_same_bytes(apply("rot90", batch, k=k, axes=perm[:2]), np.rot90(x, k, tuple(np.add(perm[:2], 1))))
 
 
+@pytest.mark.parametrize("channels", [1, 3, 4, 5])
+@pytest.mark.parametrize("around_channels", [(0, 0), (1, 0), (0, 1)])
+@pytest.mark.parametrize("flipped", [(), (1,), (2,), (3,), (2, 3)])
+def test_short_last_axes_are_padded_as_numpy_does(xp, channels, around_channels, flipped):
+    """The CPU joins such an axis to the one before it, or swaps the two."""
+    x, widths = noise((2, 3, 19, channels), "u1"), [(1, 0), (3, 2), around_channels]
+    before, after = zip(*widths, strict=True)
+    ours = apply("pad", xp.flip(xp.asarray(x), flipped), before=before, after=after, fill_value=7)
+    assert_same_bytes(ours, np.pad(np.flip(x, flipped), [(0, 0), *widths], constant_values=7))
+
+
 def test_turns_for_each_sample_are_padded(xp):
     x = noise((2, 2, 3, 3), "u1")
     expected = np.zeros((2, 3, 3, 3), np.uint8)
