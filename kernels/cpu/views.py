@@ -2,9 +2,7 @@
 
 from collections.abc import Callable
 
-from numba import int64
-
-from arraykit.kernels.cpu.addresses import copy, getter, mover
+from arraykit.kernels.cpu.addresses import LINE, copy, getter, mover
 from arraykit.kernels.cpu.code import LANES
 from arraykit.kernels.cpu.compile import Kernel, inline, kernel
 from arraykit.kernels.cpu.convert import reverser
@@ -12,6 +10,7 @@ from arraykit.kernels.cpu.files import read_at
 from arraykit.kernels.views import FIELDS, FIRST, HEAD, SIZE, SOURCE_STEP, STOP, TARGET_STEP
 
 _CHANNELS = 4
+_CACHED_LINES, _STRIP = 512, 128
 
 _get = getter("int64")
 
@@ -56,20 +55,25 @@ def _mover(size: int) -> Callable[..., None]:
         planes = 1
         for axis in range(rank - 2):
             planes *= _axis(row, axis)[0]
-        for plane in range(planes):
-            at, to, inside, rest = source + _get(row), target + _get(row + 8), True, plane
-            for axis in range(rank - 3, -1, -1):
-                count, first, stop, at_step, to_step = _axis(row, axis)
-                rest, index = divmod(rest, count)
-                at, to, inside = at + index * at_step, to + index * to_step, inside and first <= index < stop
-            for y in range(height):
-                start, end = (left, right) if inside and top <= y < bottom else (int64(0), int64(0))
-                move_run(to + start * target_step, target_step, at + start * source_step, source_step, end - start)
-                for x in range(start):
-                    move_one(to + x * target_step, fill)
-                for x in range(end, width):
-                    move_one(to + x * target_step, fill)
-                at, to = at + source_row, to + target_row
+        # Where each element of a row is in another line of the source, a strip's lines are used up while in the cache.
+        strip = _STRIP if abs(source_step) > LINE and width > _CACHED_LINES else max(width, 1)
+        for begin in range(0, width, strip):
+            limit = min(begin + strip, width)
+            kept = min(max(left, begin), limit), min(max(right, begin), limit)
+            for plane in range(planes):
+                at, to, inside, rest = source + _get(row), target + _get(row + 8), True, plane
+                for axis in range(rank - 3, -1, -1):
+                    count, first, stop, at_step, to_step = _axis(row, axis)
+                    rest, index = divmod(rest, count)
+                    at, to, inside = at + index * at_step, to + index * to_step, inside and first <= index < stop
+                for y in range(height):
+                    start, end = kept if inside and top <= y < bottom else (begin, begin)
+                    move_run(to + start * target_step, target_step, at + start * source_step, source_step, end - start)
+                    for x in range(begin, start):
+                        move_one(to + x * target_step, fill)
+                    for x in range(end, limit):
+                        move_one(to + x * target_step, fill)
+                    at, to = at + source_row, to + target_row
 
     return move
 

@@ -41,6 +41,17 @@ def test_short_last_axes_are_padded_as_numpy_does(xp, channels, around_channels,
     assert_same_bytes(ours, np.pad(np.flip(x, flipped), [(0, 0), *widths], constant_values=7))
 
 
+@pytest.mark.parametrize("channels", [(), (3,)])
+@pytest.mark.parametrize("around", [(0, 0), (5, 7), (130, 260)])
+def test_a_tall_sample_is_turned_and_padded_as_numpy_does(xp, channels, around):
+    """The CPU does it in strips, in which the padding may begin or end."""
+    x, widths = noise((2, 600, 70, *channels), "u1"), [(1, 2), around, *[(0, 0)] * len(channels)]
+    before, after = zip(*widths, strict=True)
+    ours = apply("pad", xp.rot90(xp.asarray(x), 1, (1, 2)), before=before, after=after, fill_value=7)
+    assert_same_bytes(ours, np.pad(np.rot90(x, 1, (1, 2)), [(0, 0), *widths], constant_values=7))
+    assert_same_bytes(apply("rot90", xp.asarray(x), k=3, axes=[0, 1]), np.rot90(x, 3, (1, 2)))
+
+
 def test_turns_for_each_sample_are_padded(xp):
     x = noise((2, 2, 3, 3), "u1")
     expected = np.zeros((2, 3, 3, 3), np.uint8)
