@@ -157,7 +157,7 @@ def ragged_resize(cupy: Any, count: int, folder: Path) -> Job:
     sides = np.linspace((180, 240), (375, 500), count).astype(int)
     images = [_rng.integers(0, 256, (*shape, 3), np.uint8) for shape in sides]
     for index, image in enumerate(images):
-        np.save(folder / f"{index}.npy", image)
+        np.save(folder / f"{index:05}.npy", image)
     with ak.Pipeline(count, exec_pipelined=False) as pipe:
         x = fn.resize(fn.readers.numpy(folder), resize_width=224, resize_height=224, antialias=False)
         pipe.set_outputs(

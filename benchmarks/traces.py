@@ -3,6 +3,7 @@
 import csv
 import gzip
 import itertools
+import math
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -113,15 +114,15 @@ def growing_sequence(seed: int, steps: int = 150) -> Trace:
     return Trace("growing sequence", made)
 
 
-def random_lifetimes(seed: int, steps: int = 4000) -> Trace:
-    """Sizes from 256 bytes to 64 MiB, evenly in their logarithm, freed in no order."""
+def random_lifetimes(seed: int, steps: int = 4000, most_live: int = 200, largest: int = 64 * MiB) -> Trace:
+    """Sizes from 256 bytes to ``largest``, evenly in their logarithm, freed in no order."""
     rng, made, live = random.Random(seed), [], []
     for id in range(steps):
-        made.append(Step(id, int(2 ** rng.uniform(8, 26))))
+        made.append(Step(id, int(2 ** rng.uniform(8, math.log2(largest)))))
         live.append(id)
-        if len(live) > 200:
+        if len(live) > most_live:
             made.append(Step(live.pop(rng.randrange(len(live))), None))
-    return Trace("random lifetimes", made)
+    return Trace(f"random lifetimes of {most_live:,} blocks", made)
 
 
 def synthetic(seed: int = 0) -> list[Trace]:

@@ -10,7 +10,7 @@ from benchmarks import cases
 from benchmarks.harness import EMULATED, THREADS
 from tests.processes import run_command
 
-ON_CUDA = ["cuda_kernels", "gpu", "pool", "pool_time"]
+ON_CUDA = ["cuda_kernels", "gpu", "growth_cuda", "pool", "pool_time"]
 CASES = [
     pytest.param(name, marks=[pytest.mark.cuda] * (name in ON_CUDA))
     for _, name, _ in pkgutil.iter_modules(cases.__path__)

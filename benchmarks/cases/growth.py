@@ -16,15 +16,12 @@ import numpy as np
 import arraykit as ak
 from arraykit import fn
 from arraykit.cli.main import main
-from benchmarks import loaders, photos
+from benchmarks import growth, loaders, photos
 from benchmarks.cases import annotations, archives, augmentation, detection, volumes
-from benchmarks.harness import THREADS, Options, Result, extra_memory, interleave, require
+from benchmarks.harness import THREADS, Options, Result, require
 
 Job = Callable[[int, Path], Callable[[], object]]
 """From a size and an empty folder to the call that does it."""
-
-_NOISE_BYTES = 16 << 20
-_ALLOWED = 12.5  # ten, and the quarter by which times vary
 
 _rng = np.random.default_rng(0)
 
@@ -104,21 +101,30 @@ def _pool(count: int, _: Path) -> Callable[[], object]:
     return lambda: len([pool.alloc(size, np.uint8) for size in sizes])
 
 
-def _cache(count: int, _: Path) -> Callable[[], object]:
-    def fill() -> None:
-        cache = ak.TensorDictCache()
-        cache.put_batch(range(count), [np.ones(1024, np.float32)] * count)
-        assert cache.load_batch(range(count))
-
-    return fill
+def _fill(cache: ak.TensorDictCache | ak.TensorFileCache, count: int) -> None:
+    cache.put_batch(range(count), [np.ones(1024, np.float32)] * count)
+    assert cache.load_batch(range(count))
 
 
-def _weights(count: int, folder: Path) -> Callable[[], object]:
+def _file_cache(count: int, folder: Path) -> Callable[[], object]:
+    return lambda: _fill(ak.TensorFileCache(tempfile.mkdtemp(dir=folder)), count)
+
+
+def _store(count: int) -> ak.VarStore:
     store = ak.VarStore("cpu")
     for index in range(count):
         store.root().ones(str(index), (512, 512))
-    store.save(path := folder / "model.safetensors")
+    return store
+
+
+def _weights(count: int, folder: Path) -> Callable[[], object]:
+    (store := _store(count)).save(path := folder / "model.safetensors")
     return functools.partial(store.load, path)
+
+
+def _casts(count: int, _: Path) -> Callable[[], object]:
+    store = _store(count)
+    return lambda: (store.half(), store.float())
 
 
 def _annotations(count: int, folder: Path) -> Callable[[], object]:
@@ -135,12 +141,13 @@ def _annotations(count: int, folder: Path) -> Callable[[], object]:
 _JOBS: dict[str, tuple[int, Job]] = {
     "crop, mirror, normalize": _on_images(lambda x: ak.crop_mirror_normalize(x, (224, 224), dtype="float16")),
     "resize": _on_images(lambda x: ak.resize(x, (160, 160))),
-    "rotate": _on_images(lambda x: ak.ops.apply("rotate", x, angle=20)),
     "z-score": (8, _z_score),
     "sparsify and densify": (4096, _sparse),
     "blocks of a pool": (10_000, _pool),
-    "entries of a shared cache": (5000, _cache),
+    "entries of a shared cache": (5000, lambda count, _: lambda: _fill(ak.TensorDictCache(), count)),
+    "entries of a file cache": (1000, _file_cache),
     "loading variables": (100, _weights),
+    "casting variables": (100, _casts),
     "opening annotations": (5000, _annotations),
 }
 
@@ -153,20 +160,5 @@ def run(options: Options) -> Iterator[Result]:
         for name, (usual, job) in (_pipelines(root, photo, options.pick(144, quick=12)) | _JOBS).items():
             sizes = [(size := options.pick(usual, quick=usual // 256 + 1)), 10 * size]
             with contextlib.ExitStack() as stack:
-                calls = {
-                    str(size): job(size, Path(stack.enter_context(tempfile.TemporaryDirectory()))) for size in sizes
-                }
-                short, long = interleave(calls, rounds=options.pick(3, quick=1)).values()
-                small, large = (extra_memory(call) for call in calls.values())
-            title = f"{name}, {sizes[1]:,} over {sizes[0]:,}"
-            yield Result(
-                title, "time", long / short, at_most=_ALLOWED, detail=f"{long * 1e3:.0f} and {short * 1e3:.0f} ms"
-            )
-            ratio = max(large, _NOISE_BYTES) / max(small, _NOISE_BYTES)
-            yield Result(
-                title,
-                "peak extra memory",
-                ratio,
-                at_most=_ALLOWED,
-                detail=f"{large / 1e6:.0f} and {small / 1e6:.0f} MB",
-            )
+                calls = [job(size, Path(stack.enter_context(tempfile.TemporaryDirectory()))) for size in sizes]
+                yield from growth.compare(f"{name}, {sizes[1]:,} over {sizes[0]:,}", *calls, options.pick(3, quick=1))

@@ -1,0 +1,73 @@
+"""Every operator of ``ak.ops.apply`` on images of ten times the pixels, and on ten times as many images."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+import arraykit as ak
+from arraykit.ops.declaration import DECLARED
+from arraykit.ops.passes import Operator
+from arraykit.ops.randomness import Random
+from benchmarks import growth
+from benchmarks.harness import Options, Result
+
+_OPERATORS = {name: kind for name, kind in DECLARED.items() if issubclass(kind, Operator) and kind.is_eager}
+
+
+def _arguments(count: int, height: int, width: int) -> dict[str, dict[str, Any]]:
+    """For the operators that need some, or that would do little without. Sizes follow the image's."""
+    half = height // 2, width // 2
+    resizing = {"resize_height": half[0], "resize_width": half[1]}
+    camera = [width, 0, width / 2, 0, width, height / 2, 0, 0, 1]
+    return {
+        **dict.fromkeys(
+            ["resize", "resize_mirror_normalize", "roi_resize", "resize_crop_mirror", "resize_crop"], resizing
+        ),
+        **dict.fromkeys(["mixup", "cutmix"], {"labels": np.arange(count) % 10, "num_classes": 10}),  # noqa: RUF024
+        "arithmetic": {"operation": "add"},
+        "cast": {"dtype": "float16"},
+        "center_crop": {"crop": half},
+        "clip": {"low": 10, "high": 200},
+        "crop": {"crop": half},
+        "flip": {"horizontal": 1},
+        "flip_axes": {"axes": [0, 1]},
+        "gaussian_blur": {"kernel_size": 7},
+        "lens_correction": {"camera_matrix": camera, "distortion_coeffs": [0.2, 0.1, 0, 0]},
+        "random_resized_crop": {"size": half},
+        "random_window": {"shape": [*half, 3]},
+        "resize_volume": {"size": [*half, 3]},
+        "rot90": {"axes": [0, 1]},
+        "rotate": {"angle": 20},
+        "scalar_arithmetic": {"operation": "multiply", "scalar": 0.5},
+        "slice": {"anchor": [1, 1, 0], "shape": [*half, 3]},
+        "transpose": {"perm": [2, 0, 1]},
+    }
+
+
+def _call(name: str, batch: np.ndarray) -> Callable[[], object]:
+    kind = _OPERATORS[name]
+    arguments = _arguments(*batch.shape[:3]).get(name, {}) | ({"seed": 0} if issubclass(kind, Random) else {})
+    return functools.partial(ak.ops.apply, name, *[batch] * kind.inputs, **arguments)
+
+
+def _worst(results: tuple[Result, ...], title: str) -> Result:
+    """With the median in its detail, and every one that misses."""
+    ranked = sorted(results, key=lambda result: -result.value)
+    named = ranked[: max(sum(not result.met for result in ranked), 1)]
+    detail = "; ".join(f"{result.job}: {result.detail}" for result in named)
+    return dataclasses.replace(ranked[0], job=title, detail=f"{detail}; median {ranked[len(ranked) // 2].value:.3g}")
+
+
+def run(options: Options) -> Iterator[Result]:
+    rng = np.random.default_rng(0)
+    count, height, width = options.pick((64, 400, 500), quick=(2, 20, 30))  # more than a cache holds
+    small = rng.integers(0, 256, (count, height, width, 3), np.uint8)
+    larger = {"pixels": (count, int(height * 10**0.5), int(width * 10**0.5)), "images": (10 * count, height, width)}
+    for what, shape in larger.items():
+        large, rounds = rng.integers(0, 256, (*shape, 3), np.uint8), options.pick(3, quick=1)
+        compared = [growth.compare(name, _call(name, small), _call(name, large), rounds) for name in _OPERATORS]
+        for results in zip(*compared, strict=True):
+            yield _worst(results, f"the worst of {len(results)} operators, at ten times the {what}")
