@@ -53,6 +53,9 @@ def main(words: Sequence[str], load: Callable[[str], ModuleType] = importlib.imp
 
 def console() -> NoReturn:
     """As ``main``, in a process that is the command's own."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed, as by a service's `>&-`
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     warnings.filterwarnings("ignore", module=r"PIL\.")  # they name no file, and a bad one is listed anyway
     statuses: list[int] = []

@@ -1,6 +1,7 @@
 """The command as a whole: its help, its mistakes, and the imports that keep it quick."""
 
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 
 import arraykit as ak
 from arraykit.cli import arguments
-from tests.processes import run_python
+from tests.processes import ROOT, run_python
 
 COMMANDS = ["prep", "stats", "show", "preview", "trace", "info"]
 
@@ -23,6 +24,12 @@ def test_help_loads_nothing_heavy():
         """
     )
     assert printed.endswith("\n[]\n") and all(f"arraykit {name}" in printed for name in COMMANDS)
+
+
+def test_it_works_with_stdout_and_stderr_closed(photos, tmp_path):
+    words = [sys.executable, "-m", "arraykit", "prep", photos, tmp_path / "out"]
+    subprocess.run(["sh", "-c", '"$@" >&- 2>&-', "sh", *words], cwd=ROOT, check=True, timeout=600)
+    assert len(list(tmp_path.rglob("*.npy"))) == 10
 
 
 def test_using_every_name_loads_no_framework():
