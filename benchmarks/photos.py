@@ -1,6 +1,7 @@
 """JPEG data sets, cut from the photos that scikit-image ships."""
 
 import contextlib
+import itertools
 import tempfile
 from collections.abc import Iterator
 from importlib import resources
@@ -22,9 +23,23 @@ def chosen(options: Options, count: int, width: int, height: int) -> contextlib.
     return contextlib.nullcontext(options.data) if options.data else generated(count, width, height)
 
 
-def decoded(count: int, width: int, height: int) -> np.ndarray:
-    with generated(count, width, height) as root:
-        return np.stack([Image.open(path) for path in sorted(root.glob("*/*"))])
+def jpegs(root: Path) -> list[Path]:
+    return sorted(path for path in root.glob("*/*") if path.suffix.lower() in (".jpg", ".jpeg"))
+
+
+def decoded(options: Options, count: int, width: int, height: int) -> np.ndarray:
+    """The user's own are resized, and repeated if they are too few."""
+    with chosen(options, count, width, height) as root:
+        paths = itertools.islice(itertools.cycle(jpegs(root)), count)
+        return np.stack([Image.open(path).convert("RGB").resize((width, height)) for path in paths])
+
+
+def linked(originals: list[Path], count: int, folder: Path) -> Path:
+    """Makes the empty ``folder`` a data set of one class."""
+    (folder / "class").mkdir()
+    for index, original in zip(range(count), itertools.cycle(originals)):
+        (folder / "class" / f"{index}{original.suffix}").symlink_to(original.absolute())
+    return folder
 
 
 @contextlib.contextmanager

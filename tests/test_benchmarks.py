@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from benchmarks import cases
-from benchmarks.harness import EMULATED, THREADS
+from benchmarks import photos as data_sets
+from benchmarks.harness import EMULATED, THREADS, Options
 from tests.processes import run_command
 
 ON_CUDA = ["cuda_kernels", "gpu", "growth_cuda", "pool", "pool_time"]
@@ -30,6 +31,15 @@ def test_a_case_runs(case, tmp_path):
     assert Image.open(tmp_path / "results.png").width > 500
     if case == "gpu" and EMULATED:
         assert {result["measure"] for result in record["results"]} == {"launches", "mallocs"}
+
+
+def test_the_users_photos_are_resized_and_repeated(tmp_path):
+    (tmp_path / "cat").mkdir()
+    (tmp_path / "cat" / "notes.txt").touch()
+    Image.new("L", (50, 20), 40).save(tmp_path / "cat" / "a.JPG")
+    Image.new("RGB", (9, 30), (200, 200, 200)).save(tmp_path / "cat" / "b.jpeg")
+    batch = data_sets.decoded(Options(data=tmp_path), 3, 16, 12)
+    assert batch.shape == (3, 12, 16, 3) and batch.mean(axis=(1, 2, 3)).tolist() == [40, 200, 40]
 
 
 def test_every_case_gets_the_peers_threads_however_many_cores_there_are():

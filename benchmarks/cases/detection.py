@@ -3,11 +3,13 @@
 import itertools
 import json
 import math
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 import arraykit as ak
 from arraykit import fn
@@ -38,14 +40,18 @@ def default_boxes() -> list[float]:
     return np.concatenate([centres - sizes / 2, centres + sizes / 2], axis=1).ravel().tolist()
 
 
-def annotate(root: Path, width: int = WIDTH, height: int = HEIGHT) -> Path:
+def annotate(root: Path) -> Path:
     """About seven boxes an image, as COCO has."""
     rng, names = np.random.default_rng(0), sorted(str(path.relative_to(root)) for path in root.glob("*/*"))
-    images = [{"id": id, "file_name": name, "width": width, "height": height} for id, name in enumerate(names)]
+    sides = np.array([Image.open(root / name).size for name in names])
+    images = [
+        {"id": id, "file_name": name, "width": width, "height": height}
+        for id, (name, (width, height)) in enumerate(zip(names, sides.tolist(), strict=True))
+    ]
     annotations = []
     for image in np.repeat(np.arange(len(names)), rng.geometric(1 / 7.3, len(names))).tolist():
-        size = np.exp(rng.uniform(math.log(0.03), math.log(0.8), 2)) * [width, height]
-        box = [*rng.uniform(0, np.array([width, height]) - size - 1).round(2), *size.round(2)]
+        size = np.exp(rng.uniform(math.log(0.03), math.log(0.8), 2)) * sides[image]
+        box = [*rng.uniform(0, sides[image] - size - 1).round(2), *size.round(2)]
         annotations.append({"image_id": image, "category_id": int(rng.integers(1, 81)), "bbox": box})
     categories = [{"id": id, "name": str(id)} for id in range(1, 81)]
     (path := root / "instances.json").write_text(
@@ -116,8 +122,9 @@ def check(annotations: Path, batch: int, contenders: dict[str, Iterator[Any]]) -
 def run(options: Options) -> Iterator[Result]:
     require("nvidia.dali", "skimage")
     batch, variants = options.pick((BATCH, DALI_VARIANTS), quick=(8, DALI_VARIANTS[-1:]))
-    with photos.generated(options.pick(1024, quick=8), WIDTH, HEIGHT) as root:
-        annotations = annotate(root)
+    count = options.pick(1024, quick=8)
+    with photos.chosen(options, count, WIDTH, HEIGHT) as root, tempfile.TemporaryDirectory() as folder:
+        annotations = annotate(photos.linked(photos.jpegs(root), count, Path(folder)))
         contenders = {variant: dali_batches(annotations, batch, variant) for variant in variants}
         contenders["ours"] = ours(annotations, batch)
         check(annotations, batch, contenders)

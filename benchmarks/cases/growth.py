@@ -26,13 +26,6 @@ Job = Callable[[int, Path], Callable[[], object]]
 _rng = np.random.default_rng(0)
 
 
-def _linked(count: int, folder: Path, originals: list[Path]) -> Path:
-    (folder / "class").mkdir()
-    for index in range(count):
-        (folder / "class" / f"{index}{originals[0].suffix}").symlink_to(originals[index % len(originals)])
-    return folder
-
-
 def _epoch(make: Callable[[], ak.Pipeline]) -> Callable[[], object]:
     """From the start, with the listing."""
     return lambda: collections.deque(make(), 0)
@@ -43,19 +36,19 @@ def _batches(count: int, make: Callable[[], Iterator[Any]]) -> Callable[[], obje
     return lambda: collections.deque(itertools.islice(make(), max(count // loaders.BATCH, 1)), 0)
 
 
-def _pipelines(root: Path, photo: tuple[int, int], side: int) -> dict[str, tuple[int, Job]]:
-    jpegs = sorted(root.glob("*/*.jpg"))
+def _pipelines(root: Path, side: int) -> dict[str, tuple[int, Job]]:
+    jpegs = photos.jpegs(root)
     np.save(root / "volume.npy", _rng.standard_normal((4, side, side, side), np.float32))
 
     def job(count: int, folder: Path) -> loaders.Job:
-        return loaders.Job(_linked(count, folder, jpegs), 224)
+        return loaders.Job(photos.linked(jpegs, count, folder), 224)
 
     def from_tar(count: int, folder: Path) -> Callable[[], object]:
-        archives.pack(_linked(count, folder, jpegs), archive := folder / "all.tar")
+        archives.pack(photos.linked(jpegs, count, folder), archive := folder / "all.tar")
         return _batches(count, lambda: archives.batches(lambda: fn.readers.webdataset(archive)))
 
     def ssd(count: int, folder: Path) -> Callable[[], object]:
-        path = detection.annotate(_linked(count, folder, jpegs), *photo)
+        path = detection.annotate(photos.linked(jpegs, count, folder))
         return _batches(count, lambda: detection.ours(path, loaders.BATCH))
 
     def prep(count: int, folder: Path) -> Callable[[], object]:
@@ -64,10 +57,12 @@ def _pipelines(root: Path, photo: tuple[int, int], side: int) -> dict[str, tuple
                 status = main(["prep", str(source), target, "--resize=128", f"--threads={THREADS}", "--quiet"])
             assert not status
 
-        return functools.partial(convert, _linked(count, folder, jpegs))
+        return functools.partial(convert, photos.linked(jpegs, count, folder))
 
     def of_volumes(count: int, folder: Path) -> Callable[[], object]:
-        return _epoch(functools.partial(volumes.pipeline, _linked(count, folder, [root / "volume.npy"]), side * 2 // 3))
+        return _epoch(
+            functools.partial(volumes.pipeline, photos.linked([root / "volume.npy"], count, folder), side * 2 // 3)
+        )
 
     return {
         "an epoch of photos": (512, lambda *given: _epoch(functools.partial(loaders.arraykit_pipeline, job(*given)))),
@@ -157,7 +152,7 @@ def run(options: Options) -> Iterator[Result]:
     gc.freeze()  # or only the larger job would pay for a full collection, which walks every imported module
     photo = options.pick((500, 375), quick=(48, 40))
     with photos.generated(options.pick(64, quick=8), *photo) as root:
-        for name, (usual, job) in (_pipelines(root, photo, options.pick(144, quick=12)) | _JOBS).items():
+        for name, (usual, job) in (_pipelines(root, options.pick(144, quick=12)) | _JOBS).items():
             sizes = [(size := options.pick(usual, quick=usual // 256 + 1)), 10 * size]
             with contextlib.ExitStack() as stack:
                 calls = [job(size, Path(stack.enter_context(tempfile.TemporaryDirectory()))) for size in sizes]

@@ -158,6 +158,6 @@ def run(options: Options) -> Iterator[Result]:
     require("nvidia.dali", "cv2", "skimage")
     import cv2
 
-    batch = photos.decoded(options.pick(64, quick=2), _WIDTH, _HEIGHT)
+    batch = photos.decoded(options, options.pick(64, quick=2), _WIDTH, _HEIGHT)
     for jobs in (_colour_jobs, _resizing_jobs, _geometry_jobs, _filter_jobs):
         yield from (_race(job, batch, options) for job in jobs(cv2))
