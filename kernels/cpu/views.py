@@ -10,7 +10,7 @@ from arraykit.kernels.cpu.files import read_at
 from arraykit.kernels.views import FIELDS, FIRST, HEAD, SIZE, SOURCE_STEP, STOP, TARGET_STEP
 
 _CHANNELS = 4
-_CACHED_LINES, _STRIP = 512, 128
+_CACHED_LINES, _STRIP = 512, 256
 
 _get = getter("int64")
 

@@ -42,7 +42,7 @@ def test_short_last_axes_are_padded_as_numpy_does(xp, channels, around_channels,
 
 
 @pytest.mark.parametrize("channels", [(), (3,)])
-@pytest.mark.parametrize("around", [(0, 0), (5, 7), (130, 260)])
+@pytest.mark.parametrize("around", [(0, 0), (5, 7), (260, 300)])
 def test_a_tall_sample_is_turned_and_padded_as_numpy_does(xp, channels, around):
     """The CPU does it in strips, in which the padding may begin or end."""
     x, widths = noise((2, 600, 70, *channels), "u1"), [(1, 2), around, *[(0, 0)] * len(channels)]
