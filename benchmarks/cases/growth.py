@@ -15,6 +15,7 @@ import numpy as np
 
 import arraykit as ak
 from arraykit import fn
+from arraykit.cache import TensorDictCache, TensorFileCache
 from arraykit.cli.main import main
 from benchmarks import growth, loaders, photos
 from benchmarks.cases import annotations, archives, augmentation, detection, volumes
@@ -96,13 +97,13 @@ def _pool(count: int, _: Path) -> Callable[[], object]:
     return lambda: len([pool.alloc(size, np.uint8) for size in sizes])
 
 
-def _fill(cache: ak.TensorDictCache | ak.TensorFileCache, count: int) -> None:
+def _fill(cache: TensorDictCache | TensorFileCache, count: int) -> None:
     cache.put_batch(range(count), [np.ones(1024, np.float32)] * count)
     assert cache.load_batch(range(count))
 
 
 def _file_cache(count: int, folder: Path) -> Callable[[], object]:
-    return lambda: _fill(ak.TensorFileCache(tempfile.mkdtemp(dir=folder)), count)
+    return lambda: _fill(TensorFileCache(tempfile.mkdtemp(dir=folder)), count)
 
 
 def _store(count: int) -> ak.VarStore:
@@ -139,7 +140,7 @@ _JOBS: dict[str, tuple[int, Job]] = {
     "z-score": (8, _z_score),
     "sparsify and densify": (4096, _sparse),
     "blocks of a pool": (10_000, _pool),
-    "entries of a shared cache": (5000, lambda count, _: lambda: _fill(ak.TensorDictCache(), count)),
+    "entries of a shared cache": (5000, lambda count, _: lambda: _fill(TensorDictCache(), count)),
     "entries of a file cache": (1000, _file_cache),
     "loading variables": (100, _weights),
     "casting variables": (100, _casts),
