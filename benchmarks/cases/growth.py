@@ -157,4 +157,4 @@ def run(options: Options) -> Iterator[Result]:
             sizes = [(size := options.pick(usual, quick=usual // 256 + 1)), 10 * size]
             with contextlib.ExitStack() as stack:
                 calls = [job(size, Path(stack.enter_context(tempfile.TemporaryDirectory()))) for size in sizes]
-                yield from growth.compare(f"{name}, {sizes[1]:,} over {sizes[0]:,}", *calls, options.pick(3, quick=1))
+                yield from growth.compare(f"{name}, {sizes[1]:,} over {sizes[0]:,}", *calls, options)

@@ -67,7 +67,7 @@ def run(options: Options) -> Iterator[Result]:
     small = rng.integers(0, 256, (count, height, width, 3), np.uint8)
     larger = {"pixels": (count, int(height * 10**0.5), int(width * 10**0.5)), "images": (10 * count, height, width)}
     for what, shape in larger.items():
-        large, rounds = rng.integers(0, 256, (*shape, 3), np.uint8), options.pick(3, quick=1)
-        compared = [growth.compare(name, _call(name, small), _call(name, large), rounds) for name in _OPERATORS]
+        large = rng.integers(0, 256, (*shape, 3), np.uint8)
+        compared = [growth.compare(name, _call(name, small), _call(name, large), options) for name in _OPERATORS]
         for results in zip(*compared, strict=True):
             yield _worst(results, f"the worst of {len(results)} operators, at ten times the {what}")
