@@ -37,6 +37,20 @@ class Job(NamedTuple):
         return call
 
 
+def counted(call: Callable[[], Any]) -> tuple[dict[str, int], Any]:
+    """A warm call's totals on the emulated device, and the whole measurement. Traffic is bytes."""
+    import softgpu
+
+    call()
+    with softgpu.measure() as measured:
+        call()
+    return {
+        "traffic": 32 * sum(kernel.load_sectors + kernel.store_sectors for kernel in measured.kernels),
+        "instructions": sum(kernel.warp_instructions for kernel in measured.kernels),
+        "launches": len(measured.kernels),
+    }, measured
+
+
 def crop(cupy: Any, count: int, dtype: str) -> Job:
     images, mirror = (cupy.asarray(_rng.integers(0, 256, (count, 256, 256, 3), np.uint8)), np.arange(count) % 2 == 1)
     mean, std, flags = (cupy.asarray(MEAN, "f4"), cupy.asarray(STD, "f4"), cupy.asarray(mirror)[:, None, None, None])

@@ -18,17 +18,8 @@ from benchmarks.loaders import MEAN, STD
 
 
 def _counts(call: Callable[[], Any], job: Job) -> tuple[list[float], Any]:
-    import softgpu
-
-    call()
-    with softgpu.measure() as measured:
-        call()
-    traffic = sum(kernel.load_sectors + kernel.store_sectors for kernel in measured.kernels) * 32 / job.needed_bytes
-    return [
-        traffic,
-        sum(kernel.warp_instructions for kernel in measured.kernels) / job.elements,
-        len(measured.kernels),
-    ], measured
+    totals, measured = cuda_jobs.counted(call)
+    return [totals["traffic"] / job.needed_bytes, totals["instructions"] / job.elements, totals["launches"]], measured
 
 
 def _host_times(cupy: Any, rounds: int) -> Iterator[Result]:

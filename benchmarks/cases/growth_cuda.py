@@ -52,21 +52,8 @@ def _jobs(cupy: Any, count: int, folder: Path) -> list[cuda_jobs.Job]:
     ]
 
 
-def _counts(job: cuda_jobs.Job) -> dict[str, int]:
-    import softgpu
-
-    job.ours()
-    with softgpu.measure() as measured:
-        job.ours()
-    return {
-        "traffic": sum(kernel.load_sectors + kernel.store_sectors for kernel in measured.kernels),
-        "instructions": sum(kernel.warp_instructions for kernel in measured.kernels),
-        "launches": len(measured.kernels),
-    }
-
-
 def _kernel(small: cuda_jobs.Job, large: cuda_jobs.Job) -> Result:
-    less, more = _counts(small), _counts(large)
+    less, more = (cuda_jobs.counted(job.ours)[0] for job in (small, large))
     ratios = {name: more[name] / less[name] for name in less}
     detail = ", ".join(f"{name} {ratio:.3g}" for name, ratio in ratios.items())
     return Result(
