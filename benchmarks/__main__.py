@@ -5,7 +5,7 @@ import pkgutil
 import sys
 from pathlib import Path
 
-from benchmarks import cases, photos, report, runner
+from benchmarks import cases, report, runner
 from benchmarks.harness import Options
 
 
@@ -23,8 +23,6 @@ def main() -> int:
     for folder in filter(None, (arguments.data, arguments.traces)):
         if not folder.is_dir():
             parser.error(f"{folder} is not a folder")
-    if arguments.data and not photos.jpegs(arguments.data):
-        parser.error(f"{arguments.data} has no JPEGs in class folders; give a folder with files such as cat/1.jpg")
     options, outcomes = Options(arguments.data, arguments.traces, arguments.quick), []
     arguments.out.mkdir(parents=True, exist_ok=True)
 

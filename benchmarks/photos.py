@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.harness import Options
+from benchmarks.harness import Options, Unavailable
 
 _PHOTOS = (
     "astronaut.png", "chelsea.png", "coffee.png", "hubble_deep_field.jpg",
@@ -24,7 +24,9 @@ def chosen(options: Options, count: int, width: int, height: int) -> contextlib.
 
 
 def jpegs(root: Path) -> list[Path]:
-    return sorted(path for path in root.glob("*/*") if path.suffix.lower() in (".jpg", ".jpeg"))
+    if found := sorted(path for path in root.glob("*/*") if path.suffix.lower() in (".jpg", ".jpeg")):
+        return found
+    raise Unavailable(f"needs JPEGs in class folders, such as cat/1.jpg, and {root} has none")
 
 
 def decoded(options: Options, count: int, width: int, height: int) -> np.ndarray:
