@@ -37,6 +37,7 @@ __all__ = [
 
 _SUBMODULES = (
     "cache",
+    "data",
     "device",
     "files",
     "fn",
@@ -45,6 +46,7 @@ _SUBMODULES = (
     "ops",
     "pipeline",
     "schemas",
+    "transforms",
     "types",
     "variables",
 )
@@ -60,6 +62,7 @@ _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
 if TYPE_CHECKING:
     from arraykit import cache as cache
+    from arraykit import data as data
     from arraykit import device as device
     from arraykit import files as files
     from arraykit import fn, ops, types
@@ -67,6 +70,7 @@ if TYPE_CHECKING:
     from arraykit import memory as memory
     from arraykit import pipeline as pipeline
     from arraykit import schemas as schemas
+    from arraykit import transforms as transforms
     from arraykit import variables as variables
     from arraykit.cache import TensorDictCache
     from arraykit.kernels.cpu.threads import get_num_threads, set_num_threads

@@ -1,0 +1,1 @@
+"""Data sets for ``Loader``: samples with named fields."""

@@ -1,0 +1,56 @@
+"""A sample while a loader's graph is being built: named fields that have no values yet.
+
+A data set adds its readers and decoders to a graph, and returns a ``Sample``. Each transform adds operators, and
+returns another. The loader then makes the nodes of the last one its outputs, and turns each ``Batch`` into a dict.
+"""
+
+import dataclasses
+import enum
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from arraykit.pipeline.batch import Batch
+from arraykit.pipeline.graph.builder import NodeHandle
+
+
+class Role(enum.Enum):
+    """What a field means, which decides the transforms that apply to it."""
+
+    IMAGE = "image"
+    MASK = "mask"
+    """A label for each pixel. It follows geometry, and is never interpolated."""
+    ARRAY = "array"
+    OBJECTS = "objects"
+    """Something with a row for each object of the image: boxes, their labels, their masks or their keypoints."""
+    LABEL = "label"
+    """The number of a class."""
+    VALUE = "value"
+    """A number, a vector or a text, which only ``Lambda`` changes."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """One field of a ``Sample``. It has one of ``node``, ``read`` and ``views``."""
+
+    role: Role
+    node: NodeHandle | None = None
+    """The node that computes the field, which the loader makes an output. Images may be in either layout."""
+    read: Callable[[Batch], Any] | None = None
+    """Takes the field from a batch that carries it beside its outputs, as it does labels, texts and boxes."""
+    views: tuple["Entry", ...] = ()
+    """After ``Views``, the field is a list with an item for each of these."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    entries: Mapping[str, Entry]
+    """By the field's name, in the order in which a batch has them."""
+
+    def having(self, *roles: Role) -> dict[str, Entry]:
+        """The fields that have one of those roles."""
+        return {name: entry for name, entry in self.entries.items() if entry.role in roles}
+
+    def with_nodes(self, nodes: Mapping[str, NodeHandle]) -> Self:
+        """A sample in which the fields with those names are computed by those nodes."""
+        changed = {name: Entry(self.entries[name].role, node) for name, node in nodes.items()}
+        return dataclasses.replace(self, entries={**self.entries, **changed})

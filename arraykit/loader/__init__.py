@@ -1,0 +1,1 @@
+"""The loader that feeds a model from a data set and a transform."""

@@ -1,0 +1,1 @@
+"""Transforms with the names and arguments of ``torchvision.transforms.v2``."""
