@@ -13,6 +13,7 @@ if not os.path.isdir(os.path.join(__path__[0], "kernels")):
 
 __all__ = [
     "Batch",
+    "Loader",
     "Pipeline",
     "SampleError",
     "SparseTensor",
@@ -53,6 +54,7 @@ _SUBMODULES = (
 _EXPORTS = {
     "cache": ["TensorDictCache"],
     "kernels.cpu.threads": ["get_num_threads", "set_num_threads"],
+    "loader": ["Loader"],
     "memory": ["TensorPool", "default_pool", "install"],
     "ops": ["SparseTensor", "crop_mirror_normalize", "densify", "normalize", "resize", "sparsify"],
     "pipeline": ["Batch", "Pipeline", "SampleError", "pipeline_def"],
@@ -74,6 +76,7 @@ if TYPE_CHECKING:
     from arraykit import variables as variables
     from arraykit.cache import TensorDictCache
     from arraykit.kernels.cpu.threads import get_num_threads, set_num_threads
+    from arraykit.loader import Loader
     from arraykit.memory import TensorPool, default_pool, install
     from arraykit.ops import SparseTensor, crop_mirror_normalize, densify, normalize, resize, sparsify
     from arraykit.pipeline import Batch, Pipeline, SampleError, pipeline_def

@@ -4,6 +4,7 @@ from arraykit.ops import (  # noqa: F401
     blurring,
     color,
     erasing,
+    layouts,
     policies,
     rearranging,
     rescaling,
