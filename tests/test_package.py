@@ -58,7 +58,7 @@ def test_installed_outside_the_checkout(tmp_path, photos, source):
         sys.argv[1:] = [{str(photos)!r}, "--seconds=0.01"]
         sys.stderr = sys.stdout
         runpy.run_path({str(ROOT / "examples" / "contact_sheet.py")!r}, run_name="__main__")
-        files = [m.__file__ for name, m in sys.modules.items() if name.startswith("arraykit")]
+        files = [m.__file__ or m.__path__[0] for name, m in sys.modules.items() if name.startswith("arraykit")]
         assert all(file.startswith({str(site)!r}) for file in files), files
         """,
         cwd=site,

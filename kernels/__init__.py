@@ -1,1 +1,0 @@
-"""Numba kernels. They check nothing: ``arraykit.ops`` validates, allocates and calls them."""
