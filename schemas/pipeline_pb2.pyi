@@ -108,20 +108,24 @@ class Arguments(_message.Message):
     def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., instance_name: _Optional[str] = ..., floats: _Optional[_Iterable[float]] = ..., ints: _Optional[_Iterable[int]] = ..., strings: _Optional[_Iterable[str]] = ..., bools: _Optional[_Iterable[bool]] = ..., uints: _Optional[_Iterable[int]] = ..., param: _Optional[_Union[Parameter, _Mapping]] = ..., enum_value: _Optional[_Union[EnumType, _Mapping]] = ..., is_vector: bool = ..., float_vectors: _Optional[_Iterable[_Union[FloatVector, _Mapping]]] = ..., int_vectors: _Optional[_Iterable[_Union[IntVector, _Mapping]]] = ..., string_vectors: _Optional[_Iterable[_Union[StringVector, _Mapping]]] = ...) -> None: ...
 
 class Parameter(_message.Message):
-    __slots__ = ("param_type", "param_val_float", "param_val_int", "frequency", "size", "id")
+    __slots__ = ("param_type", "param_val_float", "param_val_int", "frequency", "size", "id", "operation", "operands")
     PARAM_TYPE_FIELD_NUMBER: _ClassVar[int]
     PARAM_VAL_FLOAT_FIELD_NUMBER: _ClassVar[int]
     PARAM_VAL_INT_FIELD_NUMBER: _ClassVar[int]
     FREQUENCY_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
+    OPERATION_FIELD_NUMBER: _ClassVar[int]
+    OPERANDS_FIELD_NUMBER: _ClassVar[int]
     param_type: int
     param_val_float: _containers.RepeatedScalarFieldContainer[float]
     param_val_int: _containers.RepeatedScalarFieldContainer[int]
     frequency: _containers.RepeatedScalarFieldContainer[float]
     size: int
     id: int
-    def __init__(self, param_type: _Optional[int] = ..., param_val_float: _Optional[_Iterable[float]] = ..., param_val_int: _Optional[_Iterable[int]] = ..., frequency: _Optional[_Iterable[float]] = ..., size: _Optional[int] = ..., id: _Optional[int] = ...) -> None: ...
+    operation: str
+    operands: _containers.RepeatedCompositeFieldContainer[Arguments]
+    def __init__(self, param_type: _Optional[int] = ..., param_val_float: _Optional[_Iterable[float]] = ..., param_val_int: _Optional[_Iterable[int]] = ..., frequency: _Optional[_Iterable[float]] = ..., size: _Optional[int] = ..., id: _Optional[int] = ..., operation: _Optional[str] = ..., operands: _Optional[_Iterable[_Union[Arguments, _Mapping]]] = ...) -> None: ...
 
 class EnumType(_message.Message):
     __slots__ = ("name", "value")

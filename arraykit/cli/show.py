@@ -30,6 +30,8 @@ _ITEMS_SHOWN = 8
 
 def _plain(value: Any) -> Any:
     """An argument, as JSON can hold it."""
+    if isinstance(value, Parameter) and value.operands:
+        return {"parameter": value.id, "kind": value.operation, "values": _plain(value.operands)}
     if isinstance(value, Parameter):
         frequencies = {"frequencies": _plain(value.frequencies)} if value.frequencies else {}
         return {"parameter": value.id, "kind": value.kind.name.lower(), "values": _plain(value.values)} | frequencies

@@ -15,6 +15,11 @@ from arraykit.ops.core.scene import Chooser
 class Varying:
     """Stands in an argument for a value of its own for each sample."""
 
+    @property
+    def is_bounded(self) -> bool:
+        """Whether checking its ``extremes`` is enough. If not, its values are checked whenever they are drawn."""
+        return True
+
     def extremes(self) -> tuple[float, ...]:
         """Values that bound it, as far as they are known."""
         return ()
@@ -203,12 +208,24 @@ class Declaration:
     def drawn(self, draw: Draw) -> Self:
         """A copy in which the varying arguments have their values for the batch at hand."""
         other = object.__new__(type(self))
-        vars(other).update({name: draw(v) if isinstance(v, Varying) else v for name, v in vars(self).items()})
+        vars(other).update(vars(self))
+        for name, given in vars(self).items():
+            if isinstance(given, Varying):
+                values = vars(other)[name] = draw(given)
+                if not given.is_bounded and (each := self._arguments[name].each):
+                    try:
+                        each(self.name, name, np.min(values).item())
+                        each(self.name, name, np.max(values).item())
+                    except ValueError as error:  # which would be taken for a fault of the sample's file
+                        raise ArithmeticError(f"{error} from a formula of parameters; change the formula") from None
         return other
 
     def typical(self) -> Self:
         """As ``drawn``, for a batch of one sample."""
-        return self.drawn(lambda value: np.array(value.extremes()[-1:] or [1]))
+        other = object.__new__(type(self))
+        typical = {name: np.array(v.extremes()[-1:] or [1]) for name, v in vars(self).items() if isinstance(v, Varying)}
+        vars(other).update(vars(self) | typical)
+        return other
 
 
 DECLARED: dict[str, type[Declaration]] = {}

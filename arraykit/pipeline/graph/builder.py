@@ -136,7 +136,8 @@ class Builder:
             return value
         if value not in self._parameter_ids:
             self._parameter_ids[value] = next(self._ids)
-        return dataclasses.replace(value.parameter, id=self._parameter_ids[value])
+        operands = tuple(map(self._argument, value.operands))
+        return dataclasses.replace(value.parameter, id=self._parameter_ids[value], operands=operands)
 
     def add(self, kind: type[Declaration], *inputs: Any, **arguments: Any) -> Any:
         """Checks all that can be checked without the data. An argument of None is left at its default."""

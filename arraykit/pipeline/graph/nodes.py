@@ -210,7 +210,9 @@ class Graph:
         return {name for _, step, _ in self.nodes if (name := step.callable_name()) is not None}
 
     def parameters(self) -> Iterator[Parameter]:
-        return (given for node in self.nodes for given in node.declaration.varying() if isinstance(given, Parameter))
+        """Those that are drawn or constant: a computed parameter is represented by what it is made of."""
+        varying = (given for node in self.nodes for given in node.declaration.varying())
+        return (leaf for given in varying if isinstance(given, Parameter) for leaf in given.leaves())
 
     def with_readers(self, arguments: Sequence[Mapping[str, Any]]) -> Self:
         """With other arguments, which are given for the first readers in turn."""
@@ -230,9 +232,9 @@ class Graph:
     def with_constants(self, values: Mapping[int, float]) -> Self:
         def updated(declaration: Declaration) -> Declaration:
             changes = {
-                name: dataclasses.replace(given, values=(values[given.id],))
+                name: given.with_constants(values)
                 for name, given in vars(declaration).items()
-                if isinstance(given, Parameter) and given.id in values
+                if isinstance(given, Parameter) and any(leaf.id in values for leaf in given.leaves())
             }
             return declaration.replaced(**changes) if changes else declaration
 

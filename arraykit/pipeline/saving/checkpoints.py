@@ -45,6 +45,8 @@ class State(NamedTuple):
 
 def _spell(value: Any) -> str:
     """Stored checkpoints hold this text, so it must never change."""
+    if isinstance(value, Parameter) and value.operands:
+        return value.operation + _spell(value.operands)
     if isinstance(value, Parameter):
         values = "" if value.kind == Distribution.CONSTANT else _spell(value.values + value.frequencies)
         return f"{value.kind.name.lower()}#{value.id}{values}"

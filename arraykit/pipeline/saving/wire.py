@@ -14,6 +14,7 @@ _INSTANCES = {
     Distribution.UNIFORM: "UniformRand",
     Distribution.DISCRETE: "CustomRand",
     Distribution.NORMAL: "NormalRand",
+    Distribution.COMPUTED: "ComputedParameter",
 }
 _KINDS = {name: kind for kind, name in _INSTANCES.items()}
 # For each type: the field of a single value, and that of a vector.
@@ -47,6 +48,9 @@ def encode(name: str, value: Any, type_name: str = "") -> Arguments:
         if value.kind == Distribution.DISCRETE:
             stored.frequency.extend(value.frequencies)
             stored.size = len(value.values)
+        if value.operands:
+            stored.operation = value.operation
+            stored.operands.extend(encode("operand", operand) for operand in value.operands)
     elif type_name and type_name not in _FIELDS:
         argument.type, argument.instance_name = "enum", type_name
         argument.enum_value.name, argument.enum_value.value = type_name, value
@@ -67,9 +71,11 @@ def decode(argument: Arguments) -> Any:
     if argument.instance_name in _KINDS and argument.type in ("int", "float"):
         stored = argument.param
         values = tuple(getattr(stored, f"param_val_{argument.type}"))
-        return Parameter(
-            _KINDS[argument.instance_name], argument.type == "int", values, tuple(stored.frequency), stored.id
-        )
+        operands = tuple(map(decode, stored.operands))
+        if not all(isinstance(operand, Parameter | int | float) for operand in operands):
+            raise ValueError(f"the argument {argument.name!r} is computed from {operands}, which are not all numbers")
+        kind, integer = _KINDS[argument.instance_name], argument.type == "int"
+        return Parameter(kind, integer, values, tuple(stored.frequency), stored.id, stored.operation, operands)
     field = _FIELDS.get(argument.type, ("", ""))[argument.is_vector]
     if not field or len(payload := getattr(argument, field)) != 1:
         raise ValueError(f"the argument {argument.name!r} does not hold one value of its type, {argument.type!r}")
