@@ -4,6 +4,7 @@ Coordinates are in pixels from the image's top left corner, so the first pixel's
 """
 
 import enum
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -35,16 +36,38 @@ class Motion(enum.Enum):
     """Every pixel stays in its place."""
     AFFINE = enum.auto()
     """The node's ``geometry`` gives the moves."""
+    POINTS = enum.auto()
+    """Likewise, but a move may have a ``divisor`` or ``shifts``."""
     UNKNOWN = enum.auto()
     """Boxes cannot follow the node, and a graph that needs them to is an error."""
 
 
+Shifts = Callable[[int], np.ndarray | None]
+"""For a row of the batch, float32 (2, height, width): the result's pixel (x, y) shows the source at (x + dx, y + dy).
+
+It gives None for an image that stays as it is.
+"""
+
+
 class Move(NamedTuple):
-    """An affine map from each image of a batch to a result. What lands outside the result is cut off."""
+    """A map from each image of a batch to a result. What lands outside the result is cut off.
+
+    The fields after the first three matter for a map that is not affine, or to follow torchvision's conventions.
+    """
 
     matrix: Matrix
     heights: Any
     widths: Any
+    is_warp: bool = False
+    """False for crops, padding, flips and resizes, which work on whole rows and columns."""
+    is_centred: bool = False
+    """Of a resize: whether masks take the pixel under each centre. Otherwise it is that under each top left corner."""
+    divisor: tuple[Any, Any, Any] | None = None
+    """Of a perspective: with ``(g, h, i)``, the matrix's results are divided by g x + h y + i."""
+    shifts: Shifts | None = None
+    """Of an elastic warp, whose matrix is the identity."""
+    nudge: tuple[Any, Any] = 0, 0
+    """What torchvision adds to the x and y of boxes and keypoints, beyond what the pixels do."""
 
     @classmethod
     def crop(cls, windows: np.ndarray) -> Self:
@@ -57,12 +80,34 @@ class Move(NamedTuple):
         """The move of a warp whose matrix ``back`` maps the result to the source. ``owner`` is named in errors."""
         if is_singular(back):
             raise ValueError(f"{owner}: boxes cannot follow a matrix that has no inverse")
-        return cls(inverse(back), heights, widths)
+        return cls(inverse(back), heights, widths, is_warp=True)
+
+    @classmethod
+    def of_perspective(cls, owner: str, back: np.ndarray, heights: Any, widths: Any) -> Self:
+        """As ``of_warp``, with a matrix of 3 by 3 for each image."""
+        if (abs(np.linalg.det(back)) < 1e-12).any():
+            raise ValueError(f"{owner}: boxes cannot follow a matrix that has no inverse")
+        a, b, c, d, e, f, g, h, i = np.linalg.inv(back).reshape(-1, 9).T
+        return cls((a, b, c, d, e, f), heights, widths, is_warp=True, divisor=(g, h, i))
+
+    @classmethod
+    def of_shifts(cls, shifts: Shifts, heights: Any, widths: Any) -> Self:
+        """The move of a warp that shifts each pixel by its own amount. ``shifts`` is called at most once for a row."""
+        return cls(IDENTITY, heights, widths, is_warp=True, shifts=functools.cache(shifts))
 
     def except_for(self, passed: np.ndarray) -> "Move":
         """This move, but the images for which ``passed`` is true stay as they are. It must keep their sides."""
-        a, b, c, d, e, f = (np.where(passed, *entries) for entries in zip(IDENTITY, self.matrix, strict=True))
-        return self._replace(matrix=(a, b, c, d, e, f))
+
+        def neutral(own: tuple[Any, ...], identity: tuple[int, ...]) -> Any:
+            return tuple(np.where(passed, *entries) for entries in zip(identity, own, strict=True))
+
+        shifts = self.shifts
+        return self._replace(
+            matrix=neutral(self.matrix, IDENTITY),
+            divisor=self.divisor and neutral(self.divisor, (0, 0, 1)),
+            shifts=shifts and (lambda row: None if passed[row] else shifts(row)),
+            nudge=neutral(self.nudge, (0, 0)),
+        )
 
 
 class Images(NamedTuple):
