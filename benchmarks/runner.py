@@ -2,7 +2,9 @@
 
 import importlib
 import multiprocessing
+import os
 import sys
+import tempfile
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
@@ -17,7 +19,8 @@ class Failure(Exception):
 Outcome = Result | Unavailable | Failure
 
 
-def _serve(name: str, options: Options, parent: Connection) -> None:
+def _serve(name: str, options: Options, parent: Connection, jpeg_index: str) -> None:
+    os.environ["ARRAYKIT_JPEG_INDEX"] = jpeg_index  # each case starts with none, and leaves the user's alone
     sys.stdout = sys.stderr  # the table has the other
     multiprocessing.set_start_method("fork", force=True)  # as a DataLoader's workers are started
     ak.set_num_threads(THREADS)
@@ -31,7 +34,8 @@ def _serve(name: str, options: Options, parent: Connection) -> None:
 def outcomes(name: str, options: Options) -> Iterator[Outcome]:
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe(duplex=False)
-    (process := context.Process(target=_serve, args=(name, options, theirs))).start()
+    jpeg_index = tempfile.TemporaryDirectory()
+    (process := context.Process(target=_serve, args=(name, options, theirs, jpeg_index.name))).start()
     try:
         while process.is_alive() or ours.poll():
             if ours.poll(0.2):
@@ -39,5 +43,6 @@ def outcomes(name: str, options: Options) -> Iterator[Outcome]:
     finally:
         process.kill()
         process.join()
+        jpeg_index.cleanup()
     if process.exitcode:
         yield Failure(f"its process ended with status {process.exitcode}")

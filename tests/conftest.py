@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import os
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,11 @@ else:
 SHARED = Path(__file__).parents[2] / "shared"
 
 
-def pytest_configure():
+def pytest_configure(config):
+    index = tempfile.TemporaryDirectory(prefix="jpeg-index-")  # not the user's own; child processes inherit it
+    config.add_cleanup(index.cleanup)
+    os.environ["ARRAYKIT_JPEG_INDEX"] = index.name
+    os.environ.pop("ARRAYKIT_JPEG_INDEX_LIMIT", None)
     if os.environ.get("ARRAYKIT_REQUIRE_CUDA"):
         try:
             require_cuda()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from arraykit.device import Array
+from arraykit.formats import jpeg_index
 from arraykit.formats.image_files import ImageFile, Jpeg
 from arraykit.formats.libraries import library
 from arraykit.formats.orientation import reversals
@@ -16,6 +17,7 @@ from arraykit.kernels.cpu.compile import kernel_address
 from arraykit.kernels.cpu.jpeg import rows as kernels
 from arraykit.kernels.cpu.jpeg.decode import decode_windows
 from arraykit.kernels.cpu.jpeg.header import TABLES_BYTES
+from arraykit.kernels.cpu.jpeg.record import room_for
 from arraykit.tasks import START, STOP, Account, Late, Task, ThreadMemory
 
 Region = tuple[ImageFile, int, int, Array]
@@ -32,6 +34,7 @@ def baseline_rows(
     rows = np.zeros(len(files), kernels.ROW)
     rows["address"] = files["address"] * (headers["jpeg"] == Jpeg.BASELINE)
     rows["size"] = files["size"]
+    rows["record_room"] = room_for(headers["height"], headers["width"]) * (files["size"] >= jpeg_index.LEAST_FILE_BYTES)
     regions = rows["region"]
     if whole:
         regions[:, 2], regions[:, 3] = headers["height"], headers["width"]
@@ -52,9 +55,9 @@ def baseline_rows(
 
 def baseline_task(rows: np.ndarray, left: np.ndarray, target: int | Late, tables: ThreadMemory, bgr: bool) -> Task:
     """Decodes those rows with our own kernel, and sets ``left`` for each that it declines."""
-    own_tables = Late(memory=tables, nbytes=TABLES_BYTES)
-    arguments = kernel_address(decode_windows()), rows, left, START, STOP, target, own_tables, bgr
-    return Task(kernels.decode_rows(), arguments, Account.DECODE)
+    own_tables, index = Late(memory=tables, nbytes=TABLES_BYTES), jpeg_index.current()
+    arguments = kernel_address(decode_windows()), rows, left, START, STOP, target, own_tables, bgr, index.handle
+    return Task(kernels.decode_rows(), arguments, Account.DECODE, owner=index)
 
 
 @functools.cache

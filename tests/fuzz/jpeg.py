@@ -130,10 +130,10 @@ def _check_probe(data):
 def _decoded(data, window, tables, bgr):
     result = np.zeros((*window[2:], 3), np.uint8)
     take_back()
-    request = np.array([lend(np.frombuffer(data, np.uint8)), len(data), *window, lend(result), -1])
+    request = np.array([lend(np.frombuffer(data, np.uint8)), len(data), *window, lend(result), -1, 0, 0, 0, 0])
     decode_windows()(lend(request), 1, lend(tables), bgr)
-    assert request[-1] in (0, 1)
-    return result[..., :: -1 if bgr else 1] if request[-1] else None
+    assert request[7] in (0, 1)
+    return result[..., :: -1 if bgr else 1] if request[7] else None
 
 
 def _pillows(data):

@@ -32,9 +32,9 @@ def decode():
     def decode(data, top, left, height, width, bgr=False):
         held, out = source[ROOM - len(data) : ROOM], target[ROOM - height * width * 3 : ROOM]
         held[:] = np.frombuffer(data, np.uint8)
-        request = np.array([held.ctypes.data, len(data), top, left, height, width, out.ctypes.data, -1])
+        request = np.array([held.ctypes.data, len(data), top, left, height, width, out.ctypes.data, -1, 0, 0, 0, 0])
         decode_windows()(request.ctypes.data, 1, tables.ctypes.data, bgr)
-        return out.reshape(height, width, 3).copy() if request[-1] else None
+        return out.reshape(height, width, 3).copy() if request[7] else None
 
     return decode
 

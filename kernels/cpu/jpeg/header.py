@@ -8,10 +8,10 @@ from arraykit.kernels.cpu.compile import inline
 from arraykit.kernels.cpu.jpeg.buffers import part
 from arraykit.kernels.cpu.jpeg.huffman import TABLE_BYTES, ZIGZAG, define_table
 
-TABLES_BYTES = 8 * TABLE_BYTES
-"""Four DC tables, then four AC tables."""
+TABLES_BYTES = 6 * TABLE_BYTES
+"""A DC table and an AC table for each component."""
 
-# The columns of the table of components.
+# The columns of the table of components. A table is the address of its definition, until `define_tables` builds it.
 NAME, ACROSS, DOWN, QUANTIZER, DC_TABLE, AC_TABLE = range(6)
 
 _BASELINE, _EXTENDED, _HUFFMAN, _SCAN, _QUANTIZERS, _RESTARTS = 0xC0, 0xC1, 0xC4, 0xDA, 0xDB, 0xDD
@@ -34,11 +34,6 @@ def _short(at: int) -> int:
 
 
 @inline
-def _table(tables: int, number: int) -> int:
-    return part(tables + number * TABLE_BYTES, TABLE_BYTES)
-
-
-@inline
 def _read_quantizers(at: int, end: int, quantizers: np.ndarray) -> int:
     """Returns a bit for each that it defines, or -1. Those of 16 bits overflow in libjpeg-turbo, and are declined."""
     defined = 0
@@ -53,19 +48,25 @@ def _read_quantizers(at: int, end: int, quantizers: np.ndarray) -> int:
 
 
 @inline
-def _read_tables(at: int, end: int, tables: int) -> int:
+def _definition_bytes(at: int) -> int:
+    """Of a Huffman table: 16 counts, and as many symbols as they add up to."""
+    nbytes = int64(16)
+    for i in range(16):
+        nbytes += _byte(at + i)
+    return nbytes
+
+
+@inline
+def _read_tables(at: int, end: int, tables: np.ndarray) -> int:
     """Returns a bit for each that it defines, or -1."""
     defined = 0
     while at < end:
         if at + 17 > end or _byte(at) & 0xEC:
             return -1
-        number, nbytes = _byte(at) >> 2 | _byte(at) & 3, int64(16)
-        for i in range(16):
-            nbytes += _byte(at + 1 + i)
+        number, nbytes = _byte(at) >> 2 | _byte(at) & 3, _definition_bytes(at + 1)
         if nbytes > 16 + 256 or at + 1 + nbytes > end:
             return -1
-        if not define_table(_table(tables, number), at + 1, nbytes, number >= 4):
-            return -1
+        tables[number] = at + 1
         defined, at = defined | 1 << number, at + 1 + nbytes
     return defined
 
@@ -87,7 +88,7 @@ def _read_frame(at: int, end: int, components: np.ndarray) -> int:
 
 
 @inline
-def _read_scan(at: int, end: int, components: np.ndarray, count: int, tables: int, defined: int) -> bool:
+def _read_scan(at: int, end: int, components: np.ndarray, count: int, tables: np.ndarray, defined: int) -> bool:
     """Whether it has all of every component, and what it names is ``defined``: quantizers from bit 8."""
     if count == 0 or at + 4 + 2 * count != end or _byte(at) != count or _short(end - 3) != 63 or _byte(end - 1):
         return False
@@ -97,16 +98,17 @@ def _read_scan(at: int, end: int, components: np.ndarray, count: int, tables: in
         needed = 1 << dc | 1 << ac | 256 << components[i, QUANTIZER]
         if _byte(at + 1 + 2 * i) != components[i, NAME] or numbers & 0xCC or defined & needed != needed:
             return False
-        components[i, DC_TABLE], components[i, AC_TABLE] = _table(tables, dc), _table(tables, ac)
+        components[i, DC_TABLE], components[i, AC_TABLE] = tables[dc], tables[ac]
     return True
 
 
 @inline
-def read_header(at: int, end: int, components: np.ndarray, quantizers: np.ndarray, tables: int) -> tuple[int, ...]:
+def read_header(at: int, end: int, components: np.ndarray, quantizers: np.ndarray) -> tuple[int, ...]:
     """Where the scan's data starts, or 0 to decline; the height, width and components; the restart interval."""
     if at + 2 > end or _short(at) != _START_OF_IMAGE:
         return 0, 0, 0, 0, 0
     at += 2
+    tables = np.empty(8, np.int64)  # where each is defined: four for DC, then four for AC
     height = width = count = interval = defined = int64(0)
     while at + 4 <= end and _byte(at) == 0xFF and defined >= 0:
         marker, start, at = _byte(at + 1), at + 4, at + 2 + _short(at + 2)
@@ -133,3 +135,21 @@ def read_header(at: int, end: int, components: np.ndarray, quantizers: np.ndarra
         ):  # not YCbCr
             break
     return 0, 0, 0, 0, 0
+
+
+@inline
+def define_tables(components: np.ndarray, count: int, tables: int) -> bool:
+    """Builds the Huffman tables that ``read_header`` found, and puts them in the place of their definitions.
+
+    ``tables`` has ``TABLES_BYTES``, of zeros or from an earlier call. Returns False if one is no Huffman code.
+    """
+    for column in range(DC_TABLE, AC_TABLE + 1):
+        definition = table = int64(0)
+        for c in range(count):
+            if components[c, column] != definition:  # both colours usually have the same
+                definition = components[c, column]
+                table = part(tables + (2 * c + column - DC_TABLE) * TABLE_BYTES, TABLE_BYTES)
+                if not define_table(table, definition, _definition_bytes(definition), column == AC_TABLE):
+                    return False
+            components[c, column] = table
+    return True

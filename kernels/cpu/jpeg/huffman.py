@@ -58,6 +58,15 @@ def _count_to_marker(builder: ir.IRBuilder, source: ir.Value) -> ir.Value:
     return _before_first(builder, builder.and_(is_full, builder.icmp_unsigned("!=", following, constant(piece, 0))))
 
 
+def _full_bytes(builder: ir.IRBuilder, source: ir.Value, most: ir.Value) -> ir.Value:
+    piece = read(builder, source, ir.VectorType(I8, 32))
+    flags = builder.zext(builder.bitcast(builder.icmp_unsigned("==", piece, constant(piece, -1)), I32), I64)
+    return builder.ctpop(builder.and_(flags, builder.sub(builder.shl(I64(1), most), I64(1))))
+
+
+_count_32 = define(_INT(_INT, _INT), _full_bytes)
+"""Returns how many of the first so many bytes are 0xFF. It reads 32."""
+
 _copy_32 = define(_INT(_INT, _INT), _copy_to_marker)
 """Copies 32 bytes, and returns how many of them come before the first 0xFF."""
 
@@ -92,6 +101,15 @@ def unstuff(source: int, end: int, target: int) -> tuple[int, int]:
         source, target = source + 1, target + 1
     clear(target, OVERRUN)
     return source, target
+
+
+@inline
+def count_stuffed(start: int, stop: int) -> int:
+    """How many zeros ``unstuff`` dropped from this part of its result."""
+    count = int64(0)
+    for at in range(start, stop, 32):
+        count += _count_32(at, min(stop - at, 32))
+    return count
 
 
 @inline
@@ -226,7 +244,7 @@ def read_ac(table: int, block: int, bits: int, count: int, at: int) -> tuple[boo
 
 @inline
 def skip_ac(table: int, entries: int, bits: int, count: int, at: int) -> tuple[bool, int, int, int]:
-    """Returns whether the block ended in a code, and the reader."""
+    """Returns whether the block was whole, and the reader."""
     place = entry = 0
     while place < 63:
         entry = _peek(entries, bits)
@@ -236,4 +254,4 @@ def skip_ac(table: int, entries: int, bits: int, count: int, at: int) -> tuple[b
             if entry == 0:
                 entry = _long_entry(table, bits)
         bits, count, place = _left(bits, entry), count - (entry & 0xFF), place + (entry >> 8 & 0xFF)
-    return entry != _NO_CODE, bits, count, at
+    return (place == 63) | ((entry >> 8) - (entry >> 16) & 0xFF == 64), bits, count, at

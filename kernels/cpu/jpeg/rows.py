@@ -6,7 +6,9 @@ from numba import int64
 from arraykit.kernels.cpu.addresses import getter, keep, mover, setter
 from arraykit.kernels.cpu.calling import MAX_ARGUMENTS, call_kernel
 from arraykit.kernels.cpu.compile import Kernel, kernel
-from arraykit.kernels.cpu.jpeg.decode import REQUEST_FIELDS
+from arraykit.kernels.cpu.jpeg.decode import KNOWN, NOTED, OUTCOME, RECORD, REQUEST_BYTES, ROOM, TARGET
+from arraykit.kernels.cpu.jpeg.record import name_record, seal
+from arraykit.kernels.cpu.jpeg.store import LEVELS, add, has_room, look_up
 
 ROW = np.dtype(
     [
@@ -19,11 +21,12 @@ ROW = np.dtype(
         ("sides", np.int64, 2),  # the result's height and width
         ("first", np.int64),  # the offset of its first pixel
         ("steps", np.int64, 2),  # bytes to its next row, and to its next column
+        ("record_room", np.int64),  # bytes enough for the file's record in the restart index, or 0 to do without one
     ]
 )
 
 _ROW_BYTES = ROW.itemsize
-_TARGET, _IS_APART, _SIDES, _FIRST, _STEPS = (ROW.fields[name][1] for name in ROW.names[3:])  # type: ignore[index]
+_TARGET, _IS_APART, _SIDES, _FIRST, _STEPS, _RECORD_ROOM = (ROW.fields[name][1] for name in ROW.names[3:])  # type: ignore[index]
 
 _get, _put, _put_byte, _move_pixel = getter("int64"), setter("int64"), setter("uint8"), mover(3)
 
@@ -31,10 +34,13 @@ _get, _put, _put_byte, _move_pixel = getter("int64"), setter("int64"), setter("u
 @kernel
 def decode_rows() -> Kernel:
     def decode(
-        decoder: int, rows: int, declined: int, start: int, stop: int, target: int, tables: int, bgr: int
+        decoder: int, rows: int, declined: int, start: int, stop: int, target: int, tables: int, bgr: int, store: int
     ) -> None:
-        """``decoder`` is the address of ``decode_windows``. Sets each row's ``declined`` to 0 or 1."""
-        words = np.zeros(8 * (MAX_ARGUMENTS + REQUEST_FIELDS), np.uint8)
+        """``decoder`` is the address of ``decode_windows``, and ``store`` the handle of the restart index.
+
+        Sets each row's ``declined`` to 0 or 1.
+        """
+        words = np.zeros(8 * MAX_ARGUMENTS + REQUEST_BYTES, np.uint8)
         arguments = int64(words.ctypes.data)
         request = arguments + 8 * MAX_ARGUMENTS
         _put(arguments, request)
@@ -50,9 +56,21 @@ def decode_rows() -> Kernel:
                 _put(request + offset, _get(row + offset))
             to, is_apart = target + _get(row + _TARGET), _get(row + _IS_APART)
             apart = np.empty(3 * _get(row + 32) * _get(row + 40) * is_apart, np.uint8)
-            _put(request + 48, int64(apart.ctypes.data) if is_apart else to)
-            if call_kernel(decoder, arguments) and _get(request + 56):
+            _put(request + TARGET, int64(apart.ctypes.data) if is_apart else to)
+            room = _get(row + _RECORD_ROOM) if _get(store + 8 * LEVELS) else 0
+            buffer = np.empty(room, np.uint8)
+            record, known = int64(buffer.ctypes.data), int64(0)
+            if room:
+                name_record(record, _get(row), _get(row + 8))
+                known = look_up(store, record, room)
+            _put(request + RECORD, record)
+            _put(request + KNOWN, known)
+            _put(request + ROOM, room if room and (known or has_room(store, room)) else 0)
+            if call_kernel(decoder, arguments) and _get(request + OUTCOME):
                 _put_byte(declined + index, 0)
+                if noted := _get(request + NOTED):
+                    seal(record, noted)
+                    add(store, record, noted)
                 for y in range(_get(row + _SIDES) * is_apart):
                     at = int64(apart.ctypes.data) + _get(row + _FIRST) + y * _get(row + _STEPS)
                     for _ in range(_get(row + _SIDES + 8)):
@@ -60,6 +78,7 @@ def decode_rows() -> Kernel:
                         to += 3
                         at += _get(row + _STEPS + 8)
             keep(apart)
+            keep(buffer)
         keep(words)
 
     return decode
