@@ -7,9 +7,13 @@ same taps however large the image is.
 import math
 from typing import Any
 
+import numpy as np
+
 from arraykit.kernels.lanes import Lanes, exp2, fma, maximum, sinpi, switch, where
 
 NEAREST, LINEAR, CUBIC, LANCZOS, GAUSSIAN = range(5)
+FLOOR = -1
+"""As ``NEAREST``, but it takes the pixel under a result's top left corner, and not under its centre. It is torch's."""
 
 
 def reach(kind: int) -> int:
@@ -25,11 +29,14 @@ def tap_radius(source_size: int, size: int, spread: int, antialias: bool) -> int
     return 2 * spread * (max(source_size, size) if antialias else size) if spread else size
 
 
-def tap_range(index: int, source_size: int, size: int, radius: int) -> tuple[int, int, int]:
+def tap_range(index: int, source_size: int, size: int, radius: int, kind: int) -> tuple[int, int, int]:
     """For output pixel ``index``: the first source pixel that it uses, how many, and the first's distance.
 
     Each further tap is ``2 * size`` further on. If there are several, all lie within the radius.
     """
+    if kind == FLOOR:  # in float32, whose rounding decides where a corner lies on the edge of a pixel
+        place = np.float32(index) * (np.float32(source_size) / np.float32(size))
+        return min(int(place), source_size - 1), 1, 0
     centre = (2 * index + 1) * source_size
     first = max(centre - radius + size, 0) // (2 * size)
     stop = min((centre + radius + size - 1) // (2 * size), source_size)

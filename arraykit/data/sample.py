@@ -39,6 +39,10 @@ class Entry:
     """Takes the field from a batch that carries it beside its outputs, as it does labels, texts and boxes."""
     views: tuple["Entry", ...] = ()
     """After ``Views``, the field is a list with an item for each of these."""
+    scale: int = 1
+    """Where the images and masks of a sample differ by whole factors, how many times the smallest this one is."""
+    least_side: int = 1
+    """What earlier transforms have made sure that the height and width are at least. A crop that fits can fuse."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,5 +56,8 @@ class Sample:
 
     def with_nodes(self, nodes: Mapping[str, NodeHandle]) -> Self:
         """A sample in which the fields with those names are computed by those nodes."""
-        changed = {name: Entry(self.entries[name].role, node) for name, node in nodes.items()}
+        changed = {
+            name: dataclasses.replace(self.entries[name], node=node, read=None, views=())
+            for name, node in nodes.items()
+        }
         return dataclasses.replace(self, entries={**self.entries, **changed})

@@ -38,17 +38,20 @@ def ends(given: Any) -> tuple[Any, Any]:
     return np.asarray(low, np.float64).reshape(-1, 1), np.asarray(high, np.float64).reshape(-1, 1)
 
 
-def random_windows(sizes: np.ndarray, streams: np.ndarray, attempts: int, areas: Any, ratios: Any) -> np.ndarray:
+def random_windows(
+    sizes: np.ndarray, streams: np.ndarray, attempts: int, areas: Any, ratios: Any, is_strict: bool = True
+) -> np.ndarray:
     """Top, left, height and width, given heights and widths, and the samples' hashes.
 
-    ``areas`` and ``ratios`` are each a range, or one value for each sample.
+    ``areas`` and ``ratios`` are each a range, or one value for each sample. Without ``is_strict`` the windows are
+    torchvision's: rounding may pass the ratios, and if no attempt fits, the window is the largest in the middle.
     """
     rows = np.empty(len(sizes), ROW)
     rows["stream"], rows["height"], rows["width"] = streams, sizes[:, 0], sizes[:, 1]
     rows["least_area"], rows["most_area"] = areas if isinstance(areas, tuple) else (areas, areas)
     rows["narrowest"], rows["widest"] = ratios if isinstance(ratios, tuple) else (ratios, ratios)
     windows = np.empty((len(sizes), 4), np.int64)
-    choose_windows()(address_of(rows), len(rows), attempts, address_of(windows))
+    choose_windows()(address_of(rows), len(rows), attempts, int(is_strict), address_of(windows))
     return windows
 
 

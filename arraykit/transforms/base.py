@@ -1,15 +1,138 @@
 """What every transform is."""
 
-from arraykit.data.sample import Sample
+import dataclasses
+import functools
+import inspect
+from typing import Any, ClassVar
+
+import numpy as np
+
+from arraykit import fn
+from arraykit.data.sample import Entry, Sample
+from arraykit.ops.core import checks
 from arraykit.pipeline.graph.parameters import ParameterHandle
 
 When = ParameterHandle | None
 """A parameter that is 0 for the samples that must pass unchanged, or None if a transform applies to all."""
 
+_PROBABILITY = checks.real(0, 1, rounded=False)
+
+
+@functools.cache
+def parameters_of(kind: type["Transform"]) -> list[inspect.Parameter]:
+    """The arguments that make a transform of that class."""
+    return list(inspect.signature(kind).parameters.values())
+
+
+def frozen(value: Any) -> Any:
+    """A value that can be hashed and compared, and stays as it is when the argument ``value`` is changed later."""
+    if isinstance(value, Transform):
+        return type(value), *map(frozen, value.arguments().values())
+    if isinstance(value, list | tuple):
+        return tuple(map(frozen, value))
+    if isinstance(value, dict):
+        return tuple((key, frozen(each)) for key, each in value.items())
+    if isinstance(value, np.ndarray):
+        return value.shape, value.dtype, value.tobytes()
+    return (np.dtype, value.name) if isinstance(value, np.dtype) else value
+
 
 class Transform:
-    """A step of a recipe. It holds only its arguments, and does its work by adding operators to a graph."""
+    """A step of a recipe. It holds only its arguments, and does its work by adding operators to a graph.
+
+    A subclass implements ``add_operators``. Its ``__init__`` takes ``p``, passes that on, and keeps each other argument
+    in the attribute of the same name. Printing, comparing and saving follow from those attributes.
+
+    Args:
+        p: The probability that the transform applies to a sample.
+    """
+
+    takes_views: ClassVar[bool] = False
+    """Whether ``add_operators`` takes fields that are lists of views. If not, it is called once for each view."""
+
+    def __init__(self, p: float = 1.0) -> None:
+        self.p = _PROBABILITY(self.name, "p", p)
+
+    def add_operators(self, sample: Sample, when: When) -> Sample:
+        """Adds operators to the current pipeline, and returns the fields as they are afterwards.
+
+        ``when`` includes the coin of ``p``.
+        """
+        raise NotImplementedError
 
     def add_to_graph(self, sample: Sample, when: When = None) -> Sample:
-        """Adds operators to the current pipeline, and returns the fields as they are afterwards."""
-        raise NotImplementedError
+        """As ``add_operators``, but with the probability ``p``, and for each view by itself. Callers use this one."""
+        if not self.takes_views and (count := max((len(each.views) for each in sample.entries.values()), default=0)):
+            return with_views(sample, [self.add_to_graph(_view(sample, index), when) for index in range(count)])
+        if self.p < 1:
+            coin = fn.random.coin_flip(self.p)
+            when = coin if when is None else when & coin
+        return self.add_operators(sample, when)
+
+    @property
+    def name(self) -> str:
+        """What errors call the transform."""
+        return type(self).__name__
+
+    def arguments(self) -> dict[str, Any]:
+        """The arguments that make this transform again, by name."""
+        return {parameter.name: getattr(self, parameter.name) for parameter in parameters_of(type(self))}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Transform) and frozen(other) == frozen(self)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def __repr__(self) -> str:
+        """A call that makes the transform. Arguments that have their defaults are left out."""
+        parts = []
+        for parameter in parameters_of(type(self)):
+            value = getattr(self, parameter.name)
+            if parameter.kind == parameter.VAR_POSITIONAL:
+                parts += map(_shown, value)
+            elif parameter.default is parameter.empty and parameter.kind != parameter.KEYWORD_ONLY:
+                parts.append(_shown(value))
+            elif frozen(value) != frozen(parameter.default):
+                parts.append(f"{parameter.name}={_shown(value)}")
+        return f"{self.name}({', '.join(parts)})"
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list) and value and all(isinstance(each, Transform) for each in value):
+        lines = "".join(f"\n{each!r}," for each in value)
+        return "[" + lines.replace("\n", "\n    ") + "\n]"
+    return repr(value.name if isinstance(value, np.dtype) else value)
+
+
+def _view(sample: Sample, index: int) -> Sample:
+    """The sample as that one of its views sees it."""
+    entries = {name: entry.views[index] if entry.views else entry for name, entry in sample.entries.items()}
+    return dataclasses.replace(sample, entries=entries)
+
+
+def with_views(sample: Sample, views: list[Sample]) -> Sample:
+    """``sample``, in which each field that any of ``views`` has changed is a list with an item for each of them."""
+    entries = dict(sample.entries)
+    for name, entry in sample.entries.items():
+        items = tuple(view.entries[name] for view in views)
+        if entry.views or any(item is not entry for item in items):
+            entries[name] = Entry(entry.role, views=items)
+    return dataclasses.replace(sample, entries=entries)
+
+
+def checked_transform(owner: str, given: Any) -> Transform:
+    """``given``, which must be one of our transforms. The error says what to write in its place."""
+    if isinstance(given, Transform):
+        return given
+    kind = given if isinstance(given, type) else type(given)
+    if issubclass(kind, Transform):
+        raise TypeError(f"{owner}: got the class {kind.__name__}; call it, as in {kind.__name__}(...)")
+    if (package := kind.__module__.partition(".")[0]) == "torchvision":
+        raise TypeError(
+            f"{owner}: got torchvision's {kind.__name__}, which cannot run in a pipeline; take it from "
+            "arraykit.transforms, where the names and arguments are the same"
+        )
+    remedy = "wrap a function of a NumPy array in Lambda" if callable(given) else "take one from arraykit.transforms"
+    origin = "" if package in ("builtins", "__main__") else f" from {package}"
+    raise TypeError(f"{owner}: a transform must be one of arraykit.transforms, got {given!r:.200}{origin}; {remedy}")

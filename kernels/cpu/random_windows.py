@@ -35,12 +35,16 @@ def _uniform(stream: int, number: int) -> float:
 
 @brief_kernel
 def choose_windows() -> Kernel:
-    def choose(rows: int, count: int, attempts: int, windows: int) -> None:
-        """Writes a top, left, height and width for each row. The corner takes two draws, and each attempt two more."""
+    def choose(rows: int, count: int, attempts: int, is_strict: int, windows: int) -> None:
+        """Writes a top, left, height and width for each row. The corner takes two draws, and each attempt two more.
+
+        With ``is_strict`` every window keeps to the ratios and the greatest area. Without, it is torchvision's.
+        """
         for index in range(count):
             row = rows + _ROW_BYTES * index
             stream, height, width = _get_bits(row), _get(row + 8), _get(row + 16)
             least, most, narrowest, widest = _get(row + 24), _get(row + 32), _get(row + 40), _get(row + 48)
+            down, across = _uniform(stream, 0), _uniform(stream, 1)
             for attempt in range(attempts):
                 area = (least + (most - least) * _uniform(stream, 2 + 2 * attempt)) * height * width
                 ratio = narrowest * math.exp(math.log(widest / narrowest) * _uniform(stream, 3 + 2 * attempt))
@@ -50,17 +54,22 @@ def choose_windows() -> Kernel:
                 if (
                     tall <= height
                     and wide <= width
-                    and (narrowest * tall <= wide <= widest * tall or narrowest == widest)
+                    and (narrowest * tall <= wide <= widest * tall or narrowest == widest or not is_strict)
                 ):
                     break
             else:  # the last resort is the largest window of an allowed ratio and area
                 ratio = min(max(width / height, narrowest), widest)
-                tallest = min(height, width / ratio, math.sqrt(most * height * width / ratio))
+                tallest = min(height, width / ratio)
+                if is_strict:
+                    tallest = min(tallest, math.sqrt(most * height * width / ratio))
                 tall = min(max(np.rint(tallest), 1.0), height)
                 wide = min(max(np.rint(tallest * ratio), 1.0), width)
+                if not is_strict:  # in the middle, rounded down
+                    down = ((height - tall) // 2 + 0.5) / (height - tall + 1)
+                    across = ((width - wide) // 2 + 0.5) / (width - wide + 1)
             window = windows + 32 * index
-            _put(window, int64(_uniform(stream, 0) * (height - tall + 1)))
-            _put(window + 8, int64(_uniform(stream, 1) * (width - wide + 1)))
+            _put(window, int64(down * (height - tall + 1)))
+            _put(window + 8, int64(across * (width - wide + 1)))
             _put(window + 16, int64(tall))
             _put(window + 24, int64(wide))
 

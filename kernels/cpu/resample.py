@@ -30,7 +30,7 @@ def _taps(
     ranges = np.empty((count, 2), np.int64)
     weights: np.ndarray = np.empty((count, radius // size + 1), real)
     for index in range(count):
-        first, taps, distance = _tap_range(start + index, source_size, size, radius)
+        first, taps, distance = _tap_range(start + index, source_size, size, radius, kind)
         ranges[index, 0], ranges[index, 1] = first, taps
         total = 0.0
         for tap in range(taps):
@@ -83,7 +83,7 @@ def resample(dtype: np.dtype, channels: int) -> Kernel:
             corner = source + sample.source + left * pixel
             out = target + sample.target + first * target_row
 
-            if kind == NEAREST:
+            if kind <= NEAREST:
                 for y in range(height):
                     row, to = corner + rows[y, 0] * source_row - left * pixel, out + y * target_row
                     for x in range(width):

@@ -129,7 +129,7 @@ def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int, extr
             index = int32(x) + (window_top + top if lane_y else window_left + left)
             source_side, side = (source_height, resized_height) if lane_y else (source_width, resized_width)
             radius = radius_y if lane_y else radius_x
-            first, taps, distance = _tap_range(index, source_side, side, radius)
+            first, taps, distance = _tap_range(index, source_side, side, radius, kind)
             if taps == 1:  # a weight of 1, so that the pixel is copied
                 distance = 0 if smooth else radius - 1
             slot, weights, tap = uint64(lane_y * BLOCK_X) + x, real(0), 0

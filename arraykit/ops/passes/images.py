@@ -8,6 +8,7 @@ from arraykit.fields import Field
 from arraykit.kernels import filters
 from arraykit.kernels.pixels import MAX_CHANNELS, MAX_SIDE, PIXEL_DTYPES
 from arraykit.ops.core import checks
+from arraykit.ops.core.axes import spatial_axes
 from arraykit.ops.core.declaration import argument
 from arraykit.ops.core.labels import Interpolating
 from arraykit.ops.core.levels import Levelled, retyped, with_white
@@ -51,6 +52,21 @@ class Axes(NamedTuple):
 def channel_count(field: Field) -> int:
     axis = Axes.of(field).channels
     return 1 if axis is None else field.shape[axis]
+
+
+def fits_image_pass(field: Field) -> bool:
+    """Whether the kernels for images can take such samples."""
+    return len(field.shape) in (2, 3) and 1 <= channel_count(field) <= MAX_CHANNELS and field.dtype in PIXEL_DTYPES
+
+
+def plane_axes(owner: str, field: Field) -> tuple[int, int]:
+    """The axes of the rows and of the columns, in an image with any number of channels, a volume or a stack."""
+    if len(field.shape) < 2:
+        raise ValueError(f"{owner}: an image must have two or more dimensions, got shape {field.shape}")
+    if len(field.shape) <= 3 and field.layout in (Layout.NONE, Layout.NHW, Layout.NHWC, Layout.NCHW):
+        return Axes.of(field).rows, Axes.of(field).columns
+    *_, rows, columns = spatial_axes(field)
+    return rows, columns
 
 
 def is_planar(field: Field) -> bool:

@@ -110,6 +110,9 @@ class Builder:
     def declaration(self, node_id: int) -> Declaration:
         return self._nodes[node_id].declaration
 
+    def inputs(self, node_id: int) -> list[NodeHandle]:
+        return [NodeHandle(self, source) for source in self._nodes[node_id].inputs]
+
     def constants(self) -> dict[int, ParameterHandle]:
         return {
             id: handle for handle, id in self._parameter_ids.items() if handle.parameter.kind == Distribution.CONSTANT
@@ -163,13 +166,21 @@ class Builder:
 
     def add_each(self, kind: type[Geometric], inputs: Sequence[Any], *shared: Any, **arguments: Any) -> Any:
         """A node for each input, all with the same draws; for one input, just the node. Each also takes ``shared``."""
-        if len(inputs) == 1:
-            return self.add(kind, *inputs, *shared, **arguments)
-        own: dict[str, Any] = {"pair": next(self._ids) + 1}
-        first = self._add(kind, [inputs[0], *shared], arguments, **own)
-        if isinstance(key := getattr(self.declaration(first.id), "key", None), Parameter):
-            own["key"] = key
-        return first, *(self._add(kind, [other, *shared], arguments, follows=True, **own) for other in inputs[1:])
+        nodes = self.add_together(kind, [(given, {}) for given in inputs], *shared, **arguments)
+        return nodes[0] if len(nodes) == 1 else nodes
+
+    def add_together(
+        self, kind: type[Geometric], inputs: Sequence[tuple[Any, dict[str, Any]]], *shared: Any, **arguments: Any
+    ) -> tuple[NodeHandle, ...]:
+        """As ``add_each``, but each input comes with arguments of its own, which need not be public."""
+        common: dict[str, Any] = {"pair": next(self._ids) + 1} if len(inputs) > 1 else {}
+        nodes: list[NodeHandle] = []
+        for given, own in inputs:
+            nodes.append(node := self._add(kind, [given, *shared], arguments, **common | own))
+            common["follows"] = True
+            if isinstance(key := getattr(self.declaration(node.id), "key", None), Parameter):
+                common["key"] = key
+        return tuple(nodes)
 
     def add_callable(self, caller: str, function: Any, name: str | None) -> str:
         """The name by which a pipeline file knows it. One that is not given is the function's own, made unique."""

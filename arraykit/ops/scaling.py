@@ -1,0 +1,137 @@
+"""Resizes with torchvision's sizes, rounding and filters. They fuse like those of ``resizing``."""
+
+from typing import Any
+
+import numpy as np
+
+from arraykit.fields import Field
+from arraykit.kernels import filters
+from arraykit.kernels.pixels import MAX_SIDE
+from arraykit.ops import windows
+from arraykit.ops.core import checks
+from arraykit.ops.core.alignment import Aligned
+from arraykit.ops.core.declaration import PerSample, argument, declare
+from arraykit.ops.core.randomness import Random
+from arraykit.ops.passes.image import Action, FusedOperator
+from arraykit.ops.passes.images import SIZE, same_layout
+from arraykit.ops.passes.recipe import Recipe
+from arraykit.types import Layout
+
+FILTERS = {
+    "nearest": filters.FLOOR,
+    "nearest-exact": filters.NEAREST,
+    "bilinear": filters.LINEAR,
+    "bicubic": filters.CUBIC,
+    "lanczos": filters.LANCZOS,
+}
+LENGTH = checks.integer(1, MAX_SIDE)
+POSITIVE = checks.real(0).where("a positive number", bool)
+RANGE = checks.interval(POSITIVE, "(low, high), with 0 < low <= high")
+_ATTEMPTS = 10
+
+
+class _Scaling(Aligned, FusedOperator):
+    actions = Action.RESAMPLE
+
+    interpolation: str = argument(checks.one_of(*FILTERS), "bilinear")
+    """A mask takes "nearest" in place of any filter that blends."""
+    antialias: bool = argument(checks.FLAG, True)
+    output_layout: Layout | None = same_layout()
+
+    def sides(self, heights: np.ndarray, widths: np.ndarray) -> tuple[Any, Any]:
+        """The heights and widths of the results. Both those and the arguments are of the first input."""
+        raise NotImplementedError
+
+    def record(self, recipe: Recipe, source: Field) -> None:
+        kind, before = FILTERS[self.interpolation], (recipe.height, recipe.width)
+        if kind > filters.NEAREST and self.is_mask(source):
+            kind = filters.FLOOR
+        wanted = (np.maximum(side, self.first_scale) for side in self.sides(*map(self.first_sides, before)))
+        heights, widths = (self.chosen(self.own(new), old) for new, old in zip(wanted, before, strict=True))
+        recipe.resize(self.name, heights, widths, kind, self.antialias and kind > filters.NEAREST)
+
+
+@declare("resize_to")
+class ResizeTo(_Scaling):
+    """To ``size``, which is (height, width), or so that the shorter side is ``shorter``. Other sides round down.
+
+    The longer side is then at most ``max_size``. With ``max_size`` alone, it becomes that.
+    """
+
+    size: tuple[int, ...] | None = argument(checks.optional(SIZE), None)
+    shorter: PerSample = argument(checks.optional(LENGTH), None, per_sample=LENGTH)
+    max_size: int | None = argument(checks.optional(LENGTH), None)
+
+    def validate(self) -> None:
+        if (self.size is None) == (self.shorter is None and self.max_size is None):
+            raise ValueError(f"{self.name}: give either size, or one or both of shorter and max_size")
+
+    def sides(self, heights: np.ndarray, widths: np.ndarray) -> tuple[Any, Any]:
+        if self.size:
+            return self.size[0], self.size[1]
+        short, long = np.minimum(heights, widths), np.maximum(heights, widths)
+        if self.shorter is not None:
+            wanted = np.asarray(self.shorter, np.int64)
+            short, long = wanted, wanted * long // short
+        if self.max_size:
+            is_limited = True if self.shorter is None else long > self.max_size
+            short = np.where(is_limited, self.max_size * short // long, short)
+            long = np.where(is_limited, self.max_size, long)
+        is_upright = widths <= heights
+        return np.where(is_upright, long, short), np.where(is_upright, short, long)
+
+
+@declare("resize_within")
+class ResizeWithin(_Scaling):
+    """By one factor, which takes the shorter side to ``shorter``, or the longer to ``max_size`` if that is less."""
+
+    shorter: PerSample = argument(LENGTH, per_sample=True)
+    max_size: int | None = argument(checks.optional(LENGTH), None)
+
+    def sides(self, heights: np.ndarray, widths: np.ndarray) -> tuple[Any, Any]:
+        factor = self.shorter / np.minimum(heights, widths)
+        if self.max_size:
+            factor = np.minimum(factor, self.max_size / np.maximum(heights, widths))
+        return np.floor(heights * factor), np.floor(widths * factor)
+
+
+@declare("scale_jitter")
+class ScaleJitter(_Scaling):
+    """To ``scale`` times the size at which the image just fits within ``size``, which is (height, width)."""
+
+    size: tuple[int, ...] = argument(SIZE)
+    scale: PerSample = argument(POSITIVE, 1.0, per_sample=True)
+
+    def sides(self, heights: np.ndarray, widths: np.ndarray) -> tuple[Any, Any]:
+        fit = np.minimum(self.size[0] / heights, self.size[1] / widths)
+        factor = np.multiply(fit, self.scale, dtype=np.float32)  # as torchvision rounds
+        return np.floor(heights.astype(np.float32) * factor), np.floor(widths.astype(np.float32) * factor)
+
+
+@declare("resized_crop")
+class ResizedCrop(_Scaling, Random):
+    """A window whose fraction of the area is within ``scale`` and whose width over height is within ``ratio``, resized.
+
+    If ten attempts do not fit, it is the largest window of an allowed ratio, in the middle.
+    """
+
+    actions = Action.WINDOW | Action.RESAMPLE
+
+    size: tuple[int, ...] = argument(SIZE)
+    scale: tuple[float, ...] = argument(
+        checks.interval(checks.real(0), "(low, high), with 0 <= low <= high"), (0.08, 1)
+    )
+    ratio: tuple[float, ...] = argument(RANGE, (3 / 4, 4 / 3))
+
+    def validate(self) -> None:
+        self.require_whole("size", self.size)
+
+    def sides(self, heights: np.ndarray, widths: np.ndarray) -> tuple[Any, Any]:
+        return self.size[0], self.size[1]
+
+    def record(self, recipe: Recipe, source: Field) -> None:
+        heights, widths = recipe.height, recipe.width
+        smallest = np.maximum(np.stack([heights, widths], axis=1) // self.own_scale, 1)
+        drawn = windows.random_windows(smallest, self.streams(), _ATTEMPTS, self.scale, self.ratio, is_strict=False)
+        recipe.window(*map(self.chosen, drawn.T * self.own_scale, (0, 0, heights, widths)))
+        super().record(recipe, source)

@@ -1,0 +1,169 @@
+"""``Normalize``, and the conversions between dtypes.
+
+Images are always arrays here, and always come out channels first. So some of torchvision's conversions have nothing to
+do, and exist so that its recipes run as they are.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from arraykit.data.sample import Role, Sample
+from arraykit.kernels.elements import FLOAT32
+from arraykit.ops import ranges
+from arraykit.ops.core import checks
+from arraykit.pipeline.graph.builder import NodeHandle
+from arraykit.transforms.arguments import by_kind, for_role
+from arraykit.transforms.base import Transform, When
+from arraykit.transforms.targets import images_of, pixels_of
+
+_OPTIONAL_DTYPE = checks.optional(ranges.DTYPE)
+
+
+def _converted(x: NodeHandle, dtype: np.dtype | None, scale: bool) -> NodeHandle:
+    return x.builder.add(ranges.ToDtype, x, dtype=dtype, scale=scale)
+
+
+def _unscaled(x: NodeHandle) -> tuple[NodeHandle, np.dtype | None]:
+    """If all that ``x`` does is to take its input to floats from 0 to 1, that input and the floats' dtype, if given.
+
+    ``Normalize`` does the same at no cost. Otherwise, ``x`` and None.
+    """
+    assert x.id is not None
+    step = x.builder.declaration(x.id)
+    if isinstance(step, ranges.ToDtype) and step.scale and (step.dtype is None or step.dtype in checks.FLOATS):
+        return x.builder.inputs(x.id)[0], step.dtype
+    return x, None
+
+
+def _images(owner: str, sample: Sample) -> dict[str, NodeHandle]:
+    pixels_of(owner, sample)  # which refuses a sample that has no pixels at all
+    return images_of(sample)
+
+
+class Normalize(Transform):
+    """``(x - mean) / std`` for each channel of each image. An integer image is first taken to 0..1, and gives float32.
+
+    Args:
+        mean: One number, or one for each channel. So is ``std``.
+        inplace: Makes no difference, since no input is ever changed, and no copy is made.
+
+    Example::
+
+        T.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    """
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float], inplace: bool = False, *, p: float = 1.0) -> None:
+        super().__init__(p)
+        self.mean = ranges.MEANS(self.name, "mean", mean)
+        self.std = ranges.DEVIATIONS(self.name, "std", std)
+        self.inplace = checks.FLAG(self.name, "inplace", inplace)
+
+    def add_operators(self, sample: Sample, when: When) -> Sample:
+        def normalized(x: NodeHandle) -> NodeHandle:
+            x, dtype = _unscaled(x) if when is None else (_converted(x, None, scale=True), None)
+            return x.builder.add(ranges.Standardize, x, mean=self.mean, std=self.std, dtype=dtype, when=when)
+
+        return sample.with_nodes({name: normalized(x) for name, x in _images(self.name, sample).items()})
+
+
+class _Converting(Transform):
+    """A batch has one dtype, so within a random choice a conversion still applies to all samples."""
+
+    def __init__(self, p: float) -> None:
+        super().__init__(p)
+        if self.p != 1:
+            raise ValueError(f"{self.name}: p must be 1, since all samples of a batch have one dtype; got {p}")
+
+
+class ToDtype(_Converting):
+    """Converts the images to ``dtype``, which may be NumPy's, torch's or a text.
+
+    Args:
+        dtype: With a dict such as ``{"image": "float32", "mask": "int64"}``, masks are converted too. Its keys may be
+            torchvision's classes, and ``"others"`` stands for the rest. None leaves a field as it is.
+        scale: Whether white stays white: 255 in uint8, and 1 in a float. Masks are never scaled.
+
+    Example::
+
+        T.ToDtype("float32", scale=True)
+    """
+
+    def __init__(self, dtype: Any, scale: bool = False, *, p: float = 1.0) -> None:
+        super().__init__(p)
+        if isinstance(dtype, Mapping):
+            named = by_kind(self.name, "dtype", dtype).items()
+            self.dtype = {key: _OPTIONAL_DTYPE(self.name, "dtype", each) for key, each in named}
+        else:
+            self.dtype = ranges.DTYPE(self.name, "dtype", dtype)
+        self.scale = checks.FLAG(self.name, "scale", scale)
+
+    def add_operators(self, sample: Sample, when: When) -> Sample:
+        dtypes = self.dtype if isinstance(self.dtype, Mapping) else {"image": self.dtype, "mask": None}
+        nodes = {}
+        for name, x in pixels_of(self.name, sample).items():
+            role = sample.entries[name].role
+            if (dtype := for_role(self.name, "dtype", dtypes, role)) is not None:
+                nodes[name] = _converted(x, dtype, self.scale and role != Role.MASK)
+        return sample.with_nodes(nodes)
+
+
+class ConvertImageDtype(_Converting):
+    """``ToDtype(dtype, scale=True)``, under its older name.
+
+    Example::
+
+        T.ConvertImageDtype("float16")
+    """
+
+    def __init__(self, dtype: Any = FLOAT32, *, p: float = 1.0) -> None:
+        super().__init__(p)
+        self.dtype = ranges.DTYPE(self.name, "dtype", dtype)
+
+    def add_operators(self, sample: Sample, when: When) -> Sample:
+        return sample.with_nodes({n: _converted(x, self.dtype, True) for n, x in _images(self.name, sample).items()})
+
+
+class ToTensor(_Converting):
+    """Takes integer images to float32 from 0 to 1. Floats stay as they are.
+
+    Example::
+
+        T.Compose([T.Resize(256), T.ToTensor()])
+    """
+
+    def __init__(self, *, p: float = 1.0) -> None:
+        super().__init__(p)
+
+    def add_operators(self, sample: Sample, when: When) -> Sample:
+        return sample.with_nodes({name: _converted(x, None, True) for name, x in _images(self.name, sample).items()})
+
+
+class Identity(Transform):
+    """Changes nothing.
+
+    Example::
+
+        T.RandomChoice([T.Identity(), T.RandomRotation(30)])
+    """
+
+    takes_views = True
+
+    def __init__(self, *, p: float = 1.0) -> None:
+        super().__init__(p)
+
+    def add_operators(self, sample: Sample, when: When) -> Sample:
+        return sample
+
+
+class ToImage(Identity):
+    """Changes nothing, since images are arrays already."""
+
+
+class PILToTensor(Identity):
+    """Changes nothing, since images are arrays already."""
+
+
+class ToPureTensor(Identity):
+    """Changes nothing, since fields are plain arrays already."""

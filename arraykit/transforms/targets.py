@@ -1,0 +1,75 @@
+"""Which fields of a sample a transform applies to, and adding one operator to all of them."""
+
+import dataclasses
+from typing import Any
+
+from arraykit.data.sample import Entry, Role, Sample
+from arraykit.ops.core.alignment import Aligned
+from arraykit.pipeline.graph.builder import NodeHandle
+from arraykit.transforms.arguments import Fill, fill_for
+from arraykit.transforms.base import When
+
+
+def images_of(sample: Sample) -> dict[str, NodeHandle]:
+    """The fields that colour applies to. As in torchvision, a sample without an image has its first array for one."""
+    entries = list(sample.having(Role.IMAGE).items()) or list(sample.having(Role.ARRAY).items())[:1]
+    return {name: entry.node for name, entry in entries if entry.node}
+
+
+def pixels_of(owner: str, sample: Sample) -> dict[str, NodeHandle]:
+    """The fields that geometry applies to: the images, and then the masks. ``owner`` is named if there are none."""
+    nodes = images_of(sample) | {name: entry.node for name, entry in sample.having(Role.MASK).items() if entry.node}
+    if not nodes:
+        raise ValueError(
+            f"{owner}: the samples have no image or mask, only the fields {', '.join(sample.entries)}; declare one "
+            "with ak.data.Image"
+        )
+    return nodes
+
+
+def add_geometry(
+    owner: str,
+    sample: Sample,
+    kind: type[Aligned],
+    when: When,
+    *shared: NodeHandle,
+    fill: Fill = None,
+    least_side: int = 1,
+    separately: bool = False,
+    **arguments: Any,
+) -> Sample:
+    """Applies one operator to all images and masks of the sample, with the same draws.
+
+    Args:
+        owner: The name of the transform, for errors.
+        kind: The operator. It gets ``arguments``, and the nodes ``shared`` as further inputs.
+        fill: The transform's ``fill``, from which each field gets its ``fill_value``.
+        least_side: What the height and width of the first image are afterwards at least.
+        separately: Whether each field is taken at its own size, whatever the sizes of the others.
+    """
+    nodes = pixels_of(owner, sample)
+    entries = [sample.entries[name] for name in nodes]
+    scales = [1 if separately else entry.scale for entry in entries]
+    inputs = []
+    for entry, scale in zip(entries, scales, strict=True):
+        own: dict[str, Any] = {"holds_labels": entry.role == Role.MASK, "own_scale": scale, "first_scale": scales[0]}
+        if separately:
+            own["pair"] = 0
+        if fill is not None:
+            own["fill_value"] = fill_for(owner, fill, entry.role)
+        inputs.append((entry.node, own))
+    results = next(iter(nodes.values())).builder.add_together(kind, inputs, *shared, when=when, **arguments)
+
+    def moved(entry: Entry, node: NodeHandle, scale: int) -> Entry:
+        least = max(least_side // scales[0] * scale, 1)
+        if when is None:
+            return dataclasses.replace(entry, node=node, scale=scale, least_side=least)
+        return dataclasses.replace(entry, node=node, least_side=min(least, entry.least_side))
+
+    changed = dict(zip(nodes, map(moved, entries, results, scales), strict=True))
+    return dataclasses.replace(sample, entries={**sample.entries, **changed})
+
+
+def least_side_of(owner: str, sample: Sample) -> int:
+    """What the height and width of the sample's first image are known to be at least."""
+    return sample.entries[next(iter(pixels_of(owner, sample)))].least_side
