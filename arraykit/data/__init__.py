@@ -1,1 +1,9 @@
-"""Data sets for ``Loader``: samples with named fields."""
+"""Data sets for ``Loader``: samples with named fields. ``docs/data.md`` is their guide."""
+
+from arraykit.data.dataset import Dataset
+from arraykit.data.folders import folder
+
+__all__ = [
+    "Dataset",
+    "folder",
+]

@@ -5,7 +5,7 @@ import fnmatch
 import itertools
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from arraykit.files.local import LITTER
 from arraykit.ops.core import checks
 
 _HIDDEN = re.compile(rf"(?:^|/)(?:\.|(?:{'|'.join(map(re.escape, LITTER))})(?:/|$))")
+_NAMES_AT_ONCE = 1 << 16
 LOOSE = "."
 """The class of the files that lie in the root itself."""
 
@@ -37,7 +38,33 @@ def _classes(given: Any) -> tuple[str, ...]:
 CLASSES = checks.Check("a list of distinct names, or a dict of names to the labels from 0 on", _classes)
 
 
-class Numbered(Sequence[str]):
+class Names(Sequence[str]):
+    """Names that are made only when they are asked for, as a data set may have many millions."""
+
+    def at(self, indices: np.ndarray) -> list[str]:
+        raise NotImplementedError
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.at(np.array([range(len(self))[index]]))[0]
+
+    def __iter__(self) -> Iterator[str]:
+        for start in range(0, len(self), _NAMES_AT_ONCE):
+            yield from self.at(np.arange(start, min(start + _NAMES_AT_ONCE, len(self))))
+
+
+class _Chosen(Names):
+    def __init__(self, whole: "Listing", indices: np.ndarray) -> None:
+        self._whole = whole
+        self._indices = indices
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def at(self, indices: np.ndarray) -> list[str]:
+        return self._whole.names_at(self._indices[indices])
+
+
+class Numbered(Names):
     """The names of records that have only a place: ``file#0``, ``file#1`` and so on, for each file in turn."""
 
     def __init__(self, files: Sequence[str], counts: Sequence[int]) -> None:
@@ -88,9 +115,13 @@ class Listing(NamedTuple):
         return [name if name[:1] == "/" else folder + name for name in self.names_at(indices)]
 
     def names_at(self, indices: np.ndarray) -> list[str]:
-        if isinstance(self.names, Numbered):
+        if isinstance(self.names, Names):
             return self.names.at(indices)
         return list(map(self.names.__getitem__, indices.tolist()))
+
+    def chosen(self, indices: np.ndarray) -> "Listing":
+        """The listing of those samples, in that order."""
+        return self._replace(names=_Chosen(self, indices), labels=self.labels[indices])
 
 
 def matcher(patterns: Sequence[str]) -> Callable[[str], object]:

@@ -25,6 +25,9 @@ from arraykit.tasks import Account, Task, TaskList, even_chunks
 _Sample = TypeVar("_Sample")
 _PROBES = 100  # samples in a row that may be bad
 
+OPENED = "opened readers"
+"""Among a graph's callables, a dict in which graphs of one data set keep each reader's ``Index`` for each other."""
+
 Identity = tuple[str | int, ...]
 """A sample's path, and then whatever changes when its content does."""
 
@@ -57,6 +60,11 @@ class Index(NamedTuple):
     """Whether its ``ANNOTATIONS`` hold labels or components, and not only names. It may read a sample."""
     is_stream: bool = False
     """Whether it is an iterator, whose samples can be taken only in the order of its own ``sampler``."""
+    values: Mapping[str, Callable[[np.ndarray], Any]] = {}
+    """Further fields that are known without reading a sample, which a batch has among its ``components``.
+
+    ``values[name](indices)`` gives an array with a row for each index, or a list.
+    """
 
     def sample(self, index: int) -> Table:
         """A table of one sample, filled on the calling thread. Raises the sample's ``SampleError``."""
@@ -121,6 +129,12 @@ class Reader(Sampling):
 
     def open(self) -> Index:
         raise NotImplementedError
+
+    def index(self, callables: Mapping[str, Any]) -> Index:
+        """As ``open_with``, unless ``callables[OPENED]`` has its index already. That holds for any shard keywords."""
+        opened = callables.get(OPENED, {})
+        key = self.name, *(value for name, value in vars(self).items() if name not in Sampling.arguments())
+        return opened[key] if key in opened else opened.setdefault(key, self.open_with(callables))
 
 
 class FolderReader(Reader):

@@ -5,11 +5,13 @@ A batch has one order, and one name and label for each sample. They are those of
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from arraykit.columns import ANNOTATIONS, COMPONENTS, LABEL, Table
-from arraykit.files.listing import LOOSE
+from arraykit.files.listing import LOOSE, Listing
+from arraykit.sources import subsets
 from arraykit.sources.contracts import Index, Reader
 from arraykit.sources.pairs import partners
 from arraykit.sources.sampler import EPOCH, Sampler, Sampling
@@ -60,6 +62,20 @@ def _order(reader: Reader, data: Index, leading: Index) -> list[int] | None:
     return None
 
 
+def _reindexed(data: Index, found: Listing, own: Callable[[np.ndarray], np.ndarray]) -> Index:
+    """``data`` with the listing ``found``. ``own`` turns indices of that into those of ``data``."""
+
+    def values_of(values: Callable[[np.ndarray], Any]) -> Callable[[np.ndarray], Any]:
+        return lambda indices: values(own(indices))
+
+    return data._replace(
+        listing=found,
+        take=lambda table, indices: data.take(table, own(indices)),
+        identify=lambda index: data.identify(int(own(np.array(index)))),
+        values={name: values_of(values) for name, values in data.values.items()},
+    )
+
+
 def _following(reader: Reader, data: Index, leader: Reader, leading: Index) -> Index:
     """``data``, indexed as ``leading`` is, and without annotations."""
     order, found = _order(reader, data, leading), data.listing
@@ -85,9 +101,7 @@ def _following(reader: Reader, data: Index, leader: Reader, leading: Index) -> I
             table.afterwards.append(functools.partial(drop_annotations, table))
         return tasks
 
-    return data._replace(
-        listing=found, take=take, identify=lambda index: data.identify(int(own(np.array(index)))), annotates=False
-    )
+    return _reindexed(data, found, own)._replace(take=take, annotates=False)
 
 
 def _together(makers: Sequence[Callable[..., Sampler]], sampling: Sampling, count: int, batch_size: int) -> Sampler:
@@ -97,10 +111,20 @@ def _together(makers: Sequence[Callable[..., Sampler]], sampling: Sampling, coun
 
 
 def lined_up(readers: Sequence[Reader], data: Sequence[Index]) -> tuple[int, list[Index]]:
-    """The place of the leading reader, and each reader's index in the order of that one's.
+    """The place of the leading reader, and each reader's index in the order of that one's, or of its ``subset``.
 
     Raises ``ValueError`` if their samples do not pair, or if the labels of one would be lost.
     """
+    place, whole = _in_one_order(readers, data)
+    if not (subset := readers[place].subset):
+        return place, whole
+    chosen = subsets.decode(subset, len(whole[place].listing.names))
+    if not len(chosen):
+        raise ValueError("subset: it has no samples, so there is nothing to load")
+    return place, [_reindexed(each, each.listing.chosen(chosen), chosen.__getitem__) for each in whole]
+
+
+def _in_one_order(readers: Sequence[Reader], data: Sequence[Index]) -> tuple[int, list[Index]]:
     if len(readers) == 1:
         return 0, list(data)
     place = _leader(readers, data)

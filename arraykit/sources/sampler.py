@@ -10,6 +10,7 @@ from arraykit.kernels.counting import ceil_div
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import Declaration, argument
 from arraykit.ops.core.randomness import SEED, hashes
+from arraykit.sources import subsets
 from arraykit.sources.randomness import DEAL, SHUFFLE, SUBSTITUTE, WEIGHTS, Keys, pick
 from arraykit.types import LastBatchPolicy
 
@@ -45,6 +46,8 @@ class Sampling(Declaration):
     shard_size: int = argument(checks.integer(-1).where("positive, or -1 for the whole shard", bool), -1)
     seed: int = argument(SEED, 0)
     """For the order of samples within a shard; 0 means the pipeline's."""
+    subset: str = argument(subsets.SUBSET, "")
+    """The samples that are used, if not all: see ``subsets``. Shards and ``weights`` are then of these alone."""
 
     # These record what follows from the keywords that a program left out; see `implied_by`.
     deal: str = argument(checks.one_of(*DEALS), "ranges", public=False)
@@ -110,7 +113,12 @@ class Sampler:
     """The samplers of a pipeline's other iterators, which ``prepare`` must keep in step."""
 
     def __init__(self, sampling: Sampling, count: int, batch_size: int, groups: np.ndarray | None = None) -> None:
-        """With ``groups``, which has one for each sample, a batch is of one group as far as that can be."""
+        """With ``groups``, a batch is of one group as far as that can be.
+
+        There is one for each sample of the whole data set, while ``count`` is that of its ``subset``.
+        """
+        if groups is not None and sampling.subset:
+            groups = groups[subsets.decode(sampling.subset, len(groups))]
         self._sampling, self._count, self._batch_size = sampling, count, batch_size
         name, shards = sampling.name, sampling.num_shards
         if sampling.shard_id >= shards:

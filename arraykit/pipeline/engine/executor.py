@@ -100,7 +100,7 @@ class Executor:
         outputs = {output.declaration.name for output in plan.outputs if not isinstance(output, int)}
         self._annotator = graph.reader.annotator(steps, outputs) if feeds.routes else None
         self._always = [step for step in steps if step.batch_field]  # made whether or not they are outputs
-        is_plain = not (graph.callables or self._annotator or any(value.phase for value in plan.values))
+        is_plain = not (graph.callable_names() or self._annotator or any(value.phase for value in plan.values))
         is_pageable = isinstance(self.target, CpuTarget) and not self.target.is_pinned
         self.may_join = is_plain and is_pageable and self.depth > 0
         """Whether batches may be made together: their rows do not depend on each other, and nobody can tell."""
@@ -167,6 +167,8 @@ class Executor:
         outputs, shapes = zip(*_outputs(batch, made, moved, annotated), strict=True)
         sizes = next((each.sizes for each in batch.loadings.values() if each.sizes is not None), None)
         notes = program.annotated(tables)
+        components = components_of(notes[COMPONENTS].tolist()) if notes and COMPONENTS in notes else {}
+        components |= {name: values(indices) for name, values in self._feeds.values.items()}
         result = Batch(
             outputs=outputs,
             shapes=shapes,
@@ -175,7 +177,7 @@ class Executor:
             padding=padding,
             substituted=attempts > 0,
             image_sizes=batch.tracked.file_sides if batch.tracked else sizes,
-            components=components_of(notes[COMPONENTS].tolist()) if notes and COMPONENTS in notes else {},
+            components=components,
             **annotated.fields,
             **{str(step.batch_field): moved[step.name] for step in self._always},
         )

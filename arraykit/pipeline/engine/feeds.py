@@ -23,7 +23,7 @@ def _feed_of(data: Index) -> Feed:
 
 
 def _open(graph: Graph, reader: Reader, skips: bool) -> Index:
-    data = reader.open_with(graph.callables)
+    data = reader.index(graph.callables)
     if data.unlisted and not skips:
         data.unlisted[0].add_note(f'{reader.name}: mend or remove it, or pass on_error="skip" to the pipeline')
         raise data.unlisted[0]
@@ -50,6 +50,8 @@ class Feeds:
         self._leader = ids[leader]
         self.data = data[leader]
         """The leading reader's, which gives names and labels."""
+        self.values = {name: values for each in data for name, values in each.values.items()}
+        """Those of all readers."""
         self.faults = [fault for each in data for fault in each.faults]
         self._decoded: dict[int, Field | None] = {}  # what each decoder has found its files to be
         self._feeds = {id: _feed_of(data) for id, data in self._data.items()}

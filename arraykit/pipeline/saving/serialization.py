@@ -19,6 +19,7 @@ from arraykit.readers import (  # noqa: F401
     cifar10,
     coco,
     external,
+    image_folder,
     tfrecord,
     webdataset,
 )

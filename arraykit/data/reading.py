@@ -1,0 +1,81 @@
+"""Reading a data set without a loader: its listing, one sample, or one field of many, on the calling thread."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from arraykit.columns import COMPONENTS, Table
+from arraykit.data.outputs import Outputs
+from arraykit.data.sample import Role, Sample
+from arraykit.locks import cached_property
+from arraykit.pipeline.engine.annotations import stacked
+from arraykit.pipeline.engine.executor import Executor
+from arraykit.pipeline.engine.feeds import Feeds
+from arraykit.pipeline.engine.program import filling, labels_of
+from arraykit.pipeline.engine.scheduler import run_now
+from arraykit.pipeline.graph.builder import Builder
+from arraykit.pipeline.graph.nodes import Settings
+from arraykit.sources.contracts import Choice
+from arraykit.sources.randomness import Keys
+
+_ROWS_AT_ONCE = 256
+
+
+def _choice(indices: np.ndarray) -> Choice:
+    return Choice(indices, Keys(0, 0, indices.copy()), {})
+
+
+class Reading:
+    """Builds the graph that ``add_to_graph`` gives, and opens its readers. It starts no thread and uses no GPU."""
+
+    def __init__(self, add_to_graph: Callable[[Mapping[str, Any]], Sample]) -> None:
+        builder = Builder()
+        with builder.borrowed():
+            self._outputs = Outputs(add_to_graph({"shard_id": 0, "num_shards": 1}), builder)
+        self._graph = builder.graph()
+        self._feeds = Feeds(self._graph, 0, fuse=True, skips=True)  # whether faults are errors is up to a loader
+        self.listing = self._feeds.data.listing
+        self.fields = self._outputs.sample.entries
+
+    @cached_property
+    def _executor(self) -> Executor:
+        graph, feeds = self._graph, self._feeds
+        sampler = feeds.data.sampler(graph.reader, len(self.listing.names), 1)
+        settings = Settings(batch_size=1, num_threads=1, rocal_cpu=True)
+        return Executor(graph, feeds.plan(graph.outputs), feeds, sampler, settings, None)
+
+    def sample(self, index: int) -> dict[str, Any]:
+        return self._outputs.row(run_now(self._executor.make_rows(_choice(np.array([index])), 0, None)).batch)
+
+    def values(self, field: str, indices: np.ndarray) -> Any:
+        """A field of labels, numbers or texts, for those samples."""
+        plain = [name for name, entry in self.fields.items() if entry.role in (Role.LABEL, Role.VALUE)]
+        if field not in plain and field != "name":
+            raise ValueError(
+                f"Dataset: there is no field {field!r:.100} with a label, number or text for each sample; there are "
+                f"{[*plain, 'name']}"
+            )
+        if field in self._feeds.values:
+            return self._feeds.values[field](indices)
+        if field not in plain:
+            return self.listing.names_at(indices)
+        is_label = self.fields[field].role == Role.LABEL
+        if is_label and not self._feeds.data.annotates:
+            return self.listing.labels[indices]
+        found: list[Any] = []
+        for start in range(0, len(indices), _ROWS_AT_ONCE):
+            table = self._records(part := indices[start : start + _ROWS_AT_ONCE])
+            if is_label:
+                found.extend(labels_of([table], self.listing.labels, _choice(part)))
+            else:
+                found += [each.get(field) for each in table[COMPONENTS]]
+        return array.tolist() if (array := stacked(found)).dtype == object else array
+
+    def _records(self, indices: np.ndarray) -> Table:
+        """The leading reader's rows, read but not decoded."""
+        table = Table(len(indices))
+        run_now(filling([table], self._feeds.data.take(table, indices)))
+        if table.errors:
+            raise table.errors[min(table.errors)]
+        return table
