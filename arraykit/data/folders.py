@@ -13,6 +13,7 @@ from arraykit.fn import decoders
 from arraykit.ops.core import checks
 from arraykit.pipeline.graph.builder import current
 from arraykit.readers.image_folder import FolderImages, FolderMasks
+from arraykit.sources.contracts import OPENED
 
 
 class Folder(Dataset):
@@ -28,7 +29,7 @@ class Folder(Dataset):
         entries = {"image": Entry(Role.IMAGE, decoders.image(files))}
         if self._masks:
             entries["mask"] = Entry(Role.MASK, decoders.mask(builder.add(FolderMasks, **arguments, **sampling)))
-        if (FolderImages(**arguments).index({"opened readers": self._opened}).listing.labels >= 0).any():
+        if (FolderImages(**arguments).index({OPENED: self._opened}).listing.labels >= 0).any():
             entries["label"] = Entry(Role.LABEL, read=operator.attrgetter("labels"))
         return Sample(entries)
 
