@@ -1,20 +1,68 @@
-"""Keeping compiled code in a file, from one process to the next."""
+"""Keeping compiled code in files, from one process to the next.
+
+Code is looked for in two folders, which have the same layout: the one that a wheel brings, and the user's cache.
+"""
 
 import contextlib
 import hashlib
+import logging
+import math
 import os
+import sys
+import sysconfig
 import tempfile
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
+PREBUILT = Path(__file__).parent / "prebuilt"
+"""What ``arraykit.prebuild`` compiled when the wheel was built. A checkout has no such folder."""
 
-def read_or_build(path: Path, build: Callable[[], bytes]) -> bytes:
-    """The code at ``path`` if it is there and whole. Otherwise it is built, and stored there behind its digest."""
+COMPILING = "arraykit: compiling code for this machine, which takes some seconds and is kept for later runs"
+_QUIET_SECONDS = 30
+_last_compiled = -math.inf
+
+
+def cache_root() -> Path:
+    """The folder under which code that is compiled on demand is kept."""
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.environ.get("NUMBA_CACHE_DIR") or Path(caches, "numba"))
+
+
+def version_of(sources: Iterable[Path], compiler: str) -> str:
+    """A name that changes with these files, with the compiler's version and with Python's binary interface."""
+    digest = hashlib.sha256(
+        f"{compiler} {sys.implementation.cache_tag}{sys.abiflags} {sysconfig.get_platform()}".encode()
+    )
+    for source in sorted(sources):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def read(path: Path) -> bytes | None:
+    """The code at ``path``, if it is there and whole."""
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:
             return stored[32:]
+    return None
+
+
+def _announced(build: Callable[[], bytes]) -> bytes:
+    """Says why the program is about to pause, once for each run of compilations."""
+    global _last_compiled
+    if time.monotonic() - _last_compiled > _QUIET_SECONDS:
+        logging.getLogger("arraykit.compiler").warning(COMPILING)
     code = build()
+    _last_compiled = time.monotonic()
+    return code
+
+
+def read_or_build(path: Path, build: Callable[[], bytes]) -> bytes:
+    """The code at ``path`` if it is there and whole. Otherwise it is built, and stored there behind its digest."""
+    if (code := read(path)) is not None:
+        return code
+    code = _announced(build)
     with contextlib.suppress(OSError):  # with nowhere to write, each process compiles for itself
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:

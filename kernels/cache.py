@@ -8,23 +8,33 @@ import contextlib
 import functools
 import gc
 import hashlib
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import llvmlite
 import numba
-from numba.misc.appdirs import user_cache_dir
 
-from arraykit.stored_code import read_or_build
+from arraykit.stored_code import PREBUILT, cache_root, read, read_or_build, version_of
 
 
 @functools.cache
+def _subfolder() -> Path:
+    sources = Path(__file__).parent.rglob("*.py")
+    return Path("arraykit", version_of(sources, f"{numba.__version__} {llvmlite.__version__}"))
+
+
 def folder() -> Path:
-    digest = hashlib.sha256(f"{numba.__version__} {sys.version}".encode())
-    for source in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(source.read_bytes())
-    root = numba.config.CACHE_DIR or user_cache_dir("numba", appauthor=False)
-    return Path(root, "arraykit", digest.hexdigest()[:16])
+    """Where kernels that are compiled on demand are kept."""
+    return cache_root() / _subfolder()
+
+
+def _file_name(name: str, target: object) -> str:
+    return f"{name}-{hashlib.sha256(repr(target).encode()).hexdigest()[:16]}"
+
+
+def prebuilt(name: str, target: object) -> bytes | None:
+    """The code of kernel ``name`` for ``target``, if the wheel brought it."""
+    return read(PREBUILT / _subfolder() / _file_name(name, target))
 
 
 @contextlib.contextmanager
@@ -41,8 +51,7 @@ def _collector_paused() -> Iterator[None]:
 
 def fetch(name: str, target: object, build: Callable[[], bytes]) -> bytes:
     """The code of kernel ``name`` for ``target``: from the disk if it is there and whole, else built."""
-    path = folder() / f"{name}-{hashlib.sha256(repr(target).encode()).hexdigest()[:16]}"
-    return read_or_build(path, _collector_paused()(build))
+    return read_or_build(folder() / _file_name(name, target), _collector_paused()(build))
 
 
 def variant_name(factory: Callable[..., object], variant: tuple[object, ...]) -> str:

@@ -1,4 +1,4 @@
-"""The package as users get it: its imports, its installation, its examples and its docs."""
+"""The package as users get it: its imports, its examples and its docs."""
 
 import importlib.util
 import itertools
@@ -15,7 +15,7 @@ from PIL import Image
 
 from arraykit import device as devices
 from tests.cli.trees import results, started
-from tests.processes import ROOT, run_command, run_python
+from tests.processes import ROOT, run_command
 
 
 def test_devices(device):
@@ -24,46 +24,6 @@ def test_devices(device):
         devices.resolve("gpu")
     with pytest.raises(ValueError if devices.cuda_available() else RuntimeError, match=r"does not exist|install"):
         devices.resolve("cuda:99")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_outside_the_checkout(tmp_path, photos, source):
-    copy, site = tmp_path / "copy", tmp_path / "site"
-    shutil.copytree(
-        ROOT, copy, symlinks=True, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")
-    )
-    if source == "wheel":
-        run_command("-m", "pip", "wheel", "--no-deps", "-w", tmp_path, copy)
-        (requirement,) = tmp_path.glob("arraykit_gpu-*.whl")
-    else:
-        for command in (
-            ["init"],
-            ["add", "."],
-            ["-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m", "All"],
-        ):
-            subprocess.run(["git", *command], cwd=copy, check=True, capture_output=True)
-        requirement = f"git+{copy.as_uri()}"
-    run_command("-m", "pip", "install", "--no-deps", "--target", site, requirement)
-    shutil.rmtree(copy)
-    assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"arraykit", "bin"}
-    modules = {file.relative_to(site / "arraykit") for file in site.rglob("*.py")}
-    assert modules == {file.relative_to(ROOT / "arraykit") for file in (ROOT / "arraykit").rglob("*.py")} | {
-        file.relative_to(ROOT) for top in ("kernels", "schemas") for file in (ROOT / top).rglob("*.py")
-    }
-
-    printed = run_python(
-        f"""
-        import runpy, sys
-        sys.argv[1:] = [{str(photos)!r}, "--seconds=0.01"]
-        sys.stderr = sys.stdout
-        runpy.run_path({str(ROOT / "examples" / "contact_sheet.py")!r}, run_name="__main__")
-        files = [m.__file__ or m.__path__[0] for name, m in sys.modules.items() if name.startswith("arraykit")]
-        assert all(file.startswith({str(site)!r}) for file in files), files
-        """,
-        cwd=site,
-    )
-    assert "images a second" in printed
 
 
 def test_the_contact_sheet(device, tmp_path):

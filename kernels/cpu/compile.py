@@ -15,6 +15,7 @@ from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
 from arraykit.kernels import cache
+from arraykit.kernels.cpu import levels
 
 Kernel = Callable[..., Any]
 
@@ -26,6 +27,12 @@ _PARAMETER_TYPES = {int: types.int64, float: types.float64, bool: types.boolean}
 
 def _target() -> tuple[str, str, str]:
     return cpu_target.target_context.codegen().magic_tuple()
+
+
+def _prebuilt(name: str) -> bytes | None:
+    triple, _, features = _target()
+    level = levels.level_of(features)
+    return cache.prebuilt(name, (triple, level, levels.features_of(level))) if level else None
 
 
 def has_feature(name: str) -> bool:
@@ -62,7 +69,7 @@ def kernel(factory: Callable[..., Kernel], *, nogil: bool = True) -> Callable[..
     @functools.cache
     def load(*variant: object) -> CompileResult:
         name = cache.variant_name(factory, variant)
-        code = cache.fetch(name, _target(), lambda: build(name, variant))
+        code = _prebuilt(name) or cache.fetch(name, _target(), lambda: build(name, variant))
         rtsys.initialize(cpu_target.target_context)  # all that compiled code needs; Numba's own loader takes 0.4 s more
         return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(code), ())
 

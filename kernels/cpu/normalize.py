@@ -57,7 +57,7 @@ def _copies(rows: int, columns: int, inner: int) -> int:
 
 
 @kernel
-def _moments(dtype: np.dtype) -> Kernel:
+def measure_slabs(dtype: np.dtype) -> Kernel:
     lanes, size = float32_lanes(), dtype.itemsize
     vector, single = Vector(lanes, FLOAT64), Vector(1, FLOAT64)
     load, load_one, fill, total = vector.loader(dtype), single.loader(dtype), vector.filler(), vector.summer()
@@ -139,7 +139,7 @@ def _moments(dtype: np.dtype) -> Kernel:
 
 
 @kernel
-def _rescale(source_dtype: np.dtype, target_dtype: np.dtype) -> Kernel:
+def rescale_slabs(source_dtype: np.dtype, target_dtype: np.dtype) -> Kernel:
     lanes, size, target_size = float32_lanes(), source_dtype.itemsize, target_dtype.itemsize
     precision = precision_for(source_dtype, target_dtype)
     vector, single, entry_size = Vector(lanes, precision), Vector(1, precision), precision.itemsize
@@ -230,7 +230,7 @@ def moments(x: np.ndarray, slabs: Slabs, omits_nan: bool) -> np.ndarray:
     outer, rows, inner = slabs
     height, _ = _part_shape(slabs)
     tables = np.empty((3, ceil_div(rows, height), outer, inner))
-    run = _moments(x.dtype)
+    run = measure_slabs(x.dtype)
 
     def task(slab: int, count: int, row: int, row_count: int, column: int, width: int) -> None:
         source = address_of(x) + ((slab * rows + row) * inner + column) * x.itemsize
@@ -246,7 +246,7 @@ def rescale(
     x: np.ndarray, out: np.ndarray, slabs: Slabs, means: np.ndarray, variances: np.ndarray, scaling: Scaling
 ) -> None:
     _, rows, inner = slabs
-    run = _rescale(x.dtype, out.dtype)
+    run = rescale_slabs(x.dtype, out.dtype)
 
     def task(slab: int, count: int, row: int, row_count: int, column: int, width: int) -> None:
         first, entry = (slab * rows + row) * inner + column, 8 * (slab * inner + column)
@@ -267,7 +267,7 @@ def can_standardize(x: np.ndarray, slabs: Slabs) -> bool:
 def standardize(x: np.ndarray, out: np.ndarray, slabs: Slabs, scaling: Scaling, omits_nan: bool) -> None:
     """``moments`` and ``rescale`` with one trip to memory."""
     outer, rows, inner = slabs
-    measure, run, size = _moments(x.dtype), _rescale(x.dtype, out.dtype), rows * inner
+    measure, run, size = measure_slabs(x.dtype), rescale_slabs(x.dtype, out.dtype), rows * inner
     bits = _bits(scaling)
     together = max(1, min((1 << 15) // inner, (256 << 10) // (size * x.itemsize)))
 
@@ -296,7 +296,7 @@ def rescaling_rows(
     outer, rows, inner = slabs
     means = address_of(tables) + 8 * entries
     arguments = outer * (rows * inner > 0), rows, inner, inner, means, means + tables.strides[0], *_bits(scaling), 0
-    return RowCall(_rescale(*dtypes), arguments, owner=tables)
+    return RowCall(rescale_slabs(*dtypes), arguments, owner=tables)
 
 
 def standardizing_rows(
@@ -311,6 +311,6 @@ def standardizing_rows(
     places = (address_of(tables) + table * tables.strides[0] + 8 * entries for table in range(3))
     arguments = outer * (rows * inner > 0), rows * inner, rows, inner, inner, *places, omits_nan
     return [
-        RowCall(_moments(dtypes[0]), arguments, writes=False),
+        RowCall(measure_slabs(dtypes[0]), arguments, writes=False),
         rescaling_rows(dtypes, slabs, tables, scaling, entries),
     ]

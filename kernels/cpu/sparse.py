@@ -58,7 +58,7 @@ def _marker(size: int, count: int) -> Intrinsic:
 
 
 @kernel
-def _mark(size: int) -> Kernel:
+def mark(size: int) -> Kernel:
     mark_word, mark_one = _marker(size, 64), _marker(size, 1)
 
     def mark(dense: int, elements: int, start: int, stop: int, mask: int, counts: int) -> int:
@@ -84,7 +84,7 @@ def _mark(size: int) -> Kernel:
 
 
 @kernel
-def _pack(size: int) -> Kernel:
+def pack(size: int) -> Kernel:
     move, vectors, compress = mover(size), compaction.is_available(size), compaction.word_mover(size, packs=True)
 
     def pack(dense: int, elements: int, start: int, stop: int, mask: int, values: int, count: int) -> None:
@@ -112,7 +112,7 @@ def _pack(size: int) -> Kernel:
 
 
 @kernel
-def _list_indices(index_dtype: np.dtype) -> Kernel:
+def list_indices(index_dtype: np.dtype) -> Kernel:
     put, size = setter(index_dtype.name), index_dtype.itemsize
 
     def list_indices(elements: int, start: int, stop: int, mask: int, indices: int, count: int) -> None:
@@ -134,7 +134,7 @@ def _list_indices(index_dtype: np.dtype) -> Kernel:
 
 
 @kernel
-def _unpack(size: int) -> Kernel:
+def unpack(size: int) -> Kernel:
     move, vectors, expand = mover(size), compaction.is_available(size), compaction.word_mover(size, packs=False)
     run = max(1024 // size, 64)  # elements between two spools: few, so that loads and stores overlap
 
@@ -206,14 +206,14 @@ class Packer:
 
     def _pack(self, start: int, stop: int, values: np.ndarray) -> None:
         dense, size, mask = self._arguments
-        _pack(values.itemsize)(dense, size, start, stop, mask, address_of(values), values.size)
+        pack(values.itemsize)(dense, size, start, stop, mask, address_of(values), values.size)
 
     def mark(self) -> None:
         """Fills the mask and the offsets, which have one more entry, for the total."""
         (dense, size, mask), counts = self._arguments, address_of(self._offsets) + 8
 
         def task(start: int, stop: int) -> None:
-            count = _mark(self._dense.itemsize)(dense, size, start, stop, mask, counts)
+            count = mark(self._dense.itemsize)(dense, size, start, stop, mask, counts)
             if self._tiles > self._part and count <= (stop - start) * TILE // 5:
                 self._early[start] = np.empty(count, self._dense.dtype)
                 self._pack(start, stop, self._early[start])
@@ -230,7 +230,7 @@ class Packer:
             else:
                 self._pack(start, stop, values[own])
             if indices is not None:
-                _list_indices(indices.dtype)(size, start, stop, mask, address_of(indices[own]), len(indices[own]))
+                list_indices(indices.dtype)(size, start, stop, mask, address_of(indices[own]), len(indices[own]))
 
         self._each_part(task)
 
@@ -248,7 +248,7 @@ def unpack_listed(dense: np.ndarray, values: np.ndarray, indices: np.ndarray) ->
 
 
 def _unpack_tiles(dense: np.ndarray, values: np.ndarray, locate: Callable[[int], tuple[int, int, int, int]]) -> None:
-    run = _unpack(dense.itemsize)
+    run = unpack(dense.itemsize)
 
     def task(start: int, stop: int) -> None:
         position, mask, indices, index_size = locate(start)

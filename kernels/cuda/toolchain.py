@@ -79,6 +79,7 @@ def _nvvm_release() -> Version | None:
 
 def installed_libraries() -> Libraries:
     import cupy
+
     from cuda.bindings import nvjitlink
 
     driver = cupy.cuda.runtime.driverGetVersion()

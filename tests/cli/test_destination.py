@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from arraykit.cli.destination import keys_of
 from tests.cli.trees import contents, identities, results, started, wait_for, write_arrays, write_slow_images
 from tests.pipelines import photo, pillow
+from tests.processes import complaints
 
 ONES = np.ones((4, 5), "f4")
 
@@ -49,7 +50,10 @@ def test_a_stopped_run_goes_on(cli, stop):
         assert "another prep is writing" in cli.refusal(*words)
         process.send_signal(stop)
         process.send_signal(signal.SIGCONT)
-        assert (process.wait(), process.stderr.read()) in [(-signal.SIGKILL, ""), (130, "arraykit prep: interrupted\n")]
+        assert (process.wait(), complaints(process.stderr.read())) in [
+            (-signal.SIGKILL, ""),
+            (130, "arraykit prep: interrupted\n"),
+        ]
     before = identities("out")
     assert 0 < len(before) < 300 and cli.json(*words)["written"] == 300 - len(before)
     assert before.items() < identities("out").items() and os.listdir("out/.arraykit") == ["prep.sqlite"]

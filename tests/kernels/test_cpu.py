@@ -1,5 +1,6 @@
 """The compiler's cache, other instruction sets, and the threads."""
 
+import math
 import os
 import platform
 import shutil
@@ -9,7 +10,8 @@ import numpy as np
 import pytest
 
 import arraykit as ak
-from arraykit.kernels.cpu import threads
+from arraykit import stored_code
+from arraykit.kernels.cpu import levels, threads
 from arraykit.kernels.cpu.compile import has_feature
 from tests.arrays import assert_same_bytes, noise
 from tests.processes import ROOT, run_command, run_python
@@ -52,6 +54,29 @@ def test_the_cache_serves_what_is_whole_and_never_what_is_stale(tmp_path):
     pixels.write_text(pixels.read_text().replace("(value - centre)", "(value + centre)"))  # not the kernel's own file
     assert result() == 7
     assert result(cache=pixels / "not a folder") == 7
+
+
+def test_a_run_of_compilations_is_announced_once(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(stored_code, "_last_compiled", -math.inf)
+    for name in "aba":
+        assert stored_code.read_or_build(tmp_path / name, name.encode) == name.encode()
+    assert caplog.messages == [stored_code.COMPILING]
+    monkeypatch.setattr(stored_code, "_last_compiled", -math.inf)
+    assert stored_code.read_or_build(tmp_path / "a", bytes) == b"a" and len(caplog.messages) == 1
+
+
+@pytest.mark.parametrize(
+    ("features", "level"),
+    [
+        (levels.features_of("x86-64-v3") + ",-avx512f", "x86-64-v3"),
+        (levels.features_of("x86-64-v4") + ",+avx512vbmi2", "x86-64-v4"),
+        (levels.features_of("x86-64-v3") + ",+avx512f", None),  # Xeon Phi, whose vectors are wider than AVX2's
+        (levels.features_of("x86-64-v3").replace("+fma", "-fma"), None),
+        ("+neon", None),
+    ],
+)
+def test_prebuilt_kernels_are_only_for_cpus_that_can_run_them(features, level):
+    assert levels.level_of(features) == level
 
 
 def test_several_callers_at_once(num_threads):

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from arraykit.memory import TensorPool
+from tests.processes import complaints
 
 cuda = pytest.mark.cuda
 
@@ -62,7 +63,7 @@ def run_python():
             text=True,
             timeout=120,
         )
-        assert (done.returncode, done.stderr) == (0, ""), done.stderr
+        assert (done.returncode, complaints(done.stderr)) == (0, ""), done.stderr
         return done.stdout
 
     return run

@@ -5,9 +5,6 @@ It has a cache of its own, beside the kernels', so that loading it imports llvml
 
 import contextlib
 import ctypes
-import hashlib
-import os
-import platform
 import sys
 from pathlib import Path
 from types import BuiltinFunctionType
@@ -16,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from arraykit.locks import new_rlock
 from arraykit.memory.core import holders, language, tensors  # noqa: F401, which declare the functions
 from arraykit.memory.core.records import RECORDS, Hold
-from arraykit.stored_code import read_or_build
+from arraykit.stored_code import PREBUILT, cache_root, read, read_or_build, version_of
 
 # Of Python's stable ABI:
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x02
@@ -112,15 +109,12 @@ class Core:
         return _new_function(ctypes.addressof(self._definitions[name]), values, None)
 
 
-def cache_path() -> Path:
-    """Where the object file is kept. It suits every CPU of this architecture."""
+def _object_file(machine: Any) -> bytes:
+    """The core's code, which suits every CPU of this architecture."""
     import llvmlite
 
-    digest = hashlib.sha256(f"{llvmlite.__version__} {sys.version} {sys.platform} {platform.machine()}".encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
-        digest.update(source.read_bytes())
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("NUMBA_CACHE_DIR") or Path(caches, "numba"), "arraykit-pool", digest.hexdigest()[:16])
+    path = Path("arraykit-pool", version_of(Path(__file__).parent.glob("*.py"), llvmlite.__version__))
+    return read(PREBUILT / path) or read_or_build(cache_root() / path, lambda: _compiled(machine))
 
 
 def _compiled(machine: Any) -> bytes:
@@ -142,10 +136,9 @@ def _load() -> Core:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(jit=True)
-    code = read_or_build(cache_path(), lambda: _compiled(machine))
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
     keep_for_ever(engine)
-    engine.add_object_file(binding.ObjectFileRef.from_data(code))
+    engine.add_object_file(binding.ObjectFileRef.from_data(_object_file(machine)))
     engine.finalize_object()
     core = Core({name: engine.get_function_address(f"arraykit_{name}") for name in language.EXPORTED})
     keep_for_ever(core)
@@ -157,7 +150,7 @@ _loading = new_rlock()
 
 
 def load() -> Core:
-    """The core. The first call on a machine compiles it, which takes some seconds."""
+    """The core. Unless the wheel brought it, the first call on a machine compiles it, in some seconds."""
     if not _loaded:
         with _loading:
             if not _loaded:
