@@ -65,10 +65,11 @@ def decode_rows() -> Kernel:
                 known = look_up(store, record, room)
             _put(request + RECORD, record)
             _put(request + KNOWN, known)
-            _put(request + ROOM, room if room and (known or has_room(store, room)) else 0)
+            _put(request + ROOM, room if room > 0 and (known > 0 or has_room(store, room)) else 0)
             if call_kernel(decoder, arguments) and _get(request + OUTCOME):
                 _put_byte(declined + index, 0)
-                if noted := _get(request + NOTED):
+                noted = _get(request + NOTED)
+                if noted:
                     seal(record, noted)
                     add(store, record, noted)
                 for y in range(_get(row + _SIDES) * is_apart):
