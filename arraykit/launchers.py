@@ -17,6 +17,9 @@ LOCAL_COUNTS = (
     "SLURM_STEP_TASKS_PER_NODE",
 )  # fmt: skip
 """The variables with the number of ranks on this machine: of torchrun, Open MPI, MPICH, MVAPICH and SLURM."""
+_LOCAL_RANKS = (
+    "LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID",
+)  # fmt: skip
 _USUAL_LOCAL_RANKS = 8
 
 
@@ -78,6 +81,14 @@ def local_ranks() -> int:
     return next(filter(None, map(_count, LOCAL_COUNTS)), min(_count("WORLD_SIZE"), _USUAL_LOCAL_RANKS) or 1)
 
 
+def local_rank() -> int:
+    """This process's number among those of its job on this machine. If no variable says it, that is its rank."""
+    values = (os.environ.get(name, "") for name in _LOCAL_RANKS)
+    launch = current_launch()
+    return int(next(filter(str.isdecimal, values), launch.rank)) if launch else 0
+
+
 def ranks_sharing_cpus() -> int:
     """How many processes share the CPUs of this one. SLURM and MPI bind each to its own, but torchrun does not."""
-    return _count("LOCAL_WORLD_SIZE") or 1
+    is_lightning = "LOCAL_RANK" in os.environ and not any(map(_count, LOCAL_COUNTS))  # which binds nothing either
+    return local_ranks() if is_lightning else _count("LOCAL_WORLD_SIZE") or 1

@@ -14,7 +14,8 @@ OPEN_MPI = {"OMPI_COMM_WORLD_RANK": 1, "OMPI_COMM_WORLD_SIZE": 6, "OMPI_COMM_WOR
     [
         ({}, None, False, 1, 1),
         ({"RANK": 5, "WORLD_SIZE": 8, "LOCAL_WORLD_SIZE": 4}, ("torchrun", 5, 8, True), True, 4, 4),
-        ({"WORLD_SIZE": 64}, None, True, 8, 1),  # Lightning
+        ({"WORLD_SIZE": 64}, None, True, 8, 1),
+        ({"WORLD_SIZE": 4, "LOCAL_RANK": 1}, None, True, 4, 4),  # Lightning
         ({"RANK": "", "WORLD_SIZE": "", "LOCAL_WORLD_SIZE": ""}, None, False, 1, 1),
         ({"LOCAL_WORLD_SIZE": 0}, None, False, 1, 1),
         (JOB, None, False, 1, 1),  # the batch script, which may use all of the job's GPUs

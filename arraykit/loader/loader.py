@@ -1,37 +1,321 @@
 """The class that users hold."""
 
-from collections.abc import Iterator
-from typing import Any
+import hashlib
+import importlib
+import importlib.util
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from arraykit.data.dataset import Dataset
 from arraykit.data.outputs import Outputs
-from arraykit.device import resolve
-from arraykit.pipeline import Pipeline
-from arraykit.pipeline.graph.builder import current
+from arraykit.loader import placement
+from arraykit.loader.conversion import CONVERSIONS
+from arraykit.loader.progress import EPOCH, Batching, Order, Progress, State, read_state, require_same_order
+from arraykit.ops.core import checks
+from arraykit.ops.core.randomness import SEED
+from arraykit.pipeline import Batch, Pipeline
+from arraykit.pipeline.graph.builder import Builder
+from arraykit.pipeline.graph.nodes import Settings
+from arraykit.sources.sampler import Position, Sampler, Sampling
 from arraykit.transforms.base import Transform
+from arraykit.types import LastBatchPolicy
+
+_SETTINGS = Settings.arguments()
+
+
+class _Shard(Sampling):
+    name = "Loader"
+
+
+class _Place(NamedTuple):
+    """All that a loader's pipeline depends on, and that can change while the loader lives."""
+
+    rank: int
+    world_size: int
+    device: str
+    seed: int
 
 
 class Loader:
-    """Batches of a data set, as dicts."""
+    """Batches of a data set, as dicts. ``docs/loader.md`` is its guide.
+
+    Each ``for`` loop is a whole epoch, the next one. Under several ranks, each gets its share of it. Threads start
+    with the first batch, and stop when the loader is closed or dropped. Use it from one thread at a time.
+
+    Args:
+        data: A data set of ``arraykit.data``.
+        transform: One of ``arraykit.transforms``, or None for the samples as they are.
+        batch_size: The samples of a batch, on each rank.
+        shuffle: Whether each epoch has a new order.
+        drop_last: Whether the samples that do not fill a last batch on every rank are left out.
+        weights: A number for each sample. An epoch is then ``len(data)`` draws in that proportion, with replacement.
+        seed: Decides the order and all draws of the transform. It must be the same on all ranks.
+        device: ``"cpu"``, ``"cuda"``, ``"cuda:N"``, or ``"auto"`` for this rank's GPU if there is one.
+        to: ``"torch"`` or ``"jax"`` for their arrays. By default they are NumPy's, or CuPy's on a GPU.
+        num_threads: By default the CPUs, shared among the ranks of this machine.
+        rank, world_size: By default those of ``torch.distributed``, or else of the launcher's variables.
+        on_error: ``"skip"`` passes over samples that cannot be read, and lists them in ``skipped``.
+
+    Example::
+
+        loader = ak.Loader(ak.data.folder("photos"), T.RandomResizedCrop(224), 256, shuffle=True, to="torch")
+        for batch in loader:
+            loss = criterion(model(batch["image"]), batch["label"])
+    """
 
     def __init__(
         self, data: Dataset, transform: Transform | None = None, batch_size: int = 1, *, shuffle: bool = False,
-        seed: int = 0, device: str = "auto", num_threads: int | None = None, on_error: str = "raise",
+        drop_last: bool = False, weights: Any = None, seed: int = 0, device: Any = "auto", to: str | None = None,
+        num_threads: int | None = None, rank: int | None = None, world_size: int | None = None,
+        on_error: str = "raise",
     ) -> None:  # fmt: skip
-        device = resolve(device)
-        self.pipeline = Pipeline(
-            batch_size, num_threads or 0, int(device[5:] or 0), seed, rocal_cpu=device == "cpu", on_error=on_error
-        )
-        with self.pipeline:
-            sample = data.add_to_graph({"global_shuffle": shuffle, "shard_id": 0, "num_shards": 1})
-            self._outputs = Outputs(transform.add_to_graph(sample) if transform else sample, current("Loader"))
+        _check_kinds(data, transform)
+        self._data, self._transform = data, transform
+        self._batch_size: int = _SETTINGS["batch_size"].check("Loader", "batch_size", batch_size)
+        self._weights = None if weights is None else _checked_weights(weights, len(data))
+        self._shuffle: bool = checks.FLAG("Loader", "shuffle", shuffle) or weights is not None
+        self._drop_last: bool = checks.FLAG("Loader", "drop_last", drop_last)
+        self._seed: int = SEED("Loader", "seed", seed)
+        self._device: str = placement.DEVICE("Loader", "device", device)
+        self._to: str | None = checks.one_of(*CONVERSIONS)("Loader", "to", to)
+        self._num_threads: int = _SETTINGS["num_threads"].check("Loader", "num_threads", num_threads or 0)
+        self._given_ranks = placement.checked_ranks(rank, world_size)
+        self._on_error: str = _SETTINGS["on_error"].check("Loader", "on_error", on_error)
+        if to and not importlib.util.find_spec(to):
+            raise ModuleNotFoundError(f"Loader: to={to!r} needs that package: pip install {to}", name=to)
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        self.pipeline.reset()
-        return map(self._outputs, self.pipeline)
+        self._start = Progress(0, self._batching())  # where the next loop begins
+        self._reached = self._start  # what a state holds
+        self._is_restored = False  # whether `_start` is from a state, and no loop has begun since
+        self._is_confirmed = False  # whether set_epoch has asked for that very epoch since
+        self._skipped: dict[str, None] = {}  # by earlier pipelines
+        self._define()
 
-    def __len__(self) -> int:
-        return len(self.pipeline)
+    def _define(self) -> None:
+        """Makes the graph. The pipeline waits for its first use, by which time a rank has its group and its GPU."""
+        builder = Builder()
+        builder.enter()
+        try:
+            sample = self._data.add_to_graph({})
+            self._outputs = Outputs(self._transform.add_to_graph(sample) if self._transform else sample, builder)
+        finally:
+            builder.leave()
+        self._graph = builder.graph()
+        self._running: tuple[_Place, Pipeline] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        own = {name: value for name, value in vars(self).items() if name not in ("_outputs", "_graph", "_running")}
+        return own | {"_skipped": dict.fromkeys(self.skipped)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._define()
+
+    @property
+    def dataset(self) -> Dataset:
+        return self._data
+
+    @property
+    def batch_size(self) -> int:
+        return self._batch_size
+
+    @property
+    def rank(self) -> int:
+        return (self._given_ranks or placement.launched_ranks())[0]
+
+    @property
+    def world_size(self) -> int:
+        return (self._given_ranks or placement.launched_ranks())[1]
+
+    @property
+    def device(self) -> str:
+        """Where the next epoch runs: ``"cpu"`` or ``"cuda:N"``."""
+        return placement.chosen_device(self._device, self._to)
+
+    @property
+    def sampler(self) -> Self:
+        """The loader itself, since Lightning and many training loops call ``loader.sampler.set_epoch``."""
+        return self
+
+    @property
+    def skipped(self) -> list[str]:
+        """The names of the samples that this rank has passed over so far, each once."""
+        return list(self._skipped | dict.fromkeys(self._running[1].skipped if self._running else ()))
+
+    def _batching(self) -> Batching:
+        return Batching(self.world_size, self._batch_size, self._drop_last)
+
+    def _sampling(self) -> dict[str, Any]:
+        """The shard keywords of this rank's readers, without the weights."""
+        if self._drop_last and len(self._data) < self._batch_size * self.world_size:
+            ranks = f" on each of {self.world_size} ranks" if self.world_size > 1 else ""
+            raise ValueError(
+                f"Loader: drop_last would drop all {len(self._data):,} samples, as they do not fill a batch of "
+                f"{self._batch_size}{ranks}; use a smaller batch_size"
+            )
+        policy = LastBatchPolicy.LAST_BATCH_DROP if self._drop_last else LastBatchPolicy.LAST_BATCH_FILL
+        return {
+            "shard_id": self.rank, "num_shards": self.world_size, "global_shuffle": self._shuffle, "exact": True,
+            "last_batch_policy": policy, "filler": False, "shard_by_rank": False,
+        }  # fmt: skip
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """This rank's built ``Pipeline``, to serialize or to time. Taking batches from it does not move the loader."""
+        place = _Place(self.rank, self.world_size, self.device, self._seed)
+        if not self._running or self._running[0] != place:
+            sampling = self._sampling() | ({} if self._weights is None else {"weights": self._weights})
+            pipeline = Pipeline(
+                self._batch_size, self._num_threads, int(place.device[5:] or 0), self._seed,
+                rocal_cpu=place.device == "cpu", enable_checkpointing=True, on_error=self._on_error,
+                deserialized_pipeline_handle=self._graph.with_readers([sampling] * len(self._graph.readers)),
+            )  # fmt: skip
+            self.close()
+            self._running = place, pipeline.build()
+        return self._running[1]
+
+    def close(self) -> None:
+        """Lets go of the threads and the prefetched batches. A later loop starts them again."""
+        self._skipped = dict.fromkeys(self.skipped)
+        self._running = None
 
     def explain(self) -> str:
+        """Prints the passes that make a batch, and returns that text. See ``Pipeline.explain``."""
         return self.pipeline.explain()
+
+    def __len__(self) -> int:
+        """This rank's batches in a whole epoch."""
+        sampler = Sampler(_Shard(**self._sampling()), len(self._data), self._batch_size)
+        return sampler.steps() - self._lacks_sample(sampler, sampler.last_position())
+
+    def _lacks_sample(self, sampler: Sampler, position: Position) -> bool:
+        """Whether this rank has nothing for that step. A shuffled epoch repeats a sample there."""
+        return not self._shuffle and sampler.is_only_filler(position)
+
+    def set_epoch(self, epoch: int, step: int = 0) -> None:
+        """Makes the next loop that epoch, without its first ``step`` batches.
+
+        After ``load_state_dict``, asking for the state's own epoch changes nothing: the loop gives the rest of it.
+        """
+        epoch, step = EPOCH("set_epoch", "epoch", epoch), checks.integer(0)("set_epoch", "step", step)
+        if self._is_restored and epoch == self._start.epoch and not step:
+            self._is_confirmed = True
+            return
+        start = Progress(epoch, self._batching())
+        if step:
+            sampler = Sampler(_Shard(**self._sampling()), len(self._data), self._batch_size)
+            checks.integer(0, sampler.steps())("set_epoch", "step", step)
+            start = _progress_at(sampler, start, Position(epoch, 0, step))
+        self._start = self._reached = start
+        self._is_restored, self._is_confirmed = False, True
+
+    def __iter__(self) -> "Epoch":
+        self._reached = self._start
+        return Epoch(self)
+
+    def _begin(self) -> Progress:
+        """Hands the next epoch to a loop."""
+        start = self._start.moved_to(self._batching())
+        if start.finished and not self._is_confirmed:
+            start = Progress(start.epoch + 1, start.batching)
+        self._start, self._reached = Progress(start.epoch + 1, start.batching), start
+        self._is_restored = self._is_confirmed = False
+        return start
+
+    def _order(self) -> Order:
+        signature = self.pipeline._built().signature
+        weights = "" if self._weights is None else hashlib.sha256(self._weights.tobytes()).hexdigest()
+        return Order(signature.sample_count, signature.data_digest.hex(), self._shuffle, weights)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch that was delivered, as a small dict that is the same on every rank."""
+        return State(self._seed, self._reached, self._order()).as_dict()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Makes the next loop go on where the state was taken, with its seed. A refusal changes nothing.
+
+        The number of ranks, the batch size, the device and the transform may differ. Within an epoch, the samples,
+        ``shuffle`` and ``weights`` must be the same.
+        """
+        state = read_state(state_dict)
+        if state.progress.is_within_epoch():
+            require_same_order(state.order, self._order())
+        self._seed, self._start, self._reached = state.seed, state.progress, state.progress
+        self._is_restored, self._is_confirmed = True, False
+
+    def __repr__(self) -> str:
+        return f"<Loader of {self._data!r}, in batches of {self._batch_size}>"
+
+
+def _progress_at(sampler: Sampler, progress: Progress, position: Position) -> Progress:
+    used, finished = sampler.used(position, filler=False), position.step >= sampler.steps(position.dealt)
+    return Progress(position.epoch, progress.batching, position.dealt, position.step, used, finished)
+
+
+class Epoch(Iterator[dict[str, Any]]):
+    """One loop over a loader. It has a place of its own, so another loop over the same loader does not disturb it.
+
+    It takes its epoch at the first batch, since Lightning calls ``iter`` more than once, and before ``set_epoch``.
+    It is no generator, so it can go on after a batch that raised.
+    """
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+        self._progress: Progress | None = None
+
+    def __next__(self) -> dict[str, Any]:
+        while (batch := self.step()) is None:
+            pass
+        return self.fields(batch)
+
+    def _begin(self) -> Progress:
+        loader, pipeline = self._loader, self._loader.pipeline
+        self._run, self._convert = pipeline._built(), CONVERSIONS[loader._to](pipeline.device)
+        self._progress = loader._begin()
+        return self._progress
+
+    def step(self) -> Batch | None:
+        """The next of the steps that all ranks share. It is None if this rank has no sample for it."""
+        progress = self._progress or self._begin()
+        run, position = self._run, progress.position()
+        if progress.finished or position.step >= run.sampler.steps(position.dealt):
+            raise StopIteration
+        run.position = position
+        try:
+            if self._loader._lacks_sample(run.sampler, position):
+                run.position = position._replace(step=position.step + 1)
+                return None
+            return run.next_batch() or None
+        finally:
+            self._progress = self._loader._reached = _progress_at(run.sampler, progress, run.position)
+
+    def fields(self, batch: Batch) -> dict[str, Any]:
+        """A batch that ``step`` gave, as the user gets it."""
+        return self._convert(self._loader._outputs(batch))
+
+
+def _check_kinds(data: Any, transform: Any) -> None:
+    if not isinstance(data, Dataset):
+        raise TypeError(
+            f"Loader: data must be a data set of arraykit.data, got {data!r:.200}; pass a path to ak.data.folder, or "
+            "a torch data set to ak.data.wrap"
+        )
+    if transform is None or isinstance(transform, Transform):
+        return
+    if isinstance(transform, int):
+        remedy = f"write batch_size={transform}"
+    elif isinstance(transform, list | tuple):
+        remedy = "put the list in T.Compose"
+    else:
+        remedy = "import transforms from arraykit in place of torchvision, and put a function of your own in T.Lambda"
+    raise TypeError(f"Loader: transform must be one of arraykit.transforms, got {transform!r:.200}; {remedy}")
+
+
+def _checked_weights(weights: Any, count: int) -> np.ndarray:
+    check = Sampling.arguments()["weights"].check
+    values = np.array(check("Loader", "weights", weights), "<f4")
+    if len(values) != count:
+        raise ValueError(f"Loader: weights must have a value for each of the {count:,} samples, got {len(values):,}")
+    return values

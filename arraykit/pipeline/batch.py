@@ -55,6 +55,9 @@ class Batch:
     matched_indices: Array | None = None
     """Both are int32 of shape (N, A)."""
 
+    indices: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0, np.int64))
+    """Each sample's place in the data set."""
+
     def __len__(self) -> int:
         return len(self.names)
 

@@ -145,12 +145,13 @@ class Pipeline(RocalMethods):
     def _advance(self, filler: bool | None = True, ending: Ending | None = None) -> Batch:
         """The next batch, by default as ``run`` gives it. A ``filler`` of None leaves the last to the reader."""
         run = self._built()
-        if not run.steps_left():
-            raise StopIteration
-        self._batch = None  # so that its memory can serve a later batch
-        run.end_with(ending)
-        self._batch = run.next_batch(filler)
-        return self._batch
+        while run.steps_left():
+            self._batch = None  # so that its memory can serve a later batch
+            run.end_with(ending)
+            if batch := run.next_batch(filler):  # it is empty if all of its samples were left out
+                self._batch = batch
+                return batch
+        raise StopIteration
 
     def run(self) -> TensorList:
         """The next batch, as rocAL's tensors. Raises ``StopIteration`` at the end of an epoch, until it is reset."""

@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from arraykit.device import BFLOAT16, Array
+from arraykit.device import Array
+from arraykit.memory.handover.frameworks import as_jax_array
 from arraykit.pipeline import Batch, Pipeline
 from arraykit.plugin._iterator import BatchIterator
 
@@ -54,7 +55,5 @@ class ROCALJaxIterator(BatchIterator):
         return [*outputs, labels]
 
     def _convert(self, array: Array) -> jax.Array:
-        if array.dtype == BFLOAT16:  # which NumPy does not export
-            return self._convert(array.view(np.int16)).view(BFLOAT16)
-        result = jax.dlpack.from_dlpack(array)
+        result = as_jax_array(array)
         return result if self._sharding is None else jax.device_put(result, self._sharding)

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
-from arraykit.device import BFLOAT16, Array, on_host
+from arraykit.device import Array, on_host
+from arraykit.memory.handover.frameworks import as_tensor
 from arraykit.pipeline import Batch, Pipeline
 from arraykit.pipeline.rocal.conversion import Conversion
 from arraykit.plugin._iterator import ClassificationArguments, DeviceIterator, warn_of_display
@@ -24,11 +24,7 @@ class _TensorIterator(DeviceIterator):
     def _convert(self, array: Array) -> torch.Tensor:
         if self._device == "cpu":
             array = on_host(array)
-        if array.dtype == BFLOAT16:  # which NumPy does not export
-            return self._convert(array.view(np.int16)).view(torch.bfloat16)
-        # A batch is complete, so torch's stream need not wait for CuPy's. Pinned memory outlives any upload from it.
-        exported = array if isinstance(array, np.ndarray) else array.__dlpack__(stream=-1)
-        return torch.from_dlpack(exported).to(self._device, non_blocking=True)
+        return as_tensor(array).to(self._device, non_blocking=True)  # pinned memory outlives any upload from it
 
 
 class ROCALGenericIterator(_TensorIterator):

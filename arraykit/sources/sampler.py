@@ -57,6 +57,9 @@ class Sampling(Declaration):
     """Whether a single shard's ``global_shuffle`` uses the pipeline's seed in place of ``shuffle_seed``."""
     shard_by_rank: bool = argument(checks.FLAG, False, public=False)
     """Whether a launcher's rank chooses the shard."""
+    exact: bool = argument(checks.FLAG, False, public=False)
+    """Whether epochs are those of ``Loader``. Samples are dealt in turn even if unshuffled, by the pipeline's seed. A
+    shard may run out, or have no sample at all. An unshuffled epoch leaves a bad sample out, with no substitute."""
 
     def sampling(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in Sampling.arguments()}
@@ -123,7 +126,7 @@ class Sampler:
         name, shards = sampling.name, sampling.num_shards
         if sampling.shard_id >= shards:
             raise ValueError(f"{name}: shard_id must be below num_shards, which is {shards}, got {sampling.shard_id}")
-        if count < shards:
+        if count < shards and not sampling.exact:
             raise ValueError(f"{name}: num_shards is {shards}, but there are only {count} samples; use fewer shards")
         if sampling.weights and len(sampling.weights) != count:
             raise ValueError(
@@ -174,7 +177,9 @@ class Sampler:
         sampling = self._sampling
         is_alone = sampling.follows_seed and sampling.global_shuffle and sampling.num_shards == 1
         own_seed = sampling.seed or seed
-        return Rules(sampling.deal, own_seed, own_seed if is_alone else sampling.shuffle_seed, sampling.filler)
+        return Rules(
+            sampling.deal, own_seed, own_seed if is_alone or sampling.exact else sampling.shuffle_seed, sampling.filler
+        )
 
     def _is_stretched(self) -> bool:
         """Whether ``shard_size`` asks for more samples than any shard has, and so for filler."""
@@ -196,12 +201,17 @@ class Sampler:
 
     def require_even(self) -> None:
         """Refuses, on every shard alike, an epoch that cannot have equal steps without filler."""
-        if self._batch_size == 1 and self._short_shards(0):
+        if self._batch_size == 1 and self._short_shards(0) and not self._sampling.exact:
             raise ValueError(
                 f"{self._sampling.name}: with batch_size=1, {self._sampling.num_shards} shards cannot share "
                 f"{self._count} samples in equal steps. Use a larger batch, or give last_batch_policy: "
                 "types.LAST_BATCH_FILL repeats a sample, which batch.padding marks, and LAST_BATCH_DROP leaves some out"
             )
+
+    def is_only_filler(self, position: Position) -> bool:
+        """Whether this shard has no sample of its own for that step, not even by holding one back."""
+        own = self.shard_samples(position)
+        return own <= position.step * self._batch_size and (self._batch_size == 1 or not own)
 
     def used(self, position: Position, filler: bool) -> int:
         """How many samples of the epoch all shards together have delivered before that position."""
@@ -236,6 +246,10 @@ class Sampler:
         indices = order[slots]
         return Selection(indices, places.start + slots * places.step if sampling.weights else indices, len(slots) - own)
 
+    def leaves_out(self) -> bool:
+        """Whether a batch goes without a sample that is skipped. Otherwise it gets a ``substitute``."""
+        return self._sampling.exact and not self._sampling.global_shuffle
+
     def substitute(self, seed: int, position: Position, slot: int, attempt: int) -> int:
         """A sample of the same shard, for a slot whose own cannot be read."""
         order = self._shard(seed, position)
@@ -246,7 +260,7 @@ class Sampler:
 def _places(sampling: Sampling, count: int, epoch: int, dealt: int) -> range:
     """The shard's share of the epoch's sequence of samples."""
     shards = sampling.num_shards
-    if sampling.global_shuffle:  # dealt in turn, so that the steps so far have used a prefix of it
+    if sampling.global_shuffle or sampling.exact:  # dealt in turn, so that the steps so far have used a prefix of it
         return range(dealt + sampling.shard_id, count, shards)
     shard = sampling.shard_id if sampling.stick_to_shard else (sampling.shard_id + epoch) % shards
     return range(shard * count // shards, (shard + 1) * count // shards)

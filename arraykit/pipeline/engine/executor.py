@@ -29,7 +29,7 @@ from arraykit.pipeline.graph.nodes import Graph, Settings
 from arraykit.pipeline.graph.plan import Plan
 from arraykit.sources.contracts import Choice
 from arraykit.sources.randomness import Keys
-from arraykit.sources.sampler import Position, Sampler
+from arraykit.sources.sampler import EPOCH, Position, Sampler
 from arraykit.tasks import Task, TaskList, even_chunks
 from arraykit.types import MemoryType
 
@@ -52,7 +52,7 @@ class Outcome(NamedTuple):
     batch: Batch
     made: Made
     skipped: dict[str, str]
-    """The problem of each sample that was replaced, by its name."""
+    """The problem of each sample that was skipped, by its name."""
 
 
 def thread_count(settings: Settings) -> int:
@@ -132,7 +132,10 @@ class Executor:
         return (yield from self.make_rows(choice, padding, substitute))
 
     def make_rows(self, choice: Choice, padding: int, substitute: Callable[[int, int], int] | None) -> Steps:
-        """As ``make``, for any samples. ``substitute(row, attempt)`` replaces a bad one, in ``choice`` too."""
+        """As ``make``, for any samples. ``substitute(row, attempt)`` replaces a bad one, in ``choice`` too.
+
+        Where the sampler leaves bad samples out, the batch is shorter instead, and may be empty.
+        """
         self._feeds.check_constants(choice.constants)
         indices, listing = choice.indices, self._feeds.data.listing
         attempts = np.zeros(len(indices), int)
@@ -157,6 +160,13 @@ class Executor:
                         "The last was " + printable(f"{failures[slot].path}: {failures[slot].problem}")
                     )
                 skipped[listing.names[indices[slot]] if listing.root else failures[slot].path] = failures[slot].problem
+            if substitute is None or self._sampler.leaves_out():
+                if not (kept := [row for row in range(len(indices)) if row not in failures]):
+                    return Outcome(Batch((), (), [], [], 0, attempts[:0] > 0, None), Made({}, []), skipped)
+                tables, choice = [table.take(kept) for table in tables], choice.part(kept)
+                indices, attempts = choice.indices, attempts[kept]
+                continue
+            for slot in unopened:
                 indices[slot] = choice.keys.indices[slot] = substitute(slot, int(attempts[slot]))
                 attempts[slot] += 1
             fresh = yield from self._program.open(choice.part(unopened), self._share(len(unopened)), self.clock)
@@ -179,6 +189,7 @@ class Executor:
             image_sizes=batch.tracked.file_sides if batch.tracked else sizes,
             components=components,
             **annotated.fields,
+            indices=indices % EPOCH,
             **{str(step.batch_field): moved[step.name] for step in self._always},
         )
         return Outcome(result, made, skipped)

@@ -70,7 +70,7 @@ class Groups:
         return results
 
     def _note(self, batch: Batch, batches: int) -> None:
-        if self._most_bytes:
+        if self._most_bytes and len(batch):
             nbytes = max(sum(output.nbytes for output in batch.outputs), 1)
             self._fitting = min(batches * self._most_bytes // nbytes, batches * _MOST_ROWS // len(batch))
 
@@ -105,6 +105,7 @@ class Groups:
             shapes=shapes,
             labels=whole.labels[rows].copy(),
             names=whole.names[rows],
+            indices=whole.indices[rows].copy(),
             padding=padding,
             substituted=whole.substituted[rows].copy(),
             image_sizes=None if whole.image_sizes is None else whole.image_sizes[rows].copy(),
