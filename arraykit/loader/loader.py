@@ -135,6 +135,11 @@ class Loader:
         return placement.chosen_device(self._device, self._to)
 
     @property
+    def epoch(self) -> int:
+        """The epoch of the next batch: that of a state just loaded, or of the loop under way, or the one to come."""
+        return self._reached.epoch + self._reached.finished
+
+    @property
     def sampler(self) -> Self:
         """The loader itself, since Lightning and many training loops call ``loader.sampler.set_epoch``."""
         return self

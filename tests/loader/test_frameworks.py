@@ -1,0 +1,101 @@
+"""Under Lightning, Hugging Face's Trainer and accelerate. ``jobs.py`` has the programs."""
+
+import importlib
+import itertools
+import json
+
+import numpy as np
+import pytest
+
+from tests.processes import run_command
+
+
+@pytest.fixture(scope="module")
+def jobs():
+    for name in ("lightning", "accelerate", "transformers"):
+        pytest.importorskip(name)
+    return importlib.import_module("tests.loader.jobs")
+
+
+@pytest.mark.slow
+def test_two_ranks_train_validate_and_resume_exactly(numbered, tmp_path):
+    for name in ("lightning", "accelerate", "transformers"):
+        if not importlib.util.find_spec(name):
+            pytest.skip(f"needs {name}")
+    run_command("-m", "tests.loader.jobs", numbered, tmp_path, CUDA_VISIBLE_DEVICES="", HF_HUB_OFFLINE="1")
+    names = sorted(str(path.relative_to(numbered)) for path in numbered.glob("*/*"))[:17]
+    for job in ("lightning", "trainer", "accelerate"):
+        unbroken, killed, resumed = (
+            [json.loads((tmp_path / job / f"{run}-{rank}.json").read_text()) for rank in range(2)]
+            for run in ("unbroken", "killed", "resumed")
+        )
+        assert [len(report["steps"]) for report in unbroken] == [15, 15], job
+        epochs = [
+            [name for report in unbroken for step in report["steps"][start : start + 5] for name in step]
+            for start in (0, 5, 10)
+        ]
+        assert all(sorted(epoch) == names for epoch in epochs) and len(set(map(tuple, epochs))) == 3, job
+        for whole, first, rest in zip(unbroken, killed, resumed, strict=True):
+            assert len(first["steps"]) == 7 and first["steps"] + rest["steps"] == whole["steps"], job
+            assert rest["weights"] == whole["weights"] == unbroken[0]["weights"], job
+            assert whole["loss"] == pytest.approx(whole["expected"]["loss"], rel=1e-5), job
+            for logits, count in zip(whole["logits"], (23, 5, 1, 23), strict=True) if job == "trainer" else ():
+                np.testing.assert_allclose(logits, whole["expected"]["logits"][:count], atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("saving", "validates"),
+    [({"every_n_train_steps": 1}, True), ({}, True), ({}, False), ({"save_on_train_epoch_end": False}, True)],
+    ids=["steps", "epochs", "epochs without validation", "after validation"],
+)
+def test_lightning_resumes_from_each_kind_of_checkpoint(jobs, numbered, tmp_path, saving, validates):
+    def fit(run, checkpoint=None):
+        module = jobs.Module(report := jobs.Report(None))
+        loaders = jobs.training(numbered), jobs.validation(numbered) if validates else None
+        jobs.lightning_trainer(tmp_path / run, saving).fit(module, *loaders, ckpt_path=checkpoint, weights_only=True)
+        return report.fields["steps"], module.model.linear.weight.tolist()
+
+    steps, weights = fit("unbroken")
+    for step in (9, 13, 18) if "every_n_train_steps" in saving else (9, 18):
+        assert fit(str(step), tmp_path / f"unbroken/step={step}.ckpt") == (steps[step:], weights), step
+
+
+@pytest.fixture
+def arguments(jobs, tmp_path):
+    return lambda **keywords: jobs.transformers.TrainingArguments(tmp_path, use_cpu=True, disable_tqdm=True, **keywords)
+
+
+def test_trainer_feeds_a_real_model_and_its_metrics(jobs, numbered, arguments):
+    sizes = {"image_size": 8, "patch_size": 4, "hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    config = jobs.transformers.ViTConfig(num_hidden_layers=1, num_labels=3, **sizes)
+    model, seen = jobs.transformers.ViTForImageClassification(config), []
+
+    def compute_metrics(prediction, compute_result):
+        seen.append((prediction.label_ids.tolist(), compute_result))
+        return {}
+
+    trainer = jobs.Trainer(
+        model, arguments(num_train_epochs=1, gradient_accumulation_steps=2, batch_eval_metrics=True),
+        train_dataset=jobs.training(numbered), eval_dataset={"all": jobs.validation(numbered)},
+        compute_metrics=compute_metrics,
+    )  # fmt: skip
+    assert trainer.train().global_step == 5
+    loss = trainer.evaluate()["eval_all_loss"]
+    (whole,) = jobs.validation(numbered, 23)
+    assert loss == pytest.approx(model(whole["image"], labels=whole["label"]).loss.item(), rel=1e-5)
+    labels, lasts = zip(*seen, strict=True)
+    assert list(itertools.chain(*labels)) == whole["label"].tolist() and lasts == (False, False, True)
+
+
+def test_trainer_takes_the_users_inputs_and_refuses_what_it_would_ignore(jobs, numbered, data, arguments):
+    train, report = jobs.training(numbered), jobs.Report(None)
+    jobs.Trainer(jobs.Model(), arguments(max_steps=2), train_dataset=train, inputs=report.step).train()
+    assert len(report.fields["steps"]) == 2
+    for keywords, message in [
+        ({"args": arguments(per_device_train_batch_size=16)}, "is 16, but the Loader's batch_size is 2"),
+        ({"data_collator": list}, "in place of data_collator, pass inputs="),
+        ({"train_dataset": jobs.ak.Loader(data)}, 'make the Loader with to="torch"'),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            jobs.Trainer(jobs.Model(), **{"args": arguments(), "train_dataset": train} | keywords)
