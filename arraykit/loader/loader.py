@@ -65,6 +65,8 @@ class Loader:
             loss = criterion(model(batch["image"]), batch["label"])
     """
 
+    batch_sampler = None  # which Lightning reads of any loader that has a sampler
+
     def __init__(
         self, data: Dataset, transform: Transform | None = None, batch_size: int = 1, *, shuffle: bool = False,
         drop_last: bool = False, weights: Any = None, seed: int = 0, device: Any = "auto", to: str | None = None,

@@ -15,6 +15,7 @@ from pathlib import Path
 import accelerate
 import lightning
 import torch
+import torchmetrics
 import transformers
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import distributed, nn
@@ -72,14 +73,17 @@ class Report:
 class Module(lightning.LightningModule):
     def __init__(self, report):
         super().__init__()
-        self.model, self.report = Model(), report
+        self.model, self.report, self.mean = Model(), report, torchmetrics.MeanMetric()
 
     def training_step(self, batch):
         return self.model(**self.report.step(batch))["loss"]
 
     def validation_step(self, batch):
         loss = self.model(batch["image"], batch["label"])["loss"]
-        self.log("loss", loss, batch_size=len(batch["name"]), sync_dist=True)
+        self.mean.update(loss, len(batch["name"]))
+        self.log("metric", self.mean)
+        # Lightning averages the ranks' counts as integers, which is exact only for multiples of their number.
+        self.log("loss", loss, batch_size=len(batch["name"]) * self.trainer.world_size, sync_dist=True)
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.01, momentum=0.9)
@@ -105,7 +109,7 @@ def under_lightning(root, folder, run, rank, report):
     module = Module(report)
     trainer = lightning_trainer(folder / run, {"every_n_train_steps": 1}, devices=2, strategy="ddp")
     trainer.fit(module, train, val, ckpt_path=folder / f"killed/step={KILLED_AT}.ckpt" if run == "resumed" else None)
-    return module.model, {"loss": trainer.callback_metrics["loss"].item()}
+    return module.model, {name: value.item() for name, value in trainer.callback_metrics.items()}
 
 
 def under_trainer(root, folder, run, rank, report):

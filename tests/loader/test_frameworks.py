@@ -39,6 +39,7 @@ def test_two_ranks_train_validate_and_resume_exactly(numbered, tmp_path):
             assert len(first["steps"]) == 7 and first["steps"] + rest["steps"] == whole["steps"], job
             assert rest["weights"] == whole["weights"] == unbroken[0]["weights"], job
             assert whole["loss"] == pytest.approx(whole["expected"]["loss"], rel=1e-5), job
+            assert job != "lightning" or whole["metric"] == pytest.approx(whole["loss"], rel=1e-5)
             for logits, count in zip(whole["logits"], (23, 5, 1, 23), strict=True) if job == "trainer" else ():
                 np.testing.assert_allclose(logits, whole["expected"]["logits"][:count], atol=1e-5)
 
