@@ -1,9 +1,15 @@
 """Data sets for ``Loader``: samples with named fields. ``docs/data.md`` is their guide."""
 
 from arraykit.data.dataset import Dataset
+from arraykit.data.fields import Array, Image, Label, Mask, Text
 from arraykit.data.folders import folder
 
 __all__ = [
+    "Array",
     "Dataset",
+    "Image",
+    "Label",
+    "Mask",
+    "Text",
     "folder",
 ]

@@ -6,40 +6,67 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from arraykit.data.dataset import Dataset
+from arraykit.data.fields import Image, Mask
 from arraykit.data.sample import Entry, Role, Sample
 from arraykit.files import paths
 from arraykit.files.listing import CLASSES
-from arraykit.fn import decoders
 from arraykit.ops.core import checks
 from arraykit.pipeline.graph.builder import current
 from arraykit.readers.image_folder import FolderImages, FolderMasks
-from arraykit.sources.contracts import OPENED
 
 
 class Folder(Dataset):
-    def __init__(self, root: str, classes: tuple[str, ...], masks: str) -> None:
-        self.root = root
-        self._classes = classes
+    """What ``folder`` gives. The column of each field is its folder or pattern."""
+
+    def __init__(self, images: Image, masks: Mask | None, classes: tuple[str, ...]) -> None:
+        self._images = images
         self._masks = masks
+        self._arguments = {"file_root": _path("root", images), "classes": classes}
+        if masks:
+            root, where = str(self._arguments["file_root"]), _path("masks", masks)
+            is_local = not (paths.prefix_of(root) or paths.prefix_of(where))
+            # A relative one moves with its images, when a saved pipeline is loaded with another file_root.
+            self._arguments["masks"] = os.path.relpath(where, root) if is_local else where
 
     def add_fields(self, sampling: Mapping[str, Any]) -> Sample:
         builder = current("folder")
-        arguments = {"file_root": self.root, "masks": self._masks, "classes": self._classes}
-        files = builder.add(FolderImages, **arguments, **sampling)
-        entries = {"image": Entry(Role.IMAGE, decoders.image(files))}
+        files = builder.add(FolderImages, **self._arguments, **sampling)
+        entries = {"image": self._images.decoded(files)}
         if self._masks:
-            entries["mask"] = Entry(Role.MASK, decoders.mask(builder.add(FolderMasks, **arguments, **sampling)))
-        if (FolderImages(**arguments).index({OPENED: self._opened}).listing.labels >= 0).any():
+            entries["mask"] = self._masks.decoded(builder.add(FolderMasks, **self._arguments, **sampling))
+        if (builder.index_of(files).listing.labels >= 0).any():
             entries["label"] = Entry(Role.LABEL, read=operator.attrgetter("labels"))
         return Sample(entries)
 
 
-def folder(root: Any, *, classes: Sequence[str] | Mapping[str, int] | None = None, masks: Any = None) -> Dataset:
-    """The images under ``root``."""
-    root = paths.normalized(paths.absolute(checks.PATH("folder", "root", root)))
-    where = "" if masks is None else paths.absolute(checks.PATH("folder", "masks", masks))
-    if where and not paths.prefix_of(where) and not paths.prefix_of(root):
-        where = os.path.relpath(where, root)
-    data = Folder(root, CLASSES("folder", "classes", () if classes is None else classes), where)
-    len(data)
+def _path(name: str, field: Image | Mask) -> str:
+    return paths.normalized(paths.absolute(checks.PATH("folder", name, field.column)))
+
+
+def folder(
+    root: Any, *, classes: Sequence[str] | Mapping[str, int] | None = None, masks: Any = None, background: Any = None
+) -> Dataset:
+    """The images under ``root``, with the fields ``image``, ``label`` and, if there are ``masks``, ``mask``.
+
+    Each folder in ``root`` is a class, numbered in sorted order or as in ``classes``. If the images lie in ``root``
+    itself, there is no ``label``.
+
+    ``masks`` is a folder, in which ``1.jpg`` pairs with ``1.png``, or with ``1_mask.png`` where all share one suffix.
+    It may also be a pattern, such as ``"masks/seg_{stem}.png"``. ``background`` lays transparent images on a colour.
+    For further options, give ``root`` as an ``Image`` or ``masks`` as a ``Mask``.
+
+    Example::
+
+        train = ak.data.folder("photos/train")
+        val = ak.data.folder("photos/val", classes=train.classes)
+        roads = ak.data.folder("images", masks=ak.data.Mask("masks", colors=[(0, 0, 0), (255, 0, 0)]))
+    """
+    if isinstance(root, Image) and background is not None:
+        raise ValueError("folder: root is an Image, so give background to that")
+    data = Folder(
+        root if isinstance(root, Image) else Image(root, background=background),
+        masks if isinstance(masks, Mask | None) else Mask(masks),
+        CLASSES("folder", "classes", () if classes is None else classes),
+    )
+    len(data)  # so that a wrong path is an error here
     return data

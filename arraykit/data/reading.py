@@ -31,11 +31,8 @@ class Reading:
 
     def __init__(self, add_to_graph: Callable[[Mapping[str, Any]], Sample]) -> None:
         builder = Builder()
-        builder.enter()
-        try:
+        with builder.aside():
             self._outputs = Outputs(add_to_graph({"shard_id": 0, "num_shards": 1}), builder)
-        finally:
-            builder.leave()
         self._graph = builder.graph()
         self._feeds = Feeds(self._graph, 0, fuse=True, skips=True)  # whether faults are errors is up to a loader
         self.listing = self._feeds.data.listing

@@ -1,17 +1,30 @@
 """From a file's samples to 8-bit pixels, refusing what would lose pages, bands or levels unasked."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageColor
 
 from arraykit.formats.samples import Refusal, Samples
+from arraykit.ops.core import checks
 
 LOSSES = "pages", "bands", "levels"
 
 _FEW_LEVELS = 16
 _BANDS = {"L": 1, "P": 1, "RGB": 3, "YCbCr": 3, "LAB": 3, "CMYK": 4}
+
+
+def _colour(value: Any) -> tuple[int, ...]:
+    levels = checks.many(checks.integer(0, 255), [0, 1, 3]).convert(
+        ImageColor.getrgb(value) if isinstance(value, str) else value
+    )
+    return (levels * 3)[:3]
+
+
+BACKGROUND = checks.Check(
+    'a level from 0 to 255, (red, green, blue), or a colour such as "white" or "#808080"', _colour
+)
 
 
 class Conversion(NamedTuple):
@@ -21,6 +34,7 @@ class Conversion(NamedTuple):
     bands: tuple[int, ...] = ()
     deep_range: tuple[float, ...] = ()
     refuses: tuple[str, ...] = LOSSES
+    background: tuple[int, ...] = ()
 
     @classmethod
     def asked(
@@ -46,7 +60,7 @@ def _varies(values: np.ndarray) -> bool:
     return bool((values != values[0, 0]).any())
 
 
-def _default_bands(samples: Samples, refuses: bool) -> tuple[list[int], str]:
+def _default_bands(samples: Samples, refuses: bool, keeps_alpha: bool) -> tuple[list[int], str]:
     """The bands that make the picture, and their mode. Three that are not said to be colours are taken as RGB."""
     values, opaque = samples.values, samples.opaque_bands()
     mode = "RGB" if samples.colours == "L" and len(opaque) == 3 else samples.colours
@@ -58,10 +72,11 @@ def _default_bands(samples: Samples, refuses: bool) -> tuple[list[int], str]:
             f"it has {len(opaque)} bands, and an image has one or three; choose red, green and blue, as in "
             "bands=[0, 1, 2], or one grey band, as in bands=[0], or save it as .npy for readers.numpy"
         )
-    if refuses and samples.alpha and _varies(values[..., samples.alpha[0]]) and not _varies(values[..., used]):
+    drops_alpha = refuses and samples.alpha and not keeps_alpha
+    if drops_alpha and _varies(values[..., samples.alpha[0]]) and not _varies(values[..., used]):
         raise Refusal(
             "it has a single colour, and its picture is in the alpha band, which is dropped; "
-            f"take that with bands=[{samples.alpha[0]}], or the colour with bands={used}"
+            f"take that with bands=[{samples.alpha[0]}], or the colour with bands={used}, or lay it on a background="
         )
     return used, mode
 
@@ -106,13 +121,13 @@ def _eight_bits(values: np.ndarray, white: float, conversion: Conversion) -> np.
 
 
 def to_image(samples: Samples, conversion: Conversion) -> Image.Image:
-    """An 8-bit image, in a mode that Pillow can convert to RGB."""
+    """An 8-bit image, in a mode that Pillow can convert to RGB. It has alpha only if there is a background."""
     if samples.palette is not None:
         colours = samples.palette.take(samples.values[..., 0], axis=0, mode="clip")
         others = _stretched(samples.values[..., 1:], 0, samples.white)
         samples = Samples(np.concatenate([colours, others], 2), 255, "RGB", tuple(band + 2 for band in samples.alpha))
     if not conversion.bands:
-        bands, mode = _default_bands(samples, "bands" in conversion.refuses)
+        bands, mode = _default_bands(samples, "bands" in conversion.refuses, bool(conversion.background))
     elif max(conversion.bands) < (count := samples.values.shape[2]):
         bands, mode = list(conversion.bands), "L" if len(conversion.bands) == 1 else "RGB"
     else:
@@ -125,4 +140,15 @@ def to_image(samples: Samples, conversion: Conversion) -> Image.Image:
         pixels = (pixels.astype(np.uint16) * 255 // np.maximum(opacity, 1)).clip(max=255).astype(np.uint8)
     if samples.is_inverted:
         pixels = 255 - pixels
-    return Image.frombytes(mode, (pixels.shape[1], pixels.shape[0]), pixels.tobytes())
+    image = Image.frombytes(mode, (pixels.shape[1], pixels.shape[0]), pixels.tobytes())
+    if conversion.background and samples.alpha:
+        image = image.convert("RGB")
+        image.putalpha(Image.fromarray(_stretched(samples.values[..., samples.alpha[0]], 0, samples.white)))
+    return image
+
+
+def on_background(image: Image.Image, colour: tuple[int, ...]) -> Image.Image:
+    """The image as it looks in front of that colour. An opaque image, or any without a colour, stays as it is."""
+    if not (colour and image.has_transparency_data):
+        return image
+    return Image.alpha_composite(Image.new("RGBA", image.size, colour), image.convert("RGBA"))

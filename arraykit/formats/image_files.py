@@ -189,7 +189,7 @@ def _plain_image(file: ImageFile, conversion: Conversion) -> Image.Image | None:
     checks_levels = is_deep and "levels" in conversion.refuses
     if checks_levels and conversions.has_few_levels(np.asarray(image.convert("RGB")), margin=1):  # Pillow may round up
         return None
-    if has_alpha_band and "bands" in conversion.refuses:
+    if has_alpha_band and "bands" in conversion.refuses and not conversion.background:
         *colours, alpha = (low < high for low, high in np.array(image.getextrema()))
         if alpha and not any(colours):
             return None
@@ -199,15 +199,16 @@ def _plain_image(file: ImageFile, conversion: Conversion) -> Image.Image | None:
 def decode(
     file: ImageFile, window: tuple[int, int, int, int], mode: str, conversion: Conversion = _STRICT
 ) -> np.ndarray:
-    """Top, left, height and width of the stored image as uint8 HWC, in mode ``"RGB"`` or ``"L"``. Alpha is dropped.
+    """Top, left, height and width of the stored image as uint8 HWC, in mode ``"RGB"`` or ``"L"``.
 
-    The page is the one that ``file`` is at; see ``at_page``.
+    Alpha is dropped, unless ``conversion`` has a background. The page is the one that ``file`` is at; see ``at_page``.
     """
     top, left, height, width = window
     with decoding(file.path):
         image = _plain_image(file, conversion) or conversions.to_image(samples_of(file), conversion)
         if (height, width) != (file.height, file.width):
             image = image.crop((left, top, left + width, top + height))
+        image = conversions.on_background(image, conversion.background)
         if image.mode == "LAB":
             image = image.convert("RGB")
         return np.asarray(image if image.mode == mode else image.convert(mode)).reshape(height, width, -1)

@@ -78,6 +78,18 @@ def _middle_planes(files: Iterable[NpyFile], read: Read) -> Iterator[np.ndarray]
         yield plane
 
 
+def image_layout(shape: tuple[int, ...], is_mask: bool) -> Layout:
+    """Where an array that is said to be an image or a mask has its channels: at its shorter end, if it has any."""
+    if len(shape) == 2:
+        return Layout.NHW
+    is_last = shape[-1] <= MAX_CHANNELS or (shape[-1] < shape[0] and not is_mask)
+    if shape[0] in (1, 3) and shape[-1] not in (1, 3):
+        is_last = False
+    if len(shape) == 3:
+        return Layout.NHWC if is_last else Layout.NCHW
+    return Layout.NDHWC if is_last else Layout.NCDHW
+
+
 def field_of(
     owner: str, first: NpyFile, layout: Layout, mask: bool | None, read: Read, others: Iterable[NpyFile] = ()
 ) -> Field:

@@ -88,13 +88,17 @@ def header(data: bytes, page: int) -> Header:
         if page >= len(images):
             raise no_page(page, len(images))
         chosen, _, number = images[page]
-        stated = chosen.tags.valueof(orientation.TAG)
-        xmp = chosen.tags.valueof(_XMP)
-        xmp = xmp if isinstance(xmp, bytes | str) else b""
-        turn = orientation.of_xmp(xmp) if stated is None else orientation.valid(stated)
-        bits = int(np.max(chosen.bitspersample))
-        is_plain = _suits_pillow(file, chosen) and (bits <= 8 or chosen.samplesperpixel > 1)
-        return Header("TIFF", chosen.imagelength, chosen.imagewidth, turn, number, len(images) > 1, bits, is_plain)
+        return _header(file, chosen, number, len(images) > 1)
+
+
+def _header(file: Any, chosen: Any, number: int, has_pages: bool) -> Header:
+    stated = chosen.tags.valueof(orientation.TAG)
+    xmp = chosen.tags.valueof(_XMP)
+    xmp = xmp if isinstance(xmp, bytes | str) else b""
+    turn = orientation.of_xmp(xmp) if stated is None else orientation.valid(stated)
+    bits = int(np.max(chosen.bitspersample))
+    is_plain = _suits_pillow(file, chosen) and (bits <= 8 or chosen.samplesperpixel > 1)
+    return Header("TIFF", chosen.imagelength, chosen.imagewidth, turn, number, has_pages, bits, is_plain)
 
 
 def _values(file: Any, page: Any, plane: int) -> np.ndarray:
@@ -118,27 +122,39 @@ def _values(file: Any, page: Any, plane: int) -> np.ndarray:
 def samples(data: bytes, header: Header) -> Samples:
     with _opened(data) as file:
         page, plane, _ = next(image for image in _images(file) if image[2] == header.page)
-        is_inverted = page.photometric == _MIN_IS_WHITE
-        if _suits_pillow(file, page) and (header.bits <= 8 or page.samplesperpixel == 1):
-            found = pillow.samples(data, header)
-            return found._replace(values=int(found.white) - found.values, is_inverted=True) if is_inverted else found
-        if page.photometric not in _COLOURS:
-            name = getattr(page.photometric, "name", page.photometric)
-            raise Refusal(f"its photometric interpretation, {name}, is not supported; convert it to RGB or grey")
-        values = _values(file, page, plane)
-        values = values.astype(np.uint8) if values.dtype == bool else values
-        is_converted = page.photometric == _YCBCR and page.compression == _JPEG and page.planarconfig == 1
-        extras = list(enumerate(page.extrasamples, values.shape[2] - len(page.extrasamples)))
-        palette = None
-        if page.photometric == _PALETTE:  # some writers store 8-bit colours, as libtiff allows
-            palette = (page.colormap.T >> (8 if page.colormap.max() > 255 else 0)).astype(np.uint8)
-        bits = 8 if isinstance(page.bitspersample, tuple) else header.bits  # tifffile stretches such as 5, 6 and 5
-        return Samples(
-            values,
-            white_of(values.dtype, bits),
-            "RGB" if is_converted else _COLOURS[page.photometric],
-            tuple(band for band, kind in extras if kind in (_PREMULTIPLIED, _ALPHA)),
-            palette,
-            is_inverted,
-            any(kind == _PREMULTIPLIED for _, kind in extras),
-        )
+        return _samples(data, header, file, page, plane)
+
+
+def all_samples(data: bytes) -> Iterator[tuple[Header, Samples]]:
+    """Each page in turn. The file is parsed once, where a call of ``samples`` for each would parse it each time."""
+    with _opened(data) as file:
+        for page, plane, number in list(_images(file)):
+            found = _header(file, page, number, has_pages=True)
+            yield found, _samples(data, found, file, page, plane)
+
+
+def _samples(data: bytes, header: Header, file: Any, page: Any, plane: int) -> Samples:
+    is_inverted = page.photometric == _MIN_IS_WHITE
+    if _suits_pillow(file, page) and (header.bits <= 8 or page.samplesperpixel == 1):
+        found = pillow.samples(data, header)
+        return found._replace(values=int(found.white) - found.values, is_inverted=True) if is_inverted else found
+    if page.photometric not in _COLOURS:
+        name = getattr(page.photometric, "name", page.photometric)
+        raise Refusal(f"its photometric interpretation, {name}, is not supported; convert it to RGB or grey")
+    values = _values(file, page, plane)
+    values = values.astype(np.uint8) if values.dtype == bool else values
+    is_converted = page.photometric == _YCBCR and page.compression == _JPEG and page.planarconfig == 1
+    extras = list(enumerate(page.extrasamples, values.shape[2] - len(page.extrasamples)))
+    palette = None
+    if page.photometric == _PALETTE:  # some writers store 8-bit colours, as libtiff allows
+        palette = (page.colormap.T >> (8 if page.colormap.max() > 255 else 0)).astype(np.uint8)
+    bits = 8 if isinstance(page.bitspersample, tuple) else header.bits  # tifffile stretches such as 5, 6 and 5
+    return Samples(
+        values,
+        white_of(values.dtype, bits),
+        "RGB" if is_converted else _COLOURS[page.photometric],
+        tuple(band for band, kind in extras if kind in (_PREMULTIPLIED, _ALPHA)),
+        palette,
+        is_inverted,
+        any(kind == _PREMULTIPLIED for _, kind in extras),
+    )

@@ -13,7 +13,7 @@ from arraykit.pipeline.engine.tracking import Routes, Tracker
 from arraykit.pipeline.graph.nodes import Graph, Node
 from arraykit.pipeline.graph.parameters import Parameter
 from arraykit.pipeline.graph.plan import Plan, make_plan
-from arraykit.sources.contracts import Choice, Feed, Index, Reader, Source
+from arraykit.sources.contracts import OPENED, Choice, Feed, Index, Reader, Source
 from arraykit.sources.lineup import lined_up
 from arraykit.sources.randomness import Keys
 
@@ -22,8 +22,8 @@ def _feed_of(data: Index) -> Feed:
     return Feed(lambda table, choice: data.take(table, choice.indices), data.field)
 
 
-def _open(graph: Graph, reader: Reader, skips: bool) -> Index:
-    data = reader.index(graph.callables)
+def _open(callables: Mapping[str, Any], reader: Reader, skips: bool) -> Index:
+    data = reader.index(callables)
     if data.unlisted and not skips:
         data.unlisted[0].add_note(f'{reader.name}: mend or remove it, or pass on_error="skip" to the pipeline')
         raise data.unlisted[0]
@@ -45,7 +45,8 @@ class Feeds:
         self._graph, self._seed, self._fuse = graph, seed, fuse
         self.routes = Routes(graph) if graph.reader.gives_boxes() else None
         ids = [id for id, step, _ in graph.nodes if isinstance(step, Reader)]
-        leader, data = lined_up(graph.readers, [_open(graph, reader, skips) for reader in graph.readers])
+        callables = {OPENED: {}, **graph.callables}
+        leader, data = lined_up(graph.readers, [_open(callables, reader, skips) for reader in graph.readers])
         self._data = dict(zip(ids, data, strict=True))
         self._leader = ids[leader]
         self.data = data[leader]

@@ -1,5 +1,6 @@
 """Collecting a graph from the calls of ``fn``."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -7,7 +8,7 @@ import numbers
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 from arraykit.fields import Field
@@ -20,7 +21,7 @@ from arraykit.pipeline.graph import mixes
 from arraykit.pipeline.graph.nodes import Graph, Labels, Node, ParameterValues, check_node
 from arraykit.pipeline.graph.parameters import Distribution, Parameter, ParameterHandle, random_key
 from arraykit.pipeline.graph.plan import node_field
-from arraykit.sources.contracts import FolderReader, Reader
+from arraykit.sources.contracts import FolderReader, Index, Reader
 from arraykit.sources.sampler import Sampling
 
 
@@ -106,6 +107,21 @@ class Builder:
 
     def leave(self) -> None:
         _entered.last = weakref.ref(_entered.blocks.pop())
+
+    @contextlib.contextmanager
+    def aside(self) -> Iterator[None]:
+        """Makes it the current builder for a block, after which the user's last pipeline is still the last."""
+        _entered.blocks.append(self)
+        try:
+            yield
+        finally:
+            _entered.blocks.pop()
+
+    def index_of(self, reader: NodeHandle) -> Index:
+        """Opens a reader now, for a data set whose further nodes depend on what its samples are."""
+        declaration = self.declaration(self._own("Dataset", reader))
+        assert isinstance(declaration, Reader)
+        return declaration.index(self._callables)
 
     def declaration(self, node_id: int) -> Declaration:
         return self._nodes[node_id].declaration

@@ -6,7 +6,7 @@ A file may name any declaration, so this imports the modules that declare reader
 from typing import Any
 
 from arraykit.fields import Field, Kind
-from arraykit.formats import masks, npy_decoder  # noqa: F401
+from arraykit.formats import deep_images, masks, npy_decoder  # noqa: F401
 from arraykit.ops.core.declaration import DECLARED
 from arraykit.pipeline.engine.executor import thread_count
 from arraykit.pipeline.graph.nodes import Graph, Node, Settings, check_node_count
