@@ -34,6 +34,18 @@ EXAMPLES = {
         "fn.color_temp(x, adjustment_value=-40)",
         "fn.blend(x, y, ratio=0.6)",
     ],
+    "Tones and channels": [
+        "fn.grayscale(x)",
+        "fn.to_rgb(fn.grayscale(x, num_output_channels=1))",
+        "fn.shuffle_channels(x, seed=1)",
+        "fn.invert(x)",
+        "fn.solarize(x, threshold=128)",
+        "fn.posterize(x, bits=2)",
+        "fn.autocontrast(x)",
+        "fn.equalize(x)",
+        "fn.sharpness(x, factor=6)",
+        "fn.linear_transformation(fn.resize(x, resize_shorter=16), matrix=np.eye(1152)[::-1], mean=np.zeros(1152))",
+    ],
     "Geometry": [
         "fn.flip(x, horizontal=1)",
         "fn.crop(x, crop=(80, 100), crop_pos_x=0.3)",
@@ -63,15 +75,21 @@ EXAMPLES = {
         "fn.fog(x)",
         "fn.snp_noise(x, p_noise=0.1)",
         "fn.gaussian_noise(x, stddev=25)",
+        "fn.pixel_noise(x, sigma=0.1)",
+        "fn.jpeg_compression(x, quality=6)",
     ],
     "Training recipes": [
         "fn.color_jitter(x, brightness=(0.4, 1.6), contrast=(0.4, 1.6), saturation=(0.4, 1.6), hue=0.2)",
+        "fn.photometric_distort(x, p=1)",
+        "fn.auto_augment(x, policy='svhn')",
+        "fn.aug_mix(x, severity=8)",
         "fn.rand_augment(x, num_ops=3, magnitude=15)",
         "fn.trivial_augment(x)",
         "fn.gaussian_blur(x, kernel_size=13, sigma=(2, 3))",
         "fn.random_erase(x, p=1, scale=(0.1, 0.2))",
         "fn.mixup(x, alpha=8)",
         "fn.cutmix(x, alpha=8)",
+        "fn.mixup_or_cutmix(x, alpha=8, cutmix_alpha=8)",
     ],
     "Arrays of any rank": [
         "fn.random_window(x, shape=(96, 96))",
@@ -116,7 +134,7 @@ def write_photos(root: Path) -> None:
 def pipeline_of(example: str, root: Path) -> ak.Pipeline:
     with ak.Pipeline(2, rocal_cpu=True, seed=2) as pipe:
         x, y = (fn.decoders.image(fn.readers.file(root / folder)[0]) for folder in "xy")
-        result = eval(example, {"fn": fn, "types": types, "x": x, "y": y})
+        result = eval(example, {"fn": fn, "np": np, "types": types, "x": x, "y": y})
         pipe.set_outputs(x, result[0] if isinstance(result, tuple) else result)
     return pipe
 

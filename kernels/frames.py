@@ -33,7 +33,13 @@ FRAME = np.dtype(
 """A row of the table, which has one for each sample. Pixels are interleaved."""
 
 MEAN, AUTOCONTRAST, EQUALIZE = 1, 2, 3
-"""The surveys. The last two write a table of tones to ``other``, as an image of 256 by 1 pixels."""
+"""The surveys. The last two write a table of tones to ``other``, as an image of 256 by 1 pixels.
+
+Unless the pixels are uint8, ``AUTOCONTRAST`` writes only two pixels there: each channel's least and greatest value.
+``EQUALIZE`` then multiplies a value by the argument at ``TO_LEVEL`` to find its level, and a tone by that at
+``FROM_LEVEL``.
+"""
+TO_LEVEL, FROM_LEVEL = 13, 14
 
 
 def offset_of(field: str) -> int:
@@ -96,6 +102,8 @@ class Effect(NamedTuple):
     paint: Callable[[Pixel], Values]
     summand: Callable[[Pixel], Lanes] | None = None
     """Of the ``MEAN`` survey."""
+    channels: int | None = None
+    """Of the result, if it does not have the source's."""
 
     def __str__(self) -> str:
         return self.paint.__name__.lstrip("_")

@@ -45,9 +45,17 @@ class Step(IntEnum):
     """Top, bottom, left and right in the result, whether to draw noise, and a value for each channel."""
     LIMIT = 7
     """The least and the greatest value. NaN stays."""
-    SUBTRACT = 8
+    GREY = 8
+    """It has no arguments."""
+    SOLARIZE = 9
+    """The threshold, and white."""
+    POSTERIZE = 10
+    """The distance between two levels, and the highest one."""
+    PERMUTE = 11
+    """For each channel of the result, the channel that it comes from."""
+    SUBTRACT = 12
     """A float64 for each channel. Only the kernels for float64 images have this step, and the next."""
-    DIVIDE = 9
+    DIVIDE = 13
 
 
 def scaled(arguments: Lanes, pixel: Values) -> Values:
@@ -86,6 +94,28 @@ def keeping_nan(pixel: Values, results: Values) -> Values:
     r, g, b = pixel[:3]
     is_known = r.equals(r) & g.equals(g) & b.equals(b)
     return [where(is_known, result, np.nan) for result in results[:3]] + results[3:]
+
+
+def luma(pixel: Values) -> Lanes:
+    """The grey level, with the weights of ITU-R 601 as Pillow rounds them."""
+    if len(pixel) < 3:
+        return pixel[0]
+    return fma(pixel[0], 19595 / 65536, fma(pixel[1], 38470 / 65536, pixel[2] * (7471 / 65536)))
+
+
+def solarized(pixel: Values, threshold: Lanes, white: Lanes) -> Values:
+    return [where(value >= threshold, white - value, value) for value in pixel]
+
+
+def posterized(pixel: Values, distance: Lanes, highest: Lanes) -> Values:
+    return [limit(floor(value * (1 / distance)) * distance, 0, highest) for value in pixel]
+
+
+def _channel(pixel: Values, number: Lanes) -> Lanes:
+    chosen = pixel[0]
+    for c, value in enumerate(pixel[1:], 1):
+        chosen = where(number.equals(c).spread_as(value), value, chosen)
+    return chosen
 
 
 def _step(step: Lanes, x: Lanes, y: Lanes, pixel: Values) -> Values:
@@ -152,6 +182,10 @@ def _step(step: Lanes, x: Lanes, y: Lanes, pixel: Values) -> Values:
         power,
         erase,
         lambda: [limit(value, argument(0), argument(1)) for value in pixel],
+        lambda: [luma(pixel)] * 3 + pixel[3:] if len(pixel) >= 3 else pixel,
+        lambda: solarized(pixel, argument(0), argument(1)),
+        lambda: posterized(pixel, argument(0), argument(1)),
+        lambda: [_channel(pixel, argument(c)) for c in range(len(pixel))],
         *([subtract, divide] if pixel[0].is_double else []),
     )
 

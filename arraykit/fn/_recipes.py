@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from arraykit.fn._nodes import Colour, Integer, Nodes, Number, Range, Seeded, SeededColoured, add, add_each
-from arraykit.ops import blurring, erasing, mixing, policies
+from arraykit.ops import blurring, erasing, jitter, mixing, policies
 from arraykit.ops.core import checks
-from arraykit.ops.mixing import SoftLabels
+from arraykit.ops.mixing import CONCENTRATION, SoftLabels
 from arraykit.pipeline.graph.builder import NodeHandle, builder_of
 from arraykit.types import Interpolation
+
+MIXTURE_WIDTH = checks.integer(1, 32)
 
 
 def color_jitter(
@@ -26,7 +28,21 @@ def color_jitter(
     One number is how far the range reaches from 1 with ``convention="torchvision"``, and the factor itself with
     ``convention="rocal"``. Without a convention it is an error.
     """
-    return add(policies.ColorJitter, locals())
+    return add(jitter.ColorJitter, locals())
+
+
+def photometric_distort(
+    x: NodeHandle,
+    *,
+    brightness: Range = (0.875, 1.125),
+    contrast: Range = (0.5, 1.5),
+    saturation: Range = (0.5, 1.5),
+    hue: Range = (-0.05, 0.05),
+    p: float = 0.5,
+    **keywords: Unpack[SeededColoured],
+) -> NodeHandle:
+    """Changes each of the four with probability ``p``, by a factor from its range."""
+    return add(jitter.PhotometricDistort, locals())
 
 
 def rand_augment(
@@ -38,9 +54,9 @@ def rand_augment(
     interpolation_type: Interpolation = Interpolation.NEAREST_NEIGHBOR_INTERPOLATION,
     fill_value: Colour | None = None,
     mask_fill_value: int = 0,
-    **keywords: Unpack[Seeded],
+    **keywords: Unpack[SeededColoured],
 ) -> Nodes:
-    """``num_ops`` random operations on a uint8 image."""
+    """``num_ops`` random operations."""
     return add_each(policies.RandAugment, locals())
 
 
@@ -51,10 +67,52 @@ def trivial_augment(
     interpolation_type: Interpolation = Interpolation.NEAREST_NEIGHBOR_INTERPOLATION,
     fill_value: Colour | None = None,
     mask_fill_value: int = 0,
-    **keywords: Unpack[Seeded],
+    **keywords: Unpack[SeededColoured],
 ) -> Nodes:
-    """One random operation on a uint8 image, at a random magnitude."""
+    """One random operation, at a random magnitude."""
     return add_each(policies.TrivialAugment, locals())
+
+
+def auto_augment(
+    x: NodeHandle,
+    *others: NodeHandle,
+    policy: str = "imagenet",
+    interpolation_type: Interpolation = Interpolation.NEAREST_NEIGHBOR_INTERPOLATION,
+    fill_value: Colour | None = None,
+    mask_fill_value: int = 0,
+    **keywords: Unpack[SeededColoured],
+) -> Nodes:
+    """A random pair of operations from the policy that was learned on ``"imagenet"``, ``"cifar10"`` or ``"svhn"``."""
+    return add_each(policies.AutoAugment, locals())
+
+
+def aug_mix(
+    x: NodeHandle,
+    *,
+    severity: int = 3,
+    mixture_width: int = 3,
+    chain_depth: int = -1,
+    alpha: float = 1.0,
+    all_ops: bool = True,
+    interpolation_type: Interpolation = Interpolation.LINEAR_INTERPOLATION,
+    fill_value: Colour | None = None,
+    white: float | str = "auto",
+    **keywords: Unpack[Seeded],
+) -> NodeHandle:
+    """As torchvision's ``AugMix``: the image, blended with ``mixture_width`` chains of random operations on it.
+
+    A chain has ``chain_depth`` operations, or by default 1 to 3, with magnitudes among the lowest ``severity`` of 10.
+    ``all_ops`` adds brightness, colour, contrast and sharpness. The shares are drawn from Dirichlet(``alpha``).
+    """
+    width, alpha = MIXTURE_WIDTH("aug_mix", "mixture_width", mixture_width), CONCENTRATION("aug_mix", "alpha", alpha)
+    shared = {"when": keywords.get("when"), "seed": keywords.get("seed")}
+    chain = {"severity": severity, "chain_depth": chain_depth, "all_ops": all_ops, "white": white, **shared}
+    chain |= {"x": x, "interpolation_type": interpolation_type, "fill_value": fill_value}
+    mixed = add(policies.AugMixChain, chain)
+    for count in range(1, width):  # of a Dirichlet draw, the first shares' part in a few more is an independent beta
+        blend = {"x": mixed, "alpha": count * alpha, "beta": alpha, **shared}
+        mixed = add(mixing.RandomBlend, blend, add(policies.AugMixChain, chain))
+    return add(mixing.RandomBlend, {"x": x, "alpha": alpha, "beta": alpha, **keywords}, mixed)
 
 
 def random_erase(
@@ -99,6 +157,7 @@ def mixup(
     *,
     alpha: float = 1.0,
     num_classes: int | None = None,
+    whole_batch: bool = False,
     **keywords: Unpack[Seeded],
 ) -> tuple[NodeHandle, NodeHandle]:
     """Each image blended with the one before it, and the soft labels, for ``set_outputs``."""
@@ -111,7 +170,23 @@ def cutmix(
     *,
     alpha: float = 1.0,
     num_classes: int | None = None,
+    whole_batch: bool = False,
     **keywords: Unpack[Seeded],
 ) -> tuple[NodeHandle, NodeHandle]:
     """Each image with a box from the one before it, and the soft labels, for ``set_outputs``."""
     return _mix(mixing.CutMix, dict(locals()))
+
+
+def mixup_or_cutmix(
+    x: NodeHandle,
+    labels: NodeHandle | None = None,
+    *,
+    alpha: float = 1.0,
+    cutmix_alpha: float = 1.0,
+    cutmix_probability: float = 0.5,
+    num_classes: int | None = None,
+    whole_batch: bool = False,
+    **keywords: Unpack[Seeded],
+) -> tuple[NodeHandle, NodeHandle]:
+    """Each batch after ``mixup`` or after ``cutmix``, and the soft labels, for ``set_outputs``."""
+    return _mix(mixing.MixUpOrCutMix, dict(locals()))

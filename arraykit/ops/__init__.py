@@ -3,7 +3,9 @@
 from arraykit.ops import (  # noqa: F401
     blurring,
     color,
+    compression,
     erasing,
+    jitter,
     layouts,
     mirroring,
     policies,
@@ -14,6 +16,7 @@ from arraykit.ops import (  # noqa: F401
     volume_resizing,
     warping,
     weather,
+    whitening,
 )
 from arraykit.ops.applying import apply
 from arraykit.ops.cropping import crop_mirror_normalize

@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from arraykit.kernels import cuda
+from arraykit.kernels.cpu.blur import blur
 from arraykit.kernels.elements import pixel_precision
 from arraykit.kernels.pixels import MAX_TAPS
 from arraykit.ops import windows
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import PerSample, argument, declare
 from arraykit.ops.core.randomness import Random
-from arraykit.ops.passes.effect import EffectOperator, Frames
+from arraykit.ops.passes.effect import EffectOperator, Frames, OwnKernels
 from arraykit.ops.passes.images import same_layout
 from arraykit.types import Layout
 
@@ -18,8 +20,12 @@ _TAPS, _SIGMA = checks.integer(1, MAX_TAPS), checks.real(0).where("a positive nu
 _ODD_TAPS = checks.many(_TAPS.where("", lambda taps: taps % 2), [1, 2], f"one or two odd numbers up to {MAX_TAPS}")
 
 
+def _launch(dtype: np.dtype, channels: int, sizes: tuple[int, int, int], arguments: tuple[int, ...]) -> None:
+    cuda.blur.blur(dtype, channels)(cuda.blur.grid(*sizes, dtype), cuda.blur.BLOCK, *arguments)
+
+
 class _Blur(EffectOperator):
-    effect, by_plane = None, True
+    effect, by_plane = OwnKernels(blur, _launch), True
 
     def weigh(self, frames: Frames, across: Any, down: Any, sigma: Any) -> None:
         """A ``sigma`` of infinity gives a box."""

@@ -8,13 +8,14 @@ from arraykit.fields import SAMPLES, Field, Kind, Takes
 from arraykit.kernels.effects import mixing
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import Declaration, PerSample, argument, declare
-from arraykit.ops.core.randomness import Random, beta
+from arraykit.ops.core.randomness import Random, beta, betas
 from arraykit.ops.core.targets import Computed, Facts
 from arraykit.ops.passes.effect import EffectOperator, Frames
 from arraykit.ops.passes.images import SHARE, Axes, channel_count, same_layout
 from arraykit.types import Layout
 
 CLASSES = checks.integer(1, 1 << 24)
+CONCENTRATION = checks.real(1e-3, 1e6)
 
 
 def one_hot(owner: str, labels: np.ndarray, classes: int, dtype: type) -> np.ndarray:
@@ -48,16 +49,57 @@ class Blend(EffectOperator):
         frames.set(self.ratio)
 
 
+@declare("random_blend")
+class RandomBlend(Blend, Random):
+    """As ``blend``, with a ratio for each sample from Beta(``alpha``, ``beta``). AugMix joins its chains so."""
+
+    ratio: PerSample = argument(checks.one_of(None), None, public=False)
+    alpha: float = argument(CONCENTRATION, 1.0)
+    beta: float = argument(CONCENTRATION, 1.0)
+    output_layout: Layout | None = same_layout()
+
+    def fill(self, frames: Frames) -> None:
+        frames.set(betas(self.alpha, self.beta, self.streams()))
+
+
 class Mix(EffectOperator, Random):
     """Mixes each sample with the one before it in the batch. The whole batch has the first sample's draws."""
 
     by_plane = mixes = is_stage = True
 
-    alpha: float = argument(checks.real(1e-3, 1e6), 1.0)
+    alpha: float = argument(CONCENTRATION, 1.0)
+    whole_batch: bool = argument(checks.FLAG, False)
+    """Whether the first sample's ``when`` holds for the whole batch."""
     output_layout: Layout | None = same_layout()
 
-    def own_share(self, height: int, width: int) -> float:
+    def cuts(self) -> bool:
+        """Whether this batch gets a box from the other image, and not a blend. It has been drawn."""
+        return self.pastes
+
+    def drawn_share(self) -> float:
         return beta(self.alpha, self.streams()[:1])
+
+    def box(self, height: int, width: int) -> tuple[int, ...]:
+        """The top, bottom, left and right of the part that is mixed."""
+        if not self.cuts():
+            return 0, height, 0, width
+        half, box = 0.5 * (1 - self.drawn_share()) ** 0.5, []
+        for side, draw in zip((height, width), self.uniform(2, 1)[0], strict=True):
+            box += [max(int(draw * side) - int(half * side), 0), min(int(draw * side) + int(half * side), side)]
+        return tuple(box)
+
+    def own_share(self, height: int, width: int) -> float:
+        """How much of a result comes from its own sample."""
+        if not self.cuts():
+            return self.drawn_share()
+        top, bottom, left, right = self.box(height, width)
+        return 1 - (bottom - top) * (right - left) / (height * width)
+
+    def passed_rows(self, count: int) -> np.ndarray | None:
+        passed = super().passed_rows(count)
+        if passed is None or not self.whole_batch:
+            return passed
+        return np.ones(count, bool) if passed[0] else None
 
     def soft_labels(self, labels: np.ndarray, classes: int, height: int, width: int) -> np.ndarray:
         """The labels of the mixed images, with a column for each class. The varying arguments have been drawn."""
@@ -69,13 +111,14 @@ class Mix(EffectOperator, Random):
         soft[np.arange(len(labels)), np.roll(labels, 1)] += (1 - shares).astype(np.float32)
         return soft
 
-    def common_sides(self, frames: Frames) -> tuple[int, int]:
+    def fill(self, frames: Frames) -> None:
         sides = sorted(set(zip(frames.height.tolist(), frames.width.tolist(), strict=True)))
         if len(sides) > 1:
             raise ValueError(
                 f"{self.name}: the images must have one size, got {sides[0]} and {sides[1]}; resize them first"
             )
-        return sides[0]
+        frames.effect = mixing.PASTE if self.cuts() else mixing.BLEND
+        frames.set(*self.box(*sides[0]) if self.cuts() else [self.drawn_share()])
 
 
 @declare("mixup")
@@ -87,9 +130,6 @@ class MixUp(Mix):
 
     effect, by_element = mixing.BLEND, True
 
-    def fill(self, frames: Frames) -> None:
-        frames.set(self.own_share(*self.common_sides(frames)))
-
 
 @declare("cutmix")
 class CutMix(Mix):
@@ -98,24 +138,24 @@ class CutMix(Mix):
     effect = mixing.PASTE
     pastes = True
 
-    def box(self, height: int, width: int) -> tuple[int, ...]:
-        """The top, bottom, left and right of what comes from the other image."""
-        half, box = 0.5 * (1 - super().own_share(height, width)) ** 0.5, []
-        for side, draw in zip((height, width), self.uniform(2, 1)[0], strict=True):
-            box += [max(int(draw * side) - int(half * side), 0), min(int(draw * side) + int(half * side), side)]
-        return tuple(box)
 
-    def own_share(self, height: int, width: int) -> float:
-        top, bottom, left, right = self.box(height, width)
-        return 1 - (bottom - top) * (right - left) / (height * width)
+@declare("mixup_or_cutmix")
+class MixUpOrCutMix(CutMix):
+    """A batch gets ``cutmix`` with ``cutmix_probability``, and otherwise ``mixup``, in one trip through its pixels."""
 
-    def fill(self, frames: Frames) -> None:
-        frames.set(*self.box(*self.common_sides(frames)))
+    cutmix_alpha: float = argument(CONCENTRATION, 1.0)
+    cutmix_probability: float = argument(SHARE, 0.5)
+
+    def cuts(self) -> bool:
+        return bool(self.uniform(1, 2)[0, 0] < self.cutmix_probability)
+
+    def drawn_share(self) -> float:
+        return beta(self.cutmix_alpha if self.cuts() else self.alpha, self.streams()[:1])
 
 
 def chained_labels(mixes: Sequence[Mix], labels: np.ndarray, classes: int, height: int, width: int) -> np.ndarray:
     """Each class's true share of images that went through these drawn mixes in turn, where boxes may overlap."""
-    boxes = [mix.box(height, width) if isinstance(mix, CutMix) else (0, height, 0, width) for mix in mixes]
+    boxes = [mix.box(height, width) for mix in mixes]
     rows = np.unique([0, height, *(edge for box in boxes for edge in box[:2])])
     columns = np.unique([0, width, *(edge for box in boxes for edge in box[2:])])
     # The boxes' edges cut the image into cells. For each: its share of the sample that is 0, 1, 2... places earlier.
@@ -126,7 +166,7 @@ def chained_labels(mixes: Sequence[Mix], labels: np.ndarray, classes: int, heigh
     shares[..., 0] = 1
     for mix, box, passed in zip(mixes, boxes, all_passed, strict=True):
         inside = shares[:, slice(*rows.searchsorted(box[:2])), slice(*columns.searchsorted(box[2:]))]
-        own = np.full((count, 1, 1, 1), 0.0 if isinstance(mix, CutMix) else mix.own_share(height, width))
+        own = np.full((count, 1, 1, 1), 0.0 if mix.cuts() else mix.own_share(height, width))
         if passed is not None:
             own[passed] = 1
         inside[...] = own * inside + (1 - own) * np.roll(inside, 1, axis=(0, 3))

@@ -1,95 +1,26 @@
-"""torchvision's random recipes."""
+"""torchvision's automatic augmentations. In each round, a sample gets one operation at some magnitude."""
 
-import numbers
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from arraykit.fields import Field
-from arraykit.kernels.effects import tones
-from arraykit.kernels.effects.tones import Move, Tone
+from arraykit.kernels.effects.tones import Move
 from arraykit.kernels.frames import AUTOCONTRAST, EQUALIZE, MEAN
-from arraykit.ops import windows
 from arraykit.ops.core import checks, geometry
 from arraykit.ops.core.declaration import PerSample, argument, declare
 from arraykit.ops.core.geometry import Images, Motion
-from arraykit.ops.core.levels import Levelled
 from arraykit.ops.core.randomness import Random
-from arraykit.ops.passes.effect import EffectOperator, Frames
-from arraykit.ops.passes.images import INTERPOLATION, channel_count, same_layout
+from arraykit.ops.learned_policies import LEARNED
+from arraykit.ops.passes.effect import Frames
+from arraykit.ops.passes.images import INTERPOLATION
+from arraykit.ops.tones import Round, posterizing, require_grey_or_rgb
 from arraykit.ops.warping import Warp, rotation
-from arraykit.types import Interpolation, Layout
+from arraykit.types import Interpolation
 
-_FACTOR, _TURN, _BINS = checks.real(0), checks.real(-0.5, 0.5), checks.integer(2, 1000)
-
-
-def _around(centre: float, item: checks.Check, expected: str) -> checks.Check:
-    """A range, or how far it reaches to each side of ``centre``."""
-    ends = checks.interval(item, expected)
-
-    def convert(value: Any) -> Any:
-        if hasattr(value, "__len__"):
-            return ends.convert(value)
-        reach = _FACTOR.convert(value)
-        return ends.convert((max(centre - reach, 0) if centre else -reach, centre + reach))
-
-    return checks.Check(expected, convert)
-
-
-_CONVENTION = checks.one_of(None, "torchvision", "rocal")
-_DEGREES = checks.real()._replace(expected='one number of degrees with convention="rocal"')
-_FACTORS = _around(1, _FACTOR, "a number of at least 0, or [low, high] with 0 <= low <= high")
-_TURNS = _around(0, _TURN, "a number from 0 to 0.5, or [low, high] within -0.5 and 0.5")
-
-
-@declare("color_jitter")
-class ColorJitter(EffectOperator, Levelled, Random):
-    """Brightness, contrast, saturation and hue, with torchvision's formulas and in a random order.
-
-    A pair is the range to draw a factor from, and a parameter is the factor itself. Hue is in turns, and one number v
-    draws it from -v to v. One number for a factor needs a ``convention``. With ``"torchvision"``, the factor is drawn
-    within v of 1. With ``"rocal"``, v is the factor itself, and the hue is a fixed number of degrees.
-    """
-
-    effect = tones.COLOR_JITTER
-
-    brightness: PerSample = argument(_FACTORS, 0.0, per_sample=_FACTOR)
-    contrast: PerSample = argument(_FACTORS, 0.0, per_sample=_FACTOR)
-    saturation: PerSample = argument(_FACTORS, 0.0, per_sample=_FACTOR)
-    hue: PerSample = argument(_TURNS, 0.0, per_sample=_TURN)
-    output_layout: Layout | None = same_layout()
-
-    @classmethod
-    def respelled(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        own = super().respelled(arguments)
-        convention = _CONVENTION(cls.name, "convention", own.pop("convention", None))
-        for name in ("brightness", "contrast", "saturation"):
-            if not isinstance(value := own.get(name), numbers.Real) or convention == "torchvision":
-                continue
-            factor = _FACTOR(cls.name, name, value)
-            if convention is None:
-                raise ValueError(
-                    f"{cls.name}: {name}={factor:g} is a fixed factor in rocAL, but a range from "
-                    f"{max(1 - factor, 0):g} to {1 + factor:g} in torchvision; pass the range as a pair, or add "
-                    'convention="torchvision" or convention="rocal"'
-                )
-            own[name] = factor, factor
-        if convention == "rocal" and own.get("hue") is not None:
-            own["hue"] = ((_DEGREES(cls.name, "hue", own["hue"]) / 360 + 0.5) % 1 - 0.5,) * 2
-        return own
-
-    def fill(self, frames: Frames) -> None:
-        draws, given = self.uniform(8), (self.brightness, self.contrast, self.saturation, self.hue)
-        factors, active = np.empty((len(draws), 4)), np.empty(4, bool)
-        for tone, value in zip(Tone, given, strict=True):
-            low, high = windows.ends(value)
-            factors[:, [tone]] = low + (high - low) * draws[:, [tone]]
-            active[tone] = not isinstance(value, tuple) or set(value) != {float(tone != Tone.HUE)}
-        order = np.argsort(draws[:, 4:] - active, axis=1)
-        frames.table["survey"] = MEAN * active[Tone.CONTRAST]
-        before_contrast = (order == Tone.CONTRAST).argmax(axis=1)
-        frames.set(*order.T, *np.take_along_axis(factors, order, axis=1).T, active.sum(), before_contrast)
+BINS = checks.integer(2, 1000)
 
 
 class _Limits(NamedTuple):
@@ -101,36 +32,45 @@ class _Limits(NamedTuple):
     degrees: float
     enhancement: float
     dropped_bits: int
+    bits: int = 8
+    """What posterizing keeps at magnitude 0."""
 
 
-# torchvision's operations, in its order.
+def _usual_limits(frames: Frames) -> _Limits:
+    return _Limits(0.3, 150 / 331 * frames.width, 150 / 331 * frames.height, 30, 0.9, 4)
+
+
+# torchvision's operations, in its order. Only the learned policies invert.
+_NAMES = (
+    "identity", "shear_x", "shear_y", "shift_x", "shift_y", "rotate", "brightness", "color", "contrast", "sharpness",
+    "posterize", "solarize", "autocontrast", "equalize", "invert",
+)  # fmt: skip
 (
     _IDENTITY, _SHEAR_X, _SHEAR_Y, _SHIFT_X, _SHIFT_Y, _ROTATE, _BRIGHTNESS, _COLOR, _CONTRAST, _SHARPNESS,
-    _POSTERIZE, _SOLARIZE, _AUTOCONTRAST, _EQUALIZE,
-) = range(14)  # fmt: skip
+    _POSTERIZE, _SOLARIZE, _AUTOCONTRAST, _EQUALIZE, _INVERT,
+) = range(len(_NAMES))  # fmt: skip
 _MOVES = np.array(
     [
-        Move.BRIGHTNESS, *[Move.WARP] * 5, Move.BRIGHTNESS, Move.SATURATION, Move.CONTRAST, Move.SHARPNESS,
-        Move.POSTERIZE, Move.SOLARIZE, Move.TABLE, Move.TABLE,
+        Move.SOLARIZE, *[Move.WARP] * 5, Move.BRIGHTNESS, Move.SATURATION, Move.CONTRAST, Move.SHARPNESS,
+        Move.POSTERIZE, Move.SOLARIZE, Move.TABLE, Move.TABLE, Move.SOLARIZE,
     ]
 )  # fmt: skip
+"""The identity solarizes from a threshold that no value reaches, and inverting from one that all do."""
 _SURVEYS = np.zeros(len(_MOVES), int)
 _SURVEYS[[_CONTRAST, _AUTOCONTRAST, _EQUALIZE]] = MEAN, AUTOCONTRAST, EQUALIZE
 
 
-class _Policy(Warp, Random):
-    effect = tones.POLICY_ROUND
-
-    num_magnitude_bins: int = argument(_BINS, 31)
+class _Policy(Round, Warp, Random):
     interpolation_type: Interpolation = argument(INTERPOLATION, Interpolation.NEAREST_NEIGHBOR_INTERPOLATION)
-    output_layout: Layout | None = same_layout()
 
     def check(self, source: Field) -> None:
-        if source.dtype != np.uint8 or channel_count(source) not in (1, 3):
-            raise ValueError(
-                f"{self.name}: the images must be uint8 with 1 or 3 channels, got {source.dtype} with "
-                f"{channel_count(source)}; put it before the normalization"
-            )
+        if not self.is_mask(source):
+            require_grey_or_rgb(self.name, source)
+            if not self.levels(source).clamps:
+                raise ValueError(
+                    f"{self.name}: the images must be uint8 or have a known range, got {source.dtype}; put it before "
+                    "the normalization, or give white"
+                )
         super().check(source)
 
     def motion(self) -> Motion:
@@ -139,7 +79,7 @@ class _Policy(Warp, Random):
     def geometry(self, images: Images) -> Sequence[geometry.Move]:
         """A move for each round, read from the kernel's table, whose coordinates are whole at pixels' centres."""
         moves = []
-        for repeat in range(self.repeats()):
+        for repeat in range(self.repeats(images.field)):
             frames = Frames(images.field, images.sides, repeat)
             self.fill(frames)
             a, b, c, d, e, f = frames.table["arguments"][:, :6].T.astype(np.float64)
@@ -147,12 +87,12 @@ class _Policy(Warp, Random):
             moves.append(geometry.Move.of_warp(self.name, back, *images.sides.T))
         return moves
 
-    def play(self, frames: Frames, magnitude: Any, limits: _Limits) -> None:
-        """One round: a random operation, with a random sign."""
-        draws, level = self.uniform(2, frames.repeat).T, magnitude / (self.num_magnitude_bins - 1)
-        chosen, signed = (draws[0] * len(_MOVES)).astype(int), np.where(draws[1] < 0.5, -level, level)
+    def play(self, frames: Frames, chosen: np.ndarray, magnitude: Any, bins: int, limits: _Limits) -> None:
+        """One round: the ``chosen`` operations, with random signs. ``magnitude`` is below ``bins``."""
+        level, white = magnitude / (bins - 1), self.levels(frames.source).white
+        signed = np.where(self.uniform(2, frames.repeat)[:, 1] < 0.5, -level, level)
         if self.is_mask(frames.source):
-            chosen[_MOVES[chosen] != Move.WARP] = _IDENTITY
+            chosen = np.where(_MOVES[chosen] == Move.WARP, chosen, _IDENTITY)
         shear_x, shear_y, shift_x, shift_y, turn = (signed * (chosen == each) for each in range(_SHEAR_X, _ROTATE + 1))
         a, b, c, d, e, f = rotation(turn * limits.degrees, *[(frames.height, frames.width)] * 2)
         matrix = (
@@ -160,19 +100,25 @@ class _Policy(Warp, Random):
             d + shear_y * limits.shear, e, f - np.trunc(shift_y * limits.shift_y),
         )  # fmt: skip
         self.set_affine(frames, matrix, self.interpolation_type)
-        frames.table["arguments"][:, tones.MOVE], frames.table["survey"] = _MOVES[chosen], _SURVEYS[chosen]
-        frames.table["arguments"][:, tones.STRENGTH] = np.select(
-            [chosen == _IDENTITY, chosen == _POSTERIZE, chosen == _SOLARIZE],
-            [1, 2 ** np.rint(magnitude / ((self.num_magnitude_bins - 1) / limits.dropped_bits)), 255 - 255 * level],
+        bits = limits.bits - np.rint(magnitude / ((bins - 1) / limits.dropped_bits))
+        distance, highest = posterizing(frames.source.dtype, white, bits)
+        strengths = np.select(
+            [chosen == _IDENTITY, chosen == _INVERT, chosen == _POSTERIZE, chosen == _SOLARIZE],
+            [np.nan, -np.inf, distance, white - white * level],
             1 + signed * limits.enhancement,
         )
-        frames.extra = np.zeros((len(chosen), 1, 256, channel_count(frames.source)), np.uint8)
+        self.set_moves(frames, _MOVES[chosen], _SURVEYS[chosen], strengths, highest)
+
+    def any_of(self, operations: Sequence[int], frames: Frames) -> np.ndarray:
+        """For each sample, one of those for this round."""
+        return np.take(operations, (self.uniform(1, frames.repeat)[:, 0] * len(operations)).astype(int))
 
 
 @declare("rand_augment")
 class RandAugment(_Policy):
-    """As torchvision's ``RandAugment``: ``num_ops`` of its 14 operations, each at ``magnitude``. For uint8."""
+    """As torchvision's ``RandAugment``: ``num_ops`` of its 14 operations, each at ``magnitude``."""
 
+    num_magnitude_bins: int = argument(BINS, 31)
     num_ops: int = argument(checks.integer(0, 32), 2)
     magnitude: PerSample = argument(checks.integer(0, 999), 9, per_sample=True)
 
@@ -186,18 +132,71 @@ class RandAugment(_Policy):
     def validate(self) -> None:
         self._check_magnitude(np.max(self.typical().magnitude))
 
-    def repeats(self) -> int:
+    def repeats(self, source: Field) -> int:
         return self.num_ops
 
     def fill(self, frames: Frames) -> None:
         self._check_magnitude(np.max(self.magnitude))
-        self.play(frames, self.magnitude, _Limits(0.3, 150 / 331 * frames.width, 150 / 331 * frames.height, 30, 0.9, 4))
+        chosen = self.any_of(range(_INVERT), frames)
+        self.play(frames, chosen, self.magnitude, self.num_magnitude_bins, _usual_limits(frames))
 
 
 @declare("trivial_augment")
 class TrivialAugment(_Policy):
-    """As torchvision's ``TrivialAugmentWide``: one of those operations, at a random magnitude. For uint8."""
+    """As torchvision's ``TrivialAugmentWide``: one of those operations, at a random magnitude."""
+
+    num_magnitude_bins: int = argument(BINS, 31)
 
     def fill(self, frames: Frames) -> None:
-        magnitude = np.floor(self.uniform(1, 1)[:, 0] * self.num_magnitude_bins)
-        self.play(frames, magnitude, _Limits(0.99, 32, 32, 135, 0.99, 6))
+        chosen, bins = self.any_of(range(_INVERT), frames), self.num_magnitude_bins
+        self.play(frames, chosen, np.floor(self.uniform(1, 1)[:, 0] * bins), bins, _Limits(0.99, 32, 32, 135, 0.99, 6))
+
+
+@functools.cache
+def _learned(policy: str) -> np.ndarray:
+    """For each pair, and each of its two steps: the operation, its probability in tenths, and its magnitude."""
+    steps = [step.split() for line in LEARNED[policy].strip().splitlines() for step in line.split(",")]
+    return np.array([(_NAMES.index(name), int(tenths), int(size)) for name, tenths, size in steps]).reshape(-1, 2, 3)
+
+
+@declare("auto_augment")
+class AutoAugment(_Policy):
+    """As torchvision's ``AutoAugment``: one of the 25 pairs of operations that were learned on a data set."""
+
+    policy: str = argument(checks.one_of(*LEARNED), "imagenet")
+
+    def repeats(self, source: Field) -> int:
+        return 2
+
+    def fill(self, frames: Frames) -> None:
+        pairs, draws = _learned(self.policy), self.uniform(3, 2)
+        chosen, tenths, magnitude = pairs[(draws[:, 2] * len(pairs)).astype(int), frames.repeat].T
+        chosen = np.where(draws[:, frames.repeat] * 10 < tenths, chosen, _IDENTITY)
+        self.play(frames, chosen, magnitude, 10, _usual_limits(frames))
+
+
+@declare("aug_mix_chain")
+class AugMixChain(_Policy):
+    """One chain of torchvision's ``AugMix``: ``chain_depth`` operations, or 1 to 3 if that is not positive.
+
+    Their magnitudes are among the lowest ``severity`` of 10. ``all_ops`` adds brightness, colour, contrast and
+    sharpness.
+    """
+
+    severity: int = argument(checks.integer(1, 10), 3)
+    chain_depth: int = argument(checks.integer(-1, 32), -1)
+    all_ops: bool = argument(checks.FLAG, True)
+    interpolation_type: Interpolation = argument(INTERPOLATION, Interpolation.LINEAR_INTERPOLATION)
+
+    def repeats(self, source: Field) -> int:
+        return self.chain_depth if self.chain_depth > 0 else 3
+
+    def fill(self, frames: Frames) -> None:
+        operations = [each for each in range(_SHEAR_X, _INVERT) if self.all_ops or not _ROTATE < each < _POSTERIZE]
+        chosen, magnitude = (
+            self.any_of(operations, frames),
+            np.floor(self.uniform(3, frames.repeat)[:, 2] * self.severity),
+        )
+        if self.chain_depth <= 0:
+            chosen[self.uniform(4)[:, 3] * 3 < frames.repeat] = _IDENTITY
+        self.play(frames, chosen, magnitude, 10, _Limits(0.3, frames.width / 3, frames.height / 3, 30, 0.9, 4, bits=4))

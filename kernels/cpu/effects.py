@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import float32, int32, int64
+from numba import float32, from_dtype, int32, int64
 from numba.core import types
 
 from arraykit.kernels import frames
@@ -14,8 +14,8 @@ from arraykit.kernels.cpu.code import LANES, columns_from, load_pixels, store_pi
 from arraykit.kernels.cpu.compile import Kernel, inline, kernel
 from arraykit.kernels.cpu.elements import suffix
 from arraykit.kernels.cpu.vectors import Vector, shuffle
-from arraykit.kernels.elements import I8, I32, I64, call, like, stored_type
-from arraykit.kernels.frames import FRAME, MEAN, Effect, Image, Pixel
+from arraykit.kernels.elements import I8, I32, I64, call, like, pixel_precision, stored_type
+from arraykit.kernels.frames import EQUALIZE, FRAME, FROM_LEVEL, MEAN, TO_LEVEL, Effect, Image, Pixel
 from arraykit.kernels.lanes import Lanes, Values, clamp, minimum, switch, where
 from arraykit.kernels.pixels import BANDS
 
@@ -108,7 +108,8 @@ def _readable(buffer: int, image: Any, pixel: int, spare: int) -> int:
 
 @kernel
 def paint(effect: Effect, dtype: np.dtype, channels: int) -> Kernel:
-    lanes, pixel = _lanes(channels), dtype.itemsize * channels
+    lanes, source_pixel = _lanes(channels), dtype.itemsize * channels
+    pixel = dtype.itemsize * (effect.channels or channels)
 
     def paint_vector(frame: Lanes, source: Lanes, other: Lanes, x: Lanes, y: Lanes, to: Lanes) -> None:
         p = Pixel(_Image, dtype, channels, frame, [source, other], columns_from(x, lanes), y)
@@ -123,8 +124,8 @@ def paint(effect: Effect, dtype: np.dtype, channels: int) -> Kernel:
         spare = int64(scratch.ctypes.data) + _WORD
         for index in range(start, stop):
             frame = frames_at(table, stop)[index]
-            source = _readable(sources, frame.source, pixel, spare)
-            other = _readable(others, frame.other, pixel, spare + _WORD)
+            source = _readable(sources, frame.source, source_pixel, spare)
+            other = _readable(others, frame.other, source_pixel, spare + _WORD)
             height, width = int64(frame.target.height), int64(frame.target.width)
             for y in range(height * first_band // BANDS, height * stop_band // BANDS):
                 out = target + frame.target.at + y * frame.target.row
@@ -196,5 +197,39 @@ def tabulate(channels: int) -> Kernel:
             tones = uint8s(others + frame.other.at, (256, channels))
             for c in range(channels):
                 _fill_tones(counts[c], frame.survey, tones[:, c])
+
+    return tabulate_images
+
+
+@kernel
+def tabulate_deep(dtype: np.dtype, channels: int) -> Kernel:
+    precision, size = pixel_precision(dtype), dtype.itemsize
+    one, real = Vector(1, precision), from_dtype(precision)
+    load, store, fill, value_of = one.loader(dtype), one.storer(dtype), one.filler(), one.summer()
+
+    def tabulate_images(table: int, start: int, stop: int, source: int, others: int) -> None:
+        """As ``tabulate``, for any other dtype. NaN has level 0, and is neither the least nor the greatest value."""
+        counts, tones = np.empty(256, np.int64), np.empty(256, np.uint8)
+        for index in range(start, stop):
+            frame = frames_at(table, stop)[index]
+            for c in range(channels if frame.survey > MEAN else 0):
+                counts.fill(0)
+                low, high, scale = real(np.inf), real(-np.inf), frame.arguments[TO_LEVEL]
+                for y in range(frame.source.height):
+                    row = source + frame.source.at + y * frame.source.row + c * size
+                    for x in range(frame.source.width):
+                        value = value_of(load(row + x * channels * size))
+                        if frame.survey == EQUALIZE:
+                            counts[int64(min(value * scale, real(255))) if value > 0 else 0] += 1
+                        else:
+                            low, high = value if value < low else low, value if value > high else high
+                out = others + frame.other.at + c * size
+                if frame.survey == EQUALIZE:
+                    _fill_tones(counts, EQUALIZE, tones)
+                    for level in range(256):
+                        store(out + level * channels * size, fill(real(tones[level]) * frame.arguments[FROM_LEVEL]))
+                else:
+                    store(out, fill(low))
+                    store(out + channels * size, fill(high))
 
     return tabulate_images

@@ -3,11 +3,25 @@
 import importlib.util
 from typing import TYPE_CHECKING
 
-__all__ = ["blur", "convert", "effects", "noise", "normalize", "percentiles", "resample", "sparse", "surveys", "views"]
+__all__ = [
+    "blur",
+    "compression",
+    "convert",
+    "effects",
+    "noise",
+    "normalize",
+    "percentiles",
+    "resample",
+    "sparse",
+    "surveys",
+    "views",
+    "whitening",
+]
 
 if TYPE_CHECKING:
     from arraykit.kernels.cuda import (
         blur,
+        compression,
         convert,
         effects,
         noise,
@@ -17,6 +31,7 @@ if TYPE_CHECKING:
         sparse,
         surveys,
         views,
+        whitening,
     )
 else:
 

@@ -58,7 +58,8 @@ def of_pixel(results: int, function: Callable[[Pixel], Values], dtype: np.dtype,
 
 @Kernel
 def paint(effect: Effect, dtype: np.dtype, channels: int) -> Function:
-    painted = of_pixel(channels, effect.paint, dtype, channels)
+    results = effect.channels or channels
+    painted = of_pixel(results, effect.paint, dtype, channels)
     store, size = storer(dtype, 1, pixel_precision(dtype)), dtype.itemsize
 
     def paint_tile(table: int, source: int, other: int, target: int) -> None:
@@ -68,8 +69,8 @@ def paint(effect: Effect, dtype: np.dtype, channels: int) -> Function:
         y = int32(top + cuda.threadIdx.y)
         while x < width and y < min(height, top + _TILE_HEIGHT):
             pixel = painted((frame, source, other, x, y))
-            for c in range(channels):
-                store(target + at, y * row + (x * channels + c) * size, (pixel[c],))
+            for c in range(results):
+                store(target + at, y * row + (x * results + c) * size, (pixel[c],))
             y = int32(y + _BLOCK_Y)
 
     return paint_tile

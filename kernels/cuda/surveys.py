@@ -6,15 +6,15 @@ Floats are summed in an order that depends only on the image's size, so the rest
 """
 
 import numpy as np
-from numba import cuda, float32, float64, int32, uint8
+from numba import cuda, float32, float64, from_dtype, int32, uint8
 
 from arraykit.kernels import frames
 from arraykit.kernels.counting import ceil_div
 from arraykit.kernels.cuda.access import add_to_long, loader, storer
 from arraykit.kernels.cuda.compile import Function, Kernel, inline
-from arraykit.kernels.cuda.effects import FRAME_BYTES, OTHER, SOURCE, of_pixel, read_image
-from arraykit.kernels.elements import FLOAT32, FLOAT64
-from arraykit.kernels.frames import MEAN, Effect, offset_of
+from arraykit.kernels.cuda.effects import ARGUMENTS, FRAME_BYTES, OTHER, SOURCE, of_pixel, read_image
+from arraykit.kernels.elements import FLOAT32, FLOAT64, pixel_precision
+from arraykit.kernels.frames import EQUALIZE, FROM_LEVEL, MEAN, TO_LEVEL, Effect, offset_of
 
 BLOCK = _WARP, _ROWS = 32, 4
 ROW_BYTES = 16
@@ -31,6 +31,7 @@ _UINT8 = np.dtype("uint8")
 _load_long, _load_word = loader(np.dtype("int64"), 1, None), loader(np.dtype("int32"), 1, None)
 _load_byte, _store_byte, _store_float = loader(_UINT8, 1, None), storer(_UINT8, 1, None), storer(FLOAT32)
 _load_pair, _store_pair = loader(FLOAT64, 2, FLOAT64), storer(FLOAT64, 2, FLOAT64)
+_load_float = loader(FLOAT32)
 _fill_tones = inline(frames.fill_tones)
 
 
@@ -147,3 +148,46 @@ def tabulate(channels: int) -> Function:
             _store_byte(other + read_image(frame + OTHER)[0], (entry & 255) * channels + (entry >> 8), (tones[entry],))
 
     return tabulate_image
+
+
+@Kernel
+def tabulate_deep(dtype: np.dtype, channels: int) -> Function:
+    precision, size = pixel_precision(dtype), dtype.itemsize
+    real, load, store = from_dtype(precision), loader(dtype, 1, precision), storer(dtype, 1, precision)
+
+    def tabulate_channel(table: int, source: int, other: int) -> None:
+        """The whole survey of an image that is not uint8, in one launch with a block for each channel."""
+        counts, tones = cuda.shared.array(256, int32), cuda.shared.array(256, uint8)
+        lows, highs = cuda.shared.array(_THREADS, real), cuda.shared.array(_THREADS, real)
+        frame, c = table + cuda.blockIdx.x * FRAME_BYTES, cuda.blockIdx.y
+        survey = _load_word(frame, _SURVEY)[0]
+        if survey <= MEAN:
+            return
+        at, height, width, row = read_image(frame + SOURCE)
+        thread = cuda.threadIdx.y * _WARP + cuda.threadIdx.x
+        for level in range(thread, 256, _THREADS):
+            counts[level] = 0
+        cuda.syncthreads()
+        low, high, scale = real(np.inf), real(-np.inf), _load_float(frame, ARGUMENTS + 4 * TO_LEVEL)[0]
+        for y in range(cuda.threadIdx.y, height, _ROWS):
+            for x in range(cuda.threadIdx.x, width, _WARP):
+                value = load(source + at, y * row + (x * channels + c) * size)[0]
+                if survey == EQUALIZE:
+                    cuda.atomic.add(counts, int32(min(value * scale, real(255))) if value > 0 else int32(0), 1)
+                else:
+                    low, high = value if value < low else low, value if value > high else high
+        lows[thread], highs[thread] = low, high
+        cuda.syncthreads()
+        out = other + read_image(frame + OTHER)[0] + c * size
+        if thread == 0 and survey == EQUALIZE:
+            _fill_tones(counts, EQUALIZE, tones)
+            unit = _load_float(frame, ARGUMENTS + 4 * FROM_LEVEL)[0]
+            for level in range(256):
+                store(out, level * channels * size, (real(tones[level]) * unit,))
+        elif thread == 0:
+            for each in range(_THREADS):
+                low, high = min(low, lows[each]), max(high, highs[each])
+            store(out, 0, (low,))
+            store(out, channels * size, (high,))
+
+    return tabulate_channel

@@ -1,7 +1,7 @@
 """Effects of two images."""
 
 from arraykit.kernels.frames import Effect, Pixel
-from arraykit.kernels.lanes import Values, fma, where
+from arraykit.kernels.lanes import Values, fma, switch, where
 
 
 def _blend(p: Pixel) -> Values:
@@ -14,7 +14,10 @@ def _paste(p: Pixel) -> Values:
     """Top, bottom, left and right of the box that comes from the other image."""
     (top, bottom, left, right), x, y = p.arguments(0, 4), p.x.real(), p.y.real()
     inside = (y >= top) & (y < bottom) & (x >= left) & (x < right)
-    return [where(inside, *pair) for pair in zip(p.other.here(), p.source.here(), strict=True)]
+    own = p.source.here()
+    return switch(
+        inside.any(), lambda: own, lambda: [where(inside, *two) for two in zip(p.other.here(), own, strict=True)]
+    )
 
 
 BLEND, PASTE = Effect(_blend), Effect(_paste)

@@ -2,10 +2,11 @@
 
 from enum import IntEnum
 
+from arraykit.kernels import noise
 from arraykit.kernels.effects.warps import warp
-from arraykit.kernels.frames import Effect, Pixel
+from arraykit.kernels.frames import FROM_LEVEL, TO_LEVEL, Effect, Pixel
 from arraykit.kernels.lanes import Lanes, Values, clamp, floor, fma, limit, loop, rint, switch, where
-from arraykit.kernels.steps import keeping_nan, twisted
+from arraykit.kernels.steps import keeping_nan, luma, posterized, solarized, twisted
 
 
 class Tone(IntEnum):
@@ -25,18 +26,17 @@ class Move(IntEnum):
     POSTERIZE = 4
     SOLARIZE = 5
     TABLE = 6
-    WARP = 7
+    STRETCH = 7
+    """Autocontrast, of pixels that are not uint8."""
+    WARP = 8
 
 
-MOVE, STRENGTH = 12, 13
-"""The places of a round's own arguments, after those of ``warp``."""
+MOVE, STRENGTH, SECOND = 12, TO_LEVEL, FROM_LEVEL
+"""The places of a round's own arguments, after those of ``warp``. Few moves have a second one."""
 
 
 def grey(p: Pixel, pixel: Values) -> Lanes:
-    if len(pixel) < 3:
-        return pixel[0]
-    level = fma(pixel[0], 19595 / 65536, fma(pixel[1], 38470 / 65536, pixel[2] * (7471 / 65536)))
-    return floor(level + 0.5) if p.dtype.kind in "iu" else level
+    return floor(luma(pixel) + 0.5) if p.dtype.kind in "iu" and len(pixel) >= 3 else luma(pixel)
 
 
 def _away_from(p: Pixel, bases: Values, pixel: Values, factor: Lanes) -> Values:
@@ -82,12 +82,26 @@ def _sharpened(p: Pixel, pixel: Values, factor: Lanes) -> Values:
 
     sums = loop(p.code.number(3), [value * 4 for value in pixel], add_row)
     inside = (p.x > 0) & (p.x < p.source.width - 1) & (p.y > 0) & (p.y < p.source.height - 1)
-    smooth = [where(inside, rint(total * (1 / 13)), value) for total, value in zip(sums, pixel, strict=True)]
-    return _away_from(p, smooth, pixel, factor)
+    means = [rint(total * (1 / 13)) if p.dtype.kind in "iu" else total / 13 for total in sums]
+    return _away_from(p, [where(inside, *pair) for pair in zip(means, pixel, strict=True)], pixel, factor)
+
+
+def _looked_up(p: Pixel, pixel: Values, scale: Lanes) -> Values:
+    levels = pixel if p.dtype == "uint8" else [clamp(value * scale, 0, 255) for value in pixel]
+    tones = [p.other.fetch(level.integer(), p.code.number(0))[c] for c, level in enumerate(levels)]
+    return tones if p.dtype.kind in "iu" else [where(a.equals(a), b, a) for a, b in zip(pixel, tones, strict=True)]
+
+
+def _stretched(p: Pixel, pixel: Values) -> Values:
+    lows, highs = (p.other.fetch(p.code.number(x), p.code.number(0)) for x in (0, 1))
+    return [
+        limit(where(low < high, (value - low) / (high - low) * p.white, value), p.low, p.high)
+        for value, low, high in zip(pixel, lows, highs, strict=True)
+    ]
 
 
 def _policy_round(p: Pixel) -> Values:
-    """Those of ``warp``, the move, and its strength. For uint8."""
+    """Those of ``warp``, the move, and its strength."""
     move, strength = p.argument(MOVE).integer(), p.argument(STRENGTH)
 
     def in_place() -> Values:
@@ -96,13 +110,36 @@ def _policy_round(p: Pixel) -> Values:
             where(move > Move.SATURATION, move - Move.SATURATION, 0),
             lambda: _enhanced(p, move, pixel, strength),
             lambda: _sharpened(p, pixel, strength),
-            lambda: [floor(value * (1 / strength)) * strength for value in pixel],
-            lambda: [where(value < strength, value, 255 - value) for value in pixel],
-            lambda: [p.other.fetch(value.integer(), p.code.number(0))[c] for c, value in enumerate(pixel)],
+            lambda: posterized(pixel, strength, p.argument(SECOND)),
+            lambda: solarized(pixel, strength, p.white),
+            lambda: _looked_up(p, pixel, strength),
+            *([] if p.dtype == "uint8" else [lambda: _stretched(p, pixel)]),
         )
 
     return switch(move.equals(Move.WARP), in_place, lambda: warp(p))
 
 
+def _one_grey(p: Pixel) -> Values:
+    return [luma(p.source.here())]
+
+
+def _three_greys(p: Pixel) -> Values:
+    return p.source.here() * 3
+
+
+def _noisy(p: Pixel) -> Values:
+    """The mean, the deviation, and whether to clip. Otherwise unsigned integers wrap round."""
+    (mean, deviation, clips), pixel = p.arguments(0, 3), p.source.here()
+    draws = [fma(noise.normal(p.key, p.x, p.y, c), deviation, mean) for c in range(p.channels)]
+    if p.dtype.kind in "iu":
+        draws = [clamp(draw, -(2.0**23), 2.0**23).integer().real() for draw in draws]
+    unclipped = sums = [value + draw for value, draw in zip(pixel, draws, strict=True)]
+    if p.dtype.kind == "u":
+        levels = 256.0**p.dtype.itemsize
+        unclipped = [value - floor(value * (1 / levels)) * levels for value in sums]
+    return switch(clips > 0, lambda: unclipped, lambda: [limit(value, 0, p.white) for value in sums])
+
+
+ONE_GREY, THREE_GREYS, NOISY = Effect(_one_grey, channels=1), Effect(_three_greys, channels=3), Effect(_noisy)
 COLOR_JITTER = Effect(_color_jitter, lambda p: grey(p, _first_tones(p, p.argument(9))))
 POLICY_ROUND = Effect(_policy_round, lambda p: grey(p, p.source.here()))

@@ -17,7 +17,9 @@ SIZE = {"resize_width": 30, "resize_height": 22}
 
 BY_DEFAULT = [
     "exposure", "color_temp", "gamma_correction", "color_twist", "fish_eye", "pixelate", "jitter", "blur", "vignette",
-    "snow", "rain", "fog", "snp_noise", "rand_augment", "trivial_augment", "blend",
+    "snow", "rain", "fog", "snp_noise", "rand_augment", "trivial_augment", "blend", "invert", "autocontrast",
+    "equalize", "grayscale", "shuffle_channels", "pixel_noise", "photometric_distort", "auto_augment", "aug_mix_chain",
+    "random_blend",
 ]  # fmt: skip
 # Arguments with which each changes the pictures.
 ON_BYTES = {
@@ -35,6 +37,11 @@ ON_BYTES = {
     "color_jitter": {"brightness": (0.6, 1.4), "contrast": (0.6, 1.4), "hue": 0.1},
     "mixup": LABELS,
     "cutmix": LABELS,
+    "mixup_or_cutmix": LABELS,
+    "solarize": {"threshold": 100},
+    "posterize": {"bits": [1, 2, 3] * 2},
+    "sharpness": {"factor": 3},
+    "jpeg_compression": {"quality": (5, 50)},
     "flip_axes": {"axes": [0, 2]},
     "rot90": {"k": 2, "axes": [0, 1]},
     "clip": {"low": 50, "high": 90},
@@ -45,10 +52,11 @@ ON_FLOATS = {
     "normalize": {},
     "percentile_normalize": {},
     "log1p": {},
+    "linear_transformation": {"matrix": -np.eye(26 * 37 * 3, dtype="f4"), "mean": np.ones(26 * 37 * 3)},
     "arithmetic": {"operation": "add"},
     "scalar_arithmetic": {"operation": "multiply", "scalar": np.arange(2, 2 + COUNT)},
 }
-CHANGE_NOTHING = {"copy": {}, "cast": {"dtype": "uint8"}}
+CHANGE_NOTHING = {"to_rgb": {}, "copy": {}, "cast": {"dtype": "uint8"}}
 RESHAPE = {
     **dict.fromkeys(["resize", "resize_mirror_normalize", "roi_resize", "resize_crop_mirror", "resize_crop"], SIZE),
     "crop": {"crop": (9, 9)},

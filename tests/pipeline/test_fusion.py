@@ -50,6 +50,11 @@ FUSED = RESAMPLING | {
         x, crop=(20, 25), crop_pos_x=uniform([0, 1]), mirror=coin(), std=1.1, output_dtype="u1", **TRIMMED
     ),
     "random_erase": lambda x: fn.random_erase(x, value=[1, 200, 3]),
+    "invert": fn.invert,
+    "solarize": lambda x: fn.solarize(x, threshold=uniform([100, 255]), when=coin()),
+    "posterize": lambda x: fn.posterize(x, bits=3 + coin()),
+    "grayscale": lambda x: fn.grayscale(x, when=coin()),
+    "shuffle_channels": fn.shuffle_channels,
 }
 OPERATORS = FUSED | {
     "blend": lambda x: fn.blend(x, fn.crop(fn.hue(x))),
@@ -75,6 +80,17 @@ OPERATORS = FUSED | {
     "trivial_augment": fn.trivial_augment,
     "mixup": lambda x: fn.mixup(fn.resize(x, **SIZE))[0],
     "cutmix": lambda x: fn.cutmix(fn.resize(x, **SIZE))[0],
+    "mixup_or_cutmix": lambda x: fn.mixup_or_cutmix(fn.resize(x, **SIZE))[0],
+    "to_rgb": lambda x: fn.to_rgb(fn.grayscale(x, num_output_channels=1)),
+    "autocontrast": fn.autocontrast,
+    "equalize": fn.equalize,
+    "sharpness": lambda x: fn.sharpness(x, factor=uniform([0, 2])),
+    "pixel_noise": fn.pixel_noise,
+    "jpeg_compression": lambda x: fn.jpeg_compression(x, quality=(10, 90)),
+    "photometric_distort": fn.photometric_distort,
+    "auto_augment": lambda x: fn.auto_augment(x, policy="svhn"),
+    "aug_mix_chain": lambda x: fn.aug_mix(x, mixture_width=1, chain_depth=1),
+    "random_blend": lambda x: fn.aug_mix(x, mixture_width=2, when=coin()),
     "copy": lambda x: fn.copy(fn.nop(x)),
 }
 ENDINGS = [

@@ -123,8 +123,8 @@ class _Launcher:
     def _launch(self, work: Work, batches: Sequence[Array], out: Array) -> None:
         sources, target, count = [*map(Buffer.of, batches)], Buffer.of(out), self._count
         if not isinstance(out, np.ndarray):
-            table = outputs.upload(cast(np.ndarray, work.table()))
-            work.on_cuda(sources, target, table.data.ptr)
+            table = None if (rows := work.table()) is None else outputs.upload(rows)
+            work.on_cuda(sources, target, 0 if table is None else table.data.ptr)
             return
         nbytes, stream = (batches[0].nbytes + out.nbytes) * self._cost, out.nbytes >= STREAM_BYTES
         if count >= 8 or not work.divisible:
@@ -198,14 +198,15 @@ class Call:
         with OnDevice(inputs[0]):
             if not self._count:
                 result(self._target.shape)
-            elif isinstance(self._last.step, ArrayPass):
+                return outputs.publish(out)
+            for place, launcher in self._preparations:
+                batches[place] = launcher([batches[place]], {}, pool)
+            for launcher in self._earlier:
+                batches = [launcher(batches, values, pool)]
+            if isinstance(self._last.step, ArrayPass):
                 work = cast(ArrayWork, self._last.work(drawing(values)))
                 work.run(0, result(tuple(work.shapes[0].tolist())), *batches)
             else:
-                for place, launcher in self._preparations:
-                    batches[place] = launcher([batches[place]], {}, pool)
-                for launcher in self._earlier:
-                    batches = [launcher(batches, values, pool)]
                 self._last(batches, values, pool, result)
         return outputs.publish(out)
 

@@ -48,15 +48,22 @@ def normals(radial: np.ndarray, angular: np.ndarray) -> np.ndarray:
     return np.sqrt(-2 * np.log1p(-radial)) * np.cos(2 * np.pi * angular)
 
 
-def beta(alpha: float, stream: np.ndarray) -> float:
-    """A symmetric beta variate, from two gamma ones by Marsaglia and Tsang's method. ``stream`` is one hash."""
-    draws = uniforms(stream, 8 * _GAMMA_ATTEMPTS).reshape(4, 2, _GAMMA_ATTEMPTS)
-    d, x = alpha + 2 / 3, normals(draws[0], draws[1])
+def betas(first: float, second: float, streams: np.ndarray) -> np.ndarray:
+    """A variate of Beta(first, second) for each hash, from two gamma ones by Marsaglia and Tsang's method."""
+    draws = uniforms(streams, 8 * _GAMMA_ATTEMPTS).reshape(-1, 4, 2, _GAMMA_ATTEMPTS).swapaxes(0, 1)
+    shapes = np.array([first, second])
+    d, x = shapes[:, None] + 2 / 3, normals(draws[0], draws[1])
     v = np.maximum((1 + x / np.sqrt(9 * d)) ** 3, 1e-300)
     accepted = np.log1p(-draws[2]) < x * x / 2 + d * (1 - v + np.log(v))
-    # Of shape alpha + 1, and lowered to alpha. Logarithms, as a small alpha gives tiny values.
-    a, b = np.log(v[(0, 1), accepted.argmax(axis=1)]) + np.log1p(-draws[3, :, 0]) / alpha
-    return float(0.5 + 0.5 * np.tanh((a - b) / 2))
+    chosen = np.take_along_axis(v, accepted.argmax(axis=2)[..., None], axis=2)[..., 0] * (d[:, 0] / d[0])
+    # Of a shape that is higher by 1, and lowered. Logarithms, as a small shape gives tiny values.
+    a, b = (np.log(chosen) + np.log1p(-draws[3, :, :, 0]) / shapes).T
+    return 0.5 + 0.5 * np.tanh((a - b) / 2)
+
+
+def beta(alpha: float, stream: np.ndarray) -> float:
+    """A symmetric beta variate. ``stream`` is one hash."""
+    return float(betas(alpha, alpha, stream)[0])
 
 
 class Random(Declaration):

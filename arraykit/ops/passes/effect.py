@@ -1,8 +1,8 @@
-"""The pass of an operator that does not fuse: one effect, or a blur, which keeps the dtype."""
+"""The pass of an operator that does not fuse: one effect, or kernels of its own. It keeps the dtype."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from arraykit.device import address_of, device_of
 from arraykit.fields import Field
 from arraykit.kernels import cuda
 from arraykit.kernels.cpu import effects as on_cpu
-from arraykit.kernels.cpu.blur import blur
 from arraykit.kernels.frames import FRAME, MAX_BYTES, MEAN, Effect
 from arraykit.memory import outputs
 from arraykit.ops.core.declaration import Draw
@@ -28,9 +27,22 @@ from arraykit.ops.passes.images import (
     image_shapes,
     is_planar,
     set_columns,
+    with_channels,
 )
 from arraykit.ops.passes.view import copying
 from arraykit.types import Layout
+
+
+class OwnKernels(NamedTuple):
+    """What an operator gives in place of an ``Effect``, if its pixels are not made one by one, as in a blur.
+
+    The kernels take the arguments of an effect's, and must do nothing for a sample whose source has a height of 0.
+    """
+
+    on_cpu: Callable[[np.dtype, int], Callable[..., Any]]
+    """The kernel for that dtype and channel count."""
+    on_cuda: Callable[[np.dtype, int, tuple[int, int, int], tuple[int, ...]], None]
+    """Launches it, given also the count, height and width of the images, and the kernel's arguments."""
 
 
 class Frames:
@@ -45,6 +57,8 @@ class Frames:
         self.result_width: Any = self.width
         self.extra: np.ndarray | None = None
         """A matrix for each sample, which the effect gets as its other image."""
+        self.effect: Effect | OwnKernels | None = None
+        """What runs for this batch, if that is not the operator's own ``effect``."""
 
     def set(self, *arguments: Any) -> None:
         """Each is one number, or one for each sample."""
@@ -52,8 +66,7 @@ class Frames:
 
 
 class EffectOperator(ImageOperator):
-    effect: ClassVar[Effect | None]
-    """None for a blur."""
+    effect: ClassVar[Effect | OwnKernels]
     by_plane: ClassVar[bool] = False
     """Whether it treats all channels alike and apart, so that it can take planes as they are."""
     by_element: ClassVar[bool] = False
@@ -67,7 +80,8 @@ class EffectOperator(ImageOperator):
         """The varying arguments have been drawn."""
         raise NotImplementedError
 
-    def repeats(self) -> int:
+    def repeats(self, source: Field) -> int:
+        """How many passes it takes. ``Frames.repeat`` tells them apart."""
         return 1
 
     def motion(self) -> Motion:
@@ -78,11 +92,14 @@ class EffectOperator(ImageOperator):
 
     def passes(self, sources: Sequence[Field], target: Field) -> list[Pass]:
         layout = Layout.NCHW if is_planar(sources[0]) else Layout.NHWC
-        painted = image_field(sources[0], sources[0].dtype, layout, target.shape[Axes.of(target).sides])
+        channels, model = self.effect.channels if isinstance(self.effect, Effect) else None, sources[0]
+        if channels:
+            model = with_channels(model, channels)
+        painted = image_field(model, model.dtype, layout, target.shape[Axes.of(target).sides])
         if (painted.dtype, is_planar(painted)) == (target.dtype, is_planar(target)):
             painted = target
         passes: list[Pass] = []
-        for repeat in range(self.repeats()):
+        for repeat in range(self.repeats(sources[0])):
             passes.append(_EffectPass([self], [painted] if repeat else sources, painted, repeat))
         return (
             passes if passes and painted == target else [*passes, conversion(painted if passes else sources[0], target)]
@@ -112,7 +129,7 @@ class _EffectPass(Pass):
 
 class _EffectWork(Work):
     def __init__(self, step: _EffectPass, frames: Frames) -> None:
-        self._pass, self._frames, self._effect = step, frames, step.operators[0].effect
+        self._pass, self._frames, self._effect = step, frames, frames.effect or step.operators[0].effect
         source, surveys = step.sources[0], frames.table["survey"]
         self._planes = channel_count(source) if is_planar(source) else 1
         self._spread = channel_count(source) // self._planes if step.operators[0].by_element else 1
@@ -163,22 +180,26 @@ class _EffectWork(Work):
         rows = table, _, _ = address_of(self._bytes), start * self._planes, stop * self._planes
         source, other = self._addresses(sources, table)
         calls: list[Call] = []
+        effect, (dtype, channels) = self._effect, self._variant
         if self._averages:
-            calls.append((on_cpu.average(self._effect, *self._variant), (*rows, source)))
+            calls.append((on_cpu.average(effect, dtype, channels), (*rows, source)))
         if self._tabulates:
-            calls.append((on_cpu.tabulate(self._variant[1]), (*rows, source, other)))
-        kernel = on_cpu.paint(self._effect, *self._variant) if self._effect else blur(*self._variant)
+            tabulate = on_cpu.tabulate(channels) if dtype == np.uint8 else on_cpu.tabulate_deep(dtype, channels)
+            calls.append((tabulate, (*rows, source, other)))
+        kernel = on_cpu.paint(effect, dtype, channels) if isinstance(effect, Effect) else effect.on_cpu(dtype, channels)
         return [*calls, (kernel, (*rows, *bands, source, other, target))]
 
     def _survey_on_cuda(self, device: str, table: int, source: int, other: int) -> None:
-        surveys, (_, channels) = cuda.surveys, self._variant
+        surveys, (dtype, channels) = cuda.surveys, self._variant
         count, height = len(self.shapes) * self._planes, int(self._frames.height.max())
         grid = surveys.grid(count, height)
         if self._averages:
             sums = outputs.empty((count * height * surveys.ROW_BYTES,), np.uint8, device)
             surveys.sum_rows(self._effect, *self._variant)(grid, surveys.BLOCK, table, source, address_of(sums), height)
             surveys.average()((count,), surveys.BLOCK[:1], table, address_of(sums), height)
-        if self._tabulates:
+        if self._tabulates and dtype != np.uint8:
+            surveys.tabulate_deep(dtype, channels)((count, channels), surveys.BLOCK, table, source, other)
+        elif self._tabulates:
             totals = outputs.empty((count * 256 * channels * surveys.LEVEL_BYTES,), np.uint8, device)
             totals.fill(0)
             surveys.count_levels(channels)(grid, surveys.BLOCK, table, source, address_of(totals))
@@ -190,12 +211,11 @@ class _EffectWork(Work):
             self._survey_on_cuda(device_of(target.memory), table, source, other)
         height, width = self.shapes[:, Axes.of(self._pass.target).sides].max(axis=0).tolist()
         sizes, arguments = (len(self.shapes) * self._planes, height, width * self._spread), (table, source, other)
-        if self._effect:
+        if isinstance(self._effect, Effect):
             kernel, grid = cuda.effects.paint(self._effect, *self._variant), cuda.effects.grid(*sizes)
             kernel(grid, cuda.effects.BLOCK, *arguments, target.address)
         else:
-            kernel, grid = cuda.blur.blur(*self._variant), cuda.blur.grid(*sizes, self._variant[0])
-            kernel(grid, cuda.blur.BLOCK, *arguments, target.address)
+            self._effect.on_cuda(*self._variant, sizes, (*arguments, target.address))
 
 
 class _SomeRowsWork(_EffectWork):
@@ -210,7 +230,8 @@ class _SomeRowsWork(_EffectWork):
 
     def bind(self, sources: Sequence[Placement], target: Placement, windows: Windows | None = None) -> None:
         super().bind(sources, target)
-        self._table["target" if self._effect else "source"]["height"][self._passed] = 0  # whose rows the kernel walks
+        walked = "target" if isinstance(self._effect, Effect) else "source"  # whose rows the kernel walks
+        self._table[walked]["height"][self._passed] = 0
         self._copy.bind(sources[:1], target)
 
     def table(self) -> np.ndarray:

@@ -240,7 +240,7 @@ class ImageWork(Work):
             if not kinds and is_even and not (table["flips"] & MIRROR).any() and table["width"].min() >= FLAT_LANES:
                 return FLAT
             is_costly = Step.POWER in kinds or self._step_count > 4
-            is_by_level = source.dtype == np.uint8 and not kinds & {Step.TWIST, Step.ERASE}
+            is_by_level = source.dtype == np.uint8 and not kinds & {Step.TWIST, Step.ERASE, Step.GREY, Step.PERMUTE}
             if is_costly and is_by_level and not is_planar(source):
                 return TABLE
         return PIXEL_DTYPES.index(target.dtype)

@@ -87,6 +87,16 @@ def image_field(source: Field, dtype: np.dtype, layout: Layout, sides: tuple[int
     return source._replace(layout=layout, shape=(*sides, channel_count(source)))
 
 
+def with_channels(field: Field, channels: int) -> Field:
+    """The field of such images with that many channels."""
+    if channels == channel_count(field):
+        return field
+    sides = field.shape[Axes.of(field).sides]
+    if Axes.of(field).channels == 0:
+        return field._replace(shape=(channels, *sides))
+    return field._replace(layout=Layout.NHWC, shape=(*sides, channels))
+
+
 def checked_sides(owner: str, field: Field, shapes: np.ndarray) -> np.ndarray:
     """The height and width of each sample."""
     axes, channels = Axes.of(field), channel_count(field)

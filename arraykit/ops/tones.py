@@ -1,0 +1,238 @@
+"""torchvision's operations on an image's tones and channels, each by itself. ``policies`` chooses among them."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from arraykit.fields import Field
+from arraykit.kernels.effects import tones
+from arraykit.kernels.effects.tones import Move
+from arraykit.kernels.frames import AUTOCONTRAST, EQUALIZE
+from arraykit.kernels.steps import Step
+from arraykit.ops.core import checks
+from arraykit.ops.core.declaration import PerSample, argument, declare
+from arraykit.ops.core.levels import Levelled, Levels
+from arraykit.ops.core.randomness import Random
+from arraykit.ops.passes.base import Pass
+from arraykit.ops.passes.effect import EffectOperator, Frames
+from arraykit.ops.passes.image import Action, FusedOperator
+from arraykit.ops.passes.images import channel_count, same_layout, with_channels
+from arraykit.ops.passes.recipe import Recipe
+from arraykit.types import Layout
+
+FACTOR, BITS = checks.real(0), checks.integer(0, 8)
+
+
+def posterizing(dtype: np.dtype, white: float, bits: Any) -> tuple[Any, Any]:
+    """The distance between the levels that remain, and the highest of them."""
+    span = white + (dtype.kind in "iu")
+    distance = span / 2.0**bits
+    return distance, span - distance
+
+
+def require_grey_or_rgb(owner: str, source: Field) -> None:
+    if channel_count(source) not in (1, 3):
+        raise ValueError(f"{owner}: the images must have 1 or 3 channels, got {channel_count(source)}")
+
+
+class _Pointwise(FusedOperator):
+    actions = Action.STEP
+
+    output_layout: Layout | None = same_layout()
+
+
+@declare("invert")
+class Invert(_Pointwise, Levelled):
+    """``white - x``."""
+
+    def record(self, recipe: Recipe, source: Field) -> None:
+        recipe.adjust(gain=(-1,), offset=self.levels(source).white)
+
+
+@declare("solarize")
+class Solarize(_Pointwise, Levelled):
+    """Inverts the values that are at least ``threshold``, which is on the image's own scale."""
+
+    threshold: PerSample = argument(checks.real(), per_sample=True)
+
+    def check(self, source: Field) -> None:
+        white, threshold = self.levels(source).white, np.max(self.typical().threshold)
+        if threshold > white:
+            raise ValueError(
+                f"{self.name}: threshold must be at most {white:g}, which is white for these {source.dtype} images, "
+                f"got {threshold:g}; put it before the conversion to floats, or scale the threshold"
+            )
+
+    def record(self, recipe: Recipe, source: Field) -> None:
+        recipe.step(Step.SOLARIZE, self.threshold, self.levels(source).white)
+
+
+@declare("posterize")
+class Posterize(_Pointwise, Levelled):
+    """Rounds each value down to one of ``2**bits`` levels, which keeps an integer's highest ``bits`` bits."""
+
+    bits: PerSample = argument(BITS, per_sample=checks.real(0, 8).where(BITS.expected, float.is_integer))
+
+    def record(self, recipe: Recipe, source: Field) -> None:
+        recipe.step(Step.POSTERIZE, *posterizing(source.dtype, self.levels(source).white, self.bits))
+
+
+@declare("shuffle_channels")
+class ShuffleChannels(_Pointwise, Random):
+    """Puts the channels in a random order."""
+
+    def record(self, recipe: Recipe, source: Field) -> None:
+        recipe.step(Step.PERMUTE, *self.uniform(channel_count(source)).argsort(axis=1).T)
+
+
+class _OneGrey(EffectOperator):
+    name, effect = "grayscale", tones.ONE_GREY
+
+    def fill(self, frames: Frames) -> None:
+        """It has no arguments."""
+
+
+class _ThreeGreys(_OneGrey):
+    name, effect = "to_rgb", tones.THREE_GREYS
+
+
+class _Channels(_Pointwise):
+    """One that may change the number of channels. Only where it does not can it fuse, or take ``when``."""
+
+    def channels_of(self, source: Field) -> int:
+        raise NotImplementedError
+
+    def result(self, *sources: Field) -> Field:
+        before, after = channel_count(sources[0]), self.channels_of(sources[0])
+        if self.when is not None and before != after:
+            raise ValueError(
+                f"{self.name}: it cannot apply to only some samples, as it makes {after} channels of {before}; apply "
+                "it to all, or keep the number of channels, as RandomGrayscale does"
+            )
+        return with_channels(super().result(*sources), after)
+
+    def _changer(self, source: Field, target: Field) -> EffectOperator | None:
+        return {(3, 1): _OneGrey(), (1, 3): _ThreeGreys()}.get((channel_count(source), channel_count(target)))
+
+    def prepare(self, source: Field, target: Field) -> list[Pass]:
+        return changer.prepare(source, target) if (changer := self._changer(source, target)) else []
+
+    def passes(self, sources: Sequence[Field], target: Field) -> list[Pass]:
+        changer = self._changer(sources[0], target)
+        return changer.passes(sources, target) if changer else super().passes(sources, target)
+
+
+@declare("grayscale")
+class Grayscale(_Channels):
+    """``0.299 * red + 0.587 * green + 0.114 * blue``, in ``num_output_channels`` channels; by default in as many."""
+
+    num_output_channels: int | None = argument(checks.one_of(None, 1, 3), None)
+
+    def channels_of(self, source: Field) -> int:
+        require_grey_or_rgb(self.name, source)
+        return self.num_output_channels or channel_count(source)
+
+    def record(self, recipe: Recipe, source: Field) -> None:
+        recipe.step(Step.GREY)
+
+
+@declare("to_rgb")
+class ToRgb(_Channels):
+    """Repeats a grey image's channel three times. An image with three or more stays as it is."""
+
+    actions = Action(0)
+
+    def channels_of(self, source: Field) -> int:
+        if channel_count(source) == 2:
+            raise ValueError(f"{self.name}: the images must have 1 channel, or at least 3, got 2")
+        return max(channel_count(source), 3)
+
+
+class Round(EffectOperator, Levelled):
+    """An operator that runs the kernel of a policy's round, in which each sample gets one ``Move``."""
+
+    effect = tones.POLICY_ROUND
+
+    output_layout: Layout | None = same_layout()
+
+    def levels(self, source: Field) -> Levels:
+        """The tables for uint8 always span all its levels."""
+        if source.dtype != np.uint8:
+            return super().levels(source)
+        if not isinstance(self.white, str) and self.white != 255:
+            raise ValueError(f"{self.name}: white must be 255 for uint8 images, got {self.white:g}")
+        return Levels(255, True)
+
+    def check(self, source: Field) -> None:
+        self.levels(source)
+        super().check(source)
+
+    def set_moves(self, frames: Frames, moves: Any, surveys: Any = 0, strengths: Any = 0, seconds: Any = 0) -> None:
+        """Each is one number, or one for each sample. A ``Move.TABLE`` needs only its survey."""
+        dtype, white, arguments = frames.source.dtype, self.levels(frames.source).white, frames.table["arguments"]
+        if dtype != np.uint8:
+            to_level, from_level = (256 / (white + 1), (white + 1) / 256) if dtype.kind in "iu" else (
+                255.999 / white, white / 255
+            )  # fmt: skip
+            moves = np.where(surveys == AUTOCONTRAST, Move.STRETCH, moves)
+            strengths = np.where(surveys == EQUALIZE, to_level, strengths)
+            seconds = np.where(surveys == EQUALIZE, from_level, seconds)
+        arguments[:, tones.MOVE], arguments[:, tones.STRENGTH], arguments[:, tones.SECOND] = moves, strengths, seconds
+        frames.table["survey"] = surveys
+        frames.extra = np.zeros((len(arguments), 1, 256, channel_count(frames.source)), dtype)
+
+
+class _Table(Round):
+    survey: ClassVar[int]
+
+    def fill(self, frames: Frames) -> None:
+        self.set_moves(frames, Move.TABLE, self.survey)
+
+
+@declare("autocontrast")
+class Autocontrast(_Table):
+    """Stretches each channel, so that its least value becomes 0 and its greatest white."""
+
+    survey = AUTOCONTRAST
+
+
+@declare("equalize")
+class Equalize(_Table):
+    """Flattens each channel's histogram of 256 levels, as Pillow and torchvision do."""
+
+    survey = EQUALIZE
+
+
+@declare("sharpness")
+class Sharpness(Round):
+    """Moves each pixel away from a smoothed one, by ``factor``: 0 gives that, 1 changes nothing, and 2 sharpens."""
+
+    factor: PerSample = argument(FACTOR, per_sample=True)
+
+    def check(self, source: Field) -> None:
+        require_grey_or_rgb(self.name, source)
+        super().check(source)
+
+    def fill(self, frames: Frames) -> None:
+        self.set_moves(frames, Move.SHARPNESS, strengths=self.factor)
+
+
+@declare("pixel_noise")
+class PixelNoise(EffectOperator, Levelled, Random):
+    """As torchvision's ``GaussianNoise``: adds normal noise, whose ``mean`` and ``sigma`` are fractions of white.
+
+    For integers the noise is truncated. Without ``clip``, floats may leave their range, and uint8 wraps round.
+    """
+
+    effect = tones.NOISY
+
+    mean: PerSample = argument(checks.real(), 0.0, per_sample=True)
+    sigma: PerSample = argument(FACTOR, 0.1, per_sample=True)
+    clip: bool = argument(checks.FLAG, True)
+    output_layout: Layout | None = same_layout()
+
+    def fill(self, frames: Frames) -> None:
+        white = self.levels(frames.source).white
+        frames.set(self.mean * white, self.sigma * white, self.clip)
+        frames.table["key"] = self.noise_keys()
