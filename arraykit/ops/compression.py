@@ -41,7 +41,7 @@ class JpegCompression(EffectOperator, Random):
 
     effect = OwnKernels(quantize, _launch)
 
-    quality: PerSample = argument(QUALITIES, per_sample=checks.real(1, 100).where(QUALITY.expected, float.is_integer))
+    quality: PerSample = argument(QUALITIES, per_sample=QUALITY)
     output_layout: Layout | None = same_layout()
 
     def is_random(self) -> bool:

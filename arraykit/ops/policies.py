@@ -10,6 +10,7 @@ from arraykit.fields import Field
 from arraykit.kernels.effects.tones import Move
 from arraykit.kernels.frames import AUTOCONTRAST, EQUALIZE, MEAN
 from arraykit.ops.core import checks, geometry
+from arraykit.ops.core.alignment import Aligned
 from arraykit.ops.core.declaration import PerSample, argument, declare
 from arraykit.ops.core.geometry import Images, Motion
 from arraykit.ops.core.randomness import Random
@@ -27,8 +28,8 @@ class _Limits(NamedTuple):
     """The strongest that each operation gets."""
 
     shear: float
-    shift_x: Any
-    shift_y: Any
+    shift: float
+    """In pixels, or if it is below 1 as a fraction of the side."""
     degrees: float
     enhancement: float
     dropped_bits: int
@@ -36,8 +37,8 @@ class _Limits(NamedTuple):
     """What posterizing keeps at magnitude 0."""
 
 
-def _usual_limits(frames: Frames) -> _Limits:
-    return _Limits(0.3, 150 / 331 * frames.width, 150 / 331 * frames.height, 30, 0.9, 4)
+_USUAL, _WIDE = _Limits(0.3, 150 / 331, 30, 0.9, 4), _Limits(0.99, 32, 135, 0.99, 6)
+_MIXED = _Limits(0.3, 1 / 3, 30, 0.9, 4, bits=4)
 
 
 # torchvision's operations, in its order. Only the learned policies invert.
@@ -60,7 +61,7 @@ _SURVEYS = np.zeros(len(_MOVES), int)
 _SURVEYS[[_CONTRAST, _AUTOCONTRAST, _EQUALIZE]] = MEAN, AUTOCONTRAST, EQUALIZE
 
 
-class _Policy(Round, Warp, Random):
+class _Policy(Aligned, Round, Warp, Random):
     interpolation_type: Interpolation = argument(INTERPOLATION, Interpolation.NEAREST_NEIGHBOR_INTERPOLATION)
 
     def check(self, source: Field) -> None:
@@ -87,27 +88,33 @@ class _Policy(Round, Warp, Random):
             moves.append(geometry.Move.of_warp(self.name, back, *images.sides.T))
         return moves
 
-    def play(self, frames: Frames, chosen: np.ndarray, magnitude: Any, bins: int, limits: _Limits) -> None:
-        """One round: the ``chosen`` operations, with random signs. ``magnitude`` is below ``bins``."""
+    def _pixels(self, signed: np.ndarray, most: float, side: np.ndarray) -> np.ndarray:
+        """A shift in whole pixels."""
+        return np.sign(signed) * self.own(abs(signed) * (most * self.first_sides(side) if most < 1 else most))
+
+    def play(self, frames: Frames, picked: np.ndarray, magnitude: Any, bins: int, limits: _Limits) -> None:
+        """One round: the ``picked`` operations, with random signs. ``magnitude`` is below ``bins``."""
         level, white = magnitude / (bins - 1), self.levels(frames.source).white
         signed = np.where(self.uniform(2, frames.repeat)[:, 1] < 0.5, -level, level)
+        picked = self.chosen(picked, _IDENTITY)
         if self.is_mask(frames.source):
-            chosen = np.where(_MOVES[chosen] == Move.WARP, chosen, _IDENTITY)
-        shear_x, shear_y, shift_x, shift_y, turn = (signed * (chosen == each) for each in range(_SHEAR_X, _ROTATE + 1))
+            picked = np.where(_MOVES[picked] == Move.WARP, picked, _IDENTITY)
+        shear_x, shear_y, shift_x, shift_y, turn = (signed * (picked == each) for each in range(_SHEAR_X, _ROTATE + 1))
         a, b, c, d, e, f = rotation(turn * limits.degrees, *[(frames.height, frames.width)] * 2)
-        matrix = (
-            a, b + shear_x * limits.shear, c - np.trunc(shift_x * limits.shift_x),
-            d + shear_y * limits.shear, e, f - np.trunc(shift_y * limits.shift_y),
-        )  # fmt: skip
+        right, down = (
+            self._pixels(shift_x, limits.shift, frames.width),
+            self._pixels(shift_y, limits.shift, frames.height),
+        )
+        matrix = a, b + shear_x * limits.shear, c - right, d + shear_y * limits.shear, e, f - down
         self.set_affine(frames, matrix, self.interpolation_type)
         bits = limits.bits - np.rint(magnitude / ((bins - 1) / limits.dropped_bits))
         distance, highest = posterizing(frames.source.dtype, white, bits)
         strengths = np.select(
-            [chosen == _IDENTITY, chosen == _INVERT, chosen == _POSTERIZE, chosen == _SOLARIZE],
+            [picked == _IDENTITY, picked == _INVERT, picked == _POSTERIZE, picked == _SOLARIZE],
             [np.nan, -np.inf, distance, white - white * level],
             1 + signed * limits.enhancement,
         )
-        self.set_moves(frames, _MOVES[chosen], _SURVEYS[chosen], strengths, highest)
+        self.set_moves(frames, _MOVES[picked], _SURVEYS[picked], strengths, highest)
 
     def any_of(self, operations: Sequence[int], frames: Frames) -> np.ndarray:
         """For each sample, one of those for this round."""
@@ -137,8 +144,8 @@ class RandAugment(_Policy):
 
     def fill(self, frames: Frames) -> None:
         self._check_magnitude(np.max(self.magnitude))
-        chosen = self.any_of(range(_INVERT), frames)
-        self.play(frames, chosen, self.magnitude, self.num_magnitude_bins, _usual_limits(frames))
+        picked = self.any_of(range(_INVERT), frames)
+        self.play(frames, picked, self.magnitude, self.num_magnitude_bins, _USUAL)
 
 
 @declare("trivial_augment")
@@ -148,8 +155,8 @@ class TrivialAugment(_Policy):
     num_magnitude_bins: int = argument(BINS, 31)
 
     def fill(self, frames: Frames) -> None:
-        chosen, bins = self.any_of(range(_INVERT), frames), self.num_magnitude_bins
-        self.play(frames, chosen, np.floor(self.uniform(1, 1)[:, 0] * bins), bins, _Limits(0.99, 32, 32, 135, 0.99, 6))
+        picked, bins = self.any_of(range(_INVERT), frames), self.num_magnitude_bins
+        self.play(frames, picked, np.floor(self.uniform(1, 1)[:, 0] * bins), bins, _WIDE)
 
 
 @functools.cache
@@ -170,9 +177,9 @@ class AutoAugment(_Policy):
 
     def fill(self, frames: Frames) -> None:
         pairs, draws = _learned(self.policy), self.uniform(3, 2)
-        chosen, tenths, magnitude = pairs[(draws[:, 2] * len(pairs)).astype(int), frames.repeat].T
-        chosen = np.where(draws[:, frames.repeat] * 10 < tenths, chosen, _IDENTITY)
-        self.play(frames, chosen, magnitude, 10, _usual_limits(frames))
+        picked, tenths, magnitude = pairs[(draws[:, 2] * len(pairs)).astype(int), frames.repeat].T
+        picked = np.where(draws[:, frames.repeat] * 10 < tenths, picked, _IDENTITY)
+        self.play(frames, picked, magnitude, 10, _USUAL)
 
 
 @declare("aug_mix_chain")
@@ -193,10 +200,10 @@ class AugMixChain(_Policy):
 
     def fill(self, frames: Frames) -> None:
         operations = [each for each in range(_SHEAR_X, _INVERT) if self.all_ops or not _ROTATE < each < _POSTERIZE]
-        chosen, magnitude = (
+        picked, magnitude = (
             self.any_of(operations, frames),
             np.floor(self.uniform(3, frames.repeat)[:, 2] * self.severity),
         )
         if self.chain_depth <= 0:
-            chosen[self.uniform(4)[:, 3] * 3 < frames.repeat] = _IDENTITY
-        self.play(frames, chosen, magnitude, 10, _Limits(0.3, frames.width / 3, frames.height / 3, 30, 0.9, 4, bits=4))
+            picked[self.uniform(4)[:, 3] * 3 < frames.repeat] = _IDENTITY
+        self.play(frames, picked, magnitude, 10, _MIXED)

@@ -72,7 +72,7 @@ class Solarize(_Pointwise, Levelled):
 class Posterize(_Pointwise, Levelled):
     """Rounds each value down to one of ``2**bits`` levels, which keeps an integer's highest ``bits`` bits."""
 
-    bits: PerSample = argument(BITS, per_sample=checks.real(0, 8).where(BITS.expected, float.is_integer))
+    bits: PerSample = argument(BITS, per_sample=True)
 
     def record(self, recipe: Recipe, source: Field) -> None:
         recipe.step(Step.POSTERIZE, *posterizing(source.dtype, self.levels(source).white, self.bits))
