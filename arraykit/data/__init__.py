@@ -1,6 +1,7 @@
 """Data sets for ``Loader``: samples with named fields. ``docs/data.md`` is their guide."""
 
 from arraykit.data.dataset import Dataset
+from arraykit.data.detection import coco, yolo
 from arraykit.data.fields import Array, Image, Label, Mask, Text
 from arraykit.data.folders import folder
 
@@ -11,5 +12,7 @@ __all__ = [
     "Label",
     "Mask",
     "Text",
+    "coco",
     "folder",
+    "yolo",
 ]

@@ -26,7 +26,16 @@ from arraykit.fn._colour import (
     hue,
     saturation,
 )
-from arraykit.fn._detection import box_encoder, box_iou_matcher, one_hot, random_bbox_crop, ssd_random_crop
+from arraykit.fn._detection import (
+    box_encoder,
+    box_iou_matcher,
+    iou_crop,
+    mosaic,
+    one_hot,
+    random_bbox_crop,
+    sanitize_boxes,
+    ssd_random_crop,
+)
 from arraykit.fn._effects import blur, fog, jitter, pixelate, rain, snow, snp_noise, vignette
 from arraykit.fn._external import external_source
 from arraykit.fn._geometry import (
@@ -113,6 +122,7 @@ __all__ = [
     "grayscale",
     "hue",
     "invert",
+    "iou_crop",
     "jitter",
     "jpeg_compression",
     "lens_correction",
@@ -121,6 +131,7 @@ __all__ = [
     "min_max_normalize",
     "mixup",
     "mixup_or_cutmix",
+    "mosaic",
     "nop",
     "normalize",
     "one_hot",
@@ -148,6 +159,7 @@ __all__ = [
     "roi_resize",
     "rot90",
     "rotate",
+    "sanitize_boxes",
     "saturation",
     "sharpness",
     "shuffle_channels",

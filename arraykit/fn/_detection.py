@@ -6,9 +6,11 @@ As in rocAL, a pipeline has one set of boxes, so passing a reader's boxes and la
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from arraykit.fn._nodes import Nodes, Number, Range, Seeded, add_each, check_device
-from arraykit.ops.boxes.crops import RandomBoxCrop, SsdRandomCrop
+from arraykit.fn._nodes import Integer, Nodes, Number, Range, Seeded, add, add_each, check_device
+from arraykit.ops.boxes.crops import IouCrop, RandomBoxCrop, SsdRandomCrop
+from arraykit.ops.boxes.mosaic import Mosaic
 from arraykit.ops.boxes.nodes import BoxEncoder, Boxes, BoxLabels, BoxMatcher, EncodedLabels
+from arraykit.ops.boxes.tidying import SanitizeBoxes
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import Declaration
 from arraykit.ops.mixing import OneHot
@@ -131,3 +133,44 @@ def one_hot(labels: NodeHandle | None = None, num_classes: int = 0, *, device: s
     if not (labels is None or isinstance(labels, list) or labels == NodeHandle(builder, None)):
         raise ValueError(f"{OneHot.name}: labels must be those of the reader's images, got {labels!r:.200}")
     return builder.add(OneHot, num_classes=num_classes or None)
+
+
+def iou_crop(
+    x: NodeHandle,
+    *others: NodeHandle,
+    scale: Sequence[float] = (0.3, 1.0),
+    ratio: Sequence[float] = (0.5, 2.0),
+    thresholds: Sequence[float] | None = None,
+    trials: int = 40,
+    **keywords: Unpack[Seeded],
+) -> Nodes:
+    """torchvision's ``RandomIoUCrop``: a window that holds a box's centre, and overlaps it by one of ``thresholds``.
+
+    ``scale`` is the range of each side's fraction, and ``ratio`` of width over height. A threshold of 1 is no crop.
+    """
+    return add_each(IouCrop, locals())
+
+
+def sanitize_boxes(
+    x: NodeHandle, *, min_size: float = 1.0, min_area: float = 1.0, when: Integer | None = None
+) -> NodeHandle:
+    """The same images, without the objects whose boxes have a side under ``min_size`` or an area under ``min_area``."""
+    return add(SanitizeBoxes, locals())
+
+
+def mosaic(
+    x: NodeHandle,
+    *others: NodeHandle,
+    size: Sequence[int] | None = None,
+    center: Sequence[float] = (0.25, 0.75),
+    fill_value: float = 114,
+    mask_fill_value: int = 0,
+    seed: int = 0,
+    when: Integer | None = None,
+) -> Nodes:
+    """Each image and the three before it in the batch, laid around a random point, with their boxes and masks.
+
+    The result has the height and width ``size``, or twice the image's. ``center`` is the range of the point's fraction
+    of each side.
+    """
+    return add_each(Mosaic, locals())

@@ -47,6 +47,8 @@ class Batch:
     """uint8 of shape (K, height, width), which is 1 on the object."""
     pixelwise_masks: list[np.ndarray] | None = None
     """int32 of shape (height, width): the label of the last object that covers the pixel, or 0."""
+    objects: dict[str, list[np.ndarray]] = dataclasses.field(default_factory=dict)
+    """In place of all those but ``image_ids``, the objects of a data set of ``arraykit.data``, by the field's name."""
 
     # For A anchors, on the outputs' device.
     encoded_boxes: Array | None = None

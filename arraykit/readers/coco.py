@@ -7,11 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from arraykit.columns import LABEL, NAME, OBJECTS, PATH, Table
 from arraykit.errors import SampleError
 from arraykit.files import listing, paths
-from arraykit.files.spans import WholeFiles
-from arraykit.formats import image_columns, image_files
 from arraykit.formats.image_files import ImageFile
 from arraykit.ops.boxes import outlines
 from arraykit.ops.boxes.annotator import Annotator, Style
@@ -19,10 +16,10 @@ from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import Declaration, argument, declare
 from arraykit.ops.core.objects import Objects, Outline
 from arraykit.readers import coco_file
+from arraykit.readers.annotated import AnnotatedFiles, frame_of
 from arraykit.readers.coco_file import Annotations, Runs
 from arraykit.sources.contracts import FolderReader, Index
 from arraykit.sources.sampler import Sampler
-from arraykit.tasks import Task
 
 
 def _names(given: Any) -> tuple[str, ...]:
@@ -32,12 +29,12 @@ def _names(given: Any) -> tuple[str, ...]:
     )
 
 
-_CLASSES = checks.Check("a list of names, or a dict of names to the labels from 0 on", _names)
+CATEGORY_NAMES = checks.Check("a list of names, or a dict of names to the labels from 0 on", _names)
 
 
-def _is_like(claimed: tuple[int, int], real: tuple[int, int]) -> bool:
-    """Whether one is the other resized, with its sides rounded."""
-    return abs(claimed[0] * real[1] - claimed[1] * real[0]) <= max(*claimed, *real)
+def outline_of(shape: Runs | list[np.ndarray], sides: tuple[int, int]) -> Outline:
+    """A segmentation, checked. Raises ``ValueError`` if it does not fit an image of that height and width."""
+    return outlines.of_runs(*shape, sides) if isinstance(shape, Runs) else outlines.of_polygons(shape)
 
 
 @declare("readers.coco")
@@ -54,7 +51,7 @@ class CocoReader(FolderReader):
     aspect_ratio_grouping: bool = argument(checks.FLAG, False)
     skip_empty: bool = argument(checks.FLAG, False)
     annotated_upright: bool = argument(checks.FLAG, False)
-    classes: tuple[str, ...] = argument(_CLASSES, ())
+    classes: tuple[str, ...] = argument(CATEGORY_NAMES, ())
     """The category's name for each label. With none, the labels follow from the file."""
     by_id: bool = argument(checks.FLAG, False)
     """Whether labels count the categories in the order of their ids, and not of the file's list."""
@@ -77,30 +74,16 @@ class CocoReader(FolderReader):
         style = Style(self.ltrb, self.ratio, self.masks, self.pixelwise_masks, self.fits_boxes, self.by_id)
         return Annotator(style, steps, outputs)
 
-    def _frame(self, file: ImageFile, claimed: tuple[int, int]) -> tuple[tuple[int, int], bool]:
-        """The sides that the annotations are of, and whether that is upright. The claimed sides tell, if they can."""
-        guesses = self.annotated_upright, not self.annotated_upright
-        if not all(claimed):
-            return file.sides(file.turns[guesses[0]]), guesses[0]
-        fitting = [upright for upright in guesses if file.sides(file.turns[upright]) == claimed]
-        fitting = fitting or [upright for upright in guesses if _is_like(claimed, file.sides(file.turns[upright]))]
-        if not fitting or claimed[0] * claimed[1] > image_files.MAX_PIXELS:
-            raise SampleError(
-                file.path,
-                f"it has {file.width} x {file.height} pixels, but {self.annotations_file} says {claimed[1]} x "
-                f"{claimed[0]}, so its boxes would be out of place",
-            )
-        return claimed, fitting[0]
-
     def _outline(self, path: str, shape: Runs | list[np.ndarray], sides: tuple[int, int]) -> Outline:
         try:
-            return outlines.of_runs(*shape, sides) if isinstance(shape, Runs) else outlines.of_polygons(shape)
+            return outline_of(shape, sides)
         except ValueError as error:
             raise SampleError(path, f"in {self.annotations_file}, {error}") from None
 
     def _objects(self, found: Annotations, image: int, file: ImageFile) -> Objects:
         own = slice(*found.starts[image : image + 2].tolist())
-        sides, upright = self._frame(file, tuple(found.sides[image].tolist()))
+        claimed = tuple(found.sides[image].tolist())
+        sides, upright = frame_of(file, claimed, self.annotated_upright, self.annotations_file)
         rows = found.rows[own].tolist() if self.masks or self.pixelwise_masks else []
         return Objects(
             found.boxes[own], found.labels[own], found.crowds[own],
@@ -124,24 +107,6 @@ class CocoReader(FolderReader):
         portraits = (found.sides[:, 0] > found.sides[:, 1])[images]
 
         listed = listing.Listing(root, names, labels, found.classes, found.digest())
-        files = WholeFiles(paths.storage_of(root))
-
-        def take(table: Table, indices: np.ndarray) -> list[Task]:
-            table.add(PATH, listed.paths(indices))
-            table.add(NAME, listed.names_at(indices))
-            table.add(LABEL, labels[indices])
-            objects, numbers = table.add(OBJECTS), images[indices].tolist()
-
-            def place_objects(row: int) -> None:  # annotations may be of another size or turn than the file
-                objects[row] = self._objects(found, numbers[row], image_columns.file_at(table, row))
-
-            return [*files.read(table), *image_columns.probe(table), table.each_row(place_objects)]
-
-        return Index(
-            listed,
-            take,
-            lambda index: paths.identity(os.path.join(root, names[index])),
-            annotates=True,
-            faults=faults,
-            sampler=functools.partial(Sampler, groups=portraits if self.aspect_ratio_grouping else None),
-        )
+        files = AnnotatedFiles(listed, lambda index, file: self._objects(found, int(images[index]), file))
+        sampler = functools.partial(Sampler, groups=portraits if self.aspect_ratio_grouping else None)
+        return files.opened(faults)._replace(sampler=sampler)

@@ -27,13 +27,17 @@ _LARGEST_SHARE = 1.5  # YOLO's centre and size, read as a corner and a size, rea
 
 
 class Options(NamedTuple):
-    """How to read a file. All but the first two are the reader's arguments of those names."""
+    """How to read a file. Most are the readers' arguments of those names."""
 
     masks: bool
     remap: bool
     by_id: bool
     mends_boxes: bool
     classes: tuple[str, ...]
+    keypoints: bool = False
+    crowds: bool = True
+    keeps_flat: bool = False
+    """Whether boxes of no area are kept."""
 
 
 class Runs(NamedTuple):
@@ -57,7 +61,16 @@ class Annotations(NamedTuple):
     classes: tuple[str, ...]
     shapes: "Shapes"
     rows: np.ndarray
-    """Each object's in ``shapes``."""
+    """Each object's in ``shapes``, ``points`` and ``object_ids``."""
+    points: "Points"
+    object_ids: list[Any]
+    areas: np.ndarray
+    category_ids: dict[int, Id]
+    """By label."""
+    keypoint_names: list[list[str]]
+    """Of the categories that have any."""
+    spoiled: dict[Id, SampleError]
+    """By an image's id, the fault of one of its annotations."""
 
     def digest(self) -> bytes:
         columns = self.starts.astype("<i8"), self.boxes.astype("<f8"), self.labels.astype("<i8")
@@ -101,10 +114,47 @@ class Shapes:
             ) from None
         self._row_ends.append(len(self._polygon_ends) - 1)
 
+    def has_any(self) -> bool:
+        return bool(self._numbers or self._runs)
+
     def __getitem__(self, row: int) -> Runs | list[np.ndarray]:
         ends = self._polygon_ends[self._row_ends[row] : self._row_ends[row + 1] + 1]
         polygons = (self._numbers[start:stop] for start, stop in itertools.pairwise(ends))
         return self._runs.get(row) or [np.frombuffer(polygon).reshape(-1, 2) for polygon in polygons if polygon]
+
+
+class Points:
+    """The keypoints, in the order of parsing."""
+
+    def __init__(self) -> None:
+        self._numbers, self._ends = array.array("d"), array.array("q", [0])
+        self.most = 0
+        """How many the annotation with the most has."""
+
+    @staticmethod
+    def checked(given: Any) -> list[float]:
+        """An annotation's x, y and visibility in turn. They may also come in rows of three."""
+        try:
+            is_nested = given and isinstance(given[0], list) and set(map(len, given)) == {3}
+            numbers = list(map(float, itertools.chain(*given) if is_nested else given or ()))
+            if len(numbers) % 3 or isinstance(given, str) or not math.isfinite(sum(numbers)):
+                raise ValueError
+        except (TypeError, ValueError, KeyError, OverflowError):
+            raise ValueError(f"its keypoints must be an x, a y and a visibility for each, got {given!r:.100}") from None
+        return numbers
+
+    def add(self, numbers: list[float]) -> None:
+        self._numbers.fromlist(numbers)
+        self._ends.append(len(self._numbers))
+        self.most = max(self.most, len(numbers) // 3)
+
+    def of(self, rows: Sequence[int]) -> np.ndarray:
+        """Of shape (rows, ``most``, 3). An annotation that has fewer ends in points that are not labelled."""
+        points = np.zeros((len(rows), self.most * 3))
+        for place, row in enumerate(rows):
+            own = self._numbers[self._ends[row] : self._ends[row + 1]]
+            points[place, : len(own)] = own
+        return points.reshape(len(rows), self.most, 3)
 
 
 class _Row(int):
@@ -126,6 +176,19 @@ def _box_around(segmentation: Any) -> list[float]:
         corners = np.concatenate(shape) if shape else np.zeros((1, 2))
         (left, top), (right, bottom) = corners.min(axis=0), corners.max(axis=0)
     return [float(side) for side in (left, top, right - left, bottom - top)]
+
+
+def _polygon_of(keypoints: Any) -> list[list[float]]:
+    """The labelled keypoints as a segmentation, for an annotation that has nothing else to take a box from."""
+    points = np.reshape(Points.checked(keypoints), (-1, 3))
+    return [points[points[:, 2] != 0, :2].ravel().tolist()]
+
+
+def _area(item: dict[str, Any], box: list[float]) -> float:
+    try:
+        return float(item["area"])
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return box[2] * box[3]
 
 
 def _rotation(item: dict[str, Any]) -> float:
@@ -156,6 +219,7 @@ class _Columns:
     def __init__(self, options: Options) -> None:
         self._masks, self._mends_boxes, self.shapes = options.masks, options.mends_boxes, Shapes()
         self.boxes, self.crowds = array.array("d"), bytearray()
+        self._keypoints, self.points, self.areas = options.keypoints, Points(), array.array("f")
         self.ids: list[Any] = []
         self.images: list[Any] = []
         self.categories: list[Any] = []
@@ -171,6 +235,8 @@ class _Columns:
         try:
             image, category = item["image_id"], item["category_id"]
             outline = item.get("segmentation") if self._mends_boxes else None
+            if self._mends_boxes and not (outline or item.get("bbox")) and item.get("keypoints"):
+                outline = _polygon_of(item["keypoints"])
             box = item.get("bbox") or (0, 0, 0, 0) if outline else item["bbox"]
         except KeyError as error:
             raise ValueError(f"it has no {error.args[0]}") from None
@@ -186,8 +252,12 @@ class _Columns:
             box = _box_around(outline)
         elif degrees and box[2] >= 0 and box[3] >= 0:
             box = _turned(box, degrees)
+        points = Points.checked(item.get("keypoints")) if self._keypoints else []
         if self._masks:
             self.shapes.add(item.get("segmentation"))
+        if self._keypoints:
+            self.points.add(points)
+        self.areas.append(_area(item, box))
         self.boxes.fromlist(box)
         self.crowds.append(item.get("iscrowd", item.get("is_crowd")) in (1, "1", "true", "True"))
         self.ids.append(item.get("id"))
@@ -214,6 +284,7 @@ def _places(values: list[Any], ids: Sequence[Id]) -> np.ndarray:
 class _File:
     def __init__(self, owner: str, path: str, options: Options, faults: list[SampleError]) -> None:
         self._owner, self._path, self._options, self._faults = owner, path, options, faults
+        self.spoiled: dict[Id, SampleError] = {}
         self._shown, self.columns = printable(path), _Columns(options)
         try:
             with paths.stream(path) as file:
@@ -230,10 +301,15 @@ class _File:
             raise ValueError(f"{self._owner}: {self._shown} must be an object with a list of {key}, as in COCO")
         return items or []
 
-    def fault(self, key: str, place: int, id: Any, problem: str) -> None:
-        self._faults.append(
-            SampleError(f"{self._path}:{key}[{place}]", problem if id is None else f"{problem} (id {id})")
-        )
+    def fault(self, key: str, place: int, id: Any, problem: str, image: Any = None) -> None:
+        error = SampleError(f"{self._path}:{key}[{place}]", problem if id is None else f"{problem} (id {id})")
+        self._faults.append(error)
+        if image is not None:
+            self.spoiled.setdefault(plain_id(image), error)
+
+    def keypoint_names(self) -> list[list[str]]:
+        lists = (each.get("keypoints") for each in self.items("categories"))
+        return [list(map(str, names)) for names in lists if names and isinstance(names, list)]
 
     def images(self) -> tuple[list[str], list[Id], np.ndarray]:
         names: dict[Id, str] = {}
@@ -303,9 +379,8 @@ class _File:
             try:
                 items[place] = self.columns.add(items[place])
             except ValueError as error:
-                self.fault(
-                    "annotations", place, items[place].get("id") if type(items[place]) is dict else None, str(error)
-                )
+                keys = items[place] if type(items[place]) is dict else {}
+                self.fault("annotations", place, keys.get("id"), str(error), keys.get("image_id"))
                 items[place] = -1
         rows = np.array(items, np.int64)
         return np.flatnonzero(rows >= 0), rows[rows >= 0]
@@ -320,7 +395,7 @@ def _classes(categories: dict[Id, tuple[int, str]]) -> tuple[str, ...]:
 
 
 def read(owner: str, path: str, options: Options, faults: list[SampleError]) -> Annotations:
-    """Images and annotations that cannot be used are added to ``faults``. Boxes of no area are left out."""
+    """Images and annotations that cannot be used are added to ``faults``."""
     file = _File(owner, path, options, faults)
     (names, ids, sides), (places, rows), columns = file.images(), file.rows(), file.columns
     categories = file.categories()
@@ -336,8 +411,10 @@ def read(owner: str, path: str, options: Options, faults: list[SampleError]) -> 
             problem = f"its category_id {columns.categories[row]!r:.100} is that of no category"
         else:
             problem = f"its bbox must be finite, with no negative width or height, got {boxes[at].tolist()}"
-        file.fault("annotations", places[at], columns.ids[row], problem)
-    kept = np.flatnonzero(usable & (boxes[:, 2:] > 0).all(axis=1))
+        file.fault("annotations", places[at], columns.ids[row], problem, columns.images[row])
+    crowds = np.frombuffer(columns.crowds, bool)
+    is_wanted = ((boxes[:, 2:] > 0).all(axis=1) | options.keeps_flat) & (~crowds[rows] | options.crowds)
+    kept = np.flatnonzero(usable & is_wanted)
     kept = kept[images[kept].argsort(kind="stable")]
     boxes, rows = boxes[kept], rows[kept]
     boxes[:, 2:] += boxes[:, :2]
@@ -349,5 +426,7 @@ def read(owner: str, path: str, options: Options, faults: list[SampleError]) -> 
     return Annotations(
         names, ids, sides, images[kept].searchsorted(np.arange(len(ids) + 1)), boxes,
         np.array([label for label, _ in categories.values()], np.int64)[kinds[kept]],
-        np.frombuffer(columns.crowds, bool)[rows], options.classes or _classes(categories), columns.shapes, rows,
+        crowds[rows], options.classes or _classes(categories), columns.shapes, rows, columns.points, columns.ids,
+        np.frombuffer(columns.areas, np.float32)[rows], {label: id for id, (label, _) in categories.items()},
+        file.keypoint_names(), file.spoiled,
     )  # fmt: skip

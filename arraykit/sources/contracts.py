@@ -16,6 +16,7 @@ from arraykit.ops.core.declaration import Declaration, argument
 from arraykit.ops.core.geometry import Move
 from arraykit.ops.core.objects import Objects
 from arraykit.ops.core.samples import Placement, Room, Windows
+from arraykit.ops.core.scene import Scene
 from arraykit.ops.core.targets import Annotate
 from arraykit.ops.passes.shrinking import Shrink
 from arraykit.sources.randomness import Keys
@@ -118,6 +119,10 @@ class Reader(Sampling):
     def gives_boxes(self) -> bool:
         """Whether its index fills the column ``OBJECTS``. It must then have an ``annotator``."""
         return False
+
+    def scene(self, objects: Sequence[Objects]) -> Scene:
+        """A batch's objects as they are annotated. The class of the scene decides by which rules they move."""
+        return Scene.of(objects)
 
     def annotator(self, steps: Sequence[Declaration], outputs: Container[str]) -> Annotate:
         """What reports each batch's objects, for a graph of ``steps`` whose outputs have the names ``outputs``."""

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from arraykit.kernels.cpu.arrays import float64s, int64s, uint64s
-from arraykit.kernels.cpu.compile import Kernel, inline, kernel
+from arraykit.kernels.cpu.compile import Kernel, brief_kernel, inline, kernel
 
 BY_SIDES, BY_AREA, FIXED = range(3)
 """What the first two limits of a sample are: the range of each side's share, of the area's, or width and height."""
@@ -100,3 +100,44 @@ def search() -> Kernel:
             out[sample, 0], out[sample, 1], out[sample, 2], out[sample, 3] = chosen
 
     return search
+
+
+@inline
+def _best_iou(boxes: np.ndarray, top: int, left: int, height: int, width: int) -> float:
+    """Of the boxes whose centres are inside the window; -inf if there are none."""
+    best = -np.inf
+    for i in range(len(boxes)):
+        x0, y0, x1, y1 = boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3]
+        if left < (x0 + x1) / 2 < left + width and top < (y0 + y1) / 2 < top + height:
+            common = (min(x1, left + width) - max(x0, left)) * (min(y1, top + height) - max(y0, top))
+            best = max(best, common / ((x1 - x0) * (y1 - y0) + height * width - common))
+    return best
+
+
+@brief_kernel
+def search_by_iou() -> Kernel:
+    def search_by_iou(
+        count: int, streams: int, sides: int, starts: int, boxes: int, least: float, most: float, narrowest: float,
+        widest: float, thresholds: int, choices: int, trials: int, rounds: int, windows: int,
+    ) -> None:  # fmt: skip
+        """The search of torchvision's ``RandomIoUCrop``. After ``rounds`` thresholds the whole image is taken."""
+        bounds, sizes, out = int64s(starts, count + 1), int64s(sides, (count, 2)), int64s(windows, (count, 4))
+        given, options = float64s(boxes, (bounds[count], 4)), float64s(thresholds, choices)
+        state = np.empty(1, np.uint64)
+        for sample in range(count):
+            own, height, width = given[bounds[sample] : bounds[sample + 1]], sizes[sample, 0], sizes[sample, 1]
+            state[0], chosen, threshold = uint64s(streams, count)[sample], (0, 0, height, width), 0.0
+            for trial in range(rounds * trials if len(own) else 0):
+                if trial % trials == 0:
+                    threshold = options[int(_between(state, 0, choices))]
+                if threshold >= 1:
+                    break
+                columns, rows = int(width * _between(state, least, most)), int(height * _between(state, least, most))
+                if rows and columns and narrowest <= columns / rows <= widest:
+                    left, top = int(_between(state, 0, width - columns)), int(_between(state, 0, height - rows))
+                    if _best_iou(own, top, left, rows, columns) >= threshold:
+                        chosen = top, left, rows, columns
+                        break
+            out[sample, 0], out[sample, 1], out[sample, 2], out[sample, 3] = chosen
+
+    return search_by_iou

@@ -37,19 +37,23 @@ def unpack_runs() -> Kernel:
     return unpack_runs
 
 
+@inline
+def fill_runs(turns: np.ndarray, bitmap: int, height: int, extent: np.ndarray) -> None:
+    """``turns`` are the places in the bitmap, in order, at which the inside starts and ends."""
+    for index in range(1, len(turns), 2):
+        start, stop = turns[index - 1], turns[index]
+        if start < stop:
+            uint8s(bitmap + start, stop - start)[:] = 1
+            first, last = start // height, (stop - 1) // height
+            top, bottom = (start % height, (stop - 1) % height + 1) if first == last else (0, height)
+            extent[0], extent[1] = min(extent[0], first), min(extent[1], top)
+            extent[2], extent[3] = max(extent[2], last + 1), max(extent[3], bottom)
+
+
 @kernel
 def fill() -> Kernel:
     def fill(turns: int, count: int, bitmap: int, height: int, extent: int) -> None:
-        """``turns`` are the places in the bitmap, in order, at which the inside starts and ends."""
-        places, filled = int64s(turns, count), int64s(extent, 4)
-        for index in range(1, count, 2):
-            start, stop = places[index - 1], places[index]
-            if start < stop:
-                uint8s(bitmap + start, stop - start)[:] = 1
-                first, last = start // height, (stop - 1) // height
-                top, bottom = (start % height, (stop - 1) % height + 1) if first == last else (0, height)
-                filled[0], filled[1] = min(filled[0], first), min(filled[1], top)
-                filled[2], filled[3] = max(filled[2], last + 1), max(filled[3], bottom)
+        fill_runs(int64s(turns, count), bitmap, height, int64s(extent, 4))
 
     return fill
 
@@ -65,24 +69,29 @@ def _on_edge(x0: int, y0: int, x1: int, y1: int, step: int) -> tuple[int, int]:
     return (across, along + step) if steep else (along + step, across)
 
 
+@inline
+def trace(corners: np.ndarray, height: int, width: int, turns: np.ndarray) -> int:
+    """The places where a polygon crosses the middle of a column. Returns their count, and writes those that fit."""
+    found, before = 0, (0, 0)
+    for edge in range(len(corners)):
+        x0, y0 = int(_FINE * corners[edge - 1, 0] + 0.5), int(_FINE * corners[edge - 1, 1] + 0.5)
+        x1, y1 = int(_FINE * corners[edge, 0] + 0.5), int(_FINE * corners[edge, 1] + 0.5)
+        for step in range(max(abs(x1 - x0), abs(y1 - y0)) + 1):
+            x, y = _on_edge(x0, y0, x1, y1, step)
+            if x != before[0] and (edge or step):
+                column, phase = divmod(x if x < before[0] else x - 1, _FINE)
+                if phase == _FINE // 2 and 0 <= column < width:
+                    if found < len(turns):
+                        turns[found] = column * height + min(max((min(y, before[1]) + phase) // _FINE, 0), height)
+                    found += 1
+            before = x, y
+    return found
+
+
 @kernel
 def trace_polygon() -> Kernel:
     def trace_polygon(points: int, count: int, height: int, width: int, out: int, room: int) -> int:
-        """The places where it crosses the middle of a column. Returns their count, and writes those that have room."""
-        corners, turns, found, before = float64s(points, (count, 2)), int64s(out, room), 0, (0, 0)
-        for edge in range(count):
-            x0, y0 = int(_FINE * corners[edge - 1, 0] + 0.5), int(_FINE * corners[edge - 1, 1] + 0.5)
-            x1, y1 = int(_FINE * corners[edge, 0] + 0.5), int(_FINE * corners[edge, 1] + 0.5)
-            for step in range(max(abs(x1 - x0), abs(y1 - y0)) + 1):
-                x, y = _on_edge(x0, y0, x1, y1, step)
-                if x != before[0] and (edge or step):
-                    column, phase = divmod(x if x < before[0] else x - 1, _FINE)
-                    if phase == _FINE // 2 and 0 <= column < width:
-                        if found < room:
-                            turns[found] = column * height + min(max((min(y, before[1]) + phase) // _FINE, 0), height)
-                        found += 1
-                before = x, y
-        return found
+        return trace(float64s(points, (count, 2)), height, width, int64s(out, room))
 
     return trace_polygon
 

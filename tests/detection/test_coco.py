@@ -50,7 +50,7 @@ def test_polygons_and_runs_give_the_pixels_of_pycocotools(hundredths):
     polygons = [np.array(each) / 100 for each in hundredths]
     runs = tools.merge(tools.frPyObjects([each.ravel().tolist() for each in polygons], 20, 30))
     shapes = outlines.of_polygons(polygons), outlines.of_runs([20, 30], runs["counts"].decode(), (20, 30))
-    masks, _ = outlines.masks(shapes, np.array([[1.0, 0, 0, 0, 1, 0, 20, 30]]), (20, 30))
+    outlines.draw_masks(shapes, np.array([[1.0, 0, 0, 0, 1, 0, 20, 30]]), masks := np.zeros((2, 20, 30), np.uint8))
     assert (masks == tools.decode(runs)).all()
 
 

@@ -106,7 +106,7 @@ def decoded(photos):
 
 def test_no_operator_is_left_out():
     declared = {name for name, kind in DECLARED.items() if issubclass(kind, ImageOperator)}
-    assert declared ^ OPERATORS.keys() == {"copy", "ssd_random_crop"}  # which needs boxes
+    assert declared ^ OPERATORS.keys() == {"copy", "iou_crop", "ssd_random_crop"}  # which need boxes
 
 
 @pytest.mark.parametrize("name", OPERATORS)

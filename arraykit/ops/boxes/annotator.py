@@ -12,6 +12,7 @@ from arraykit.memory import outputs
 from arraykit.ops.boxes import outlines
 from arraykit.ops.boxes.nodes import Anchored, BoxEncoder, Boxes, BoxLabels, BoxMatcher, EncodedLabels
 from arraykit.ops.core.declaration import Declaration
+from arraykit.ops.core.geometry import Motion
 from arraykit.ops.core.objects import Objects
 from arraykit.ops.core.scene import Scene
 from arraykit.ops.core.targets import Annotated
@@ -53,6 +54,10 @@ class Annotator:
     """The ``Annotate`` of a graph that has the nodes ``steps``, of which those named ``outputs`` are outputs."""
 
     def __init__(self, style: Style, steps: Sequence[Declaration], outputs: Container[str]) -> None:
+        if style.masks or style.pixelwise_masks:
+            for step in steps:
+                if step.motion() == Motion.POINTS:
+                    raise ValueError(f"{step.name}: polygons cannot follow it; use arraykit.data.coco for masks")
         self.style = style
         self.anchored = [(step, _Anchors(step)) for step in steps if isinstance(step, Anchored)]
         self.outputs = outputs
@@ -96,7 +101,6 @@ class _Annotating:
     def tasks(self) -> list[Callable[[int, int], None]]:
         """Does what needs no masks, and returns the rest."""
         if self._style.masks or self._style.pixelwise_masks:
-            self._there, self._back = self._scene.ways()
             return [self._with_masks]
         self._report(self._scene, 0, len(self._scene.sides))
         return [self._matcher(self._scene)] if self._annotator.anchored else []
@@ -111,26 +115,29 @@ class _Annotating:
     def _with_masks(self, start: int, stop: int) -> None:
         part = self._scene.having(np.arange(self._starts[start], self._starts[stop]))  # a copy
         kept, starts = np.ones(len(part.boxes), bool), part.starts().tolist()
+        there, back = part.ways()
         for slot in range(start, stop):
             span = slice(starts[slot], starts[slot + 1])
-            kept[span] = self._draw(slot, part.having(span))
+            kept[span] = self._draw(slot, part.having(span), there[span], back[span])
         self._report(part := part.having(kept), start, stop)
         self._matcher(part)(start, stop)
 
-    def _draw(self, slot: int, own: Scene) -> list[bool]:
+    def _draw(self, slot: int, own: Scene, there: np.ndarray, back: np.ndarray) -> list[bool]:
         """Makes an image's masks, and fits ``own``'s boxes to them in place. Returns which objects are left."""
         style, fields, sides = self._style, self.fields, own.sides[slot].tolist()
         shapes = [self._outlines[origin] for origin in own.origins.tolist()]
-        masks, had_pixels = outlines.masks(shapes, self._back[slot], sides)
+        masks, had_pixels = np.zeros((len(shapes), *sides), np.uint8), []
+        for run in own.runs():
+            had_pixels += outlines.draw_masks(shapes[run], back[run.start], masks[run])
         kept = [True] * len(shapes)
         for place, mask in enumerate(masks if style.fits_boxes else ()):
             if had_pixels[place]:
                 kept[place] = _fit(own.boxes[place], mask, own.loose is not None and own.loose[place])
         if not all(kept):
-            masks, shapes = masks[kept], list(itertools.compress(shapes, kept))
+            masks, there, shapes = masks[kept], there[kept], list(itertools.compress(shapes, kept))
         if style.masks:
             unit = np.array(sides[::-1] if style.ratio else 1)
-            moved = (outlines.moved_polygons(outline, self._there[slot]) for outline in shapes)
+            moved = map(outlines.moved_polygons, shapes, there)
             fields["polygons"][slot] = [[(each / unit).astype(np.float32) for each in row] for row in moved]
             fields["masks"][slot] = masks
         if style.pixelwise_masks:

@@ -12,17 +12,21 @@ from arraykit.kernels.cpu import box_windows
 from arraykit.kernels.pixels import MAX_SIDE
 from arraykit.ops import windows
 from arraykit.ops.core import checks
+from arraykit.ops.core.alignment import Aligned
 from arraykit.ops.core.declaration import Declaration, Draw, PerSample, Varying, argument, declare
 from arraykit.ops.core.pairing import Geometric
 from arraykit.ops.core.randomness import Random
 from arraykit.ops.core.scene import Scene
 from arraykit.ops.passes.image import Action, FusedOperator
-from arraykit.ops.passes.images import SHARE, ImageOperator, set_columns
+from arraykit.ops.passes.images import SHARE, ImageOperator, same_layout, set_columns
 from arraykit.ops.passes.recipe import Recipe
+from arraykit.types import Layout
 
 _THRESHOLDS = checks.many(SHARE, range(1, 100), "a number from 0 to 1, or a list of them")
 _SSD_THRESHOLDS, _SSD_SCALING = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9), (0.3, 1.0)
 _SHAPE = checks.many(checks.integer(1, MAX_SIDE), [2], "(width, height), two positive integers")
+IOU_SCALES = checks.interval(SHARE, "two fractions, with 0 <= low <= high <= 1")
+IOU_THRESHOLDS = checks.many(checks.real(0), range(1, 100), "a list of overlaps from 0 to 1")
 _ROUNDS = 100  # thresholds that are tried for an image, unless the attempts are limited
 
 
@@ -162,3 +166,58 @@ class SsdRandomCrop(FusedOperator, Geometric, BoxAware):
 
     def record(self, recipe: Recipe, source: Field) -> None:
         recipe.window(*vars(self)["chosen"].T)
+
+
+@dataclasses.dataclass(frozen=True)
+class _IouWindows(Varying):
+    """The ``Chooser`` of an ``IouCrop``. As an argument, it stands for the windows that it chose."""
+
+    operator: "IouCrop"
+
+    def choose(self, scene: Scene, draw: Draw) -> np.ndarray:
+        """It searches in pixels of the call's smallest input, so that the window fits all inputs."""
+        drawn, count, unit = Declaration.drawn(self.operator, draw), len(scene.sides), self.operator.first_scale
+        given = np.resize(drawn.streams(), count), scene.sides // unit, scene.starts(), scene.boxes / unit
+        arrays, options = list(map(np.ascontiguousarray, given)), np.array(drawn.thresholds, np.float64)
+        chosen = np.empty((count, 4), np.int64)
+        box_windows.search_by_iou()(
+            count, *map(address_of, arrays), *drawn.scale, *drawn.ratio, address_of(options), len(options),
+            drawn.trials, _ROUNDS, address_of(chosen),
+        )  # fmt: skip
+        if (passed := drawn.passed_rows(count)) is not None:
+            chosen[passed, :2], chosen[passed, 2:] = 0, arrays[1][passed]
+        return chosen * unit
+
+
+@declare("iou_crop")
+class IouCrop(Aligned, FusedOperator, Random):
+    """torchvision's ``RandomIoUCrop``. ``scale`` bounds each side's fraction, and ``ratio`` width over height.
+
+    An image draws one of ``thresholds``, of which 1 leaves it whole. It then has ``trials`` to find a window that holds
+    the centre of a box, and overlaps that box by the threshold. If none does, it draws again.
+    """
+
+    actions = Action.WINDOW
+    is_eager = False
+    needs_boxes = True
+
+    scale: tuple[float, float] = argument(IOU_SCALES, (0.3, 1.0))
+    ratio: tuple[float, float] = argument(windows.RATIOS, (0.5, 2.0))
+    thresholds: tuple[float, ...] = argument(IOU_THRESHOLDS, (*_SSD_THRESHOLDS, 1.0))
+    trials: int = argument(windows.ATTEMPTS, 40)
+    output_layout: Layout | None = same_layout()
+
+    def chooser(self, inputs: Sequence[Declaration] = ()) -> _IouWindows:
+        """Equal for all inputs of one call, so that an image and its mask get one window."""
+        return _IouWindows(self.replaced(follows=False, holds_labels=None, own_scale=self.first_scale))
+
+    def drawn(self, draw: Draw) -> Self:
+        other = super().drawn(draw)
+        vars(other)["chosen_windows"] = draw(self.chooser())
+        return other
+
+    def typical_sides(self, source: Field) -> tuple[int, ...]:
+        return ImageOperator.typical_sides(self, source)
+
+    def record(self, recipe: Recipe, source: Field) -> None:
+        recipe.window(*self.own(vars(self)["chosen_windows"]).T)

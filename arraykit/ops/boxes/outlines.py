@@ -35,6 +35,12 @@ def of_runs(size: list[int], counts: str | Sequence[int], sides: tuple[int, int]
     return Outline(turns=runs.cumsum())
 
 
+def of_mask(mask: np.ndarray) -> Outline:
+    """The runs of the pixels that are not 0."""
+    inside = np.concatenate([[False], mask.T.ravel() != 0, [False]])
+    return Outline(turns=np.flatnonzero(inside[1:] != inside[:-1]))
+
+
 def _collected(kernel: Callable[..., int], given: tuple[int, ...], out: np.ndarray) -> np.ndarray:
     """For a kernel that says how much room it needed."""
     count = kernel(*given, address_of(out), len(out))
@@ -70,13 +76,13 @@ def box_of_mask(mask: np.ndarray) -> list[int] | None:
     return [columns[0], rows[0], columns[-1] + 1, rows[-1] + 1]
 
 
-def masks(outlines: Sequence[Outline], steps_back: np.ndarray, sides: Sequence[int]) -> tuple[np.ndarray, list[bool]]:
-    """The masks, and whether each had any pixel before it was moved.
+def draw_masks(outlines: Sequence[Outline], steps_back: np.ndarray, result: np.ndarray) -> list[bool]:
+    """Draws the masks into ``result``, which is zeros. Returns whether each had any pixel before it was moved.
 
     Each is drawn at the annotations' own size, as pycocotools draws it, and sampled at the nearest pixel.
     """
     had_pixels = []
-    result, (height, width) = np.zeros((len(outlines), *sides), np.uint8), map(int, steps_back[-1, -2:])
+    height, width = map(int, steps_back[-1, -2:])
     bitmap, extent = np.zeros((width, height), np.uint8), np.empty(4, np.int64)
     drawn = address_of(bitmap), height, address_of(extent)
     for outline, mask in zip(outlines, result, strict=True):
@@ -90,6 +96,6 @@ def masks(outlines: Sequence[Outline], steps_back: np.ndarray, sides: Sequence[i
         had_pixels.append(bool(extent[2]))
         if extent[2]:
             steps = address_of(steps_back), len(steps_back)
-            kernels.warp_mask()(*drawn[:2], width, drawn[2], *steps, address_of(mask), *sides)
+            kernels.warp_mask()(*drawn[:2], width, drawn[2], *steps, address_of(mask), *mask.shape)
             bitmap[extent[0] : extent[2]] = 0
-    return result, had_pixels
+    return had_pixels

@@ -9,7 +9,7 @@ import numpy as np
 from arraykit.fields import Kind, Takes
 from arraykit.ops.core.checks import Check
 from arraykit.ops.core.geometry import Images, Motion, Move
-from arraykit.ops.core.scene import Chooser
+from arraykit.ops.core.scene import Chooser, Scene
 
 
 class Varying:
@@ -197,6 +197,12 @@ class Declaration:
     def moves(self, images: Images) -> Sequence[Move]:
         """What boxes follow: ``geometry``, except for the samples that an operator's ``when`` lets pass."""
         return self.geometry(images)
+
+    def follow(self, scene: Scene, images: Images) -> Scene:
+        """The objects of ``images``, after this node. Override it where ``moves`` cannot say that."""
+        for move in self.moves(images):
+            scene = scene.moved(move)
+        return scene
 
     def chooser(self, inputs: Sequence["Declaration"]) -> Chooser | None:
         """What chooses this node's window, if the image's boxes decide it. ``inputs`` are the node's inputs."""

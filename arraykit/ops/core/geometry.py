@@ -38,6 +38,8 @@ class Motion(enum.Enum):
     """The node's ``geometry`` gives the moves."""
     POINTS = enum.auto()
     """Likewise, but a move may have a ``divisor`` or ``shifts``."""
+    OBJECTS = enum.auto()
+    """The node's own ``follow`` says what becomes of the objects."""
     UNKNOWN = enum.auto()
     """Boxes cannot follow the node, and a graph that needs them to is an error."""
 

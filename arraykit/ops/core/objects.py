@@ -1,6 +1,6 @@
 """The annotations of one image, as a reader gives them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,3 +42,11 @@ class Objects(NamedTuple):
     file_sides: tuple[int, int]
     file_turns: tuple[int, int, int]
     """Both as in ``ImageFile``."""
+    # Only a ``Canvas`` and its report know the rest. Those take ``labels`` and ``crowds`` from ``fields``, if at all.
+    has_masks: bool = False
+    keypoints: np.ndarray | None = None
+    """Of shape (K, P, C) or (K, C): x, y and, if C is 3, the visibility."""
+    has_free_keypoints: bool = False
+    """Whether the rows of ``keypoints`` are not those of ``boxes``."""
+    fields: Mapping[str, np.ndarray] = {}
+    """By name, whatever else has a row for each object."""

@@ -129,6 +129,8 @@ class Operator(Declaration):
     inputs: ClassVar[int] = 1
     is_eager: ClassVar[bool] = True
     """Whether it can run outside a pipeline."""
+    mixes: ClassVar[bool] = False
+    """Whether a sample's result depends on other samples of its batch."""
 
     when: PerSample = argument(checks.optional(checks.FLAG), None, per_sample=True)
     """Samples for which this is 0 pass unchanged. None is for all samples."""

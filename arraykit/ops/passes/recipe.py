@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from arraykit.device import BFLOAT16
-from arraykit.kernels.filters import LINEAR, reach
+from arraykit.kernels.filters import LINEAR, NEAREST, reach
 from arraykit.kernels.pixels import MAX_CHANNELS, MAX_SIDE, MIRROR, SAMPLE, UPSIDE_DOWN
 from arraykit.kernels.steps import STEP, Step
 from arraykit.ops.core.geometry import Move
@@ -144,7 +144,7 @@ class Recipe:
             flipped = table["flips"] & flip > 0
             rows.append((np.where(flipped, -scale, scale), np.where(flipped, table[side] - shift, shift)))
         (down, top), (across, left) = rows
-        return Move((across, 0, left, 0, down, top), self.height, self.width)
+        return Move((across, 0, left, 0, down, top), self.height, self.width, is_centred=self.filter == NEAREST)
 
     def footprints(self) -> tuple[np.ndarray, np.ndarray]:
         """The top and left, and the height and width, of the part of each source that is read."""

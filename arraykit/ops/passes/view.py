@@ -172,6 +172,11 @@ def copying(shapes: np.ndarray, rows: np.ndarray) -> Work:
     return _ViewWork(View(shapes * rows[:, None]), shapes, np.zeros(_FILL_BYTES, np.uint8))
 
 
+def viewing(owner: str, view: View, fill: float, dtype: np.dtype) -> Work:
+    """The work that copies what ``view`` shows of whole sources. ``dtype`` must be able to hold ``fill``."""
+    return _ViewWork(view, view.sizes, _stored(owner, fill, dtype))
+
+
 class _ViewWork(Work):
     def __init__(self, view: View, source_shapes: np.ndarray, fill: np.ndarray) -> None:
         self._view, self._source_shapes, self._fill, self.shapes = view, source_shapes, fill, view.sizes

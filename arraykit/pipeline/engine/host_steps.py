@@ -11,7 +11,7 @@ from arraykit.columns import ANNOTATIONS, ARRAY, PATH, Table
 from arraykit.fields import Field, Takes
 from arraykit.files.listing import Listing
 from arraykit.ops.core.declaration import Declaration
-from arraykit.ops.passes.effect import EffectOperator
+from arraykit.ops.passes.base import Operator
 from arraykit.pipeline.engine.program import HostProgram
 from arraykit.pipeline.graph.nodes import Node
 from arraykit.sources.contracts import Choice, Feed, Index, Loader, Source
@@ -51,7 +51,7 @@ class HostNode(Source):
         return Takes.samples(1)
 
     def check_after(self, earlier: Declaration) -> None:
-        if isinstance(earlier, EffectOperator) and earlier.mixes:
+        if isinstance(earlier, Operator) and earlier.mixes:
             raise ValueError(f"{self.name}: it takes a sample at a time, so it must come before {earlier.name}")
 
     def feed(self, upstream: Upstream) -> Feed:

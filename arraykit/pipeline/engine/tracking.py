@@ -43,6 +43,7 @@ class Routes:
     def __init__(self, graph: Graph) -> None:
         self._nodes = {node.id: node for node in graph.nodes}
         self.reader = next(node.id for node in graph.nodes if node.declaration is graph.reader)
+        self.scene_of: Callable[[Sequence[Objects]], Scene] = graph.reader.scene
         self._before: dict[int, int] = {}  # for each node that the images reach, the input that they come by
         self.choosers: dict[int, Chooser] = {}
         self._leaders: dict[Chooser, int] = {}  # the first node of each, whose images it chooses by
@@ -100,7 +101,7 @@ class Tracker:
         def draw_or_chosen(given: Any) -> Any:
             return chosen[given] if given in chosen else draw(given)
 
-        scenes = {self._routes.reader: Scene.of(objects)}
+        scenes = {self._routes.reader: self._routes.scene_of(objects)}
         file_sides = None
         for id, step, (source,) in self._nodes:
             scene, steps = scenes[source], list[Declaration]([step])
@@ -117,8 +118,7 @@ class Tracker:
                 scene = scene.centred_in(windows)
             for each in steps if id in self._fields else ():
                 images = Images(self._fields[id], scene.sides, functools.partial(keys.streams, id), windows)
-                for move in each.drawn(draw_or_chosen).moves(images):
-                    scene = scene.moved(move)
+                scene = each.drawn(draw_or_chosen).follow(scene, images)
             scenes[id] = scene
         if file_sides is None:  # nothing is decoded
             file_sides = np.array([each.file_sides[:: -1 if each.file_turns[1] > 4 else 1] for each in objects])

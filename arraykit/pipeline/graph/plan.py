@@ -156,13 +156,16 @@ def make_plan(nodes: Sequence[Node], outputs: Sequence[int], fed: Callable[[Node
     inputs = (source for node in nodes if not isinstance(node.declaration, Source) for source in node.inputs)
     uses = collections.Counter([*outputs, *inputs])
     places: dict[int, int] = {}
+    shared = {id for id, count in uses.items() if count > 1}  # the nodes whose values are read more than once
     for node in nodes:
         declaration = node.declaration
         if isinstance(declaration, Source) and (field := declaration.field(fed(node))):
             places[node.id] = planner.add_source(node, declaration, field)
         elif isinstance(declaration, Operator):
-            sources, only_uses = [places[each] for each in node.inputs], [uses[each] == 1 for each in node.inputs]
+            sources, only_uses = [places[each] for each in node.inputs], [each not in shared for each in node.inputs]
             places[node.id] = planner.add_operator(node, declaration, sources, only_uses)
+            if places[node.id] == sources[0] and not only_uses[0]:  # an operator with no pass
+                shared.add(node.id)
     wanted = set(outputs)
     for node in nodes:
         if node.id in wanted and node.id in places:

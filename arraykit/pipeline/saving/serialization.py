@@ -18,10 +18,12 @@ from arraykit.readers import arrays as numpy_reader  # noqa: F401
 from arraykit.readers import (  # noqa: F401
     cifar10,
     coco,
+    coco_objects,
     external,
     image_folder,
     tfrecord,
     webdataset,
+    yolo,
 )
 from arraykit.schemas.pipeline_pb2 import InputOutput, PipelineDef
 from arraykit.sources.contracts import Source

@@ -1,0 +1,90 @@
+"""What the readers of annotated images share: how annotations lie on a file, and an index of files with objects."""
+
+from collections.abc import Callable, Container, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from arraykit.columns import LABEL, NAME, OBJECTS, PATH, Table
+from arraykit.errors import SampleError
+from arraykit.files import paths
+from arraykit.files.listing import Listing
+from arraykit.files.spans import WholeFiles
+from arraykit.formats import image_columns, image_files
+from arraykit.formats.image_files import ImageFile
+from arraykit.ops.boxes import reporting
+from arraykit.ops.boxes.canvas import Canvas
+from arraykit.ops.boxes.nodes import OfBoxes
+from arraykit.ops.core.declaration import Declaration
+from arraykit.ops.core.objects import Objects
+from arraykit.ops.core.scene import Scene
+from arraykit.ops.core.targets import Annotate
+from arraykit.sources.contracts import Index, Reader
+from arraykit.tasks import Task
+
+
+def _is_like(claimed: tuple[int, int], real: tuple[int, int]) -> bool:
+    """Whether one is the other resized, with its sides rounded."""
+    return abs(claimed[0] * real[1] - claimed[1] * real[0]) <= max(*claimed, *real)
+
+
+def frame_of(file: ImageFile, claimed: tuple[int, int], upright: bool, source: str) -> tuple[tuple[int, int], bool]:
+    """The height and width that annotations are of, and whether that is the image as a viewer turns it.
+
+    The sides that the annotation file ``source`` has ``claimed`` tell, if they can, and otherwise ``upright`` does.
+    """
+    guesses = upright, not upright
+    if not all(claimed):
+        return file.sides(file.turns[upright]), upright
+    fitting = [guess for guess in guesses if file.sides(file.turns[guess]) == claimed]
+    fitting = fitting or [guess for guess in guesses if _is_like(claimed, file.sides(file.turns[guess]))]
+    if not fitting or claimed[0] * claimed[1] > image_files.MAX_PIXELS:
+        raise SampleError(
+            file.path,
+            f"it has {file.width} x {file.height} pixels, but {source} says {claimed[1]} x {claimed[0]}, so its boxes "
+            "would be out of place",
+        )
+    return claimed, fitting[0]
+
+
+class AnnotatedFiles(NamedTuple):
+    """The ``take`` of an index of image files. ``objects_of(index, file)`` may raise ``SampleError``."""
+
+    listed: Listing
+    objects_of: Callable[[int, ImageFile], Objects]
+    flip_order: tuple[int, ...] = ()
+    """Which keypoint takes the place of each when an image is mirrored, if the annotations tell."""
+    category_ids: tuple[int | str | None, ...] = ()
+    """By label, the category's id in the annotations."""
+
+    def __call__(self, table: Table, indices: np.ndarray) -> list[Task]:
+        table.add(PATH, self.listed.paths(indices))
+        table.add(NAME, self.listed.names_at(indices))
+        table.add(LABEL, self.listed.labels[indices])
+        objects, numbers = table.add(OBJECTS), indices.tolist()
+
+        def place_objects(row: int) -> None:  # annotations may be of another size or turn than the file
+            objects[row] = self.objects_of(numbers[row], image_columns.file_at(table, row))
+
+        reading = WholeFiles(paths.storage_of(self.listed.root)).read(table)
+        return [*reading, *image_columns.probe(table), table.each_row(place_objects)]
+
+    def opened(self, faults: Sequence[SampleError] = ()) -> Index:
+        listed = self.listed
+        return Index(listed, self, lambda index: paths.identity(listed.path(index)), annotates=True, faults=faults)
+
+
+class CanvasReader(Reader):
+    """A reader whose objects move by torchvision's rules, and arrive in ``Batch.objects``."""
+
+    def gives_boxes(self) -> bool:
+        return True
+
+    def scene(self, objects: Sequence[Objects]) -> Scene:
+        return Canvas.of(objects)
+
+    def annotator(self, steps: Sequence[Declaration], outputs: Container[str]) -> Annotate:
+        for step in steps:
+            if isinstance(step, OfBoxes):
+                raise ValueError(f"{step.name}: it needs the boxes of fn.readers.coco, not those of {self.name}")
+        return reporting.report
