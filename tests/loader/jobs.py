@@ -5,6 +5,7 @@
 Each rank of each run leaves a report in ``FOLDER``. The ranks are forked, so the frameworks are imported only once.
 """
 
+import dataclasses
 import json
 import multiprocessing
 import os
@@ -121,8 +122,8 @@ def under_trainer(root, folder, run, rank, report):
     )  # fmt: skip
     model = Model()
     trainer = Trainer(model, arguments, train_dataset=train, eval_dataset=validation(root))
-    usual = trainer._model_inputs
-    trainer._model_inputs = lambda batch: (report.step(batch) if model.training else None, usual(batch))[1]
+    batches = dataclasses.replace(trainer.get_train_dataloader(), inputs=report.step)
+    trainer.get_train_dataloader = lambda: batches
     trainer.train(str(folder / f"killed/checkpoint-{KILLED_AT}") if run == "resumed" else None)
     # A rank splits its last batch; ends a step early; has no sample; and each has them all.
     others = validation(root), validation(root, 1, 5), validation(root, 4, 1), validation(root, world_size=1)
