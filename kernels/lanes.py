@@ -177,6 +177,11 @@ def where(condition: Lanes, a: Number, b: Number) -> Lanes:
     return Lanes(code, code.builder.select(*values))
 
 
+def shifted(value: Lanes, places: int) -> Lanes:
+    """An integer over ``2**places``, rounded down. ``>>`` takes its operand to have no sign."""
+    return Lanes(value.code, value.code.builder.ashr(value.value, constant(value.value, places)))
+
+
 def minimum(a: Lanes, b: Number) -> Lanes:
     return where(a < b, a, b)
 

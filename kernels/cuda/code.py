@@ -35,7 +35,7 @@ class CudaCode(Code):
 def traced(
     results: int, parameters: tuple[Any, ...], function: Callable[..., Values], precision: np.dtype = FLOAT32
 ) -> Intrinsic:
-    """``call((arguments...))``: a tuple of the floats that ``function`` gives for ``Lanes`` of those types."""
+    """``call((arguments...))``: a tuple of what ``function`` gives for ``Lanes`` of those types, as ``precision``."""
     result = types.UniTuple(from_dtype(precision), results)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:

@@ -9,6 +9,7 @@ from numba.core import types
 
 from arraykit.kernels.cpu.vectors import concatenate, define, read, repeat, shuffle, write
 from arraykit.kernels.elements import I8, I16, I32, Intrinsic, constant, like
+from arraykit.kernels.jpeg import BLUE_FROM_CB, GREEN_FROM_CB, GREEN_FROM_CR, RED_FROM_CR, butterflies
 
 PAIR_BYTES = 256
 """The int16 coefficients of two blocks that lie side by side."""
@@ -52,31 +53,9 @@ class _Lanes:
         return self.builder.trunc(value, like(value, element))
 
 
-def _fixed(number: float, bits: int = 13) -> int:
-    return round(number * 2**bits)
-
-
 def _weights() -> list[list[int]]:
-    """The weight of each of eight coefficients in each of the first four samples of the inverse DCT.
-
-    They come from the steps of Loeffler, Ligtenberg and Moschytz, so that they round as libjpeg's constants do.
-    """
-    x = np.eye(8, dtype=int)
-    rotated = (x[2] + x[6]) * _fixed(0.541196100)
-    near, far = rotated + x[2] * _fixed(0.765366865), rotated - x[6] * _fixed(1.847759065)
-    total, difference = (x[0] + x[4]) * _fixed(1), (x[0] - x[4]) * _fixed(1)
-    even = total + near, difference + far, difference - far, total - near
-
-    common = (x[7] + x[3] + x[5] + x[1]) * _fixed(1.175875602)
-    outer, inner = (x[7] + x[1]) * _fixed(0.899976223), (x[5] + x[3]) * _fixed(2.562915447)
-    late, early = common - (x[7] + x[3]) * _fixed(1.961570560), common - (x[5] + x[1]) * _fixed(0.390180644)
-    odd = (
-        x[1] * _fixed(1.501321110) - outer + early,
-        x[3] * _fixed(3.072711026) - inner + late,
-        x[5] * _fixed(2.053119869) - inner + early,
-        x[7] * _fixed(0.298631336) - outer + late,
-    )
-    return np.add(even, odd).tolist()
+    """The weight of each of eight coefficients in each of the first four samples of the inverse DCT."""
+    return np.add(*butterflies(list(np.eye(8, dtype=int)))).tolist()
 
 
 def _interleaved(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, half: int) -> ir.Value:
@@ -181,11 +160,7 @@ def rgb_maker(across: int) -> Intrinsic:
             )
             for rows in (blue_rows, red_rows)
         )
-        offsets = (
-            cr * _fixed(1.40200, 16),
-            cb * -_fixed(0.34414, 16) - cr * _fixed(0.71414, 16),
-            cb * _fixed(1.77200, 16),
-        )
+        offsets = cr * RED_FROM_CR, cb * GREEN_FROM_CB + cr * GREEN_FROM_CR, cb * BLUE_FROM_CB
         y = _samples(builder, luma, RUN)
         red, green, blue = (
             (y + _Lanes(builder, builder.trunc(((offset + 32768) >> 16).value, y.value.type))).clamped()

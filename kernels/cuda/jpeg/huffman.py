@@ -1,0 +1,142 @@
+"""The entropy-coded data of a scan, as one thread reads it.
+
+A reader is a tuple: ``bits``, whose top ``held`` are valid; ``at``, the offset of the next byte; and the two aligned
+words around that byte, which are loaded before they are needed. It drops stuffed bytes, and gives zeros at a marker.
+It does not look for the data's end: the caller calls ``bounded`` before each block.
+
+An entry of a table says what a code means: from bit 0, the bits of the code and its number together; from bit 5, those
+of the number; and from bit 9, how many coefficients further on the number belongs.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import cuda, int32, types, uint32, uint64
+from numba.cuda.extending import intrinsic
+
+from arraykit.kernels.cuda.access import loader, ptx
+from arraykit.kernels.cuda.compile import inline
+from arraykit.kernels.elements import I32
+from arraykit.kernels.jpeg import DEFINITION_BYTES
+
+Reader = tuple[int, int, int, int, int]
+Tables = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""In shared memory: the definitions as they were staged; ``LIMITS`` int32; and ``ENTRIES`` uint16."""
+
+_PEEK = 10
+_TABLES = 6
+LIMITS = 2 * 16 * _TABLES
+"""For each length of code: the first 16 bits that start a longer one, and what takes a code to its symbol's place."""
+ENTRIES = _TABLES << _PEEK
+"""An entry for every ``_PEEK`` bits; 0 if their code is longer."""
+
+END_OF_BLOCK = 64
+"""How far the symbol that ends a block moves on."""
+_NO_CODE = 127 << 9 | 1
+
+_load_byte, _load_word = loader(np.dtype("uint8"), 1, None), loader(np.dtype("uint32"), 1, None)
+
+
+@intrinsic
+def _picked(_: Any, low: Any, high: Any, choice: Any) -> Any:
+    """Four of the eight bytes of two words. Each nibble of ``choice`` names one."""
+    word = types.uint32
+    return word(word, word, word), lambda _, builder, __, values: ptx(builder, "prmt.b32", I32, *values)
+
+
+@inline
+def _search(tables: Tables, table: int, front: int, shortest: int, longest: int) -> int:
+    """The entry of the code that starts the 16 bits of ``front``, or 0 if it has none of those lengths."""
+    definitions, limits, _ = tables
+    length = int32(shortest)
+    while length <= longest and int32(front) >= limits[uint32(32 * table + 2 * length - 2)]:
+        length = int32(length + 1)
+    entry = uint32(0)
+    if length <= longest:
+        place = uint32(front >> uint32(16 - length)) + limits[uint32(32 * table + 2 * length - 1)] & 255
+        symbol = uint32(definitions[uint32(table * DEFINITION_BYTES + 16 + place)])
+        size, zeros = uint32(symbol & 15), uint32(symbol >> 4)
+        entry = uint32(length + size | size << 5 | (int32(zeros + 1) if size or zeros == 15 else END_OF_BLOCK) << 9)
+    return entry
+
+
+@inline
+def build(tables: Tables, count: int) -> None:
+    """Fills the first ``count`` tables from their definitions. All threads of the block must call it."""
+    definitions, limits, entries = tables
+    slot = uint32(cuda.threadIdx.x)
+    while slot < uint32(16 * count):
+        code = rank = length = int32(0)
+        while length <= int32(slot & 15):
+            codes = int32(definitions[uint32((slot >> 4) * DEFINITION_BYTES + length)])
+            code, rank, length = int32(2 * code + codes), int32(rank + codes), int32(length + 1)
+        limits[uint32(2 * slot)], limits[uint32(2 * slot + 1)] = code << (16 - length), rank - code
+        slot = uint32(slot + cuda.blockDim.x)
+    cuda.syncthreads()
+    slot = uint32(cuda.threadIdx.x)
+    while slot < uint32(count << _PEEK):
+        entries[slot] = _search(tables, int32(slot >> _PEEK), uint32(slot << 16 - _PEEK & 0xFFFF), 1, _PEEK)
+        slot = uint32(slot + cuda.blockDim.x)
+    cuda.syncthreads()
+
+
+@inline
+def _reader(data: int, bits: int, held: int, at: int) -> Reader:
+    word = uint32(at & -4)
+    return uint64(bits), int32(held), uint32(at), _load_word(data, word)[0], _load_word(data + 4, word)[0]
+
+
+@inline
+def _refilled(data: int, reader: Reader) -> Reader:
+    """It must hold fewer than 32 bits, and then holds at least 32. A symbol takes at most 31."""
+    bits, held, at, low, high = reader
+    word = _picked(low, high, 0x0123 + 0x1111 * (at & 3))
+    if uint32((0xFEFEFEFE - word) & word & 0x80808080) == 0:  # none of its bytes is 0xFF
+        at = uint32(at + 4)
+        following = _load_word(data + 4, uint32(at & -4))[0]
+        reader = uint64(bits | uint64(word) << uint32(32 - held)), int32(held + 32), at, high, following
+    else:
+        while held <= 56:
+            byte = _load_byte(data, at)[0]
+            if byte != 0xFF or _load_byte(data + 1, at)[0] == 0:
+                bits, at = uint64(bits | uint64(byte) << uint32(56 - held)), uint32(at + 1 + (byte == 0xFF))
+            held = int32(held + 8)
+        reader = _reader(data, bits, held, at)
+    return reader
+
+
+@inline
+def opened(data: int, position: int) -> Reader:
+    """A reader at that bit of ``data``."""
+    bits, held, at, low, high = _refilled(data, _reader(data, 0, 0, position >> 3))
+    return uint64(bits << uint32(position & 7)), int32(held - (position & 7)), at, low, high
+
+
+@inline
+def restarted(data: int, reader: Reader) -> Reader:
+    """After the restart marker that is due. The reader has stopped at that, and what it holds is padding."""
+    return _reader(data, 0, 0, reader[2] + 2)
+
+
+@inline
+def bounded(reader: Reader, end: int) -> Reader:
+    """Moved back to ``end`` if it has passed that, which only a wrong index can cause."""
+    bits, held, at, low, high = reader
+    return bits, held, uint32(min(at, uint32(end))), low, high
+
+
+@inline
+def read_symbol(data: int, reader: Reader, tables: Tables, table: int) -> tuple[int, int, Reader]:
+    """The next number; how many coefficients on it belongs, which is over 64 if there is no code; and the reader."""
+    if reader[1] < 32:
+        reader = _refilled(data, reader)
+    bits, held, at, low, high = reader
+    front = uint32(bits >> uint32(32))
+    entry = uint32(tables[2][uint32((table << _PEEK) + (front >> 32 - _PEEK))])
+    if entry == 0:
+        entry = _search(tables, table, uint32(front >> 16), _PEEK + 1, 16)
+        entry = entry if entry else uint32(_NO_CODE)
+    used, ones = uint32(entry & 31), int32((1 << (entry >> 5 & 15)) - 1)
+    number = int32(uint32(front >> uint32(32 - used & 31)) & ones)
+    number = int32(number - ones) if number <= int32(ones >> 1) else number  # a negative one has its bits inverted
+    return number, int32(entry >> 9), (uint64(bits << used), int32(held - used), at, low, high)
