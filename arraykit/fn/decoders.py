@@ -87,7 +87,8 @@ def image(
 ) -> NodeHandle:
     """uint8 images, turned upright as their EXIF or XMP orientation says.
 
-    A larger image shrinks to fit a maximum that is given. ``device="gpu"`` decodes JPEGs on the pipeline's GPU.
+    A larger image shrinks to fit a maximum that is given. A pipeline that runs on a GPU decodes baseline JPEGs there,
+    to the same bytes, unless ``device`` is "cpu".
 
     A file that would lose pages, bands or nearly all of its levels is an error, unless you say what to take: ``page``
     picks a page or frame; ``bands`` picks one band for grey, or three for red, green and blue; and ``deep_range`` gives

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arraykit.columns import BYTES, OBJECTS, Table
-from arraykit.device import Array, device_of
+from arraykit.device import Array
 from arraykit.errors import Failures, SampleError
 from arraykit.fields import Field, Kind, Takes
 from arraykit.formats import image_columns, image_files, jpeg_regions
 from arraykit.formats.conversion import LOSSES, Conversion
 from arraykit.formats.image_columns import HEADER, PARSED
 from arraykit.formats.image_files import ImageFile, Jpeg
+from arraykit.formats.jpeg_cuda import GpuDecoding
 from arraykit.formats.jpeg_regions import CodecDecoder, Region
 from arraykit.formats.orientation import stored_windows, unit_maps, upright
 from arraykit.memory import outputs
@@ -26,7 +27,7 @@ from arraykit.ops.core.samples import Placement, Room, Windows
 from arraykit.ops.passes.images import SIDE
 from arraykit.ops.passes.shrinking import Shrink
 from arraykit.ops.windows import AREAS, ATTEMPTS, RATIOS, random_windows
-from arraykit.sources.contracts import Loader, Source, load_rows
+from arraykit.sources.contracts import Loader, Loading, Source, load_rows
 from arraykit.sources.randomness import Keys
 from arraykit.tasks import Account, Task, ThreadMemory
 from arraykit.types import ColorFormat, Layout
@@ -34,6 +35,7 @@ from arraykit.types import ColorFormat, Layout
 TYPICAL_SIDE = 1000
 """Stands for a size that only the files know. It is what rocAL writes."""
 
+_ORDERS = {ColorFormat.GRAY: "L", ColorFormat.BGR: "BGR"}
 _BANDS = checks.many(checks.integer(0, 65535), [0, 1, 3], "one band for grey, or three for red, green and blue")
 _DEEP_RANGE = checks.many(checks.real(), [0, 2]).where(
     "(black, white), two different numbers", lambda ends: len(set(ends)) == len(ends)
@@ -124,7 +126,8 @@ class Pages:
 @declare("decoders.image")
 class ImageDecoder(Decoder):
     output_type: ColorFormat = argument(checks.choice(ColorFormat), ColorFormat.RGB)
-    device: str = argument(checks.one_of("cpu", "gpu"), "cpu")
+    device: str = argument(checks.one_of("cpu", "gpu", "auto"), "cpu", usual="auto")
+    """Unless it is "cpu", a pipeline that runs on a GPU decodes baseline JPEGs there. The pixels are the same."""
     max_decoded_height: int = argument(SIDE, 0)
     max_decoded_width: int = argument(SIDE, 0)
     bands: tuple[int, ...] = argument(_BANDS, ())
@@ -149,21 +152,24 @@ class ImageDecoder(Decoder):
     def separates_planes(self) -> bool:
         return self.output_type == ColorFormat.RGB_PLANAR
 
-    def loads_on_gpu(self) -> bool:
-        return self.device == "gpu"
-
     def windows(self, sizes: np.ndarray, streams: Callable[[], np.ndarray]) -> np.ndarray:
         """A window of each upright image, given their heights and widths. ``streams`` is as in ``Images``."""
         return np.concatenate([np.zeros_like(sizes), sizes], axis=1)
 
     def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
-        is_grey, is_bgr = self.output_type == ColorFormat.GRAY, self.output_type == ColorFormat.BGR
-        stream = stream if self.loads_on_gpu() else None
-        by_regions = not (is_grey or self.bands)
-        has_codec = by_regions and (stream is not None or jpeg_regions.codec_available())
-        codec = jpeg_regions.CodecDecoder(is_bgr, stream) if has_codec else None
-        tables = ThreadMemory(zeroed=True) if by_regions and stream is None else None
-        return functools.partial(_Decoding, self, node_id, _Means(tables, codec, whole, stream is not None))
+        order = _ORDERS.get(self.output_type, "RGB")
+        by_regions = order != "L" and not self.bands
+        codec = jpeg_regions.CodecDecoder(order == "BGR") if by_regions and jpeg_regions.codec_available() else None
+        tables = ThreadMemory(zeroed=True)
+        on_host = functools.partial(_Decoding, self, node_id, _Means(tables if by_regions else None, codec, whole))
+        if stream is None or self.device == "cpu" or self.bands:
+            return on_host
+
+        def on_gpu(table: Table, keys: Keys) -> Loading:
+            host = on_host(table, keys)
+            return GpuDecoding(host, tables, order, whole) if (host.headers["jpeg"] == Jpeg.BASELINE).any() else host
+
+        return on_gpu
 
 
 @declare("decoders.image_random_crop")
@@ -209,10 +215,13 @@ class _Means(NamedTuple):
     codec: CodecDecoder | None
     whole: bool
     """Whether whole images are decoded, and cropped afterwards."""
-    on_gpu: bool
 
 
 class _Decoding:
+    """A batch's images, decoded on the host."""
+
+    on_gpu = False
+
     def __init__(self, decoder: ImageDecoder, node_id: int, means: _Means, table: Table, keys: Keys) -> None:
         self._color = decoder.output_type
         self._conversion = Conversion(decoder.page, decoder.bands, decoder.deep_range, decoder.refuses)
@@ -220,7 +229,7 @@ class _Decoding:
         self._bytes = table[BYTES]
         self._pages = Pages(table, decoder)
         self._windows = decoder.windows(self._pages.sides, functools.partial(keys.streams, node_id))
-        self.on_gpu = means.on_gpu
+        self.headers, self.turns = self._pages.headers, self._pages.turns
         self.encoded_bytes: np.ndarray | None = self._bytes["size"]
         self.sizes: np.ndarray | None = self._pages.sides
         self.shapes = np.full((table.count, 3), 1 if self._color == ColorFormat.GRAY else 3)
@@ -231,19 +240,29 @@ class _Decoding:
         self.shapes[:, :2] = self._windows[:, 2:] = windows.shapes[:, :2]
         return Windows.unflipped(windows.corners * [1, 1, 0], self.shapes)
 
+    def stored_windows(self) -> np.ndarray:
+        return stored_windows(self._windows, self.headers["height"], self.headers["width"], self.turns)
+
+    def baseline_files(self) -> np.ndarray:
+        files = self._bytes.copy()
+        files["address"] *= self.headers["jpeg"] == Jpeg.BASELINE
+        files["address"][self._pages.refused()] = 0
+        return files
+
     def tasks(self, placement: Placement, target: Room, failures: Failures) -> list[Task]:
+        return self.tasks_for(np.ones(len(self.shapes), bool), placement, target, failures)
+
+    def tasks_for(self, rows: np.ndarray, placement: Placement, target: Room, failures: Failures) -> list[Task]:
         """Our own kernel comes first, then nvImageCodec, then Pillow. Each takes what those before have left."""
-        headers, means = self._pages.headers, self._means
-        stored = stored_windows(self._windows, headers["height"], headers["width"], self._pages.turns)
-        left, tasks = np.ones(len(stored), np.uint8), []
-        if means.huffman_tables and (headers["jpeg"] == Jpeg.BASELINE).any():
-            rows = jpeg_regions.baseline_rows(self._bytes, headers, self._pages.turns, stored, means.whole)
-            rows["target"] = placement.offsets
-            if refused := self._pages.refused():
-                rows["address"][refused] = 0
+        headers, means, stored = self.headers, self._means, self.stored_windows()
+        left, tasks = rows.astype(np.uint8), []
+        if means.huffman_tables and (rows & (headers["jpeg"] == Jpeg.BASELINE)).any():
+            table = jpeg_regions.baseline_rows(self.baseline_files(), headers, self.turns, stored, means.whole)
+            table["address"] *= rows
+            table["target"] = placement.offsets
             is_bgr = self._color == ColorFormat.BGR
-            tasks.append(jpeg_regions.baseline_task(rows, left, target.address, means.huffman_tables, is_bgr))
-        if means.codec and (wanted := means.codec.accepts(headers["jpeg"], stored[:, 3])).any():
+            tasks.append(jpeg_regions.baseline_task(table, left, target.address, means.huffman_tables, is_bgr))
+        if means.codec and (wanted := rows & means.codec.accepts(headers["jpeg"], stored[:, 3])).any():
             wanted[self._pages.refused()] = False
             by_codec = functools.partial(self._by_codec, stored, wanted, left, placement, target)
             tasks.append(Task(by_codec, account=Account.DECODE, where=wanted))
@@ -261,18 +280,17 @@ class _Decoding:
             left[row] = not worked
             if worked and pixels is not outs[row]:
                 top, first, height, width = stored[row].tolist()
-                outs[row][...] = upright(pixels[top - y :, first - x :][:height, :width], self._pages.turns[row])
+                outs[row][...] = upright(pixels[top - y :, first - x :][:height, :width], self.turns[row])
 
     def _region(self, row: int, window: list[int], out: Array) -> Region:
         """Straight into ``out``, unless the pixels must be turned or cropped afterwards."""
         file = self._pages.file_at(row)
-        if self._pages.turns[row] == 1 and not self._means.whole:
+        if self.turns[row] == 1 and not self._means.whole:
             return file, window[0], window[1], out
         top, left, *sides = (0, 0, file.height, file.width) if self._means.whole else window
-        return file, top, left, outputs.empty((*sides, 3), np.uint8, device_of(out))
+        return file, top, left, outputs.empty((*sides, 3), np.uint8, "cpu")
 
     def _by_pillow(self, stored: np.ndarray, row: int, out: Array) -> None:
         mode = "L" if self._color == ColorFormat.GRAY else "RGB"
         pixels = image_files.decode(self._pages.file_at(row), tuple(stored[row].tolist()), mode, self._conversion)
-        pixels = upright(pixels[..., ::-1] if self._color == ColorFormat.BGR else pixels, self._pages.turns[row])
-        out[...] = pixels if isinstance(out, np.ndarray) else outputs.upload(np.ascontiguousarray(pixels))
+        out[...] = upright(pixels[..., ::-1] if self._color == ColorFormat.BGR else pixels, self.turns[row])

@@ -29,10 +29,10 @@ def baseline_rows(
 ) -> np.ndarray:
     """The table of our own kernel, but for its targets. ``windows`` are of the stored images.
 
-    With ``whole``, each image is decoded whole and cropped afterwards.
+    It passes over ``files`` whose address is 0. With ``whole``, each image is decoded whole and cropped afterwards.
     """
     rows = np.zeros(len(files), kernels.ROW)
-    rows["address"] = files["address"] * (headers["jpeg"] == Jpeg.BASELINE)
+    rows["address"] = files["address"]
     rows["size"] = files["size"]
     rows["record_room"] = room_for(headers["height"], headers["width"]) * (files["size"] >= jpeg_index.LEAST_FILE_BYTES)
     regions = rows["region"]
@@ -66,25 +66,21 @@ def codec_available() -> bool:
 
 
 class CodecDecoder(threading.local):
-    """nvImageCodec: for progressive JPEGs on the CPU or, with a CuPy ``stream``, for all on its GPU."""
+    """nvImageCodec's CPU backend, for progressive JPEGs. Unlike Pillow, it makes only the pixels of a region."""
 
-    def __init__(self, bgr: bool, stream: Any = None) -> None:
-        self._bgr, self._stream = bgr, stream
+    def __init__(self, bgr: bool) -> None:
+        self._bgr = bgr
         self._decoder: Any = None  # made at first use: it prints a line for each GPU library that it lacks
 
     def accepts(self, kinds: np.ndarray, widths: np.ndarray) -> np.ndarray:
         """Which files it takes, given the ``jpeg`` of their headers and the widths of their regions."""
         # libjpeg-turbo upsamples the colour of a very narrow region otherwise than that of the whole image.
-        return kinds > 0 if self._stream is not None else (kinds == Jpeg.PROGRESSIVE) & (widths >= 8)
+        return (kinds == Jpeg.PROGRESSIVE) & (widths >= 8)
 
     def decode(self, regions: Sequence[Region]) -> Sequence[int]:
         codec = library("nvidia.nvimgcodec")
-        on_cpu, handle = self._stream is None, 0 if self._stream is None else self._stream.ptr
         if self._decoder is None:
-            cpu_only = codec.NVIMGCODEC_DEVICE_CPU_ONLY, 1, [codec.Backend(codec.CPU_ONLY)]
-            self._decoder = codec.Decoder(
-                *cpu_only if on_cpu else (self._stream.device_id, 1, None, ":fancy_upsampling=1")
-            )
+            self._decoder = codec.Decoder(codec.NVIMGCODEC_DEVICE_CPU_ONLY, 1, [codec.Backend(codec.CPU_ONLY)])
         order, streams, images = codec.I_BGR if self._bgr else codec.I_RGB, [], []
         try:
             for file, top, left, out in regions:
@@ -92,9 +88,9 @@ class CodecDecoder(threading.local):
                 if (height, width) != (file.height, file.width):
                     stream = stream.get_sub_code_stream(region=codec.Region(top, left, top + height, left + width))
                 streams.append(stream)
-                images.append(codec.as_image(out, handle, sample_format=order))
+                images.append(codec.as_image(out, sample_format=order))
             parameters = codec.DecodeParams(apply_exif_orientation=False, sample_format=order)
-            results = self._decoder.decode(streams, images=images, params=parameters, cuda_stream=handle)
+            results = self._decoder.decode(streams, images=images, params=parameters)
         except RuntimeError:  # a header that it cannot parse
             return [False] if len(regions) == 1 else [self.decode([region])[0] for region in regions]
         # An image of another shape than expected goes to a buffer of the library's own.

@@ -1,5 +1,6 @@
 """What the executor asks of the nodes that bring data in."""
 
+import abc
 import contextlib
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
@@ -188,6 +189,36 @@ class Loading(Protocol):
 
     def tasks(self, placement: Placement, target: Room, failures: Failures) -> list[Task]:
         """The tasks that write each sample to its place. They put the error of one that they cannot in ``failures``."""
+
+
+class Packed(abc.ABC):
+    """A ``Loading`` whose samples go to the GPU still encoded. A loader may give one only if it was given a stream.
+
+    Its ``tasks`` do not write samples: they fill the ``room`` bytes of pinned memory that ``target`` starts at. The
+    engine uploads the first ``staged_bytes`` and calls ``unpack``. Before that, and again once the GPU has finished, it
+    asks ``needs_host``; if so, it runs ``host_tasks``, and then uploads and unpacks anew.
+    """
+
+    on_gpu = False
+    room: int
+
+    @abc.abstractmethod
+    def staged_bytes(self) -> int: ...
+
+    @abc.abstractmethod
+    def needs_host(self) -> bool:
+        """Whether some rows are not for the GPU, or were declined by it, and have not been through ``host_tasks``."""
+
+    @abc.abstractmethod
+    def host_tasks(self, failures: Failures) -> list[Task]:
+        """The tasks that decode those rows on the host, into memory that it keeps."""
+
+    @abc.abstractmethod
+    def unpack(self, uploaded: Any, placement: Placement, target: Array, empty: Callable[[int], Array]) -> None:
+        """Queues, on the current stream, the work that puts every sample in its place in ``target``.
+
+        ``uploaded`` is a CuPy pointer to ``room`` bytes on the GPU, and ``empty(nbytes)`` gives scratch memory there.
+        """
 
 
 Loader = Callable[[Table, Keys], Loading]

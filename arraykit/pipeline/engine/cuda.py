@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Generator, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,8 @@ from arraykit.pipeline.engine.scheduler import Stage
 from arraykit.pipeline.engine.targets import Made
 from arraykit.pipeline.engine.timing import Clock
 from arraykit.pipeline.graph.nodes import Settings
-from arraykit.tasks import TaskList
+from arraykit.sources.contracts import Packed
+from arraykit.tasks import TaskList, noting_python
 
 
 @dataclasses.dataclass
@@ -29,6 +30,17 @@ class _Staging:
     """A pinned buffer, which one batch at a time fills and uploads."""
 
     memory: np.ndarray | None = None
+
+
+class _Staged(NamedTuple):
+    """Where a batch's parts lie in its pinned buffer. They have the same offsets on the GPU."""
+
+    address: int
+    spans: list[tuple[int, int]]
+    """The start and the end of each run that is uploaded."""
+    starts: dict[int, int]
+    """By the index of a value: of a pass's table, or of a source's samples."""
+    number_starts: list[int]
 
 
 class _OnStream:
@@ -136,41 +148,72 @@ class CudaTarget(_OnStream):
     ) -> Generator[Stage, None, Made | None]:
         earlier = loans.holds()  # which have the memory of the batches that the consumer has let go
         tables = {index: table for index, work in batch.works.items() if (table := work.table()) is not None}
-        sizes = {index: int(batch.placements[index].ends[-1]) for index in batch.loadings}
+        packed = {index: loading for index, loading in batch.loadings.items() if isinstance(loading, Packed)}
+        sizes = {index: int(batch.placements[index].ends[-1]) for index in batch.loadings if index not in packed}
         with self._active():
             own = [index for index, loading in batch.loadings.items() if loading.on_gpu]
             on_gpu = {index: Buffer.of(self._empty((sizes.pop(index),), np.uint8)) for index in own}
-        # The staging buffer holds each pass's table and each source's samples, then the numbers.
-        lengths = [*(table.nbytes for table in tables.values()), *sizes.values(), *(array.nbytes for array in numbers)]
+        # The staging buffer holds each pass's table, each source's samples, each packed source's room, and the numbers.
+        rooms = sizes | {index: loading.room for index, loading in packed.items()}
+        lengths = [*(table.nbytes for table in tables.values()), *rooms.values(), *(array.nbytes for array in numbers)]
         offsets = np.cumsum([0, *map(aligned, lengths)]).tolist()
-        starts = dict(zip([*tables, *sizes], offsets, strict=False))
-        number_starts = offsets[len(tables) + len(sizes) :]
+        starts = dict(zip([*tables, *rooms], offsets, strict=False))
+        number_starts = offsets[len(tables) + len(rooms) :]
         memory = self._borrow(staging, offsets[-1])
         small = [*tables.values(), *numbers], [*(starts[index] for index in tables), *number_starts]
         for array, start in zip(*small, strict=False):
             memory[start : start + array.nbytes] = array.reshape(-1).view(np.uint8)
-        buffers = on_gpu | {index: Buffer.of(memory, -starts[index]) for index in sizes}
+        buffers = on_gpu | {index: Buffer.of(memory, -starts[index]) for index in rooms}
 
-        loading = Stage.of(TaskList(batch.load_tasks(buffers, failures), batch.chunks(), self._clock.add))
+        chunks = batch.chunks()
+        loading = Stage.of(TaskList(batch.load_tasks(buffers, failures), chunks, self._clock.add))
         yield loading._replace(run=self._active()(loading.run)) if on_gpu else loading
-        if failures:
-            return None
-        yield Stage(lambda: loans.wait_for(earlier), gated=True)
-        with self._active(), self._completed(), self._lock:
-            now, pinned = time.perf_counter(), address_of(memory)
-            self._uploaded.data.copy_from_host_async(pinned, number_starts[0])
-            if self._host_pool is None:
-                numbers = [self._empty(array.shape, array.dtype) for array in numbers]
-                for array, start in zip(numbers, number_starts, strict=False):
-                    array.data.copy_from_host_async(pinned + start, array.nbytes)
-            now = self._clock.charge("transfer", now)
-            buffers = on_gpu | {index: Buffer.of(self._uploaded, -starts[index]) for index in sizes}
-            arrays = self._launch(batch, buffers, {index: self._uploaded.data.ptr + starts[index] for index in tables})
-            now = self._clock.charge("process", now)
-            if self._host_pool is not None:
-                arrays = {index: self._download(array, self._host_pool) for index, array in arrays.items()}
-                self._clock.charge("transfer", now)
-            return Made(arrays, list(numbers))
+        # The runs of it to upload. The first ends within the first packed source's room, if there is one.
+        spans = [(starts[index], starts[index] + each.staged_bytes()) for index, each in packed.items()]
+        spans[:1] = [(0, spans[0][1] if spans else number_starts[0])]
+        staged = _Staged(address_of(memory), spans, starts, number_starts)
+
+        made = None
+        while (waiting := [index for index, each in packed.items() if each.needs_host()]) or not made:
+            made = None  # the GPU has declined a row, which is rare, so the batch is simply made again
+            for index in waiting:
+                tasks = noting_python(packed[index].host_tasks(failures), batch.plan.in_python, index)
+                yield Stage.of(TaskList(tasks, chunks, self._clock.add))
+            if failures:
+                return None
+            yield Stage(lambda: loans.wait_for(earlier), gated=True)
+            with self._active(), self._completed(), self._lock:
+                made = self._queue(batch, staged, on_gpu, numbers)
+        return made
+
+    def _queue(self, batch: Arrangement, staged: _Staged, on_gpu: dict[int, Buffer], numbers: list[Array]) -> Made:
+        """Queues all of a batch's copies and launches. ``on_gpu`` has the sources that have loaded there."""
+        now, uploaded = time.perf_counter(), self._uploaded.data
+        for start, stop in staged.spans:
+            (uploaded + start).copy_from_host_async(staged.address + start, stop - start)
+        if self._host_pool is None:
+            numbers = [self._empty(array.shape, array.dtype) for array in numbers]
+            for array, start in zip(numbers, staged.number_starts, strict=False):
+                array.data.copy_from_host_async(staged.address + start, array.nbytes)
+        now = self._clock.charge("transfer", now)
+        buffers = dict(on_gpu)
+        for index, loading in batch.loadings.items():
+            if isinstance(loading, Packed):
+                placement = batch.placements[index]
+                buffers[index] = Buffer.of(samples := self._scratch(int(placement.ends[-1])))
+                loading.unpack(uploaded + staged.starts[index], placement, samples, self._scratch)
+            elif index not in on_gpu:
+                buffers[index] = Buffer.of(self._uploaded, -staged.starts[index])
+        tables = {index: uploaded.ptr + start for index, start in staged.starts.items() if index in batch.works}
+        arrays = self._launch(batch, buffers, tables)
+        now = self._clock.charge("process", now)
+        if self._host_pool is not None:
+            arrays = {index: self._download(array, self._host_pool) for index, array in arrays.items()}
+            self._clock.charge("transfer", now)
+        return Made(arrays, list(numbers))
+
+    def _scratch(self, nbytes: int) -> Array:
+        return self._empty((nbytes,), np.uint8)
 
     def _launch(self, batch: Arrangement, buffers: dict[int, Buffer], tables: dict[int, int]) -> dict[int, Array]:
         values = batch.plan.values

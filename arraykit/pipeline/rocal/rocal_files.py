@@ -54,7 +54,7 @@ def arguments_for(declaration: Declaration, reader: Any, settings: Settings, thr
         ("source_path", reader.file_root, "string"),
         ("json_path", "", "string"),
         ("storage_type", 0, "StorageType"),
-        ("decoder_type", 7 if declaration.loads_on_gpu() else 0, "DecoderType"),
+        ("decoder_type", 7 if declaration.device == "gpu" else 0, "DecoderType"),
         ("shuffle", reader.random_shuffle or reader.global_shuffle, "bool"),
         ("loop", False, "bool"),
         ("load_batch_count", settings.batch_size, "size_t"),
@@ -143,7 +143,7 @@ class _Import:
         if height == width == TYPICAL_SIDE:  # rocAL's default, which nobody asked for
             height = width = 0
         return ImageDecoder(
-            output_type=output.color_format, device="gpu" if given.get("decoder_type") == 7 else "cpu",
+            output_type=output.color_format, device="gpu" if given.get("decoder_type") == 7 else "auto",
             max_decoded_height=height, max_decoded_width=width, jpeg_xmp=True, refuses=LOSSES,
         )  # fmt: skip
 

@@ -148,14 +148,14 @@ def _decode_segment(image: int, staged: int, planes: int, segment: int, tables: 
 
 @Kernel
 def decode_blocks() -> Function:
-    """The grid has a column for each row of the table ``images``, and any height."""
+    """The grid has a column for each ``IMAGE`` at the start of ``staged``, and any height."""
 
-    def decode(images: int, staged: int, planes: int, declined: int) -> None:
+    def decode(staged: int, planes: int, declined: int) -> None:
         """Sets an image's byte of ``declined`` if libjpeg-turbo might make something else of it."""
         definitions = cuda.shared.array(_DEFINITIONS, uint8, alignment=16)
         tables = definitions, cuda.shared.array(LIMITS, int32), cuda.shared.array(ENTRIES, uint16)
         coefficients = cuda.shared.array(_COEFFICIENTS, int16, alignment=16)
-        image = images + cuda.blockIdx.x * _IMAGE_BYTES
+        image = staged + cuda.blockIdx.x * _IMAGE_BYTES
         segments, segment = uint32(load_words(image, 32)[0]), uint32(cuda.blockIdx.y * THREADS)
         if segment >= segments:
             return
