@@ -16,9 +16,8 @@ MACHINE_LIMITS = (
     "needs /dev/full", "needs AVX2", "needs Linux's huge pages", "needs a machine without a GPU",
     "needs the real inputs beside the checkout", "needs user namespaces", "needs x86-64",
 )  # fmt: skip
-EMULATOR_LIMITS = ("needs nvImageCodec's device mode",)
 GPU_LIMITS = ("needs the emulated device's counters", "needs softgpu")
-LIMITS = MACHINE_LIMITS + (EMULATOR_LIMITS if EMULATED else GPU_LIMITS)
+LIMITS = MACHINE_LIMITS if EMULATED else MACHINE_LIMITS + GPU_LIMITS
 
 # Without one of these, a test or a module that imports it skips, so that the others can run with what a machine has.
 _ORACLES = "cv2|imagecodecs|matplotlib|pycocotools|scipy|skimage|sklearn|tfrecord|tifffile|torch|webdataset"

@@ -133,4 +133,6 @@ class GpuDecoding(Packed):
         for rows, places, pixels in self._decoded:
             for start, stop in np.flatnonzero(np.diff(rows, prepend=False, append=False)).reshape(-1, 2).tolist():
                 first, end = int(places.offsets[start]), int(places.ends[stop - 1])
-                (target.data + int(placement.offsets[start])).copy_from_host_async(address_of(pixels) + first, end - first)
+                (target.data + int(placement.offsets[start])).copy_from_host_async(
+                    address_of(pixels) + first, end - first
+                )

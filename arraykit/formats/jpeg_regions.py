@@ -54,7 +54,7 @@ def baseline_rows(
 
 
 def baseline_task(rows: np.ndarray, left: np.ndarray, target: int | Late, tables: ThreadMemory, bgr: bool) -> Task:
-    """Decodes those rows with our own kernel, and sets ``left`` for each that it declines."""
+    """Decodes those rows with our own kernel, and clears ``left`` for each that it does not decline."""
     own_tables, index = Late(memory=tables, nbytes=TABLES_BYTES), jpeg_index.current()
     arguments = kernel_address(decode_windows()), rows, left, START, STOP, target, own_tables, bgr, index.handle
     return Task(kernels.decode_rows(), arguments, Account.DECODE, owner=index)

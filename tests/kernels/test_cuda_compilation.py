@@ -41,6 +41,8 @@ VARIANTS = {
     "whitening.multiply": [()],
     "blur.blur": [("uint8", 3), ("float32", 4), ("float64", 4)],
     "checksums.checksums": [()],
+    "jpeg.decode_blocks": [()],
+    "jpeg.write_pixels": [("RGB",)],
     "noise.add_noise": [("float32",)],
     "percentiles.select": [("float32",), ("float64",)],
     "percentiles.extremes": [("float32",)],
@@ -84,7 +86,7 @@ def test_compiles_for_turing_and_hopper_within_its_registers(name, variant):
     from cuda.core import Linker, LinkerOptions, ObjectCode
 
     kernel = getattr(module(name.partition(".")[0]), name.partition(".")[2])
-    variant = [np.dtype(part) if isinstance(part, str) else part for part in variant]
+    variant = [np.dtype(part) if isinstance(part, str) and part.islower() else part for part in variant]
     function, signature = kernel.source(*variant)
     registers = module("compile").registers_of(function)
     ptx, _ = cuda.compile(function, signature, device=False, abi="numba", cc=(7, 5))

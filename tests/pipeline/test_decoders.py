@@ -11,7 +11,7 @@ import arraykit as ak
 from arraykit import fn, types
 from arraykit.formats import jpeg_regions
 from tests.arrays import assert_same_bytes, host
-from tests.conftest import EMULATED
+from tests.kernels.test_jpeg import of_coefficients
 from tests.pipelines import decoding, photo, pillow, pipeline, samples, take
 
 
@@ -100,27 +100,35 @@ def test_damaged_exif_is_passed_over(tmp_path, damaged):
         assert_same_bytes(result, np.asarray(Image.open(tmp_path / name)))
 
 
-class UploadingDecoder(jpeg_regions.CodecDecoder):
-    """Stands in for nvImageCodec's device mode."""
+@pytest.mark.parametrize(("where", "launches"), [(None, 3), ("gpu", 3), ("mixed", 3), ("cpu", 1)])
+def test_a_gpu_pipeline_decodes_there_unless_told_otherwise(softgpu, mixed, where, launches):
+    pipe = decoding("cuda", mixed, len(FORMATS), decoder={"device": where}, exec_async=False)
+    with softgpu.measure(kernels=False) as measured:
+        batch = next(iter(pipe))
+    assert measured.counters["launches"] == launches
+    for name, result in samples([batch]):
+        assert_same_bytes(result, pillow(mixed / name))
 
-    def decode(self, regions):
-        for file, top, left, out in regions:
-            stored = np.asarray(Image.open(io.BytesIO(file.data)).convert("RGB"))
-            out.set(np.ascontiguousarray(stored[top : top + out.shape[0], left : left + out.shape[1]]))
-        return [True] * len(regions)
+
+def test_a_file_that_the_gpu_declines_is_decoded_again_on_the_host(cupy, tmp_path):
+    blocks = np.zeros((3, 8, 8), int)
+    blocks[1, 0, 1] = blocks[1, 0, 5] = 5000  # libjpeg-turbo's sums overflow
+    for number in range(12):
+        (tmp_path / f"{number}.jpg").write_bytes(of_coefficients(blocks // (1 if number % 5 == 0 else 10 + number)))
+    (tmp_path / "3.jpg").write_bytes(encoded("PNG", photo(9, 9)))
+    for name, result in samples(take(decoding("cuda", tmp_path, 3, prefetch_queue_depth=3), 8)):
+        assert_same_bytes(result, pillow(tmp_path / name))
 
 
-@pytest.mark.parametrize("stand_in", [True, False])
-def test_decoding_on_the_gpu(cupy, mixed, monkeypatch, stand_in):
-    """nvJPEG rounds otherwise than libjpeg-turbo."""
-    if stand_in:
-        monkeypatch.setattr(jpeg_regions, "CodecDecoder", UploadingDecoder)
-    elif EMULATED:
-        pytest.skip("needs nvImageCodec's device mode")
-    else:
-        pytest.importorskip("nvidia.nvimgcodec")
-    for name, result in samples(decoding("cuda", mixed, 12, decoder={"device": "gpu"})):
-        assert np.abs(result - pillow(mixed / name).astype(int)).mean() < 2, name
+def test_two_decoders_share_a_batch(device, mixed):
+    def graph():
+        files, _ = fn.readers.file(mixed)
+        return [fn.decoders.image(files, device=where) for where in ("gpu", "cpu", "gpu")]
+
+    batches = list(pipeline(device, graph, 16))
+    for output in range(3):
+        for name, result in samples(batches, output):
+            assert_same_bytes(result, pillow(mixed / name))
 
 
 @pytest.mark.parametrize("folder", ["exif", "formats", "coco/images"])

@@ -38,7 +38,7 @@ def decode_rows() -> Kernel:
     ) -> None:
         """``decoder`` is the address of ``decode_windows``, and ``store`` the handle of the restart index.
 
-        Sets each row's ``declined`` to 0 or 1.
+        Clears ``declined`` for each row that it decodes.
         """
         words = np.zeros(8 * MAX_ARGUMENTS + REQUEST_BYTES, np.uint8)
         arguments = int64(words.ctypes.data)
@@ -49,7 +49,6 @@ def decode_rows() -> Kernel:
         _put(arguments + 24, bgr)
         for index in range(start, stop):
             row = rows + _ROW_BYTES * index
-            _put_byte(declined + index, 1)
             if not _get(row):
                 continue
             for offset in range(0, _TARGET, 8):

@@ -54,7 +54,9 @@ def _inverse_dct(*words: Lanes) -> Values:
     columns = [_transformed([cells[y, x] for y in range(8)], 11, 0) for x in range(8)]
     rows = [_transformed([column[y] for column in columns], 18, 128) for y in range(8)]
     samples = [clamp(row[x], 0, 255) for x in range(8) for row in rows]
-    return [((samples[i + 3] * 256 + samples[i + 2]) * 256 + samples[i + 1]) * 256 + samples[i] for i in range(0, 64, 4)]
+    return [
+        ((samples[i + 3] * 256 + samples[i + 2]) * 256 + samples[i + 1]) * 256 + samples[i] for i in range(0, 64, 4)
+    ]
 
 
 _samples_of = traced(16, (types.int32,) * 32, _inverse_dct, _INT32)
@@ -100,7 +102,9 @@ def _read_block(
 
 
 @inline
-def _decode_segment(image: int, staged: int, planes: int, segment: int, tables: Tables, coefficients: np.ndarray) -> bool:
+def _decode_segment(
+    image: int, staged: int, planes: int, segment: int, tables: Tables, coefficients: np.ndarray
+) -> bool:
     """Whether all of its blocks in the patch were ordinary."""
     data, plane = load_longs(image, 0)
     data, plane, nbytes = staged + data, planes + plane, uint32(load_longs(image, 16)[1])

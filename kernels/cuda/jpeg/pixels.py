@@ -47,7 +47,7 @@ def _load_strip(values: np.ndarray, address: int) -> None:
 
 @inline
 def _upsample(values: np.ndarray, image: int, plane: int, pitch: int, strip: int, x: int) -> None:
-    """A strip of one colour, which is halved across, down or both. Three parts of the nearer sample to one of the farther."""
+    """A strip of a colour that is halved across, down or both: three parts of the nearer sample to one of the next."""
     across, down, _, _ = load_words(image, 64)
     last_row, last_column, _, _ = load_words(image, 96)
     near = far = int32(x >> across - 1)
@@ -118,7 +118,10 @@ def write_pixels(order: str) -> Function:
             top, left, height, width = load_words(image, 80)
             tiles_across = uint32(uint32(width + TILE_WIDTH - 1) // uint32(TILE_WIDTH))
             band = uint32(tile // tiles_across)
-            x, strip = int32((tile - band * tiles_across) * TILE_WIDTH + cuda.threadIdx.x), (top >> 3) + band * _TILE_STRIPS
+            x, strip = (
+                int32((tile - band * tiles_across) * TILE_WIDTH + cuda.threadIdx.x),
+                (top >> 3) + band * _TILE_STRIPS,
+            )
             if x < width:
                 stop = int32(min(strip + _TILE_STRIPS, top + height + 7 >> 3))
                 write_column(image, planes, target, int32(strip + cuda.threadIdx.y), stop, int32(left + x))
