@@ -27,7 +27,7 @@ from arraykit.kernels.cpu import (
     sparse,
     views,
 )
-from arraykit.kernels.cpu.jpeg import decode, probe
+from arraykit.kernels.cpu.jpeg import decode, indexing, probe, staging
 from arraykit.kernels.cpu.jpeg import rows as jpeg_rows
 from arraykit.kernels.cpu.threads import available_cpus
 from arraykit.stored_code import PREBUILT
@@ -52,6 +52,7 @@ def usual_kernels() -> list[Callable[[], object]]:
     return [
         decode.decode_windows, jpeg_rows.decode_rows, probe.probe_jpegs, spans.read_spans, loop.run_tasks,
         loop.clear_rows, random_windows.choose_windows, rows.call_rows, npy.probe_headers, npy.read_windows,
+        indexing.index_rows, staging.stage_rows,
         *(functools.partial(*each) for each in with_arguments),
     ]  # fmt: skip
 

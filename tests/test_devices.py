@@ -60,7 +60,8 @@ with softgpu.torch_kernels():
         assert WAITS() == waits
         loader.loader.close()
 counters = measured.counters
-assert abs(counters["launches"] - steps) <= 2 and counters["h2d_copies"] == 2 * counters["launches"], counters
+made = counters["launches"] / 3  # two decode, and one does the rest
+assert abs(made - steps) <= 2 and counters["h2d_copies"] == 2 * made, counters
 assert not any(counters[name] for name in ("pageable_bytes", "mallocs", "host_mallocs", "vmm_creates", "vmm_maps"))
 assert softgpu.contexts() == [1]
 """

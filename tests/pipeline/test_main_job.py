@@ -242,8 +242,8 @@ def test_what_a_batch_costs_on_cuda(softgpu, tmp_path, depth):
                 batch.outputs[0].get()
         pipe.close()
     counters, most = measured.counters, 20 + depth
-    assert 20 - depth <= counters["launches"] <= most and counters["h2d_copies"] <= 2 * most
-    assert counters["pageable_bytes"] == counters["d2h_bytes"]  # only the test's own copies
+    assert 20 - depth <= counters["launches"] / 3 <= most and counters["h2d_copies"] <= 2 * most
+    assert counters["pageable_bytes"] == 20 * batch.outputs[0].nbytes  # only the test's own copies
     assert not any(counters[name] for name in ("device_waits", "mallocs", "host_mallocs", "vmm_creates", "vmm_maps"))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from tqdm import tqdm
 
 from arraykit.cli import info
-from arraykit.cli.check import copies, families, handover, kernels, pipelines, pools
+from arraykit.cli.check import copies, decoding, families, handover, kernels, pipelines, pools
 from arraykit.cli.check.findings import Finding, LeftOut, Wrong
 from arraykit.cli.terminal import Report, counted, size_text, table
 from arraykit.device import cuda_available, require_cuda, resolve
@@ -23,6 +23,7 @@ def _checks(device: str) -> dict[str, Check]:
         **{family.name: functools.partial(kernels.check, family) for family in families.FAMILIES},
         "variables": copies.check,
         "pool": pools.check,
+        "JPEG decoding": decoding.check,
         "pipeline": pipelines.check_batches,
         **({} if device == "cpu" else {"hand-over": handover.check}),
         "pipeline into torch": pipelines.check_torch,
