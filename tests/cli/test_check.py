@@ -106,7 +106,8 @@ def test_every_family_of_cuda_kernels_is_launched(cli, cupy, only, monkeypatch):
 @pytest.mark.parametrize(
     ("kernel", "name"),
     [("convert.convert", "crop, mirror, normalize"), ("resample.resample", "resize"), ("blur.blur", "blur"),
-     ("surveys.tabulate", "RandAugment"), ("checksums.checksums", "variables"), ("resample.resample", "pipeline")],
+     ("surveys.tabulate", "RandAugment"), ("checksums.checksums", "variables"), ("resample.resample", "pipeline"),
+     ("jpeg.write_pixels", "JPEG decoding")],
 )  # fmt: skip
 def test_a_cuda_kernel_that_does_nothing_is_found(cupy, kernel, name):
     """In a new process, whose memory holds no right result of an earlier test."""
