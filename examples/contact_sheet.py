@@ -19,7 +19,7 @@ from tqdm import tqdm
 
 import arraykit as ak
 from arraykit import fn, types
-from arraykit.cli import sheets
+from arraykit.data import sheets
 
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
 SAMPLE_PHOTOS = ["*.jpg", "astronaut.png", "camera.png", "chelsea.png", "coffee.png", "ihc.png", "motorcycle_*.png"]

@@ -8,10 +8,10 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from arraykit.cli import sheets
-from arraykit.cli.sheets import Tile
 from arraykit.cli.terminal import Report, counted, printable
 from arraykit.cli.writing import picture_format, protect
+from arraykit.data import sheets
+from arraykit.data.sheets import Tile
 from arraykit.device import resolve
 from arraykit.files import replacing
 from arraykit.ops.passes.base import Operator

@@ -13,7 +13,8 @@ from safetensors.numpy import save_file
 
 import arraykit as ak
 from arraykit import fn
-from arraykit.cli import replay, sheets
+from arraykit.cli import replay
+from arraykit.data import sheets
 from arraykit.device import cuda_available
 from tests.arrays import noise
 from tests.cli.trees import write_arrays

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from arraykit.cli.terminal import printable
 from arraykit.device import Array, on_host
+from arraykit.errors import printable
 from arraykit.pipeline import Batch
 
 SIDE = 160
@@ -30,7 +30,7 @@ class Tile(NamedTuple):
     """In the tile's pixels."""
 
 
-def _picture(sample: np.ndarray) -> np.ndarray:
+def picture(sample: np.ndarray) -> np.ndarray:
     """An image, whichever end has its channels. Of anything else, the middle slice across its shortest axes."""
     sample = np.atleast_2d(sample.squeeze())
     if sample.ndim > 3 and sample.shape[0] in _COLOUR_COUNTS and sample.shape[-1] not in _COLOUR_COUNTS:
@@ -46,20 +46,20 @@ def _picture(sample: np.ndarray) -> np.ndarray:
     return sample[..., None]
 
 
-def tile(sample: Array, caption: str = "", boxes: Sequence[Box] = ()) -> Tile:
+def tile(sample: Array, caption: str = "", boxes: Sequence[Box] = (), side: int = SIDE) -> Tile:
     """``boxes`` are in the sample's pixels. The tile holds none of the sample's memory."""
     if not sample.size:
         return Tile(np.zeros((1, 1, 1), np.float32), False, caption)
-    picture = _picture(on_host(sample))
+    shown = picture(on_host(sample))
     with np.errstate(over="ignore"):
-        values = (abs(picture) if picture.dtype.kind == "c" else picture).astype(np.float32)
-    scale = SIDE / max(values.shape[:2])
+        values = (abs(shown) if shown.dtype.kind == "c" else shown).astype(np.float32)
+    scale = side / max(values.shape[:2])
     size = max(round(values.shape[1] * scale), 1), max(round(values.shape[0] * scale), 1)
     method = Image.Resampling.BOX if scale < 1 else Image.Resampling.NEAREST
     planes = [Image.fromarray(np.ascontiguousarray(plane)).resize(size, method) for plane in np.moveaxis(values, 2, 0)]
     values = np.stack([np.asarray(plane) for plane in planes], axis=2)
-    scaled = [[side * scale for side in box] for box in boxes]
-    return Tile(values, picture.dtype == np.uint8 and len(planes) == 3, caption, scaled)
+    scaled = [[edge * scale for edge in box] for box in boxes]
+    return Tile(values, shown.dtype == np.uint8 and len(planes) == 3, caption, scaled)
 
 
 def samples_of(batch: Batch, output: int) -> list[Array]:
@@ -75,15 +75,15 @@ def _ends(arrays: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return pixels.min(0, where=finite, initial=np.inf), pixels.max(0, where=finite, initial=-np.inf)
 
 
-def _fitted(caption: str, font: ImageFont.ImageFont | ImageFont.FreeTypeFont) -> str:
+def _fitted(caption: str, font: ImageFont.ImageFont | ImageFont.FreeTypeFont, side: int) -> str:
     """Its end, which tells names apart."""
-    text = printable(caption)[-SIDE:]
-    while font.getlength(text) > SIDE:
+    text = printable(caption)[-side:]
+    while font.getlength(text) > side:
         text = "..." + text[4:]
     return text
 
 
-def _as_pixels(tiles: Sequence[Tile]) -> list[Tile]:
+def as_pixels(tiles: Sequence[Tile]) -> list[Tile]:
     """Colours share one range a channel, which undoes a normalization and keeps the differences between samples.
 
     A grey tile has its own.
@@ -99,18 +99,18 @@ def _as_pixels(tiles: Sequence[Tile]) -> list[Tile]:
     return [each if each.is_pixels else each._replace(values=stretched(each.values), is_pixels=True) for each in tiles]
 
 
-def draw(outputs: Sequence[Sequence[Tile]]) -> Image.Image:
+def draw(outputs: Sequence[Sequence[Tile]], side: int = SIDE, most_columns: int = _COLUMNS) -> Image.Image:
     """A sample's tiles, one from each output, lie side by side."""
-    tiles = [each for sample in zip(*map(_as_pixels, outputs), strict=True) for each in sample]
-    columns = min(len(tiles), max(_COLUMNS // len(outputs), 1) * len(outputs))
-    width, height = SIDE + _GAP, SIDE + _GAP + _CAPTION * any(each.caption for each in tiles)
+    tiles = [each for sample in zip(*map(as_pixels, outputs), strict=True) for each in sample]
+    columns = min(len(tiles), max(most_columns // len(outputs), 1) * len(outputs))
+    width, height = side + _GAP, side + _GAP + _CAPTION * any(each.caption for each in tiles)
     sheet = Image.new("RGB", (columns * width + _GAP, math.ceil(len(tiles) / columns) * height + _GAP), "white")
     font = ImageFont.load_default()
     for index, (values, _, caption, boxes) in enumerate(tiles):
         left, top = index % columns * width + _GAP, index // columns * height + _GAP
-        picture = Image.fromarray(np.broadcast_to(values.round().astype(np.uint8), (*values.shape[:2], 3)))
+        image = Image.fromarray(np.broadcast_to(values.round().astype(np.uint8), (*values.shape[:2], 3)))
         for box in boxes:
-            ImageDraw.Draw(picture).rectangle(list(box), outline="lime")
-        sheet.paste(picture, (left, top))
-        ImageDraw.Draw(sheet).text((left, top + picture.height + 1), _fitted(caption, font), "black", font)
+            ImageDraw.Draw(image).rectangle(list(box), outline="lime")
+        sheet.paste(image, (left, top))
+        ImageDraw.Draw(sheet).text((left, top + image.height + 1), _fitted(caption, font, side), "black", font)
     return sheet
