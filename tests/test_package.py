@@ -61,10 +61,15 @@ def code(page, language):
 
 NEEDS_A_GPU = re.compile(r"cupy|torch\.cuda\.(?!is_available)|\.cuda\(")
 
+TRAINERS = re.compile(
+    r"(?m)^(?:import|from) \S*(?:lightning|transformers|huggingface|accelerate)"
+)  # run on the CPU only
+FRAMEWORKS = "torch", "jax", "lightning", "transformers", "accelerate"
+
 
 def missing_frameworks(block):
     imports = "\n".join(re.findall(r"(?m)^\s*(?:import|from) .*", block))
-    return [name for name in ("torch", "jax") if name in imports and not importlib.util.find_spec(name)]
+    return [name for name in FRAMEWORKS if name in imports and not importlib.util.find_spec(name)]
 
 
 def test_every_block_is_of_a_kind_that_is_run():
@@ -75,7 +80,8 @@ def test_every_block_is_of_a_kind_that_is_run():
 @pytest.mark.parametrize("page", [page for page in BLOCKS if code(page, "python") and page != "memory.md"])
 def test_the_code_of_a_page_runs(request, device, page, photos, tmp_path):
     """In one process, in a folder that has ``photos``, as far as the first block whose framework is missing."""
-    blocks = [block for block in code(page, "python") if device == "cuda" or not NEEDS_A_GPU.search(block)]
+    left_out = TRAINERS if device == "cuda" else NEEDS_A_GPU
+    blocks = [block for block in code(page, "python") if not left_out.search(block)]
     runnable = list(itertools.takewhile(lambda block: not missing_frameworks(block), blocks))
     if device == "cuda" and any("torch" in block for block in runnable):
         request.getfixturevalue("torch_cuda")

@@ -69,7 +69,7 @@ class _Evaluation(DataLoaderStateMixin):
         return next(iter(alone))
 
     def __iter__(self) -> Iterator[Fields]:
-        epoch, steps = iter(self.loader), self.loader.pipeline._built().sampler.steps()
+        epoch, steps = iter(self.loader), self.loader._sampler().steps()
         fields = None
         self.begin()
         try:

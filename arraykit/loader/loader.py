@@ -1,7 +1,6 @@
 """The class that users hold."""
 
 import hashlib
-import importlib
 import importlib.util
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Self
@@ -13,13 +12,15 @@ from arraykit.data.outputs import Outputs
 from arraykit.loader import placement
 from arraykit.loader.conversion import CONVERSIONS
 from arraykit.loader.progress import EPOCH, Batching, Order, Progress, State, read_state, require_same_order
+from arraykit.locks import cached_property
 from arraykit.ops.core import checks
 from arraykit.ops.core.randomness import SEED
 from arraykit.pipeline import Batch, Pipeline
 from arraykit.pipeline.graph.builder import Builder
 from arraykit.pipeline.graph.nodes import Settings
+from arraykit.pipeline.saving import checkpoints
 from arraykit.sources.sampler import Position, Sampler, Sampling
-from arraykit.transforms.base import Transform
+from arraykit.transforms.base import Transform, checked_transform
 from arraykit.types import LastBatchPolicy
 
 _SETTINGS = Settings.arguments()
@@ -98,17 +99,15 @@ class Loader:
     def _define(self) -> None:
         """Makes the graph. The pipeline waits for its first use, by which time a rank has its group and its GPU."""
         builder = Builder()
-        builder.enter()
-        try:
+        with builder.aside():
             sample = self._data.add_to_graph({})
             self._outputs = Outputs(self._transform.add_to_graph(sample) if self._transform else sample, builder)
-        finally:
-            builder.leave()
         self._graph = builder.graph()
         self._running: tuple[_Place, Pipeline] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        own = {name: value for name, value in vars(self).items() if name not in ("_outputs", "_graph", "_running")}
+        derived = "_outputs", "_graph", "_running", "_order"
+        own = {name: value for name, value in vars(self).items() if name not in derived}
         return own | {"_skipped": dict.fromkeys(self.skipped)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -168,6 +167,10 @@ class Loader:
             "last_batch_policy": policy, "filler": False, "shard_by_rank": False,
         }  # fmt: skip
 
+    def _sampler(self) -> Sampler:
+        """One that counts steps as the pipeline's does, and needs no pipeline."""
+        return Sampler(_Shard(**self._sampling()), len(self._data), self._batch_size)
+
     @property
     def pipeline(self) -> Pipeline:
         """This rank's built ``Pipeline``, to serialize or to time. Taking batches from it does not move the loader."""
@@ -194,7 +197,7 @@ class Loader:
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
-        sampler = Sampler(_Shard(**self._sampling()), len(self._data), self._batch_size)
+        sampler = self._sampler()
         return sampler.steps() - self._lacks_sample(sampler, sampler.last_position())
 
     def _lacks_sample(self, sampler: Sampler, position: Position) -> bool:
@@ -212,7 +215,7 @@ class Loader:
             return
         start = Progress(epoch, self._batching())
         if step:
-            sampler = Sampler(_Shard(**self._sampling()), len(self._data), self._batch_size)
+            sampler = self._sampler()
             checks.integer(0, sampler.steps())("set_epoch", "step", step)
             start = _progress_at(sampler, start, Position(epoch, 0, step))
         self._start = self._reached = start
@@ -231,14 +234,15 @@ class Loader:
         self._is_restored = self._is_confirmed = False
         return start
 
+    @cached_property
     def _order(self) -> Order:
-        signature = self.pipeline._built().signature
+        signature = checkpoints.signature(self._graph, self._data._reading.listing, self._batch_size)
         weights = "" if self._weights is None else hashlib.sha256(self._weights.tobytes()).hexdigest()
         return Order(signature.sample_count, signature.data_digest.hex(), self._shuffle, weights)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that was delivered, as a small dict that is the same on every rank."""
-        return State(self._seed, self._reached, self._order()).as_dict()
+        return State(self._seed, self._reached, self._order).as_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next loop go on where the state was taken, with its seed. A refusal changes nothing.
@@ -248,7 +252,7 @@ class Loader:
         """
         state = read_state(state_dict)
         if state.progress.is_within_epoch():
-            require_same_order(state.order, self._order())
+            require_same_order(state.order, self._order)
         self._seed, self._start, self._reached = state.seed, state.progress, state.progress
         self._is_restored, self._is_confirmed = True, False
 
@@ -309,15 +313,11 @@ def _check_kinds(data: Any, transform: Any) -> None:
             f"Loader: data must be a data set of arraykit.data, got {data!r:.200}; pass a path to ak.data.folder, or "
             "a torch data set to ak.data.wrap"
         )
-    if transform is None or isinstance(transform, Transform):
-        return
-    if isinstance(transform, int):
-        remedy = f"write batch_size={transform}"
-    elif isinstance(transform, list | tuple):
-        remedy = "put the list in T.Compose"
-    else:
-        remedy = "import transforms from arraykit in place of torchvision, and put a function of your own in T.Lambda"
-    raise TypeError(f"Loader: transform must be one of arraykit.transforms, got {transform!r:.200}; {remedy}")
+    if isinstance(transform, int | list | tuple):
+        remedy = f"write batch_size={transform}" if isinstance(transform, int) else "put the list in T.Compose"
+        raise TypeError(f"Loader: transform must be one of arraykit.transforms, got {transform!r:.200}; {remedy}")
+    if transform is not None:
+        checked_transform("Loader", transform)
 
 
 def _checked_weights(weights: Any, count: int) -> np.ndarray:

@@ -161,7 +161,7 @@ def test_threads_run_only_from_the_first_batch_until_it_is_dropped(data):
     before = set(threading.enumerate())
     own = loader(data, num_threads=2)
     batches = iter(own)
-    assert len(own) == 6 and set(threading.enumerate()) <= before
+    assert len(own) == 6 and own.state_dict() and set(threading.enumerate()) <= before
     next(batches)
     assert len(set(threading.enumerate()) - before) == 2
     del own, batches
@@ -174,7 +174,7 @@ def test_threads_run_only_from_the_first_batch_until_it_is_dropped(data):
         ({"data": "photos"}, "data must be a data set of arraykit.data, got 'photos'; pass a path to ak.data.folder"),
         ({"transform": 32}, "write batch_size=32"),
         ({"transform": [T.Resize(8)]}, "put the list in T.Compose"),
-        ({"transform": abs}, "in T.Lambda"),
+        ({"transform": abs}, "in Lambda"),
         ({"batch_size": 0}, "batch_size must be an integer from 1"),
         ({"shuffle": "yes"}, "shuffle must be true or false"),
         ({"weights": [1, 2]}, "a value for each of the 23 samples, got 2"),
