@@ -123,6 +123,8 @@ class Trainer(transformers.Trainer):
         trainer.train()
     """
 
+    gather_function: Callable[[Any], Any]
+
     def __init__(self, *arguments: Any, inputs: Callable[[Fields], Fields] | None = None, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self._inputs = inputs

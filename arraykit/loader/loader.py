@@ -1,5 +1,7 @@
 """The class that users hold."""
 
+import contextlib
+import copy
 import hashlib
 import importlib.util
 from collections.abc import Iterator, Mapping
@@ -7,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from arraykit.data import preview
 from arraykit.data.dataset import Dataset
 from arraykit.data.outputs import Outputs
 from arraykit.loader import placement
@@ -194,6 +197,24 @@ class Loader:
     def explain(self) -> str:
         """Prints the passes that make a batch, and returns that text. See ``Pipeline.explain``."""
         return self.pipeline.explain()
+
+    def preview(self, path: Any, count: int = 16) -> None:
+        """Draws the first ``count`` samples of the next loop, with their masks, boxes and points, to an image file.
+
+        It does not move the loader. ``Normalize`` is undone in the picture.
+        """
+        preview.picture_format(path)
+        count = checks.integer(1, 1024)("preview", "count", count)
+        twin = copy.copy(self)
+        twin._is_confirmed = False  # so that it goes past an epoch that has ended
+        epoch, rows = iter(twin), list[dict[str, Any]]()
+        with contextlib.suppress(StopIteration):
+            while len(rows) < count:
+                if batch := epoch.step():
+                    rows += [twin._outputs.row(batch, row) for row in range(min(len(batch), count - len(rows)))]
+        if not rows:
+            raise ValueError("preview: this rank's next epoch has no sample that can be read")
+        preview.draw(path, rows, twin._outputs.sample, self._data.classes)
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""

@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import arraykit as ak
 from arraykit import fn, types
@@ -126,6 +127,18 @@ def test_a_rank_takes_its_own_gpu(cupy, monkeypatch):
         monkeypatch.setenv(name, value)
     chosen = [placement.chosen_device(device, None) for device in ("auto", "cuda", "cuda:0", "cpu")]
     assert chosen == [f"cuda:{1 % count}", f"cuda:{1 % count}", "cuda:0", "cpu"]
+
+
+def test_a_preview_shows_the_next_samples_and_takes_none(device, data, tmp_path):
+    own, other = (loader(data, shuffle=True, device=device) for _ in range(2))
+    other.set_epoch(1)
+    pictures = []
+    for each, count in [(own, 6), (own, 6), (other, 6), (own, 100)]:
+        each.preview(tmp_path / "preview.png", count)
+        pictures.append(np.asarray(Image.open(tmp_path / "preview.png")))
+    assert np.array_equal(pictures[0], pictures[1]) and not np.array_equal(pictures[0], pictures[2])
+    assert pictures[3].size > pictures[0].size
+    assert contents(own) == contents(loader(data, shuffle=True, device=device))
 
 
 def test_its_pipeline_is_fused_and_serializes(device, data):
