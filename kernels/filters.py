@@ -12,8 +12,11 @@ import numpy as np
 from arraykit.kernels.lanes import Lanes, exp2, fma, maximum, sinpi, switch, where
 
 NEAREST, LINEAR, CUBIC, LANCZOS, GAUSSIAN = range(5)
-FLOOR = -1
-"""As ``NEAREST``, but it takes the pixel under a result's top left corner, and not under its centre. It is torch's."""
+UNDER_CORNER, UNDER_CENTRE = -1, -2
+"""torch's two kinds of ``NEAREST``, which take the pixel under a result's top left corner or under its centre.
+
+They work in float32, whose rounding decides where that place lies on the edge between two pixels.
+"""
 
 
 def reach(kind: int) -> int:
@@ -34,8 +37,9 @@ def tap_range(index: int, source_size: int, size: int, radius: int, kind: int) -
 
     Each further tap is ``2 * size`` further on. If there are several, all lie within the radius.
     """
-    if kind == FLOOR:  # in float32, whose rounding decides where a corner lies on the edge of a pixel
-        place = np.float32(index) * (np.float32(source_size) / np.float32(size))
+    if kind < NEAREST:
+        place = np.float32(index) + np.float32(0.5 if kind == UNDER_CENTRE else 0.0)
+        place *= np.float32(source_size) / np.float32(size)
         return min(int(place), source_size - 1), 1, 0
     centre = (2 * index + 1) * source_size
     first = max(centre - radius + size, 0) // (2 * size)

@@ -4,6 +4,7 @@ Stored pipelines depend on every bit of this, so it must never change.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,13 @@ def uniform(key: Lanes, x: Lanes, y: Lanes, stream: int = 0) -> Lanes:
     """In [0, 1). Each stream is independent of the others."""
     row = _scramble(_scramble(key + stream * 0x632BE5AB) + y)
     return (_scramble(x * 0x9E3779B1 ^ row) >> 8).real() * 2.0**-24
+
+
+def uniform_grid(key: int, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """What ``uniform`` gives at those places, as an array with a row for each of ``rows``."""
+    scramble: Any = _scramble
+    keys = scramble(scramble(np.array([key]).astype(np.uint32)) + rows.astype(np.uint32))
+    return (scramble(columns.astype(np.uint32) * 0x9E3779B1 ^ keys[:, None]) >> 8) * 2.0**-24
 
 
 def normal(key: Lanes, x: Lanes, y: Lanes, stream: int = 0) -> Lanes:

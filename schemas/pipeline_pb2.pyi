@@ -201,3 +201,61 @@ class Checkpoint(_message.Message):
     own_seed: int
     checksum: int
     def __init__(self, pipeline_signature: _Optional[int] = ..., batch_size: _Optional[int] = ..., format_version: _Optional[int] = ..., epoch: _Optional[int] = ..., dealt: _Optional[int] = ..., step: _Optional[int] = ..., seed: _Optional[int] = ..., shard_id: _Optional[int] = ..., num_shards: _Optional[int] = ..., constants: _Optional[_Mapping[int, float]] = ..., graph: _Optional[_Iterable[str]] = ..., sample_count: _Optional[int] = ..., data_digest: _Optional[bytes] = ..., used: _Optional[int] = ..., deal: _Optional[str] = ..., shared_seed: _Optional[int] = ..., filler: bool = ..., own_seed: _Optional[int] = ..., checksum: _Optional[int] = ...) -> None: ...
+
+class TransformFile(_message.Message):
+    __slots__ = ("format_version", "transform", "checksum")
+    FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
+    TRANSFORM_FIELD_NUMBER: _ClassVar[int]
+    CHECKSUM_FIELD_NUMBER: _ClassVar[int]
+    format_version: int
+    transform: TransformDef
+    checksum: int
+    def __init__(self, format_version: _Optional[int] = ..., transform: _Optional[_Union[TransformDef, _Mapping]] = ..., checksum: _Optional[int] = ...) -> None: ...
+
+class TransformDef(_message.Message):
+    __slots__ = ("name", "arguments")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    arguments: _containers.RepeatedCompositeFieldContainer[Value]
+    def __init__(self, name: _Optional[str] = ..., arguments: _Optional[_Iterable[_Union[Value, _Mapping]]] = ...) -> None: ...
+
+class Value(_message.Message):
+    __slots__ = ("key", "flag", "integer", "number", "text", "sequence", "mapping", "transform", "array", "function")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    FLAG_FIELD_NUMBER: _ClassVar[int]
+    INTEGER_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    MAPPING_FIELD_NUMBER: _ClassVar[int]
+    TRANSFORM_FIELD_NUMBER: _ClassVar[int]
+    ARRAY_FIELD_NUMBER: _ClassVar[int]
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    flag: bool
+    integer: int
+    number: float
+    text: str
+    sequence: Values
+    mapping: Values
+    transform: TransformDef
+    array: NumberArray
+    function: str
+    def __init__(self, key: _Optional[str] = ..., flag: bool = ..., integer: _Optional[int] = ..., number: _Optional[float] = ..., text: _Optional[str] = ..., sequence: _Optional[_Union[Values, _Mapping]] = ..., mapping: _Optional[_Union[Values, _Mapping]] = ..., transform: _Optional[_Union[TransformDef, _Mapping]] = ..., array: _Optional[_Union[NumberArray, _Mapping]] = ..., function: _Optional[str] = ...) -> None: ...
+
+class Values(_message.Message):
+    __slots__ = ("items",)
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    items: _containers.RepeatedCompositeFieldContainer[Value]
+    def __init__(self, items: _Optional[_Iterable[_Union[Value, _Mapping]]] = ...) -> None: ...
+
+class NumberArray(_message.Message):
+    __slots__ = ("dtype", "shape", "data")
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    dtype: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    data: bytes
+    def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...

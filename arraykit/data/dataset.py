@@ -1,13 +1,14 @@
 """What every data set is, and the parts of one."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from arraykit.data import splitting
+from arraykit.data import scales, splitting
 from arraykit.data.reading import Reading
-from arraykit.data.sample import Sample
+from arraykit.data.sample import Role, Sample
 from arraykit.locks import cached_property
 from arraykit.ops.core import checks
 from arraykit.ops.core.randomness import SEED
@@ -40,7 +41,12 @@ class Dataset:
     def add_to_graph(self, sampling: Mapping[str, Any]) -> Sample:
         """As ``add_fields``, but the pipeline shares what the data set has opened, and so lists nothing again."""
         current("Dataset").add_source("Dataset", self._opened, OPENED)
-        return self.add_fields(sampling)
+        return dataclasses.replace(self.add_fields(sampling), find_scales=lambda: self._scales)
+
+    @cached_property
+    def _scales(self) -> dict[str, int]:
+        names = [name for name, entry in self._reading.fields.items() if entry.role in (Role.IMAGE, Role.MASK)]
+        return scales.probed_scales(self._reading.sample, len(self), names) if len(names) > 1 else {}
 
     @cached_property
     def _opened(self) -> dict[Any, Any]:

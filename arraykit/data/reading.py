@@ -22,8 +22,8 @@ from arraykit.sources.randomness import Keys
 _ROWS_AT_ONCE = 256
 
 
-def _choice(indices: np.ndarray) -> Choice:
-    return Choice(indices, Keys(0, 0, indices.copy()), {})
+def _choice(indices: np.ndarray, seed: int = 0) -> Choice:
+    return Choice(indices, Keys(seed, 0, indices.copy()), {})
 
 
 class Reading:
@@ -45,8 +45,8 @@ class Reading:
         settings = Settings(batch_size=1, num_threads=1, rocal_cpu=True)
         return Executor(graph, feeds.plan(graph.outputs), feeds, sampler, settings, None)
 
-    def sample(self, index: int) -> dict[str, Any]:
-        return self._outputs.row(run_now(self._executor.make_rows(_choice(np.array([index])), 0, None)).batch)
+    def sample(self, index: int, seed: int = 0) -> dict[str, Any]:
+        return self._outputs.row(run_now(self._executor.make_rows(_choice(np.array([index]), seed), 0, None)).batch)
 
     def values(self, field: str, indices: np.ndarray) -> Any:
         """A field of labels, numbers or texts, for those samples."""

@@ -49,6 +49,18 @@ class Entry:
 class Sample:
     entries: Mapping[str, Entry]
     """By the field's name, in the order in which a batch has them."""
+    find_scales: Callable[[], Mapping[str, int]] | None = None
+    """Gives the ``scale`` of the fields, until ``with_scales`` has set them. It may decode a few samples."""
+    is_lone: bool = False
+    """Whether a transform was called on this one sample, so that there is no data set and no later epoch."""
+
+    def with_scales(self) -> Self:
+        """The sample with the ``scale`` of each field set."""
+        if self.find_scales is None:
+            return self
+        found = self.find_scales() if len(self.having(Role.IMAGE, Role.MASK)) > 1 else {}
+        scaled = {name: dataclasses.replace(self.entries[name], scale=scale) for name, scale in found.items()}
+        return dataclasses.replace(self, entries={**self.entries, **scaled}, find_scales=None)
 
     def having(self, *roles: Role) -> dict[str, Entry]:
         """The fields that have one of those roles."""

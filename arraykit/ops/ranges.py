@@ -109,6 +109,23 @@ class ToDtype(ArrayOperator):
         convert(xp.trunc(x.astype(FLOAT64)) if _is_float(x.dtype) and out.dtype.kind in "iu" else x, out)
 
 
+@declare("to_bytes")
+class ToBytes(ArrayOperator):
+    """Floats from 0 to 1 as uint8, times 255 and rounded down, as torchvision makes a Pillow image. Integers stay."""
+
+    is_eager = False
+
+    def result(self, *sources: Field) -> Field:
+        source = self.real(sources[0])
+        return source._replace(dtype=np.dtype(np.uint8), white=None) if _is_float(source.dtype) else source
+
+    def passes(self, sources: Sequence[Field], target: Field) -> list[Pass]:
+        return super().passes(sources, target) if _is_float(sources[0].dtype) else []
+
+    def run(self, out: Array, *samples: Array) -> None:
+        convert(module_of(out).floor(samples[0].astype(FLOAT32) * np.float32(255)), out)
+
+
 @declare("standardize")
 class Standardize(ArrayOperator, Precise):
     """``(x - mean) / std`` for each channel. Integers are first divided by their dtype's maximum, and give float32."""

@@ -1,5 +1,6 @@
 """Resizes with torchvision's sizes, rounding and filters. They fuse like those of ``resizing``."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,18 +9,18 @@ from arraykit.fields import Field
 from arraykit.kernels import filters
 from arraykit.kernels.pixels import MAX_SIDE
 from arraykit.ops import windows
+from arraykit.ops.any_image import AnyImage
 from arraykit.ops.core import checks
-from arraykit.ops.core.alignment import Aligned
 from arraykit.ops.core.declaration import PerSample, argument, declare
+from arraykit.ops.core.geometry import Images, Move
 from arraykit.ops.core.randomness import Random
 from arraykit.ops.passes.image import Action, FusedOperator
-from arraykit.ops.passes.images import SIZE, same_layout
+from arraykit.ops.passes.images import SIZE
 from arraykit.ops.passes.recipe import Recipe
-from arraykit.types import Layout
 
 FILTERS = {
-    "nearest": filters.FLOOR,
-    "nearest-exact": filters.NEAREST,
+    "nearest": filters.UNDER_CORNER,
+    "nearest-exact": filters.UNDER_CENTRE,
     "bilinear": filters.LINEAR,
     "bicubic": filters.CUBIC,
     "lanczos": filters.LANCZOS,
@@ -30,13 +31,12 @@ RANGE = checks.interval(POSITIVE, "(low, high), with 0 < low <= high")
 _ATTEMPTS = 10
 
 
-class _Scaling(Aligned, FusedOperator):
+class _Scaling(AnyImage, FusedOperator):
     actions = Action.RESAMPLE
 
     interpolation: str = argument(checks.one_of(*FILTERS), "bilinear")
     """A mask takes "nearest" in place of any filter that blends."""
     antialias: bool = argument(checks.FLAG, True)
-    output_layout: Layout | None = same_layout()
 
     def sides(self, heights: np.ndarray, widths: np.ndarray) -> tuple[Any, Any]:
         """The heights and widths of the results. Both those and the arguments are of the first input."""
@@ -45,10 +45,13 @@ class _Scaling(Aligned, FusedOperator):
     def record(self, recipe: Recipe, source: Field) -> None:
         kind, before = FILTERS[self.interpolation], (recipe.height, recipe.width)
         if kind > filters.NEAREST and self.is_mask(source):
-            kind = filters.FLOOR
+            kind = filters.UNDER_CORNER
         wanted = (np.maximum(side, self.first_scale) for side in self.sides(*map(self.first_sides, before)))
         heights, widths = (self.chosen(self.own(new), old) for new, old in zip(wanted, before, strict=True))
         recipe.resize(self.name, heights, widths, kind, self.antialias and kind > filters.NEAREST)
+
+    def geometry(self, images: Images) -> Sequence[Move]:
+        return [move._replace(is_centred=self.interpolation == "nearest-exact") for move in super().geometry(images)]
 
 
 @declare("resize_to")
@@ -93,6 +96,18 @@ class ResizeWithin(_Scaling):
         if self.max_size:
             factor = np.minimum(factor, self.max_size / np.maximum(heights, widths))
         return np.floor(heights * factor), np.floor(widths * factor)
+
+
+@declare("resize_to_fit")
+class ResizeToFit(_Scaling):
+    """By one factor, so that the image just fits within ``size``, or with ``cover`` just covers it. Sides round."""
+
+    size: tuple[int, ...] = argument(SIZE)
+    cover: bool = argument(checks.FLAG, False)
+
+    def sides(self, heights: np.ndarray, widths: np.ndarray) -> tuple[Any, Any]:
+        reduction = (np.minimum if self.cover else np.maximum)(heights / self.size[0], widths / self.size[1])
+        return np.rint(heights / reduction), np.rint(widths / reduction)
 
 
 @declare("scale_jitter")

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+from collections.abc import Container, Hashable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,11 +12,15 @@ from arraykit import fn
 from arraykit.data.sample import Entry, Sample
 from arraykit.ops.core import checks
 from arraykit.pipeline.graph.parameters import ParameterHandle
+from arraykit.transforms import calling, saving
 
 When = ParameterHandle | None
 """A parameter that is 0 for the samples that must pass unchanged, or None if a transform applies to all."""
 
 _PROBABILITY = checks.real(0, 1, rounded=False)
+
+CLASSES: dict[str, type["Transform"]] = {}
+"""The package's own transforms, by the names that files know them by."""
 
 
 @functools.cache
@@ -34,7 +39,9 @@ def frozen(value: Any) -> Any:
         return tuple((key, frozen(each)) for key, each in value.items())
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype, value.tobytes()
-    return (np.dtype, value.name) if isinstance(value, np.dtype) else value
+    if isinstance(value, np.dtype):
+        return np.dtype, value.name
+    return value if isinstance(value, Hashable) else id(value)  # a user's function, which a kept graph keeps alive
 
 
 class Transform:
@@ -50,6 +57,10 @@ class Transform:
     takes_views: ClassVar[bool] = False
     """Whether ``add_operators`` takes fields that are lists of views. If not, it is called once for each view."""
 
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith("arraykit.transforms.") and not cls.__name__.startswith("_"):
+            CLASSES[cls.__name__] = cls
+
     def __init__(self, p: float = 1.0) -> None:
         self.p = _PROBABILITY(self.name, "p", p)
 
@@ -62,12 +73,48 @@ class Transform:
 
     def add_to_graph(self, sample: Sample, when: When = None) -> Sample:
         """As ``add_operators``, but with the probability ``p``, and for each view by itself. Callers use this one."""
+        sample = sample.with_scales()
         if not self.takes_views and (count := max((len(each.views) for each in sample.entries.values()), default=0)):
             return with_views(sample, [self.add_to_graph(_view(sample, index), when) for index in range(count)])
         if self.p < 1:
             coin = fn.random.coin_flip(self.p)
             when = coin if when is None else when & coin
         return self.add_operators(sample, when)
+
+    def __call__(self, *inputs: Any, seed: int | None = None) -> Any:
+        """Transforms one sample at once, on the CPU, to the values that a loader would give.
+
+        Args:
+            inputs: A path, a file's bytes, a Pillow image or an array. Or several fields, in a dict or one after
+                another. A key with the word ``image`` or ``mask`` says what a field is, and so does wrapping it in
+                ``ak.data.Image`` or ``ak.data.Mask``. Other fields come back as they are.
+            seed: Fixes the draws. By default they follow torch's generator if torch is loaded, and otherwise
+                Python's ``random``.
+
+        Returns:
+            The fields in the same form, with channels first. A torch or CuPy array gives one on its device, and
+            anything else gives NumPy's.
+
+        Example::
+
+            x = transform("cat.jpg")
+            pair = transform({"image": photo, "mask": labels})
+        """
+        given = inputs[0] if len(inputs) == 1 else inputs
+        return calling.call(self.name, self.add_to_graph, frozen(self), given, seed, self.pillow_modes())
+
+    def pillow_modes(self) -> list[str | None]:
+        """Empty, unless a call must give Pillow images. Its one item is then their mode."""
+        return []
+
+    def save(self, path: Any = None) -> bytes:
+        """Writes the transform to ``path``, if one is given, and returns the file's bytes. ``load`` reads either.
+
+        Example::
+
+            transform.save("eval.transform")
+        """
+        return saving.write(self, path)
 
     @property
     def name(self) -> str:
@@ -111,12 +158,12 @@ def _view(sample: Sample, index: int) -> Sample:
     return dataclasses.replace(sample, entries=entries)
 
 
-def with_views(sample: Sample, views: list[Sample]) -> Sample:
-    """``sample``, in which each field that any of ``views`` has changed is a list with an item for each of them."""
+def with_views(sample: Sample, views: list[Sample], names: Container[str] = ()) -> Sample:
+    """``sample``, in which the fields ``names`` and those that any of ``views`` has changed are lists of the views'."""
     entries = dict(sample.entries)
     for name, entry in sample.entries.items():
         items = tuple(view.entries[name] for view in views)
-        if entry.views or any(item is not entry for item in items):
+        if name in names or entry.views or any(item is not entry for item in items):
             entries[name] = Entry(entry.role, views=items)
     return dataclasses.replace(sample, entries=entries)
 

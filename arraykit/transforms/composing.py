@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from arraykit.data.sample import Sample
-from arraykit.transforms.base import Transform, When, checked_transform
+from arraykit.data.sample import Role, Sample
+from arraykit.transforms.base import Transform, When, checked_transform, with_views
+from arraykit.transforms.targets import pixels_of
 
 
 def checked_transforms(owner: str, given: Iterable[Transform]) -> list[Transform]:
@@ -27,7 +28,43 @@ class Compose(Transform):
         super().__init__(p)
         self.transforms = checked_transforms(self.name, transforms)
 
+    def pillow_modes(self) -> list[str | None]:
+        return checked_transform(self.name, self.transforms[-1]).pillow_modes()
+
     def add_operators(self, sample: Sample, when: When) -> Sample:
         for transform in self.transforms:
             sample = checked_transform(self.name, transform).add_to_graph(sample, when)
         return sample
+
+
+def check_views(owner: str, sample: Sample, when: When) -> None:
+    """Raises ``ValueError`` if the sample's images cannot become lists of views."""
+    if when is not None:
+        raise ValueError(
+            f"{owner}: it must apply to all samples, since a field is a list for all or for none; give p to the "
+            "transforms within or after it"
+        )
+    if objects := sample.having(Role.OBJECTS):
+        raise ValueError(f"{owner}: the field {next(iter(objects))!r} lies on one image, so it cannot follow views")
+
+
+class Views(Transform):
+    """Makes each image and mask a list, with an item from each of ``transforms``. A file is decoded only once.
+
+    Every view has draws of its own, even if the same transform is given twice. A later transform applies to each view
+    by itself.
+
+    Example, whose batches have ten arrays as their ``"image"``::
+
+        T.Views(*[large] * 2, *[small] * 8)
+    """
+
+    def __init__(self, *transforms: Transform, p: float = 1.0) -> None:
+        super().__init__(p)
+        is_one_list = len(transforms) == 1 and isinstance(transforms[0], list | tuple)
+        self.transforms = checked_transforms(self.name, transforms[0] if is_one_list else transforms)  # type: ignore[arg-type]
+
+    def add_operators(self, sample: Sample, when: When) -> Sample:
+        check_views(self.name, sample, when)
+        views = [checked_transform(self.name, each).add_to_graph(sample) for each in self.transforms]
+        return with_views(sample, views, pixels_of(self.name, sample))

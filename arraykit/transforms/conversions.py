@@ -140,6 +140,28 @@ class ToTensor(_Converting):
         return sample.with_nodes({name: _converted(x, None, True) for name, x in _images(self.name, sample).items()})
 
 
+class ToPILImage(_Converting):
+    """Takes float images from 0..1 to uint8. They stay arrays, since every transform works on those.
+
+    Calling a transform that ends with this gives Pillow images, of ``mode`` if that is given.
+
+    Example::
+
+        T.Compose([T.Resize(256), T.ToPILImage()])("cat.jpg").save("small.png")
+    """
+
+    def __init__(self, mode: str | None = None, *, p: float = 1.0) -> None:
+        super().__init__(p)
+        self.mode = checks.optional(checks.TEXT)(self.name, "mode", mode)
+
+    def pillow_modes(self) -> list[str | None]:
+        return [self.mode]
+
+    def add_operators(self, sample: Sample, when: When) -> Sample:
+        nodes = _images(self.name, sample).items()
+        return sample.with_nodes({name: x.builder.add(ranges.ToBytes, x) for name, x in nodes})
+
+
 class Identity(Transform):
     """Changes nothing.
 

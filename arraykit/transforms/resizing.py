@@ -75,6 +75,35 @@ class Resize(_Resizing):
         return self._resize(sample, scaling.ResizeTo, when, least_side=least, separately=True, **sizes)
 
 
+class ResizeToFit(_Resizing):
+    """Resizes by one factor, so that the image just fits within ``size``, or with ``cover`` just covers it.
+
+    Example, which gives a letterbox::
+
+        T.Compose([T.ResizeToFit(640), T.CenterCrop(640, fill=114)])
+    """
+
+    def __init__(
+        self,
+        size: Size,
+        interpolation: Interpolation = "bilinear",
+        antialias: bool | None = True,
+        *,
+        cover: bool = False,
+        p: float = 1.0,
+    ) -> None:
+        super().__init__(interpolation, antialias, p)
+        self.size = size_of(self.name, size)
+        self.cover = checks.FLAG(self.name, "cover", cover)
+
+    def add_operators(self, sample: Sample, when: When) -> Sample:
+        size = size_of(self.name, self.size)
+        least = min(size) if self.cover else 1
+        return self._resize(
+            sample, scaling.ResizeToFit, when, least_side=least, separately=True, size=size, cover=self.cover
+        )
+
+
 class RandomResizedCrop(_Resizing):
     """Resizes a random window to ``size``. Of a JPEG, only that window is decoded.
 

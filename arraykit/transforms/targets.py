@@ -36,6 +36,7 @@ def add_geometry(
     fill: Fill = None,
     least_side: int = 1,
     separately: bool = False,
+    needs_one_size: bool = True,
     **arguments: Any,
 ) -> Sample:
     """Applies one operator to all images and masks of the sample, with the same draws.
@@ -46,14 +47,16 @@ def add_geometry(
         fill: The transform's ``fill``, from which each field gets its ``fill_value``.
         least_side: What the height and width of the first image are afterwards at least.
         separately: Whether each field is taken at its own size, whatever the sizes of the others.
+        needs_one_size: False if images of unrelated sizes are fine. A mask must always be aligned with its image.
     """
     nodes = pixels_of(owner, sample)
     entries = [sample.entries[name] for name in nodes]
     scales = [1 if separately else entry.scale for entry in entries]
+    is_checked = needs_one_size or max(scales) > 1 or bool(sample.having(Role.MASK))
     inputs = []
     for entry, scale in zip(entries, scales, strict=True):
         own: dict[str, Any] = {"holds_labels": entry.role == Role.MASK, "own_scale": scale, "first_scale": scales[0]}
-        if separately:
+        if separately or not is_checked:
             own["pair"] = 0
         if fill is not None:
             own["fill_value"] = fill_for(owner, fill, entry.role)

@@ -1,12 +1,34 @@
 """Effects that move pixels. Coordinates are whole at pixels' centres."""
 
+from collections.abc import Callable
+
 from arraykit.kernels import noise
 from arraykit.kernels.filters import LINEAR, smooth_weight
 from arraykit.kernels.frames import Effect, Image, Pixel
-from arraykit.kernels.lanes import Lanes, Values, clamp, floor, fma, loop, maximum, minimum, mix, sqrt, switch, where
+from arraykit.kernels.lanes import (
+    Lanes,
+    Values,
+    clamp,
+    exp2,
+    floor,
+    fma,
+    loop,
+    maximum,
+    minimum,
+    mix,
+    rint,
+    sqrt,
+    switch,
+    where,
+)
 
 IS_MASK = 14
 """The place of the argument that makes a linear effect take the nearest pixel."""
+
+SAMPLING = 8
+BUMPS, BUMP_LEVELS = 6, 4096
+"""How many of an elastic warp's bumps reach a pixel along each axis, and how many heights a bump may have."""
+PADDINGS = "constant", "edge", "reflect", "symmetric"
 
 
 def _bounded(place: Lanes, side: Lanes) -> tuple[Lanes, Lanes]:
@@ -88,6 +110,91 @@ def warp(p: Pixel) -> Values:
     )
 
 
+def _sampled(p: Pixel, x: Lanes, y: Lanes) -> Values:
+    """The source at that place, as torchvision samples it.
+
+    The arguments from ``SAMPLING`` on are the filter, whether edges fade, and a fill for each channel. An edge that
+    fades is blended twice: with black, and then with the fill.
+    """
+    image, (kind, fades) = p.source, p.arguments(SAMPLING, 2)
+    x, y = clamp(x, -4, 2.0**20), clamp(y, -4, 2.0**20)  # a perspective has poles
+    fill = [value.spread_as(x) for value in p.arguments(SAMPLING + 2, p.channels)]
+
+    def covered(place: Lanes, side: Lanes) -> Lanes:
+        return clamp(minimum(place + 1, side.real() - place), 0, 1)
+
+    def linear() -> Values:
+        values = _bilinear(image, x, y, [p.code.number(0.0)] * p.channels)
+        share = where(fades > 0, covered(x, image.width) * covered(y, image.height), 1)
+        return [where(share < 1, mix(behind, value, share), value) for behind, value in zip(fill, values, strict=True)]
+
+    return switch(
+        where(_near(image, x, y, 2.0), kind.integer() + 1, 0),
+        lambda: fill,
+        lambda: _pixel_or_fill(image, rint(x), rint(y), fill),
+        linear,
+        lambda: _smooth(image, x, y, fill, kind.integer(), p.code.number(2.0)),
+    )
+
+
+def _project(p: Pixel) -> Values:
+    """A matrix of 3 by 3 from the result to the source, without its last entry, which is 1. Then as ``_sampled``."""
+    a, b, c, d, e, f, g, h = p.arguments(0, 8)
+    x, y = p.x.real(), p.y.real()
+    divisor = fma(x, g, fma(y, h, 1))
+    return _sampled(p, fma(x, a, fma(y, b, c)) / divisor, fma(x, d, fma(y, e, f)) / divisor)
+
+
+def _elastic(p: Pixel) -> Values:
+    """Shifts each pixel by a sum of Gaussian bumps of random heights, which stand on a grid.
+
+    Across and then down, the arguments are: the grid's steps in a pixel, the first pixel's place on it, the factor of
+    the squared distance in a bump's exponent of 2, and the gain. Then as ``_sampled``.
+    """
+
+    def on_grid(pixel: Lanes, first_argument: int) -> tuple[Lanes, Callable[[Lanes | int], Lanes]]:
+        steps, start, sharpness = p.arguments(first_argument, 3)
+        place = fma(pixel.real(), steps, start)
+        first = floor(place) + (1 - BUMPS // 2)
+        return first.integer(), lambda index: exp2((first + index - place) * (first + index - place) * sharpness)
+
+    (left, weight_across), (top, weight_down) = on_grid(p.x, 0), on_grid(p.y, 4)
+    weights = [weight_across(index) for index in range(BUMPS)]
+
+    def add_row(down: Lanes, sums: Values) -> Values:
+        row_weight = weight_down(down.real())
+        for right, weight in enumerate(weights):
+            drawn = noise.uniform(p.key, left + right, top + down)
+            low = drawn * BUMP_LEVELS  # its lower bits are a second draw
+            heights = drawn - 0.5, low - floor(low) - 0.5
+            sums = [fma(height, weight * row_weight, total) for height, total in zip(heights, sums, strict=True)]
+        return sums
+
+    zero = p.code.number(0.0).spread_as(p.x.real())
+    dx, dy = loop(p.code.number(float(BUMPS)).integer(), [zero, zero], add_row)
+    return _sampled(p, fma(dx, p.argument(3), p.x.real()), fma(dy, p.argument(7), p.y.real()))
+
+
+def _pad(p: Pixel) -> Values:
+    """The source's column and row under the result's first pixel, the place in ``PADDINGS``, and a fill."""
+    image, (left, top, mode) = p.source, p.arguments(0, 3)
+    x, y = p.x.real() + left, p.y.real() + top
+    fill = [value.spread_as(x) for value in p.arguments(3, p.channels)]
+
+    def folded(place: Lanes, side: Lanes) -> Lanes:
+        repeats = where(mode > 2, p.code.number(1.0), 0)  # whether the pixel at the edge comes twice
+        period = maximum((side.real() - 1 + repeats) * 2, 1)
+        turn = place - floor((place + 0.5) / period) * period
+        return _bounded(where(mode > 1, minimum(turn, period - repeats - turn), place), side)[0]
+
+    return switch(
+        where(mode > 0, 2, where(_near(image, x, y, 1.0), p.code.number(1.0), 0)).integer(),
+        lambda: fill,
+        lambda: _pixel_or_fill(image, x, y, fill),
+        lambda: image.fetch(folded(x, image.width), folded(y, image.height)),
+    )
+
+
 def _undistort(p: Pixel) -> Values:
     """The focal lengths, the centre, and OpenCV's eight coefficients."""
     fx, fy, cx, cy, k1, k2, p1, p2, k3, k4, k5, k6 = p.arguments(0, 12)
@@ -136,3 +243,4 @@ def _jitter(p: Pixel) -> Values:
 
 
 WARP, UNDISTORT, FISH_EYE, PIXELATE, JITTER = map(Effect, (warp, _undistort, _fish_eye, _pixelate, _jitter))
+PROJECT, ELASTIC, PAD = map(Effect, (_project, _elastic, _pad))

@@ -14,6 +14,7 @@ from tests.pipelines import assert_same_batches, pictures, pipeline, samples, ta
 COUNT = 6
 LABELS = {"labels": np.arange(COUNT), "num_classes": COUNT}
 SIZE = {"resize_width": 30, "resize_height": 22}
+SMALL = {"size": (9, 11)}
 
 BY_DEFAULT = [
     "exposure", "color_temp", "gamma_correction", "color_twist", "fish_eye", "pixelate", "jitter", "blur", "vignette",
@@ -44,19 +45,24 @@ ON_BYTES = {
     "jpeg_compression": {"quality": (5, 50)},
     "flip_axes": {"axes": [0, 2]},
     "rot90": {"k": 2, "axes": [0, 1]},
+    "mirror": {},
+    "affine": {"angle": 20, "translate_x": np.arange(COUNT) / 20},
+    "random_perspective": {},
+    "elastic": {},
     "clip": {"low": 50, "high": 90},
     "gaussian_noise": {"stddev": np.arange(1, 1 + COUNT) * 3},
 }
 ON_FLOATS = {
     "crop_mirror_normalize": {"mean": [9, 8, 7], "std": 3, "mirror": [1, 0, 1] * 2},
     "normalize": {},
+    "standardize": {"mean": [9, 8, 7], "std": 3},
     "percentile_normalize": {},
     "log1p": {},
     "linear_transformation": {"matrix": -np.eye(26 * 37 * 3, dtype="f4"), "mean": np.ones(26 * 37 * 3)},
     "arithmetic": {"operation": "add"},
     "scalar_arithmetic": {"operation": "multiply", "scalar": np.arange(2, 2 + COUNT)},
 }
-CHANGE_NOTHING = {"to_rgb": {}, "copy": {}, "cast": {"dtype": "uint8"}}
+CHANGE_NOTHING = {"to_dtype": {"dtype": "uint8"}, "to_rgb": {}, "copy": {}, "cast": {"dtype": "uint8"}}
 RESHAPE = {
     **dict.fromkeys(["resize", "resize_mirror_normalize", "roi_resize", "resize_crop_mirror", "resize_crop"], SIZE),
     "crop": {"crop": (9, 9)},
@@ -68,6 +74,13 @@ RESHAPE = {
     "slice": {"anchor": [1], "shape": [9]},
     "pad": {"before": 1},
     "transpose": {"perm": [1, 0, 2]},
+}
+RESHAPE_SOME = {
+    **dict.fromkeys(["resize_to", "resize_to_fit", "scale_jitter", "resized_crop"], SMALL),
+    **dict.fromkeys(["crop_or_pad", "random_padded_crop"], SMALL),
+    "resize_within": {"shorter": 9},
+    "pad_sides": {"padding": 2, "padding_mode": "edge"},
+    "zoom_out": {},
 }
 
 
@@ -90,7 +103,7 @@ def assert_chooses(name, batch, arguments):
 
 def test_every_operator_has_a_case():
     eager = {name for name, kind in DECLARED.items() if issubclass(kind, Operator) and kind.is_eager}
-    assert eager == {*ON_BYTES, *ON_FLOATS, *CHANGE_NOTHING, *RESHAPE}
+    assert eager == {*ON_BYTES, *ON_FLOATS, *CHANGE_NOTHING, *RESHAPE, *RESHAPE_SOME}
 
 
 @pytest.mark.parametrize("name", [*ON_BYTES, *ON_FLOATS, *CHANGE_NOTHING])
@@ -116,6 +129,17 @@ def test_what_passes_is_not_clamped(xp, name, dtype):
     (ours,), (always,) = run(name, xp.asarray(batch), own, when=[0, 1]), run(name, xp.asarray(batch), own)
     np.testing.assert_array_equal(ours, [batch[0], always[1]])
     assert np.signbit(ours[0, 0, 3, 0])
+
+
+@pytest.mark.parametrize("name", RESHAPE_SOME)
+def test_only_the_chosen_samples_change_their_size(xp, name):
+    batch, when = xp.asarray(pictures(COUNT)), np.arange(COUNT) % 2
+    (ours,), (always,) = run(name, batch, RESHAPE_SOME[name], when=when), run(name, batch, RESHAPE_SOME[name])
+    for result, chosen, changed, original in zip(ours, when, always, host(batch), strict=True):
+        expected = changed if chosen else original  # both lie in the corners of their slots, among zeros
+        height, width = np.minimum(result.shape[:2], expected.shape[:2])
+        assert_same_bytes(result[:height, :width], expected[:height, :width])
+        assert result.sum() == expected.sum()
 
 
 @pytest.mark.parametrize("name", RESHAPE)

@@ -28,6 +28,11 @@ RESAMPLING = {
     ),
     "roi_resize": lambda x: fn.roi_resize(x, roi_w=17, roi_pos_x=uniform([0, 1]), resize_longer=40),
     "random_resized_crop": lambda x: fn.random_resized_crop(x, size=(18, 33)),
+    "resize_to": lambda x: fn.resize_to(x, shorter=25, max_size=30, when=coin()),
+    "resize_within": lambda x: fn.resize_within(x, shorter=20 + coin(), interpolation="nearest"),
+    "resize_to_fit": lambda x: fn.resize_to_fit(x, size=(30, 22), interpolation="nearest-exact"),
+    "scale_jitter": lambda x: fn.scale_jitter(x, size=(30, 22), scale=uniform([0.8, 2])),
+    "resized_crop": lambda x: fn.resized_crop(x, size=(18, 33), when=coin()),
 }
 FUSED = RESAMPLING | {
     "brightness": fn.brightness,
@@ -63,6 +68,13 @@ OPERATORS = FUSED | {
     "lens_correction": lambda x: fn.lens_correction(
         x, camera_matrix=[30, 0, 15, 0, 30, 15, 0, 0, 1], distortion_coeffs=[0.2, 0, 0, 0]
     ),
+    "crop_or_pad": lambda x: fn.crop_or_pad(fn.mirror(x, when=coin()), size=(30, 50), fill_value=9),
+    "random_padded_crop": lambda x: fn.random_padded_crop(x, size=(30, 21), padding=4, padding_mode="reflect"),
+    "pad_sides": lambda x: fn.pad_sides(x, padding=(1, -2), fill_value=(1, 2, 3), when=coin()),
+    "zoom_out": lambda x: fn.zoom_out(x, side_range=(1, 1.5)),
+    "affine": lambda x: fn.affine(x, angle=uniform([-30, 30]), expand=True, interpolation="bilinear", when=coin()),
+    "random_perspective": fn.random_perspective,
+    "elastic": lambda x: fn.elastic(x, when=coin()),
     "fish_eye": fn.fish_eye,
     "pixelate": lambda x: fn.pixelate(x, pixelate_percent=uniform([0, 100])),
     "jitter": fn.jitter,

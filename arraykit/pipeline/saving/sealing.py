@@ -1,4 +1,4 @@
-"""What pipeline files and checkpoints share: a version, a checksum, and atomic writes."""
+"""What pipeline files, checkpoints and transform files share: a version, a checksum, and atomic writes."""
 
 import contextlib
 import os
@@ -9,16 +9,16 @@ from typing import Any, TypeVar
 from google.protobuf.message import DecodeError
 
 from arraykit.files import replacing
-from arraykit.schemas.pipeline_pb2 import Checkpoint, PipelineDef
+from arraykit.schemas.pipeline_pb2 import Checkpoint, PipelineDef, TransformFile
 
 MAX_BYTES = 1 << 30
 
 _CHECKSUM_BYTES = 6  # the field's tag and its value
 
-_Message = TypeVar("_Message", PipelineDef, Checkpoint)
+_Message = TypeVar("_Message", PipelineDef, Checkpoint, TransformFile)
 
 
-def seal(message: PipelineDef | Checkpoint, filename: Any) -> bytes:
+def seal(message: PipelineDef | Checkpoint | TransformFile, filename: Any) -> bytes:
     """The message with its checksum. If there is a ``filename``, that has all of it or is left as it was."""
     message.checksum = zlib.crc32(message.SerializeToString(deterministic=True))
     data = message.SerializeToString(deterministic=True)

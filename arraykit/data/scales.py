@@ -1,0 +1,29 @@
+"""Finding out whether the images and masks of a sample differ by whole factors, as a pair for super-resolution does."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from arraykit.errors import SampleError
+
+_PROBED = 3  # samples, which must agree
+
+
+def scales_of(sides: Mapping[str, Sequence[int]]) -> dict[str, int]:
+    """For each field, how many times the smallest it is, given their heights and widths. Empty if unrelated."""
+    height, width = min(map(tuple, sides.values()))
+    scales = {name: own[0] // max(height, 1) for name, own in sides.items()}
+    is_whole = all(tuple(own) == (height * scales[name], width * scales[name]) for name, own in sides.items())
+    return scales if is_whole and height else {}
+
+
+def probed_scales(sample_at: Callable[[int], Mapping[str, Any]], count: int, names: Sequence[str]) -> dict[str, int]:
+    """``scales_of`` those fields in a few samples from across a data set. Empty unless all agree."""
+    found = []
+    for index in {count * part // _PROBED for part in range(_PROBED)} if count else ():
+        with contextlib.suppress(SampleError):  # each is reported in its own batch
+            sample = sample_at(index)
+            found.append(scales_of({name: sample[name].shape[-2:] for name in names}))
+            if max(found[-1].values(), default=1) == 1:
+                break
+    return found[0] if found and all(each == found[0] for each in found) else {}

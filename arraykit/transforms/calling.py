@@ -1,0 +1,172 @@
+"""Running a transform at once, on one sample. It builds a loader's graph, and keeps that for samples like this one."""
+
+import dataclasses
+import random
+import sys
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from arraykit.data import fields, scales
+from arraykit.data.reading import Reading
+from arraykit.data.sample import Entry, Role, Sample
+from arraykit.errors import SampleError
+from arraykit.formats import deep_images, image_files
+from arraykit.formats.npy_columns import image_layout
+from arraykit.ops.core.randomness import SEED
+from arraykit.ops.mixing import Mix
+from arraykit.pipeline.graph.builder import current
+from arraykit.transforms import inputs
+from arraykit.transforms.inputs import File, Given
+from arraykit.transforms.lone import VALUES, LoneArray, LoneFile
+from arraykit.types import Layout
+
+Apply = Callable[[Sample], Sample]
+
+_MOST_KEPT = 64
+_kept: dict[Hashable, "_Program"] = {}
+"""The oldest comes first. A program is taken out while it runs, so no two threads share one."""
+
+
+class _Program:
+    """A graph that reads its one sample from ``_values``."""
+
+    def __init__(self, owner: str, apply: Apply, named: Mapping[str, Given], factors: Mapping[str, int]) -> None:
+        self._values = {name: each.value for name, each in named.items()}
+
+        def add_to_graph(sampling: Mapping[str, Any]) -> Sample:
+            builder = current(owner)
+            builder.add_source(owner, self._values, VALUES)
+            entries = {
+                name: dataclasses.replace(self._entry(name, each, sampling), scale=factors.get(name, 1))
+                for name, each in named.items()
+            }
+            sample = apply(Sample(entries, is_lone=True))
+            if builder.last(Mix):
+                raise ValueError(f"{owner}: it mixes the samples of a batch, so give it to a Loader as its transform")
+            return sample
+
+        self._reading = Reading(add_to_graph)
+
+    def _entry(self, name: str, given: Given, sampling: Mapping[str, Any]) -> Entry:
+        builder, values, is_mask = current(name), self._values, given.role == Role.MASK
+        if isinstance(given.value, File):
+            options = given.options or (fields.Mask if is_mask else fields.Image)(name)
+            return options.decoded(builder.add(LoneFile, key=name, **sampling))
+        if given.layout == Layout.NONE:
+            return Entry(given.role, read=lambda batch: [values[name]])
+        return Entry(given.role, builder.add(LoneArray, key=name, layout=given.layout, is_mask=is_mask, **sampling))
+
+    def __call__(self, named: Mapping[str, Given], seed: int) -> dict[str, Any]:
+        self._values.update((name, each.value) for name, each in named.items())
+        try:
+            return self._reading.sample(0, seed)
+        except SampleError as error:
+            if any(isinstance(each.value, File) for each in named.values()):
+                raise
+            raise ValueError(error.problem) from None  # there is no file to mend or skip
+        finally:
+            self._values.clear()
+
+
+def _is_photo(given: Given) -> bool:
+    """Whether a file needs only the usual decoder, so that a kept graph can take it."""
+    if given.options or given.role != Role.IMAGE or given.value.data.startswith(np.lib.format.MAGIC_PREFIX):
+        return False
+    return deep_images.is_photo(image_files.from_bytes(*given.value))
+
+
+def _decoded(owner: str, name: str, given: Given) -> Given:
+    """A file as an array, for a graph of its own chooses its decoder."""
+    array = _Program(owner, lambda sample: sample, {name: given}, {})({name: given}, 0)[name]
+    return given._replace(value=array, layout=Layout.NCHW if array.ndim > 2 else image_layout(array.shape, True))
+
+
+def _form(given: Given) -> Hashable:
+    """What a graph depends on."""
+    if given.layout == Layout.NONE:
+        return given.role
+    channels = given.value.shape[2 if given.layout == Layout.NHWC else 0] if given.value.ndim > 2 else 0
+    return given.role, given.layout, given.value.dtype, channels
+
+
+def _run(owner: str, apply: Apply, recipe: Hashable, named: Mapping[str, Given], seed: int) -> dict[str, Any]:
+    sides = {name: each.sides() for name, each in named.items() if each.layout != Layout.NONE}
+    factors = scales.scales_of(sides) if len(sides) > 1 else {}
+    key = recipe, *((name, _form(each), factors.get(name, 1)) for name, each in named.items())
+    program = _kept.pop(key, None) or _Program(owner, apply, named, factors)
+    results = program(named, seed)
+    _kept[key] = program
+    for old in list(_kept)[:-_MOST_KEPT] if len(_kept) > _MOST_KEPT else ():
+        _kept.pop(old, None)
+    return results
+
+
+def _stacked(items: list[Any]) -> Any:
+    """Arrays along a new first axis. Lists of views give a list."""
+    return list(map(_stacked, map(list, zip(*items, strict=True)))) if isinstance(items[0], list) else np.stack(items)
+
+
+def _run_stacks(owner: str, apply: Apply, recipe: Hashable, named: Mapping[str, Given], seed: int) -> dict[str, Any]:
+    """As in torchvision, all images of an array with further axes get the same draws."""
+    stacks = {name: each for name, each in named.items() if each.layout != Layout.NONE and each.value.ndim > 3}
+    if not stacks:
+        return _run(owner, apply, recipe, named, seed)
+    if len(counts := {len(each.value) for each in stacks.values()}) > 1 or 0 in counts:
+        raise ValueError(f"{owner}: stacks of images must be equally long and not empty, got {sorted(counts)}")
+    results = []
+    for place in range(counts.pop()):
+        items = {name: each._replace(value=each.value[place]) for name, each in stacks.items()}
+        results.append(_run_stacks(owner, apply, recipe, {**named, **items}, seed))
+    return results[0] | {name: _stacked([each[name] for each in results]) for name in stacks}
+
+
+def _fresh_seed() -> int:
+    """From torch's generator if that is loaded, so that ``torch.manual_seed`` works as it does for torchvision."""
+    if torch := sys.modules.get("torch"):
+        return int(torch.randint(2**63 - 1, (), device="cpu"))
+    return random.getrandbits(63)
+
+
+def _as_pillow(array: np.ndarray, mode: str | None) -> Image.Image:
+    pixels = array[0] if len(array) == 1 else np.moveaxis(array, 0, -1)
+    image = Image.fromarray(np.ascontiguousarray(pixels))
+    return image if mode in (None, image.mode) else Image.frombytes(str(mode), image.size, image.tobytes())
+
+
+def _delivered(given: Given, result: Any, pillow_modes: list[str | None]) -> Any:
+    if isinstance(result, list):
+        return [_delivered(given, view, pillow_modes) for view in result]
+    if pillow_modes and given.role == Role.IMAGE:
+        return _as_pillow(result, pillow_modes[0])
+    has_channel = given.layout == Layout.NCHW and not isinstance(given.value, File) and result.ndim < given.value.ndim
+    return inputs.like(given.original, np.expand_dims(result, -3) if has_channel else result)
+
+
+def call(
+    owner: str, apply: Apply, recipe: Hashable, given: Any, seed: int | None, pillow_modes: list[str | None]
+) -> Any:
+    """What ``apply`` makes of the sample ``given``, in the same form.
+
+    Args:
+        owner: The name of the transform.
+        recipe: Equal for transforms that build the same graph.
+        pillow_modes: Empty for arrays. Otherwise images are given as Pillow's, of its one mode.
+    """
+    seed = _fresh_seed() if seed is None else SEED(owner, "seed", seed)
+    named = inputs.fields_of(owner, given)
+    pixels = [name for name, each in named.items() if each.role in (Role.IMAGE, Role.MASK)]
+    if any(each.role == Role.OBJECTS for each in named.values()):
+        raise ValueError(f"{owner}: boxes, masks of objects and keypoints can only be transformed in a Loader")
+    for name in pixels:
+        if isinstance(named[name].value, File) and not (len(pixels) == 1 and _is_photo(named[name])):
+            named[name] = _decoded(owner, name, named[name])
+    inputs.refuse_stray_pictures(owner, named)
+    results = _run_stacks(owner, apply, recipe, named, seed)
+    delivered = (
+        _delivered(each, results[name], pillow_modes) if name in pixels else results[name]
+        for name, each in named.items()
+    )
+    return inputs.rebuilt(given, delivered)
