@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import arraykit as ak
 
@@ -61,6 +61,12 @@ def installed(module: str) -> bool:
         return importlib.util.find_spec(module) is not None
     except ModuleNotFoundError:  # a parent package is missing
         return False
+
+
+def cuda_torch() -> Any:
+    """torch, or None unless it can use the GPU."""
+    torch = importlib.import_module("torch") if installed("torch") else None
+    return torch if torch and torch.cuda.is_available() else None
 
 
 def require(*modules: str) -> None:

@@ -28,7 +28,7 @@ class Job(NamedTuple):
     side: int
     random: bool = True
     """Without it: whole images, in order and not mirrored, which can be compared."""
-    decoder: str = "cpu"
+    decoder: str | None = None
     batch: int = BATCH
     threads: int = THREADS
 
@@ -165,11 +165,11 @@ class PillowSamples:
         return sample
 
 
-def torch_endless(samples: Any, size: int = BATCH, **options: Any) -> Iterator[Any]:
+def torch_endless(samples: Any, size: int = BATCH, workers: int = THREADS, **options: Any) -> Iterator[Any]:
     from torch.utils.data import DataLoader, RandomSampler
 
     sampler = RandomSampler(samples, num_samples=10**9)  # so that its queue never drains at an epoch's end
-    yield from DataLoader(samples, size, sampler=sampler, num_workers=THREADS, **options)
+    yield from DataLoader(samples, size, sampler=sampler, num_workers=workers, **options)
 
 
 def torch_batches(job: Job) -> Iterator[Any]:
