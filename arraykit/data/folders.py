@@ -1,13 +1,12 @@
 """The data set of a folder of images."""
 
-import operator
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from arraykit.data.dataset import Dataset
 from arraykit.data.fields import Image, Mask
-from arraykit.data.sample import Entry, Role, Sample
+from arraykit.data.sample import BATCH_LABELS, Entry, Role, Sample
 from arraykit.files import paths
 from arraykit.files.listing import CLASSES
 from arraykit.ops.core import checks
@@ -35,7 +34,7 @@ class Folder(Dataset):
         if self._masks:
             entries["mask"] = self._masks.decoded(builder.add(FolderMasks, **self._arguments, **sampling))
         if (builder.index_of(files).listing.labels >= 0).any():
-            entries["label"] = Entry(Role.LABEL, read=operator.attrgetter("labels"))
+            entries["label"] = Entry(Role.LABEL, read=BATCH_LABELS)
         return Sample(entries)
 
 

@@ -75,4 +75,6 @@ def _reading(entry: Entry, builder: Builder, nodes: list[NodeHandle]) -> Read:
     if entry.role in (Role.IMAGE, Role.MASK):
         node = builder.add(ChannelsFirst, node, squeezes=entry.role == Role.MASK)
     nodes.append(node)
+    if finish := entry.finish:
+        return lambda batch: finish(batch, _output(batch, place))
     return lambda batch: _output(batch, place)

@@ -6,11 +6,15 @@ returns another. The loader then makes the nodes of the last one its outputs, an
 
 import dataclasses
 import enum
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from arraykit.pipeline.batch import Batch
 from arraykit.pipeline.graph.builder import NodeHandle
+
+BATCH_LABELS = operator.attrgetter("labels")
+"""The ``read`` of a field that is the reader's own labels. Transforms know it by this."""
 
 
 class Role(enum.Enum):
@@ -39,6 +43,8 @@ class Entry:
     """Takes the field from a batch that carries it beside its outputs, as it does labels, texts and boxes."""
     views: tuple["Entry", ...] = ()
     """After ``Views``, the field is a list with an item for each of these."""
+    finish: Callable[[Batch, Any], Any] | None = None
+    """Makes the field of a batch and the output of ``node``, where that alone is not it."""
     scale: int = 1
     """Where the images and masks of a sample differ by whole factors, how many times the smallest this one is."""
     least_side: int = 1

@@ -10,8 +10,6 @@ from arraykit.ops.mixing import CONCENTRATION, SoftLabels
 from arraykit.pipeline.graph.builder import NodeHandle, builder_of
 from arraykit.types import Interpolation
 
-MIXTURE_WIDTH = checks.integer(1, 32)
-
 
 def color_jitter(
     x: NodeHandle,
@@ -104,7 +102,8 @@ def aug_mix(
     A chain has ``chain_depth`` operations, or by default 1 to 3, with magnitudes among the lowest ``severity`` of 10.
     ``all_ops`` adds brightness, colour, contrast and sharpness. The shares are drawn from Dirichlet(``alpha``).
     """
-    width, alpha = MIXTURE_WIDTH("aug_mix", "mixture_width", mixture_width), CONCENTRATION("aug_mix", "alpha", alpha)
+    width = policies.MIXTURE_WIDTH("aug_mix", "mixture_width", mixture_width)
+    alpha = CONCENTRATION("aug_mix", "alpha", alpha)
     shared = {"when": keywords.get("when"), "seed": keywords.get("seed")}
     chain = {"severity": severity, "chain_depth": chain_depth, "all_ops": all_ops, "white": white, **shared}
     chain |= {"x": x, "interpolation_type": interpolation_type, "fill_value": fill_value}

@@ -17,7 +17,8 @@ from arraykit.ops.passes.images import same_layout
 from arraykit.types import Layout
 
 _TAPS, _SIGMA = checks.integer(1, MAX_TAPS), checks.real(0).where("a positive number", bool)
-_ODD_TAPS = checks.many(_TAPS.where("", lambda taps: taps % 2), [1, 2], f"one or two odd numbers up to {MAX_TAPS}")
+ODD_TAPS = checks.many(_TAPS.where("", lambda taps: taps % 2), [1, 2], f"one or two odd numbers up to {MAX_TAPS}")
+SIGMAS = checks.interval(_SIGMA, "a positive number, or [low, high]")
 
 
 def _launch(dtype: np.dtype, channels: int, sizes: tuple[int, int, int], arguments: tuple[int, ...]) -> None:
@@ -52,10 +53,8 @@ class Blur(_Blur):
 class GaussianBlur(_Blur, Random):
     """As torchvision's. ``kernel_size`` is one side, or (width, height). ``sigma`` is a number, or a range."""
 
-    kernel_size: tuple[int, ...] = argument(_ODD_TAPS)
-    sigma: PerSample = argument(
-        checks.interval(_SIGMA, "a positive number, or [low, high]"), (0.1, 2.0), per_sample=_SIGMA
-    )
+    kernel_size: tuple[int, ...] = argument(ODD_TAPS)
+    sigma: PerSample = argument(SIGMAS, (0.1, 2.0), per_sample=_SIGMA)
     output_layout: Layout | None = same_layout()
 
     def is_random(self) -> bool:

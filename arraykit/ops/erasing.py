@@ -14,7 +14,8 @@ from arraykit.ops.passes.recipe import Recipe
 from arraykit.types import Layout
 
 _ATTEMPTS = 10
-_VALUE = checks.Check(
+SCALES = checks.interval(SHARE, "[low, high], within 0 and 1")
+VALUE = checks.Check(
     'a number, one for each channel, or "random"',
     lambda value: checks.one_of("random").convert(value) if isinstance(value, str) else COLOUR.convert(value),
 )
@@ -31,9 +32,9 @@ class RandomErase(FusedOperator, Random):
     actions = Action.PLACED_STEP
 
     p: PerSample = argument(SHARE, 0.5, per_sample=True)
-    scale: tuple[float, float] = argument(checks.interval(SHARE, "[low, high], within 0 and 1"), (0.02, 0.33))
+    scale: tuple[float, float] = argument(SCALES, (0.02, 0.33))
     ratio: tuple[float, float] = argument(windows.RATIOS, (0.3, 3.3))
-    value: tuple[float, ...] | str = argument(_VALUE, (0.0,))
+    value: tuple[float, ...] | str = argument(VALUE, (0.0,))
     output_layout: Layout | None = same_layout()
 
     def record(self, recipe: Recipe, source: Field) -> None:

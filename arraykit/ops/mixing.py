@@ -153,15 +153,18 @@ class MixUpOrCutMix(CutMix):
         return beta(self.cutmix_alpha if self.cuts() else self.alpha, self.streams()[:1])
 
 
-def chained_labels(mixes: Sequence[Mix], labels: np.ndarray, classes: int, height: int, width: int) -> np.ndarray:
-    """Each class's true share of images that went through these drawn mixes in turn, where boxes may overlap."""
+def chained_shares(mixes: Sequence[Mix], samples: int, height: int, width: int) -> np.ndarray:
+    """How much of each image comes from the sample that is 0, 1, 2... places earlier, with a row for each distance.
+
+    The images went through these drawn mixes in turn, whose boxes may overlap. One column may stand for all samples.
+    """
     boxes = [mix.box(height, width) for mix in mixes]
     rows = np.unique([0, height, *(edge for box in boxes for edge in box[:2])])
     columns = np.unique([0, width, *(edge for box in boxes for edge in box[2:])])
     # The boxes' edges cut the image into cells. For each: its share of the sample that is 0, 1, 2... places earlier.
     # Samples differ only where a mix lets some pass, so otherwise one stands for them all.
-    all_passed = [mix.passed_rows(len(labels)) for mix in mixes]
-    count = 1 if all(passed is None for passed in all_passed) else len(labels)
+    all_passed = [mix.passed_rows(samples) for mix in mixes]
+    count = 1 if all(passed is None for passed in all_passed) else samples
     shares = np.zeros((count, len(rows) - 1, len(columns) - 1, len(mixes) + 1))
     shares[..., 0] = 1
     for mix, box, passed in zip(mixes, boxes, all_passed, strict=True):
@@ -170,7 +173,12 @@ def chained_labels(mixes: Sequence[Mix], labels: np.ndarray, classes: int, heigh
         if passed is not None:
             own[passed] = 1
         inside[...] = own * inside + (1 - own) * np.roll(inside, 1, axis=(0, 3))
-    totals = np.einsum("r,c,nrcs->sn", np.diff(rows) / height, np.diff(columns) / width, shares)
+    return np.einsum("r,c,nrcs->sn", np.diff(rows) / height, np.diff(columns) / width, shares)
+
+
+def chained_labels(mixes: Sequence[Mix], labels: np.ndarray, classes: int, height: int, width: int) -> np.ndarray:
+    """Each class's true share of images that went through these drawn mixes in turn."""
+    totals = chained_shares(mixes, len(labels), height, width)
     soft = one_hot(mixes[-1].name, labels, classes, np.float32)
     soft *= totals[0][:, None]
     for shift, total in enumerate(totals[1:], 1):
@@ -196,9 +204,8 @@ class OneHot(_ByClass):
         return one_hot(self.name, facts.labels, self.num_classes or facts.classes, np.int32)
 
 
-@declare("soft_labels")
-class SoftLabels(_ByClass):
-    """The labels, mixed as the images of its first input are. Further inputs are earlier mixes, the latest first."""
+class _OfMixes(Computed):
+    """Describes the images of its first input, which is a mix. Further inputs are earlier mixes, the latest first."""
 
     def takes(self) -> Takes:
         return Takes((SAMPLES,), "mixup or cutmix", more=SAMPLES)
@@ -206,11 +213,34 @@ class SoftLabels(_ByClass):
     def accepts(self, inputs: Sequence[Declaration]) -> bool:
         return super().accepts(inputs) and all(isinstance(given, Mix) for given in inputs)
 
-    def numbers(self, facts: Facts) -> np.ndarray:
+    def gives(self) -> Kind:
+        return Kind.TARGET
+
+    def history(self, facts: Facts) -> tuple[list[Mix], int, int]:
+        """The drawn mixes in their order, and the images' height and width."""
         mixes = [step.drawn(facts.draw) for step, _, _ in reversed(facts.inputs) if isinstance(step, Mix)]
         _, field, shapes = facts.inputs[0]
         height, width = shapes[0, Axes.of(field).sides].tolist()
-        classes = self.num_classes or facts.classes
+        return mixes, height, width
+
+
+@declare("soft_labels")
+class SoftLabels(_OfMixes, _ByClass):
+    """The labels, mixed as the images are."""
+
+    def numbers(self, facts: Facts) -> np.ndarray:
+        (mixes, height, width), classes = self.history(facts), self.num_classes or facts.classes
         if len(mixes) == 1:
             return mixes[0].soft_labels(facts.labels, classes, height, width)
         return chained_labels(mixes, facts.labels, classes, height, width)
+
+
+@declare("mix_shares")
+class MixShares(_OfMixes):
+    """How much of each image comes from the sample that is 0, 1, 2... places earlier. Any target can be mixed by it."""
+
+    def numbers(self, facts: Facts) -> np.ndarray:
+        mixes, height, width = self.history(facts)
+        shares = np.empty((len(facts.labels), len(mixes) + 1), np.float32)
+        shares[:] = chained_shares(mixes, len(shares), height, width).T
+        return shares

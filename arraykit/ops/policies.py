@@ -21,7 +21,7 @@ from arraykit.ops.tones import Round, posterizing, require_grey_or_rgb
 from arraykit.ops.warping import Warp, rotation
 from arraykit.types import Interpolation
 
-BINS = checks.integer(2, 1000)
+BINS, MIXTURE_WIDTH = checks.integer(2, 1000), checks.integer(1, 32)
 
 
 class _Limits(NamedTuple):
@@ -73,6 +73,10 @@ class _Policy(Aligned, Round, Warp, Random):
                     "the normalization, or give white"
                 )
         super().check(source)
+
+    def fills(self, source: Field) -> tuple[float, ...]:
+        """A transform gives each input a fill of its own."""
+        return super().fills(source) if self.holds_labels is None else self.per_channel("fill_value", source)
 
     def motion(self) -> Motion:
         return Motion.AFFINE

@@ -12,6 +12,21 @@ from arraykit.transforms.boxes import (
     SetClampingMode,
     SwapKeyPoints,
 )
+from arraykit.transforms.choosing import RandomApply, RandomChoice, RandomOrder
+from arraykit.transforms.colour import (
+    RGB,
+    ColorJitter,
+    Grayscale,
+    RandomAdjustSharpness,
+    RandomAutocontrast,
+    RandomChannelPermutation,
+    RandomEqualize,
+    RandomGrayscale,
+    RandomInvert,
+    RandomPhotometricDistort,
+    RandomPosterize,
+    RandomSolarize,
+)
 from arraykit.transforms.composing import Compose, Views
 from arraykit.transforms.conversions import (
     ConvertImageDtype,
@@ -25,11 +40,14 @@ from arraykit.transforms.conversions import (
     ToTensor,
 )
 from arraykit.transforms.cropping import CenterCrop, FiveCrop, Pad, RandomCrop, RandomZoomOut, TenCrop
+from arraykit.transforms.degrading import JPEG, GaussianBlur, GaussianNoise, LinearTransformation, RandomErasing
 from arraykit.transforms.flipping import RandomHorizontalFlip, RandomVerticalFlip
 from arraykit.transforms.host import Cache, Lambda
 from arraykit.transforms.loading import load
 from arraykit.transforms.missing import missing as __getattr__  # noqa: F401
+from arraykit.transforms.mixing import CutMix, MixUp
 from arraykit.transforms.mosaic import Mosaic
+from arraykit.transforms.policies import AugMix, AutoAugment, AutoAugmentPolicy, RandAugment, TrivialAugmentWide
 from arraykit.transforms.pretrained import from_pretrained
 from arraykit.transforms.resizing import (
     RandomResize,
@@ -42,31 +60,57 @@ from arraykit.transforms.resizing import (
 from arraykit.transforms.warping import ElasticTransform, RandomAffine, RandomPerspective, RandomRotation
 
 __all__ = [
+    "JPEG",
+    "RGB",
+    "AugMix",
+    "AutoAugment",
+    "AutoAugmentPolicy",
     "Cache",
     "CenterCrop",
     "ClampBoundingBoxes",
     "ClampKeyPoints",
+    "ColorJitter",
     "Compose",
     "ConvertBoundingBoxFormat",
     "ConvertImageDtype",
+    "CutMix",
     "ElasticTransform",
     "FiveCrop",
+    "GaussianBlur",
+    "GaussianNoise",
+    "Grayscale",
     "Identity",
     "InterpolationMode",
     "Lambda",
+    "LinearTransformation",
+    "MixUp",
     "Mosaic",
     "Normalize",
     "PILToTensor",
     "Pad",
+    "RandAugment",
+    "RandomAdjustSharpness",
     "RandomAffine",
+    "RandomApply",
+    "RandomAutocontrast",
+    "RandomChannelPermutation",
+    "RandomChoice",
     "RandomCrop",
+    "RandomEqualize",
+    "RandomErasing",
+    "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomInvert",
     "RandomIoUCrop",
+    "RandomOrder",
     "RandomPerspective",
+    "RandomPhotometricDistort",
+    "RandomPosterize",
     "RandomResize",
     "RandomResizedCrop",
     "RandomRotation",
     "RandomShortestSize",
+    "RandomSolarize",
     "RandomVerticalFlip",
     "RandomZoomOut",
     "Resize",
@@ -83,6 +127,7 @@ __all__ = [
     "ToPureTensor",
     "ToTensor",
     "Transform",
+    "TrivialAugmentWide",
     "Views",
     "from_pretrained",
     "load",

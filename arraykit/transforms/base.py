@@ -76,8 +76,8 @@ class Transform:
         sample = sample.with_scales()
         if not self.takes_views and (count := max((len(each.views) for each in sample.entries.values()), default=0)):
             return with_views(sample, [self.add_to_graph(_view(sample, index), when) for index in range(count)])
-        if self.p < 1:
-            coin = fn.random.coin_flip(self.p)
+        if self.probability() < 1:
+            coin = fn.random.coin_flip(self.probability())
             when = coin if when is None else when & coin
         return self.add_operators(sample, when)
 
@@ -115,6 +115,10 @@ class Transform:
             transform.save("eval.transform")
         """
         return saving.write(self, path)
+
+    def probability(self) -> float:
+        """That the transform as a whole applies. It is ``p``, unless torchvision gives that another meaning."""
+        return self.p
 
     @property
     def name(self) -> str:

@@ -1,6 +1,5 @@
 """A plan with its feeds: from a choice of samples to tables and an arrangement, or at once to arrays on the host."""
 
-import functools
 import itertools
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any
@@ -17,6 +16,7 @@ from arraykit.pipeline.engine.scheduler import Stage, run_now
 from arraykit.pipeline.engine.targets import Target
 from arraykit.pipeline.engine.timing import Clock
 from arraykit.pipeline.engine.tracking import Tracker
+from arraykit.pipeline.graph.parameters import drawing
 from arraykit.pipeline.graph.plan import Plan
 from arraykit.sources.contracts import Choice, Feed, Source
 from arraykit.tasks import Task, TaskList, even_chunks, noting_python
@@ -106,7 +106,7 @@ class Program:
 
     def _arrangement(self, tables: Sequence[Table], choice: Choice) -> Arrangement:
         loadings = {index: loader(tables[place], choice.keys) for index, (_, loader, place) in self._sources.items()}
-        draw = functools.cache(lambda parameter: parameter.draw(choice.keys, choice.constants))
+        draw = drawing(choice.keys, choice.constants)
         count = len(choice.indices)
 
         def path_of(row: int) -> str:

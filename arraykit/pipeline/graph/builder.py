@@ -198,6 +198,16 @@ class Builder:
                 common["key"] = key
         return tuple(nodes)
 
+    def add_alike(self, kind: type[Declaration], inputs: Iterable[Any], **arguments: Any) -> list[NodeHandle]:
+        """A node for each input, all with the same draws. Unlike in ``add_each``, their sizes may differ."""
+        nodes: list[NodeHandle] = []
+        common: dict[str, Any] = {}
+        for given in inputs:
+            nodes.append(node := self._add(kind, [given], arguments, **common))
+            if isinstance(key := getattr(self.declaration(node.id), "key", None), Parameter):
+                common["key"] = key
+        return nodes
+
     def add_callable(self, caller: str, function: Any, name: str | None) -> str:
         """The name by which a pipeline file knows it. One that is not given is the function's own, made unique."""
         if not callable(function):

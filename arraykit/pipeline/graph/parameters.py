@@ -131,11 +131,17 @@ class Parameter(Varying):
             return (*self.values, sum(self.values) / 2)
         return self.values
 
-    def draw(self, keys: Keys, constants: Mapping[int, float]) -> Any:
+    def draw(self, keys: Keys, constants: Mapping[int, float], known: dict["Parameter", Any]) -> Any:
+        """Its values for a batch. ``known`` keeps those of each parameter, which formulas may use many times."""
+        if (values := known.get(self)) is None:
+            values = known[self] = self._drawn(keys, constants, known)
+        return values
+
+    def _drawn(self, keys: Keys, constants: Mapping[int, float], known: dict["Parameter", Any]) -> Any:
         if self.kind == Distribution.CONSTANT:
             return constants[self.id]
         if self.kind == Distribution.COMPUTED:
-            result = self._computed(lambda operand: operand.draw(keys, constants))
+            result = self._computed(lambda operand: operand.draw(keys, constants, known))
             return result if result.ndim else result.item()
         uniform = keys.uniform(self.id)[:, 0]
         if self.kind == Distribution.NORMAL:
@@ -147,6 +153,12 @@ class Parameter(Varying):
             low, high = self.values
             drawn = low + np.floor(uniform * (high - low + 1)) if self.integer else low + uniform * (high - low)
         return drawn.astype(np.int32 if self.integer else np.float32)
+
+
+def drawing(keys: Keys, constants: Mapping[int, float]) -> Callable[[Any], Any]:
+    """The function that gives each parameter's values for one batch."""
+    known: dict[Parameter, Any] = {}
+    return lambda parameter: parameter.draw(keys, constants, known)
 
 
 class ParameterHandle:
