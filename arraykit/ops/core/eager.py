@@ -18,7 +18,7 @@ from arraykit.ops.core.declaration import Declaration, Draw, Varying
 from arraykit.ops.core.operands import OnDevice, compact, result_array
 from arraykit.ops.core.remembering import remembered
 from arraykit.ops.core.samples import Buffer, Placement, contiguous_strides
-from arraykit.ops.passes.base import ArrayPass, ArrayWork, Operator, Pass, Work
+from arraykit.ops.passes.base import ArrayPass, ArrayWork, Copy, Operator, Pass, Work
 from arraykit.ops.passes.image import Action, ImagePass, ImageWork, Revisable
 from arraykit.ops.passes.images import Axes, ImageOperator
 from arraykit.types import Layout
@@ -173,7 +173,8 @@ class Call:
             for step in operator.prepare(source, self._target):
                 self._preparations.append((place, _Launcher(step, count)))
                 prepared[place] = step.target
-        *self._earlier, self._last = (_Launcher(step, count) for step in operator.passes(prepared, self._target))
+        passes = operator.passes(prepared, self._target) or Copy().passes(prepared, self._target)
+        *self._earlier, self._last = (_Launcher(step, count) for step in passes)
         self._is_one_launch = count > 0 and len(sources) == 1 and not (self._preparations or self._earlier)
         self._is_one_launch &= self._last.is_kept
         self._shape = self._target.shape if single else (count, *self._target.shape)
