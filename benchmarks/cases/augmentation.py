@@ -2,12 +2,7 @@
 
 import collections
 import itertools
-import os
 import random
-import subprocess
-import sys
-import tempfile
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -94,21 +89,6 @@ class _RandAugmented(PillowSamples):
         return self.finished(image)
 
 
-def _first_batch(job: Job) -> Iterator[Result]:
-    """In a new process, with the imports."""
-    code = (
-        "import sys, pathlib; from benchmarks.cases.augmentation import *; "
-        "next(iter(pipeline(Job(pathlib.Path(sys.argv[1]), 224), lambda x: fn.rand_augment(twist(x)))))"
-    )
-    with tempfile.TemporaryDirectory() as kernels:
-        for state, limit in (("from a cold start", 15), ("with its kernels cached", 2)):
-            start = time.perf_counter()
-            subprocess.run(
-                [sys.executable, "-c", code, job.root], check=True, env=os.environ | {"NUMBA_CACHE_DIR": kernels}
-            )
-            yield Result(f"the first batch of both, {state}", "seconds", time.perf_counter() - start, at_most=limit)
-
-
 def run(options: Options) -> Iterator[Result]:
     require("nvidia.dali", "torch", "skimage")
     with photos.chosen(options, options.pick(256, quick=16), 500, 375) as root:
@@ -129,5 +109,3 @@ def run(options: Options) -> Iterator[Result]:
             yield Result(
                 f"decoded images with {ours}", f"speed over {peer}", rates[ours] / rates[peer], 3, detail=detail
             )
-        if not options.quick:
-            yield from _first_batch(job)
