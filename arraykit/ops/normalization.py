@@ -332,7 +332,8 @@ class Normalize(ArrayOperator, ScaleChecked, Precise):
         return with_white(source._replace(dtype=self.output_datatype, kind=Kind.ARRAY), white)
 
     def work(self, shapes: np.ndarray, draw: Draw) -> ArrayWork:
-        return RowWork(self, shapes, draw, self._row_calls)
+        is_separable = not self.mean and shapes.shape[1] > 1 and 0 not in self._reduced(shapes.shape[1])
+        return RowWork(self, shapes, draw, self._row_calls, is_separable)
 
     def _row_calls(self, source: np.dtype, shapes: np.ndarray) -> list[RowCall]:
         """The usual cases: the statistics are both given or both the sample's own, and the axes are neighbours."""

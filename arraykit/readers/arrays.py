@@ -163,6 +163,17 @@ class _NpyLoading(Strided):
         self._windows = windows
         return super().narrow(windows)
 
+    def by_channel(self) -> Sequence["_NpyLoading"]:
+        if not self._headers["path"].all() or self._headers["fortran_order"].any():
+            return ()
+        parts, first_axis = [], np.arange(self.shapes.shape[1]) == 0
+        corners, shapes, flips = self._windows
+        for channel in range(shapes[0, 0]):
+            place = np.where(flips, shapes - 1 - channel, channel) * first_axis
+            parts.append(part := _NpyLoading(self._table, has_gpu=False))
+            part.narrow(Windows(corners + place, np.where(first_axis, 1, shapes), flips))
+        return parts
+
     def tasks(self, placement: Placement, target: Room, failures: Failures) -> list[Task]:
         headers, left = self._headers, np.ones(len(self.shapes), np.uint8)
         the_rest = load_rows(self._load, placement, target, failures, left)

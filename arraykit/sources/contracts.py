@@ -3,7 +3,7 @@
 import abc
 import contextlib
 from collections.abc import Callable, Container, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -219,6 +219,14 @@ class Packed(abc.ABC):
 
         ``uploaded`` is a CuPy pointer to ``room`` bytes on the GPU, and ``empty(nbytes)`` gives scratch memory there.
         """
+
+
+@runtime_checkable
+class ChannelLoading(Protocol):
+    """A ``Loading`` that may be able to load one index of its samples' first axis at a time, at no extra cost."""
+
+    def by_channel(self) -> Sequence[Loading]:
+        """A loading for each index, whose samples have a first axis of 1; or none. Called after ``narrow``."""
 
 
 Loader = Callable[[Table, Keys], Loading]

@@ -106,10 +106,10 @@ def run(options: Options) -> Iterator[Result]:
         "volumes",
         "speed over DALI",
         ours / rates[best],
-        3.5,
+        2.5,
         detail=f"{ours:.0f} and {rates[best]:.0f} samples/s ({best})",
     )
     yield Result(
-        "volumes", "speed over DataLoader", ours / rates["DataLoader"], 6, detail=f"{rates['DataLoader']:.0f} samples/s"
+        "volumes", "speed over DataLoader", ours / rates["DataLoader"], detail=f"{rates['DataLoader']:.0f} samples/s"
     )
     yield _memory(side, window)

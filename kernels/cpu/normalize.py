@@ -38,6 +38,7 @@ _PIECE = 1 << 18
 """The elements that are summed by one thread. Fixed, so that results do not depend on the number of threads."""
 _AHEAD = 2048
 _CACHED_SLAB_BYTES = 1 << 20
+_MOST_ROW_SLAB_BYTES = 16 << 20
 _MOST_ROW_ENTRIES = 1 << 17  # of a whole batch's statistics
 
 _get, _put = getter("float64"), setter("float64")
@@ -295,8 +296,8 @@ def rescaling_rows(
     """
     outer, rows, inner = slabs
     means = address_of(tables) + 8 * entries
-    arguments = outer * (rows * inner > 0), rows, inner, inner, means, means + tables.strides[0], *_bits(scaling), 0
-    return RowCall(rescale_slabs(*dtypes), arguments, owner=tables)
+    arguments = outer * (rows * inner > 0), rows, inner, inner, means, means + tables.strides[0], *_bits(scaling)
+    return RowCall(rescale_slabs(*dtypes), arguments, owner=tables, streams=True)
 
 
 def standardizing_rows(
@@ -305,7 +306,7 @@ def standardizing_rows(
     """As ``rescaling_rows``, for ``standardize``. It gives no calls for large slabs, which are summed in pieces."""
     outer, rows, inner = slabs
     ends = np.cumsum(outer * inner)
-    if (rows * inner).max() * dtypes[0].itemsize > _CACHED_SLAB_BYTES or ends[-1] > _MOST_ROW_ENTRIES:
+    if (rows * inner).max() * dtypes[0].itemsize > _MOST_ROW_SLAB_BYTES or ends[-1] > _MOST_ROW_ENTRIES:
         return []
     tables, entries = np.empty((3, ends[-1])), ends - outer * inner
     places = (address_of(tables) + table * tables.strides[0] + 8 * entries for table in range(3))

@@ -22,6 +22,8 @@ class RowCall(NamedTuple):
     """Whether its second argument is the address of the contiguous result."""
     owner: object = None
     """Keeps alive whatever the arguments point to."""
+    streams: bool = False
+    """Whether it takes one more argument, which says that the result should go round the cache."""
 
 
 @kernel

@@ -62,6 +62,13 @@ class Work:
         """The scratch space that its CPU kernels need for each sample, once bound."""
         return 0
 
+    def by_channel(self) -> Sequence["Work"]:
+        """Once bound: the same work as one part for each index of the samples' first axis, or none if it is not so.
+
+        Each part finds its channel where the whole sample would start, so that it can be loaded just in time.
+        """
+        return ()
+
     def calls(
         self, sources: Sequence[Address], target: Address, start: Address, stop: Address, stream: bool,
         bands: tuple[int, int], between: Address,

@@ -12,7 +12,7 @@ from arraykit.kernels.cpu.views import move
 from arraykit.locks import cached_property
 from arraykit.ops.core.declaration import Draw
 from arraykit.ops.core.samples import Placement, Room, aligned
-from arraykit.ops.passes.base import Address, ArrayOperator, ArrayWork
+from arraykit.ops.passes.base import Address, ArrayOperator, ArrayWork, Work
 from arraykit.tasks import START, STOP, Late, Task
 
 RowCalls = Callable[[np.dtype, np.ndarray], Sequence[RowCall]]
@@ -29,9 +29,25 @@ def _copy(source: Placement, source_address: Address, target: Placement, target_
 class RowWork(ArrayWork):
     """For an operator of one input that keeps its shape. A sample in a padded slot goes by way of scratch space."""
 
-    def __init__(self, operator: ArrayOperator, shapes: np.ndarray, draw: Draw, row_calls: RowCalls) -> None:
+    def __init__(
+        self, operator: ArrayOperator, shapes: np.ndarray, draw: Draw, row_calls: RowCalls, is_separable: bool = False
+    ) -> None:
+        """``is_separable``: the result for each index of a sample's first axis depends only on the input there."""
         super().__init__(operator, shapes, draw)
         self._row_calls = row_calls
+        self._is_separable = is_separable
+
+    def by_channel(self) -> Sequence[Work]:
+        results, inputs = self._placements
+        if not self._is_separable or np.ptp(self.shapes[:, 0]) or not self._row_calls(inputs.dtype, self.shapes):
+            return ()
+        shapes, parts = self.shapes.copy(), []
+        shapes[:, 0] = 1
+        for channel in range(self.shapes[0, 0]):
+            parts.append(part := RowWork(self._operator, shapes, self._values.__getitem__, self._row_calls))
+            offsets = results.offsets + channel * results.strides[:, 0]
+            part.bind([inputs._replace(shapes=shapes)], results._replace(shapes=shapes, offsets=offsets))
+        return parts
 
     @cached_property
     def _scratch_bytes(self) -> list[int]:
@@ -64,7 +80,8 @@ class RowWork(ArrayWork):
             results, write_to = packed, scratch
         for call in calls:
             table = np.zeros((len(self.shapes), MAX_ARGUMENTS), np.int64)
-            for place, values in enumerate([inputs.offsets, *[results.offsets] * call.writes, *call.arguments]):
+            last = [stream and not result_bytes] * call.streams
+            for place, values in enumerate([inputs.offsets, *[results.offsets] * call.writes, *call.arguments, *last]):
                 table[:, place] = values
             arguments = kernel_address(call.kernel), table, START, STOP, read_from, write_to if call.writes else 0
             before.append(Task(call_rows(), arguments, owner=call))

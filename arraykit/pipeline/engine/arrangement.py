@@ -1,6 +1,6 @@
 """A plan, worked out for the samples of one batch: every shape, offset and kernel table."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 
 import numpy as np
 
@@ -13,10 +13,11 @@ from arraykit.ops.passes.base import Work
 from arraykit.pipeline.engine.limits import check_size
 from arraykit.pipeline.engine.tracking import Tracked
 from arraykit.pipeline.graph.plan import Plan
-from arraykit.sources.contracts import Loading
+from arraykit.sources.contracts import ChannelLoading, Loading
 from arraykit.tasks import Task, noting_python
 
 _CHUNK_BYTES, _CHUNK_SAMPLES = 256 << 10, 64
+_LEAST_CHANNEL_BYTES, _MOST_CHANNELS = 256 << 10, 16
 
 
 class Arrangement:
@@ -94,10 +95,27 @@ class Arrangement:
         """The most scratch space that any pass needs for a sample on the CPU."""
         return max((work.between_bytes() for work in self.works.values()), default=0)
 
-    def load_tasks(self, rooms: Mapping[int, Room], failures: Failures) -> list[Task]:
+    def by_channel(self, index: int) -> list[tuple[Loading, Work]]:
+        """The parts of a pass and of the source that only it reads, if both can go one large channel at a time.
+
+        A volume is then normalized while each channel is still in the cache. The values are the same.
+        """
+        source, *others = self.sources[index]
+        loading, placement = self.loadings.get(source), self.placements[source]
+        if others or not placement.shapes.shape[1] or placement.strides[0, 0] < _LEAST_CHANNEL_BYTES:
+            return []
+        is_shared = sum(source in each for each in self.sources.values()) > 1
+        if is_shared or not 1 < placement.shapes[0, 0] <= _MOST_CHANNELS or not isinstance(loading, ChannelLoading):
+            return []
+        loadings, works = loading.by_channel(), self.works[index].by_channel()
+        return list(zip(loadings, works, strict=True)) if loadings and works else []
+
+    def load_tasks(self, rooms: Mapping[int, Room], failures: Failures, but: Container[int] = ()) -> list[Task]:
+        """Of all sources ``but`` those."""
         return [
             task
             for index, loading in self.loadings.items()
+            if index not in but
             for task in noting_python(
                 loading.tasks(self.placements[index], rooms[index], failures), self.plan.in_python, index
             )

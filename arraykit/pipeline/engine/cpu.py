@@ -69,13 +69,20 @@ class CpuTarget:
         bounds = batch.chunks()
         between = self._add_scratch(batch, bounds, rooms)
         read_again = dict(readings)
-        phases: dict[int, list[Task]] = {0: batch.load_tasks(rooms, failures)}
+        parts = {index: batch.by_channel(index) for index in batch.works}
+        loaded_in_parts = {batch.sources[index][0] for index in parts if parts[index]}
+        phases: dict[int, list[Task]] = {0: batch.load_tasks(rooms, failures, but=loaded_in_parts)}
         for index, work in batch.works.items():
             tasks, array = phases.setdefault(values[index].phase, []), arrays.get(index)
             if array is not None and batch.is_ragged(index):
                 tasks.append(Task(clear_rows(), (array, START, STOP, array.nbytes // batch.count)))
             stream = array is not None and array.nbytes >= STREAM_BYTES and index not in read_again
-            own = work.tasks([rooms[source] for source in batch.sources[index]], rooms[index], stream, between)
+            inputs, own = [rooms[source] for source in batch.sources[index]], []
+            for loading, part in parts[index] or [(None, work)]:
+                if loading:
+                    placement = placements[batch.sources[index][0]]._replace(shapes=loading.shapes)
+                    own += loading.tasks(placement, inputs[0], failures)
+                own += part.tasks(inputs, rooms[index], stream, between)
             tasks += noting_python(own, batch.plan.in_python, index)
         for phase in sorted(phases):
             yield Stage.of(TaskList(phases[phase], bounds, self._clock.add))
