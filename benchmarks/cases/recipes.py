@@ -100,7 +100,42 @@ def classification(options: Options, root: Path) -> Result:
     return race(options, "the reference classification recipe", 3, 64, ours, theirs, check)
 
 
-RECIPES = [classification]
+def dino_views(module: Any, float32: Any) -> list[Any]:
+    """DINO's two large and eight small views, with torchvision's blur in place of Pillow's, as DINOv2 has it."""
+
+    def view(size: int, scale: tuple[float, float], blur: float, *more: Any) -> Any:
+        return module.Compose([
+            module.RandomResizedCrop(size, scale, interpolation="bicubic"), module.RandomHorizontalFlip(),
+            module.RandomApply([module.ColorJitter(0.4, 0.4, 0.2, 0.1)], 0.8), module.RandomGrayscale(0.2),
+            module.RandomApply([module.GaussianBlur(9, (0.1, 2.0))], blur), *more,
+            module.ToDtype(float32, scale=True), module.Normalize(MEAN, STD),
+        ])  # fmt: skip
+
+    large = [view(224, (0.4, 1.0), 1.0), view(224, (0.4, 1.0), 0.1, module.RandomSolarize(128, 0.2))]
+    return [*large, *[view(96, (0.05, 0.4), 0.5)] * 8]
+
+
+def dino(options: Options, root: Path) -> Result:
+    """Both decode each photo once."""
+    import torch
+    from torchvision.transforms import v2
+
+    def collate(samples: list[Any]) -> dict[str, Any]:
+        return dict(zip(("image", "label"), torch.utils.data.default_collate(samples), strict=True))
+
+    def check(batch: dict[str, Any]) -> None:
+        views = batch["image"]
+        assert [view.shape[1:] for view in views] == [(3, 224, 224)] * 2 + [(3, 96, 96)] * 8
+        assert all(view.dtype == torch.float32 and 0.2 < view.std() < 2 for view in views)
+        assert not torch.equal(views[2], views[3])
+
+    their_views = dino_views(v2, torch.float32)
+    ours = ak.data.folder(root), transforms.Views(*dino_views(transforms, torch.float32))
+    theirs = TensorPhotos(root, lambda image: [view(image) for view in their_views]), collate
+    return race(options, "DINO's ten views", 6, 32, ours, theirs, check)
+
+
+RECIPES = [classification, dino]
 
 
 def run(options: Options) -> Iterator[Result]:
