@@ -18,6 +18,7 @@ When = ParameterHandle | None
 """A parameter that is 0 for the samples that must pass unchanged, or None if a transform applies to all."""
 
 _PROBABILITY = checks.real(0, 1, rounded=False)
+_PLAIN = frozenset([int, float, bool, str, type(None)])
 
 CLASSES: dict[str, type["Transform"]] = {}
 """The package's own transforms, by the names that files know them by."""
@@ -31,6 +32,8 @@ def parameters_of(kind: type["Transform"]) -> list[inspect.Parameter]:
 
 def frozen(value: Any) -> Any:
     """A value that can be hashed and compared, and stays as it is when the argument ``value`` is changed later."""
+    if type(value) in _PLAIN:  # each call of a transform comes here for each argument
+        return value
     if isinstance(value, Transform):
         return type(value), *map(frozen, value.arguments().values())
     if isinstance(value, list | tuple):
