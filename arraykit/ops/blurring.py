@@ -18,6 +18,7 @@ from arraykit.types import Layout
 
 _TAPS, _SIGMA = checks.integer(1, MAX_TAPS), checks.real(0).where("a positive number", bool)
 ODD_TAPS = checks.many(_TAPS.where("", lambda taps: taps % 2), [1, 2], f"one or two odd numbers up to {MAX_TAPS}")
+_REACH = 5.5  # deviations, beyond which all weights together move a byte by about 1e-4
 SIGMAS = checks.interval(_SIGMA, "a positive number, or [low, high]")
 
 
@@ -62,4 +63,7 @@ class GaussianBlur(_Blur, Random):
 
     def fill(self, frames: Frames) -> None:
         low, high = windows.ends(self.sigma)
-        self.weigh(frames, self.kernel_size[0], self.kernel_size[-1], low + (high - low) * self.uniform(1))
+        sigma = low + (high - low) * self.uniform(1)
+        # Bytes cannot show the taps that are far out, and a narrow bell in a wide kernel is the usual case.
+        most = 2 * np.floor(_REACH * sigma[:, 0]).clip(0, MAX_TAPS) + 1 if frames.source.dtype.itemsize == 1 else MAX_TAPS
+        self.weigh(frames, np.minimum(self.kernel_size[0], most), np.minimum(self.kernel_size[-1], most), sigma)

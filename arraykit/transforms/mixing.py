@@ -12,6 +12,7 @@ from arraykit.device import Array, on_host
 from arraykit.ops import mixing
 from arraykit.ops.core import checks
 from arraykit.ops.core.operands import OnDevice, module_of
+from arraykit.ops.layouts import ChannelsFirst
 from arraykit.pipeline.batch import Batch
 from arraykit.transforms.base import Transform, When
 from arraykit.transforms.colour import add_colour, checked, colour_nodes
@@ -105,6 +106,7 @@ class _Mix(Transform):
 
     def add_mix(self, sample: Sample, kind: type[mixing.Mix], when: When, **arguments: Any) -> Sample:
         refuse_annotations(self.name, sample)
+        sample = add_colour(self.name, sample, ChannelsFirst, None)  # which fuses here, and could not after the mix
         sample = add_colour(self.name, sample, kind, when, alpha=self.alpha, whole_batch=True, **arguments)
         if self.labels_getter is None:
             return sample

@@ -1,5 +1,6 @@
 """torchvision's colour effects. On integers they round as Pillow does, since a later step may magnify a level."""
 
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 
 from arraykit.kernels import noise
@@ -39,20 +40,24 @@ def grey(p: Pixel, pixel: Values) -> Lanes:
     return floor(luma(pixel) + 0.5) if p.dtype.kind in "iu" and len(pixel) >= 3 else luma(pixel)
 
 
-def _away_from(p: Pixel, bases: Values, pixel: Values, factor: Lanes) -> Values:
-    """Alpha stays."""
+def _away_from(p: Pixel, bases: Sequence[Lanes | None], pixel: Values, factor: Lanes) -> Values:
+    """A base of None is black. Alpha stays."""
     colours = 3 if len(pixel) >= 3 else 1
-    results = [(value - base) * factor + base for base, value in zip(bases, pixel[:colours], strict=False)]
+    pairs = zip(bases, pixel[:colours], strict=False)
+    results = [value * factor if base is None else (value - base) * factor + base for base, value in pairs]
     if p.dtype.kind in "iu":
         return [floor(clamp(value, p.low, p.high)) for value in results] + pixel[colours:]
     return [limit(value, p.low, p.high) for value in results] + pixel[colours:]
 
 
-def _enhanced(p: Pixel, tone: Lanes, pixel: Values, factor: Lanes) -> Values:
-    """Brightness, contrast or saturation."""
+def _enhancements(p: Pixel, pixel: Values, factor: Lanes) -> list[Callable[[], Values]]:
+    """The cases of a ``switch`` for brightness, contrast and saturation."""
     mean = floor(p.mean + 0.5) if p.dtype.kind in "iu" else p.mean
-    base = where(tone.equals(Tone.SATURATION), grey(p, pixel), where(tone.equals(Tone.CONTRAST), mean, 0))
-    return _away_from(p, [base] * 3, pixel, factor)
+    return [
+        lambda: _away_from(p, [None] * 3, pixel, factor),
+        lambda: _away_from(p, [mean] * 3, pixel, factor),
+        lambda: _away_from(p, [grey(p, pixel)] * 3, pixel, factor),
+    ]
 
 
 def _first_tones(p: Pixel, count: Lanes) -> Values:
@@ -63,7 +68,7 @@ def _first_tones(p: Pixel, count: Lanes) -> Values:
             results = twisted(pixel, factor * 6, 1)
             return [rint(value) for value in results] if p.dtype.kind in "iu" else keeping_nan(pixel, results)
 
-        return switch(tone.equals(Tone.HUE), lambda: _enhanced(p, tone, pixel, factor), turned)
+        return switch(tone, *_enhancements(p, pixel, factor), turned)
 
     return loop(count.integer(), p.source.here(), apply)
 
@@ -107,8 +112,8 @@ def _policy_round(p: Pixel) -> Values:
     def in_place() -> Values:
         pixel = p.source.here()
         return switch(
-            where(move > Move.SATURATION, move - Move.SATURATION, 0),
-            lambda: _enhanced(p, move, pixel, strength),
+            move,
+            *_enhancements(p, pixel, strength),
             lambda: _sharpened(p, pixel, strength),
             lambda: posterized(pixel, strength, p.argument(SECOND)),
             lambda: solarized(pixel, strength, p.white),
