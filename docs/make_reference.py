@@ -16,6 +16,7 @@ import arraykit as ak
 from arraykit import fn, types
 from arraykit.ops.core.declaration import Argument
 from arraykit.ops.passes.base import Operator
+from arraykit.ops.policies import AugMixChain
 
 HERE = Path(__file__).parent
 WIDTH, HEIGHT, GAP = 192, 128, 6
@@ -192,6 +193,8 @@ def row(name: str, argument: Argument, default: Any) -> str:
 def entry(example: str, title: str, operator: Operator) -> str:
     function = getattr(fn, title.split()[0])
     parameters, declared = inspect.signature(function).parameters, operator.arguments()
+    if title == "aug_mix":  # whose last node only blends its chains
+        declared = AugMixChain.arguments() | declared
     defaults = {name: parameter.default for name, parameter in parameters.items()}
     if "keywords" in parameters:  # which a typed dict names
         (keywords,) = typing.get_args(parameters["keywords"].annotation)

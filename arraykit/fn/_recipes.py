@@ -105,8 +105,10 @@ def aug_mix(
     width = policies.MIXTURE_WIDTH("aug_mix", "mixture_width", mixture_width)
     alpha = CONCENTRATION("aug_mix", "alpha", alpha)
     shared = {"when": keywords.get("when"), "seed": keywords.get("seed")}
-    chain = {"severity": severity, "chain_depth": chain_depth, "all_ops": all_ops, "white": white, **shared}
-    chain |= {"x": x, "interpolation_type": interpolation_type, "fill_value": fill_value}
+    chain = {
+        "x": x, "severity": severity, "chain_depth": chain_depth, "all_ops": all_ops,
+        "interpolation_type": interpolation_type, "fill_value": fill_value, "white": white, **shared,
+    }  # fmt: skip
     mixed = add(policies.AugMixChain, chain)
     for count in range(1, width):  # of a Dirichlet draw, the first shares' part in a few more is an independent beta
         blend = {"x": mixed, "alpha": count * alpha, "beta": alpha, **shared}

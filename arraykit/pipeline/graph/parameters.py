@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from arraykit.locks import cached_property
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import Varying
 from arraykit.ops.core.randomness import MAX_KEY, normals
@@ -76,7 +77,7 @@ class Parameter(Varying):
                 f"parameter: a formula may have {_MAX_TERMS:,} terms, nested {_MAX_DEPTH} deep, and this has more"
             )
 
-    @functools.cached_property
+    @cached_property
     def _size(self) -> tuple[int, int]:
         """The number of terms in its formula, and how deeply they are nested."""
         sizes = [each._size if isinstance(each, Parameter) else (1, 0) for each in self.operands]
