@@ -65,5 +65,5 @@ class GaussianBlur(_Blur, Random):
         low, high = windows.ends(self.sigma)
         sigma = low + (high - low) * self.uniform(1)
         # Bytes cannot show the taps that are far out, and a narrow bell in a wide kernel is the usual case.
-        most = 2 * np.floor(_REACH * sigma[:, 0]).clip(0, MAX_TAPS) + 1 if frames.source.dtype.itemsize == 1 else MAX_TAPS
+        most = 2 * np.floor(_REACH * sigma[:, 0]) + 1 if frames.source.dtype.itemsize == 1 else MAX_TAPS
         self.weigh(frames, np.minimum(self.kernel_size[0], most), np.minimum(self.kernel_size[-1], most), sigma)
