@@ -113,6 +113,17 @@ class Ledger:
                     return
         self._oldest = sorted(self._count(), reverse=True)
 
+    def evict_unused(self, since: int) -> bool:
+        """As ``evict``, but False if every file has been used since that time, in nanoseconds."""
+        if not self._oldest:
+            self._oldest = sorted(self._count(), reverse=True)
+        while self._oldest and self._oldest[-1][0] < since:
+            used_at, name = self._oldest.pop()
+            with contextlib.suppress(FileNotFoundError):
+                if os.stat(self._folder.path(name)).st_mtime_ns == used_at:
+                    return self.drop(name)
+        return False
+
     def _count(self) -> list[tuple[int, str]]:
         """Sets ``used`` from the files. Returns their times and names."""
         self._folder.sweep(all_writers=True)  # those that keep to the bound write only under the lock

@@ -1,22 +1,35 @@
 """Which storage a path is in, and the questions that readers ask about one path.
 
-A path that starts with ``scheme://`` is in the storage that was registered for that scheme. Any other is local.
+A path that starts with ``scheme://`` is in the storage that was registered for that scheme, or else is remote: see
+``arraykit.remote``. Any other is local.
 """
 
+import contextlib
+import contextvars
 import errno
+import functools
 import os
 import re
-from typing import IO
+from collections.abc import Callable, Iterator
+from typing import IO, Any, TypeVar
 
 from arraykit.errors import SampleError
+from arraykit.files import urls
 from arraykit.files.local import LOCAL
 from arraykit.files.storage import Storage
+from arraykit.files.urls import prefix_of as prefix_of
 from arraykit.files.versions import Version
 from arraykit.kernels.cpu.spans import MAX_BYTES
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 
+T = TypeVar("T")
+Reach = Callable[[str], Storage]
+"""Gives the storage of a URL whose scheme was not registered."""
+
 _storages: dict[str, Storage] = {"": LOCAL}
+_fallbacks: list[Reach] = []
+_reach: contextvars.ContextVar[Reach | None] = contextvars.ContextVar("reach", default=None)
 
 
 def register(scheme: str, storage: Storage) -> None:
@@ -26,26 +39,59 @@ def register(scheme: str, storage: Storage) -> None:
     _storages[f"{scheme}://"] = storage
 
 
-def prefix_of(path: str) -> str:
-    """Its ``scheme://``, or nothing for a local path."""
-    return found[0] if (found := _SCHEME.match(path)) else ""
+def set_fallback(reach: Reach) -> None:
+    """Says how to reach URLs outside any ``reaching`` block."""
+    _fallbacks[:] = [reach]
+
+
+@contextlib.contextmanager
+def reaching(reach: Reach | None) -> Iterator[None]:
+    """Within the block, the calling thread gets the storage of a URL from ``reach``."""
+    token = _reach.set(reach)
+    try:
+        yield
+    finally:
+        _reach.reset(token)
+
+
+def call_reaching(reach: Reach | None, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Calls the function as if within ``reaching(reach)``."""
+    token = _reach.set(reach)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        _reach.reset(token)
+
+
+def bound(function: Callable[..., T]) -> Callable[..., T]:
+    """A function that reaches URLs as the calling thread does now, whenever and wherever it is called."""
+    return functools.partial(call_reaching, _reach.get(), function)
 
 
 def storage_of(path: str) -> Storage:
     """Raises ``FileNotFoundError`` for a scheme that has no storage."""
-    if (prefix := prefix_of(path)) not in _storages:
-        raise FileNotFoundError(errno.ENOENT, f"{prefix} is not supported; copy the files to this machine", path)
-    return _storages[prefix]
+    if (prefix := prefix_of(path)) in _storages:
+        return _storages[prefix]
+    if not _fallbacks:
+        raise unsupported(prefix, path)
+    return (_reach.get() or _fallbacks[0])(path)
+
+
+def unsupported(prefix: str, path: str) -> FileNotFoundError:
+    problem = f"{prefix} is not supported; copy the files to this machine"
+    return FileNotFoundError(errno.ENOENT, problem, urls.without_secrets(path))
 
 
 def absolute(path: str) -> str:
-    return path if prefix_of(path) else os.path.join(os.getcwd(), os.path.expanduser(path))
+    """A path that does not depend on the working folder, and to which names can be appended."""
+    return urls.turned(path) if prefix_of(path) else os.path.join(os.getcwd(), os.path.expanduser(path))
 
 
 def normalized(path: str) -> str:
     """As ``os.path.normpath``, which would spoil a ``scheme://``."""
     prefix = prefix_of(path)
-    return prefix + os.path.normpath(path.removeprefix(prefix))
+    rest = path.removeprefix(prefix)
+    return prefix + os.path.normpath(rest) if rest or not prefix else prefix
 
 
 def is_folder(path: str) -> bool:

@@ -1,12 +1,14 @@
 """Reading files, or parts of them, into a column of a table, from any storage."""
 
+import contextlib
 from collections.abc import Callable
 
 import numpy as np
 
 from arraykit.columns import BYTES, PATH, Column, Table
 from arraykit.errors import SampleError
-from arraykit.files.paths import read_file
+from arraykit.files.local import LOCAL
+from arraykit.files.paths import read_file, storage_of
 from arraykit.files.storage import Destination, Spans, Storage
 from arraykit.kernels.cpu.spans import MAX_BYTES, READ
 from arraykit.ops.core.samples import ALIGNMENT, aligned
@@ -58,4 +60,8 @@ class WholeFiles:
             self._row_bytes = max(_SPARE * mean, 0.95 * self._row_bytes)
 
         table.afterwards.append(learn)
-        return _tasks(self._storage, Spans(paths, np.arange(table.count)), into, lambda row: read_file(paths[row]))
+        storage = self._storage
+        if storage is LOCAL and "://" in "".join(paths):  # a local list of URLs
+            with contextlib.suppress(FileNotFoundError):  # of an unknown scheme, which is its row's error
+                storage = storage_of(next((path for path in paths if "://" in path), ""))
+        return _tasks(storage, Spans(paths, np.arange(table.count)), into, lambda row: read_file(paths[row]))

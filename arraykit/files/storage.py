@@ -67,8 +67,15 @@ class Destination:
 class Storage(abc.ABC):
     """Every path that it is given is whole, with its ``scheme://``. Its methods are called from several threads."""
 
+    is_slow = False
+    """Whether each call waits for a server, so that it pays to make many at once."""
+
     @abc.abstractmethod
     def is_folder(self, path: str) -> bool: ...
+
+    def may_be_folder(self, path: str) -> bool:
+        """Whether files may lie under it. A web server can have such files, and yet no folder to show."""
+        return self.is_folder(path)
 
     @abc.abstractmethod
     def list(self, root: str, errors: list[OSError]) -> Iterable[str]:
@@ -87,7 +94,7 @@ class Storage(abc.ABC):
 
     def stream(self, path: str) -> IO[bytes]:
         """As ``open``, but a Python file object, for a format's library. The caller closes it."""
-        return io.BufferedReader(_Stream(self.open(path), path))
+        return stream_of(self.open(path), path)
 
     def read(self, spans: Spans, into: Destination) -> Sequence[Task]:
         """Returns tasks that read many spans faster than ``open`` would, one at a time.
@@ -96,6 +103,11 @@ class Storage(abc.ABC):
         then read through ``open``, which also words its error. By default all rows are.
         """
         return []
+
+
+def stream_of(file: File, path: str) -> IO[bytes]:
+    """An open file as a Python file object with that name."""
+    return io.BufferedReader(_Stream(file, path))
 
 
 class _Stream(io.RawIOBase):
