@@ -49,12 +49,16 @@ def without_secrets(url: str) -> str:
 
 
 def secrets_of(url: str) -> Iterator[tuple[str, str]]:
-    """Pairs of a URL without secrets, and the same with them. A password holds for its whole server."""
+    """Pairs of a URL without secrets, and the same with them.
+
+    A password holds for its whole server, and the signature of a pattern for the folder that its files lie in.
+    """
     for link in re.split(rf"::(?={_WORD}://)", url):
         if URL_PASSWORD.search(link) and (origin := _ORIGIN.match(link)):
             yield without_secrets(origin[0]), origin[0]
         if signature := URL_SIGNATURE.search(link):
-            yield without_secrets(link).rstrip("/"), link[: signature.start()].rstrip("/") + signature[0]
+            base = re.split(r"/[^/]*[*{]", link[: signature.start()])[0].rstrip("/")
+            yield without_secrets(base), base + signature[0]
 
 
 def with_secrets(url: str, signed: Mapping[str, str]) -> str:

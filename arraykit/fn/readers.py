@@ -1,4 +1,7 @@
-"""Readers. ``docs/pipeline.md`` lists the shard keywords that they all take."""
+"""Readers. ``docs/pipeline.md`` lists the shard keywords that they all take.
+
+Any path may be a URL. ``storage_options`` then has the keys and the like, as ``docs/remote.md`` describes.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -32,6 +35,7 @@ def file(
     file_list: Any = None,
     *,
     classes: Sequence[str] | Mapping[str, int] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
     **shard_keywords: Any,
 ) -> tuple[NodeHandle, NodeHandle]:
     """The image files under ``file_root``, for a decoder, and their labels.
@@ -43,7 +47,7 @@ def file(
     builder = current(FileReader.name)
     files = builder.add(
         FileReader, file_root=file_root or None, file_filters=file_filters, file_list=file_list, classes=classes,
-        every_kind=True, **shard_keywords,
+        every_kind=True, storage_options=storage_options, **shard_keywords,
     )  # fmt: skip
     return files, NodeHandle(builder, None)
 
@@ -56,6 +60,7 @@ def numpy(
     key: str | None = None,
     mask: bool | None = None,
     classes: Sequence[str] | Mapping[str, int] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
     **shard_keywords: Any,
 ) -> NodeHandle:
     """The arrays under ``file_root``, or in ``files``. They must share dtype and rank.
@@ -66,7 +71,7 @@ def numpy(
     """
     return current(NumpyReader.name).add(
         NumpyReader, file_root=file_root, files=files, output_layout=output_layout, key=key, mask=mask, classes=classes,
-        every_kind=True, **shard_keywords,
+        every_kind=True, storage_options=storage_options, **shard_keywords,
     )  # fmt: skip
 
 
@@ -85,6 +90,7 @@ def coco(
     skip_empty: bool = False,
     annotated_upright: bool = False,
     classes: Sequence[str] | Mapping[str, int] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
     **shard_keywords: Any,
 ) -> tuple[NodeHandle, NodeHandle, NodeHandle]:
     """The images of a COCO annotation file, for a decoder; their boxes; and the boxes' labels.
@@ -100,10 +106,10 @@ def coco(
     return builder.add(CocoReader, **given | paths, **shard_keywords), builder.add(Boxes), builder.add(BoxLabels)
 
 
-def _of_records(kind: type[RecordReader], path: Any, gives_boxes: bool = False) -> dict[str, Any]:
+def _of_records(kind: type[RecordReader], path: Any, options: Any, gives_boxes: bool = False) -> dict[str, Any]:
     """The arguments that both readers of records get."""
     follows = any(map(current(kind.name).last, (FolderReader, ArchiveReader))) and not gives_boxes
-    return located(kind.name, path) | {"unpacks": True, "strict": True, "follows_reader": follows}
+    return located(kind.name, path, options) | {"unpacks": True, "strict": True, "follows_reader": follows}
 
 
 def webdataset(
@@ -114,6 +120,7 @@ def webdataset(
     *,
     label: str | None = "cls",
     split: str = "auto",
+    storage_options: Mapping[str, Any] | None = None,
     **shard_keywords: Any,
 ) -> NodeHandle:
     """The images in WebDataset's tar files, for a decoder.
@@ -123,7 +130,7 @@ def webdataset(
     where a name divides into sample and component: ``"first_dot"``, ``"last_dot"``, or as the archive's images show.
     """
     return current(WebDatasetReader.name).add(
-        WebDatasetReader, **_of_records(WebDatasetReader, path), index_paths=index_paths or None, ext=ext,
+        WebDatasetReader, **_of_records(WebDatasetReader, path, storage_options), index_paths=index_paths or None, ext=ext,
         missing_components_behavior=missing_components_behavior, label=label or "", split=split, **shard_keywords,
     )  # fmt: skip
 
@@ -133,6 +140,8 @@ def tfrecord(
     user_feature_key_map: Mapping[str, str] | None = None,
     features: Mapping[str, Any] | Sequence[str] = (),
     reader_type: int = 0,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
     **shard_keywords: Any,
 ) -> dict[str, Any]:
     """The images in TFRecord files of ``tf.train.Example``. ``path`` is as for ``webdataset``.
@@ -146,7 +155,7 @@ def tfrecord(
     has_no_label = isinstance(user_feature_key_map, Mapping) and user_feature_key_map.get(records.LABEL) == ""
     own = (records.IMAGE,) if has_no_label else (records.IMAGE, records.LABEL)
     files = builder.add(
-        kind, **_of_records(kind, path, bool(reader_type)), user_feature_key_map=user_feature_key_map,
+        kind, **_of_records(kind, path, storage_options, bool(reader_type)), user_feature_key_map=user_feature_key_map,
         reader_type=reader_type, features=[key for key in keys if key not in own], **shard_keywords,
     )  # fmt: skip
     handles = {records.IMAGE: files, records.LABEL: NodeHandle(builder, None)}
@@ -159,10 +168,12 @@ def cifar10(
     file_root: Any = None,
     image_type: ColorFormat = ColorFormat.RGB_PLANAR,
     filename_prefix: str = "data_batch_",
+    *,
+    storage_options: Mapping[str, Any] | None = None,
     **shard_keywords: Any,
 ) -> NodeHandle:
     """The images of CIFAR-10's binary version, which need no decoder. The test set's prefix is ``"test_batch"``."""
     return current(Cifar10Reader.name).add(
-        Cifar10Reader, **located(Cifar10Reader.name, file_root or ""), image_type=image_type,
+        Cifar10Reader, **located(Cifar10Reader.name, file_root or "", storage_options), image_type=image_type,
         filename_prefix=filename_prefix, **shard_keywords,
     )  # fmt: skip

@@ -2,27 +2,33 @@
 
 import functools
 import os
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 
 from arraykit.columns import BYTES, PATH, Column, Table
 from arraykit.errors import SampleError, printable
 from arraykit.files import listing, paths
+from arraykit.files.at_once import at_once
 from arraykit.files.local import LOCAL
 from arraykit.files.spans import read_spans
 from arraykit.files.storage import Spans
 from arraykit.files.versions import changed
+from arraykit.locks import new_lock
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import argument
 from arraykit.readers import patterns, unpacking
-from arraykit.sources.contracts import Identity, Reader, by_rows
-from arraykit.tasks import Account, Task
+from arraykit.remote import STORAGE_OPTIONS, Access
+from arraykit.sources.contracts import Identity, Reader
+from arraykit.tasks import Task
+
+T = TypeVar("T")
 
 MAX_RECORD_BYTES = 1 << 30
 
 _KEPT_OPEN = 64  # far under the usual limit of 1,024 descriptors
+_SCANNED_AT_ONCE = 8
 _NOTHING = Column("version check", BYTES.dtype)
 
 
@@ -68,12 +74,17 @@ class Archives:
         self.paths = files = [os.path.join(root, name) for name in names]
         self.open = functools.lru_cache(_KEPT_OPEN)(lambda number: Archive(files[number]))
         self._storage = paths.storage_of(root)
-        self._versions = list(map(self._storage.version, files))
+        self._versions = list(at_once(self._storage, self._storage.version, files))
         # What the storage compares. After a change of permissions it is brought up to date, and ``_versions`` is not.
         self._latest = np.array([version.words() for version in self._versions], np.int64)
         self._store: unpacking.Unpacked | None = None
         self._unpacked: dict[int, Archive] = {}
         self._starts = np.full(len(names), -1)  # of each archive in the store
+        self._storing = new_lock()
+
+    def each(self, function: Callable[[int], T]) -> Iterator[T]:
+        """``function(number)`` for each archive, in order. Of remote archives several are under way at once."""
+        return at_once(self._storage, function, range(len(self.names)), _SCANNED_AT_ONCE)
 
     def unpacked(self, number: int, is_plain: Callable[[Archive], bool], faults: list[SampleError]) -> Archive:
         """As ``open``, but a compressed file is unpacked, and read so from then on. Call it once for each.
@@ -83,8 +94,9 @@ class Archives:
         archive = self.open(number)
         compression = unpacking.compression_of(archive.read(0, 8))
         if compression and unpacking.can_unpack(compression) and not is_plain(archive):
-            self._store = self._store or unpacking.Unpacked()
-            start, size = self._store.add(archive.path, compression, faults)
+            with self._storing:
+                self._store = self._store or unpacking.Unpacked()
+                start, size = self._store.add(archive.path, compression, faults)
             self._starts[number] = start
             archive = self._unpacked[number] = _UnpackedArchive(archive.path, self._store, start, size)
         return archive
@@ -140,23 +152,6 @@ class Archives:
             tasks += read_spans(self._storage, nothing, table, functools.partial(read_row, is_empty=True), _NOTHING)
         return tasks
 
-    def by_rows(
-        self, fill: Callable[[Table, int, int], object], archive_of: Callable[[int], int]
-    ) -> Callable[[Table, np.ndarray], list[Task]]:
-        """As ``contracts.by_rows``, for records that Python parses. Afterwards it checks the archives' versions."""
-
-        def take(table: Table, indices: np.ndarray) -> list[Task]:
-            def check(start: int, stop: int) -> None:
-                numbers = list(map(archive_of, indices[start:stop].tolist()))
-                stale = {number for number in set(numbers) if not self._is_current(number)}
-                for row, number in enumerate(numbers, start):
-                    if number in stale:
-                        table.errors[row] = changed(self.paths[number])
-
-            return [*by_rows(fill)(table, indices), Task(check, account=Account.LOAD)]
-
-        return take
-
     def identify(self, number: int, record: str) -> Identity:
         if not self._is_current(number):
             raise OSError(f"{record} has changed")
@@ -185,8 +180,10 @@ class ArchiveReader(Reader):
         """A folder, and the names of its archives. ``kind`` is what errors call the ``wanted`` files."""
         if self.files:
             root = paths.absolute(self.file_root)
-            if missing := [path for name in self.files if not paths.is_file(path := os.path.join(root, name))]:
-                raise FileNotFoundError(f"{self.name}: there is no file {printable(missing[0])}; check the list")
+            files = [os.path.join(root, name) for name in self.files]
+            for path, is_file in zip(files, at_once(paths.storage_of(root), paths.is_file, files), strict=True):
+                if not is_file:
+                    raise FileNotFoundError(f"{self.name}: there is no file {printable(path)}; check the list")
             return root, list(self.files)
         if not self.file_root:
             raise ValueError(f"{self.name}: give the path of its {kind}")
@@ -210,17 +207,23 @@ class RecordReader(ArchiveReader):
         return Archives(root, unpacking.without_twins(names) if self.unpacks and not self.files else names)
 
 
-def located(owner: str, path: Any) -> dict[str, Any]:
+def located(owner: str, path: Any, storage_options: Any = None) -> dict[str, Any]:
     """An ``ArchiveReader``'s arguments, for a path, a pattern of paths, or a list of those."""
+    path, options = STORAGE_OPTIONS(owner, "storage_options", storage_options).keeping_secrets_of(path)
+    with Access(options).entered():
+        return {**_root_and_files(owner, path), "storage_options": options}
+
+
+def _root_and_files(owner: str, path: Any) -> dict[str, Any]:
     is_list = isinstance(path, list | tuple)
     check = checks.many(checks.PATH).where("a path, or a list of at least one", bool)
     given = check(owner, "path", path) if is_list else (checks.PATH(owner, "path", path),)
     found = [each for pattern in given for each in patterns.expanded(owner, pattern)]
-    if not is_list and tuple(found) == given:
+    if not is_list and found in (list(given), [paths.absolute(given[0])]):
         return {"file_root": given[0] or None}
     prefix, *others = sorted(set(map(paths.prefix_of, found)))
     if others:
-        raise ValueError(f"{owner}: all its paths must be in one storage, but only some start with {others[0]}")
+        raise ValueError(f"{owner}: all its paths must be in one storage, but only some start with {printable(others[0])}")
     # Within a storage, paths are compared as if they started at its root.
     found = [os.path.normpath("/" + each.removeprefix(prefix) if prefix else paths.absolute(each)) for each in found]
     root = os.path.commonpath([os.path.dirname(each) for each in found])

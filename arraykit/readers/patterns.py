@@ -34,22 +34,26 @@ def _matches(pattern: str) -> list[str]:
     """The paths that fit a shell's wildcards. A storage other than the local one is listed from the first of them."""
     if not paths.prefix_of(pattern):
         return glob.glob(os.path.expanduser(pattern))
-    folder = re.split(r"[*?\[]", pattern)[0].rpartition("/")[0]
-    listed = listing.scan_folder(folder, bool).names if paths.is_folder(folder) else []
+    prefix = paths.prefix_of(pattern)
+    folder = (prefix + re.split(r"[*?\[]", pattern.removeprefix(prefix))[0]).rpartition("/")[0]
+    listed = listing.scan_folder(folder, bool).names if paths.storage_of(pattern).may_be_folder(folder) else []
     wanted = pattern.count("/")
     return fnmatch.filter([path for name in listed if (path := f"{folder}/{name}").count("/") == wanted], pattern)
 
 
 def expanded(owner: str, path: str) -> list[str]:
-    """The paths that its ranges, lists in braces and wildcards stand for. A path that exists stands for itself."""
-    if paths.exists(paths.absolute(path)):
+    """The paths that its ranges, lists in braces and wildcards stand for. A local file stands for itself."""
+    if is_url := bool(paths.prefix_of(path)):  # a server may refuse to say whether a pattern exists
+        path = paths.absolute(path)
+    elif paths.exists(paths.absolute(path)):
         return [path]
+    has_query = is_url and path.startswith(("http://", "https://"))
     pieces = _GROUP.split(path)
     if (count := math.prod(map(_count, pieces[1::2]))) > MAX_PATHS:
         raise ValueError(f"{owner}: {path!r} names {count:,} files, and the limit is {MAX_PATHS:,}; check its ranges")
     choices = (_choices(piece) if place % 2 else [piece] for place, piece in enumerate(pieces))
     found = []
     for each in map("".join, itertools.product(*choices)):
-        matches = _matches(each) if "*" in each or "?" in each else []
+        matches = _matches(each) if "*" in each or ("?" in each and not has_query) else []
         found += sorted(matches, key=os.fsencode) or [each]
     return found

@@ -22,6 +22,7 @@ from arraykit.ops.core.objects import Objects, plain_id
 from arraykit.readers import examples
 from arraykit.readers.archives import MAX_RECORD_BYTES, Archive, Archives, RecordReader
 from arraykit.sources.contracts import Identity, Index
+from arraykit.tasks import Task
 
 IMAGE, LABEL, FILE_NAME = "image/encoded", "image/class/label", "image/filename"
 SIDES = tuple(f"image/object/bbox/{side}" for side in ("xmin", "ymin", "xmax", "ymax"))
@@ -141,7 +142,8 @@ class _Features:
 
 class _Records:
     def __init__(self, reader: "TFRecordReader", archives: Archives, bounds: list[Sequence[int]]) -> None:
-        self._reader, self._archives, self._bounds = reader, archives, bounds
+        self._reader, self._archives = reader, archives
+        self._bounds = np.concatenate(bounds)  # each archive has one more than it has records
         self._keys = dict(zip(reader.user_feature_key_map[::2], reader.user_feature_key_map[1::2], strict=True))
         self.names = listing.Numbered(archives.names, [len(each) - 1 for each in bounds])
         self._has_labels = reader.strict and any(map(self._has_label, range(len(self.names))[:_PROBES]))
@@ -149,29 +151,40 @@ class _Records:
     def has_targets(self) -> bool:
         return not self._reader.follows_reader and bool(self._has_labels or self._reader.features)
 
+    def _spans(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each record's archive, and the offset and size of its data with their checksum."""
+        numbers, _ = self.names.locate_all(indices)
+        offsets = self._bounds[indices + numbers] + _HEADER.size
+        return numbers, offsets, self._bounds[indices + numbers + 1] - offsets
+
     def _has_label(self, index: int) -> bool:
+        number, offset, size = (each.item() for each in self._spans(np.array([index])))
         try:
-            return bool(self._features(index, "").get(LABEL))
+            return bool(self._features(self._archives.read(number, offset, size, ""), offset, "").get(LABEL))
         except SampleError:  # which its own batch will report
             return False
 
-    def _features(self, index: int, path: str) -> _Features:
-        number, place = self.names.locate(index)
-        start, stop = self._bounds[number][place : place + 2]
-        record = self._archives.read(number, start + _HEADER.size, stop - start - _HEADER.size, path)
+    def _features(self, record: bytes, offset: int, path: str) -> _Features:
+        start = offset - _HEADER.size
         data = memoryview(record)[: -_CHECKSUM.size]
         if (_checksum(data),) != _CHECKSUM.unpack_from(record, len(data)):
             raise SampleError(path, f"the checksum of its data is wrong, in the record at byte {start:,}")
         with blaming(path, "it is not a tf.train.Example"):
             return _Features(path, examples.parse(data), self._keys)
 
-    def fill(self, table: Table, row: int, index: int) -> None:
-        name = self.names[index]
-        features = self._features(index, path := os.path.join(self._archives.root, name))
+    def take(self, table: Table, indices: np.ndarray) -> list[Task]:
+        """``BYTES`` has each row's record, until that is parsed and its image takes its place."""
+        numbers, offsets, sizes = self._spans(indices)
+        names, folder = self.names.at(indices), os.path.join(self._archives.root, "")
+        table.add(PATH, [folder + name for name in names])
+        parse = table.each_row(lambda row: self._fill(table, row, indices.item(row), names[row], offsets.item(row)))
+        return [*self._archives.read_column(table, numbers, offsets, sizes), parse]
+
+    def _fill(self, table: Table, row: int, index: int, name: str, offset: int) -> None:
+        features = self._features(table.bytes_at(row), offset, path := table[PATH][row])
         data, *others = features.get(IMAGE, bytes, needed=True)
         if others and self._reader.strict:
             raise SampleError(path, f"it has {1 + len(others)} images, and a sample has one; write a record for each")
-        table[PATH][row] = path
         table.set_bytes(row, data)
         if self._reader.follows_reader:
             return
@@ -215,14 +228,15 @@ class TFRecordReader(RecordReader):
 
     def open(self) -> Index:
         archives = self.archives(lambda path: not _BESIDE_RECORDS(path), "TFRecord files")
-        faults: list[SampleError] = []
-        bounds = [
-            _scan(archives.unpacked(number, _is_tfrecord, faults) if self.unpacks else archives.open(number), faults)
-            for number in range(len(archives.names))
-        ]
+
+        def scanned(number: int) -> tuple[Sequence[int], list[SampleError]]:
+            own: list[SampleError] = []
+            archive = archives.unpacked(number, _is_tfrecord, own) if self.unpacks else archives.open(number)
+            return _scan(archive, own), own
+
+        scans = list(archives.each(scanned))
+        bounds, faults = [each for each, _ in scans], [fault for _, own in scans for fault in own]
         records = _Records(self, archives, bounds)
         found = listing.Listing(archives.root, records.names, np.zeros(len(records.names), np.int64), ())
-        opener = archives.by_rows(records.fill, lambda index: records.names.locate(index)[0])
-        return Index(
-            found, opener, records.identify, None, not self.follows_reader, faults, has_targets=records.has_targets
-        )
+        annotates = not self.follows_reader
+        return Index(found, records.take, records.identify, None, annotates, faults, has_targets=records.has_targets)

@@ -21,7 +21,7 @@ FORMAT_VERSION = 2
 _PLACES = frozenset(
     [
         "file_root", "file_list", "file_filters", "files", "annotations_file", "index_paths", "shard_id", "num_shards",
-        "device", "directory", "max_bytes", "classes",
+        "device", "directory", "max_bytes", "classes", "storage_options",
     ]
 )  # fmt: skip
 # Arguments that choose and label samples, which the data's digest covers, or that refuse what would be misread.

@@ -7,6 +7,7 @@ import numpy as np
 
 from arraykit.ops.core.declaration import Declaration
 from arraykit.pipeline.graph.parameters import Distribution, Parameter
+from arraykit.remote import StorageOptions
 from arraykit.schemas.pipeline_pb2 import Arguments
 
 _INSTANCES = {
@@ -83,8 +84,9 @@ def decode(argument: Arguments) -> Any:
 
 
 def encode_all(declaration: Declaration) -> list[Arguments]:
-    """Defaults are written too, so that a file never depends on them. Only None is left out."""
-    return [encode(name, value) for name, value in vars(declaration).items() if value is not None]
+    """Defaults are written too, so that a file never depends on them. Only None and secrets are left out."""
+    stored = (pair for pair in vars(declaration).items() if not isinstance(pair[1], StorageOptions | None))
+    return [encode(name, value) for name, value in stored]
 
 
 def decode_all(kind: type[_Declaration], arguments: Iterable[Arguments]) -> _Declaration:
