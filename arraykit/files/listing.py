@@ -99,7 +99,7 @@ class Listing(NamedTuple):
 
     root: str
     names: Sequence[str]
-    """Relative to the root, with forward slashes."""
+    """Relative to the root, with forward slashes; or else whole paths or URLs."""
     labels: np.ndarray
     classes: tuple[str, ...]
     digest: bytes = b""
@@ -107,12 +107,15 @@ class Listing(NamedTuple):
 
     def path(self, index: int) -> str:
         name = self.names[index]
-        return name if name.startswith("/") else f"{self.root.rstrip('/')}/{name}"
+        return name if name.startswith("/") or "://" in name else self._folder() + name
+
+    def _folder(self) -> str:
+        return self.root if self.root.endswith("://") else f"{self.root.rstrip('/')}/"
 
     def paths(self, indices: np.ndarray) -> list[str]:
         """As ``path``, with no Python call for each."""
-        folder = f"{self.root.rstrip('/')}/"
-        return [name if name[:1] == "/" else folder + name for name in self.names_at(indices)]
+        folder = self._folder()
+        return [name if name[:1] == "/" or "://" in name else folder + name for name in self.names_at(indices)]
 
     def names_at(self, indices: np.ndarray) -> list[str]:
         if isinstance(self.names, Names):
@@ -131,7 +134,7 @@ def matcher(patterns: Sequence[str]) -> Callable[[str], object]:
 
 
 def require_folder(owner: str, root: str) -> None:
-    if not paths.is_folder(root):
+    if not paths.storage_of(root).may_be_folder(root):
         error, problem = (
             (NotADirectoryError, "is not a folder") if paths.is_file(root) else (FileNotFoundError, "does not exist")
         )

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from arraykit.device import cuda_available
-from arraykit.errors import SampleError
+from arraykit.errors import SampleError, StorageError
 from arraykit.memory import TensorPool
 from arraykit.ops.core import checks
 from arraykit.pipeline.batch import Batch
@@ -241,8 +241,8 @@ class Pipeline(RocalMethods):
     def serialize(self, filename: Any = None) -> bytes:
         """The graph, its classes and the constructor's arguments, but no position. A file is written atomically."""
         if isinstance(reader := self.get_handle().reader, FolderReader) and not (reader.classes or self._run):
-            with contextlib.suppress(OSError, ValueError, SampleError):  # the data may be on another machine
-                self._builder.keep_classes(reader.open().listing.classes)
+            with contextlib.suppress(OSError, ValueError, SampleError, StorageError):  # the data may be on another machine
+                self._builder.keep_classes(reader.index({}).listing.classes)
         return serialization.write(self.get_handle(), self._settings, filename)
 
     @classmethod
@@ -252,12 +252,14 @@ class Pipeline(RocalMethods):
         """A built pipeline, from the bytes or the file. Loading runs no code from them.
 
         Keywords replace what was stored: the constructor's, and ``file_root``, ``annotations_file``, ``classes``,
-        ``shard_id`` and ``num_shards``. ``callables`` gives the graph's Python functions and sources again, by name.
+        ``shard_id`` and ``num_shards``. ``callables`` gives the graph's Python functions and sources again, by name,
+        and ``storage_options`` those of its readers, which a file never holds.
         """
         graph, settings = serialization.read(serialized_pipeline, filename)
         shards: dict[str, Any] = {name: overrides.pop(name) for name in ("shard_id", "num_shards") if name in overrides}
         if "shard_id" in shards or shards.get("num_shards") == 1:
             shards["shard_by_rank"] = False
+        graph = relocation.with_storage_options(graph, overrides.pop("storage_options", None))
         graph = relocation.moved(graph, overrides.pop("file_root", None), shards)
         graph = relocation.with_annotations(graph, overrides.pop("annotations_file", None))
         graph = relocation.with_classes(graph, overrides.pop("classes", None))
@@ -265,7 +267,7 @@ class Pipeline(RocalMethods):
         if unknown := sorted(overrides.keys() - (Settings.arguments().keys() - {"conversions"}) - {"pool"}):
             raise TypeError(
                 f"deserialize: there is no keyword {unknown[0]!r}; it takes the constructor's, file_root, "
-                "annotations_file, classes, shard_id, num_shards and callables"
+                "annotations_file, classes, shard_id, num_shards, callables and storage_options"
             )
         pipe = Pipeline(**settings.as_given() | overrides, deserialized_pipeline_handle=graph)
         # A file may hold a mean that converts nothing, and is only for copyToExternalTensor.

@@ -13,6 +13,7 @@ from arraykit.pipeline.engine.executor import Executor, Request, thread_count
 from arraykit.pipeline.engine.feeds import Feeds
 from arraykit.pipeline.engine.groups import Groups
 from arraykit.pipeline.engine.lookahead import Lookahead
+from arraykit.pipeline.engine.read_ahead import ReadAhead
 from arraykit.pipeline.engine.scheduler import Scheduler
 from arraykit.pipeline.graph.nodes import Graph, Settings
 from arraykit.pipeline.graph.parameters import ParameterHandle
@@ -81,6 +82,7 @@ class Run:
         groups = Groups(self.executor, self.plan, self.sampler, threads, self._pool, self.executor.may_join)
         self._scheduler = Scheduler(groups.make, threads, self.executor.gate, self.executor.target.start_thread)
         self._ahead = Lookahead(self._scheduler, groups)
+        self._read_ahead = ReadAhead(self.feeds.indexes, self.sampler, self._settings.batch_size)
         self.close = weakref.finalize(self, self._scheduler.close)
 
     @cached_property
@@ -102,6 +104,7 @@ class Run:
         requests = _requests(self.sampler, self.seed, self.position, constants, self.filler)
         self._ahead.choose(requests, self.filler, max(self.executor.depth, at_least))
         self.sampler.prepare(self.position, (request.position for request in self._ahead.pending()))
+        self._read_ahead.advance(self.seed, self.position, self._ahead.pending())
         self._ahead.start()
 
     def state(self) -> checkpoints.State:

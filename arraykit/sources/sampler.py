@@ -231,6 +231,10 @@ class Sampler:
     def _shard(self, seed: int, position: Position) -> np.ndarray:
         return self._order(self.rules(seed, position), position.epoch, position.dealt)
 
+    def own_order(self, seed: int, position: Position) -> np.ndarray:
+        """The samples that this shard delivers in that epoch, in their order and without filler."""
+        return self._shard(seed, position)[: self.shard_samples(position)]
+
     def select(self, seed: int, position: Position, filler: bool = True) -> Selection:
         sampling, size = self._sampling, self._batch_size
         places = _places(sampling, self._count, position.epoch, position.dealt)

@@ -5,9 +5,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from arraykit.files import paths
+from arraykit.files import paths, urls
 from arraykit.ops.core import checks
 from arraykit.pipeline.graph.nodes import Graph
+from arraykit.remote import STORAGE_OPTIONS, Access
 
 
 def _beside(path: str, old_root: str, root: str) -> str:
@@ -18,6 +19,12 @@ def _beside(path: str, old_root: str, root: str) -> str:
 
 def _move(reader: Any, root: str) -> dict[str, Any]:
     """A list that lies in the data moves with it, and so do annotations and indexes that lie in it or near it."""
+    root, options = reader.storage_options.keeping_secrets_of(root)
+    with Access(options).entered():
+        return {**_moves(reader, urls.turned(root)), "storage_options": options}
+
+
+def _moves(reader: Any, root: str) -> dict[str, Any]:
     moves: dict[str, Any] = {"file_root": root}
     if old_list := getattr(reader, "file_list", ""):
         relative = os.path.relpath(old_list, reader.file_root or os.path.dirname(old_list) or ".")
@@ -41,9 +48,20 @@ def moved(graph: Graph, file_root: Any, shards: dict[str, Any]) -> Graph:
     roots = checks.many(checks.PATH, [1, len(readers)], expected)("deserialize", "file_root", file_root)
     if len(roots) < len(readers):
         old = [os.path.abspath(reader.file_root) for reader in readers]
-        roots = [os.path.join(roots[0], os.path.relpath(each, os.path.commonpath(old))) for each in old]
+        roots = [os.path.join(urls.turned(roots[0]), os.path.relpath(each, os.path.commonpath(old))) for each in old]
         roots = [paths.normalized(root) if paths.prefix_of(root) else root for root in roots]
     return graph.with_readers([shards | _move(*pair) for pair in zip(readers, roots, strict=True)])
+
+
+def with_storage_options(graph: Graph, given: Any) -> Graph:
+    """``given`` is one dict for all readers, or a list with one for each."""
+    each = given if isinstance(given, list | tuple) else [given] * len(graph.readers)
+    if len(each) != len(graph.readers):
+        raise ValueError(
+            f"deserialize: storage_options must be a dict, or one for each of the {len(graph.readers)} readers, got "
+            f"{len(each)}"
+        )
+    return graph.with_readers([{"storage_options": STORAGE_OPTIONS("deserialize", "storage_options", options)} for options in each])
 
 
 def with_annotations(graph: Graph, path: Any) -> Graph:
