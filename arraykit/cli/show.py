@@ -51,6 +51,7 @@ def _arguments(declaration: Declaration) -> dict[str, Any]:
         name: _plain(value)
         for name, value in vars(declaration).items()
         if declared[name].public
+        and name != "storage_options"
         and (declared[name].required or _plain(value) != _plain(declared[name].checked_default()))
     }
 
@@ -80,7 +81,7 @@ def _plan(graph: Graph) -> Plan:
             return before.values[before.places[node.inputs[0]]].field
         if isinstance(step, HostNode):
             raise ValueError(f"it depends on what {step.name} finds in the data")
-        return step.open().field if isinstance(step, Reader) and isinstance(step, Source) else None
+        return step.index({}).field if isinstance(step, Reader) and isinstance(step, Source) else None
 
     return make_plan(graph.nodes, graph.outputs, fed, fuse=True)
 

@@ -4,6 +4,7 @@ from arraykit.data.dataset import Dataset
 from arraykit.data.detection import coco, yolo
 from arraykit.data.fields import Array, Image, Label, Mask, Text
 from arraykit.data.folders import folder
+from arraykit.data.shards import webdataset
 
 __all__ = [
     "Array",
@@ -14,5 +15,6 @@ __all__ = [
     "Text",
     "coco",
     "folder",
+    "webdataset",
     "yolo",
 ]

@@ -4,7 +4,8 @@ import array
 import itertools
 import os
 import re
-from typing import Any, cast
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from arraykit.files.listing import Listing
 from arraykit.formats import signatures
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import argument, declare
-from arraykit.readers import tar_files, tar_samples, unpacking
+from arraykit.readers import tar_files, tar_listings, tar_samples, unpacking
 from arraykit.readers.archives import Archive, Archives, RecordReader, find
 from arraykit.readers.tar_files import BLOCK, Member
 from arraykit.readers.tar_samples import Part, Sample, Splitter
@@ -45,16 +46,23 @@ def _bytes_of(what: str, part: int) -> Column:
     return Column(f"{what} of part {part}", BYTES.dtype)
 
 
+class Scan(NamedTuple):
+    """Where the files of all samples lie."""
+
+    archives: Archives
+    parts: list[Part]
+    """The image, the components and the label."""
+    found: Listing
+    table: np.ndarray
+    """A sample's row has its archive, and then an offset and a size for each part: zeros if it lacks it."""
+    faults: list[SampleError]
+
+
 class _Shards:
     """Gives a batch's columns from the table of where each sample's files lie."""
 
-    def __init__(
-        self, reader: "WebDatasetReader", archives: Archives, parts: list[Part], found: Listing, table: np.ndarray
-    ) -> None:
-        """``parts`` are the image, the components and the label.
-
-        A sample's row of ``table`` has its archive, and then an offset and a size for each part: zeros if it lacks it.
-        """
+    def __init__(self, reader: "WebDatasetReader", scan: Scan) -> None:
+        archives, parts, found, table, _ = scan
         self._reader = reader
         self._archives = archives
         self._found = found
@@ -161,10 +169,13 @@ class WebDatasetReader(RecordReader):
             )
         return paths
 
-    def _samples(self, archive: Archive, index: str | None, split: Splitter, faults: list[SampleError]) -> list[Sample]:
+    def _members(self, archives: Archives, number: int, index: str | None) -> tuple[list[Member], list[str], list[SampleError]]:
+        """The files of one archive's samples, their names with an extension each, and the archive's faults."""
+        faults: list[SampleError] = []
+        archive = archives.unpacked(number, tar_files.is_tar, faults) if self.unpacks else archives.open(number)
         members: list[Member] = []
         names: list[str] = []
-        for entry in tar_files.read_index(self.name, index, archive) if index else tar_files.scan(archive, self.strict):
+        for entry in tar_files.read_index(self.name, index, archive) if index else tar_listings.members(archive, self.strict):
             if isinstance(entry, SampleError):
                 faults.append(entry)
                 continue
@@ -177,9 +188,13 @@ class WebDatasetReader(RecordReader):
                 name = f"{name}.{kind.extension}"
             members.append(entry)
             names.append(name)
-        return tar_samples.grouped(members, split(names))
+        return members, names, faults
 
-    def _parts(self, samples: list[Sample]) -> list[Part]:
+    def named_components(self) -> Sequence[str]:
+        """Those that the user asked for."""
+        return self.ext
+
+    def parts(self, samples: list[Sample]) -> list[Part]:
         """The image, the other components, and the label."""
         parts = tar_samples.parts_of(self.name, self.ext, samples, self.strict)
         label = Part.named(self.label) if self.label else Part("", ())
@@ -189,7 +204,7 @@ class WebDatasetReader(RecordReader):
             raise ValueError(f"{self.name}: label is {self.label!r}, but samples have only {list(samples[0])!r:.300}")
         return [*parts, label]
 
-    def _fault(self, path: str, sample: Sample, parts: list[Part], members: list[Member | None]) -> SampleError | None:
+    def fault(self, path: str, sample: Sample, parts: list[Part], members: list[Member | None]) -> SampleError | None:
         """Why the sample cannot be read as the others are. It always needs the image, and never the label."""
         needed = 1 if self.missing_components_behavior == MissingComponents.MISSING_COMPONENT_EMPTY else -1
         if None in members[:needed]:
@@ -203,28 +218,34 @@ class WebDatasetReader(RecordReader):
             f"{path}/{next(iter(sample.values())).name}", f"its sample has {', '.join(sample)} {problem}"
         )
 
-    def open(self) -> Index:
+    def scan(self) -> Scan:
         archives = self.archives(listing.matcher(["*.tar", *_COMPRESSED * self.unpacks]), ".tar files")
         indexes, table = self._indexes(archives), array.array("q")
-        split = Splitter(self.split, [each for name in self.ext for each in Part.named(name).extensions])
+        split = Splitter(self.split, [each for name in self.named_components() for each in Part.named(name).extensions])
         skips = self.missing_components_behavior == MissingComponents.MISSING_COMPONENT_SKIP
         faults: list[SampleError] = []
         parts: list[Part] = []
         names: list[str] = []
-        for number, archive_name in enumerate(archives.names):
-            archive = archives.unpacked(number, tar_files.is_tar, faults) if self.unpacks else archives.open(number)
-            samples = self._samples(archive, indexes[number] if indexes else None, split, faults)
-            parts = parts or (self._parts(samples) if samples else [])
+        listed = archives.each(lambda number: self._members(archives, number, indexes[number] if indexes else None))
+        for number, (files, file_names, own_faults) in enumerate(listed):
+            faults += own_faults
+            samples = tar_samples.grouped(files, split(file_names))
+            parts = parts or (self.parts(samples) if samples else [])
             for sample in samples:
                 members = [part.of(sample) for part in parts]
-                if not (fault := self._fault(archive.path, sample, parts, members)):
-                    names.append(f"{archive_name}/{cast(Member, members[0]).name}")
+                if not (fault := self.fault(archives.paths[number], sample, parts, members)):
+                    names.append(f"{archives.names[number]}/{cast(Member, members[0]).name}")
                     table.append(number)
                     for member in members:
                         table.extend(member[1:] if member else (0, 0))
                 elif not (skips and None in members[:-1]):
                     faults.append(fault)
         found = Listing(archives.root, names, np.zeros(len(names), np.int64), ())
-        shards = _Shards(self, archives, parts, found, np.frombuffer(table, np.int64).reshape(-1, 1 + 2 * len(parts)))
-        annotates = not self.follows_reader
-        return Index(found, shards.take, shards.identify, None, annotates, faults, has_targets=shards.has_targets)
+        return Scan(archives, parts, found, np.frombuffer(table, np.int64).reshape(-1, 1 + 2 * len(parts)), faults)
+
+    def index_for(self, scan: Scan) -> Index:
+        shards, annotates = _Shards(self, scan), not self.follows_reader
+        return Index(scan.found, shards.take, shards.identify, None, annotates, scan.faults, has_targets=shards.has_targets)
+
+    def open(self) -> Index:
+        return self.index_for(self.scan())

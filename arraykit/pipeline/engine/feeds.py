@@ -51,6 +51,7 @@ class Feeds:
         self._leader = ids[leader]
         self.data = data[leader]
         """The leading reader's, which gives names and labels."""
+        self.indexes = data
         self.values = {name: values for each in data for name, values in each.values.items()}
         """Those of all readers."""
         self.faults = [fault for each in data for fault in each.faults]

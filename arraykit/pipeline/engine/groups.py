@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from arraykit.errors import StorageError
 from arraykit.memory import TensorPool, outputs
 from arraykit.pipeline.batch import Batch
 from arraykit.pipeline.engine.executor import Executor, Outcome, Request
@@ -54,6 +55,8 @@ class Groups:
         if len(requests) > 1:
             try:
                 return (yield from self._together(requests))
+            except StorageError:  # each batch would wait for the server as long again
+                raise
             except Exception:  # each batch finds its own error, or its own substitutes
                 self.start_small()
         results: list[Outcome | Exception] = []

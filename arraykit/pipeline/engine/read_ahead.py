@@ -23,7 +23,7 @@ class ReadAhead:
         self._sampler = sampler
         self._batch_size = batch_size
         self._announced: dict[Hashable, list[object]] = {}  # what keeps each stride's bytes
-        self._reads: dict[int, int] = {}  # each storage's count of reads, when it was last told anything
+        self._reads: dict[object, int] = {}  # each storage's count of reads, when it was last told anything
 
     def _strides(self, position: Position, rows: int) -> Iterator[tuple[Position, int]]:
         """The strides of that many rows from ``position`` on, each as a position in its epoch and its first row."""
@@ -39,22 +39,24 @@ class ReadAhead:
 
     def advance(self, seed: int, position: Position, pending: Iterable[object]) -> None:
         """The consumer is at ``position``, and ``pending`` has an item for each batch that is under way from there."""
-        remote = [(index, index.access.storage) for index in self._indexes if index.access and index.access.storage]
+        remote = {index.access.storage for index in self._indexes if index.access and index.access.storage}
         if not remote:
             return
         lead = min(STRIDE, self._sampler.steps() * self._batch_size // 4)
         before, self._announced = self._announced, {}
         # A storage that has read nothing since it was last told has a cache after it, which has all its samples.
-        busy = [(index, storage) for index, storage in remote if self._reads.get(id(storage)) != storage.reads]
+        busy = [storage for storage in remote if self._reads.get(storage) != storage.reads]
         for place, first in self._strides(position, len(list(pending)) * self._batch_size + lead):
             key = self._sampler.rules(seed, place), place.epoch, place.dealt, first // STRIDE
             if key in before:
                 self._announced[key] = before[key]
                 continue
             indices = self._sampler.own_order(seed, place)[first : first - first % STRIDE + STRIDE]
-            for index, storage in busy if len(indices) else ():
+            for storage in busy if len(indices) else ():
                 with storage.expecting() as expected:
-                    index.take(table := Table(len(indices)), indices)
-                    table.afterwards.clear()  # they refer to their table
+                    for index in self._indexes:
+                        if index.access and index.access.storage is storage:
+                            index.take(table := Table(len(indices)), indices)
+                            table.afterwards.clear()  # they refer to their table
                 self._announced.setdefault(key, []).append(expected)
-                self._reads[id(storage)] = storage.reads
+                self._reads[storage] = storage.reads

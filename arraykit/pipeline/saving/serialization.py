@@ -21,6 +21,7 @@ from arraykit.readers import (  # noqa: F401
     coco_objects,
     external,
     image_folder,
+    shard_fields,
     tfrecord,
     webdataset,
     yolo,
