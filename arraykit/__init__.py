@@ -17,6 +17,7 @@ __all__ = [
     "Pipeline",
     "SampleError",
     "SparseTensor",
+    "StorageError",
     "TensorDictCache",
     "TensorPool",
     "VarStore",
@@ -57,7 +58,7 @@ _EXPORTS = {
     "loader": ["Loader"],
     "memory": ["TensorPool", "default_pool", "install"],
     "ops": ["SparseTensor", "crop_mirror_normalize", "densify", "normalize", "resize", "sparsify"],
-    "pipeline": ["Batch", "Pipeline", "SampleError", "pipeline_def"],
+    "pipeline": ["Batch", "Pipeline", "SampleError", "StorageError", "pipeline_def"],
     "variables": ["VarStore", "WithCpuCopy"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
@@ -79,7 +80,7 @@ if TYPE_CHECKING:
     from arraykit.loader import Loader
     from arraykit.memory import TensorPool, default_pool, install
     from arraykit.ops import SparseTensor, crop_mirror_normalize, densify, normalize, resize, sparsify
-    from arraykit.pipeline import Batch, Pipeline, SampleError, pipeline_def
+    from arraykit.pipeline import Batch, Pipeline, SampleError, StorageError, pipeline_def
     from arraykit.variables import VarStore, WithCpuCopy
 else:  # hidden from type checkers, which would take it to mean that every name exists
 

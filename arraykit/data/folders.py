@@ -12,15 +12,16 @@ from arraykit.files.listing import CLASSES
 from arraykit.ops.core import checks
 from arraykit.pipeline.graph.builder import current
 from arraykit.readers.image_folder import FolderImages, FolderMasks
+from arraykit.remote import STORAGE_OPTIONS, StorageOptions
 
 
 class Folder(Dataset):
     """What ``folder`` gives. The column of each field is its folder or pattern."""
 
-    def __init__(self, images: Image, masks: Mask | None, classes: tuple[str, ...]) -> None:
+    def __init__(self, images: Image, masks: Mask | None, classes: tuple[str, ...], options: StorageOptions) -> None:
         self._images = images
         self._masks = masks
-        self._arguments = {"file_root": _path("root", images), "classes": classes}
+        self._arguments = {"file_root": _path("root", images), "classes": classes, "storage_options": options}
         if masks:
             root, where = str(self._arguments["file_root"]), _path("masks", masks)
             is_local = not (paths.prefix_of(root) or paths.prefix_of(where))
@@ -43,7 +44,12 @@ def _path(name: str, field: Image | Mask) -> str:
 
 
 def folder(
-    root: Any, *, classes: Sequence[str] | Mapping[str, int] | None = None, masks: Any = None, background: Any = None
+    root: Any,
+    *,
+    classes: Sequence[str] | Mapping[str, int] | None = None,
+    masks: Any = None,
+    background: Any = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """The images under ``root``, with the fields ``image``, ``label`` and, if there are ``masks``, ``mask``.
 
@@ -52,7 +58,8 @@ def folder(
 
     ``masks`` is a folder, in which ``1.jpg`` pairs with ``1.png``, or with ``1_mask.png`` where all share one suffix.
     It may also be a pattern, such as ``"masks/seg_{stem}.png"``. ``background`` lays transparent images on a colour.
-    For further options, give ``root`` as an ``Image`` or ``masks`` as a ``Mask``.
+    For further options, give ``root`` as an ``Image`` or ``masks`` as a ``Mask``. Either may be a URL, whose keys
+    and settings are in ``storage_options``.
 
     Example::
 
@@ -66,6 +73,7 @@ def folder(
         root if isinstance(root, Image) else Image(root, background=background),
         masks if isinstance(masks, Mask | None) else Mask(masks),
         CLASSES("folder", "classes", () if classes is None else classes),
+        STORAGE_OPTIONS("folder", "storage_options", storage_options),
     )
     len(data)  # so that a wrong path is an error here
     return data

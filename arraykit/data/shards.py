@@ -42,7 +42,9 @@ def _field(name: str, given: Any) -> Field:
     if not isinstance(given, Field):
         ending = _EXTENSION(_NAME, name, given).lower().partition(";")[0].rpartition(".")[2]
         is_key = "json." in given.lower()
-        return (Image if f".{ending}" in image_files.EXTENSIONS and not is_key else Array if ending == "npy" else Field)(given)
+        return (
+            Image if f".{ending}" in image_files.EXTENSIONS and not is_key else Array if ending == "npy" else Field
+        )(given)
     _EXTENSION(_NAME, f"the column of {name}", given.column)
     return given
 
@@ -59,7 +61,9 @@ def _described(name: str, field: Field) -> ShardField:
     if type(field) in (Field, Text):
         return ShardField(name, TEXT if isinstance(field, Text) else VALUE, column)
     if type(field).decoded is Field.decoded:
-        raise TypeError(f"{_NAME}: {name} is {field!r}, which shards cannot give; take its values with a bare extension")
+        raise TypeError(
+            f"{_NAME}: {name} is {field!r}, which shards cannot give; take its values with a bare extension"
+        )
     return ShardField(name, FILE, column)
 
 
@@ -77,13 +81,17 @@ class Shards(Dataset):
         entries: dict[str, Entry] = {}
         for place, (name, kind, *_) in enumerate(self._contents().fields):
             if kind == FILE or not place:
-                files = current(_NAME).add(ShardFields, **self._arguments, place=place, follows_reader=place > 0, **sampling)
+                files = current(_NAME).add(
+                    ShardFields, **self._arguments, place=place, follows_reader=place > 0, **sampling
+                )
             if kind == FILE:
                 entries[name] = self._fields[name].decoded(files)
             elif kind == LABEL and not any(entry.role == Role.LABEL for entry in entries.values()):
                 entries[name] = Entry(Role.LABEL, read=operator.attrgetter("labels"))
             else:
-                entries[name] = Entry(Role.LABEL if kind == LABEL else Role.VALUE, read=functools.partial(_component, name))
+                entries[name] = Entry(
+                    Role.LABEL if kind == LABEL else Role.VALUE, read=functools.partial(_component, name)
+                )
         return Sample({name: entries[name] for name in self._fields if name in entries})
 
     def _values(self, field: str, indices: np.ndarray) -> Any:
@@ -134,6 +142,10 @@ def webdataset(
     }  # fmt: skip
     data = Shards(arguments, chosen)
     if not len((scan := data._contents().scan).table):
-        raise scan.faults[0] if scan.faults else ValueError(f"{_NAME}: {printable(scan.found.root)} has no samples; check the shards")
+        raise (
+            scan.faults[0]
+            if scan.faults
+            else ValueError(f"{_NAME}: {printable(scan.found.root)} has no samples; check the shards")
+        )
     len(data)
     return data

@@ -12,7 +12,9 @@ from arraykit.errors import URL_PASSWORD, URL_SIGNATURE
 _WORD = r"[A-Za-z][A-Za-z0-9+._-]+"
 _WRAPPERS = rf"(?:{_WORD}(?:://)?::)*?"
 # An archive's path may be local. After any other scheme, only a second URL makes a chain of "::".
-_CHAIN = re.compile(rf"({_WRAPPERS}(?:zip|tar|libarchive|reference)://|{_WRAPPERS}{_WORD}://(?=[^?]*::{_WORD}://))(.*?)::(.+)")
+_CHAIN = re.compile(
+    rf"({_WRAPPERS}(?:zip|tar|libarchive|reference)://|{_WRAPPERS}{_WORD}://(?=[^?]*::{_WORD}://))(.*?)::(.+)"
+)
 _TURNED = re.compile(rf"{_WRAPPERS}{_WORD}://::.+::(?:/|$)")
 _SCHEME = re.compile(rf"{_WRAPPERS}{_WORD}://")
 _ORIGIN = re.compile(rf"{_WORD}://[^/?]*")

@@ -130,8 +130,9 @@ def webdataset(
     where a name divides into sample and component: ``"first_dot"``, ``"last_dot"``, or as the archive's images show.
     """
     return current(WebDatasetReader.name).add(
-        WebDatasetReader, **_of_records(WebDatasetReader, path, storage_options), index_paths=index_paths or None, ext=ext,
-        missing_components_behavior=missing_components_behavior, label=label or "", split=split, **shard_keywords,
+        WebDatasetReader, **_of_records(WebDatasetReader, path, storage_options), index_paths=index_paths or None,
+        ext=ext, missing_components_behavior=missing_components_behavior, label=label or "", split=split,
+        **shard_keywords,
     )  # fmt: skip
 
 

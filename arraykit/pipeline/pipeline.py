@@ -241,7 +241,9 @@ class Pipeline(RocalMethods):
     def serialize(self, filename: Any = None) -> bytes:
         """The graph, its classes and the constructor's arguments, but no position. A file is written atomically."""
         if isinstance(reader := self.get_handle().reader, FolderReader) and not (reader.classes or self._run):
-            with contextlib.suppress(OSError, ValueError, SampleError, StorageError):  # the data may be on another machine
+            with contextlib.suppress(
+                OSError, ValueError, SampleError, StorageError
+            ):  # the data may be on another machine
                 self._builder.keep_classes(reader.index({}).listing.classes)
         return serialization.write(self.get_handle(), self._settings, filename)
 

@@ -223,7 +223,9 @@ def _root_and_files(owner: str, path: Any) -> dict[str, Any]:
         return {"file_root": given[0] or None}
     prefix, *others = sorted(set(map(paths.prefix_of, found)))
     if others:
-        raise ValueError(f"{owner}: all its paths must be in one storage, but only some start with {printable(others[0])}")
+        raise ValueError(
+            f"{owner}: all its paths must be in one storage, but only some start with {printable(others[0])}"
+        )
     # Within a storage, paths are compared as if they started at its root.
     found = [os.path.normpath("/" + each.removeprefix(prefix) if prefix else paths.absolute(each)) for each in found]
     root = os.path.commonpath([os.path.dirname(each) for each in found])

@@ -50,7 +50,9 @@ class Contents:
                 )
             except ValueError as error:
                 path = printable(scan.found.path(0))
-                raise ValueError(f"{owner}: the {field.column} of {path} {error}; check the field {field.name}") from None
+                raise ValueError(
+                    f"{owner}: the {field.column} of {path} {error}; check the field {field.name}"
+                ) from None
 
     def _files(self, place: int, indices: np.ndarray) -> Iterator[bytes | SampleError]:
         """The file of one field, for each of those samples. No other file is read."""

@@ -95,7 +95,10 @@ def _array(value: Any, dtype: np.dtype) -> np.ndarray:
     """From a JSON value, or from a text of numbers with spaces or commas between them."""
     with contextlib.suppress(ValueError, TypeError, OverflowError):
         if isinstance(value, str):
-            words = [json.loads(word) if word.lstrip("-").isdecimal() else float(word) for word in re.split(r"\s*[\s,]\s*", value.strip())]
+            words = [
+                json.loads(word) if word.lstrip("-").isdecimal() else float(word)
+                for word in re.split(r"\s*[\s,]\s*", value.strip())
+            ]
             value = words[0] if len(words) == 1 else words
         given = np.array(value)
         if given.dtype.kind in "biuf" and (dtype.kind not in "biu" or np.array_equal(given.astype(dtype), given)):
@@ -116,7 +119,9 @@ def _mostly(parse: Callable[[Any], Any], values: Sequence[Any]) -> bool:
     return 2 * len(_usable(parse, values)) > len(values)
 
 
-def _labelling(field: ShardField, first: list[Any], every: Callable[[], Iterable[bytes]]) -> tuple[Parse, Sequence[str]]:
+def _labelling(
+    field: ShardField, first: list[Any], every: Callable[[], Iterable[bytes]]
+) -> tuple[Parse, Sequence[str]]:
     if field.classes is None and _mostly(_integer, first):
         return lambda data: _integer(field.raw(data)), ()
     classes = field.classes or sorted(set(_usable(lambda data: _class_name(field.raw(data)), every())))
@@ -133,7 +138,9 @@ def _labelling(field: ShardField, first: list[Any], every: Callable[[], Iterable
     return parse, classes
 
 
-def parser(field: ShardField, probed: Sequence[bytes], every: Callable[[], Iterable[bytes]]) -> tuple[Parse, Sequence[str]]:
+def parser(
+    field: ShardField, probed: Sequence[bytes], every: Callable[[], Iterable[bytes]]
+) -> tuple[Parse, Sequence[str]]:
     """How to read a field, and its classes. The files of a few samples, ``probed``, say what its values are.
 
     ``every`` gives the files of all samples. It is called only for labels that are texts and have no ``classes``.

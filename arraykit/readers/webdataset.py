@@ -17,7 +17,7 @@ from arraykit.formats import signatures
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import argument, declare
 from arraykit.readers import tar_files, tar_listings, tar_samples, unpacking
-from arraykit.readers.archives import Archive, Archives, RecordReader, find
+from arraykit.readers.archives import Archives, RecordReader, find
 from arraykit.readers.tar_files import BLOCK, Member
 from arraykit.readers.tar_samples import Part, Sample, Splitter
 from arraykit.sources.contracts import Identity, Index
@@ -169,13 +169,17 @@ class WebDatasetReader(RecordReader):
             )
         return paths
 
-    def _members(self, archives: Archives, number: int, index: str | None) -> tuple[list[Member], list[str], list[SampleError]]:
+    def _members(
+        self, archives: Archives, number: int, index: str | None
+    ) -> tuple[list[Member], list[str], list[SampleError]]:
         """The files of one archive's samples, their names with an extension each, and the archive's faults."""
         faults: list[SampleError] = []
         archive = archives.unpacked(number, tar_files.is_tar, faults) if self.unpacks else archives.open(number)
         members: list[Member] = []
         names: list[str] = []
-        for entry in tar_files.read_index(self.name, index, archive) if index else tar_listings.members(archive, self.strict):
+        for entry in (
+            tar_files.read_index(self.name, index, archive) if index else tar_listings.members(archive, self.strict)
+        ):
             if isinstance(entry, SampleError):
                 faults.append(entry)
                 continue
@@ -245,7 +249,9 @@ class WebDatasetReader(RecordReader):
 
     def index_for(self, scan: Scan) -> Index:
         shards, annotates = _Shards(self, scan), not self.follows_reader
-        return Index(scan.found, shards.take, shards.identify, None, annotates, scan.faults, has_targets=shards.has_targets)
+        return Index(
+            scan.found, shards.take, shards.identify, None, annotates, scan.faults, has_targets=shards.has_targets
+        )
 
     def open(self) -> Index:
         return self.index_for(self.scan())

@@ -50,7 +50,9 @@ class Attempts:
         """A library may repeat its arguments in an error. So its text is cleaned, and the error itself is dropped."""
         if isinstance(error, TimeoutError):
             return f"the server did not answer for {self._options.timeout:g} s"
-        text = str(error) if isinstance(error, Failure | Refusal | PermissionError) else f"{type(error).__name__}: {error}"
+        text = (
+            str(error) if isinstance(error, Failure | Refusal | PermissionError) else f"{type(error).__name__}: {error}"
+        )
         for secret in sorted(_texts(self._options.for_fsspec), key=len, reverse=True):
             text = text.replace(secret, "***")
         return text[:500]
@@ -77,11 +79,15 @@ class Attempts:
                 number = next(number for kind, number in _OF_THE_FILE.items() if isinstance(error, kind))
                 final = OSError(number, os.strerror(number), urls.without_secrets(url))
             except PermissionError as error:
-                final = StorageError(url, f"access is denied ({self._worded(error)}); check the URL and storage_options")
+                final = StorageError(
+                    url, f"access is denied ({self._worded(error)}); check the URL and storage_options"
+                )
             except Refusal as error:
                 final = StorageError(url, self._worded(error))
             except TypeError as error:
-                final = StorageError(url, f"the file system refuses a request ({self._worded(error)}); check storage_options")
+                final = StorageError(
+                    url, f"the file system refuses a request ({self._worded(error)}); check storage_options"
+                )
             except Exception as error:
                 problem, asked = self._worded(error), getattr(error, "wait", 0) if isinstance(error, Failure) else 0
             if final is None and attempt > options.retries:

@@ -97,7 +97,7 @@ class Client:
         return names
 
     async def read(self, url: str, start: int, stop: int | None, version: Version | None) -> np.ndarray:
-        """Those bytes, or with no ``stop`` the whole file. If it no longer has that ``version``, it is an ``OSError``."""
+        """Those bytes, or with no ``stop`` the whole file. Another ``version`` of it is an ``OSError``."""
         if inside := self._zip(url):
             return await inside[0].read(self, inside[1], start, stop)
         if self._cache and (version := version or await self.version(url)).written:
@@ -108,7 +108,9 @@ class Client:
 
     async def _download(self, url: str, start: int, stop: int | None, version: Version | None) -> np.ndarray:
         try:
-            data, found = await self._attempts.make(url, lambda server, url, deadline: server.read(url, start, stop, deadline))
+            data, found = await self._attempts.make(
+                url, lambda server, url, deadline: server.read(url, start, stop, deadline)
+            )
         except FileNotFoundError:
             self._versions.forget(url)
             raise
@@ -140,7 +142,9 @@ class Client:
             await loop.all_of(misses)
         return out
 
-    async def _store(self, cache: DiskCache, name: str, url: str, start: int, stop: int, version: Version) -> np.ndarray:
+    async def _store(
+        self, cache: DiskCache, name: str, url: str, start: int, stop: int, version: Version
+    ) -> np.ndarray:
         data = await self._download(url, start, stop, version)
         await loop.in_thread(cache.put, name, data)
         return data

@@ -93,5 +93,9 @@ class DiskCache:
                 touch(self._folder.path(name))
         except OSError as error:
             if not self.is_full:
-                _log.warning("cannot write to %s, so nothing more is cached: %s", self._folder.root, os.strerror(error.errno or 0))
+                _log.warning(
+                    "cannot write to %s, so nothing more is cached: %s",
+                    self._folder.root,
+                    os.strerror(error.errno or 0),
+                )
             self.is_full = True

@@ -12,7 +12,9 @@ _OWN = {
     "retries": checks.integer(0, 1000),
     "timeout": checks.real(0.001, 1e6, rounded=False),
     "connections": checks.integer(1, 512),
-    "cache_dir": checks.optional(checks.PATH.where("a folder on this machine", lambda path: path and "://" not in path)),
+    "cache_dir": checks.optional(
+        checks.PATH.where("a folder on this machine", lambda path: path and "://" not in path)
+    ),
     "cache_max_bytes": checks.optional(checks.integer(1, 2**62)),
 }
 

@@ -29,7 +29,11 @@ def _version(size: int, etag: str) -> Version:
 class S3Backend(Backend):
     def __init__(self, options: dict[str, Any]) -> None:
         # The client repeats requests and limits their number, so the libraries beneath it must not.
-        config = {"retries": {"total_max_attempts": 1}, "max_pool_connections": 1024, **options.get("config_kwargs", {})}
+        config = {
+            "retries": {"total_max_attempts": 1},
+            "max_pool_connections": 1024,
+            **options.get("config_kwargs", {}),
+        }
         self._system = S3FileSystem(**options | {"config_kwargs": config}, asynchronous=True, skip_instance_cache=True)
         self._system.retries = 1
         self._system.connect_timeout = self._system.read_timeout = None

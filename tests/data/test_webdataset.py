@@ -111,7 +111,9 @@ def test_a_split_is_transformed_pickled_and_serialized(shard):
     ],
 )
 def test_a_bad_sample_is_named_or_skipped(tmp_path, change, message):
-    members = ((f"{i}.{ext}", data) for i in range(6) for ext, data in (files_of(i) | (change if i == 3 else {})).items())
+    members = (
+        (f"{i}.{ext}", data) for i in range(6) for ext, data in (files_of(i) | (change if i == 3 else {})).items()
+    )
     path = write_tar(tmp_path / "a.tar", {name: data for name, data in members if data})
     data = ak.data.webdataset(path, image="png", mask=Mask("seg.png"), label=Label("cls"), w="json.size.w", text="txt")
     with pytest.raises(ak.SampleError, match=message) as caught:
@@ -141,5 +143,5 @@ def test_shards_without_samples(tmp_path):
     with pytest.raises(ValueError, match="has no samples"):
         ak.data.webdataset(write_tar(tmp_path / "a.tar", {}))
     (tmp_path / "b.tar").write_text("<html>Not found</html>")
-    with pytest.raises(ak.SampleError, match="b.tar: it is not a tar file"):
+    with pytest.raises(ak.SampleError, match=r"b.tar: it is not a tar file"):
         ak.data.webdataset(tmp_path / "b.tar")

@@ -14,7 +14,9 @@ _buckets = itertools.count()
 
 @pytest.fixture(autouse=True)
 def nothing_else(monkeypatch, tmp_path_factory):
-    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_")) or name.lower().endswith("_proxy")]:
+    for name in [
+        name for name in os.environ if name.startswith(("AWS_", "FSSPEC_")) or name.lower().endswith("_proxy")
+    ]:
         monkeypatch.delenv(name)
     for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
         monkeypatch.setenv(name, os.devnull)

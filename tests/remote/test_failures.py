@@ -40,7 +40,9 @@ def test_lasting_trouble_is_an_error_even_when_skipping(web, trouble):
     data = opened(web, "shards", QUICK)
     web.trouble = lambda path: trouble if "01.tar" in path else None
     batches = loader(data, on_error="skip")
-    with pytest.raises(ak.StorageError, match=rf"^{web.url}/0[01].tar: it failed 2 times, because .*; check the server"):
+    with pytest.raises(
+        ak.StorageError, match=rf"^{web.url}/0[01].tar: it failed 2 times, because .*; check the server"
+    ):
         checked_labels(batches)
     assert not batches.skipped
 
@@ -84,7 +86,9 @@ def test_a_server_without_ranges(web):
     assert checked_labels(loader(opened(web, "shards", None))) == list(range(24))  # a small file is read whole
     write_tar(web.root / "large.tar", {"0.png": encoded(picture(0)), "0.bin": bytes(9 << 20)})
     web.requests.clear()
-    with pytest.raises(ak.StorageError, match=f"{web.url}/large.tar: it failed 3 times, because the server ignores Range"):
+    with pytest.raises(
+        ak.StorageError, match=f"{web.url}/large.tar: it failed 3 times, because the server ignores Range"
+    ):
         ak.data.webdataset(f"{web.url}/large.tar", storage_options={"retries": 2})
 
 
@@ -123,10 +127,16 @@ def test_a_shard_that_is_replaced_is_an_error(request, web, tmp_path, place):
         return bucket.upload(web.root) if bucket else f"file://{web.root}" if place == "file" else web.url
 
     bucket = request.getfixturevalue("bucket") if place == "s3" else None
-    options = bucket.options if bucket else {"cache_dir": tmp_path / "cache", "cache_max_bytes": 1500_000} if place == "cached" else None
+    options = (
+        bucket.options
+        if bucket
+        else {"cache_dir": tmp_path / "cache", "cache_max_bytes": 1500_000}
+        if place == "cached"
+        else None
+    )
     data = ak.data.webdataset(publish(0) + "/a.tar", storage_options=options)
     publish(8)
-    with pytest.raises(ak.SampleError, match="a.tar: it was changed or removed after it was opened"):
+    with pytest.raises(ak.SampleError, match=r"a.tar: it was changed or removed after it was opened"):
         list(loader(data))
 
 

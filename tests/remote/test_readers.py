@@ -55,7 +55,10 @@ def placed(kind, request, local, web):
         options, server = {"s3": bucket.options} if "zip" in kind else bucket.options, bucket.upload(web.root)
     if kind in ("http", "cached"):  # nothing is served without the options
         web.admits = lambda asked: asked.headers["Authorization"] == "Bearer dummy"
-        options = {"headers": {"Authorization": "Bearer dummy"}, "cache_dir": local.parent / "cache" if kind == "cached" else None}
+        options = {
+            "headers": {"Authorization": "Bearer dummy"},
+            "cache_dir": local.parent / "cache" if kind == "cached" else None,
+        }
     if kind == "wrapped":
         options = {"simplecache": {"cache_storage": str(local.parent / "cache")}}
     form = {
@@ -113,7 +116,7 @@ def test_two_readers_have_one_url_and_their_own_options(web):
     web.admits = lambda asked: asked.headers["Key"] == "right"
     right = ak.data.folder(web.url, storage_options={"headers": {"Key": "right"}})
     for options in (None, {"headers": {"Key": "wrong"}}):
-        with pytest.raises(ak.StorageError, match="access is denied .*403"):
+        with pytest.raises(ak.StorageError, match=r"access is denied .*403"):
             ak.data.folder(web.url, storage_options=options)
     assert np.array_equal(right[0]["image"].transpose(1, 2, 0), PICTURES[0])
 
@@ -156,5 +159,7 @@ def test_a_missing_package_is_named(monkeypatch):
     from fsspec.registry import known_implementations
 
     monkeypatch.setitem(known_implementations, "lost", {"class": "lost.Lost", "err": "install lost"})
-    with pytest.raises(ImportError, match=r'lost:// needs a package .*install lost.*pip install "arraykit-gpu\[remote\]"'):
+    with pytest.raises(
+        ImportError, match=r'lost:// needs a package .*install lost.*pip install "arraykit-gpu\[remote\]"'
+    ):
         ak.data.folder("lost://bucket")

@@ -38,7 +38,9 @@ def test_a_secret_goes_only_to_the_server(web, tmp_path, way, pattern):
     options = WAYS[way][1] | {"cache_dir": tmp_path / "cache", "retries": 0}
 
     def graph():
-        return fn.cache(fn.decoders.image(fn.readers.webdataset(url, storage_options=options)), directory=tmp_path / "fn")
+        return fn.cache(
+            fn.decoders.image(fn.readers.webdataset(url, storage_options=options)), directory=tmp_path / "fn"
+        )
 
     pipe = pipeline("cpu", graph, enable_checkpointing=True)
     shown = [take(pipe, 3)[0].names, pipe.serialize(), pipe.checkpoint(), pipe.explain(), pipe.get_handle()]

@@ -143,7 +143,7 @@ def test_writers_share_the_bound(tmp_path):
 
 def test_a_cache_that_cannot_be_made_or_written(web, tmp_path, caplog):
     url = f"{web.url}/{write_shards(web.root, 8)}"
-    with pytest.raises(ak.StorageError, match="00.tar/cache: it cannot be made"):
+    with pytest.raises(ak.StorageError, match=r"00.tar/cache: it cannot be made"):
         ak.data.webdataset(url, storage_options={"cache_dir": web.root / "00.tar" / "cache"})
     (tmp_path / "cache" / ".arraykit-ledger").mkdir(parents=True)
     data = ak.data.webdataset(url, storage_options={"cache_dir": tmp_path / "cache"})

@@ -61,7 +61,9 @@ def with_storage_options(graph: Graph, given: Any) -> Graph:
             f"deserialize: storage_options must be a dict, or one for each of the {len(graph.readers)} readers, got "
             f"{len(each)}"
         )
-    return graph.with_readers([{"storage_options": STORAGE_OPTIONS("deserialize", "storage_options", options)} for options in each])
+    return graph.with_readers(
+        [{"storage_options": STORAGE_OPTIONS("deserialize", "storage_options", options)} for options in each]
+    )
 
 
 def with_annotations(graph: Graph, path: Any) -> Graph:
