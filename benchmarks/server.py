@@ -30,7 +30,7 @@ class Handler(http.server.SimpleHTTPRequestHandler):
     def do_GET(self) -> None:
         time.sleep(self.server.delay)
         if not os.path.isfile(path := self.translate_path(self.path)):
-            super().do_GET()  # a folder's index, or 404
+            getattr(super(), f"do_{self.command}")()  # a folder's index, or 404
             return
         with open(path, "rb") as file:
             status = os.fstat(file.fileno())
@@ -44,12 +44,15 @@ class Handler(http.server.SimpleHTTPRequestHandler):
                 headers["Content-Range"] = f"bytes {start}-{stop - 1}/{status.st_size}"
                 self.answer(206, headers, file, start, stop)
 
+    def do_HEAD(self) -> None:
+        self.do_GET()
+
     def answer(self, code: int, headers: dict[str, str], file: BinaryIO, start: int, stop: int) -> None:
         self.send_response_only(code)
         for name, value in {"Content-Length": str(stop - start), **headers}.items():
             self.send_header(name, value)
         self.end_headers()
-        if stop > start:
+        if stop > start and self.command == "GET":
             self.connection.sendfile(file, start, stop - start)
 
 

@@ -226,8 +226,13 @@ def _root_and_files(owner: str, path: Any) -> dict[str, Any]:
         raise ValueError(
             f"{owner}: all its paths must be in one storage, but only some start with {printable(others[0])}"
         )
-    # Within a storage, paths are compared as if they started at its root.
-    found = [os.path.normpath("/" + each.removeprefix(prefix) if prefix else paths.absolute(each)) for each in found]
+    if prefix:  # every character of a URL may matter
+        folder = os.path.commonprefix(found).rpartition("/")[0] + "/"
+        return {
+            "file_root": folder if folder == prefix else folder[:-1],
+            "files": [url[len(folder) :] for url in found],
+        }
+    found = [os.path.normpath(paths.absolute(each)) for each in found]
     root = os.path.commonpath([os.path.dirname(each) for each in found])
     names = [os.path.relpath(each, root) for each in found]
-    return {"file_root": prefix + root[1:] if prefix else root, "files": names}
+    return {"file_root": root, "files": names}

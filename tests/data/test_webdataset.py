@@ -104,7 +104,7 @@ def test_a_split_is_transformed_pickled_and_serialized(shard):
         ({"cls": b"cat"}, "its cls must be an integer like those of the other samples, got 'cat'"),
         ({"json": b"{"}, "its json.size.w is not JSON"),
         ({"json": b'{"size": {}}'}, "there is no key 'w'"),
-        ({"json": b'{"size": {"w": 1.5}}'}, "must be an integer"),
+        ({"json": b'{"size": {"w": null}}'}, "must be an integer"),
         ({"txt": b"caf\xe9"}, "its txt is not UTF-8 text"),
         ({"seg.png": None}, "but no seg.png"),
         ({"seg.png": b"no image"}, "3.png"),

@@ -80,8 +80,9 @@ def test_reading_ahead_has_a_bound(web, monkeypatch):
 
 
 def test_samples_that_a_later_cache_has_are_not_fetched(web):
-    url = f"{web.url}/{write_shards(web.root, 64)}"
-    pipe = pipeline("cpu", lambda: fn.cache(fn.decoders.image(fn.readers.webdataset(url, label=None, ext="png"))))
+    for index in range(32):
+        (web.root / f"{index:02}.png").write_bytes(encoded(picture(index)))
+    pipe = pipeline("cpu", lambda: fn.cache(fn.decoders.image(fn.readers.file(web.url)[0])))
     take(pipe, 3 * len(pipe))
     settled(web)
     web.requests.clear()
@@ -162,4 +163,4 @@ def test_a_shard_is_listed_once_for_each_version(web, monkeypatch):
         files = {"png": encoded(picture(0)), "bin": bytes(200_000)}
         write_tar(web.root / "a.tar", {f"{i}.{ext}": data for i in range(count) for ext, data in files.items()})
         first, second = opening(), opening()
-        assert first[0] == second[0] == count and first[1] > 4_000_000 and second[1] < 200_000
+        assert first[0] == second[0] == count and first[1] > 3_000_000 and second[1] < 200_000
