@@ -72,7 +72,7 @@ class Shards(Dataset):
         """``arguments`` are those of the reader, apart from the fields."""
         self._fields = fields
         described = sorted((_described(*pair) for pair in fields.items()), key=lambda field: field.kind != FILE)
-        self._arguments = arguments | {"fields": list(map(json.dumps, described))}
+        self._arguments: dict[str, Any] = arguments | {"fields": list(map(json.dumps, described))}
 
     def _contents(self) -> Contents:
         return ShardFields(**self._arguments).contents({OPENED: self._opened})

@@ -227,7 +227,7 @@ def _root_and_files(owner: str, path: Any) -> dict[str, Any]:
             f"{owner}: all its paths must be in one storage, but only some start with {printable(others[0])}"
         )
     if prefix:  # every character of a URL may matter
-        folder = os.path.commonprefix(found).rpartition("/")[0] + "/"
+        folder = os.path.commonprefix(found).rpartition("/")[0] + "/"  # noqa: RUF071
         return {
             "file_root": folder if folder == prefix else folder[:-1],
             "files": [url[len(folder) :] for url in found],

@@ -106,7 +106,7 @@ def new_buffer(nbytes: int) -> np.ndarray:
 async def received(chunks: AsyncIterator[bytes], nbytes: int, deadline: Deadline) -> np.ndarray:
     """A body that must have exactly that many bytes."""
     buffer, at, renewed = new_buffer(nbytes), 0, 0
-    view = memoryview(buffer)
+    view = buffer.data
     async for chunk in chunks:
         if at + len(chunk) > nbytes:
             raise Failure(f"the server sent more than the {nbytes:,} bytes that it had announced")

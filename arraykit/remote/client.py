@@ -146,5 +146,5 @@ class Client:
         self, cache: DiskCache, name: str, url: str, start: int, stop: int, version: Version
     ) -> np.ndarray:
         data = await self._download(url, start, stop, version)
-        await loop.in_thread(cache.put, name, data)
+        await loop.in_thread(cache.put, name, data.data)
         return data

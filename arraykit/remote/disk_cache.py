@@ -77,7 +77,7 @@ class DiskCache:
         touch(path)
         return data
 
-    def put(self, name: str, data: np.ndarray | bytes) -> None:
+    def put(self, name: str, data: memoryview | bytes) -> None:
         """Stores an entry, if there is room. It may wait for another process."""
         try:
             with self._ledger.opened():
@@ -88,7 +88,7 @@ class DiskCache:
                     if self.is_full or not self._ledger.evict_unused(self._opened):
                         self.is_full = True
                         return
-                self._folder.write(name, lambda path: Path(path).write_bytes(memoryview(data)))
+                self._folder.write(name, lambda path: Path(path).write_bytes(data))
                 self._ledger.used += len(data)
                 touch(self._folder.path(name))
         except OSError as error:

@@ -32,7 +32,8 @@ async def _session(**options: Any) -> aiohttp.ClientSession:
     """With no limit of its own on connections, and buffers that do not stop the socket for each piece of a body."""
     if "connector" not in options:
         options["connector"] = aiohttp.TCPConnector(limit=0)
-    return aiohttp.ClientSession(**{"read_bufsize": 1 << 20} | options)
+    options.setdefault("read_bufsize", 1 << 20)
+    return aiohttp.ClientSession(**options)
 
 
 class _Links(html.parser.HTMLParser):
@@ -105,12 +106,12 @@ class HttpBackend(Backend):
             if response.status == 206:
                 length, total = backend.span_of(headers.get("Content-Range", ""), start, stop)
                 return Answer(await backend.received(chunks, length, deadline), backend.version_from(total, stamp))
-            if (total := response.content_length) is None:
+            if response.content_length is None:
                 if "chunked" not in headers.get("Transfer-Encoding", ""):
                     raise Failure("the server does not say how long the file is, so its end cannot be told from a cut")
                 data = await self._chunked(chunks, deadline)
                 return Answer(data[start:stop], backend.version_from(len(data), stamp))
-            version = backend.version_from(total, stamp)
+            version = backend.version_from(total := response.content_length, stamp)
             if not wants_data:
                 return Answer(nothing, version)
             if stop is None:

@@ -11,6 +11,7 @@ from arraykit.columns import PATH, Table
 from arraykit.device import Array
 from arraykit.errors import Failures, SampleError
 from arraykit.fields import Field, Kind, Takes
+from arraykit.files import urls
 from arraykit.files.listing import CLASSES, Listing
 from arraykit.kernels.pixels import MAX_SIDE
 from arraykit.ops.core.declaration import Declaration, argument
@@ -20,6 +21,7 @@ from arraykit.ops.core.samples import Placement, Room, Windows
 from arraykit.ops.core.scene import Scene
 from arraykit.ops.core.targets import Annotate
 from arraykit.ops.passes.shrinking import Shrink
+from arraykit.remote import STORAGE_OPTIONS, Access, StorageOptions
 from arraykit.sources.randomness import Keys
 from arraykit.sources.sampler import Sampler, Sampling
 from arraykit.tasks import Account, Task, TaskList, even_chunks
@@ -67,6 +69,8 @@ class Index(NamedTuple):
 
     ``values[name](indices)`` gives an array with a row for each index, or a list.
     """
+    access: Access | None = None
+    """The reader's way to remote files. ``Reader.index`` sets it, unless ``open`` has used one of its own."""
 
     def sample(self, index: int) -> Table:
         """A table of one sample, filled on the calling thread. Raises the sample's ``SampleError``."""
@@ -114,6 +118,17 @@ class Reader(Sampling):
     gives_files: ClassVar[bool] = False
     """Whether its samples are files, which need a decoder."""
 
+    storage_options: StorageOptions = argument(STORAGE_OPTIONS, None)
+    """For its paths that are URLs. It may hold secrets, so it is never stored or shown."""
+
+    def __init__(self, **given: Any) -> None:
+        """Passwords and signatures move from its URLs into ``storage_options``, and chained URLs are turned."""
+        options = STORAGE_OPTIONS(self.name, "storage_options", given.get("storage_options"))
+        for name, value in given.items():
+            value, options = options.keeping_secrets_of(value)
+            given[name] = urls.turned(value) if isinstance(value, str) else value
+        super().__init__(**given | {"storage_options": options})
+
     def gives(self) -> Kind:
         return Kind.BYTES if self.gives_files else Kind.ARRAY
 
@@ -140,7 +155,25 @@ class Reader(Sampling):
         """As ``open_with``, unless ``callables[OPENED]`` has its index already. That holds for any shard keywords."""
         opened = callables.get(OPENED, {})
         key = self.name, *(value for name, value in vars(self).items() if name not in Sampling.arguments())
-        return opened[key] if key in opened else opened.setdefault(key, self.open_with(callables))
+        if key not in opened:
+            access = Access(self.storage_options)
+            data = access.bound(self.open_with)(callables)
+            opened.setdefault(key, _reaching(data, data.access or access))
+        return opened[key]
+
+
+def _reaching(data: Index, access: Access) -> Index:
+    """The same index, which reads its URLs through ``access`` on whichever thread it is used."""
+    own_take = access.bound(data.take)
+
+    def take(table: Table, indices: np.ndarray) -> list[Task]:
+        return [
+            task._replace(kernel=access.bound(task.kernel)) if task.is_python() else task
+            for task in own_take(table, indices)
+        ]
+
+    is_plain = access.storage is None and access.options == StorageOptions()
+    return data._replace(take=own_take if is_plain else take, identify=access.bound(data.identify), access=access)
 
 
 class FolderReader(Reader):
