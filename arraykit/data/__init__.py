@@ -5,13 +5,18 @@ from arraykit.data.detection import coco, yolo
 from arraykit.data.fields import Array, Image, Label, Mask, Text
 from arraykit.data.folders import folder
 from arraykit.data.shards import webdataset
+from arraykit.data.objects import Boxes, InstanceMasks, Keypoints, PerObject
 
 __all__ = [
     "Array",
+    "Boxes",
     "Dataset",
     "Image",
+    "InstanceMasks",
+    "Keypoints",
     "Label",
     "Mask",
+    "PerObject",
     "Text",
     "coco",
     "folder",

@@ -10,6 +10,7 @@ from arraykit.data.fields import Image
 from arraykit.data.sample import Entry, Role, Sample
 from arraykit.files import paths
 from arraykit.ops.core import checks
+from arraykit.ops.core.objects import BOXES, KEYPOINTS, MASKS
 from arraykit.pipeline.graph.builder import current
 from arraykit.readers.annotated import AnnotatedFiles, CanvasReader
 from arraykit.readers.coco import CATEGORY_NAMES
@@ -33,8 +34,8 @@ class Annotated(Dataset):
     def add_fields(self, sampling: Mapping[str, Any]) -> Sample:
         files = current(self._kind.name).add(self._kind, **self._arguments, **sampling)
         entries = {"image": self._image.decoded(files)}
-        asked = [name for name in (objects.MASKS, objects.KEYPOINTS) if self._arguments[name]]
-        for name in (objects.BOXES, objects.LABELS, *asked, *self._extras):
+        asked = [name for name in (MASKS, KEYPOINTS) if self._arguments[name]]
+        for name in (BOXES, objects.LABELS, *asked, *self._extras):
             if name in _OF_IMAGES:
                 entries[name] = Entry(Role.VALUE, read=operator.attrgetter(_OF_IMAGES[name]))
             else:

@@ -1,13 +1,112 @@
-"""The fields of a sample that have a row for each object of its image."""
+"""The fields of a sample that have a row for each object of its image: boxes, masks, keypoints and labels."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
+from arraykit.data.fields import Field
 from arraykit.data.sample import Entry, Role, Sample
 from arraykit.ops.boxes import formats
+from arraykit.ops.core import checks
+from arraykit.ops.core.objects import BOXES, KEYPOINTS, MASKS
 from arraykit.pipeline.batch import Batch
+from arraykit.readers.given_objects import Forms
 
-BOXES, MASKS, KEYPOINTS, LABELS = "boxes", "masks", "keypoints", "labels"
+LABELS = "labels"
+
+
+class PerObject(Field):
+    """Numbers or texts of which each object has one, such as ids or areas. They are dropped along with their objects.
+
+    Beside ``Boxes``, ``InstanceMasks`` or ``Keypoints``, the field that is called ``labels`` is one without saying.
+
+    Example::
+
+        ak.data.table("cars.jsonl", image=ak.data.Image("file"), boxes=ak.data.Boxes("boxes"), ids=PerObject("tracks"))
+    """
+
+    role = Role.OBJECTS
+    key: ClassVar[str | None] = None
+    """What it is called in ``Batch.objects``, if not by its own name."""
+
+
+class Boxes(PerObject):
+    """The boxes of the first image, of shape (K, 4). A batch has them as left, top, right and bottom, in pixels.
+
+    A cell is an array, nested lists, or a text of those. An empty cell has no boxes, and four columns give one box.
+
+    Args:
+        format: What a cell's four numbers are: ``"xyxy"``, ``"xywh"`` as in COCO, or ``"cxcywh"`` as in YOLO.
+        normalized: Whether they are fractions of the image's width and height.
+
+    Example::
+
+        ak.data.table("train.parquet", image=ak.data.Image("image"), boxes=ak.data.Boxes("objects.bbox", "xywh"))
+    """
+
+    key = BOXES
+
+    def __init__(self, column: Any, format: str = "xyxy", *, normalized: bool = False) -> None:
+        super().__init__(column)
+        self.format = formats.FORMAT("Boxes", "format", format)
+        self.normalized = checks.FLAG("Boxes", "normalized", normalized) or None
+
+
+class Keypoints(PerObject):
+    """Points on the first image: (K, P, 2) for K objects, or (P, 2) for the image as a whole.
+
+    A third number for each point is its visibility. A point where that is 0 is not labelled, and is never moved.
+
+    Args:
+        format: ``"xy"`` or ``"xyv"``, for cells in which the points' numbers follow each other in one list.
+        normalized: Whether x and y are fractions of the image's width and height. A batch has pixels.
+
+    Example::
+
+        ak.data.table("faces.csv", image=ak.data.Image("file"), eyes=ak.data.Keypoints(["x1", "y1", "x2", "y2"], "xy"))
+    """
+
+    key = KEYPOINTS
+
+    def __init__(self, column: Any, format: str | None = None, *, normalized: bool = False) -> None:
+        super().__init__(column)
+        self.format = checks.one_of(None, "xy", "xyv")("Keypoints", "format", format)
+        self.normalized = checks.FLAG("Keypoints", "normalized", normalized) or None
+
+
+class InstanceMasks(PerObject):
+    """A mask for each object: an array of shape (K, height, width), or K segmentations as COCO has them.
+
+    A batch has uint8 of that shape, which is 1 on the object.
+
+    Example::
+
+        ak.data.wrap(samples, image=ak.data.Image("image"), masks=ak.data.InstanceMasks("segmentation"))
+    """
+
+    key = MASKS
+
+
+def keys_of(owner: str, fields: Mapping[str, PerObject]) -> dict[str, str]:
+    """For each field's name, its key in ``Batch.objects``. Raises ``ValueError`` if they cannot go together."""
+    keys = {name: field.key or name for name, field in fields.items()}
+    if not any(field.key for field in fields.values()):
+        raise ValueError(f"{owner}: {next(iter(fields))} is a PerObject, which needs Boxes, InstanceMasks or Keypoints")
+    for name, field in fields.items():
+        if list(keys.values()).count(keys[name]) > 1 or (not field.key and name in (BOXES, MASKS, KEYPOINTS)):
+            raise ValueError(f"{owner}: a sample can have one field of {keys[name]}, and {name} is another; join them")
+    return keys
+
+
+def forms_of(fields: Mapping[str, PerObject]) -> Forms:
+    """How the cells of those fields are to be read."""
+    forms = Forms()
+    for field in fields.values():
+        if isinstance(field, Boxes):
+            forms = forms._replace(box_format=field.format, boxes_are_fractions=bool(field.normalized))
+        elif isinstance(field, Keypoints):
+            forms = forms._replace(keypoint_format=field.format, keypoints_are_fractions=bool(field.normalized))
+    return forms
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,11 +119,12 @@ class ObjectField:
     """Of boxes."""
 
     def __call__(self, batch: Batch) -> list[Any]:
-        return [formats.in_format(each, self.format) for each in batch.objects[self.key]]
+        rows = batch.objects[self.key]
+        return [formats.in_format(each, self.format) if each.dtype.kind in "biuf" else each.tolist() for each in rows]
 
 
-def entry_of(key: str) -> Entry:
-    return Entry(Role.OBJECTS, read=ObjectField(key))
+def entry_of(key: str, format: str = "xyxy") -> Entry:
+    return Entry(Role.OBJECTS, read=ObjectField(key, format))
 
 
 def object_fields(sample: Sample) -> dict[str, ObjectField]:

@@ -14,6 +14,7 @@ from arraykit.device import on_host
 from arraykit.errors import printable
 from arraykit.files import replacing
 from arraykit.ops.boxes.formats import corners_of
+from arraykit.ops.core.objects import BOXES, KEYPOINTS, MASKS
 from arraykit.ops.core.operands import operand
 from arraykit.ops.ranges import Standardize
 
@@ -119,7 +120,7 @@ def _marked(tile: Tile, row: Mapping[str, Any], name: str, view: int, sample: Sa
     for other, entry in sample.having(Role.MASK).items():
         _tint(pixels, sheets.picture(_view(row[other], entry, view))[..., 0], _colour)
     fields = {field.key: (_array(row[other]), field) for other, field in objects.object_fields(sample).items()}
-    for number, mask in enumerate(fields[objects.MASKS][0] if objects.MASKS in fields else ()):
+    for number, mask in enumerate(fields[MASKS][0] if MASKS in fields else ()):
         _tint(pixels, mask, lambda value, number=number: _colour(number))
     picture = Image.fromarray(pixels.round().astype(np.uint8))
     canvas, font = ImageDraw.Draw(picture), ImageFont.load_default()
@@ -128,8 +129,8 @@ def _marked(tile: Tile, row: Mapping[str, Any], name: str, view: int, sample: Sa
     def placed(values: np.ndarray) -> list[Any]:
         return np.nan_to_num(values * scale, nan=_NOT_FINITE).clip(_NOT_FINITE, -_NOT_FINITE).tolist()
 
-    if objects.BOXES in fields:
-        boxes, field = fields[objects.BOXES]
+    if BOXES in fields:
+        boxes, field = fields[BOXES]
         labels = fields[objects.LABELS][0].tolist() if objects.LABELS in fields else [""] * len(boxes)
         written: list[tuple[float, float, float]] = []  # the ends and the top of each text, which the next ones avoid
         for number, (left, top, right, bottom) in enumerate(placed(corners_of(boxes, field.format))):
@@ -140,8 +141,8 @@ def _marked(tile: Tile, row: Mapping[str, Any], name: str, view: int, sample: Sa
                     y += _LINE
                 written.append((x, x + length, y))
                 canvas.text((x, y), text, _colour(number), font, stroke_width=1, stroke_fill="black")
-    if objects.KEYPOINTS in fields:
-        points = fields[objects.KEYPOINTS][0]
+    if KEYPOINTS in fields:
+        points = fields[KEYPOINTS][0]
         for number, own in enumerate(points if points.ndim == 3 else points[None]):
             for x, y in placed(own[(own[:, 2:] != 0).all(axis=1), :2]):
                 canvas.ellipse((x - 3, y - 3, x + 3, y + 3), _colour(number), "black")

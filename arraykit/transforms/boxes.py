@@ -9,6 +9,7 @@ from arraykit.data.sample import Sample
 from arraykit.ops.boxes import formats, tidying
 from arraykit.ops.boxes.crops import IOU_SCALES, IOU_THRESHOLDS, IouCrop
 from arraykit.ops.core import checks
+from arraykit.ops.core.objects import BOXES, KEYPOINTS
 from arraykit.ops.windows import ATTEMPTS, RATIOS
 from arraykit.transforms.base import Transform, When
 from arraykit.transforms.targets import add_geometry, pixels_of
@@ -37,9 +38,37 @@ def _tidied(owner: str, sample: Sample, key: str, kind: type[tidying.Tidying], w
     return sample.with_nodes({name: node.builder.add(kind, node, when=when, **arguments)})
 
 
-def _labels_getter(owner: str, given: Any) -> str | None:
-    """A function is kept as "default": whichever of an object's fields it would pick go with it anyway."""
-    return "default" if callable(given) else checks.one_of("default", None)(owner, "labels_getter", given)
+_GETTER = checks.Check(
+    '"default", None or a function',
+    lambda given: given if callable(given) else checks.one_of("default", None).convert(given),
+)
+
+
+class _Names(dict[Any, Any]):
+    """Stands for a sample, with each field's name for its value. It is also its own target, as in ``sample[1]``."""
+
+    def __missing__(self, key: Any) -> Any:
+        if isinstance(key, int) or key == "target":
+            return self
+        raise KeyError(key)
+
+
+def _check_getter(owner: str, getter: Any, sample: Sample) -> None:
+    """All fields of an object go with it. So a ``labels_getter`` need only be kept from picking one that would not."""
+    if not callable(getter):
+        return
+    try:
+        picked = getter(_Names({name: name for name in sample.entries}))
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(
+            f"{owner}: labels_getter must pick among {list(sample.entries)}, but raised {error!r}"
+        ) from None
+    for name in picked if isinstance(picked, list | tuple) else [picked]:
+        if isinstance(name, str) and name not in objects.object_fields(sample):
+            raise ValueError(
+                f"{owner}: labels_getter picks {name}, which is not known to have an item for each object; wrap it in "
+                "ak.data.PerObject"
+            )
 
 
 class RandomIoUCrop(Transform):
@@ -79,7 +108,7 @@ class RandomIoUCrop(Transform):
         self.trials = ATTEMPTS(self.name, "trials", trials)
 
     def add_operators(self, sample: Sample, when: When) -> Sample:
-        _require(self.name, sample, objects.BOXES)
+        _require(self.name, sample, BOXES)
         return add_geometry(
             self.name, sample, IouCrop, when, scale=(self.min_scale, self.max_scale),
             ratio=(self.min_aspect_ratio, self.max_aspect_ratio), thresholds=self.sampler_options, trials=self.trials,
@@ -92,7 +121,7 @@ class SanitizeBoundingBoxes(Transform):
     Args:
         min_size: The least width and height, in pixels.
         min_area: The least area.
-        labels_getter: Accepted as in torchvision. Labels, masks, keypoints and all else of an object always go with it.
+        labels_getter: As in torchvision, but never needed: all fields of an object always go with it.
 
     Example::
 
@@ -105,12 +134,13 @@ class SanitizeBoundingBoxes(Transform):
         super().__init__(p)
         self.min_size = tidying.AT_LEAST_ONE(self.name, "min_size", min_size)
         self.min_area = tidying.AT_LEAST_ONE(self.name, "min_area", min_area)
-        self.labels_getter = _labels_getter(self.name, labels_getter)
+        self.labels_getter = _GETTER(self.name, "labels_getter", labels_getter)
 
     def add_operators(self, sample: Sample, when: When) -> Sample:
-        _require(self.name, sample, objects.BOXES)
+        _require(self.name, sample, BOXES)
+        _check_getter(self.name, self.labels_getter, sample)
         limits = {"min_size": self.min_size, "min_area": self.min_area}
-        return _tidied(self.name, sample, objects.BOXES, tidying.SanitizeBoxes, when, **limits)
+        return _tidied(self.name, sample, BOXES, tidying.SanitizeBoxes, when, **limits)
 
 
 class ClampBoundingBoxes(Transform):
@@ -131,7 +161,7 @@ class ClampBoundingBoxes(Transform):
     def add_operators(self, sample: Sample, when: When) -> Sample:
         if self.clamping_mode is None:
             return sample
-        return _tidied(self.name, sample, objects.BOXES, tidying.ClampBoxes, when, always=self.clamping_mode != "auto")
+        return _tidied(self.name, sample, BOXES, tidying.ClampBoxes, when, always=self.clamping_mode != "auto")
 
 
 class SetClampingMode(Transform):
@@ -148,7 +178,7 @@ class SetClampingMode(Transform):
 
     def add_operators(self, sample: Sample, when: When) -> Sample:
         clamps = self.clamping_mode is not None
-        return _tidied(self.name, sample, objects.BOXES, tidying.SetClamping, when, clamps=clamps)
+        return _tidied(self.name, sample, BOXES, tidying.SetClamping, when, clamps=clamps)
 
 
 class ConvertBoundingBoxFormat(Transform):
@@ -168,7 +198,7 @@ class ConvertBoundingBoxFormat(Transform):
             raise ValueError(f"{self.name}: all samples must have one format; apply it to all, and not by chance")
         entries = dict(sample.entries)
         for name, field in objects.object_fields(sample).items():
-            if field.key == objects.BOXES:
+            if field.key == BOXES:
                 entries[name] = dataclasses.replace(entries[name], read=dataclasses.replace(field, format=self.format))
         return dataclasses.replace(sample, entries=entries)
 
@@ -185,7 +215,7 @@ class ClampKeyPoints(Transform):
         super().__init__(p)
 
     def add_operators(self, sample: Sample, when: When) -> Sample:
-        return _tidied(self.name, sample, objects.KEYPOINTS, tidying.ClampKeypoints, when)
+        return _tidied(self.name, sample, KEYPOINTS, tidying.ClampKeypoints, when)
 
 
 class SanitizeKeyPoints(Transform):
@@ -200,11 +230,12 @@ class SanitizeKeyPoints(Transform):
 
     def __init__(self, labels_getter: Any = None, *, p: float = 1.0) -> None:
         super().__init__(p)
-        self.labels_getter = _labels_getter(self.name, labels_getter)
+        self.labels_getter = _GETTER(self.name, "labels_getter", labels_getter)
 
     def add_operators(self, sample: Sample, when: When) -> Sample:
-        _require(self.name, sample, objects.KEYPOINTS)
-        return _tidied(self.name, sample, objects.KEYPOINTS, tidying.SanitizeKeypoints, when)
+        _require(self.name, sample, KEYPOINTS)
+        _check_getter(self.name, self.labels_getter, sample)
+        return _tidied(self.name, sample, KEYPOINTS, tidying.SanitizeKeypoints, when)
 
 
 class SwapKeyPoints(Transform):
@@ -223,5 +254,5 @@ class SwapKeyPoints(Transform):
         self.order = tidying.ORDER(self.name, "order", order)
 
     def add_operators(self, sample: Sample, when: When) -> Sample:
-        _require(self.name, sample, objects.KEYPOINTS)
-        return _tidied(self.name, sample, objects.KEYPOINTS, tidying.SwapKeypoints, when, order=self.order)
+        _require(self.name, sample, KEYPOINTS)
+        return _tidied(self.name, sample, KEYPOINTS, tidying.SwapKeypoints, when, order=self.order)

@@ -9,18 +9,21 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from arraykit.data import fields, scales
+from arraykit.data import fields, objects, scales
 from arraykit.data.reading import Reading
 from arraykit.data.sample import Entry, Role, Sample
 from arraykit.errors import SampleError
 from arraykit.formats import deep_images, image_files
 from arraykit.formats.npy_columns import image_layout
+from arraykit.ops.boxes.mosaic import Mosaic
+from arraykit.ops.core.objects import BOXES, Objects
 from arraykit.ops.core.randomness import SEED
 from arraykit.ops.mixing import Mix
 from arraykit.pipeline.graph.builder import current
+from arraykit.readers.given_objects import objects_of
 from arraykit.transforms import inputs
 from arraykit.transforms.inputs import File, Given
-from arraykit.transforms.lone import VALUES, LoneArray, LoneFile
+from arraykit.transforms.lone import GIVEN_OBJECTS, VALUES, LoneAnnotatedArray, LoneArray, LoneFile
 from arraykit.types import Layout
 
 Apply = Callable[[Sample], Sample]
@@ -34,7 +37,13 @@ class _Program:
     """A graph that reads its one sample from ``_values``."""
 
     def __init__(self, owner: str, apply: Apply, named: Mapping[str, Given], factors: Mapping[str, int]) -> None:
+        self._owner = owner
         self._values = {name: each.value for name, each in named.items()}
+        of_objects = {name: each.of_objects for name, each in named.items() if each.of_objects}
+        self._keys = objects.keys_of(owner, of_objects) if of_objects else {}
+        # The image that any objects lie on, which is the one that geometry takes first.
+        pixels = [name for role in (Role.IMAGE, Role.MASK) for name, each in named.items() if each.role == role]
+        self._ground = pixels[0] if of_objects else None
 
         def add_to_graph(sampling: Mapping[str, Any]) -> Sample:
             builder = current(owner)
@@ -44,7 +53,7 @@ class _Program:
                 for name, each in named.items()
             }
             sample = apply(Sample(entries, is_lone=True))
-            if builder.last(Mix):
+            if builder.last(Mix) or builder.last(Mosaic):
                 raise ValueError(f"{owner}: it mixes the samples of a batch, so give it to a Loader as its transform")
             return sample
 
@@ -55,13 +64,27 @@ class _Program:
         if isinstance(given.value, File):
             options = given.options or (fields.Mask if is_mask else fields.Image)(name)
             return options.decoded(builder.add(LoneFile, key=name, **sampling))
+        if given.of_objects:
+            return objects.entry_of(self._keys[name], given.format)
         if given.layout == Layout.NONE:
             return Entry(given.role, read=lambda batch: [values[name]])
-        return Entry(given.role, builder.add(LoneArray, key=name, layout=given.layout, is_mask=is_mask, **sampling))
+        kind = LoneAnnotatedArray if name == self._ground else LoneArray
+        return Entry(given.role, builder.add(kind, key=name, layout=given.layout, is_mask=is_mask, **sampling))
+
+    def _objects(self, named: Mapping[str, Given], ground: Given) -> Objects:
+        forms = objects.forms_of({name: each.of_objects for name, each in named.items() if each.of_objects})
+        values, (height, width) = {key: named[name].value for name, key in self._keys.items()}, ground.sides()
+        clamps = getattr(values.get(BOXES), "clamping_mode", True) is not None  # as torchvision's boxes say
+        try:
+            return objects_of(values, forms._replace(clamps=clamps), (height, width))
+        except ValueError as error:
+            raise ValueError(f"{self._owner}: the sample cannot be used: {error}") from None
 
     def __call__(self, named: Mapping[str, Given], seed: int) -> dict[str, Any]:
         self._values.update((name, each.value) for name, each in named.items())
         try:
+            if self._ground:
+                self._values[GIVEN_OBJECTS] = self._objects(named, named[self._ground])
             return self._reading.sample(0, seed)
         except SampleError as error:
             if any(isinstance(each.value, File) for each in named.values()):
@@ -87,7 +110,7 @@ def _decoded(owner: str, name: str, given: Given) -> Given:
 def _form(given: Given) -> Hashable:
     """What a graph depends on."""
     if given.layout == Layout.NONE:
-        return given.role
+        return given.role, type(given.of_objects), given.format
     channels = given.value.shape[2 if given.layout == Layout.NHWC else 0] if given.value.ndim > 2 else 0
     return given.role, given.layout, given.value.dtype, channels
 
@@ -145,6 +168,14 @@ def _delivered(given: Given, result: Any, pillow_modes: list[str | None]) -> Any
     return inputs.like(given.original, np.expand_dims(result, -3) if has_channel else result)
 
 
+def _as_given(given: Given, result: Any) -> Any:
+    """A field that is no image or mask. That of objects is the kind of array that it was."""
+    if not (given.of_objects and isinstance(result, np.ndarray)):
+        return result
+    is_bool = str(getattr(given.original, "dtype", "")).endswith("bool")
+    return inputs.like(given.original, result.astype(bool) if is_bool else result)
+
+
 def call(
     owner: str, apply: Apply, recipe: Hashable, given: Any, seed: int | None, pillow_modes: list[str | None]
 ) -> Any:
@@ -158,15 +189,14 @@ def call(
     seed = _fresh_seed() if seed is None else SEED(owner, "seed", seed)
     named = inputs.fields_of(owner, given)
     pixels = [name for name, each in named.items() if each.role in (Role.IMAGE, Role.MASK)]
-    if any(each.role == Role.OBJECTS for each in named.values()):
-        raise ValueError(f"{owner}: boxes, masks of objects and keypoints can only be transformed in a Loader")
+    is_alone = len(pixels) == 1 and not any(each.of_objects for each in named.values())
     for name in pixels:
-        if isinstance(named[name].value, File) and not (len(pixels) == 1 and _is_photo(named[name])):
+        if isinstance(named[name].value, File) and not (is_alone and _is_photo(named[name])):
             named[name] = _decoded(owner, name, named[name])
     inputs.refuse_stray_pictures(owner, named)
     results = _run_stacks(owner, apply, recipe, named, seed)
     delivered = (
-        _delivered(each, results[name], pillow_modes) if name in pixels else results[name]
+        _delivered(each, results[name], pillow_modes) if name in pixels else _as_given(each, results[name])
         for name, each in named.items()
     )
     return inputs.rebuilt(given, delivered)

@@ -8,18 +8,20 @@ import numpy as np
 from PIL import Image
 
 from arraykit.data import fields
+from arraykit.data.objects import LABELS, Boxes, InstanceMasks, Keypoints, PerObject
 from arraykit.data.sample import Role
 from arraykit.device import on_host
 from arraykit.files.paths import read_file
 from arraykit.formats.npy_columns import image_layout
 from arraykit.memory.handover.frameworks import as_tensor
+from arraykit.ops.core.objects import BOXES, KEYPOINTS, MASKS
 from arraykit.ops.core.operands import OnDevice, module_of, operand
 from arraykit.types import Layout
 
-OBJECT_KEYS = "boxes", "masks", "keypoints"
-
 _BY_CLASS = {"Image": Role.IMAGE, "Video": Role.IMAGE, "Mask": Role.MASK}
-_OBJECTS_BY_CLASS = {"BoundingBoxes": "boxes", "KeyPoints": "keypoints"}
+_OBJECTS_BY_CLASS = {"BoundingBoxes": BOXES, "KeyPoints": KEYPOINTS}
+_OBJECT_FIELDS: dict[str | None, type[PerObject]] = {BOXES: Boxes, MASKS: InstanceMasks, KEYPOINTS: Keypoints}
+_OF_EACH_OBJECT = "iscrowd", "area"  # as in COCO's targets
 
 
 class File(NamedTuple):
@@ -38,6 +40,10 @@ class Given(NamedTuple):
     """Of an array. It tells of the last three axes, before which there may be more."""
     options: fields.Pixels | None = None
     """What the user wrapped a file in, to say how it is decoded."""
+    of_objects: PerObject | None = None
+    """What a field of objects is."""
+    format: str = "xyxy"
+    """That which boxes are given back in."""
 
     def sides(self) -> tuple[int, ...]:
         return tuple(self.value.shape[-3:-1] if self.layout == Layout.NHWC else self.value.shape[-2:])
@@ -83,9 +89,11 @@ def rebuilt(given: Any, results: Iterator[Any], key: str | None = None) -> Any:
 
 def _stated_role(key: str | None, value: Any) -> Role | None:
     """What the value's class or its key says that it is."""
-    if isinstance(value, fields.Pixels):
+    if isinstance(value, fields.Pixels | PerObject):
         return value.role
-    if key in OBJECT_KEYS or _torchvision_class(value) in _OBJECTS_BY_CLASS:
+    if key == MASKS and getattr(value, "ndim", 0) == 2:
+        return Role.MASK
+    if key in _OBJECT_FIELDS or _torchvision_class(value) in _OBJECTS_BY_CLASS:
         return Role.OBJECTS
     if role := _BY_CLASS.get(_torchvision_class(value)):
         return role
@@ -149,6 +157,35 @@ def fields_of(owner: str, given: Any) -> dict[str, Given]:
         named[name] = (
             _pixels(owner, name, role, value) if role and is_pixels else Given(role or Role.VALUE, value, value)
         )
+    return _with_objects(named) if Role.OBJECTS in roles else named
+
+
+def _is_binary_stack(mask: Any) -> bool:
+    return bool(mask.ndim == 3 and not (mask > 1).any())
+
+
+def _with_objects(named: dict[str, Given]) -> dict[str, Given]:
+    """The same fields, with those marked that have an item for each object."""
+    for name, each in named.items():
+        if each.role != Role.OBJECTS:
+            continue
+        if isinstance(field := each.original, PerObject):
+            named[name] = Given(each.role, field.column, field.column, of_objects=field)
+        elif _torchvision_class(field) == "BoundingBoxes":
+            boxes = Boxes(field, field.format)
+            named[name] = each._replace(of_objects=boxes, format=boxes.format)
+        else:  # a second field of one kind has a number in its name, and is refused later
+            named[name] = each._replace(of_objects=_OBJECT_FIELDS[name.partition("_")[0]](field))
+    counts = {len(each.value) for each in named.values() if each.of_objects and hasattr(each.value, "__len__")}
+    has_masks = any(isinstance(each.of_objects, InstanceMasks) for each in named.values())
+    for name, each in named.items():
+        value = each.original
+        is_list = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+        fits = is_list and len(value) in counts
+        if each.role == Role.VALUE and (name == LABELS or (fits and ("label" in name or name in _OF_EACH_OBJECT))):
+            named[name] = each._replace(role=Role.OBJECTS, of_objects=PerObject(value))
+        elif _torchvision_class(value) == "Mask" and fits and not has_masks and _is_binary_stack(value):
+            named[name], has_masks = Given(Role.OBJECTS, value, value, of_objects=InstanceMasks(value)), True
     return named
 
 

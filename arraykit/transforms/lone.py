@@ -5,11 +5,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from arraykit.columns import ARRAY, PATH, Table
+from arraykit.columns import ARRAY, OBJECTS, PATH, Table
 from arraykit.fields import Field, Kind
 from arraykit.files import listing
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import argument
+from arraykit.readers.annotated import CanvasReader
 from arraykit.sources.contracts import Index, Loader, Reader, Source
 from arraykit.sources.in_memory import ArrayLoading
 from arraykit.tasks import Task
@@ -17,6 +18,8 @@ from arraykit.types import Layout
 
 VALUES = "the sample"
 """Among the graph's callables, a dict with each field's value. It is filled anew for each call."""
+GIVEN_OBJECTS = "the objects"
+"""Among those values, the ``Objects`` on the first image."""
 
 _LISTING = listing.Listing("", listing.Numbered([VALUES], [1]), np.zeros(1, np.int64), ())
 
@@ -72,3 +75,17 @@ class LoneArray(_LoneReader, Source):
 
     def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
         return lambda table, keys: ArrayLoading(table)
+
+
+class LoneAnnotatedArray(CanvasReader, LoneArray):
+    """An image, and the ``Objects`` that are the value of ``GIVEN_OBJECTS``."""
+
+    def open_with(self, callables: Mapping[str, Any]) -> Index:
+        values, plain = callables[VALUES], super().open_with(callables)
+
+        def take(table: Table, indices: np.ndarray) -> list[Task]:
+            table.add(OBJECTS)[0] = values[GIVEN_OBJECTS]
+            table.annotate(0, VALUES, 0, {})
+            return plain.take(table, indices)
+
+        return plain._replace(take=take, annotates=True)

@@ -89,7 +89,19 @@ def test_keypoints_of_several_kinds_are_padded(tmp_path):
 
 
 def test_flip_orders_follow_from_names():
-    names = ["nose", "LEye", "REye", "leftHip", "rightHip", "paw_r", "paw_l", "Left ear", "Right ear", "left only", "tail"]
+    names = [
+        "nose",
+        "LEye",
+        "REye",
+        "leftHip",
+        "rightHip",
+        "paw_r",
+        "paw_l",
+        "Left ear",
+        "Right ear",
+        "left only",
+        "tail",
+    ]
     assert flip_order_of(names) == (0, 2, 1, 4, 3, 6, 5, 8, 7, 9, 10)
 
 

@@ -128,7 +128,9 @@ def test_a_recipe_is_saved_serialized_cached_and_the_same_on_any_threads(data, t
     assert T.load(tmp_path / "recipe.pb") == recipe
     loader = ak.Loader(data, recipe, 4, shuffle=True, device="cpu", num_threads=1)
     restored = next(iter(ak.Pipeline.deserialize(loader.pipeline.serialize()))).objects
-    other = next(iter(pickle.loads(pickle.dumps(ak.Loader(data, recipe, 4, shuffle=True, device="cpu", num_threads=3)))))
+    other = next(
+        iter(pickle.loads(pickle.dumps(ak.Loader(data, recipe, 4, shuffle=True, device="cpu", num_threads=3))))
+    )
     first = next(iter(loader))
     for name in ("boxes", "labels", "masks", "keypoints"):
         assert all(map(np.array_equal, first[name], restored[name]))

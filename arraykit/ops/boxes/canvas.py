@@ -60,7 +60,8 @@ class Canvas(Scene):
         # The first step changes nothing, but it tells the objects of one image from those of another.
         return cls(
             sides, boxes, owners, np.arange(len(boxes)), owners[:, None], (Step.of(Move(IDENTITY, *sides.T), sides),),
-            points=_points(objects, ends), clamps=np.ones(len(boxes), bool), mirrored=np.zeros(len(boxes), bool),
+            points=_points(objects, ends), clamps=np.array([each.clamps for each in objects])[owners],
+            mirrored=np.zeros(len(boxes), bool),
         )  # fmt: skip
 
     def moved(self, move: Move) -> Self:

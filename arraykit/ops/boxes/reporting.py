@@ -9,7 +9,7 @@ import numpy as np
 from arraykit.device import address_of
 from arraykit.kernels.cpu import instance_masks as kernels
 from arraykit.ops.boxes.canvas import Canvas, rows_of
-from arraykit.ops.core.objects import Objects, Outline
+from arraykit.ops.core.objects import BOXES, KEYPOINTS, MASKS, Objects, Outline
 from arraykit.ops.core.scene import Scene, Step
 from arraykit.ops.core.targets import Annotated
 
@@ -26,18 +26,18 @@ def report(objects: Sequence[Objects], scene: Scene) -> Annotated:
     rows = ((sizes.cumsum() - sizes)[images] + places)[is_object]  # among the objects of all images
     spans = _spans(whole)
 
-    columns = {"boxes": whole.boxes.astype(np.float32)}
+    columns = {BOXES: whole.boxes.astype(np.float32)}
     for name in objects[0].fields:
         columns[name] = _joined([each.fields[name] for each in objects])[rows]
     fields: dict[str, Any] = {name: [column[span] for span in spans] for name, column in columns.items()}
     if scene.points is not None:
         is_free = np.array([each.has_free_keypoints for each in objects])[images]
-        fields["keypoints"] = _keypoints(objects, scene.having(is_free != is_object), images[is_free != is_object])
+        fields[KEYPOINTS] = _keypoints(objects, scene.having(is_free != is_object), images[is_free != is_object])
     tasks = []
     if objects[0].has_masks:
         everything = [outline for each in objects for outline in each.outlines]
         drawing = _Drawing(whole, [everything[row] for row in rows.tolist()], spans)
-        fields["masks"], tasks = drawing.masks, [drawing]
+        fields[MASKS], tasks = drawing.masks, [drawing]
     ids = [each.image_id for each in objects]
     are_numbers = all(isinstance(id, int) and abs(id) < 2**63 for id in ids)
     return Annotated(

@@ -139,10 +139,10 @@ class SwapKeypoints(Tidying):
         points = scene.points.copy()
         for run in scene.runs():
             rows = run.start + np.flatnonzero(np.isnan(scene.boxes[run, 0]))
-            if len(rows) != len(self.order):
+            if len(rows) not in (0, len(self.order)):
                 raise ValueError(
                     f"{self.name}: order has {len(self.order)} places, but an image has {len(rows)} keypoints"
                 )
-            if swapped[rows[0]]:
+            if swapped[rows].any():
                 points[rows] = points[rows[list(self.order)]]
         return scene.replaced(points=points, mirrored=scene.mirrored & ~swapped)

@@ -7,6 +7,9 @@ import numpy as np
 
 Id = int | str
 
+BOXES, MASKS, KEYPOINTS = "boxes", "masks", "keypoints"
+"""Keys of ``Batch.objects``. Its others are those of ``Objects.fields``."""
+
 
 def plain_id(value: Any) -> Id:
     """7, 7.0 and "7" are one id."""
@@ -50,3 +53,5 @@ class Objects(NamedTuple):
     """Whether the rows of ``keypoints`` are not those of ``boxes``."""
     fields: Mapping[str, np.ndarray] = {}
     """By name, whatever else has a row for each object."""
+    clamps: bool = True
+    """Whether crops, padding and warps cut the boxes to the image, until an operator says otherwise."""

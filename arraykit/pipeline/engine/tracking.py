@@ -6,7 +6,7 @@ can be chosen by the boxes before anything is decoded.
 
 import functools
 from collections.abc import Callable, Container, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -32,6 +32,10 @@ class Tracked(NamedTuple):
     """By a node's id, what its chooser chose."""
     draw: Draw
     """As the batch's own, but a chooser draws the windows that it chose."""
+
+
+def _decodes(step: Declaration) -> TypeGuard[Source]:
+    return isinstance(step, Source) and step.decodes
 
 
 class Routes:
@@ -88,9 +92,7 @@ class Tracker:
         self._nodes = list(routes.leading_to(ends).values())
         # For each node that moves pixels, the node that has the field of its images. A decoder's are its own.
         moving = {
-            id: id if source == routes.reader else source
-            for id, step, (source,) in self._nodes
-            if step.motion() != Motion.SAME
+            id: id if _decodes(step) else source for id, step, (source,) in self._nodes if step.motion() != Motion.SAME
         }
         fields = fields_of(list(moving.values()))
         self._fields = {id: fields[owner] for id, owner in moving.items()}
@@ -105,7 +107,7 @@ class Tracker:
         file_sides = None
         for id, step, (source,) in self._nodes:
             scene, steps = scenes[source], list[Declaration]([step])
-            if isinstance(step, Source) and source == self._routes.reader:
+            if _decodes(step):
                 framing = step.framing(objects)
                 scene = scene if framing.matrix is IDENTITY else scene.moved(framing)
                 file_sides = scene.sides if file_sides is None else file_sides
