@@ -78,8 +78,8 @@ def _boxes(value: Any, forms: Forms, sides: tuple[int, int]) -> np.ndarray:
     boxes = formats.corners_of(given := given.reshape(-1, 4), forms.box_format)
     if (wrong := given[~(boxes[:, 2:] >= boxes[:, :2]).all(axis=1)]).size:
         raise ValueError(
-            f"its box {wrong[0].tolist()} has no width or height of 0 or more as {forms.box_format!r}; mend it, or give "
-            "Boxes the right format"
+            f"its box {wrong[0].tolist()} has a negative side as {forms.box_format!r}, or is not whole; mend it, or "
+            "give Boxes the right format"
         )
     if forms.boxes_are_fractions:
         if abs(given).max() > 2:

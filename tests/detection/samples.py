@@ -30,10 +30,14 @@ def samples_of(data, steps=(), device="cpu", batch_size=4, **options):
     """One epoch, as a dict of host arrays for each sample."""
     loader = ak.Loader(data, T.Compose(list(steps)) if steps else None, batch_size, device=device, **options)
     return [
-        {name: values[row] if name == "name" else on_host(values[row]) for name, values in batch.items()}
+        {name: _on_host(values[row]) for name, values in batch.items()}
         for batch in loader
         for row in range(len(batch["name"]))
     ]
+
+
+def _on_host(value):
+    return on_host(value) if hasattr(value, "__cuda_array_interface__") else value
 
 
 def box_of(mask):

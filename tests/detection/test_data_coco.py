@@ -16,7 +16,7 @@ BLACK = encoded(np.zeros((20, 30, 3), np.uint8))
 
 
 def test_real_annotations_are_those_of_pycocotools(shared, device):
-    tools = pytest.importorskip("pycocotools.coco").COCO(path := shared / "coco/instances.json")
+    tools = pytest.importorskip("pycocotools.coco").COCO(path := shared / "samples/coco/instances.json")
     data = ak.data.coco(path, masks=True, extras=["image_id", "original_size", "area", "iscrowd"])
     for sample in samples_of(data.subset([0, 4]), device=device):
         image, annotations = tools.imgs[int(sample["image_id"])], tools.imgToAnns[int(sample["image_id"])]

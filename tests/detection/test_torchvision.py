@@ -21,9 +21,9 @@ def originals(v2, poses):
     pytest.importorskip("pycocotools")
     plain = datasets.CocoDetection(poses["file_root"], poses["annotations_file"])
     samples = []
-    for image, target in datasets.wrap_dataset_for_transforms_v2(plain, ["boxes", "labels", "masks", "keypoints"]):
-        points = np.reshape(target["keypoints"], (-1, 3, 3))[..., :2].astype(np.float32)
-        target["keypoints"] = tv_tensors.KeyPoints(points, canvas_size=image.size[::-1])
+    for image, target in datasets.wrap_dataset_for_transforms_v2(plain, ["image_id", "boxes", "labels", "masks"]):
+        points = np.float32([each["keypoints"] for each in plain.coco.imgToAnns[target.pop("image_id")]])
+        target["keypoints"] = tv_tensors.KeyPoints(points.reshape(-1, 3, 3)[..., :2], canvas_size=image.size[::-1])
         samples.append({"image": v2.functional.to_image(image), **target})
     return samples
 
