@@ -4,8 +4,8 @@ from arraykit.data.dataset import Dataset
 from arraykit.data.detection import coco, yolo
 from arraykit.data.fields import Array, Image, Label, Mask, Text
 from arraykit.data.folders import folder
-from arraykit.data.shards import webdataset
 from arraykit.data.objects import Boxes, InstanceMasks, Keypoints, PerObject
+from arraykit.data.shards import webdataset
 
 __all__ = [
     "Array",

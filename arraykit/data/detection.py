@@ -16,6 +16,7 @@ from arraykit.readers.annotated import AnnotatedFiles, CanvasReader
 from arraykit.readers.coco import CATEGORY_NAMES
 from arraykit.readers.coco_objects import CocoObjects
 from arraykit.readers.yolo import YoloReader
+from arraykit.remote import STORAGE_OPTIONS
 from arraykit.sources.contracts import OPENED
 
 _OF_IMAGES = {"image_id": "image_ids", "original_size": "image_sizes"}  # and their attributes of a batch
@@ -74,6 +75,7 @@ def coco(
     extras: Sequence[str] = (),
     annotated_upright: bool = False,
     background: Any = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Annotated:
     """The images of a COCO annotation file, with the fields ``image``, ``boxes`` and ``labels``.
 
@@ -90,6 +92,7 @@ def coco(
         extras: Further fields, of ``"image_id"``, ``"original_size"``, ``"iscrowd"`` and ``"area"``.
         annotated_upright: Whether annotations are of images as EXIF turns them, where their sizes do not tell.
         background: The colour that transparent images are laid on.
+        storage_options: For paths that are URLs, as fsspec takes them.
 
     Example::
 
@@ -103,6 +106,7 @@ def coco(
     arguments["annotations_file"] = paths.absolute(checks.PATH("coco", "annotations", annotations))
     arguments["file_root"] = "" if root is None else paths.absolute(checks.PATH("coco", "root", root))
     arguments["classes"] = CATEGORY_NAMES("coco", "classes", () if classes is None else classes)
+    arguments["storage_options"] = STORAGE_OPTIONS("coco", "storage_options", storage_options)
     data = Annotated(CocoObjects, arguments, Image("image", background=background), _EXTRAS("coco", "extras", extras))
     len(data)  # so that errors come now
     return data
@@ -115,6 +119,7 @@ def yolo(
     masks: bool = False,
     keypoints: bool = False,
     background: Any = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Annotated:
     """One split of a data set in YOLO's layout, with the fields ``image``, ``boxes`` and ``labels``.
 
@@ -126,6 +131,7 @@ def yolo(
         masks: Adds ``masks``, of polygons: uint8 of shape (K, height, width).
         keypoints: Adds ``keypoints``: float32 of shape (K, P, 3), which is x, y and visibility.
         background: The colour that transparent images are laid on.
+        storage_options: For paths that are URLs, as fsspec takes them.
 
     Example::
 
@@ -136,6 +142,7 @@ def yolo(
         "split": checks.TEXT("yolo", "split", split),
         "masks": checks.FLAG("yolo", "masks", masks),
         "keypoints": checks.FLAG("yolo", "keypoints", keypoints),
+        "storage_options": STORAGE_OPTIONS("yolo", "storage_options", storage_options),
     }
     data = Annotated(YoloReader, arguments, Image("image", background=background))
     len(data)  # so that errors come now

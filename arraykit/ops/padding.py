@@ -191,6 +191,15 @@ class CropOrPad(_Window):
         height, width = self.in_smallest(self.size)
         return self._start(heights - height, self.top), self._start(widths - width, self.left), height, width
 
+    def geometry(self, images: Images) -> Sequence[Move]:
+        """Where torchvision pads, it rounds the window of the pixels towards 0, but that of boxes to even."""
+        (move,) = super().geometry(images)
+        if self.round_down or self.first_scale > 1:
+            return [move]
+        slack = (images.sides - self.size) * (self.top, self.left)
+        down, across = (self.chosen(each, 0) for each in np.where(slack < 0, np.trunc(slack) - np.rint(slack), 0).T)
+        return [move._replace(nudge=(across, down))]
+
     def check_fit(self, window: np.ndarray, heights: np.ndarray, widths: np.ndarray) -> None:
         if not self.pads:
             self.refuse_larger(window, heights, widths, "resize or pad it first")

@@ -146,7 +146,13 @@ class Affine(_Projection):
         matrices, heights, widths = self.matrices(*images.sides.T)
         a, b, c, d, e, f = matrices[:, :2].reshape(-1, 6).T
         back: Matrix = a, b, c, d, e, f
-        return [Move.of_warp(self.name, back, heights, widths)]
+        move = Move.of_warp(self.name, back, heights, widths)
+        if not self.expand or self.center:
+            return [move]
+        # torchvision puts the turned image's boxes in the result's top left corner, and its pixels in the middle.
+        (a, b, c, d, e, f), (height, width) = move.matrix, images.sides.T
+        across, down = (np.minimum(x * width, 0) + np.minimum(y * height, 0) for x, y in ((a, b), (d, e)))
+        return [move._replace(nudge=(-c - across, -f - down))]
 
 
 @declare("random_perspective")

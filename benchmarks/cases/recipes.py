@@ -13,7 +13,7 @@ import numpy as np
 
 import arraykit as ak
 from arraykit import transforms
-from benchmarks import loaders, photos
+from benchmarks import instances, loaders, photos
 from benchmarks.harness import THREADS, Options, Result, require
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -135,7 +135,27 @@ def dino(options: Options, root: Path) -> Result:
     return race(options, "DINO's ten views", 6, 32, ours, theirs, check)
 
 
-RECIPES = [classification, dino]
+def _with_masks(options: Options, root: Path, job: str, steps: Callable[[Any], list[Any]]) -> Result:
+    """From a COCO file of polygons, which pycocotools draws for torchvision."""
+    require("pycocotools")
+    from torchvision.transforms import v2
+
+    with instances.annotated(root) as (data, path):
+        instances.check_alike(data, path)
+        ours = data, instances.composed(transforms, steps(transforms))
+        theirs = instances.TensorCoco(path, instances.composed(v2, steps(v2))), instances.collate
+        return race(options, job, 2.5, 16, ours, theirs, instances.check)
+
+
+def detection(options: Options, root: Path) -> Result:
+    return _with_masks(options, root, "detection with masks: zoom out and IoU crop", instances.zoom_and_crop)
+
+
+def large_scale_jitter(options: Options, root: Path) -> Result:
+    return _with_masks(options, root, "detection with masks: large-scale jitter", instances.scale_jitter)
+
+
+RECIPES = [classification, dino, detection, large_scale_jitter]
 
 
 def run(options: Options) -> Iterator[Result]:

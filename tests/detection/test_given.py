@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-import arraykit as ak
 from arraykit import transforms as T
 from arraykit.data import Boxes, InstanceMasks, Keypoints, PerObject
 from tests.detection.samples import samples_of
@@ -47,7 +46,9 @@ def test_all_fields_of_an_object_go_with_it():
     )  # fmt: skip
     assert result["labels"] == ["cat"] and result["area"].tolist() == [32] and result["track"].tolist() == [[7, 8]]
     assert result["keypoints"].tolist() == [[[3, 5, 2], [4, 6, 1]]] and result["size"] == (20, 40)
-    assert result["shapes"].shape == (1, 20, 20) and result["shapes"][0, 4:8, 2:10].sum() == result["shapes"].sum() == 32
+    assert (
+        result["shapes"].shape == (1, 20, 20) and result["shapes"][0, 4:8, 2:10].sum() == result["shapes"].sum() == 32
+    )
 
 
 def test_keypoints_of_the_whole_image_are_dropped_one_by_one():

@@ -66,7 +66,7 @@ RECIPES = {
     "no clamping": lambda t: [t.SetClampingMode(None), t.CenterCrop(30), t.ClampBoundingBoxes(), t.Pad(4)],
     "late clamping": lambda t: [t.SetClampingMode(None), t.CenterCrop(30), t.SetClampingMode("hard"), t.Resize(45)],
     "clamp": lambda t: [t.SetClampingMode(None), t.CenterCrop(30), t.ClampBoundingBoxes("soft"), t.ClampKeyPoints()],
-    "sanitize": lambda t: [t.CenterCrop(36), t.SanitizeBoundingBoxes(6, 90, whole_objects), t.Resize(50)],
+    "sanitize": lambda t: [t.CenterCrop(36), t.Resize(50), t.SanitizeBoundingBoxes(6, 90, whole_objects)],
     "format": lambda t: [t.ConvertBoundingBoxFormat("CXCYWH"), t.CenterCrop(40), t.RandomHorizontalFlip(1)],
     "xywh": lambda t: [t.Resize(50), t.ConvertBoundingBoxFormat("XYWH")],
     "warp: rotation": lambda t: [t.RandomRotation((33, 33))],

@@ -1,5 +1,6 @@
-"""Detection recipes with instance masks, from a COCO file to batches, beside torchvision v2 and pycocotools."""
+"""The parts of the detection recipes in ``cases/recipes.py``: annotations, torchvision's side, and the checks."""
 
+import contextlib
 import json
 import tempfile
 from collections.abc import Callable, Iterator
@@ -12,10 +13,9 @@ import arraykit as ak
 from arraykit import transforms
 from benchmarks import photos
 from benchmarks.cases.detection import annotate
-from benchmarks.cases.recipes import MEAN, STD, race
-from benchmarks.harness import Options, Result, require
 
-BATCH, CORNERS = 16, 24
+MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+CORNERS = 24
 
 
 def with_polygons(path: Path) -> Path:
@@ -70,9 +70,11 @@ def collate(samples: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def zoom_and_crop(module: Any) -> list[Any]:
-    """SSD's augmentation, as in torchvision's guide to instance segmentation, at the size that DETR's successors use."""
+    """SSD's augmentation, as in torchvision's guide to instance segmentation, and then one size."""
+    from torchvision import tv_tensors
+
     return [
-        module.RandomPhotometricDistort(), module.RandomZoomOut(fill={**_for_images((123, 117, 104)), "others": 0}),
+        module.RandomPhotometricDistort(), module.RandomZoomOut(fill={tv_tensors.Image: (123, 117, 104), "others": 0}),
         module.RandomIoUCrop(), module.RandomHorizontalFlip(), module.Resize((640, 640)),
     ]  # fmt: skip
 
@@ -82,15 +84,6 @@ def scale_jitter(module: Any) -> list[Any]:
     return [
         module.ScaleJitter((1024, 1024)), module.RandomCrop(1024, pad_if_needed=True), module.RandomHorizontalFlip(),
     ]  # fmt: skip
-
-
-def _for_images(value: Any) -> dict[Any, Any]:
-    from torchvision import tv_tensors
-
-    return {tv_tensors.Image: value}
-
-
-RECIPES = {"zoom out and IoU crop, with masks": zoom_and_crop, "large-scale jitter, with masks": scale_jitter}
 
 
 def composed(module: Any, steps: list[Any]) -> Any:
@@ -123,16 +116,10 @@ def check_alike(data: Any, path: Path) -> None:
     np.testing.assert_allclose(mine["image"][0], expected["image"], atol=2.1 / 255 / min(STD))
 
 
-def run(options: Options) -> Iterator[Result]:
-    require("torch", "torchvision", "pycocotools")
-    from torchvision.transforms import v2
-
-    count = options.pick(1024, quick=8)
-    with photos.chosen(options, count, 640, 480) as root, tempfile.TemporaryDirectory() as folder:
-        path = with_polygons(annotate(photos.linked(photos.jpegs(root), count, Path(folder))))
-        data = ak.data.coco(path, masks=True)
-        check_alike(data, path)
-        for job, steps in list(RECIPES.items())[: options.pick(None, quick=1)]:
-            ours = data, composed(transforms, steps(transforms))
-            theirs = TensorCoco(path, composed(v2, steps(v2))), collate
-            yield race(options, job, 2.5, BATCH, ours, theirs, check)
+@contextlib.contextmanager
+def annotated(root: Path) -> Iterator[tuple[Any, Path]]:
+    """Our data set of the photos under ``root``, with about seven objects each, and its annotation file."""
+    with tempfile.TemporaryDirectory() as folder:
+        originals = photos.jpegs(root)
+        path = with_polygons(annotate(photos.linked(originals, len(originals), Path(folder))))
+        yield ak.data.coco(path, masks=True), path
