@@ -12,7 +12,7 @@ from arraykit.files import paths
 from arraykit.ops.core import checks
 from arraykit.ops.core.objects import BOXES, KEYPOINTS, MASKS
 from arraykit.pipeline.graph.builder import current
-from arraykit.readers.annotated import AnnotatedFiles, CanvasReader
+from arraykit.readers.annotated import CanvasReader
 from arraykit.readers.coco import CATEGORY_NAMES
 from arraykit.readers.coco_objects import CocoObjects
 from arraykit.readers.yolo import YoloReader
@@ -43,10 +43,8 @@ class Annotated(Dataset):
                 entries[name] = objects.entry_of(name)
         return Sample(entries)
 
-    def _files(self) -> AnnotatedFiles:
-        files = self._kind(**self._arguments).index({OPENED: self._opened}).take
-        assert isinstance(files, AnnotatedFiles)
-        return files
+    def _facts(self) -> Mapping[str, Any]:
+        return self._kind(**self._arguments).index({OPENED: self._opened}).facts
 
     @property
     def flip_order(self) -> list[int]:
@@ -54,12 +52,12 @@ class Annotated(Dataset):
 
         It is empty if the annotations do not tell.
         """
-        return list(self._files().flip_order)
+        return list(self._facts()["flip_order"])
 
     @property
     def category_ids(self) -> list[int | str | None]:
         """For each label, the id of its category in a COCO file, as results need it. None stands for no category."""
-        return list(self._files().category_ids or range(len(self.classes)))
+        return list(self._facts().get("category_ids") or range(len(self.classes)))
 
 
 def coco(

@@ -1,7 +1,7 @@
 """What the readers of annotated images share: how annotations lie on a file, and an index of files with objects."""
 
 from collections.abc import Callable, Container, Sequence
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from arraykit.ops.core.declaration import Declaration
 from arraykit.ops.core.objects import Objects
 from arraykit.ops.core.scene import Scene
 from arraykit.ops.core.targets import Annotate
-from arraykit.sources.contracts import Index, Reader
+from arraykit.sources.contracts import Identity, Index, Reader
 from arraykit.tasks import Task
 
 
@@ -47,31 +47,27 @@ def frame_of(file: ImageFile, claimed: tuple[int, int], upright: bool, source: s
     return claimed, fitting[0]
 
 
-class AnnotatedFiles(NamedTuple):
-    """The ``take`` of an index of image files. ``objects_of(index, file)`` may raise ``SampleError``."""
+def annotated_files(
+    listed: Listing, objects_of: Callable[[int, ImageFile], Objects], faults: Sequence[SampleError] = (), **facts: Any
+) -> Index:
+    """The index of image files with objects. ``objects_of(index, file)`` may raise ``SampleError``."""
+    files = WholeFiles(paths.storage_of(listed.root))
 
-    listed: Listing
-    objects_of: Callable[[int, ImageFile], Objects]
-    flip_order: tuple[int, ...] = ()
-    """Which keypoint takes the place of each when an image is mirrored, if the annotations tell."""
-    category_ids: tuple[int | str | None, ...] = ()
-    """By label, the category's id in the annotations."""
-
-    def __call__(self, table: Table, indices: np.ndarray) -> list[Task]:
-        table.add(PATH, self.listed.paths(indices))
-        table.add(NAME, self.listed.names_at(indices))
-        table.add(LABEL, self.listed.labels[indices])
+    def take(table: Table, indices: np.ndarray) -> list[Task]:
+        table.add(PATH, listed.paths(indices))
+        table.add(NAME, listed.names_at(indices))
+        table.add(LABEL, listed.labels[indices])
         objects, numbers = table.add(OBJECTS), indices.tolist()
 
         def place_objects(row: int) -> None:  # annotations may be of another size or turn than the file
-            objects[row] = self.objects_of(numbers[row], image_columns.file_at(table, row))
+            objects[row] = objects_of(numbers[row], image_columns.file_at(table, row))
 
-        reading = WholeFiles(paths.storage_of(self.listed.root)).read(table)
-        return [*reading, *image_columns.probe(table), table.each_row(place_objects)]
+        return [*files.read(table), *image_columns.probe(table), table.each_row(place_objects)]
 
-    def opened(self, faults: Sequence[SampleError] = ()) -> Index:
-        listed = self.listed
-        return Index(listed, self, lambda index: paths.identity(listed.path(index)), annotates=True, faults=faults)
+    def identify(index: int) -> Identity:
+        return paths.identity(listed.path(index))
+
+    return Index(listed, take, identify, annotates=True, faults=faults, facts=facts)
 
 
 class CanvasReader(Reader):

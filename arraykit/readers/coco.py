@@ -16,7 +16,7 @@ from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import Declaration, argument, declare
 from arraykit.ops.core.objects import Objects, Outline
 from arraykit.readers import coco_file
-from arraykit.readers.annotated import AnnotatedFiles, frame_of
+from arraykit.readers.annotated import annotated_files, frame_of
 from arraykit.readers.coco_file import Annotations, Runs
 from arraykit.sources.contracts import FolderReader, Index
 from arraykit.sources.sampler import Sampler
@@ -107,6 +107,6 @@ class CocoReader(FolderReader):
         portraits = (found.sides[:, 0] > found.sides[:, 1])[images]
 
         listed = listing.Listing(root, names, labels, found.classes, found.digest())
-        files = AnnotatedFiles(listed, lambda index, file: self._objects(found, int(images[index]), file))
+        files = annotated_files(listed, lambda index, file: self._objects(found, int(images[index]), file), faults)
         sampler = functools.partial(Sampler, groups=portraits if self.aspect_ratio_grouping else None)
-        return files.opened(faults)._replace(sampler=sampler)
+        return files._replace(sampler=sampler)

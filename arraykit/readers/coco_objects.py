@@ -14,7 +14,7 @@ from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import argument, declare
 from arraykit.ops.core.objects import Objects
 from arraykit.readers import coco_file
-from arraykit.readers.annotated import AnnotatedFiles, CanvasReader, frame_of
+from arraykit.readers.annotated import CanvasReader, annotated_files, frame_of
 from arraykit.readers.coco import CATEGORY_NAMES, outline_of
 from arraykit.readers.coco_file import Annotations
 from arraykit.sources.contracts import FolderReader, Index
@@ -103,9 +103,10 @@ class CocoObjects(CanvasReader, FolderReader):
         names = [found.names[image] for image in images.tolist()]
         listed = listing.Listing(root, names, np.zeros(len(names), np.int64), found.classes, found.digest())
         orders = {flip_order_of(each) for each in found.keypoint_names}
-        return AnnotatedFiles(
+        return annotated_files(
             listed,
             functools.partial(self._objects, found, images),
+            faults,
             flip_order=orders.pop() if len(orders) == 1 else (),
             category_ids=tuple(map(found.category_ids.get, range(len(found.classes)))),
-        ).opened(faults)
+        )

@@ -11,7 +11,7 @@ from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import argument, declare
 from arraykit.ops.core.objects import Objects, Outline
 from arraykit.readers import yolo_files
-from arraykit.readers.annotated import AnnotatedFiles, CanvasReader
+from arraykit.readers.annotated import CanvasReader, annotated_files
 from arraykit.readers.yolo_files import OWNER, Description
 from arraykit.sources.contracts import Index
 
@@ -70,4 +70,4 @@ class YoloReader(CanvasReader):
                 keypoints=yolo_files.keypoints_of(lines, description.keypoint_shape, sides) if self.keypoints else None,
             )  # fmt: skip
 
-        return AnnotatedFiles(listed, objects_of, flip_order=description.flip_order).opened()
+        return annotated_files(listed, objects_of, flip_order=description.flip_order)

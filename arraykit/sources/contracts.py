@@ -71,6 +71,8 @@ class Index(NamedTuple):
     """
     access: Access | None = None
     """The reader's way to remote files. ``Reader.index`` sets it, unless ``open`` has used one of its own."""
+    facts: Mapping[str, Any] = {}
+    """What else the reader knows of the whole data set, for its ``Dataset`` to tell. The engine uses none of it."""
 
     def sample(self, index: int) -> Table:
         """A table of one sample, filled on the calling thread. Raises the sample's ``SampleError``."""
