@@ -1,4 +1,4 @@
-"""Lets a geometric operator take images that the kernels do not: those with many bands, and masks of wide integers."""
+"""Lets an operator take images that the kernels do not: those with many bands, and masks of wide integers."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -18,28 +18,14 @@ from arraykit.ops.rearranging import Transpose
 from arraykit.types import Layout
 
 
-def _carrier(dtype: np.dtype) -> np.dtype:
-    """A dtype that the kernels take, and that holds the values of ``dtype``: all of them, up to 2**53."""
-    if dtype in PIXEL_DTYPES or dtype not in checks.REALS:
-        return dtype
-    return np.dtype(np.uint8) if dtype.kind == "b" else FLOAT64
-
-
 def _has_many_bands(field: Field) -> bool:
     return len(field.shape) == 3 and channel_count(field) > MAX_CHANNELS
 
 
-def _for_kernels(field: Field) -> Field:
-    """The field as the kernels get it: in its carrier, and if it has many bands, one of them."""
-    if _has_many_bands(field):
-        field = field._replace(layout=Layout.NHW, shape=field.shape[Axes.of(field).sides])
-    return field._replace(dtype=_carrier(field.dtype))
+class ManyBands(ImageOperator):
+    """An operator that treats channels apart, and so can do images with many bands one band at a time, without fusing.
 
-
-class AnyImage(Aligned, ImageOperator):
-    """Put this class before ``FusedOperator`` or ``EffectOperator`` among the bases.
-
-    Other dtypes are converted there and back, and further bands are done one by one. Neither fuses.
+    Put this class before ``FusedOperator`` or ``EffectOperator`` among the bases.
     """
 
     output_layout: Layout | None = same_layout()
@@ -48,9 +34,19 @@ class AnyImage(Aligned, ImageOperator):
         """The operator for that one channel of ``source``."""
         return self
 
+    def carrier(self, dtype: np.dtype) -> np.dtype:
+        """The dtype in which the kernels get pixels of ``dtype``."""
+        return dtype
+
+    def _for_kernels(self, field: Field) -> Field:
+        """The field as the kernels get it: in its carrier, and if it has many bands, one of them."""
+        if _has_many_bands(field):
+            field = field._replace(layout=Layout.NHW, shape=field.shape[Axes.of(field).sides])
+        return field._replace(dtype=self.carrier(field.dtype))
+
     def result(self, *sources: Field) -> Field:
         source = sources[0]
-        if (plain := _for_kernels(source)) == source:
+        if (plain := self._for_kernels(source)) == source:
             return super().result(*sources)
         own = self.for_band(0, source) if _has_many_bands(source) else self
         result = own.replaced(output_layout=None, output_dtype=None).result(plain)
@@ -63,11 +59,11 @@ class AnyImage(Aligned, ImageOperator):
         )
 
     def prepare(self, source: Field, target: Field) -> list[Pass]:
-        return super().prepare(source, target) if _for_kernels(source) == source else []
+        return super().prepare(source, target) if self._for_kernels(source) == source else []
 
     def passes(self, sources: Sequence[Field], target: Field) -> list[Pass]:
         field = sources[0]
-        if _for_kernels(field) == field:
+        if self._for_kernels(field) == field:
             return super().passes(sources, target)
         passes: list[Pass] = []
 
@@ -84,7 +80,7 @@ class AnyImage(Aligned, ImageOperator):
             transpose = Transpose(perm=order, output_layout=Layout.NCHW if order[0] == 2 else Layout.NHWC)
             return transpose.passes([field], transpose.result(field))
 
-        then(cast(_carrier(field.dtype)))
+        then(cast(self.carrier(field.dtype)))
         if _has_many_bands(field):
             then(transposed(2, 0, 1) if Axes.of(field).channels else [])
             then([self._by_planes(field, target.shape[Axes.of(target).sides])])
@@ -97,7 +93,17 @@ class AnyImage(Aligned, ImageOperator):
         return passes
 
     def _by_planes(self, source: Field, sides: tuple[int, ...]) -> Pass:
-        plane, target = _for_kernels(source), image_field(source, source.dtype, Layout.NCHW, sides)
+        plane, target = self._for_kernels(source), image_field(source, source.dtype, Layout.NCHW, sides)
         bands = (self.for_band(band, source) for band in range(channel_count(source)))
-        planes = [each for band in bands for each in band.passes([plane], _for_kernels(target))]
+        planes = [each for band in bands for each in band.passes([plane], self._for_kernels(target))]
         return PlanesPass([self], [source], target, planes)
+
+
+class AnyImage(Aligned, ManyBands):
+    """A geometric operator with ``ManyBands``. It also takes other dtypes, which are converted there and back."""
+
+    def carrier(self, dtype: np.dtype) -> np.dtype:
+        """One that holds the values of ``dtype``: all of them, up to 2**53."""
+        if dtype in PIXEL_DTYPES or dtype not in checks.REALS:
+            return dtype
+        return np.dtype(np.uint8) if dtype.kind == "b" else FLOAT64

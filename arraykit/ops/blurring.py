@@ -9,6 +9,7 @@ from arraykit.kernels.cpu.blur import blur
 from arraykit.kernels.elements import pixel_precision
 from arraykit.kernels.pixels import MAX_TAPS
 from arraykit.ops import windows
+from arraykit.ops.any_image import ManyBands
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import PerSample, argument, declare
 from arraykit.ops.core.randomness import Random
@@ -51,7 +52,7 @@ class Blur(_Blur):
 
 
 @declare("gaussian_blur")
-class GaussianBlur(_Blur, Random):
+class GaussianBlur(ManyBands, _Blur, Random):
     """As torchvision's. ``kernel_size`` is one side, or (width, height). ``sigma`` is a number, or a range."""
 
     kernel_size: tuple[int, ...] = argument(ODD_TAPS)

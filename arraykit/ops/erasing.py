@@ -1,28 +1,31 @@
 """Covering a random box."""
 
+from typing import Self
+
 import numpy as np
 
 from arraykit.fields import Field
 from arraykit.kernels.steps import Step
 from arraykit.ops import windows
+from arraykit.ops.any_image import ManyBands
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import PerSample, argument, declare
 from arraykit.ops.core.randomness import Random
 from arraykit.ops.passes.image import Action, FusedOperator
-from arraykit.ops.passes.images import COLOUR, SHARE, same_layout
+from arraykit.ops.passes.images import SHARE
 from arraykit.ops.passes.recipe import Recipe
-from arraykit.types import Layout
 
 _ATTEMPTS = 10
 SCALES = checks.interval(SHARE, "[low, high], within 0 and 1")
+_NUMBERS = checks.many(checks.real(), range(1, 1 << 16))
 VALUE = checks.Check(
     'a number, one for each channel, or "random"',
-    lambda value: checks.one_of("random").convert(value) if isinstance(value, str) else COLOUR.convert(value),
+    lambda value: checks.one_of("random").convert(value) if isinstance(value, str) else _NUMBERS.convert(value),
 )
 
 
 @declare("random_erase")
-class RandomErase(FusedOperator, Random):
+class RandomErase(ManyBands, FusedOperator, Random):
     """As torchvision's ``RandomErasing``: with probability ``p``, a box becomes ``value``.
 
     Its share of the area is uniform within ``scale``, and its height over width log-uniform within ``ratio``.
@@ -35,7 +38,12 @@ class RandomErase(FusedOperator, Random):
     scale: tuple[float, float] = argument(SCALES, (0.02, 0.33))
     ratio: tuple[float, float] = argument(windows.RATIOS, (0.3, 3.3))
     value: tuple[float, ...] | str = argument(VALUE, (0.0,))
-    output_layout: Layout | None = same_layout()
+    band: int = argument(checks.integer(0), 0, public=False)
+    """Which of an image's many bands it is given, so that each gets noise of its own."""
+
+    def for_band(self, band: int, source: Field) -> Self:
+        value = self.value if self.value == "random" else self.per_channel("value", source)[band]
+        return self.replaced(band=band, value=value)
 
     def record(self, recipe: Recipe, source: Field) -> None:
         draws, (least, most), (flattest, tallest) = self.uniform(3 + 2 * _ATTEMPTS), self.scale, self.ratio
@@ -47,4 +55,6 @@ class RandomErase(FusedOperator, Random):
         sides = attempts[:, fits.argmax(axis=0), np.arange(len(draws))] * (fits.any(axis=0) & (draws[:, 0] < self.p))
         top, left = np.floor(draws[:, 1:3].T * (sizes - sides + 1))
         values = () if self.value == "random" else self.per_channel("value", source)
-        recipe.step(Step.ERASE, top, top + sides[0], left, left + sides[1], not values, *values, keys=self.noise_keys())
+        recipe.step(
+            Step.ERASE, top, top + sides[0], left, left + sides[1], not values, *values, keys=self.noise_keys(self.band)
+        )

@@ -6,6 +6,7 @@ import numpy as np
 
 from arraykit.fields import SAMPLES, Field, Kind, Takes
 from arraykit.kernels.effects import mixing
+from arraykit.ops.any_image import ManyBands
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import Declaration, PerSample, argument, declare
 from arraykit.ops.core.randomness import Random, beta, betas
@@ -62,7 +63,7 @@ class RandomBlend(Blend, Random):
         frames.set(betas(self.alpha, self.beta, self.streams()))
 
 
-class Mix(EffectOperator, Random):
+class Mix(ManyBands, EffectOperator, Random):
     """Mixes each sample with the one before it in the batch. The whole batch has the first sample's draws."""
 
     by_plane = mixes = is_stage = True

@@ -1,7 +1,7 @@
 """torchvision's operations on an image's tones and channels, each by itself. ``policies`` chooses among them."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from arraykit.kernels.effects import tones
 from arraykit.kernels.effects.tones import Move
 from arraykit.kernels.frames import AUTOCONTRAST, EQUALIZE
 from arraykit.kernels.steps import Step
+from arraykit.ops.any_image import ManyBands
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import PerSample, argument, declare
 from arraykit.ops.core.levels import Levelled, Levels
@@ -43,7 +44,7 @@ class _Pointwise(FusedOperator):
 
 
 @declare("invert")
-class Invert(_Pointwise, Levelled):
+class Invert(ManyBands, _Pointwise, Levelled):
     """``white - x``."""
 
     def record(self, recipe: Recipe, source: Field) -> None:
@@ -51,7 +52,7 @@ class Invert(_Pointwise, Levelled):
 
 
 @declare("solarize")
-class Solarize(_Pointwise, Levelled):
+class Solarize(ManyBands, _Pointwise, Levelled):
     """Inverts the values that are at least ``threshold``, which is on the image's own scale."""
 
     threshold: PerSample = argument(checks.real(), per_sample=True)
@@ -69,7 +70,7 @@ class Solarize(_Pointwise, Levelled):
 
 
 @declare("posterize")
-class Posterize(_Pointwise, Levelled):
+class Posterize(ManyBands, _Pointwise, Levelled):
     """Rounds each value down to one of ``2**bits`` levels, which keeps an integer's highest ``bits`` bits."""
 
     bits: PerSample = argument(BITS, per_sample=True)
@@ -183,7 +184,7 @@ class Round(EffectOperator, Levelled):
         frames.extra = np.zeros((len(arguments), 1, 256, channel_count(frames.source)), dtype)
 
 
-class _Table(Round):
+class _Table(ManyBands, Round):
     survey: ClassVar[int]
 
     def fill(self, frames: Frames) -> None:
@@ -219,7 +220,7 @@ class Sharpness(Round):
 
 
 @declare("pixel_noise")
-class PixelNoise(EffectOperator, Levelled, Random):
+class PixelNoise(ManyBands, EffectOperator, Levelled, Random):
     """As torchvision's ``GaussianNoise``: adds normal noise, whose ``mean`` and ``sigma`` are fractions of white.
 
     For integers the noise is truncated. Without ``clip``, floats may leave their range, and uint8 wraps round.
@@ -230,9 +231,13 @@ class PixelNoise(EffectOperator, Levelled, Random):
     mean: PerSample = argument(checks.real(), 0.0, per_sample=True)
     sigma: PerSample = argument(FACTOR, 0.1, per_sample=True)
     clip: bool = argument(checks.FLAG, True)
-    output_layout: Layout | None = same_layout()
+    band: int = argument(checks.integer(0), 0, public=False)
+    """Which of an image's many bands it is given, so that each gets noise of its own."""
+
+    def for_band(self, band: int, source: Field) -> Self:
+        return self.replaced(band=band)
 
     def fill(self, frames: Frames) -> None:
         white = self.levels(frames.source).white
         frames.set(self.mean * white, self.sigma * white, self.clip)
-        frames.table["key"] = self.noise_keys()
+        frames.table["key"] = self.noise_keys(self.band)

@@ -249,3 +249,31 @@ def test_a_random_blend_has_a_beta_share():
 def test_bad_arguments(name, x, arguments, message):
     with pytest.raises(ValueError, match=message):
         apply(name, planes(x), **arguments, **PLANES)
+
+
+BY_BAND = {
+    "invert": {}, "solarize": {"threshold": 99}, "posterize": {"bits": 2}, "autocontrast": {}, "equalize": {},
+    "gaussian_blur": {"kernel_size": 5, "seed": 1}, "random_erase": {"p": 1, "value": 9, "seed": 1},
+    "cutmix": {"labels": [0, 1], "num_classes": 2, "seed": 2, "alpha": 9},
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", BY_BAND)
+def test_many_bands_are_done_like_few(xp, name):
+    def run(x):
+        result = apply(name, xp.asarray(x), **BY_BAND[name], when=[1, 0])
+        return host(result[0] if name == "cutmix" else result)
+
+    x = np.concatenate([pictures(), pictures()[::-1] // 2], axis=3)
+    result = run(x)
+    assert (result != x).any()
+    assert_same_bytes(result, np.concatenate([run(x[..., :3].copy()), run(x[..., 3:].copy())], axis=3))
+
+
+def test_each_of_many_bands_has_its_own_noise_and_fill():
+    x, erasing = np.full((1, 6, 40, 40), 100, "u1"), {"p": 1, "scale": (0.3, 0.4), "seed": 1}
+    noisy = apply("pixel_noise", x, seed=1, **PLANES).reshape(6, -1)
+    assert abs(np.corrcoef(noisy) - np.eye(6)).max() < 0.1
+    filled = apply("random_erase", x, value=[1, 2, 3, 4, 5, 6], **erasing, **PLANES)[0]
+    assert (filled[:, box := filled[0] != 100].T == [1, 2, 3, 4, 5, 6]).all() and (filled[:, ~box] == 100).all()
+    assert len({band.tobytes() for band in apply("random_erase", x, value="random", **erasing, **PLANES)[0]}) == 6

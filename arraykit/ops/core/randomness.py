@@ -83,6 +83,6 @@ class Random(Declaration):
     def uniform(self, count: int, purpose: int = 0) -> np.ndarray:
         return uniforms(self.streams(purpose), count)
 
-    def noise_keys(self) -> np.ndarray:
-        """For draws inside a kernel."""
-        return self.streams(-1).astype(np.int32)
+    def noise_keys(self, number: int = 0) -> np.ndarray:
+        """For draws inside a kernel. Each ``number`` gives others."""
+        return self.streams(-1 - number).astype(np.int32)

@@ -17,6 +17,9 @@ class PlanesPass(Pass):
     planes: Sequence[Pass]
     """For each channel, a pass over images of two dimensions."""
 
+    def mixes(self) -> bool:
+        return self.planes[0].mixes()
+
     def work(self, shapes: Sequence[np.ndarray], draw: Draw) -> Work:
         if (wrong := shapes[0][shapes[0][:, 0] != len(self.planes)]).size:
             raise ValueError(
