@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import random
 from collections.abc import Container, Hashable
 from typing import Any, ClassVar
 
@@ -104,7 +105,23 @@ class Transform:
             pair = transform({"image": photo, "mask": labels})
         """
         given = inputs[0] if len(inputs) == 1 else inputs
+        if self.mixes_samples():
+            return self.call_on_batch(given, random.Random(calling.seed_of(self.name, seed)))
         return calling.call(self.name, self.add_to_graph, frozen(self), given, seed, self.pillow_modes())
+
+    def mixes_samples(self) -> bool:
+        """Whether it is, or holds, a ``MixUp`` or ``CutMix``. A call then takes a whole batch."""
+        return False
+
+    def mix_batch(self, batch: Any, draws: random.Random) -> Any:
+        """What a transform that ``mixes_samples`` makes of a batch, if it applies."""
+        raise NotImplementedError
+
+    def call_on_batch(self, batch: Any, draws: random.Random) -> Any:
+        """Transforms a batch at once. As in torchvision, all its samples get the same draws."""
+        if not self.mixes_samples():
+            return self(batch, seed=draws.getrandbits(63))
+        return self.mix_batch(batch, draws) if draws.random() < self.probability() else batch
 
     def pillow_modes(self) -> list[str | None]:
         """Empty, unless a call must give Pillow images. Its one item is then their mode."""

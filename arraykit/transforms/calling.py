@@ -146,8 +146,10 @@ def _run_stacks(owner: str, apply: Apply, recipe: Hashable, named: Mapping[str, 
     return results[0] | {name: _stacked([each[name] for each in results]) for name in stacks}
 
 
-def _fresh_seed() -> int:
-    """From torch's generator if that is loaded, so that ``torch.manual_seed`` works as it does for torchvision."""
+def seed_of(owner: str, given: int | None) -> int:
+    """Without a seed, one from torch's generator if that is loaded, so that ``torch.manual_seed`` has its effect."""
+    if given is not None:
+        return SEED(owner, "seed", given)
     if torch := sys.modules.get("torch"):
         return int(torch.randint(2**63 - 1, (), device="cpu"))
     return random.getrandbits(63)
@@ -186,7 +188,7 @@ def call(
         recipe: Equal for transforms that build the same graph.
         pillow_modes: Empty for arrays. Otherwise images are given as Pillow's, of its one mode.
     """
-    seed = _fresh_seed() if seed is None else SEED(owner, "seed", seed)
+    seed = seed_of(owner, seed)
     named = inputs.fields_of(owner, given)
     pixels = [name for name, each in named.items() if each.role in (Role.IMAGE, Role.MASK)]
     is_alone = len(pixels) == 1 and not any(each.of_objects for each in named.values())

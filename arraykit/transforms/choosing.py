@@ -4,6 +4,7 @@ All the transforms go into the graph, each with a parameter that says which samp
 do in ``Compose``.
 """
 
+import random
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from arraykit.ops.core import checks
 from arraykit.pipeline.graph.parameters import Distribution, Parameter, ParameterHandle
 from arraykit.transforms import mixing
 from arraykit.transforms.base import Transform, When
-from arraykit.transforms.composing import Compose, checked_transforms
+from arraykit.transforms.composing import Compose, Container, checked_transforms
 
 MAX_ORDERED = 32
 _WEIGHTS = checks.many(checks.real(0, rounded=False)).where(
@@ -39,7 +40,7 @@ class RandomApply(Compose):
         super().__init__(transforms, p=p)
 
 
-class RandomChoice(Transform):
+class RandomChoice(Container):
     """Applies one of ``transforms``. A choice of ``MixUp`` or ``CutMix`` holds for a whole batch.
 
     Args:
@@ -64,6 +65,9 @@ class RandomChoice(Transform):
     def probability(self) -> float:
         return 1.0
 
+    def drawn_order(self, draws: random.Random) -> Sequence[Transform]:
+        return draws.choices(self.transforms, self.p)
+
     def add_operators(self, sample: Sample, when: When) -> Sample:
         weights = tuple(self.p or [1.0] * len(self.transforms))
         options = {index: each for index, each in enumerate(self.transforms) if weights[index]}
@@ -77,7 +81,7 @@ class RandomChoice(Transform):
         return sample
 
 
-class RandomOrder(Transform):
+class RandomOrder(Container):
     """Applies all of ``transforms``, in a random order. Each goes into the graph once for every place in the order.
 
     Example::
@@ -90,6 +94,9 @@ class RandomOrder(Transform):
         self.transforms = checked_transforms(self.name, transforms)
         if len(self.transforms) > MAX_ORDERED:
             raise ValueError(f"{self.name}: it takes at most {MAX_ORDERED} transforms, got {len(self.transforms)}")
+
+    def drawn_order(self, draws: random.Random) -> Sequence[Transform]:
+        return draws.sample(self.transforms, len(self.transforms))
 
     def add_operators(self, sample: Sample, when: When) -> Sample:
         if len(self.transforms) == 1:

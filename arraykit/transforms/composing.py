@@ -1,6 +1,8 @@
 """Transforms that are made of others."""
 
+import random
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from arraykit.data.sample import Role, Sample
 from arraykit.transforms.base import Transform, When, checked_transform, with_views
@@ -14,7 +16,25 @@ def checked_transforms(owner: str, given: Iterable[Transform]) -> list[Transform
     return transforms
 
 
-class Compose(Transform):
+class Container(Transform):
+    """A transform that applies some or all of ``transforms``, one after another."""
+
+    transforms: list[Transform]
+
+    def drawn_order(self, draws: random.Random) -> Sequence[Transform]:
+        """Those that apply to one batch of a call."""
+        return self.transforms
+
+    def mixes_samples(self) -> bool:
+        return any(checked_transform(self.name, each).mixes_samples() for each in self.transforms)
+
+    def mix_batch(self, batch: Any, draws: random.Random) -> Any:
+        for transform in self.drawn_order(draws):
+            batch = transform.call_on_batch(batch, draws)
+        return batch
+
+
+class Compose(Container):
     """Applies transforms one after another. Neighbours fuse into one pass over the pixels where they can.
 
     Example::

@@ -53,7 +53,7 @@ def _torchvision_class(value: Any) -> str:
     return type(value).__name__ if type(value).__module__.startswith("torchvision.tv_tensors") else ""
 
 
-def _is_tensor(value: Any) -> bool:
+def is_tensor(value: Any) -> bool:
     return type(value).__module__.partition(".")[0] in ("torch", "torchvision") and hasattr(value, "dtype")
 
 
@@ -65,14 +65,14 @@ def _is_picture(value: Any) -> bool:
     return isinstance(value, Image.Image) or getattr(value, "ndim", 0) >= 2
 
 
-def _leaves(given: Any, key: str | None = None) -> Iterator[tuple[str | None, Any]]:
+def leaves_of(given: Any, key: str | None = None) -> Iterator[tuple[str | None, Any]]:
     """Each value within the dicts and tuples, with its key. A list with a key is a value."""
     if isinstance(given, Mapping):
         for name, value in given.items():
-            yield from _leaves(value, str(name))
+            yield from leaves_of(value, str(name))
     elif isinstance(given, tuple | list) and key is None:
         for value in given:
-            yield from _leaves(value)
+            yield from leaves_of(value)
     else:
         yield key, given
 
@@ -87,7 +87,7 @@ def rebuilt(given: Any, results: Iterator[Any], key: str | None = None) -> Any:
     return next(results)
 
 
-def _stated_role(key: str | None, value: Any) -> Role | None:
+def stated_role(key: str | None, value: Any) -> Role | None:
     """What the value's class or its key says that it is."""
     if isinstance(value, fields.Pixels | PerObject):
         return value.role
@@ -132,14 +132,14 @@ def _pixels(owner: str, name: str, role: Role, original: Any) -> Given:
         array = array if options.dtype is None else array.astype(options.dtype)
     if options and options.layout:
         return Given(role, value, array, options.layout_of(array.shape[-3:]))
-    is_planar = _is_tensor(value) and array.ndim > 2
+    is_planar = is_tensor(value) and array.ndim > 2
     return Given(role, value, array, Layout.NCHW if is_planar else image_layout(array.shape[-3:], role == Role.MASK))
 
 
 def fields_of(owner: str, given: Any) -> dict[str, Given]:
     """The fields, in the order of ``rebuilt``. One without a key is named for its role, as in a data set."""
-    leaves = list(_leaves(given))
-    roles = [_stated_role(*leaf) for leaf in leaves]
+    leaves = list(leaves_of(given))
+    roles = [stated_role(*leaf) for leaf in leaves]
     if Role.IMAGE not in roles:  # as in torchvision, the first that could be an image is one
         could_be = (_is_picture(value) or (key is None and _is_file(value)) for key, value in leaves)
         places = (place for place, (role, could) in enumerate(zip(roles, could_be, strict=True)) if could and not role)
@@ -203,7 +203,7 @@ def refuse_stray_pictures(owner: str, named: Mapping[str, Given]) -> None:
 
 def like(original: Any, result: np.ndarray) -> Any:
     """``result`` as the kind of array that ``original`` is: torch's or CuPy's on its device, or else NumPy's."""
-    if _is_tensor(original):
+    if is_tensor(original):
         return as_tensor(result).to(original.device)
     if not hasattr(original, "__cuda_array_interface__"):
         return result

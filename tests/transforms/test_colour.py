@@ -241,3 +241,18 @@ def test_bad_arguments_are_refused_at_once(make, message):
 def test_what_does_not_suit_the_samples_is_refused(copies, transform, masks, message):
     with pytest.raises(ValueError, match=message):
         batch_of(copies, transform, 2, masks=masks)
+
+
+@pytest.mark.parametrize("name", RANDOM)
+def test_a_transform_is_saved_and_called(name):
+    transform = RANDOM[name](T)
+    loaded = T.load(transform.save())
+    assert loaded == transform
+    assert_same_bytes(loaded(PHOTO, seed=3), transform(Image.fromarray(PHOTO.transpose(1, 2, 0)), seed=3))
+
+
+@pytest.mark.parametrize("name", ["jitter", "distort", "permutation", "blur", "erasing", "jpeg", "rand", "choice"])
+def test_all_images_of_a_sample_get_the_same_draws(name):
+    for seed in range(3):
+        pair = RANDOM[name](T)({"left_image": PHOTO, "right_image": PHOTO}, seed=seed)
+        assert_same_bytes(*pair.values())
