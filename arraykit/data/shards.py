@@ -2,7 +2,6 @@
 
 import functools
 import json
-import operator
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 
 from arraykit.data.dataset import Dataset
 from arraykit.data.fields import Array, Field, Image, Label, Pixels, Text
-from arraykit.data.sample import Entry, Role, Sample
+from arraykit.data.sample import BATCH_LABELS, Entry, Role, Sample
 from arraykit.errors import printable
 from arraykit.files import paths
 from arraykit.formats import image_files
@@ -87,7 +86,7 @@ class Shards(Dataset):
             if kind == FILE:
                 entries[name] = self._fields[name].decoded(files)
             elif kind == LABEL and not any(entry.role == Role.LABEL for entry in entries.values()):
-                entries[name] = Entry(Role.LABEL, read=operator.attrgetter("labels"))
+                entries[name] = Entry(Role.LABEL, read=BATCH_LABELS)
             else:
                 entries[name] = Entry(
                     Role.LABEL if kind == LABEL else Role.VALUE, read=functools.partial(_component, name)

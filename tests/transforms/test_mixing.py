@@ -116,7 +116,9 @@ def test_a_batch_that_cannot_be_mixed_is_refused(arguments, given, message):
 @pytest.mark.parametrize("kinds", [[T.CutMix], [T.CutMix, T.MixUp]])
 def test_any_field_of_a_table_can_be_mixed(device, root, kinds):
     columns = {"file": [f"{row}/0.png" for row in range(4)], "y": LEVELS / 255, "z": -LEVELS, "kind": list("dcba")}
-    data = ak.data.table(columns, root=root, image=ak.data.Image("file"), kind=ak.data.Label("kind"), y="y", both=["y", "z"])
+    data = ak.data.table(
+        columns, root=root, image=ak.data.Image("file"), kind=ak.data.Label("kind"), y="y", both=["y", "z"]
+    )
     for field, level_of in {
         "default": lambda batch: batch["kind"] @ LEVELS[::-1] / 255,
         "y": lambda batch: batch["y"],
