@@ -6,6 +6,7 @@ from arraykit.data.fields import Array, Image, Label, Mask, Text
 from arraykit.data.folders import folder
 from arraykit.data.objects import Boxes, InstanceMasks, Keypoints, PerObject
 from arraykit.data.shards import webdataset
+from arraykit.data.tables import arrays, table, wrap
 
 __all__ = [
     "Array",
@@ -18,8 +19,11 @@ __all__ = [
     "Mask",
     "PerObject",
     "Text",
+    "arrays",
     "coco",
     "folder",
+    "table",
     "webdataset",
+    "wrap",
     "yolo",
 ]

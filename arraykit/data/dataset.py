@@ -56,8 +56,16 @@ class Dataset:
     def _reading(self) -> Reading:
         return Reading(self.add_to_graph)
 
+    @cached_property
+    def _stamp(self) -> str:
+        return subsets.stamp_of(self._reading.listing)
+
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_opened", "_reading", "_text")}
+        """Without its cached properties, which are all made again from its arguments."""
+        kind = type(self)
+        return {
+            name: value for name, value in vars(self).items() if not isinstance(getattr(kind, name, 0), cached_property)
+        }
 
     def __len__(self) -> int:
         return len(self._reading.listing.names)
@@ -123,11 +131,11 @@ class Subset(Dataset):
         self.whole: Dataset = whole.whole if isinstance(whole, Subset) else whole
         self.indices: np.ndarray = whole.indices[indices] if isinstance(whole, Subset) else indices
         self.indices.setflags(write=False)
-        self._total: int = whole._total if isinstance(whole, Subset) else len(whole)
+        self._taken_from: str = whole._taken_from if isinstance(whole, Subset) else whole._stamp
 
     @cached_property
     def _text(self) -> str:
-        return subsets.encode(self.indices, self._total)
+        return subsets.encode(self.indices, self._taken_from)
 
     def add_to_graph(self, sampling: Mapping[str, Any]) -> Sample:
         return self.whole.add_to_graph({**sampling, "subset": self._text})
@@ -144,9 +152,9 @@ class Subset(Dataset):
         return self.whole.classes
 
     def _sample(self, index: int) -> dict[str, Any]:
-        subsets.require_total(self._total, len(self.whole))
+        subsets.require_same(self._taken_from, self.whole._stamp)
         return self.whole[self.indices[index]]
 
     def _values(self, field: str, indices: np.ndarray) -> Any:
-        subsets.require_total(self._total, len(self.whole))
+        subsets.require_same(self._taken_from, self.whole._stamp)
         return self.whole._values(field, self.indices[indices])

@@ -1,8 +1,9 @@
 """Fields, which say what a column of a data set means, and so how its cells become samples."""
 
 import contextlib
+import copy
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -68,6 +69,12 @@ class Field:
     def decoded(self, files: NodeHandle) -> Entry:
         """Adds a decoder for the cells, which a reader gives as ``files``. It may look at a few to choose one."""
         raise TypeError(f"{self!r}: its cells cannot be files")
+
+    def of_column(self, column: Any) -> Self:
+        """The same field, of another column."""
+        other = copy.copy(self)
+        other.column = column
+        return other
 
     def given(self) -> dict[str, Any]:
         """The options that the user gave."""

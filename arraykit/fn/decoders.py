@@ -83,6 +83,7 @@ def image(
     page: int | None = None,
     bands: Sequence[int] | None = None,
     deep_range: Sequence[float] | None = None,
+    background: str | int | Sequence[int] | None = None,
     **reader_keywords: Any,
 ) -> NodeHandle:
     """uint8 images, turned upright as their EXIF or XMP orientation says.
@@ -92,7 +93,8 @@ def image(
 
     A file that would lose pages, bands or nearly all of its levels is an error, unless you say what to take: ``page``
     picks a page or frame; ``bands`` picks one band for grey, or three for red, green and blue; and ``deep_range`` gives
-    the values of black and white in files of over 8 bits. ``docs/images.md`` has the details.
+    the values of black and white in files of over 8 bits. Alpha is dropped, unless ``background`` gives a colour to
+    lay the image on. ``docs/images.md`` has the details.
     """
     return _add(ImageDecoder, dict(locals()))
 
@@ -111,6 +113,7 @@ def image_random_crop(
     page: int | None = None,
     bands: Sequence[int] | None = None,
     deep_range: Sequence[float] | None = None,
+    background: str | int | Sequence[int] | None = None,
     **reader_keywords: Any,
 ) -> NodeHandle:
     """As ``image``, but a random window of each. Only that window of a JPEG is decoded.
@@ -134,6 +137,7 @@ def image_slice(
     page: int | None = None,
     bands: Sequence[int] | None = None,
     deep_range: Sequence[float] | None = None,
+    background: str | int | Sequence[int] | None = None,
     **reader_keywords: Any,
 ) -> NodeHandle:
     """As ``image``, but the window that ``fn.random_bbox_crop`` chose: that of the given results, or else the last.

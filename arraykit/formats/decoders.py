@@ -11,7 +11,7 @@ from arraykit.device import Array
 from arraykit.errors import Failures, SampleError
 from arraykit.fields import Field, Kind, Takes
 from arraykit.formats import image_columns, image_files, jpeg_regions
-from arraykit.formats.conversion import LOSSES, Conversion
+from arraykit.formats.conversion import BACKGROUND, LOSSES, Conversion
 from arraykit.formats.image_columns import HEADER, PARSED
 from arraykit.formats.image_files import ImageFile, Jpeg
 from arraykit.formats.jpeg_cuda import GpuDecoding
@@ -132,6 +132,8 @@ class ImageDecoder(Decoder):
     max_decoded_width: int = argument(SIDE, 0)
     bands: tuple[int, ...] = argument(_BANDS, ())
     deep_range: tuple[float, ...] = argument(_DEEP_RANGE, ())
+    background: tuple[int, ...] = argument(BACKGROUND, ())
+    """Red, green and blue of what shows through a transparent image. With none, alpha is dropped."""
     enlarges: bool = argument(checks.FLAG, False)
     """Whether a small image grows towards the maximum, as under rocAL's ``USER_GIVEN_SIZE``."""
 
@@ -224,7 +226,9 @@ class _Decoding:
 
     def __init__(self, decoder: ImageDecoder, node_id: int, means: _Means, table: Table, keys: Keys) -> None:
         self._color = decoder.output_type
-        self._conversion = Conversion(decoder.page, decoder.bands, decoder.deep_range, decoder.refuses)
+        self._conversion = Conversion(
+            decoder.page, decoder.bands, decoder.deep_range, decoder.refuses, decoder.background
+        )
         self._means = means
         self._bytes = table[BYTES]
         self._pages = Pages(table, decoder)

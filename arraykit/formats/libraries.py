@@ -31,3 +31,16 @@ def library(name: str) -> Any:
         if codecs := sys.modules.get("imagecodecs.imagecodecs") or sys.modules.get("imagecodecs"):
             vars(codecs)["_LOCK"] = _IMPORTING  # it holds that while it imports a codec at its first use
     return module
+
+
+def optional_library(name: str, extra: str, purpose: str) -> Any:
+    """As ``library``, for one that is in an extra. If it is missing, the error says how to install it."""
+    try:
+        return library(name)
+    except ModuleNotFoundError as error:
+        package = name.partition(".")[0]
+        if (error.name or "").partition(".")[0] != package:
+            raise
+        raise ModuleNotFoundError(
+            f'{purpose} needs {package}: pip install "arraykit-gpu[{extra}]"', name=package
+        ) from None

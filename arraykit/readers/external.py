@@ -30,7 +30,7 @@ _LOAD_LOCKS = [new_lock() for _ in range(251)]  # an image's id picks one
 _FREE_IN_A_STREAM = "last_batch_policy", "pad_last_batch", "stick_to_shard", "seed", "shuffle_seed"
 
 
-def _load(image: Image.Image) -> None:
+def load_pixels(image: Image.Image) -> None:
     """Pillow reads a file only when its pixels are asked for, and two batches may ask at once."""
     with _LOAD_LOCKS[id(image) % len(_LOAD_LOCKS)]:
         image.load()
@@ -41,7 +41,7 @@ def item_of(name: str, source: Any, index: int) -> Item:
     try:
         item = items.unpacked(source[index])
         if isinstance(item.data, Image.Image):
-            _load(item.data)
+            load_pixels(item.data)
         return item
     except OSError as error:
         raise SampleError(f"{name}#{index}", f"it cannot be read ({error})") from error

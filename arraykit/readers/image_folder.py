@@ -106,6 +106,11 @@ def _in_folder(images: Listing, folder: str) -> list[str | SampleError]:
     """Each image's mask. That is at the same place in ``folder``, or else anywhere if no two images share a stem."""
     if not paths.is_folder(folder):
         raise FileNotFoundError(f"folder: masks must be a folder or a pattern with {STEM}, got {printable(folder)}")
+    if folder == images.root:
+        raise ValueError(
+            f"folder: masks is the folder of the images too, so tell them apart with a pattern, as in "
+            f"masks={printable(f'{folder}/{STEM}_mask.png')!r}"
+        )
     own = {images.path(index) for index in range(len(images.names))}
     found = listing.scan_folder(folder, lambda path: path not in own and is_image(path))
     stems = list(map(_stem, images.names))

@@ -118,7 +118,7 @@ def lined_up(readers: Sequence[Reader], data: Sequence[Index]) -> tuple[int, lis
     place, whole = _in_one_order(readers, data)
     if not (subset := readers[place].subset):
         return place, whole
-    chosen = subsets.decode(subset, len(whole[place].listing.names))
+    chosen = subsets.decode(subset, len(whole[place].listing.names), whole[place].listing)
     if not len(chosen):
         raise ValueError("subset: it has no samples, so there is nothing to load")
     return place, [_reindexed(each, each.listing.chosen(chosen), chosen.__getitem__) for each in whole]

@@ -11,7 +11,7 @@ import numpy as np
 
 from arraykit.ops.core.randomness import hashes
 from arraykit.sources.randomness import DEAL, SHUFFLE
-from arraykit.sources.sampler import Rules, Sampler, Sampling, _places
+from arraykit.sources.sampler import Rules, Sampler, Sampling, places_of
 
 LANES = 64
 
@@ -28,7 +28,7 @@ def shuffled_in_runs(count: int, run: int, seed: int, epoch: int) -> np.ndarray:
 
 
 def _order(sampling: Sampling, count: int, run: int, rules: Rules, epoch: int, dealt: int) -> np.ndarray:
-    share = _places(sampling, count, epoch, dealt) or range(count - 1, count)
+    share = places_of(sampling, count, epoch, dealt) or range(count - 1, count)
     return shuffled_in_runs(count, run, rules.shared_seed, epoch)[share.start : share.stop : share.step].copy()
 
 

@@ -163,7 +163,7 @@ class Sampler:
 
     def shard_samples(self, position: Position) -> int:
         """How many samples of its own this shard has in that epoch."""
-        places = _places(self._sampling, self._count, position.epoch, position.dealt)
+        places = places_of(self._sampling, self._count, position.epoch, position.dealt)
         return min(len(places), self._length(position.dealt))
 
     def filler_count(self, position: Position) -> int:
@@ -237,7 +237,7 @@ class Sampler:
 
     def select(self, seed: int, position: Position, filler: bool = True) -> Selection:
         sampling, size = self._sampling, self._batch_size
-        places = _places(sampling, self._count, position.epoch, position.dealt)
+        places = places_of(sampling, self._count, position.epoch, position.dealt)
         order, real = self._shard(seed, position), self.shard_samples(position)
         slots = np.arange(position.step * size, (position.step + 1) * size)
         last_step = self.steps(position.dealt) - 1
@@ -261,7 +261,7 @@ class Sampler:
         return int(order[int(Keys(seed, position.epoch, place).uniform(SUBSTITUTE, attempt + 1)[0, -1] * len(order))])
 
 
-def _places(sampling: Sampling, count: int, epoch: int, dealt: int) -> range:
+def places_of(sampling: Sampling, count: int, epoch: int, dealt: int) -> range:
     """The shard's share of the epoch's sequence of samples."""
     shards = sampling.num_shards
     if sampling.global_shuffle or sampling.exact:  # dealt in turn, so that the steps so far have used a prefix of it
@@ -286,7 +286,7 @@ def _order(
     sampling: Sampling, count: int, running_weights: np.ndarray, rules: Rules, epoch: int, dealt: int
 ) -> np.ndarray:
     """The shard's samples for an epoch. One that has none left after a move takes its filler from the last."""
-    share = _places(sampling, count, epoch, dealt) or range(count - 1, count)
+    share = places_of(sampling, count, epoch, dealt) or range(count - 1, count)
     places = np.arange(share.start, share.stop, share.step)
     seed = rules.shared_seed if sampling.global_shuffle else rules.own_seed
     if sampling.weights:

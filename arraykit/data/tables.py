@@ -1,0 +1,310 @@
+"""The data sets that are made of columns: ``table``, ``arrays`` and ``wrap``."""
+
+import codecs
+import functools
+import operator
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arraykit.data.dataset import Dataset
+from arraykit.data.fields import Array, Field, Image, Label, Mask, Pixels, Text
+from arraykit.data.sample import Entry, Role, Sample
+from arraykit.files import paths
+from arraykit.locks import cached_property
+from arraykit.ops.core import checks
+from arraykit.pipeline.batch import Batch
+from arraykit.pipeline.graph.builder import current
+from arraykit.readers.tabular import frames, stored_arrays, table_files, values
+from arraykit.readers.tabular.contents import Content, content_of, unwrapped
+from arraykit.readers.tabular.reader import ColumnArrays, ColumnFiles, ColumnReader, ColumnValues
+from arraykit.readers.tabular.rows import PLACE, Rows
+from arraykit.readers.tabular.values import Value
+from arraykit.remote import STORAGE_OPTIONS, Access
+from arraykit.sources.contracts import OPENED
+
+
+def _codec(name: str) -> str:
+    try:
+        return codecs.lookup(name).name
+    except LookupError:
+        raise ValueError from None
+
+
+_ENCODING = checks.Check('the name of an encoding, such as "cp1252"', _codec)
+
+
+def _component(name: str, batch: Batch) -> Any:
+    found = batch.components[name]
+    return values.together(found) if isinstance(found, list) else found
+
+
+def _column(owner: str, name: str, given: Any) -> str:
+    if isinstance(given, int | np.integer) and not isinstance(given, bool) and given >= 0:
+        return f"{PLACE}{given}"
+    if not isinstance(given, str):
+        raise TypeError(
+            f"{owner}: {name} must be a column's name or place, a list of those, or a field such as "
+            f"ak.data.Image(column), got {given!r:.100}"
+        )
+    return given
+
+
+def _is_several(column: Any) -> bool:
+    return isinstance(column, list | tuple | range) or (np.ndim(column) == 1 and len(column) > 0)
+
+
+def _columns(owner: str, name: str, field: Field) -> list[str]:
+    """The columns that a field is made of."""
+    if not _is_several(field.column):
+        return [_column(owner, name, field.column)]
+    if type(field) not in (Field, Array) or not len(field.column):
+        raise TypeError(f"{owner}: {name} is {field!r}, but only an Array can be a list of one or more columns")
+    return [_column(owner, name, each) for each in field.column]
+
+
+class Read(NamedTuple):
+    """A field that has a reader of its own."""
+
+    kind: type[ColumnReader]
+    arguments: dict[str, Any]
+
+
+class Columns(Dataset):
+    """``where`` has the readers' arguments that say which table it is, and ``source`` is the user's object, if any.
+
+    Without ``fields``, each column is one.
+    """
+
+    def __init__(self, form: str, source: Any, fields: Mapping[str, Any], **where: Any) -> None:
+        self._form = form
+        self._source = source
+        self._fields = {name: given if isinstance(given, Field) else Field(given) for name, given in fields.items()}
+        self._where = {"form": form, "is_in_memory": source is not None, **where}
+        if not self._fields:
+            with (rows := self._rows()).access.entered():
+                self._fields = _all_columns(rows)
+        len(self)  # so that a wrong path, column or cell is an error here
+
+    def _arguments(self) -> dict[str, Any]:
+        columns = (each for name, field in self._fields.items() for each in _columns(self._form, name, field))
+        return self._where | {"columns": list(dict.fromkeys(columns))}
+
+    def _rows(self) -> Rows:
+        """With no fields yet, it has all columns, and is not kept."""
+        callables = {OPENED: self._opened if self._fields else {}, self._form: self._source}
+        return ColumnValues(**self._arguments()).rows(callables)
+
+    @cached_property
+    def _ways(self) -> dict[str, tuple[Field, Read | Value]]:
+        """What each field is, once its cells have been looked at, and how it is read."""
+        rows, ways = self._rows(), {}
+        with rows.access.entered():
+            for name, given in self._fields.items():
+                columns = _columns(self._form, name, given)
+                for column in columns:
+                    rows.column(column)
+                field = self._meant(name, given, rows, columns[0]) if type(given) is Field else given
+                ways[name] = field, _way(name, field, rows, columns)
+        return ways
+
+    def _meant(self, name: str, field: Field, rows: Rows, column: str) -> Field:
+        """What a bare column is. In a table it stays as it is, but integers may be the labels."""
+        if _is_several(field.column):
+            return Array(field.column)
+        if name == "name":
+            return Text(field.column)
+        first = rows.first(column)
+        if self._form != "table":
+            kind = {"image": Image, "mask": Mask}.get(name)
+            if kind or (np.ndim(first) > 0 if isinstance(first, np.ndarray) else content_of(first) == Content.PILLOW):
+                return (kind or (Array if isinstance(first, np.ndarray) else Image))(field.column)
+        if name != "label":
+            return field
+        if self._form != "table":
+            return Label(field.column) if isinstance(first, int | np.integer | str) else field
+        with rows.blaming(column):
+            numbers = rows.column(column).numbers()
+        return Label(field.column) if numbers is not None and numbers.dtype.kind in "iu" else field
+
+    def add_fields(self, sampling: Mapping[str, Any]) -> Sample:
+        builder, shared = current(self._form), {**self._arguments(), **sampling}
+        if self._source is not None:
+            builder.add_source(self._form, self._source, self._form)
+        plain = [way for _, way in self._ways.values() if isinstance(way, Value)]
+        labels = (way for way in plain if way.kind == values.LABEL)
+        label = min(labels, key=lambda way: way.name != "label", default=None)  # which has the classes, and is mixed
+        leading: dict[str, Any] = {"leads": True, "values": [way.text() for way in plain if way is not label]}
+        if label:
+            leading |= {"label": label.columns[0], "classes": label.classes}
+        entries = {way.name: Entry(Role.VALUE, read=functools.partial(_component, way.name)) for way in plain}
+        if label:
+            entries[label.name] = Entry(Role.LABEL, read=operator.attrgetter("labels"))
+        # The first image leads, and so gives the samples their names.
+        for name, (field, way) in sorted(self._ways.items(), key=lambda item: item[1][0].role != Role.IMAGE):
+            if isinstance(way, Read):
+                node = builder.add(way.kind, **shared, **way.arguments, **leading)
+                entries[name] = field.decoded(node) if way.kind.gives_files else Entry(field.role, node)
+                leading = {}
+        if leading:
+            builder.add(ColumnValues, **shared, **leading)
+        return Sample({name: entries[name] for name in self._fields})
+
+
+def _way(name: str, field: Field, rows: Rows, columns: list[str]) -> Read | Value:
+    if isinstance(field, Label):
+        return Value(name, values.LABEL, columns, classes=field.classes)
+    if type(field) is Field or isinstance(field, Text):
+        return Value(name, values.TEXT if isinstance(field, Text) else values.BARE, columns)
+    first = unwrapped(rows.first(columns[0]))
+    content = content_of(first)
+    if isinstance(field, Array):
+        is_numeral = isinstance(first, str) and content == Content.PATH and not first.lower().endswith((".npy", ".npz"))
+        if _is_several(field.column) or is_numeral or content == Content.OTHER:
+            kind = values.VECTOR if _is_several(field.column) else values.NUMBER
+            return Value(name, kind, columns, field.dtype and field.dtype.name, field.missing, field.decimal)
+    if content == Content.OTHER:
+        found = "its first cells are all empty" if first is None else f"its first cell is {first!r:.100}"
+        raise ValueError(
+            f"{field!r}: its cells must be paths, bytes or arrays, but {found}. To make a path of an id, give a "
+            f"pattern such as {f'images/{{{columns[0]}}}.jpg'!r}"
+        )
+    if content in (Content.PATH, Content.BYTES) and not (isinstance(field, Array) and isinstance(first, np.ndarray)):
+        return Read(ColumnFiles, {"column": columns[0]})
+    return Read(ColumnArrays, _of_arrays(field, rows, columns[0], content == Content.PILLOW))
+
+
+def _of_arrays(field: Field, rows: Rows, column: str, are_pillow: bool) -> dict[str, Any]:
+    """The arguments of a ``ColumnArrays``."""
+    if are_pillow:
+        field.allow_only("Pillow images", "dtype", "mode", "background")
+    else:
+        field.allow_only("arrays", "dtype", "layout")
+    arguments = {name: value for name, value in field.given().items() if name != "layout"}
+    arguments |= {"column": column, "role": field.role.value}
+    if isinstance(field, Pixels):
+        shape = ColumnArrays(form="table", **arguments).first_array(rows).shape
+        arguments["output_layout"] = (
+            Image(column, layout="HWC").layout_of(shape) if are_pillow else field.layout_of(shape)
+        )
+    return arguments
+
+
+def _all_columns(rows: Rows) -> dict[str, Field]:
+    """A field for each column. Images, and labels that have names, are recognised."""
+    if rows.is_lazy and rows.names[0] == "0":
+        if len(rows.names) > 2:
+            raise ValueError(f"wrap: an item has {len(rows.names)} parts; name them, as in image=0, mask=1, label=2")
+        second = rows.first("1") if len(rows.names) == 2 else None
+        is_mask = content_of(second) == Content.PILLOW or (isinstance(second, np.ndarray) and second.ndim > 1)
+        if is_mask:
+            raise ValueError("wrap: an item has two images or arrays; say what they are, as in image=0, mask=1")
+        return dict(zip(("image", "label"), map(Field, rows.names), strict=False))
+    fields: dict[str, Field] = {}
+    for column in filter(None, rows.names):
+        first = rows.first(column)
+        is_image = content_of(unwrapped(first)) == Content.BYTES or unwrapped(first) is not first
+        kind = Label if rows.classes_of(column) and not rows.is_lazy else Field
+        kind = (Mask if column == "mask" else Image) if is_image or content_of(first) == Content.PILLOW else kind
+        fields[column] = kind(column)
+    return fields
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _root(owner: str, root: Any) -> str:
+    root = paths.normalized(paths.absolute(checks.PATH(owner, "root", root)))
+    if not paths.prefix_of(root) and not paths.is_folder(root):
+        raise FileNotFoundError(f"{owner}: root must be the folder that its paths start from, got {root!r}")
+    return root
+
+
+def table(
+    source: Any, *, root: Any = None, encoding: str | None = None, storage_options: Any = None, **fields: Any
+) -> Dataset:
+    """A sample for each row of a table, with the ``fields`` that you name.
+
+    ``source`` is a CSV, TSV, JSON Lines or Parquet file, a pattern or a list of those, a pandas or polars frame, an
+    Arrow table, a Hugging Face data set, or a dict of lists.
+
+    Each field is an ``Image``, ``Mask``, ``Array``, ``Label`` or ``Text`` of a column. A bare name gives the column's
+    numbers or texts as they are, and a list of names gives a vector. With no fields, each column is one.
+
+    Paths in the table start from ``root``, which by default is the folder of its file. ``encoding`` is that of a text
+    file which is neither UTF-8 nor has a byte-order mark. Any path may be a URL, whose keys and settings are in
+    ``storage_options``.
+
+    Example::
+
+        data = ak.data.table("train.csv", image=ak.data.Image("path"), label=ak.data.Label("breed"), age="age")
+    """
+    encoding = checks.optional(_ENCODING)("table", "encoding", encoding)
+    root, options = STORAGE_OPTIONS("table", "storage_options", storage_options).keeping_secrets_of(root)
+    given = [source] if _is_path(source) else source
+    if not (isinstance(given, Sequence) and given and all(map(_is_path, given))):
+        if source is None:
+            raise TypeError(f"table: source must be {frames.KINDS}, got None")
+        if encoding:
+            raise ValueError(f"table: only a text file has an encoding, got encoding={encoding!r}; leave it out")
+        folder = _root("table", "." if root is None else root)
+        return Columns("table", source, fields, file_root=folder, storage_options=options)
+    given, options = options.keeping_secrets_of(list(map(os.fspath, given)))
+    files = Access(options).bound(table_files.found)(given)
+    folder = (table_files.shared_folder(files) or "/") if root is None else _root("table", root)
+    return Columns(
+        "table", None, fields, index_paths=files, encoding=encoding or "", file_root=folder, beside=root is None,
+        storage_options=options,
+    )  # fmt: skip
+
+
+def arrays(*, storage_options: Any = None, **sources: Any) -> Dataset:
+    """A field for each source, whose first axis is the samples.
+
+    A source is an array or a list, or the path of an array in a ``.npy``, ``.npz``, HDF5 or Zarr file, as in
+    ``"train.h5/images"``. Files are read as their samples are needed. ``image``, ``mask`` and ``label`` are taken for
+    those; for any other name, say so with ``Image(source)``, ``Mask(source)`` or ``Label(source)``.
+    ``storage_options`` is for paths that are URLs.
+
+    Example::
+
+        data = ak.data.arrays(image="x_train.npy", label=np.load("y_train.npy"))
+    """
+    if not sources:
+        raise TypeError("arrays: give at least one source, as in arrays(image=x, label=y)")
+    options = STORAGE_OPTIONS("arrays", "storage_options", storage_options)
+    fields, stored, in_memory = {}, {}, {}
+    for name, given in sources.items():
+        fields[name] = (given if isinstance(given, Field) else Field(given)).of_column(name)
+        source = given.column if isinstance(given, Field) else given
+        if _is_path(source):
+            path, options = options.keeping_secrets_of(os.fspath(source))
+            stored[name] = Access(options).bound(stored_arrays.split)(path)
+        else:
+            in_memory[name] = source
+    files = [path for path, _ in stored.values()]
+    members = [part for name, (_, member) in stored.items() for part in (name, member)]
+    where = {"index_paths": files, "members": members, "file_root": _root("arrays", "."), "storage_options": options}
+    return Columns("arrays", in_memory or None, fields, **where)
+
+
+def wrap(dataset: Any, *, storage_options: Any = None, **fields: Any) -> Dataset:
+    """The items of anything with ``__len__`` and ``__getitem__``, such as a torch data set.
+
+    Fields are as for ``table``, and pick by key from a dict, or by place from a tuple. ``image``, ``mask`` and
+    ``label`` are taken for those. With no fields, a pair is an image and its label, and each key of a dict is a field.
+
+    Several threads call ``dataset[i]`` at once. Let it return paths or bytes if it can: those are decoded much faster.
+    ``storage_options`` is for paths that are URLs.
+
+    Example::
+
+        data = ak.data.wrap(torchvision.datasets.VOCSegmentation("voc"), image=0, mask=1)
+    """
+    if dataset is None:
+        raise TypeError("wrap: it needs an object with __len__ and __getitem__, got None")
+    options = STORAGE_OPTIONS("wrap", "storage_options", storage_options)
+    return Columns("wrap", dataset, fields, file_root=_root("wrap", "."), storage_options=options)

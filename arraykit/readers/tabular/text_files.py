@@ -1,0 +1,133 @@
+"""Tables in text files: CSV, TSV and JSON Lines. The columns that are used are held in memory."""
+
+import contextlib
+import io
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from arraykit.errors import printable
+from arraykit.formats.libraries import library
+from arraykit.readers.tabular import delimited
+from arraykit.readers.tabular.arrow import ArrowCells, pa
+from arraykit.readers.tabular.cells import Cells, ListCells
+from arraykit.readers.tabular.numerals import MixedTextCells, TextCells
+from arraykit.readers.tabular.rows import Rows, located, matching, plain_columns
+
+_JSON_BLOCK_BYTES = 16 << 20  # a longer line is left to Python
+
+
+@contextlib.contextmanager
+def _as_text(path: str) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
+        raise ValueError(
+            f"{printable(path)} is not {getattr(error, 'encoding', 'such')} text ({getattr(error, 'reason', error)}); "
+            'save it as UTF-8, or give its encoding, as in encoding="cp1252" for Excel in Western countries'
+        ) from None
+
+
+class DelimitedRows(Rows):
+    """CSV or TSV files. Each has its own header, and they may have their columns in any order."""
+
+    def __init__(self, files: Sequence[str], parts: Sequence[str], columns: Sequence[str], encoding: str) -> None:
+        self._parsed = []
+        for path in files:
+            with _as_text(path):
+                self._parsed.append(delimited.read(path, columns, encoding))
+        super().__init__(self._parsed[0].names, parts, [each.count for each in self._parsed])
+        self.files = files
+
+    def cells(self, place: int) -> Cells:
+        own = [
+            (parsed.columns.pop(located(self.names[place], parsed.names, path)[0]), parsed.marks)
+            for path, parsed in zip(self.files, self._parsed, strict=True)
+            if parsed.count
+        ]
+        marks = set().union(*(each for _, each in own))
+        if len(own) > 1 and len(marks) > 1:
+            return MixedTextCells([TextCells(*each) for each in own])
+        return TextCells(pa.chunked_array([chunk for column, _ in own for chunk in column.chunks]), marks)
+
+    def where(self, index: int) -> str:
+        """With the number that a spreadsheet shows."""
+        part, row = self.places.locate(index)
+        return f"{self.files[part]}, row {row + 1 + np.searchsorted(self._parsed[part].left_out, row, 'right')}"
+
+
+def _by_arrow(path: str, encoding: str) -> Any:
+    """The file as a table, or None if pyarrow would not read it as Python does."""
+    arrow_json = library("pyarrow.json")
+
+    def read(schema: Any) -> Any:
+        with delimited.opened(path) as file:
+            options = arrow_json.ReadOptions(use_threads=False, block_size=_JSON_BLOCK_BYTES)
+            return arrow_json.read_json(file, options, arrow_json.ParseOptions(explicit_schema=schema))
+
+    if encoding not in ("utf-8", "utf-8-sig"):
+        return None
+    try:
+        table = read(None)
+        if dates := [(field.name, pa.string()) for field in table.schema if pa.types.is_timestamp(field.type)]:
+            table = read(pa.schema(dates)).select(table.column_names)  # a text that looks like a date stays a text
+        table.validate(full=True)
+    except pa.ArrowInvalid:
+        return None
+    return None if "timestamp[" in str(table.schema.types) else table
+
+
+def _by_python(path: str, encoding: str) -> list[dict[str, Any]]:
+    """A file's objects. It may also be one JSON list of them."""
+    with io.TextIOWrapper(delimited.opened(path), encoding) as file:
+        text = file.read()
+    is_list = text.lstrip().startswith("[")
+    records = []
+    for number, line in [(1, text)] if is_list else enumerate(text.split("\n"), 1):
+        try:
+            found = json.loads(line) if is_list else [json.loads(line)] if line.strip() else []
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise ValueError(
+                f"{printable(path)}, line {number - 1 + getattr(error, 'lineno', 1)}: it is not JSON "
+                f"({getattr(error, 'msg', error)}); each line must be one object"
+            ) from None
+        if odd := [each for each in found if not isinstance(each, dict)]:
+            raise ValueError(f"{printable(path)}, line {number}: a row must be a JSON object, got {odd[0]!r:.100}")
+        records += found
+    return records
+
+
+class JsonRows(Rows):
+    """JSON Lines files. A row that lacks a key has an empty cell."""
+
+    def __init__(self, files: Sequence[str], parts: Sequence[str], columns: Sequence[str], encoding: str) -> None:
+        self._tables: list[Any] = []  # Arrow tables, or lists of dicts
+        names: dict[str, None] = {}
+        for path in files:
+            with _as_text(path):
+                own = delimited.encoding_of(path, encoding)
+                table = _by_arrow(path, own)
+                table = _by_python(path, own) if table is None else table
+            keys = list({key: 0 for row in table for key in row}) if isinstance(table, list) else table.column_names
+            names |= dict.fromkeys(keys)
+            if columns and len(table):
+                used = {keys[located(each, keys, path)[0]] for each in plain_columns(columns, keys)}
+                table = table if isinstance(table, list) else table.select(sorted(used))
+            self._tables.append(table)
+        super().__init__(list(names), parts, list(map(len, self._tables)))
+        self.files = files
+
+    def cells(self, place: int) -> Cells:
+        name = self.names[place]
+        if not any(isinstance(table, list) for table in self._tables):
+            with contextlib.suppress(pa.ArrowInvalid, pa.ArrowTypeError):
+                own = [table.select(matching(name, table.column_names)) for table in self._tables]
+                return ArrowCells(pa.concat_tables(own, promote_options="permissive")[name])
+        tables = (table if isinstance(table, list) else table.to_pylist() for table in self._tables)
+        return ListCells([row.get(name) for table in tables for row in table])
+
+    def where(self, index: int) -> str:
+        part, row = self.places.locate(index)
+        return f"{self.files[part]}, row {row + 1}"
