@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import numpy as np
+
 from arraykit.data.fields import Field
 from arraykit.data.sample import Entry, Role, Sample
 from arraykit.ops.boxes import formats
@@ -117,10 +119,14 @@ class ObjectField:
     """In ``Batch.objects``."""
     format: str = "xyxy"
     """Of boxes."""
+    dtype: np.dtype | None = None
+    """What ``ToDtype`` has asked for."""
 
     def __call__(self, batch: Batch) -> list[Any]:
         rows = batch.objects[self.key]
         return [formats.in_format(each, self.format) if each.dtype.kind in "biuf" else each.tolist() for each in rows]
+        arrays = [formats.in_format(each, self.format) for each in batch.objects[self.key]]
+        return arrays if self.dtype is None else [each.astype(self.dtype) for each in arrays]
 
 
 def entry_of(key: str, format: str = "xyxy") -> Entry:

@@ -116,9 +116,9 @@ class _Window(Filling):
 
     def passes(self, sources: Sequence[Field], target: Field) -> list[Pass]:
         if self._is_fused(sources[0]):
-            return _Fused(self).passes(sources, target)
+            return _Fused(whole=self).passes(sources, target)
         if self._is_copy(sources[0], target):
-            return _Copied(self).passes(sources, target)
+            return _Copied(whole=self).passes(sources, target)
         return super().passes(sources, target)
 
 
@@ -127,14 +127,14 @@ class _StandIn(Geometric):
 
     whole: _Window
 
-    def __init__(self, whole: _Window) -> None:
+    def __init__(self, *, whole: _Window) -> None:
         vars(self).update(whole=whole, name=whole.name, pair=whole.pair, when=None)
 
     def varying(self) -> Iterator[Varying]:
         return self.whole.varying()
 
     def drawn(self, draw: Draw) -> Self:
-        return type(self)(self.whole.drawn(draw))
+        return type(self)(whole=self.whole.drawn(draw))
 
     def pairing(self, sizes: np.ndarray) -> list[Pairing]:
         return self.whole.pairing(sizes)

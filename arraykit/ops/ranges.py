@@ -97,9 +97,9 @@ class ToDtype(ArrayOperator):
             if _is_float(target.dtype) and gain == 1:
                 return [conversion(source, target)]
             if _is_float(target.dtype):
-                return [ImagePass([_FusedToDtype(gain=gain)], sources, target)]
+                return [ImagePass([_FusedToDtype(gain=(gain,))], sources, target)]
             if self.scale and _is_float(source.dtype) and target.dtype == np.uint8:  # the pass rounds to the nearest
-                return [ImagePass([_FusedToDtype(gain=gain, offset=-0.5)], sources, target)]
+                return [ImagePass([_FusedToDtype(gain=(gain,), offset=-0.5)], sources, target)]
         return super().passes(sources, target)
 
     def run(self, out: Array, *samples: Array) -> None:
@@ -172,9 +172,11 @@ class Standardize(ArrayOperator, Precise):
         source, count = sources[0], max(len(self.mean), len(self.std))
         mean, std = (np.resize(self.exact(name), count) * nominal_white(source.dtype) for name in self.precise)
         if fits_image_pass(source) and FLOAT64 not in (source.dtype, target.dtype):
-            return [ImagePass([_FusedStandardize(centre=mean, gain=1 / std, when=self.when)], sources, target)]
+            return [
+                ImagePass([_FusedStandardize(centre=tuple(mean), gain=tuple(1 / std), when=self.when)], sources, target)
+            ]
         axes = [axis for axis in range(len(source.shape)) if count == 1 or axis != self._channel_axis(source)]
         general = normalization.Normalize(
-            axes=axes, mean=mean, stddev=std, output_datatype=target.dtype, when=self.when
+            axes=tuple(axes), mean=tuple(mean), stddev=tuple(std), output_datatype=target.dtype, when=self.when
         )
         return general.passes(sources, target)

@@ -26,9 +26,13 @@ CLASSES: dict[str, type["Transform"]] = {}
 
 
 @functools.cache
-def parameters_of(kind: type["Transform"]) -> list[inspect.Parameter]:
-    """The arguments that make a transform of that class."""
+def _parameters(kind: Any) -> list[inspect.Parameter]:
     return list(inspect.signature(kind).parameters.values())
+
+
+def parameters_of(kind: type) -> list[inspect.Parameter]:
+    """The arguments that make a transform of that class."""
+    return _parameters(kind)
 
 
 def frozen(value: Any) -> Any:
@@ -157,7 +161,7 @@ class Transform:
 
     def __repr__(self) -> str:
         """A call that makes the transform. Arguments that have their defaults are left out."""
-        parts = []
+        parts: list[str] = []
         for parameter in parameters_of(type(self)):
             value = getattr(self, parameter.name)
             if parameter.kind == parameter.VAR_POSITIONAL:

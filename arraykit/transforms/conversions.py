@@ -4,11 +4,13 @@ Images are always arrays here, and always come out channels first. So some of to
 do, and exist so that its recipes run as they are.
 """
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from arraykit.data.objects import BOXES, KEYPOINTS, MASKS, object_fields
 from arraykit.data.sample import Role, Sample
 from arraykit.kernels.elements import FLOAT32
 from arraykit.ops import ranges
@@ -19,6 +21,7 @@ from arraykit.transforms.base import Transform, When
 from arraykit.transforms.targets import images_of, pixels_of
 
 _OPTIONAL_DTYPE = checks.optional(ranges.DTYPE)
+_OBJECT_KINDS = {BOXES: "boundingboxes", KEYPOINTS: "keypoints", MASKS: "mask"}
 
 
 def _converted(x: NodeHandle, dtype: np.dtype | None, scale: bool) -> NodeHandle:
@@ -54,7 +57,9 @@ class Normalize(Transform):
         T.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
     """
 
-    def __init__(self, mean: Sequence[float], std: Sequence[float], inplace: bool = False, *, p: float = 1.0) -> None:
+    def __init__(
+        self, mean: float | Sequence[float], std: float | Sequence[float], inplace: bool = False, *, p: float = 1.0
+    ) -> None:
         super().__init__(p)
         self.mean = ranges.MEANS(self.name, "mean", mean)
         self.std = ranges.DEVIATIONS(self.name, "std", std)
@@ -106,7 +111,12 @@ class ToDtype(_Converting):
             role = sample.entries[name].role
             if (dtype := for_role(self.name, "dtype", dtypes, role)) is not None:
                 nodes[name] = _converted(x, dtype, self.scale and role != Role.MASK)
-        return sample.with_nodes(nodes)
+        entries = dict(sample.with_nodes(nodes).entries)
+        for name, read in object_fields(sample).items() if dtypes is self.dtype else ():
+            dtype = dtypes.get(_OBJECT_KINDS[read.key], dtypes.get("others")) if read.key in _OBJECT_KINDS else None
+            if dtype is not None:
+                entries[name] = dataclasses.replace(entries[name], read=dataclasses.replace(read, dtype=dtype))
+        return dataclasses.replace(sample, entries=entries)
 
 
 class ConvertImageDtype(_Converting):

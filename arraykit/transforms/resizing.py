@@ -58,7 +58,7 @@ class Resize(_Resizing):
         p: float = 1.0,
     ) -> None:
         super().__init__(interpolation, antialias, p)
-        sides = _SIZES(self.name, "size", size) or ()
+        sides: tuple[int, ...] = _SIZES(self.name, "size", size) or ()
         self.size = sides[0] if len(sides) == 1 else sides or None
         self.max_size = _LIMIT(self.name, "max_size", max_size)
         if not sides and max_size is None:

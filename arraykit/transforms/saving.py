@@ -41,8 +41,12 @@ class _Writing:
             self._value(value, stored.arguments.add(key=name), depth)
 
     def _value(self, value: Any, stored: Value, depth: int) -> None:
-        if isinstance(value, enum.Enum | np.dtype | np.generic):
-            value = value.value if isinstance(value, enum.Enum) else value.item() if np.isscalar(value) else value.name
+        if isinstance(value, enum.Enum):
+            value = value.value
+        elif isinstance(value, np.dtype):
+            value = value.name
+        elif isinstance(value, np.generic):
+            value = value.item()
         if field := next((field for kind, field in _PLAIN if isinstance(value, kind)), None):
             setattr(stored, field, value)
         elif isinstance(value, Saved):

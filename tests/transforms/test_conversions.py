@@ -93,3 +93,9 @@ def test_to_pil_image():
     assert isinstance(result, Image.Image) and abs(np.asarray(result).astype(int) - pixels).max() <= 1
     assert T.ToPILImage("HSV")(pixels).mode == "HSV" and T.ToPILImage()(pixels[..., 0]).mode == "L"
     assert T.Compose([T.ToPILImage(), T.ToTensor()])(pixels).shape == (3, 8, 9)
+
+
+def test_to_dtype_by_kind_reaches_the_objects():
+    sample = {"image": noise((8, 9, 3), "u1"), "boxes": [[1, 2, 5, 6]], "masks": np.ones((1, 8, 9), np.uint8)}
+    result = T.ToDtype({"image": "float32", "mask": "int64", "others": None})(sample)
+    assert (result["masks"].dtype, result["boxes"].dtype) == (np.int64, np.float32)

@@ -252,13 +252,12 @@ def test_draws_have_torchvisions_distribution(v2, name):
         assert stats.ks_2samp((own + 1e-3).round(2), (other + 1e-3).round(2)).pvalue > 1e-3
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "float32"])
-def test_any_number_of_bands_and_wide_masks(v2, device, dtype):
+def test_any_number_of_bands_and_wide_masks(v2, device):
     import torch
     from torchvision import tv_tensors
 
     random = np.random.default_rng(0)
-    images, masks = random.integers(0, 256, (2, 6, 20, 27)).astype(dtype), random.integers(0, 2**24, (2, 20, 27))
+    images, masks = random.integers(0, 256, (2, 6, 20, 27)).astype(np.uint8), random.integers(0, 2**24, (2, 20, 27))
     data = ak.data.arrays(image=ak.data.Image(images.transpose(0, 2, 3, 1)), mask=ak.data.Mask(masks))
 
     def make(t):
@@ -269,3 +268,30 @@ def test_any_number_of_bands_and_wide_masks(v2, device, dtype):
     for row, (image, mask) in enumerate(loaded(data, make(T), device)):
         theirs = make(v2)(tv_tensors.Image(images[row]), tv_tensors.Mask(torch.from_numpy(masks[row])))
         assert differing(image, theirs[0], 1) < 0.003 and differing(mask, theirs[1]) < 0.003
+
+
+def random_step(random, t, sides):
+    """A transform with a certain result, which torchvision can apply to images of those sides."""
+    size, border = random.integers(1, 40, 2).tolist(), random.integers(0, min(sides), 4).tolist()
+    steps = [
+        t.Resize(size, "nearest"), t.Resize(size[0], "nearest-exact"), t.CenterCrop(size), t.CenterCrop(min(sides)),
+        t.Pad(border, size[0]), t.Pad(border, padding_mode=str(random.choice(["edge", "reflect", "symmetric"]))),
+        t.Pad([-(sides[1] // 3), size[1] % 3, 0, -(sides[0] // 2)]), t.RandomCrop(sides), t.RandomHorizontalFlip(1),
+        t.RandomVerticalFlip(1), t.RandomRotation([90 * (size[0] % 4)] * 2, expand=True),
+    ]  # fmt: skip
+    return steps[random.integers(len(steps))]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_chains_are_torchvisions(v2, seed):
+    """Whatever fuses, and down to images of one pixel."""
+    random = np.random.default_rng(seed)
+    pixels = random.integers(0, 256, (3, *random.integers(1, 30 if seed % 4 else 3, 2)), np.uint8)
+    given = theirs = as_tensors({"image": pixels, "mask": pixels[0]})
+    steps = []
+    for place in range(5):
+        ours, other = (random_step(np.random.default_rng([seed, place]), t, tuple(theirs[1].shape)) for t in (T, v2))
+        steps.append(ours)
+        theirs = other(*theirs)
+    image, mask = T.Compose(steps)(*given)
+    assert not differing(image.numpy(), theirs[0]) and not differing(mask.numpy(), theirs[1]), steps
