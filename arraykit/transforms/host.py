@@ -65,7 +65,10 @@ class Cache(Transform):
         for place, (name, x) in enumerate(nodes.items()):
             # Caches in one folder would share its bound.
             directory = self.directory and len(nodes) > 1 and os.path.join(self.directory, str(place))
-            cached[name] = fn.cache(x, max_bytes=self._part(len(nodes)), directory=directory or self.directory)
+            try:
+                cached[name] = fn.cache(x, max_bytes=self._part(len(nodes)), directory=directory or self.directory)
+            except ValueError as error:
+                raise ValueError(str(error).replace("fn.cache", self.name)) from None
         return sample.with_nodes(cached)
 
 
