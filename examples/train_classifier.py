@@ -1,4 +1,4 @@
-"""Trains a small classifier on a folder of class folders, as a rocAL program does, on one process or several.
+"""Trains a small classifier on a folder of class folders, on one process or several.
 
 python examples/train_classifier.py FOLDER
 torchrun --nproc-per-node 2 examples/train_classifier.py FOLDER
@@ -14,62 +14,39 @@ import torch
 import torch.distributed.nn
 from torch import distributed, nn
 
-from arraykit import fn, types
-from arraykit.pipeline import Pipeline
-from arraykit.plugin.pytorch import ROCALClassificationIterator
+import arraykit as ak
+from arraykit import transforms as T
 
-NORMALIZE = {
-    "crop": (224, 224),
-    "mean": [0.485 * 255, 0.456 * 255, 0.406 * 255],
-    "std": [0.229 * 255, 0.224 * 255, 0.225 * 255],
-    "output_layout": types.NCHW,
-    "output_dtype": types.FLOAT,
-}
-
-
-def make_loader(root: str, batch_size: int, device: torch.device, training: bool) -> ROCALClassificationIterator:
-    rank, world = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-    pipe = Pipeline(
-        batch_size=batch_size, device_id=device.index or 0, seed=10, rocal_cpu=device.type == "cpu",
-        tensor_layout=types.NCHW, tensor_dtype=types.FLOAT,
-    )  # fmt: skip
-    with pipe:
-        jpegs, _ = fn.readers.file(file_root=root)
-        shard = {"file_root": root, "shard_id": rank, "num_shards": world}
-        if training:
-            images = fn.decoders.image_random_crop(jpegs, random_shuffle=True, **shard)
-            images = fn.resize(images, resize_width=224, resize_height=224)
-        else:
-            images = fn.decoders.image(jpegs, **shard)
-            images = fn.resize(images, resize_shorter=256)
-        pipe.set_outputs(fn.crop_mirror_normalize(images, mirror=fn.random.coin_flip() if training else 0, **NORMALIZE))
-    return ROCALClassificationIterator(pipe.build(), device=device.type, device_id=device.index or 0)
+NORMALIZE = T.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+AUGMENT = T.Compose([T.RandomResizedCrop(224), T.RandomHorizontalFlip(), NORMALIZE])
+CENTRE = T.Compose([T.Resize(256), T.CenterCrop(224), NORMALIZE])
 
 
 def fit(root: str, batch_size: int, epochs: int, device: torch.device) -> None:
-    train, validation = (make_loader(root, batch_size, device, training) for training in (True, False))
+    data = ak.data.folder(root)
+    train = ak.Loader(data, AUGMENT, batch_size, shuffle=True, device=device, to="torch")
+    validation = ak.Loader(data, CENTRE, batch_size, device=device, to="torch")
     torch.manual_seed(0)
     model = nn.Sequential(
         nn.Conv2d(3, 16, 8, 8),
         nn.ReLU(),
         nn.AdaptiveAvgPool2d(4),
         nn.Flatten(),
-        nn.Linear(256, len(train.loader.classes)),
+        nn.Linear(256, len(data.classes)),
     ).to(device)
     if distributed.is_initialized():
         model = nn.parallel.DistributedDataParallel(model)
     optimizer = torch.optim.Adam(model.parameters(), 3e-3)
 
     for epoch in range(epochs):
-        for (images,), labels in train:
+        for batch in train:
             optimizer.zero_grad()
-            nn.functional.cross_entropy(model(images), labels).backward()
+            nn.functional.cross_entropy(model(batch["image"]), batch["label"]).backward()
             optimizer.step()
-        train.reset()
         totals = torch.zeros(3, device=device)
         with torch.no_grad():
-            for (images,), labels in validation:
-                scores = model(images)
+            for batch in validation:
+                scores, labels = model(batch["image"]), batch["label"]
                 totals[0] += nn.functional.cross_entropy(scores, labels, reduction="sum")
                 totals[1] += (scores.argmax(1) == labels).sum()
                 totals[2] += len(labels)

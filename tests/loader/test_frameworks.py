@@ -3,11 +3,14 @@
 import importlib
 import itertools
 import json
+import re
+import runpy
 
 import numpy as np
 import pytest
+from PIL import Image
 
-from tests.processes import run_command
+from tests.processes import ROOT, run_command
 
 
 @pytest.fixture(scope="module")
@@ -100,3 +103,45 @@ def test_trainer_takes_the_users_inputs_and_refuses_what_it_would_ignore(jobs, n
     ]:
         with pytest.raises(ValueError, match=message):
             jobs.Trainer(jobs.Model(), **{"args": arguments(), "train_dataset": train} | keywords)
+
+
+@pytest.mark.slow
+def test_the_example_fine_tunes_from_a_csv_and_goes_on(photos, tmp_path, capsys):
+    torch, _ = pytest.importorskip("torch"), pytest.importorskip("timm")
+    rows = [f"{path},{path.parent.name}" for path in sorted(photos.glob("*/*"))]
+    (tmp_path / "photos.csv").write_text("\n".join(["path,kind", *rows]))
+    main = runpy.run_path(str(ROOT / "examples/finetune.py"))["main"]
+    for epochs in (1, 2):
+        main(tmp_path / "photos.csv", "path", "kind", "resnet18.a1_in1k", 4, epochs, tmp_path / "model.pt")
+    printed = re.findall(r"epoch (\d): right on \d of 2 ", capsys.readouterr().out)
+    saved = torch.load(tmp_path / "model.pt")
+    assert printed == ["1", "2"] and saved["classes"] == ["a", "b", "c"] and saved["loader"]["epoch"] == 1
+    assert saved["model"]["fc.weight"].shape == (3, 512) and saved["optimizer"]["state"][0]["step"] == 4
+
+
+# A thread of Gloo's that outlives the program aborts it now and then, so look for the thread and not the abort.
+TRAIN_AND_CHECK_THREADS = """
+import pathlib, runpy
+runpy.run_path("examples/train_classifier.py", run_name="__main__")
+left = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+assert not any("gloo" in name for name in left), left
+"""
+
+
+@pytest.mark.slow
+def test_training_under_torchrun(tmp_path):
+    """Three batches of four would not divide ten samples evenly, and a rank that ended early would hang the other."""
+    pytest.importorskip("torch")
+    for index in range(10):
+        colour = ("red", "green", "blue")[index % 3]
+        (folder := tmp_path / "photos" / colour).mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (40, 30), colour).save(folder / f"{index}.jpg")
+    script = tmp_path / "train.py"
+    script.write_text(TRAIN_AND_CHECK_THREADS)
+    printed = run_command(
+        "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0",
+        "--local-addr=127.0.0.1", script, tmp_path / "photos", "--batch-size=4", "--epochs=8", "--cpu",
+        GLOO_SOCKET_IFNAME="lo",
+    )  # fmt: skip
+    losses = [float(line.split()[3].rstrip(",")) for line in printed.splitlines() if line.startswith("epoch")]
+    assert len(losses) == 8 and losses[-1] < losses[0] / 2 and "right on 10 of 10" in printed

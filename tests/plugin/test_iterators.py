@@ -7,7 +7,6 @@ from arraykit import fn, types
 from arraykit.plugin import generic
 from tests.arrays import assert_same_bytes, host
 from tests.pipelines import pipeline, take, training
-from tests.processes import run_command
 
 
 def plugin(name):
@@ -91,27 +90,3 @@ def test_mistakes(photos):
         generic.ROCALGenericIterator(pipe, device_id=-1)
     with pytest.warns(UserWarning, match="display writes no pictures"):
         generic.ROCALGenericIterator(pipe, display=True)
-
-
-# A thread of Gloo's that outlives the program aborts it now and then, so look for the thread and not the abort.
-TRAIN_AND_CHECK_THREADS = """
-import pathlib, runpy
-runpy.run_path("examples/train_classifier.py", run_name="__main__")
-left = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
-assert not any("gloo" in name for name in left), left
-"""
-
-
-@pytest.mark.slow
-def test_training_under_torchrun(photos, tmp_path):
-    """Three batches of four would not divide ten samples evenly, and a rank that ended early would hang the other."""
-    pytest.importorskip("torch")
-    script = tmp_path / "train.py"
-    script.write_text(TRAIN_AND_CHECK_THREADS)
-    printed = run_command(
-        "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0",
-        "--local-addr=127.0.0.1", script, photos, "--batch-size=4", "--epochs=8", "--cpu",
-        GLOO_SOCKET_IFNAME="lo",
-    )  # fmt: skip
-    losses = [float(line.split()[3].rstrip(",")) for line in printed.splitlines() if line.startswith("epoch")]
-    assert len(losses) == 8 and losses[-1] < losses[0] and "of 10" in printed
