@@ -16,6 +16,7 @@ def imports_of(root):
     for folder, _, names in os.walk(root, followlinks=True):
         for path in (Path(folder, name) for name in names if name.endswith(".py")):
             paths[".".join(path.relative_to(root.parent).with_suffix("").parts).removesuffix(".__init__")] = path
+    folders = {module.rpartition(".")[0] for module in paths}  # `kernels` has no __init__.py
     graph = {module: set() for module in paths}
     for module, path in paths.items():
         for node in ast.walk(ast.parse(path.read_bytes())):
@@ -24,7 +25,7 @@ def imports_of(root):
             elif isinstance(node, ast.ImportFrom):
                 assert not node.level, f"{module} has a relative import"
                 members = (f"{node.module}.{alias.name}" for alias in node.names)
-                graph[module] |= {member if member in paths else node.module for member in members}
+                graph[module] |= {member if member in paths or member in folders else node.module for member in members}
     return {module: imported & paths.keys() for module, imported in graph.items()}
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from arraykit.data import preview
 from arraykit.data.dataset import Dataset
 from arraykit.data.outputs import Outputs
+from arraykit.errors import StorageError
 from arraykit.loader import placement
 from arraykit.loader.conversion import CONVERSIONS
 from arraykit.loader.progress import EPOCH, Batching, Order, Progress, State, read_state, require_same_order
@@ -314,14 +315,18 @@ class Epoch(Iterator[dict[str, Any]]):
         run, position = self._run, progress.position()
         if progress.finished or position.step >= run.sampler.steps(position.dealt):
             raise StopIteration
-        run.position = position
+        following = _progress_at(run.sampler, progress, position._replace(step=position.step + 1))
+        run.position, batch = position, None
         try:
-            if self._loader._lacks_sample(run.sampler, position):
-                run.position = position._replace(step=position.step + 1)
-                return None
-            return run.next_batch() or None
-        finally:
-            self._progress = self._loader._reached = _progress_at(run.sampler, progress, run.position)
+            if not self._loader._lacks_sample(run.sampler, position):
+                batch = run.next_batch()
+        except (StorageError, MemoryError):  # which may pass, so the next call tries that batch again
+            raise
+        except Exception:
+            self._progress = following  # the loop may go on, but a state taken now still has that batch to come
+            raise
+        self._progress = self._loader._reached = following
+        return batch or None
 
     def fields(self, batch: Batch) -> dict[str, Any]:
         """A batch that ``step`` gave, as the user gets it."""

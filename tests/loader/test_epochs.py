@@ -113,10 +113,29 @@ BAD = [1, 2, 8, 9, 10, 11]
 
 
 def test_a_bad_file_raises_at_its_batch_and_the_loop_can_go_on(damaged):
-    batches = iter(loader(damaged))
+    batches = iter(own := loader(damaged))
     with pytest.raises(ak.SampleError, match=r"01\.jpg"):
         next(batches)
+    assert own.state_dict()["used"] == 0  # so a job that ends here loses nothing
     assert numbers(next(batches)) == [4, 5, 6, 7]
+
+
+def test_a_batch_that_a_server_failed_is_tried_again(data):
+    failures = [ak.StorageError("https://127.0.0.1/a.jpg", "it timed out")]
+
+    def fail_once(image):
+        if failures and fail_once.is_armed:
+            raise failures.pop()
+        return image
+
+    fail_once.is_armed = False
+    own = loader(data, transform=T.Lambda(fail_once))
+    batches, seen = iter(own), []
+    seen.append(next(batches))
+    fail_once.is_armed = True
+    with pytest.raises(ak.StorageError):
+        seen.extend(batches)
+    assert order([*seen, *batches]) == list(range(23))
 
 
 def test_an_unshuffled_epoch_leaves_skipped_samples_out(device, damaged, data):
