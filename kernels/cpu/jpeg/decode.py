@@ -3,14 +3,14 @@
 import numpy as np
 from numba import int64
 
-from arraykit.kernels.cpu.addresses import LINE, aligned, clear, copy, getter, keep, setter
+from arraykit.kernels.cpu.addresses import LINE, aligned, copy, getter, keep, setter
 from arraykit.kernels.cpu.compile import Kernel, inline, kernel
-from arraykit.kernels.cpu.jpeg import huffman
 from arraykit.kernels.cpu.jpeg.buffers import part
 from arraykit.kernels.cpu.jpeg.header import ACROSS, DOWN, define_tables, read_header
 from arraykit.kernels.cpu.jpeg.record import ENTRIES, MAX_SCAN_BYTES, fits, layout, record_bytes
 from arraykit.kernels.cpu.jpeg.samples import PAIR_BYTES, RUN, rgb_maker
-from arraykit.kernels.cpu.jpeg.scan import Patch, Scan, scanner
+from arraykit.kernels.cpu.jpeg.scan import MANY_BYTES, Patch, Scan, list_blocks, scanner
+from arraykit.kernels.cpu.jpeg.segments import decode_segments
 
 REQUEST = np.dtype(
     [
@@ -88,42 +88,41 @@ def decode_windows() -> Kernel:
             across, down = components[0, ACROSS], components[0, DOWN]
             # Halved colour is blended with that of the next pixel, which may lie in another MCU.
             first_row, first_column = max(top - down + 1, 0) // (8 * down), max(left - across + 1, 0) // (8 * across)
+            first_column &= -2  # blocks are transformed in pairs, which start where segments do
             stop_row = (min(top + height + down - 1, image_height) - 1) // (8 * down) + 1
             stop_column = (min(left + width + across - 1, image_width) - 1) // (8 * across) + 1
             rows, columns = stop_row - first_row, stop_column - first_column
             # Rows have room for a last pair's idle half, and for a last run's reads.
             luma_pitch, chroma_pitch = (8 * across * columns + 2 * RUN) & -16, (8 * columns + 2 * RUN) & -16
             luma_bytes, chroma_bytes = 8 * down * rows * luma_pitch, 8 * rows * chroma_pitch
-            coefficient_bytes = (down + 2) * ((columns * across + 1) // 2) * PAIR_BYTES
 
-            sample_bytes, data_bytes = luma_bytes + 2 * chroma_bytes + 3 * luma_pitch, end - first + huffman.OVERRUN
-            scratch = np.empty(2 * LINE + coefficient_bytes + sample_bytes + data_bytes, np.uint8)
+            scratch = np.empty(2 * LINE + luma_bytes + 2 * chroma_bytes + 3 * luma_pitch, np.uint8)
             start = aligned(scratch)
-            coefficients, start = part(start, coefficient_bytes), start + coefficient_bytes
             luma, start = part(start, luma_bytes), start + luma_bytes
             # The first row of colour, like the others, has a sample to its left.
             chroma, start = part(start, LINE + 2 * chroma_bytes) + LINE, start + LINE + 2 * chroma_bytes
-            line, data = part(start, 3 * luma_pitch), part(start + 3 * luma_pitch, data_bytes)
+            line = part(start, 3 * luma_pitch)
             if planes == 1:  # one row of no colour serves for all
                 chroma_pitch = chroma_bytes = 0
                 for at in range(chroma, chroma + luma_pitch):
                     _put_byte(at, 128)
             patch = Patch(
-                first_row, stop_row, first_column, stop_column, luma, luma_pitch, chroma, chroma_pitch, chroma_bytes,
-                coefficients,
-            )  # fmt: skip
+                first_row, stop_row, first_column, stop_column, luma, luma_pitch, chroma, chroma_pitch, chroma_bytes
+            )
             scan = Scan(first, end, planes, interval, layout(image_height, image_width, across, down, planes))
-            record, known, notes = _get(request + RECORD), int64(0), int64(0)
-            if fits(record, _get(request + KNOWN), scan.grid, end - first):
-                known = record + ENTRIES
-            elif record_bytes(scan.grid) <= _get(request + ROOM) and end - first <= MAX_SCAN_BYTES:
+            record, notes = _get(request + RECORD), int64(0)
+            is_known = fits(record, _get(request + KNOWN), scan.grid, end - first)
+            blocks = list_blocks(components, planes, not is_known and end - first > MANY_BYTES)
+            is_decoded = is_known and decode_segments(
+                scan, blocks, components, quantizers, patch, tables, record + ENTRIES
+            )
+            if not is_known and record_bytes(scan.grid) <= _get(request + ROOM) and end - first <= MAX_SCAN_BYTES:
                 notes = record + ENTRIES
-            while True:  # the index never decides whether a file is taken, so a failure is tried again without it
-                clear(coefficients, coefficient_bytes)
-                is_decoded = _decode_scan(scan, components, quantizers, patch, data, known, notes)
-                if is_decoded or not (known or notes):
+            while not is_decoded:  # the index never decides whether a file is taken: the last try is without it
+                is_decoded = _decode_scan(scan, blocks, components, quantizers, patch, notes)
+                if is_decoded or not notes:
                     break
-                known = notes = 0
+                notes = 0
             if is_decoded:
                 if across == 2:
                     _extend_chroma(patch, (image_width + 1) >> 1)

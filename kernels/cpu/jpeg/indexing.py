@@ -3,13 +3,12 @@
 import numpy as np
 from numba import int64
 
-from arraykit.kernels.cpu.addresses import getter, keep, setter
+from arraykit.kernels.cpu.addresses import getter, setter
 from arraykit.kernels.cpu.compile import Kernel, kernel
-from arraykit.kernels.cpu.jpeg import huffman
 from arraykit.kernels.cpu.jpeg.header import ACROSS, DOWN, define_tables, read_header
 from arraykit.kernels.cpu.jpeg.record import ENTRIES, MAX_SCAN_BYTES, fits, layout, name_record, record_bytes, seal
 from arraykit.kernels.cpu.jpeg.samples import PAIR_BYTES
-from arraykit.kernels.cpu.jpeg.scan import Patch, Scan, scanner
+from arraykit.kernels.cpu.jpeg.scan import MANY_BYTES, Patch, Scan, list_blocks, scanner
 from arraykit.kernels.cpu.jpeg.store import add, look_up
 
 RECORD = np.dtype(
@@ -48,13 +47,12 @@ def index_rows() -> Kernel:
             if fits(record, look_up(store, record, nbytes), grid, file + size - first):
                 _put(result + 16, nbytes)
             elif define_tables(components, planes, tables):
-                data, zero = np.empty(file + size - first + huffman.OVERRUN, np.uint8), int64(0)
+                blocks, zero = list_blocks(components, planes, file + size - first > MANY_BYTES), int64(0)
                 scan = Scan(first, file + size, planes, interval, grid)
-                nothing = Patch(zero, zero, zero, zero, zero, zero, zero, zero, zero, zero)
-                if _walk(scan, components, quantizers, nothing, int64(data.ctypes.data), zero, record + ENTRIES):
+                nothing = Patch(zero, zero, zero, zero, zero, zero, zero, zero, zero)
+                if _walk(scan, blocks, components, quantizers, nothing, record + ENTRIES):
                     seal(record, nbytes)
                     add(store, record, nbytes)
                     _put(result + 16, nbytes)
-                keep(data)
 
     return index

@@ -37,7 +37,7 @@ LEAST_BYTES = ENTRIES + 16 + TAIL_BYTES
 _POSITION_BITS, _LEVEL_BITS = 28, 12
 MAX_SCAN_BYTES = (1 << _POSITION_BITS - 3) - 1
 
-_SEGMENT_BLOCKS = 48
+SEGMENT_BLOCKS = 48
 
 _get, _put = getter("int64"), setter("int64")
 
@@ -55,7 +55,7 @@ class Layout(NamedTuple):
 def layout(height: int, width: int, across: int, down: int, planes: int) -> Layout:
     """``across`` and ``down`` count the luma blocks of an MCU, and ``planes`` the components."""
     rows, columns = (height + 8 * down - 1) // (8 * down), (width + 8 * across - 1) // (8 * across)
-    step = _SEGMENT_BLOCKS // (across * down + planes - 1)
+    step = SEGMENT_BLOCKS // (across * down + planes - 1)
     return Layout(rows, columns, step, (columns + step - 1) // step)
 
 

@@ -64,6 +64,19 @@ def _interleaved(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, half: int) -> 
     return shuffle(builder, a, lanes, b)
 
 
+def _weighted(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, half: int, weights: list[int]) -> _Lanes:
+    """A weighted sum of two rows of int16, as int32, for which CPUs have one instruction. ``half`` is as above."""
+    wide = ir.VectorType(I32, 16)
+    products = builder.mul(builder.sext(_interleaved(builder, a, b, half), wide), ir.Constant(wide, weights * 8))
+    return _Lanes(builder, builder.add(*(shuffle(builder, products, range(i, 16, 2)) for i in (0, 1))))
+
+
+def _joined(builder: ir.IRBuilder, left: _Lanes, right: _Lanes) -> ir.Value:
+    """The row of int16 that has these two halves. It saturates."""
+    order = [half + block + x for block in (0, 4) for half in (0, 8) for x in range(4)]
+    return shuffle(builder, left.clamped(-32768, 32767, I16), order, right.clamped(-32768, 32767, I16))
+
+
 def _transposed(builder: ir.IRBuilder, rows: list[ir.Value]) -> list[ir.Value]:
     for _ in range(3):
         rows = [_interleaved(builder, rows[row], rows[row + 4], half) for row in range(4) for half in (0, 1)]
@@ -73,28 +86,24 @@ def _transposed(builder: ir.IRBuilder, rows: list[ir.Value]) -> list[ir.Value]:
 def _inverse_dct(builder: ir.IRBuilder, rows: list[ir.Value], places: int, level: int) -> list[ir.Value]:
     """Transforms the columns of a pair of blocks. The result is descaled by ``places`` and raised by ``level``.
 
-    Rows are int16, and results saturate. Products are summed two by two, for which CPUs have one instruction.
+    Rows are int16, and results saturate.
     """
 
     def of_half(half: int) -> list[_Lanes]:
         def weighted(weights: list[int], a: int, b: int) -> _Lanes:
-            wide = ir.VectorType(I32, 16)
-            values = builder.sext(_interleaved(builder, rows[a], rows[b], half), wide)
-            products = builder.mul(values, ir.Constant(wide, [weights[a], weights[b]] * 8))
-            return _Lanes(builder, builder.add(*(shuffle(builder, products, range(i, 16, 2)) for i in (0, 1))))
+            return _weighted(builder, rows[a], rows[b], half, [weights[a], weights[b]])
 
         weights, bias = _weights(), (1 << places - 1) + (level << places)
-        total, difference = (weighted(row, 0, 4) + bias for row in weights[:2])
+        difference = weighted(weights[1], 0, 4) + bias
+        # Weighted like the others, the total would be compiled to shifts and a horizontal sum, which are slower.
+        both = builder.bitcast(_interleaved(builder, rows[0], rows[4], half), ir.VectorType(I32, 8))
+        total = difference + (_Lanes(builder, builder.and_(both, constant(both, -1 << 16))) >> 2)
         near, far = (weighted(row, 2, 6) for row in weights[:2])
         even = total + near, difference + far, difference - far, total - near
         pairs = [(a, weighted(row, 1, 5) + weighted(row, 3, 7)) for a, row in zip(even, weights, strict=True)]
         return [(a + b) >> places for a, b in pairs] + [(a - b) >> places for a, b in reversed(pairs)]
 
-    order = [half + block + x for block in (0, 4) for half in (0, 8) for x in range(4)]
-    return [
-        shuffle(builder, left.clamped(-32768, 32767, I16), order, right.clamped(-32768, 32767, I16))
-        for left, right in zip(of_half(0), of_half(1), strict=True)
-    ]
+    return [_joined(builder, left, right) for left, right in zip(of_half(0), of_half(1), strict=True)]
 
 
 def _transform_pair(
@@ -144,6 +153,21 @@ def _upsampled(builder: ir.IRBuilder, near: ir.Value, far: ir.Value, bias: ir.Va
     return _Lanes(builder, shuffle(builder, left.value, (x // 2 + x % 2 * count for x in range(RUN)), right.value))
 
 
+def _scaled(x: _Lanes, factor: int) -> _Lanes:
+    """``x * factor + 32768 >> 16`` for int16 of up to 14 bits, in a form that needs no wider lanes."""
+    builder, whole = x.builder, round(factor / 65536)
+    wide = _Lanes(builder, builder.sext((x + x).value, like(x.value, I32))) * (factor - (whole << 16)) >> 16
+    return (_Lanes(builder, builder.trunc(wide.value, x.value.type)) + 1 >> 1) + x * whole
+
+
+def _green_offset(cb: _Lanes, cr: _Lanes) -> _Lanes:
+    builder, weights, rows = cb.builder, [GREEN_FROM_CB, GREEN_FROM_CR + 65536], []
+    for first in range(0, RUN, 16):
+        a, b = (shuffle(builder, each.value, range(first, first + 16)) for each in (cb, cr))
+        rows.append(_joined(builder, *(_weighted(builder, a, b, half, weights) + 32768 >> 16 for half in (0, 1))))
+    return _Lanes(builder, concatenate(builder, rows)) - cr
+
+
 def rgb_maker(across: int) -> Intrinsic:
     """``to_rgb(target, luma, near, far, plane, bias, bgr)``, for colour that is halved across or not.
 
@@ -154,18 +178,10 @@ def rgb_maker(across: int) -> Intrinsic:
     def to_rgb(builder: ir.IRBuilder, target: ir.Value, luma: ir.Value, *arguments: ir.Value) -> None:
         near, far, plane, bias, bgr = arguments
         blue_rows, red_rows = (near, far), (builder.add(near, plane), builder.add(far, plane))
-        cb, cr = (
-            _Lanes(
-                builder, builder.sext((_upsampled(builder, *rows, bias, across) - 128).value, ir.VectorType(I32, RUN))
-            )
-            for rows in (blue_rows, red_rows)
-        )
-        offsets = cr * RED_FROM_CR, cb * GREEN_FROM_CB + cr * GREEN_FROM_CR, cb * BLUE_FROM_CB
+        cb, cr = (_upsampled(builder, *rows, bias, across) - 128 for rows in (blue_rows, red_rows))
+        offsets = _scaled(cr, RED_FROM_CR), _green_offset(cb, cr), _scaled(cb, BLUE_FROM_CB)
         y = _samples(builder, luma, RUN)
-        red, green, blue = (
-            (y + _Lanes(builder, builder.trunc(((offset + 32768) >> 16).value, y.value.type))).clamped()
-            for offset in offsets
-        )
+        red, green, blue = ((y + offset).clamped() for offset in offsets)
         planes = concatenate(builder, [builder.select(bgr, blue, red), green, builder.select(bgr, red, blue)])
         write(builder, target, shuffle(builder, planes, (c * RUN + x for x in range(RUN) for c in range(3))))
 

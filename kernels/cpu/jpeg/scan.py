@@ -1,23 +1,30 @@
-"""Going through a scan, MCU by MCU. An MCU is the blocks of all components for one patch of the image."""
+"""Decoding a scan from its start, which needs no record and can note one.
+
+An MCU is the blocks of all components for one small part of the image.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 from numba import int64
 
-from arraykit.kernels.cpu.addresses import getter, setter
+from arraykit.kernels.cpu.addresses import aligned, clear, keep, setter
 from arraykit.kernels.cpu.compile import Kernel, inline
 from arraykit.kernels.cpu.jpeg import huffman
+from arraykit.kernels.cpu.jpeg.buffers import part
 from arraykit.kernels.cpu.jpeg.header import AC_TABLE, ACROSS, DC_TABLE, DOWN, QUANTIZER
-from arraykit.kernels.cpu.jpeg.record import Layout, entry_of, level_of, position_of
+from arraykit.kernels.cpu.jpeg.record import Layout, entry_of, level_of
 from arraykit.kernels.cpu.jpeg.samples import PAIR_BYTES, transform_pair
 
-_MANY_BYTES = 12_000  # of data, from which a table that skips several symbols repays its building
+MANY_BYTES = 6_000  # of data, from which a table that skips several symbols repays its building
 _FIRST_RESTART, _END_OF_IMAGE = 0xD0, 0xD9
 _NEVER = 1 << 62
 
-_get = getter("int64")
-_put, _put_short = map(setter, ("int64", "int16"))
+# The columns of `list_blocks`: a block's component; its line of coefficients, how many blocks an MCU has in that line,
+# and which of them it is; its two tables, and the entries with which to skip it.
+COMPONENT, LINE, PER_MCU, PLACE, DC, AC, SKIPPING = range(7)
+
+_put, _put_short = setter("int64"), setter("int16")
 
 
 class Scan(NamedTuple):
@@ -40,7 +47,6 @@ class Patch(NamedTuple):
     chroma: int
     chroma_pitch: int
     chroma_plane: int
-    coefficients: int  # room for a row of these MCUs, in zeros
 
 
 @inline
@@ -53,22 +59,59 @@ def _ends_well(source: int, end: int) -> bool:
 
 
 @inline
-def _transform_row(patch: Patch, row: int, components: np.ndarray, planes: int, quantizers: np.ndarray) -> bool:
-    """From the coefficients of a row of MCUs to its samples. False if libjpeg-turbo might overflow on them."""
-    down, wanted, done = components[0, DOWN], patch.stop_column - patch.first_column, row - patch.first_row
-    row_bytes = (wanted * components[0, ACROSS] + 1) // 2 * PAIR_BYTES
+def line_bytes(columns: int, across: int) -> int:
+    """The coefficients of that many MCUs are held in lines: each row of luma blocks, then each colour's."""
+    return (columns * across + 1) // 2 * PAIR_BYTES
+
+
+@inline
+def place_of(line: int, block: int, pitch: int) -> int:
+    """The offset of a block's coefficients, given the bytes of a line."""
+    return line * pitch + (block >> 1) * PAIR_BYTES + (block & 1) * 16
+
+
+@inline
+def transform(
+    patch: Patch, row: int, origin: int, stop: int, coefficients: int, pitch: int, components: np.ndarray, planes: int,
+    quantizers: np.ndarray,
+) -> bool:  # fmt: skip
+    """From the coefficients of a row's MCUs ``origin`` to ``stop``, which it leaves zero, to the patch's samples.
+
+    Returns False if libjpeg-turbo might overflow on them.
+    """
+    down, done, first = components[0, DOWN], row - patch.first_row, max(origin, patch.first_column)
     for line in range(down + planes - 1):
         c = max(line - down + 1, 0)
-        target, pitch = patch.luma + (done * down + line) * 8 * patch.luma_pitch, patch.luma_pitch
+        target, target_pitch = patch.luma + (done * down + line) * 8 * patch.luma_pitch, patch.luma_pitch
         if c:
-            pitch = patch.chroma_pitch
-            target = patch.chroma + (c - 1) * patch.chroma_plane + done * 8 * pitch
+            target_pitch = patch.chroma_pitch
+            target = patch.chroma + (c - 1) * patch.chroma_plane + done * 8 * target_pitch
+        target += 8 * (first - patch.first_column) * components[c, ACROSS]
         quantizer = int64(quantizers.ctypes.data) + components[c, QUANTIZER] * PAIR_BYTES
-        for pair in range((wanted * components[c, ACROSS] + 1) // 2):
-            stored = patch.coefficients + line * row_bytes + pair * PAIR_BYTES
-            if not transform_pair(target + 16 * pair, pitch, stored, quantizer):
+        unwanted = line_bytes(first - origin, components[c, ACROSS])
+        clear(coefficients + line * pitch, unwanted)
+        for pair in range(((stop - first) * components[c, ACROSS] + 1) // 2):
+            stored = coefficients + line * pitch + unwanted + pair * PAIR_BYTES
+            if not transform_pair(target + 16 * pair, target_pitch, stored, quantizer):
                 return False
     return True
+
+
+@inline
+def list_blocks(components: np.ndarray, planes: int, skips_many: bool) -> np.ndarray:
+    """A row for each block of an MCU."""
+    across, down = components[0, ACROSS], components[0, DOWN]
+    blocks = np.empty((across * down + planes - 1, 7), np.int64)
+    for block in range(len(blocks)):
+        c = max(block - across * down + 1, 0)
+        blocks[block, COMPONENT] = c
+        blocks[block, LINE] = down + c - 1 if c else block // across
+        blocks[block, PER_MCU] = components[c, ACROSS]
+        blocks[block, PLACE] = 0 if c else block % across
+        blocks[block, DC] = components[c, DC_TABLE]
+        blocks[block, AC] = components[c, AC_TABLE]
+        blocks[block, SKIPPING] = huffman.skipping_entries(components[c, AC_TABLE], skips_many)
+    return blocks
 
 
 def scanner(decodes: bool) -> Kernel:
@@ -76,51 +119,30 @@ def scanner(decodes: bool) -> Kernel:
 
     @inline
     def go_through(
-        scan: Scan, components: np.ndarray, quantizers: np.ndarray, patch: Patch, data: int, known: int, notes: int
+        scan: Scan, blocks: np.ndarray, components: np.ndarray, quantizers: np.ndarray, patch: Patch, notes: int
     ) -> bool:
-        """Decodes the patch. ``data`` has room for the scan and ``huffman.OVERRUN``.
+        """Decodes the patch. Unless ``notes`` is 0, it reads the whole scan, and writes a record's entries there.
 
-        With ``known``, the entries of a record that ``fits``, it reads only the segments that the patch touches. With
-        ``notes`` it reads the whole scan, and writes the entries there. Returns False if the scan is damaged in a way
-        that libjpeg might take otherwise than this code, or if notes are asked of a file that can have no record.
+        Returns False if the scan is damaged in a way that libjpeg might take otherwise than this code, or if notes are
+        asked of a file that can have no record.
         """
-        across, down, grid = components[0, ACROSS], components[0, DOWN], scan.grid
-        source, limit = scan.start, scan.end
-        row_bytes = ((patch.stop_column - patch.first_column) * across + 1) // 2 * PAIR_BYTES
-        skips_many = not known and limit - source > _MANY_BYTES
-        # For each block of an MCU: its component, its row of coefficients, its place in that, and its tables.
-        blocks = np.empty((across * down + scan.planes - 1, 7), np.int64)
-        for block in range(len(blocks)):
-            c = max(block - across * down + 1, 0)
-            line, step, place = (down + c - 1, 1, 0) if c else (block // across, across, block % across)
-            dc, ac = components[c, DC_TABLE], components[c, AC_TABLE]
-            skipping = huffman.skipping_entries(ac, skips_many)
-            for i, value in enumerate((c, patch.coefficients + line * row_bytes, step, place, dc, ac, skipping)):
-                blocks[block, i] = value
+        source, end, grid = scan.start, scan.end, scan.grid
+        pitch = line_bytes(patch.stop_column - patch.first_column, components[0, ACROSS])
+        scratch = np.empty(64 + 4 * pitch + end - source + huffman.OVERRUN, np.uint8)
+        coefficients = part(aligned(scratch), 4 * pitch)
+        data = part(aligned(scratch) + 4 * pitch, end - source + huffman.OVERRUN)
+        clear(coefficients, 4 * pitch)
         levels = np.empty(3, np.int64)  # each component's last DC
         bits = held = left = restarts = int64(0)
         at = data_end = counted = data
         shift = int64(0)  # the bytes of the scan before `data`, and the stuffed zeros from there to `counted`
         idle = False
-        first = patch.first_column // grid.step * grid.step if known else 0
-        for row in range(patch.first_row if known else 0, grid.rows if notes else patch.stop_row):
-            if known:
-                entries, done = known + 8 * row * grid.per_row, row * grid.columns + first
-                entry = _get(entries + 8 * (first // grid.step))
-                last = position_of(_get(entries + 8 * ((patch.stop_column - 1) // grid.step + 1)))
-                limit = min(scan.start + (last >> 3) + 2, scan.end)
-                source, data_end = huffman.unstuff(scan.start + (position_of(entry) >> 3), limit, data)
-                bits, held, at = huffman.refill(int64(0), int64(0), data)
-                bits, held = bits << (entry & 7), held - (entry & 7)
-                for component in range(3):
-                    levels[component] = level_of(entry, component)
-                left = scan.interval - done % scan.interval if scan.interval else _NEVER
-                restarts = done // scan.interval + 1 if scan.interval else 1
+        for row in range(grid.rows if notes else patch.stop_row):
             noted = 0 if notes else _NEVER  # the column of the next note
-            for column in range(first, patch.stop_column if known else grid.columns):
+            for column in range(grid.columns):
                 if left == 0:
                     if restarts:
-                        marker, after = huffman.next_marker(source, limit)
+                        marker, after = huffman.next_marker(source, end)
                         if marker != _FIRST_RESTART + (restarts - 1 & 7):
                             return False
                         if notes and (after != source + 2 or at - (held >> 3) != data_end):
@@ -130,7 +152,7 @@ def scanner(decodes: bool) -> Kernel:
                     idle = not notes and (row - patch.first_row) * grid.columns + column + left <= patch.first_column
                     if not idle:
                         counted, shift = data, source - scan.start
-                        source, data_end = huffman.unstuff(source, limit, data)
+                        source, data_end = huffman.unstuff(source, end, end, data)
                         bits, held, at = huffman.refill(int64(0), int64(0), data)
                         levels[0] = levels[1] = levels[2] = 0
                 left -= 1
@@ -147,24 +169,26 @@ def scanner(decodes: bool) -> Kernel:
                     notes, noted = notes + 8, noted + grid.step
                 inside = patch.first_row <= row < patch.stop_row and patch.first_column <= column < patch.stop_column
                 for block in range(np.uint64(len(blocks))):
-                    c, ac = np.uint64(blocks[block, 0]), blocks[block, 5]
-                    change, has_dc, bits, held, at = huffman.read_dc(blocks[block, 4], bits, held, at)
+                    c, ac = np.uint64(blocks[block, COMPONENT]), blocks[block, AC]
+                    change, has_dc, bits, held, at = huffman.read_dc(blocks[block, DC], bits, held, at)
                     levels[c] += change
                     if decodes and inside:
-                        place = (column - patch.first_column) * blocks[block, 2] + blocks[block, 3]
-                        target = blocks[block, 1] + (place >> 1) * PAIR_BYTES + (place & 1) * 16
+                        place = (column - patch.first_column) * blocks[block, PER_MCU] + blocks[block, PLACE]
+                        target = coefficients + place_of(blocks[block, LINE], place, pitch)
                         _put_short(target, levels[c])
                         has_ac, bits, held, at = huffman.read_ac(ac, target, bits, held, at)
                     else:
-                        has_ac, bits, held, at = huffman.skip_ac(ac, blocks[block, 6], bits, held, at)
+                        has_ac, bits, held, at = huffman.skip_ac(ac, blocks[block, SKIPPING], bits, held, at)
                     if not (has_dc & has_ac) or at - (held >> 3) > data_end:
                         return False
-            if decodes and patch.first_row <= row < patch.stop_row:  # noqa: SIM102  (Numba drops only a whole branch)
-                if not _transform_row(patch, row, components, scan.planes, quantizers):
+            if decodes and patch.first_row <= row < patch.stop_row:
+                first, stop = patch.first_column, patch.stop_column
+                if not transform(patch, row, first, stop, coefficients, pitch, components, scan.planes, quantizers):
                     return False
         if notes:
             used = 8 * (at - data) - held
             _put(notes, 8 * (shift + huffman.count_stuffed(counted, data + (used >> 3))) + used)
-        return known != 0 or _ends_well(source, limit)
+        keep(scratch)
+        return _ends_well(source, end)
 
     return go_through
