@@ -12,9 +12,11 @@ from arraykit.ops.boxes import formats
 from arraykit.ops.core import checks
 from arraykit.ops.core.objects import BOXES, KEYPOINTS, MASKS
 from arraykit.pipeline.batch import Batch
-from arraykit.readers.given_objects import Forms
+from arraykit.readers.given_objects import KEYPOINT_FORMAT, Forms
 
 LABELS = "labels"
+OF_EACH_OBJECT = "iscrowd", "area"
+"""Beside boxes, the names of further fields that have an item for each object, as in COCO's targets."""
 
 
 class PerObject(Field):
@@ -40,6 +42,8 @@ class Boxes(PerObject):
     Args:
         format: What a cell's four numbers are: ``"xyxy"``, ``"xywh"`` as in COCO, or ``"cxcywh"`` as in YOLO.
         normalized: Whether they are fractions of the image's width and height.
+        group: For a table in which several rows name one image file. True makes one sample of them, with all their
+            objects, and False a sample of each. By default such a table is an error.
 
     Example::
 
@@ -48,8 +52,11 @@ class Boxes(PerObject):
 
     key = BOXES
 
-    def __init__(self, column: Any, format: str = "xyxy", *, normalized: bool = False) -> None:
+    def __init__(
+        self, column: Any, format: str = "xyxy", *, normalized: bool = False, group: bool | None = None
+    ) -> None:
         super().__init__(column)
+        self.group = checks.optional(checks.FLAG)("Boxes", "group", group)
         self.format = formats.FORMAT("Boxes", "format", format)
         self.normalized = checks.FLAG("Boxes", "normalized", normalized) or None
 
@@ -72,7 +79,7 @@ class Keypoints(PerObject):
 
     def __init__(self, column: Any, format: str | None = None, *, normalized: bool = False) -> None:
         super().__init__(column)
-        self.format = checks.one_of(None, "xy", "xyv")("Keypoints", "format", format)
+        self.format = KEYPOINT_FORMAT("Keypoints", "format", format)
         self.normalized = checks.FLAG("Keypoints", "normalized", normalized) or None
 
 
@@ -87,6 +94,10 @@ class InstanceMasks(PerObject):
     """
 
     key = MASKS
+
+
+BY_NAME: Mapping[Any, type[PerObject]] = {BOXES: Boxes, MASKS: InstanceMasks, KEYPOINTS: Keypoints}
+"""What a field is that has one of these names, and no kind of its own."""
 
 
 def keys_of(owner: str, fields: Mapping[str, PerObject]) -> dict[str, str]:
@@ -124,8 +135,9 @@ class ObjectField:
 
     def __call__(self, batch: Batch) -> list[Any]:
         rows = batch.objects[self.key]
-        return [formats.in_format(each, self.format) if each.dtype.kind in "biuf" else each.tolist() for each in rows]
-        arrays = [formats.in_format(each, self.format) for each in batch.objects[self.key]]
+        if any(each.dtype.kind not in "biuf" for each in rows):
+            return [each.tolist() for each in rows]
+        arrays = [formats.in_format(each, self.format) for each in rows]
         return arrays if self.dtype is None else [each.astype(self.dtype) for each in arrays]
 
 

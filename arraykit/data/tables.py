@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from arraykit.data import object_columns, objects
 from arraykit.data.dataset import Dataset
 from arraykit.data.fields import Array, Field, Image, Label, Mask, Pixels, Text
+from arraykit.data.objects import Boxes, Keypoints, PerObject
 from arraykit.data.sample import Entry, Role, Sample
 from arraykit.files import paths
 from arraykit.locks import cached_property
@@ -60,8 +62,8 @@ def _columns(owner: str, name: str, field: Field) -> list[str]:
     """The columns that a field is made of."""
     if not _is_several(field.column):
         return [_column(owner, name, field.column)]
-    if type(field) not in (Field, Array) or not len(field.column):
-        raise TypeError(f"{owner}: {name} is {field!r}, but only an Array can be a list of one or more columns")
+    if type(field) not in (Field, Array, Boxes, Keypoints) or not len(field.column):
+        raise TypeError(f"{owner}: {name} is {field!r}, but only an Array, Boxes or Keypoints can be a list of columns")
     return [_column(owner, name, each) for each in field.column]
 
 
@@ -86,6 +88,9 @@ class Columns(Dataset):
         if not self._fields:
             with (rows := self._rows()).access.entered():
                 self._fields = _all_columns(rows)
+        has_image = any(isinstance(each, Image) for each in self._fields.values())
+        has_image |= form != "table" and "image" in self._fields
+        self._objects: dict[str, PerObject] = object_columns.object_fields(self._fields, has_image)
         len(self)  # so that a wrong path, column or cell is an error here
 
     def _arguments(self) -> dict[str, Any]:
@@ -106,6 +111,10 @@ class Columns(Dataset):
                 columns = _columns(self._form, name, given)
                 for column in columns:
                     rows.column(column)
+                if name in self._objects:
+                    key = objects.keys_of(self._form, self._objects)[name]
+                    ways[name] = self._objects[name], object_columns.described(key, self._objects[name], rows, columns)
+                    continue
                 field = self._meant(name, given, rows, columns[0]) if type(given) is Field else given
                 ways[name] = field, _way(name, field, rows, columns)
         return ways
@@ -133,7 +142,9 @@ class Columns(Dataset):
         builder, shared = current(self._form), {**self._arguments(), **sampling}
         if self._source is not None:
             builder.add_source(self._form, self._source, self._form)
-        plain = [way for _, way in self._ways.values() if isinstance(way, Value)]
+        described = {name: way for name, (_, way) in self._ways.items() if isinstance(way, Value)}
+        of_objects = {name: described.pop(name) for name in self._objects}
+        plain = list(described.values())
         labels = (way for way in plain if way.kind == values.LABEL)
         label = min(labels, key=lambda way: way.name != "label", default=None)  # which has the classes, and is mixed
         leading: dict[str, Any] = {"leads": True, "values": [way.text() for way in plain if way is not label]}
@@ -142,15 +153,28 @@ class Columns(Dataset):
         entries = {way.name: Entry(Role.VALUE, read=functools.partial(_component, way.name)) for way in plain}
         if label:
             entries[label.name] = Entry(Role.LABEL, read=operator.attrgetter("labels"))
+        entries |= {name: objects.entry_of(way.name) for name, way in of_objects.items()}
+        if of_objects and not any(field.role == Role.IMAGE for field, _ in self._ways.values()):
+            raise ValueError(f"{self._form}: {next(iter(of_objects))} must lie on an image; add an ak.data.Image")
         # The first image leads, and so gives the samples their names.
         for name, (field, way) in sorted(self._ways.items(), key=lambda item: item[1][0].role != Role.IMAGE):
             if isinstance(way, Read):
-                node = builder.add(way.kind, **shared, **way.arguments, **leading)
+                kind = way.kind
+                if leading and of_objects:
+                    kind, more = object_columns.reading(kind, self._objects, list(of_objects.values()))
+                    leading |= more
+                node = builder.add(kind, **shared, **way.arguments, **leading)
                 entries[name] = field.decoded(node) if way.kind.gives_files else Entry(field.role, node)
                 leading = {}
         if leading:
             builder.add(ColumnValues, **shared, **leading)
         return Sample({name: entries[name] for name in self._fields})
+
+    def grouped(self) -> Dataset:
+        """The data set itself, unless its ``Boxes`` make one sample of all rows that name one image."""
+        ways = self._ways.items()
+        plain = [name for name, (_, way) in ways if isinstance(way, Value) and name not in self._objects]
+        return object_columns.grouped(self, self._objects, plain, self._rows().where)
 
 
 def _way(name: str, field: Field, rows: Rows, columns: list[str]) -> Read | Value:
@@ -198,6 +222,8 @@ def _all_columns(rows: Rows) -> dict[str, Field]:
         if len(rows.names) > 2:
             raise ValueError(f"wrap: an item has {len(rows.names)} parts; name them, as in image=0, mask=1, label=2")
         second = rows.first("1") if len(rows.names) == 2 else None
+        if isinstance(second, Mapping) and not second.keys().isdisjoint(objects.BY_NAME):  # a detector's target
+            return {"image": Field("0")} | {key: Field(f"1.{key}") for key in second}
         is_mask = content_of(second) == Content.PILLOW or (isinstance(second, np.ndarray) and second.ndim > 1)
         if is_mask:
             raise ValueError("wrap: an item has two images or arrays; say what they are, as in image=0, mask=1")
@@ -231,8 +257,9 @@ def table(
     ``source`` is a CSV, TSV, JSON Lines or Parquet file, a pattern or a list of those, a pandas or polars frame, an
     Arrow table, a Hugging Face data set, or a dict of lists.
 
-    Each field is an ``Image``, ``Mask``, ``Array``, ``Label`` or ``Text`` of a column. A bare name gives the column's
-    numbers or texts as they are, and a list of names gives a vector. With no fields, each column is one.
+    Each field is an ``Image``, ``Mask``, ``Array``, ``Label``, ``Text``, ``Boxes`` or ``Keypoints`` of a column. A bare
+    name gives the column's numbers or texts as they are, and a list of names gives a vector. With no fields, each
+    column is one.
 
     Paths in the table start from ``root``, which by default is the folder of its file. ``encoding`` is that of a text
     file which is neither UTF-8 nor has a byte-order mark. Any path may be a URL, whose keys and settings are in
@@ -251,14 +278,14 @@ def table(
         if encoding:
             raise ValueError(f"table: only a text file has an encoding, got encoding={encoding!r}; leave it out")
         folder = _root("table", "." if root is None else root)
-        return Columns("table", source, fields, file_root=folder, storage_options=options)
+        return Columns("table", source, fields, file_root=folder, storage_options=options).grouped()
     given, options = options.keeping_secrets_of(list(map(os.fspath, given)))
     files = Access(options).bound(table_files.found)(given)
     folder = (table_files.shared_folder(files) or "/") if root is None else _root("table", root)
     return Columns(
         "table", None, fields, index_paths=files, encoding=encoding or "", file_root=folder, beside=root is None,
         storage_options=options,
-    )  # fmt: skip
+    ).grouped()  # fmt: skip
 
 
 def arrays(*, storage_options: Any = None, **sources: Any) -> Dataset:
@@ -288,7 +315,7 @@ def arrays(*, storage_options: Any = None, **sources: Any) -> Dataset:
     files = [path for path, _ in stored.values()]
     members = [part for name, (_, member) in stored.items() for part in (name, member)]
     where = {"index_paths": files, "members": members, "file_root": _root("arrays", "."), "storage_options": options}
-    return Columns("arrays", in_memory or None, fields, **where)
+    return Columns("arrays", in_memory or None, fields, **where).grouped()
 
 
 def wrap(dataset: Any, *, storage_options: Any = None, **fields: Any) -> Dataset:
@@ -304,6 +331,8 @@ def wrap(dataset: Any, *, storage_options: Any = None, **fields: Any) -> Dataset
 
         data = ak.data.wrap(torchvision.datasets.VOCSegmentation("voc"), image=0, mask=1)
     """
+    if any(isinstance(field, Boxes) and field.group for field in fields.values()):
+        raise ValueError("wrap: each item is a sample, so Boxes cannot have group=True; use table")
     if dataset is None:
         raise TypeError("wrap: it needs an object with __len__ and __getitem__, got None")
     options = STORAGE_OPTIONS("wrap", "storage_options", storage_options)

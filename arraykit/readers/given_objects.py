@@ -9,7 +9,7 @@ import contextlib
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +17,13 @@ import numpy as np
 from arraykit.device import on_host
 from arraykit.formats.image_files import ImageFile
 from arraykit.ops.boxes import formats, outlines
+from arraykit.ops.core import checks
 from arraykit.ops.core.objects import BOXES, KEYPOINTS, MASKS, Objects, Outline
 from arraykit.ops.core.operands import operand
 from arraykit.readers.coco import outline_of
 from arraykit.readers.coco_file import Shapes
+
+KEYPOINT_FORMAT = checks.one_of(None, "xy", "xyv")
 
 _GAP = re.compile(r"(?<=[\w.\])'\"])[\s;]+(?=[\w.\[('\"+-])")
 _MOST_TEXT = 1 << 24
@@ -69,6 +72,8 @@ def _numbers(name: str, value: Any, expected: str) -> np.ndarray:
 
 
 def _boxes(value: Any, forms: Forms, sides: tuple[int, int]) -> np.ndarray:
+    if hasattr(value, "canvas_size"):  # torchvision's boxes know their format
+        forms = forms._replace(box_format=formats.FORMAT("Boxes", "format", value.format))
     expected = "four finite numbers for each box"
     given = _numbers(BOXES, value, expected)
     if given.size and (given.ndim > 2 or (given.shape[1] != 4 if given.ndim == 2 else given.size % 4)):
@@ -160,3 +165,21 @@ def objects_of(values: Mapping[str, Any], forms: Forms, image: ImageFile | tuple
         shapes or (), 0, sides, True, stored, turns, has_masks=shapes is not None, keypoints=points,
         has_free_keypoints=is_free, fields=fields, clamps=forms.clamps,
     )  # fmt: skip
+
+
+def joined(parts: Sequence[Objects]) -> Objects:
+    """The objects of several results of ``objects_of`` for one image. Keypoints beside a single box become its own."""
+    parts = [each for each in parts if len(each.boxes)] or parts[:1]
+    first, given = parts[0], [each.keypoints for each in parts if each.keypoints is not None]
+    points = [own if own.ndim == 3 else own[None][: len(first.boxes)] for own in given]
+    if points and (
+        len({own.shape[1:] for own in points}) > 1 or sum(map(len, points)) != sum(len(each.boxes) for each in parts)
+    ):
+        raise ValueError("its objects must have equally many keypoints each")
+    return first._replace(
+        **{name: np.concatenate([getattr(each, name) for each in parts]) for name in ("boxes", "labels", "crowds")},
+        outlines=[outline for each in parts for outline in each.outlines],
+        keypoints=np.concatenate(points) if points else None,
+        has_free_keypoints=False,
+        fields={name: np.concatenate([each.fields[name] for each in parts]) for name in first.fields},
+    )

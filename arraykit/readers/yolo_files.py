@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import unicodedata
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -148,10 +149,16 @@ def _listed(path: str, folders: list[str]) -> list[str]:
 
 
 def label_paths(image: str) -> list[str]:
-    """Where an image's labels may be: under ``labels`` in place of the last ``images``, or beside the image."""
-    beside = os.path.splitext(image)[0] + ".txt"
-    before, found, after = beside.rpartition("/images/")
-    return [f"{before}/labels/{after}", beside] if found else [beside]
+    """Where an image's labels may be: under ``labels`` in place of the last ``images``, or beside the image.
+
+    A file that is not found means an image without objects, so the other spellings that tools leave are tried too.
+    """
+    folder, name = os.path.split(image)
+    before, found, after = f"{folder}/".rpartition("/images/")
+    folders = [f"{before}/labels/{after}", f"{folder}/"] if found else [f"{folder}/"]
+    stem = os.path.splitext(name)[0]
+    stems = dict.fromkeys([stem, unicodedata.normalize("NFC", stem), unicodedata.normalize("NFD", stem), name])
+    return [f"{each}{stem}.txt" for each in folders for stem in stems]
 
 
 class Line(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from arraykit.data import fields
-from arraykit.data.objects import LABELS, Boxes, InstanceMasks, Keypoints, PerObject
+from arraykit.data.objects import BY_NAME, LABELS, OF_EACH_OBJECT, Boxes, InstanceMasks, PerObject
 from arraykit.data.sample import Role
 from arraykit.device import on_host
 from arraykit.files.paths import read_file
@@ -20,8 +20,6 @@ from arraykit.types import Layout
 
 _BY_CLASS = {"Image": Role.IMAGE, "Video": Role.IMAGE, "Mask": Role.MASK}
 _OBJECTS_BY_CLASS = {"BoundingBoxes": BOXES, "KeyPoints": KEYPOINTS}
-_OBJECT_FIELDS: dict[str | None, type[PerObject]] = {BOXES: Boxes, MASKS: InstanceMasks, KEYPOINTS: Keypoints}
-_OF_EACH_OBJECT = "iscrowd", "area"  # as in COCO's targets
 
 
 class File(NamedTuple):
@@ -93,7 +91,7 @@ def stated_role(key: str | None, value: Any) -> Role | None:
         return value.role
     if key == MASKS and getattr(value, "ndim", 0) == 2:
         return Role.MASK
-    if key in _OBJECT_FIELDS or _torchvision_class(value) in _OBJECTS_BY_CLASS:
+    if key in BY_NAME or _torchvision_class(value) in _OBJECTS_BY_CLASS:
         return Role.OBJECTS
     if role := _BY_CLASS.get(_torchvision_class(value)):
         return role
@@ -175,14 +173,14 @@ def _with_objects(named: dict[str, Given]) -> dict[str, Given]:
             boxes = Boxes(field, field.format)
             named[name] = each._replace(of_objects=boxes, format=boxes.format)
         else:  # a second field of one kind has a number in its name, and is refused later
-            named[name] = each._replace(of_objects=_OBJECT_FIELDS[name.partition("_")[0]](field))
+            named[name] = each._replace(of_objects=BY_NAME[name.partition("_")[0]](field))
     counts = {len(each.value) for each in named.values() if each.of_objects and hasattr(each.value, "__len__")}
     has_masks = any(isinstance(each.of_objects, InstanceMasks) for each in named.values())
     for name, each in named.items():
         value = each.original
         is_list = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
         fits = is_list and len(value) in counts
-        if each.role == Role.VALUE and (name == LABELS or (fits and ("label" in name or name in _OF_EACH_OBJECT))):
+        if each.role == Role.VALUE and (name == LABELS or (fits and ("label" in name or name in OF_EACH_OBJECT))):
             named[name] = each._replace(role=Role.OBJECTS, of_objects=PerObject(value))
         elif _torchvision_class(value) == "Mask" and fits and not has_masks and _is_binary_stack(value):
             named[name], has_masks = Given(Role.OBJECTS, value, value, of_objects=InstanceMasks(value)), True

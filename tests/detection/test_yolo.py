@@ -129,3 +129,9 @@ def test_a_bad_description_is_named(tmp_path, description, options, message):
     written(tmp_path, {"data.yaml": description, "images/a.png": IMAGE, "labels/a.txt": LINES, "bare/a.png": IMAGE})
     with pytest.raises((ValueError, FileNotFoundError, ak.SampleError), match=message):
         ak.data.yolo(tmp_path, **options)[0]
+
+
+@pytest.mark.parametrize("label", ["mo\u0308we.txt", "m\xf6we.png.txt"])
+def test_a_label_file_is_found_in_other_spellings(tmp_path, label):
+    files = {"data.yaml": f"train: images\n{NAMES}", "images/m\xf6we.png": IMAGE, f"labels/{label}": LINES}
+    assert ak.data.yolo(written(tmp_path, files))[0]["boxes"].tolist() == BOXES

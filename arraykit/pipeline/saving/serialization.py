@@ -26,7 +26,7 @@ from arraykit.readers import (  # noqa: F401
     webdataset,
     yolo,
 )
-from arraykit.readers.tabular import reader as column_readers  # noqa: F401
+from arraykit.readers.tabular import annotated as column_readers  # noqa: F401
 from arraykit.schemas.pipeline_pb2 import InputOutput, PipelineDef
 from arraykit.sources.contracts import Source
 

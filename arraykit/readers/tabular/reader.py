@@ -32,7 +32,7 @@ from arraykit.types import Layout
 
 _SHAPE, _STEPS = Column("cell shape"), Column("cell steps")
 _TEXTS = checks.many(checks.TEXT)
-_VALUES = checks.many(checks.TEXT.where("a field as data.table describes it", lambda text: bool(Value.parse(text))))
+VALUES = checks.many(checks.TEXT.where("a field as data.table describes it", lambda text: bool(Value.parse(text))))
 
 Fill = Callable[[Table, int, int, Any], None]
 """``fill(table, row, index, cell)`` puts a cell in the table. It may raise ``SampleError`` or ``BadCell``."""
@@ -61,7 +61,7 @@ class ColumnReader(FolderReader):
     leads: bool = argument(checks.FLAG, False)
     label: str = argument(checks.TEXT, "")
     """The column of the labels, whose names are ``classes``."""
-    values: tuple[str, ...] = argument(_VALUES, ())
+    values: tuple[str, ...] = argument(VALUES, ())
     """A ``Value.text()`` for each further field."""
 
     def callable_name(self) -> str | None:

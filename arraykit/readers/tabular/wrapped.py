@@ -22,6 +22,8 @@ def _owned(cell: Any) -> Any:
     if isinstance(cell, Image.Image):
         load_pixels(cell)
         return cell.copy()
+    if type(cell).__name__ == "BoundingBoxes":  # torchvision's, which have a format
+        return cell.clone()
     if hasattr(cell, "__dlpack__") or isinstance(cell, np.ndarray):
         array = np.array(cell if isinstance(cell, np.ndarray) else on_host(operand(cell)))
         return array if array.ndim else array[()]
