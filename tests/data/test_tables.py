@@ -171,6 +171,8 @@ def test_values_reach_the_device_and_a_saved_pipeline(folder, device, xp, tmp_pa
         (["1", "2"], Text("x"), ["1", "2"]),
         (["10", "2", "2.0"], Label("x"), [10, 2, 2]),
         (["010", "002"], Label("x"), [1, 0]),
+        (["caf\u00e9", "cafe\u0301", "b"], Label("x"), [1, 1, 0]),
+        (["", ""], "x", ["", ""]),
         (["NA", "EU"], Label("x"), [1, 0]),
         (["b", "a"], Label("x", classes=["c", "b", "a"]), [1, 2]),
         (["1", "0"], Label("x", classes=["no", "yes"]), [1, 0]),
@@ -249,6 +251,13 @@ def test_an_encoding_places_patterns_and_all_columns(folder):
     assert columns(ak.data.table(captions))["caption"] == ['"Hi" there', '"open', "end"]
     dates = saved(folder, '{"day": "2020-01-02", "of": {"n": 3}}\n', "a.jsonl")
     assert ak.data.table(dates, day="day", n="of.n")[0] == {"day": "2020-01-02", "n": 3, "name": "a.jsonl#0"}
+
+
+def test_texts_that_are_meant_otherwise():
+    rows = {"kind": ["cat", " cat ", "Cat"], "age": ["1", "2.5", None]}
+    with pytest.warns(UserWarning, match="'Cat' and 'cat' are two classes"):
+        data = ak.data.table(rows, label=Label("kind"), age=Array("age", missing=0))
+    assert (data.values("label").tolist(), data.values("age").tolist()) == ([1, 1, 0], [1, 2.5, 0])
 
 
 def test_paths_start_from_their_own_table(folder):

@@ -1,5 +1,6 @@
 """The contract of a column, and the columns that are made of Python's own objects or of other columns."""
 
+import contextlib
 import numbers
 import os
 import string
@@ -38,6 +39,14 @@ class Regular(NamedTuple):
 
 def is_missing(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and not cell) or (isinstance(cell, float) and cell != cell)
+
+
+def _number(cell: Any) -> Any:
+    """The number that a text spells, or else the cell."""
+    for kind in (int, float) if isinstance(cell, str) else ():
+        with contextlib.suppress(ValueError):
+            return kind(cell)
+    return cell
 
 
 def each_or_error(read: Callable[[int], Any], indices: np.ndarray) -> list[Any]:
@@ -88,7 +97,7 @@ class Cells:
         Raises ``BadCell`` if most are numbers and one is not or, with ``must``, if any is not. ``decimal`` is the
         mark in numbers that are written as texts.
         """
-        cells = [np.nan if is_missing(cell) else cell for cell in self.all()]
+        cells = [np.nan if is_missing(cell) else _number(cell) if must else cell for cell in self.all()]
         if not all(issubclass(kind, numbers.Real | np.bool_) for kind in set(map(type, cells))):
             odd = [index for index, cell in enumerate(cells) if not isinstance(cell, numbers.Real | np.bool_)]
             if must or 2 * len(odd) < sum(cell is not np.nan for cell in cells):

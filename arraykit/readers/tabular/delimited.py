@@ -104,7 +104,7 @@ def _is_quoted(lines: list[str]) -> bool:
 
 
 def _dialect(path: str, lines: list[str], columns: Sequence[str]) -> Dialect:
-    if any("\0" in line for line in lines):
+    if lines and ("\0" in lines[0] or sum("\0" in line for line in lines) > len(lines) // 2):
         raise ValueError(f"{printable(path)} is not a text file; a table is CSV, TSV, JSON Lines or Parquet")
     stated = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None  # as Excel reads and some programs write
     lines = ["", *lines[1:]] if stated else lines

@@ -50,7 +50,7 @@ def _labeller(rows: Rows, column: str, classes: Sequence[str]) -> Labeller:
     """Texts can be numbered only once all have been seen."""
     own = rows.classes_of(column)
     if not (classes or own) and isinstance(rows.first(column), str):
-        classes = sorted(set(map(values.text_of, rows.column(column).all())) - {""})
+        classes = values.classes_in(rows.column(column).all())
     return Labeller(classes, own)
 
 

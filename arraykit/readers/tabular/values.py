@@ -2,7 +2,9 @@
 
 import json
 import numbers
-from collections.abc import Callable, Sequence
+import unicodedata
+import warnings
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -71,6 +73,8 @@ def numbers_of(cells: Cells, value: Value, allows_nan: bool) -> np.ndarray | Non
     """A whole column, or None if it is a bare one that is not of numbers. Raises ``BadCell``."""
     array = cells.numbers(value.decimal, must=value.kind != BARE)
     if array is not None and array.dtype.kind == "f" and (absent := np.isnan(array)).any():
+        if value.kind == BARE and absent.all() and not allows_nan:  # nothing says that it is of numbers
+            return None
         if value.missing is not None:
             array = np.where(absent, value.missing, array)
         elif not allows_nan:
@@ -91,6 +95,27 @@ def lookup_of(cells: Cells, as_texts: bool) -> Lookup:
     return lambda indices: together(cells.at(indices))
 
 
+def class_name(cell: Any) -> str:
+    """Spaces around it, and the way in which its accents are stored, make no other class."""
+    return unicodedata.normalize("NFC", text_of(cell)).strip()
+
+
+def classes_in(cells: Iterable[Any]) -> list[str]:
+    """In sorted order. It warns of two that are probably one, typed in two ways."""
+    classes = sorted(set(map(class_name, cells)) - {""})
+    spellings: dict[str, str] = {}
+    for name in classes:
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
+        if len(plain) > 1 and (other := spellings.setdefault(plain, name)) != name:
+            warnings.warn(
+                f"Label: {other!r} and {name!r} are two classes. If they are one, mend the table; if not, give "
+                "Label the classes",
+                stacklevel=2,
+            )
+            break
+    return classes
+
+
 def _whole(cell: Any) -> int | None:
     is_number = isinstance(cell, numbers.Real | np.bool_)
     return int(cell) if is_number and -(2**63) <= cell < 2**63 and cell == int(cell) else None
@@ -102,7 +127,7 @@ class Labeller:
     def __init__(self, classes: Sequence[str], own: Sequence[str] = ()) -> None:
         self.classes = tuple(classes or own)
         self._own = own if tuple(own) != self.classes else ()
-        self._labels = {name: label for label, name in enumerate(self.classes)}
+        self._labels = {class_name(name): label for label, name in enumerate(self.classes)}
         self._are_numerals = not own and all(name.removeprefix("-").isdecimal() for name in self.classes)
 
     def __call__(self, cell: Any) -> int:
@@ -117,7 +142,7 @@ class Labeller:
             cell = label
         elif label is not None and (not self.classes or -1 <= label < len(self.classes)):  # -1 is "no label"
             return label
-        if (name := text_of(cell)) in self._labels:
+        if (name := class_name(cell)) in self._labels:
             return self._labels[name]
         if self.classes:
             raise BadCell(0, cell, f"which is not among the classes {list(self.classes)!r:.300}")
@@ -128,7 +153,7 @@ def labels_of(cells: Cells, classes: Sequence[str], own: Sequence[str]) -> tuple
     """The label of each row, and the classes. Raises ``BadCell``."""
     cells = cells.in_memory()
     codes, found = cells.distinct()
-    if not set(map(text_of, found)) <= {*classes, ""}:
+    if not set(map(class_name, found)) <= {*map(class_name, classes), ""}:
         try:
             array = cells.numbers()
         except BadCell as bad:
@@ -139,7 +164,7 @@ def labels_of(cells: Cells, classes: Sequence[str], own: Sequence[str]) -> tuple
             rows[codes] = np.arange(len(codes))
             found = array[rows].tolist()
     if not (classes or own) and any(isinstance(cell, str | bytes) for cell in found):
-        classes = sorted(set(map(text_of, found)) - {""})
+        classes = classes_in(found)
     labeller, labels, problems = Labeller(classes, own), np.zeros(len(found), np.int64), {}
     for place, cell in enumerate(found):
         try:
