@@ -87,6 +87,7 @@ SAVED = {
     "pandas-index.csv": "".join(f"{number or ''},{line}\n" for number, line in enumerate(CSV.splitlines())),
     "packed.csv.gz": gzip.compress(CSV.encode()),
     "lines.jsonl": JSONL,
+    "packed.jsonl.gz": gzip.compress(JSONL.encode()),
     "bom-blank.jsonl": JSONL.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
     "list.json": json.dumps(RECORDS, indent=2),
 }

@@ -79,11 +79,21 @@ def describe_steps(nodes: Sequence[Node]) -> str:
     return "\n".join(_describe(node, omitted, Bearing.ERRORS) for node in renumbered)
 
 
+def _digest_of(listing: Listing) -> Any:
+    """The hash of its names, joined by NULs, and then its labels. Millions of names are never in memory together."""
+    data, names, joint = hashlib.sha256(), iter(listing.names), ""
+    while some := list(itertools.islice(names, 1 << 16)):
+        data.update((joint + "\0".join(some)).encode(errors="surrogateescape"))
+        joint = "\0"
+    data.update(np.ascontiguousarray(listing.labels, "<i8").data)
+    data.update(listing.digest)
+    return data
+
+
 def signature(graph: Graph, listing: Listing, batch_size: int) -> Checkpoint:
     """A checkpoint without its state."""
     lines = [*map(_describe, graph.nodes), f"outputs {', '.join(f'#{output}' for output in graph.outputs)}"]
-    data = hashlib.sha256("\0".join(listing.names).encode(errors="surrogateescape"))
-    data.update(listing.labels.astype("<i8").tobytes() + listing.digest)
+    data = _digest_of(listing)
     whole = hashlib.sha256("\n".join(lines).encode() + data.digest())
     return Checkpoint(
         pipeline_signature=int.from_bytes(whole.digest()[:8], "little"), batch_size=batch_size,

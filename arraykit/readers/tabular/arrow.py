@@ -12,6 +12,8 @@ from arraykit.readers.tabular.cells import Cells
 pa = optional_library("pyarrow", "tables", "data.table")
 pc = optional_library("pyarrow.compute", "tables", "data.table")
 
+_WORTH_A_CALL = 16  # cells of one chunk
+
 
 def is_list(kind: Any) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
@@ -79,17 +81,24 @@ class ArrowCells(Cells):
     def __init__(self, column: Any) -> None:
         super().__init__(len(column))
         self.array = plain(column)
-        if self._is_flat() and self.array.num_chunks != 1:  # `take` would join the chunks at each call
-            joined = self.array.cast(pa.large_string()) if is_text(self.array.type) else self.array
-            self.array = pa.chunked_array([joined.combine_chunks()])
+        self._chunks = self.array.chunks
+        self._starts = np.cumsum([0, *map(len, self._chunks)])
 
     def _is_flat(self) -> bool:
         return is_number(self.array.type) or is_text(self.array.type)
 
     def at(self, indices: np.ndarray) -> list[Any]:
-        if self._is_flat():
-            return list(self.array.chunk(0).take(indices).to_pylist())
-        return [value_of(self.array[index]) for index in indices.tolist()]
+        """Chunk by chunk, since pyarrow's own ``take`` would join them all at each call."""
+        if not self._is_flat():
+            return [value_of(self.array[index]) for index in indices.tolist()]
+        numbers = np.searchsorted(self._starts, indices, "right") - 1
+        used, counts = np.unique(numbers, return_counts=True)
+        if len(indices) < _WORTH_A_CALL * len(used):
+            return [self.array[index].as_py() for index in indices.tolist()]
+        order, cells = numbers.argsort(kind="stable"), np.empty(len(indices), object)
+        for number, places in zip(used.tolist(), np.split(order, counts.cumsum()[:-1]), strict=False):
+            cells[places] = self._chunks[number].take(indices[places] - self._starts[number]).to_pylist()
+        return cells.tolist()
 
     def are_texts(self) -> bool:
         return is_text(self.array.type)
@@ -107,5 +116,5 @@ class ArrowCells(Cells):
     def distinct(self) -> tuple[np.ndarray, list[Any]]:
         if not self._is_flat():
             return super().distinct()
-        encoded = self.array.chunk(0).dictionary_encode(null_encoding="encode")
-        return encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
+        found = self.array.unique()
+        return pc.index_in(self.array, found).to_numpy(), found.to_pylist()

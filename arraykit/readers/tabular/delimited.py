@@ -38,7 +38,7 @@ def extension_of(path: str) -> tuple[str, str | None]:
 def opened(path: str) -> IO[bytes]:
     """The file's bytes, decompressed."""
     file, compression = paths.stream(path), extension_of(path)[1]
-    return pa.input_stream(file, compression=compression) if compression else file
+    return io.BufferedReader(pa.input_stream(file, compression=compression)) if compression else file
 
 
 def encoding_of(path: str, given: str) -> str:

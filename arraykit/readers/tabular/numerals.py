@@ -33,7 +33,7 @@ def marks_in(cells: Iterable[str]) -> set[str]:
 
 def _cast(texts: Any) -> np.ndarray | None:
     """Plainly spelled numbers, as int64 if all are integers. Nulls become NaN."""
-    if pc.starts_with(texts, "+").true_count:  # which would make floats of integers
+    if _first(pc.starts_with(texts, "+")) >= 0:  # which would make floats of integers
         texts = pc.replace_substring_regex(texts, r"^\+([0-9])", r"\1")
     for kind in (pa.int64(), pa.float64()):
         try:
@@ -58,22 +58,22 @@ class TextCells(ArrowCells):
         self._marks = marks
 
     def numbers(self, decimal: str | None = None, must: bool = False) -> np.ndarray | None:
-        texts = self.array.chunk(0)
+        texts = self.array
         numbers = _cast(texts) if decimal == "." or (decimal is None and "," not in self._marks) else None
         if numbers is None:
             absent = pc.is_in(texts, pa.array(NO_VALUE, texts.type))
-            if not must and self._are_words(texts, absent):
+            if not must and self._are_words():
                 return self._flags(texts, absent)
             if (flags := self._flags(texts, absent)) is not None:
                 return flags
             numbers = self._spelled(pc.if_else(absent, None, texts), decimal, must)
         return None if numbers is None or (not must and self._are_ids(texts, numbers)) else numbers
 
-    def _are_words(self, texts: Any, absent: Any) -> bool:
+    def _are_words(self) -> bool:
         """A quick look at some rows, which spares a column of paths or captions the whole search."""
-        rows = np.linspace(0, len(texts) - 1, min(len(texts), 1000), dtype=np.int64)
-        some = texts.take(rows).filter(pc.invert(absent.take(rows)))
-        return len(some) > 0 and _first(pc.match_substring_regex(some, f"{_pattern('.')}|{_pattern(',')}")) < 0
+        rows = np.linspace(0, self.count - 1, min(self.count, 1000), dtype=np.int64)
+        some = set(self.at(rows)) - set(NO_VALUE)
+        return bool(some) and not any(map(re.compile(f"{_pattern('.')}|{_pattern(',')}").match, some))
 
     def _flags(self, texts: Any, absent: Any) -> np.ndarray | None:
         first = _first(pc.invert(absent))
@@ -96,7 +96,7 @@ class TextCells(ArrowCells):
     def _spelled(self, texts: Any, decimal: str | None, must: bool) -> np.ndarray | None:
         marks = [decimal] if decimal else [".", ","]
         fits = {mark: pc.match_substring_regex(texts, _pattern(mark)) for mark in marks}
-        counts = {mark: flags.true_count for mark, flags in fits.items()}
+        counts = {mark: pc.sum(flags, min_count=0).as_py() for mark, flags in fits.items()}
         mark = max(marks, key=lambda each: (counts[each], each in self._marks))
         present = len(texts) - texts.null_count
         if counts[mark] < present:
@@ -128,7 +128,7 @@ class MixedTextCells(TextCells):
     """The column of several files, of which some have decimal points and some commas. ``files`` has each one's part."""
 
     def __init__(self, files: Sequence[TextCells]) -> None:
-        super().__init__(pa.chunked_array([each.array.chunk(0).cast(pa.large_string()) for each in files]), set())
+        super().__init__(pa.chunked_array([chunk for each in files for chunk in each.array.chunks]), set())
         self._files = files
 
     def numbers(self, decimal: str | None = None, must: bool = False) -> np.ndarray | None:

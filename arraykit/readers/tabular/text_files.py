@@ -16,7 +16,7 @@ from arraykit.readers.tabular.cells import Cells, ListCells
 from arraykit.readers.tabular.numerals import MixedTextCells, TextCells
 from arraykit.readers.tabular.rows import Rows, located, matching, plain_columns
 
-_JSON_BLOCK_BYTES = 16 << 20  # a longer line is left to Python
+_JSON_BLOCK_BYTES = 32 << 20
 
 
 @contextlib.contextmanager
@@ -58,29 +58,43 @@ class DelimitedRows(Rows):
         return f"{self.files[part]}, row {row + 1 + np.searchsorted(self._parsed[part].left_out, row, 'right')}"
 
 
-def _by_arrow(path: str, encoding: str) -> Any:
-    """The file as a table, or None if pyarrow would not read it as Python does."""
+def _parsed(lines: bytes) -> Any:
+    """Raises ``ArrowInvalid`` if pyarrow would not read them as Python does."""
     arrow_json = library("pyarrow.json")
 
     def read(schema: Any) -> Any:
-        with delimited.opened(path) as file:
-            options = arrow_json.ReadOptions(use_threads=False, block_size=_JSON_BLOCK_BYTES)
-            return arrow_json.read_json(file, options, arrow_json.ParseOptions(explicit_schema=schema))
+        options = arrow_json.ReadOptions(block_size=_JSON_BLOCK_BYTES // 8)
+        return arrow_json.read_json(pa.BufferReader(lines), options, arrow_json.ParseOptions(explicit_schema=schema))
 
+    table = read(None)
+    if dates := [(field.name, pa.string()) for field in table.schema if pa.types.is_timestamp(field.type)]:
+        table = read(pa.schema(dates)).select(table.column_names)  # a text that looks like a date stays a text
+    if "timestamp[" in str(table.schema.types):
+        raise pa.ArrowInvalid
+    table.validate(full=True)
+    return table
+
+
+def _by_arrow(path: str, encoding: str, columns: Sequence[str]) -> tuple[Any, list[str]] | None:
+    """A table of the columns that are used, and the names of all. None leaves the file to Python."""
     if encoding not in ("utf-8", "utf-8-sig"):
         return None
+    tables, names = [], dict[str, None]()
     try:
-        table = read(None)
-        if dates := [(field.name, pa.string()) for field in table.schema if pa.types.is_timestamp(field.type)]:
-            table = read(pa.schema(dates)).select(table.column_names)  # a text that looks like a date stays a text
-        table.validate(full=True)
-    except pa.ArrowInvalid:
+        with delimited.opened(path) as file:
+            while lines := file.read(_JSON_BLOCK_BYTES) + file.readline():
+                keys = (table := _parsed(lines)).column_names
+                names |= dict.fromkeys(keys)
+                starts = (each for column in plain_columns(columns, keys) for each in (column, column.split(".")[0]))
+                used = {place for start in starts for place in matching(start, keys)}
+                tables.append(table.select(sorted(used)) if used else table)
+        return pa.concat_tables(tables, promote_options="permissive"), list(names)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
         return None
-    return None if "timestamp[" in str(table.schema.types) else table
 
 
-def _by_python(path: str, encoding: str) -> list[dict[str, Any]]:
-    """A file's objects. It may also be one JSON list of them."""
+def _by_python(path: str, encoding: str) -> tuple[list[dict[str, Any]], list[str]]:
+    """A file's objects, and their keys. It may also be one JSON list of them."""
     with io.TextIOWrapper(delimited.opened(path), encoding) as file:
         text = file.read()
     is_list = text.lstrip().startswith("[")
@@ -96,7 +110,7 @@ def _by_python(path: str, encoding: str) -> list[dict[str, Any]]:
         if odd := [each for each in found if not isinstance(each, dict)]:
             raise ValueError(f"{printable(path)}, line {number}: a row must be a JSON object, got {odd[0]!r:.100}")
         records += found
-    return records
+    return records, list({key: None for record in records for key in record})
 
 
 class JsonRows(Rows):
@@ -108,13 +122,10 @@ class JsonRows(Rows):
         for path in files:
             with _as_text(path):
                 own = delimited.encoding_of(path, encoding)
-                table = _by_arrow(path, own)
-                table = _by_python(path, own) if table is None else table
-            keys = list({key: 0 for row in table for key in row}) if isinstance(table, list) else table.column_names
+                table, keys = _by_arrow(path, own, columns) or _by_python(path, own)
             names |= dict.fromkeys(keys)
-            if columns and len(table):
-                used = {keys[located(each, keys, path)[0]] for each in plain_columns(columns, keys)}
-                table = table if isinstance(table, list) else table.select(sorted(used))
+            for column in plain_columns(columns, keys) if len(table) else ():
+                located(column, keys, path)
             self._tables.append(table)
         super().__init__(list(names), parts, list(map(len, self._tables)))
         self.files = files
@@ -122,7 +133,7 @@ class JsonRows(Rows):
     def cells(self, place: int) -> Cells:
         name = self.names[place]
         if not any(isinstance(table, list) for table in self._tables):
-            with contextlib.suppress(pa.ArrowInvalid, pa.ArrowTypeError):
+            with contextlib.suppress(pa.ArrowInvalid, pa.ArrowTypeError, KeyError):
                 own = [table.select(matching(name, table.column_names)) for table in self._tables]
                 return ArrowCells(pa.concat_tables(own, promote_options="permissive")[name])
         tables = (table if isinstance(table, list) else table.to_pylist() for table in self._tables)
