@@ -16,6 +16,8 @@ from arraykit.formats.npy_columns import image_layout
 from arraykit.memory.handover.frameworks import as_tensor
 from arraykit.ops.core.objects import BOXES, KEYPOINTS, MASKS
 from arraykit.ops.core.operands import OnDevice, module_of, operand
+from arraykit.readers.tabular.cells import BadCell
+from arraykit.readers.tabular.contents import pixels_of
 from arraykit.types import Layout
 
 _BY_CLASS = {"Image": Role.IMAGE, "Video": Role.IMAGE, "Mask": Role.MASK}
@@ -102,11 +104,16 @@ def stated_role(key: str | None, value: Any) -> Role | None:
     return Role.IMAGE if isinstance(value, Image.Image) else None
 
 
-def _pillow_array(image: Image.Image, role: Role) -> np.ndarray:
-    """As a file of it would be decoded: a photo as RGB, and a mask or deeper samples as they are."""
-    is_kept = role == Role.MASK or image.mode[0] in "IF" or image.mode == "RGB"
-    array = operand(np.asarray(image if is_kept else image.convert("RGB")))
-    return array.astype(np.uint8) if array.dtype == bool else array
+def _pillow_array(owner: str, name: str, image: Image.Image, role: Role, options: fields.Pixels | None) -> np.ndarray:
+    """Its pixels with their channels last, as a data set gives those of a Pillow image."""
+    if options:
+        options.allow_only("Pillow images", "dtype", "mode", "background")
+    given = options.given() if options else {}
+    try:
+        array = operand(pixels_of(image, role == Role.MASK, given.get("mode", ""), given.get("background", ())))
+    except BadCell as error:
+        raise ValueError(f"{owner}: the {name} is a Pillow image of mode {image.mode}, {error.problem}") from None
+    return array.astype(given.get("dtype", array.dtype), copy=False)
 
 
 def _pixels(owner: str, name: str, role: Role, original: Any) -> Given:
@@ -118,10 +125,7 @@ def _pixels(owner: str, name: str, role: Role, original: Any) -> Given:
     if _is_file(value):
         return Given(role, value, File(f"the {name}", bytes(value)), options=options)
     if isinstance(value, Image.Image):
-        if options:
-            options.allow_only("Pillow images")
-        array = _pillow_array(value, role)
-        return Given(role, value, array, Layout.NHWC if array.ndim == 3 else Layout.NHW)
+        return Given(role, value, _pillow_array(owner, name, value, role, options), Layout.NHWC)
     if not _is_picture(value):
         raise TypeError(f"{owner}: the {name} must be a path, a Pillow image or an array, got {value!r:.200}")
     array = on_host(operand(value))

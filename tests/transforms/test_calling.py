@@ -50,12 +50,18 @@ def test_each_file_is_decoded_as_what_it_is(tmp_path):
         expected = np.asarray(photo(8, 9)).transpose(2, 0, 1) if name == "photo.png" else deep[None]
         assert_same_bytes(transform(tmp_path / name), expected[:, ::-1])
     assert transform(ak.data.Image(tmp_path / "photo.png", mode="L")).shape == (1, 9, 8)
+    assert transform(ak.data.Image(photo(8, 9), mode="L")).shape == (1, 9, 8)
 
 
 def test_fields_share_their_draws_and_keep_their_form(tmp_path):
     pixels = noise((30, 41, 3), "u1")
     Image.fromarray(pixels[..., 0]).convert("P").save(tmp_path / "mask.png")
-    for mask in (pixels[..., 0], pixels[..., 0].astype(np.int64), tmp_path / "mask.png"):
+    for mask in (
+        pixels[..., 0],
+        pixels[..., 0].astype(np.int64),
+        Image.fromarray(pixels[..., 0]),
+        tmp_path / "mask.png",
+    ):
         result = TRAINING({"id": "a.jpg", "image": pixels, "target": {"mask": mask, "tags": [1, 2]}})
         assert list(result) == ["id", "image", "target"] and result["target"]["tags"] == [1, 2]
         np.testing.assert_array_equal(result["target"]["mask"], result["image"][0])

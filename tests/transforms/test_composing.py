@@ -225,3 +225,17 @@ def test_names_signatures_and_defaults_are_torchvisions():
             assert described[0][: len(expected)] == described[1], name
             assert all(each.kind == each.KEYWORD_ONLY for each in ours[len(expected) :]), name
             assert "p" in [each.name for each in ours], name
+
+
+def test_a_small_first_image_and_a_sample_that_departs_from_the_factor():
+    low = [noise((10 + index, 12, 3), "u1", index) for index in range(6)]
+    high = [image.repeat(3, 0).repeat(3, 1) for image in low]
+    data = ak.data.wrap(list(zip(low, high, strict=True)), low=ak.data.Image(0), high=ak.data.Image(1))
+    batch = epoch(data, T.Compose([T.RandomCrop(5), T.RandomVerticalFlip()]))
+    assert_same_bytes(batch["high"], batch["low"].repeat(3, 2).repeat(3, 3))
+    high[5] = high[5][:-1]
+    with pytest.raises(ak.SampleError, match="must have the same size"):
+        epoch(
+            ak.data.wrap(list(zip(low, high, strict=True)), low=ak.data.Image(0), high=ak.data.Image(1)),
+            T.CenterCrop(5),
+        )
