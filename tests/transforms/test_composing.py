@@ -8,6 +8,7 @@ from PIL import Image
 
 import arraykit as ak
 from arraykit import transforms as T
+from arraykit.pipeline.host import caching
 from tests.arrays import assert_same_bytes, host, noise
 from tests.pipelines import photo
 
@@ -123,8 +124,6 @@ def test_each_view_has_its_mask():
 
 @pytest.mark.parametrize("where", ["memory", "folder"])
 def test_cache_skips_the_steps_before_it(scaled, tmp_path, monkeypatch, where):
-    from arraykit.pipeline.host import caching
-
     stored, put = [], caching.SampleStore.put
     monkeypatch.setattr(caching.SampleStore, "put", lambda *arguments: stored.append(1) or put(*arguments))
     steps = [T.Resize((10, 9)), T.Cache("1MiB", tmp_path if where == "folder" else None), T.RandomHorizontalFlip(1)]

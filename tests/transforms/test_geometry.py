@@ -6,10 +6,14 @@ from PIL import Image
 
 import arraykit as ak
 from arraykit import transforms as T
+from arraykit.data.sample import Entry, Role, Sample
 from arraykit.fields import Field
 from arraykit.ops import projecting
 from arraykit.ops.core.geometry import Images
 from arraykit.ops.passes.images import image_field
+from arraykit.pipeline.graph.builder import current
+from arraykit.pipeline.graph.parameters import drawing
+from arraykit.sources.randomness import Keys
 from arraykit.types import Layout
 from tests.arrays import host
 from tests.pipelines import photo
@@ -196,17 +200,13 @@ def test_elastic_shifts_have_torchvisions_deviation_and_smoothness(v2, alpha, si
 
 def moves_of(transform, height, width):
     """For many samples, the map from the source to the result as 3 by 3, and the result's height and width."""
-    from arraykit.data.sample import Entry, Role, Sample
-    from arraykit.pipeline.graph.builder import current
-    from arraykit.sources.randomness import Keys
-
     with ak.Pipeline(1):
         x = ak.fn.decoders.image(ak.fn.readers.file("unused")[0])
         node = transform.add_to_graph(Sample({"image": Entry(Role.IMAGE, x)})).entries["image"].node
         operator = current("test").declaration(node.id)
     keys, field = Keys(1, 0, np.arange(COUNT)), Field(np.dtype("u1"), Layout.NHWC, (height, width, 3))
     images = Images(field, np.tile([height, width], (COUNT, 1)), None, None)
-    (move,) = operator.drawn(lambda given: given.draw(keys, {})).moves(images)
+    (move,) = operator.drawn(drawing(keys, {})).moves(images)
     *entries, heights, widths = np.broadcast_arrays(
         *move.matrix, *(move.divisor or (0, 0, 1)), move.heights, move.widths
     )
