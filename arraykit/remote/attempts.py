@@ -69,8 +69,12 @@ class Attempts:
             final: Exception | None = None
             try:
                 backend, connections = self._backend(url)
-                async with connections, asyncio.timeout(options.timeout) as timeout:
-                    return await request(backend, whole, Deadline(timeout, options.timeout))
+                async with connections, asyncio.timeout(None) as timeout:
+                    deadline = Deadline(timeout, options.timeout)
+                    try:
+                        return await request(backend, whole, deadline)
+                    finally:
+                        deadline.end()
             except MemoryError:
                 raise
             except FileFault as error:

@@ -46,15 +46,28 @@ class Page(NamedTuple):
 
 
 class Deadline:
-    """The time by which a request must next make progress."""
+    """The time by which a request must next make progress. Moving it on is cheap, since its timer follows lazily."""
 
     def __init__(self, timeout: asyncio.Timeout, seconds: float) -> None:
+        """``timeout`` has been entered, with no time of its own. Call ``end`` before it is left."""
         self._timeout = timeout
         self._seconds = seconds
+        self._loop = asyncio.get_running_loop()
+        self.renew()
+        self._timer = self._loop.call_at(self._due, self._check)
 
     def renew(self, times: float = 1) -> None:
-        """Allows that many whole time-outs from now on."""
-        self._timeout.reschedule(asyncio.get_running_loop().time() + times * self._seconds)
+        """Allows that many whole time-outs from now on, which is at least one."""
+        self._due = self._loop.time() + times * self._seconds
+
+    def _check(self) -> None:
+        if self._due > self._timer.when():
+            self._timer = self._loop.call_at(self._due, self._check)
+        else:
+            self._timeout.reschedule(self._due)
+
+    def end(self) -> None:
+        self._timer.cancel()
 
 
 class Backend(abc.ABC):

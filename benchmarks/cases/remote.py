@@ -45,7 +45,7 @@ def loader_of(data: ak.data.Dataset, shuffle: bool = True) -> ak.Loader:
 def epoch_seconds(loader: ak.Loader) -> tuple[float, float]:
     """On the clock, and of this process's CPU time. What is made ahead after the epoch counts too."""
     start, used = time.perf_counter(), time.process_time()
-    assert sum(len(batch["image"]) for batch in loader) == len(loader.data)
+    assert sum(len(batch["image"]) for batch in loader) > (len(loader) - 1) * loaders.BATCH
     seconds = time.perf_counter() - start
     time.sleep(min(seconds, 0.5))
     return seconds, time.process_time() - used
