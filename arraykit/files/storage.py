@@ -104,6 +104,13 @@ class Storage(abc.ABC):
         """
         return []
 
+    def preload(self, table: Table, paths: Sequence[str]) -> Sequence[Task]:
+        """Returns tasks that fetch a small file for each row, so that ``open`` is quick for as long as ``table`` lives.
+
+        It is for a reader that parses its files in Python. A storage that is quick anyway does nothing.
+        """
+        return []
+
 
 def stream_of(file: File, path: str) -> IO[bytes]:
     """An open file as a Python file object with that name."""

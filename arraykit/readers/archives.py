@@ -142,6 +142,9 @@ class Archives:
             return read_spans(self._storage, spans, table, read_row, column)
         # An unpacked archive is read from the store. A span of no bytes then checks the version of the file itself.
         starts = self._starts[numbers]
+        if self._storage.is_slow and (starts < 0).any():  # the rows without a file are left to ``read_row``
+            plain = ["" if number in self._unpacked else self.paths[number] for number in used.tolist()]
+            return read_spans(self._storage, spans._replace(files=plain), table, read_row, column)
         stored = Spans(
             [*spans.files, self._store.descriptor], np.where(starts < 0, places, len(used)),
             offsets + np.maximum(starts, 0), sizes, np.vstack([self._latest[used], [0] * 4]),

@@ -21,6 +21,7 @@ from arraykit.ops.core.declaration import Declaration, argument, declare
 from arraykit.ops.core.objects import Objects, plain_id
 from arraykit.readers import examples
 from arraykit.readers.archives import MAX_RECORD_BYTES, Archive, Archives, RecordReader
+from arraykit.readers.remembering import remembered
 from arraykit.sources.contracts import Identity, Index
 from arraykit.tasks import Task
 
@@ -53,16 +54,18 @@ def _is_tfrecord(archive: Archive) -> bool:
     return _HEADER.unpack(header)[1] == _checksum(header[:8])
 
 
-def _scan(archive: Archive, faults: list[SampleError]) -> Sequence[int]:
-    """Where each record starts, and where the last ends. Nothing marks a record, so damage hides all that follow."""
+def _scan(archive: Archive) -> Sequence[Any]:
+    """Where each record starts, and where the last ends. Nothing marks a record, so damage hides all that follow.
+
+    The last item is then a ``SampleError``.
+    """
     bounds = array.array("q", [0])
     while (at := bounds[-1]) < archive.size:
         header = archive.read(at, _HEADER.size)
         length, checksum = _HEADER.unpack(header.ljust(_HEADER.size))
         if checksum != _checksum(header[:8]):
             if not at:
-                faults.append(archive.unrecognised("TFRecord"))
-                break
+                return [*bounds, archive.unrecognised("TFRecord")]
             problem = "the file is cut off" if len(header) < _HEADER.size else "the checksum of its length is wrong"
         elif length > MAX_RECORD_BYTES:
             problem = f"it claims {length:,} bytes, and the limit is {MAX_RECORD_BYTES:,}"
@@ -71,8 +74,7 @@ def _scan(archive: Archive, faults: list[SampleError]) -> Sequence[int]:
         else:
             bounds.append(at + _FRAME_BYTES + length)
             continue
-        faults.append(SampleError(f"{archive.path}#{len(bounds) - 1}", f"{problem}, in the record at byte {at:,}"))
-        break
+        return [*bounds, SampleError(f"{archive.path}#{len(bounds) - 1}", f"{problem}, in the record at byte {at:,}")]
     return bounds
 
 
@@ -232,7 +234,8 @@ class TFRecordReader(RecordReader):
         def scanned(number: int) -> tuple[Sequence[int], list[SampleError]]:
             own: list[SampleError] = []
             archive = archives.unpacked(number, _is_tfrecord, own) if self.unpacks else archives.open(number)
-            return _scan(archive, own), own
+            found = remembered(archive, "tfrecord", lambda: _scan(archive))
+            return (found[:-1], [*own, found[-1]]) if isinstance(found[-1], SampleError) else (found, own)
 
         scans = list(archives.each(scanned))
         bounds, faults = [each for each, _ in scans], [fault for _, own in scans for fault in own]

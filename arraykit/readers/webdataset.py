@@ -4,7 +4,7 @@ import array
 import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -16,8 +16,9 @@ from arraykit.files.listing import Listing
 from arraykit.formats import signatures
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import argument, declare
-from arraykit.readers import tar_files, tar_listings, tar_samples, unpacking
+from arraykit.readers import tar_files, tar_samples, unpacking
 from arraykit.readers.archives import Archives, RecordReader, find
+from arraykit.readers.remembering import remembered
 from arraykit.readers.tar_files import BLOCK, Member
 from arraykit.readers.tar_samples import Part, Sample, Splitter
 from arraykit.sources.contracts import Identity, Index
@@ -177,9 +178,14 @@ class WebDatasetReader(RecordReader):
         archive = archives.unpacked(number, tar_files.is_tar, faults) if self.unpacks else archives.open(number)
         members: list[Member] = []
         names: list[str] = []
-        for entry in (
-            tar_files.read_index(self.name, index, archive) if index else tar_listings.members(archive, self.strict)
-        ):
+        entries: Iterable[Member | SampleError] = (
+            tar_files.read_index(self.name, index, archive)
+            if index
+            else remembered(
+                archive, f"tar {self.strict}", lambda: list(tar_files.scan(archive, self.strict)), Member._make
+            )
+        )
+        for entry in entries:
             if isinstance(entry, SampleError):
                 faults.append(entry)
                 continue

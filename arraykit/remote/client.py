@@ -15,6 +15,9 @@ from arraykit.remote.disk_cache import BLOCK_BYTES, DiskCache
 from arraykit.remote.options import StorageOptions
 from arraykit.remote.zips import ZipArchive
 
+FIRST_SEEN = Version(-1, 0)
+"""Asks ``read`` for the version that ``version`` gives."""
+
 _DEEPEST = 64  # levels of folders; a server that shows more has a link back up its tree
 
 
@@ -100,6 +103,8 @@ class Client:
         """Those bytes, or with no ``stop`` the whole file. Another ``version`` of it is an ``OSError``."""
         if inside := self._zip(url):
             return await inside[0].read(self, inside[1], start, stop)
+        if version == FIRST_SEEN:
+            version = await self.version(url)
         if self._cache and (version := version or await self.version(url)).written:
             if stop is None:
                 backend.require_small(version.size)

@@ -9,20 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from arraykit.columns import Table
+from arraykit.columns import BYTES, Column, Table
 from arraykit.errors import StorageError
 from arraykit.files import urls
-from arraykit.files.storage import WHOLE, Destination, Spans, Storage
+from arraykit.files.storage import WHOLE, Destination, File, Spans, Storage
 from arraykit.files.versions import Version
 from arraykit.kernels.cpu.spans import MAX_BYTES, READ
 from arraykit.locks import new_lock
 from arraykit.remote import loop, schemes
-from arraykit.remote.client import Client, Versions
+from arraykit.remote.client import FIRST_SEEN, Client, Versions
 from arraykit.remote.cursor import Cursor
 from arraykit.remote.disk_cache import DiskCache
 from arraykit.remote.fetcher import Expected, Fetcher, Piece, Span
 from arraykit.remote.options import StorageOptions
 from arraykit.tasks import Account, Task
+
+_PRELOADED = Column("preloaded", BYTES.dtype)
 
 
 class _File:
@@ -35,6 +37,15 @@ class _File:
     def read(self, offset: int, nbytes: int) -> bytes:
         client, stop = self._storage.session()[0], min(offset + nbytes, self.size)
         return self._storage.cursor.read(client, self._url, self._version, offset, stop)
+
+
+class _LoadedFile:
+    def __init__(self, data: np.ndarray) -> None:
+        self._data = data
+        self.size = len(data)
+
+    def read(self, offset: int, nbytes: int) -> bytes:
+        return self._data[offset : offset + nbytes].tobytes()
 
 
 class _Wanted:
@@ -54,19 +65,20 @@ class _Wanted:
             return self._pieces
 
 
-def _is_url(path: Any) -> bool:
-    with contextlib.suppress(FileNotFoundError):
-        if urls.prefix_of(path):
-            schemes.require(path)
-            return True
-    return False
+def _is_known(prefix: str) -> bool:
+    try:
+        schemes.require(prefix)
+    except FileNotFoundError:
+        return False
+    return bool(prefix)
 
 
 def _spans_of(spans: Spans) -> list[Span | None]:
     """Each row's. None is for a row that is not for this storage to read: a local file, or one over the limit."""
     files: Sequence[Any] = spans.files
-    if len(set(map(urls.prefix_of, files))) > 1 or "::" in "".join(files):
-        files = [urls.turned(path) if _is_url(path) else None for path in files]
+    prefixes = list(map(urls.prefix_of, files))
+    known = {prefix for prefix in set(prefixes) if _is_known(prefix)}
+    files = [urls.turned(path) if prefix in known else None for path, prefix in zip(files, prefixes, strict=True)]
     versions = [None] * len(files) if spans.versions is None else [Version(*each) for each in spans.versions.tolist()]
     offsets, sizes = (np.broadcast_to(each, len(spans.numbers)).tolist() for each in (spans.offsets, spans.sizes))
     return [
@@ -94,6 +106,7 @@ class RemoteStorage(Storage):
         self._lock = new_lock()
         self._session: tuple[Client, Fetcher] | None = None
         self._wanted: weakref.WeakKeyDictionary[Table, _Wanted] = weakref.WeakKeyDictionary()
+        self._loaded: weakref.WeakValueDictionary[str, Piece] = weakref.WeakValueDictionary()  # by ``preload``
         self._expected: dict[int, Expected] = {}  # by the thread that is within ``expecting``
 
     def session(self) -> tuple[Client, Fetcher]:
@@ -121,8 +134,23 @@ class RemoteStorage(Storage):
         url, client = urls.turned(path), self.session()[0]
         return self._versions.get(url) or client.loop.run(client.version(url))
 
-    def open(self, path: str) -> _File:
-        return _File(self, urls.turned(path), self.version(path))
+    def open(self, path: str) -> File:
+        url = urls.turned(path)
+        if (piece := self._loaded.get(url)) and piece.data is not None:
+            return _LoadedFile(piece.data)
+        return _File(self, url, self.version(url))
+
+    def preload(self, table: Table, paths: Sequence[str]) -> Sequence[Task]:
+        spans = Spans(paths, np.arange(len(paths)), versions=np.tile(FIRST_SEEN.words(), (len(paths), 1)))
+        if not (tasks := self.read(spans, Destination(table, _PRELOADED, 0))):
+            return []
+        wanted = self._wanted[table]
+
+        def keep(start: int, stop: int) -> None:
+            for span in filter(None, _spans_of(spans._replace(numbers=spans.numbers[start:stop]))):
+                self._loaded[span[0]] = wanted.pieces()[span]
+
+        return [*tasks, Task(keep, account=Account.LOAD)]
 
     @contextlib.contextmanager
     def expecting(self) -> Iterator[object]:

@@ -1,6 +1,7 @@
 """How much is asked of a server, and when: reading ahead, runs of neighbours, and the caches on disk."""
 
 import concurrent.futures
+import gzip
 import time
 
 import numpy as np
@@ -10,11 +11,11 @@ from hypothesis import strategies as st
 
 import arraykit as ak
 from arraykit import fn
-from arraykit.readers import tar_listings
+from arraykit.readers import remembering
 from arraykit.remote import disk_cache, fetcher
 from arraykit.sources.runs import LANES, shuffled_in_runs
-from tests.datasets import encoded, write_tar
-from tests.pipelines import pipeline, take
+from tests.datasets import encoded, example, record, write_tar
+from tests.pipelines import pipeline, samples, take
 from tests.remote.shards import checked_labels, loader, picture, write_shards
 
 
@@ -26,6 +27,24 @@ def settled(web):
 
 def stored_bytes(folder):
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def test_small_arrays_are_fetched_ahead_and_once(web):
+    for index in range(64):
+        np.save(web.root / f"{index:02}.npy", picture(index, 300).astype(np.uint16))
+    web.delay = 0.03
+    pipe = pipeline("cpu", lambda: fn.readers.numpy(web.url), 8, num_threads=1)
+    assert np.array_equal([array for _, array in samples(pipe)], [picture(index, 300) for index in range(64)])
+    assert web.most_at_once > 8 and web.requests.count("/63.npy") == 2  # its version, and its bytes
+
+
+def test_plain_shards_among_compressed_ones_are_fetched_ahead(web):
+    write_shards(web.root, 400)
+    (web.root / "00.tar.gz").write_bytes(gzip.compress((web.root / "00.tar").read_bytes()))
+    data = ak.data.webdataset([f"{web.url}/00.tar.gz", f"{web.url}/01.tar"])
+    web.requests.clear()
+    assert sorted(checked_labels(loader(data, shuffle=True))) == list(range(400))
+    assert set(web.requests) == {"/01.tar"} and len(web.requests) < 5
 
 
 @pytest.mark.parametrize("connections", [3, 24])
@@ -158,9 +177,25 @@ def test_a_shard_is_listed_once_for_each_version(web, monkeypatch):
         settled(web)
         return count, sum(web.sent)
 
-    monkeypatch.setattr(tar_listings, "LEAST_BYTES", 0)
+    monkeypatch.setattr(remembering, "LEAST_BYTES", 0)
     for count in (20, 21):
         files = {"png": encoded(picture(0)), "bin": bytes(200_000)}
         write_tar(web.root / "a.tar", {f"{i}.{ext}": data for i in range(count) for ext, data in files.items()})
         first, second = opening(), opening()
         assert first[0] == second[0] == count and first[1] > 3_000_000 and second[1] < 200_000
+
+
+def test_so_is_a_tfrecord_file_unless_it_is_damaged(web, monkeypatch):
+    def opening():
+        return pipeline(
+            "cpu", lambda: fn.decoders.image(fn.readers.tfrecord(web.url)["image/encoded"]), 1, on_error="skip"
+        )
+
+    monkeypatch.setattr(remembering, "LEAST_BYTES", 0)
+    content = b"".join(record(example({"image/encoded": [encoded(picture(index))]})) for index in range(5))
+    (web.root / "a").write_bytes(content[:-1])
+    assert [len(opening().skipped) for _ in range(2)] == [1, 1]
+    (web.root / "a").write_bytes(content)
+    first = samples(opening())
+    monkeypatch.setattr("arraykit.readers.tfrecord._scan", None)
+    assert len(first) == 5 and np.array_equal([x for _, x in samples(opening())], [x for _, x in first])
