@@ -41,6 +41,8 @@ from arraykit.types import Layout
 NPY_FILE = Column("array file")
 """The ``NpyFile`` of each row that is not a usual ``.npy`` file on this machine, and so was opened by Python."""
 
+_READ = Column("window reader")  # ``read_window``, with the reader's storage options
+_PRELOADED_BYTES = 4 << 20  # a remote file up to this size is fetched whole, whatever its window
 _PROBED_FILES = 16  # the most that are looked at, to tell whether they hold labels
 
 
@@ -124,12 +126,15 @@ class NumpyReader(FolderReader, Source):
 
         first = first_usable(open_any, len(found.names))
         field = npy_columns.field_of(self.name, first, self.output_layout, self.mask, read_window, others())
+        storage = paths.storage_of(root)
+        is_small = not members and first.version is not None and first.version.size <= _PRELOADED_BYTES
         may_be_usual = not (members or self.key or paths.prefix_of(root))
 
         def take(table: Table, indices: np.ndarray) -> list[Task]:
             """A kernel parses the usual headers. Python opens the rest, and words the errors."""
             names = table.add(PATH, [root] * table.count if members else found.paths(indices)).tolist()
             headers, files = npy_columns.add_headers(table, field), table.add(NPY_FILE)
+            table.add(_READ, np.full(table.count, paths.bound(read_window), object))
             declined = np.ones(table.count, np.uint8)
             if may_be_usual:
                 headers["path"] = c_strings(names, table) * [name.endswith(".npy") for name in names]
@@ -141,7 +146,11 @@ class NumpyReader(FolderReader, Source):
                 headers["shape"][row] = file.shape
 
             probes = [npy_columns.probe_task(headers, field, declined)] if headers["path"].any() else []
-            return [*probes, table.each_row(open_row, where=declined)]
+            return [
+                *(storage.preload(table, names) if is_small else ()),
+                *probes,
+                table.each_row(open_row, where=declined),
+            ]
 
         return Index(found, take, identify, field)
 
@@ -191,7 +200,7 @@ class _NpyLoading(Strided):
 
     def _load(self, row: int, out: Array) -> None:
         file = self._table[NPY_FILE][row] or self._probed(row, out.dtype)
-        read_window(file, Window(self._windows.corners[row], self._windows.flips[row]), out)
+        self._table[_READ][row](file, Window(self._windows.corners[row], self._windows.flips[row]), out)
 
     def _probed(self, row: int, dtype: np.dtype) -> NpyFile:
         """What the kernel found of that file, with the version that it had then."""

@@ -92,10 +92,10 @@ class DiskCache:
                 self._ledger.used += len(data)
                 touch(self._folder.path(name))
         except OSError as error:
-            if not self.is_full:
+            was_full, self.is_full = self.is_full, True
+            if not was_full:
                 _log.warning(
                     "cannot write to %s, so nothing more is cached: %s",
                     self._folder.root,
                     os.strerror(error.errno or 0),
                 )
-            self.is_full = True

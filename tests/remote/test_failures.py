@@ -4,7 +4,6 @@ import collections
 import gzip
 import os
 import socket
-import time
 
 import pytest
 
@@ -14,7 +13,12 @@ from tests.processes import run_python
 from tests.remote.servers import TROUBLES
 from tests.remote.shards import checked_labels, loader, picture, write_shards
 
-QUICK = {"timeout": 0.15, "retries": 1}
+QUICK = {"retries": 1}
+
+
+def timeout_for(trouble):
+    """Short only where it must pass, since a busy machine may be slow to answer."""
+    return {"timeout": 1 if trouble in ("stall", "stalled body", "trickle") else 60}
 
 
 def opened(web, kind, options):
@@ -29,7 +33,7 @@ def opened(web, kind, options):
 @pytest.mark.parametrize("kind", ["shards", "files"])
 @pytest.mark.parametrize("trouble", TROUBLES)
 def test_a_request_is_repeated(web, kind, trouble):
-    data, seen = opened(web, kind, {"timeout": 0.3, "retries": 20}), collections.Counter()
+    data, seen = opened(web, kind, timeout_for(trouble) | {"retries": 20}), collections.Counter()
     web.trouble = lambda path: trouble if seen.update([path]) or seen[path] == 1 else None
     assert sorted(checked_labels(loader(data, shuffle=True))) == list(range(len(data)))
     assert min(seen.values()) > 1
@@ -37,7 +41,7 @@ def test_a_request_is_repeated(web, kind, trouble):
 
 @pytest.mark.parametrize("trouble", TROUBLES)
 def test_lasting_trouble_is_an_error_even_when_skipping(web, trouble):
-    data = opened(web, "shards", QUICK)
+    data = opened(web, "shards", QUICK | timeout_for(trouble))
     web.trouble = lambda path: trouble if "01.tar" in path else None
     batches = loader(data, on_error="skip")
     with pytest.raises(
@@ -77,7 +81,6 @@ def test_an_epoch_goes_on_once_the_server_is_back(web):
         for _ in range(3):
             checked_labels(batches)
     web.trouble = lambda path: None
-    time.sleep(0.05)
     assert checked_labels(batches) == list(range(24))
 
 
@@ -105,10 +108,10 @@ def test_s3_in_trouble(web, trouble):
     """For reading an object, a folder on a web server will do as a bucket."""
     pytest.importorskip("s3fs")
     (web.root / "bucket").mkdir()
-    options = {"key": "dummy-key", "secret": "dummy-secret", "endpoint_url": web.url, "timeout": 20}
+    options = {"key": "dummy-key", "secret": "dummy-secret", "endpoint_url": web.url}
     url = "s3://bucket/" + write_shards(web.root / "bucket", 24)
     ak.data.webdataset(url, storage_options=options)  # the first request loads much of botocore
-    data = ak.data.webdataset(url, storage_options=options | {"timeout": 0.4, "retries": 1})
+    data = ak.data.webdataset(url, storage_options=options | QUICK | timeout_for(trouble))
     web.trouble = lambda path: trouble
     with pytest.raises(ak.StorageError, match=r"^s3://bucket/0[01].tar: it failed 2 times"):
         checked_labels(loader(data, on_error="skip"))

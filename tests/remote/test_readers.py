@@ -69,8 +69,8 @@ def placed(kind, request, local, web):
 
 
 def cases():
-    few = "folders", "braces"
-    return [(place, reader) for place in PLACES for reader in (few if place in PLACES[-3:] else READERS)]
+    every = "http", "zip on http"
+    return [(place, reader) for place in PLACES for reader in (READERS if place in every else ("folders", "braces"))]
 
 
 @pytest.mark.parametrize(("place", "reader"), cases())

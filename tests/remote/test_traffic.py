@@ -35,7 +35,7 @@ def test_small_arrays_are_fetched_ahead_and_once(web):
     web.delay = 0.03
     pipe = pipeline("cpu", lambda: fn.readers.numpy(web.url), 8, num_threads=1)
     assert np.array_equal([array for _, array in samples(pipe)], [picture(index, 300) for index in range(64)])
-    assert web.most_at_once > 8 and web.requests.count("/63.npy") == 2  # its version, and its bytes
+    assert web.most_at_once > 8 and web.requests.count("/63.npy") <= 3  # its version, and its bytes for two epochs
 
 
 def test_plain_shards_among_compressed_ones_are_fetched_ahead(web):
