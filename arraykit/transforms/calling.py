@@ -107,7 +107,7 @@ def _decoded(owner: str, name: str, given: Given) -> Given:
     return given._replace(value=array, layout=Layout.NCHW if array.ndim > 2 else image_layout(array.shape, True))
 
 
-def _form(given: Given) -> Hashable:
+def _form(given: Given) -> tuple[Any, ...]:
     """What a graph depends on."""
     if given.layout == Layout.NONE:
         return given.role, type(given.of_objects), given.format
