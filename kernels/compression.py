@@ -20,8 +20,9 @@ def block_coder(inline: Callable[[Any], Any], load: Any, store: Any, load_float:
     """The function that does one block, for a target that gives its way to inline and to access an address."""
 
     @inline
-    def descaled(value: int, bits: int) -> int:
-        return int32(int32(value + (1 << bits - 1)) >> bits)
+    def descale(block: Any, bits: int) -> None:
+        for place in range(SIDE * SIDE):
+            block[place] = int32(block[place] + (1 << bits - 1)) >> bits
 
     @inline
     def rotated(a: int, b: int, c: int, d: int) -> tuple[int, int, int, int]:
@@ -39,10 +40,11 @@ def block_coder(inline: Callable[[Any], Any], load: Any, store: Any, load_float:
             outer, inner = x0 + x7 + x3 + x4, x1 + x6 + x2 + x5
             near, far = x1 + x6 - x2 - x5, x0 + x7 - x3 - x4
             y7, y5, y3, y1 = rotated(x3 - x4, x2 - x5, x1 - x6, x0 - x7)
-            block[at], block[at + step] = descaled(outer + inner << 13, bits), descaled(y1, bits)
-            block[at + 2 * step], block[at + 3 * step] = descaled(near * 4433 + far * 10703, bits), descaled(y3, bits)
-            block[at + 4 * step], block[at + 5 * step] = descaled(outer - inner << 13, bits), descaled(y5, bits)
-            block[at + 6 * step], block[at + 7 * step] = descaled(far * 4433 - near * 10704, bits), descaled(y7, bits)
+            block[at], block[at + step] = outer + inner << 13, y1
+            block[at + 2 * step], block[at + 3 * step] = near * 4433 + far * 10703, y3
+            block[at + 4 * step], block[at + 5 * step] = outer - inner << 13, y5
+            block[at + 6 * step], block[at + 7 * step] = far * 4433 - near * 10704, y7
+        descale(block, bits)
 
     @inline
     def backward(block: Any, step: int, next_line: int, bits: int) -> None:
@@ -52,10 +54,11 @@ def block_coder(inline: Callable[[Any], Any], load: Any, store: Any, load_float:
             d, c, b, a = rotated(block[at + 7 * step], block[at + 5 * step], block[at + 3 * step], block[at + step])
             total, difference, far, near = y0 + y4 << 13, y0 - y4 << 13, y2 * 10703 + y6 * 4433, y2 * 4433 - y6 * 10704
             x0, x1, x2, x3 = total + far, difference + near, difference - near, total - far
-            block[at], block[at + 7 * step] = descaled(x0 + a, bits), descaled(x0 - a, bits)
-            block[at + step], block[at + 6 * step] = descaled(x1 + b, bits), descaled(x1 - b, bits)
-            block[at + 2 * step], block[at + 5 * step] = descaled(x2 + c, bits), descaled(x2 - c, bits)
-            block[at + 3 * step], block[at + 4 * step] = descaled(x3 + d, bits), descaled(x3 - d, bits)
+            block[at], block[at + 7 * step] = x0 + a, x0 - a
+            block[at + step], block[at + 6 * step] = x1 + b, x1 - b
+            block[at + 2 * step], block[at + 5 * step] = x2 + c, x2 - c
+            block[at + 3 * step], block[at + 4 * step] = x3 + d, x3 - d
+        descale(block, bits)
 
     @inline
     def weighed(at: int, red: int, green: int, blue: int, offset: int) -> int:

@@ -2,7 +2,6 @@
 
 import codecs
 import functools
-import operator
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from arraykit.data import object_columns, objects
 from arraykit.data.dataset import Dataset
 from arraykit.data.fields import Array, Field, Image, Label, Mask, Pixels, Text
 from arraykit.data.objects import Boxes, Keypoints, PerObject
-from arraykit.data.sample import Entry, Role, Sample
+from arraykit.data.sample import BATCH_LABELS, Entry, Role, Sample
 from arraykit.files import paths
 from arraykit.locks import cached_property
 from arraykit.ops.core import checks
@@ -152,7 +151,7 @@ class Columns(Dataset):
             leading |= {"label": label.columns[0], "classes": label.classes}
         entries = {way.name: Entry(Role.VALUE, read=functools.partial(_component, way.name)) for way in plain}
         if label:
-            entries[label.name] = Entry(Role.LABEL, read=operator.attrgetter("labels"))
+            entries[label.name] = Entry(Role.LABEL, read=BATCH_LABELS)
         entries |= {name: objects.entry_of(way.name) for name, way in of_objects.items()}
         if of_objects and not any(field.role == Role.IMAGE for field, _ in self._ways.values()):
             raise ValueError(f"{self._form}: {next(iter(of_objects))} must lie on an image; add an ak.data.Image")

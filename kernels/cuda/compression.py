@@ -6,7 +6,7 @@ from numba import cuda, int32, uint8
 from arraykit.kernels.compression import SIDE, block_coder
 from arraykit.kernels.counting import ceil_div
 from arraykit.kernels.cuda.access import loader, storer
-from arraykit.kernels.cuda.compile import Function, Kernel
+from arraykit.kernels.cuda.compile import Function, Kernel, inline
 from arraykit.kernels.cuda.effects import FRAME_BYTES, OTHER, SOURCE, TARGET, read_image
 from arraykit.kernels.elements import FLOAT32
 
@@ -21,14 +21,20 @@ def grid(count: int, height: int, width: int, channels: int) -> tuple[int, int, 
 @Kernel
 def quantize(dtype: np.dtype, channels: int) -> Function:
     load, store, load_float = loader(dtype, 1, None), storer(dtype, 1, None), loader(FLOAT32)
-    device = cuda.jit(device=True, forceinline=True)  # LLVM inlines so many calls far sooner than Numba does
-    code_block = block_coder(
-        device,
-        device(lambda at: load(at, 0)[0]),
-        device(lambda at, value: store(at, 0, (uint8(value),))),
-        device(lambda at: load_float(at, 0)[0]),
-        channels,
-    )
+
+    @inline
+    def get(at: int) -> int:
+        return load(at, 0)[0]
+
+    @inline
+    def put(at: int, value: int) -> None:
+        store(at, 0, (uint8(value),))
+
+    @inline
+    def get_float(at: int) -> float:
+        return load_float(at, 0)[0]
+
+    code_block = block_coder(inline, get, put, get_float, channels)
 
     def quantize_block(table: int, source: int, other: int, target: int) -> None:
         block = cuda.local.array(_SAMPLES, int32)

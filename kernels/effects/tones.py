@@ -129,7 +129,7 @@ def _one_grey(p: Pixel) -> Values:
 
 
 def _three_greys(p: Pixel) -> Values:
-    return p.source.here() * 3
+    return p.source.here()[:1] * 3
 
 
 def _noisy(p: Pixel) -> Values:

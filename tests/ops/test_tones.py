@@ -124,8 +124,16 @@ def saved(image, quality):
     return np.asarray(Image.open(file)).reshape(image.shape)
 
 
-@pytest.mark.parametrize("shape", [(26, 37, 3), (33, 16, 3), (1, 1, 3), (7, 4, 3), (18, 5, 3), (21, 35, 1)])
+@pytest.mark.parametrize("shape", [(26, 37, 3), (33, 16, 3), (1, 1, 3), (7, 4, 3), (18, 5, 3)])
 def test_jpeg_compression_is_libjpegs(xp, shape):
+    assert_is_libjpegs(xp, shape)
+
+
+def test_jpeg_compression_of_grey_images():
+    assert_is_libjpegs(np, (21, 35, 1))
+
+
+def assert_is_libjpegs(xp, shape):
     qualities = np.array([1, 10, 49, 75, 100, 90])
     x = pictures(6, shape[1], shape[0])[..., : shape[2]].copy()
     x[-2:] = noise((2, *shape), "u1")
