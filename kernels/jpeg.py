@@ -47,14 +47,14 @@ IMAGE = np.dtype(
         ("data", np.int64),  # the offset of its staged data
         ("planes", np.int64),  # the offset of its decoded blocks: those of luma, row by row, and then Cb's and Cr's
         ("target", np.int64),  # the offset of the pixel that the window's top left corner becomes
-        ("nbytes", np.int64),  # of its staged data
+        ("nbytes", np.int32),  # of its staged data
+        ("columns", np.int32),  # the MCUs across the whole image
         ("segments", np.int32),  # how many reach the patch; 0 if the image is not for the GPU
         ("tiles", np.int32),  # of its window; 0 likewise
         ("step", np.int32),  # the MCUs in a whole segment
         ("interval", np.int32),  # the MCUs between restart markers, or 0
         ("patch", np.int32, 4),  # its first row and column, and its rows and columns, in MCUs
-        ("sampling", np.int32, 3),  # luma's blocks across and down an MCU; the number of components
-        ("columns", np.int32),  # the MCUs across the whole image
+        ("sampling", np.int32, 4),  # the blocks across and down an MCU: of luma, and of each colour or 0 if it is grey
         ("window", np.int32, 4),  # its top, left, height and width, in the patch's pixels
         ("last_chroma", np.int32, 2),  # the patch's last row and column of colour that lie in the image
         ("steps", np.int32, 2),  # the target's bytes from a stored row to the next, and from a column to the next

@@ -21,6 +21,8 @@ from arraykit.sources.contracts import Packed
 from arraykit.tasks import START, STOP, Account, Late, Task, ThreadMemory
 
 _MOST_BLOCKS = 65_535  # in a grid's second dimension
+_MARGINS = 32, 256  # the rows and columns by which a window's segments may exceed it, in a colour image
+_DENSITY = 3  # how many times their share of the files' bytes a batch's windows have room for
 _UNEVENNESS = 4  # an image gets at most this many times the mean number of blocks, which then take several turns
 
 
@@ -64,20 +66,27 @@ class GpuDecoding(Packed):
         self.shapes, self.encoded_bytes, self.sizes = host.shapes, host.encoded_bytes, host.sizes
 
         self._files = host.baseline_files()
-        count, is_baseline = len(self._files), self._files["address"] != 0
+        count, self._is_baseline = len(self._files), self._files["address"] != 0
         self._records = np.zeros(count, RECORD)
-        self._records["room"] = rooms = record.room_for(host.headers["height"], host.headers["width"]) * is_baseline
+        self._records["room"] = record.room_for(host.headers["height"], host.headers["width"]) * self._is_baseline
         self._declined_at = count * IMAGE.itemsize
         self._cursors = np.zeros((), staging.CURSORS)
-        self._cursors["data"] = first = aligned(self._declined_at + count)
-        self._cursors["room"] = room = first + int((staging.room_for(self._files["size"], rooms) * is_baseline).sum())
-        self.room = room + OVERRUN
-
         self._by_host = np.zeros(count, bool)  # the rows that `host_tasks` has taken
         self._decoded: list[tuple[np.ndarray, Placement, np.ndarray]] = []  # such rows, their places, and their pixels
 
     def narrow(self, windows: Windows) -> Windows:
         return self._host.narrow(windows)
+
+    def reserve(self) -> int:
+        """Small windows of large files get less room than the files. A row that then finds none goes to the host."""
+        headers, windows = self._host.headers, self._host.stored_windows()
+        shares = _DENSITY * (windows[:, 2:] + _MARGINS).prod(axis=1) / (headers["height"] * headers["width"])
+        rooms = staging.room_for(
+            self._files["size"], self._records["room"], 1 if self._whole else np.minimum(shares, 1)
+        )
+        self._cursors["data"] = first = aligned(self._declined_at + len(rooms))
+        self._cursors["room"] = room = first + int(rooms[self._is_baseline].sum())
+        return room + OVERRUN
 
     def tasks(self, placement: Placement, target: Room, failures: Failures) -> list[Task]:
         count, records, staged = len(self._files), self._records, target.at(0)
@@ -102,7 +111,7 @@ class GpuDecoding(Packed):
         ]
 
     def staged_bytes(self) -> int:
-        return min(int(self._cursors["data"]), self.room)
+        return int(min(self._cursors["data"], self._cursors["room"]))
 
     def _left(self) -> np.ndarray:
         return ((self._images["segments"] == 0) | (self._declined != 0)) & ~self._by_host

@@ -229,13 +229,16 @@ class Loading(Protocol):
 class Packed(abc.ABC):
     """A ``Loading`` whose samples go to the GPU still encoded. A loader may give one only if it was given a stream.
 
-    Its ``tasks`` do not write samples: they fill the ``room`` bytes of pinned memory that ``target`` starts at. The
+    Its ``tasks`` do not write samples: they fill the room in pinned memory that ``target`` starts at. The
     engine uploads the first ``staged_bytes`` and calls ``unpack``. Before that, and again once the GPU has finished, it
     asks ``needs_host``; if so, it runs ``host_tasks``, and then uploads and unpacks anew.
     """
 
     on_gpu = False
-    room: int
+
+    @abc.abstractmethod
+    def reserve(self) -> int:
+        """The bytes of room that it needs. Called once, after ``narrow`` and before ``tasks``."""
 
     @abc.abstractmethod
     def staged_bytes(self) -> int: ...
@@ -252,7 +255,7 @@ class Packed(abc.ABC):
     def unpack(self, uploaded: Any, placement: Placement, target: Array, empty: Callable[[int], Array]) -> None:
         """Queues, on the current stream, the work that puts every sample in its place in ``target``.
 
-        ``uploaded`` is a CuPy pointer to ``room`` bytes on the GPU, and ``empty(nbytes)`` gives scratch memory there.
+        ``uploaded`` is a CuPy pointer to as much room on the GPU, and ``empty(nbytes)`` gives scratch memory there.
         """
 
 

@@ -1,6 +1,7 @@
 """Decoding on the GPU gives Pillow's bytes, and stays within its buffers whatever a file or its index says."""
 
 import io
+import itertools
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from arraykit.ops.core.samples import Buffer, Placement, Windows
 from arraykit.sources.randomness import Keys
 from arraykit.tasks import TaskList, even_chunks
 from tests.arrays import assert_same_bytes, noise
-from tests.kernels.test_jpeg import encode, of_coefficients
+from tests.kernels.test_jpeg import encode, of_coefficients, segment
 from tests.pipelines import photo
 
 GUARD = 0xC3
@@ -48,26 +49,27 @@ class Decoded:
         placement = Placement.packed(np.dtype("uint8"), loading.shapes)
 
         self.failures = {}
-        memory = np.full(loading.room + 64, GUARD, np.uint8)
+        self.room = room = loading.reserve()
+        memory = np.full(room + 64, GUARD, np.uint8)
         indexing, staging = loading.tasks(placement, Buffer.of(memory), self.failures)
         run([indexing], count)
         for address, _, size in loading._records.tolist() if spoil_record else ():
             first = (address - staging.owner.ctypes.data) // 8
             spoil_record(staging.owner[first + ENTRIES // 8 : first + (size - TAIL_BYTES) // 8])
         run([staging], count)
-        assert (memory[loading.room :] == GUARD).all()
+        assert (memory[room:] == GUARD).all()
         for image in loading._images if spoil_staged else ():
             spoil_staged(memory[image["data"] :][: image["nbytes"]])
         self.staged_bytes = loading.staged_bytes()
 
         with cupy.cuda.using_allocator(None):
-            uploaded = cupy.asarray(memory[: loading.room])
+            uploaded = cupy.asarray(memory[:room])
             target = cupy.asarray(np.full(placement.ends[-1], GUARD, np.uint8))
             scratch = []
             while loading.needs_host() or not scratch:
                 if loading.needs_host():
                     run(loading.host_tasks(self.failures), count)
-                    uploaded.set(memory[: loading.room])
+                    uploaded.set(memory[:room])
                 scratch.append(None)
                 loading.unpack(
                     uploaded.data, placement, target, lambda n: scratch.append(cupy.empty(n, np.uint8)) or scratch[-1]
@@ -123,6 +125,52 @@ def test_any_window_equals_pillow(cupy, color, whole, count):
     for pixels, file, window in zip(found.pixels, files, windows, strict=True):
         expected = pillow(file, window, "L" if color == types.GRAY else "RGB")
         assert_same_bytes(pixels, expected[..., ::-1] if color == types.BGR else expected)
+
+
+def sampled(rng, luma, chroma):
+    """A JPEG with those blocks across and down an MCU, and its sides. It is a grey one's scan under another header."""
+    height, width = (rng.integers(5, 80, 2) * rng.choice([1, 1, 4], 2)).tolist()
+    count = -(-width // (8 * luma[0])) * -(-height // (8 * luma[1]))
+    components, interval = np.repeat(range(3), np.prod([luma, chroma, chroma], axis=1)), int(rng.choice([0, 3]))
+    levels, blocks = np.zeros(3, int), []
+    for number in range(count):
+        levels *= not interval or number % interval != 0
+        for component in components:
+            levels[component], texture = rng.integers(-30, 30), rng.integers(30, size=(8, 8))
+            blocks.append(128 + levels.sum() + texture - texture[::-1, ::-1])  # so DC changes as the component's does
+    grey = Image.fromarray(np.hstack(blocks).astype(np.uint8))
+    jpeg = encode(grey, qtables=[[2] * 64], restart_marker_blocks=interval * len(components))
+    frame, scan = jpeg.index(b"\xff\xc0"), jpeg.index(b"\xff\xda")
+    planes = [byte for name, (x, y) in enumerate([luma, chroma, chroma], 1) for byte in (name, 16 * x + y, 0)]
+    header = segment(0xC0, 8, *height.to_bytes(2), *width.to_bytes(2), 3, *planes) + jpeg[frame + 13 : scan]
+    header += segment(0xDD, 0, interval) + segment(0xDA, 3, 1, 0, 2, 0, 3, 0, 0, 63, 0)
+    return jpeg[:frame] + header + jpeg[scan + 10 :], (height, width)
+
+
+def test_every_sampling_equals_pillow(cupy):
+    """Among them 4:1:1, 4:1:0, and the forms in which FFmpeg writes 4:4:4 and 4:2:2."""
+    rng, sizes = np.random.default_rng(0), list(itertools.product(range(1, 5), repeat=2))
+    samplings = [
+        (luma, chroma)
+        for luma, chroma in itertools.product(sizes, sizes)
+        if not np.remainder(luma, chroma).any() and np.prod(luma) + 2 * np.prod(chroma) <= 10
+    ]
+    files, sides = zip(*(sampled(rng, *each) for each in samplings * 5), strict=True)
+    windows = [any_window(rng, each) for each in sides]
+    found = Decoded(cupy, files, windows)
+    assert found.on_gpu.all() and len(samplings) > 20
+    for pixels, file, window in zip(found.pixels, files, windows, strict=True):
+        assert_same_bytes(pixels, pillow(file, window))
+
+
+def test_small_windows_of_large_files_reserve_little_and_the_host_takes_any_excess(cupy):
+    pixels = np.zeros((2000, 1000, 3), np.uint8)
+    pixels[:64] = noise((64, 1000, 3), "uint8", 0)
+    file = encode(Image.fromarray(pixels), quality=100)
+    for window, on_gpu in ((900, 0, 64, 1000), True), ((0, 0, 64, 1000), False):
+        found = Decoded(cupy, [file], [window])
+        assert found.room < len(file) / 4 and found.on_gpu.tolist() == [on_gpu]
+        assert_same_bytes(found.pixels[0], pillow(file, window))
 
 
 def test_a_large_image_among_small_ones_takes_several_turns(cupy):

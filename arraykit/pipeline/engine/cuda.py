@@ -154,7 +154,7 @@ class CudaTarget(_OnStream):
             own = [index for index, loading in batch.loadings.items() if loading.on_gpu]
             on_gpu = {index: Buffer.of(self._empty((sizes.pop(index),), np.uint8)) for index in own}
         # The staging buffer holds each pass's table, each source's samples, each packed source's room, and the numbers.
-        rooms = sizes | {index: loading.room for index, loading in packed.items()}
+        rooms = sizes | {index: loading.reserve() for index, loading in packed.items()}
         lengths = [*(table.nbytes for table in tables.values()), *rooms.values(), *(array.nbytes for array in numbers)]
         offsets = np.cumsum([0, *map(aligned, lengths)]).tolist()
         starts = dict(zip([*tables, *rooms], offsets, strict=False))

@@ -47,16 +47,16 @@ _get = getter("int64")
 _put, _put_int, _put_byte = map(setter, ("int64", "int32", "uint8"))
 
 
-def room_for(file_bytes: np.ndarray, record_bytes: np.ndarray) -> np.ndarray:
-    """The most that is staged of files of those sizes, whose records have those."""
-    return SEGMENTS_AT + 16 + file_bytes + record_bytes // 8 * (SEGMENT_BYTES + _SPARE)
+def room_for(file_bytes: np.ndarray, record_bytes: np.ndarray, shares: np.ndarray | float) -> np.ndarray:
+    """The bytes that those shares of some files take once they are staged. A share of 1 is enough for any window."""
+    return SEGMENTS_AT + 16 + shares * (file_bytes + record_bytes // 8 * (SEGMENT_BYTES + _SPARE))
 
 
 @inline
 def _span(first: int, count: int, side: int, blocks: int) -> tuple[int, int]:
     """The first MCU and the number of them that those pixels need along an axis that has ``blocks`` to an MCU.
 
-    Halved colour is blended with that of the next pixel, which may lie in another MCU.
+    Subsampled colour may be blended with that of the next pixel, which may lie in another MCU.
     """
     start = max(first - blocks + 1, 0) // (8 * blocks)
     return start, (min(first + count + blocks - 1, side) - 1) // (8 * blocks) + 1 - start
@@ -132,6 +132,7 @@ def stage_rows() -> Kernel:
             if not scan or top + height > all_height or left + width > all_width or all_width <= 4:
                 continue
             across, down = components[0, ACROSS], components[0, DOWN]
+            chroma_across, chroma_down = (components[1, ACROSS], components[1, DOWN]) if count == 3 else (0, 0)
             grid = layout(all_height, all_width, across, down, count)
             if not fits(record, record_bytes, grid, end - scan):
                 continue
@@ -149,21 +150,26 @@ def stage_rows() -> Kernel:
             _stage_tables(staged + data, components, count, quantizers, end)
             _stage_segments(staged + data, scan, end, entries, pitch, rows, parts)
 
-            planes = fetch_add(cursors + 8, rows * columns * (across * down + count - 1) * BLOCK_BYTES)
+            planes = fetch_add(
+                cursors + 8, rows * columns * (across * down + 2 * chroma_across * chroma_down) * BLOCK_BYTES
+            )
             target, row_step, column_step = _destination(request, pixel_bytes)
-            for place, value in enumerate((data, planes, target, nbytes)):
+            for place, value in enumerate((data, planes, target)):
                 _put(image + 8 * place, value)
             tiles = (((top & 7) + height - 1) // TILE_HEIGHT + 1) * ((width - 1) // TILE_WIDTH + 1)
-            last_row = min((all_height - 1) // down - 8 * first_row, 8 * rows - 1)
-            last_column = min((all_width - 1) // across - 8 * first_column, 8 * columns - 1)
+            last_row = (min(all_height - 8 * down * first_row, 8 * down * rows) - 1) * chroma_down // down
+            last_column = (
+                (min(all_width - 8 * across * first_column, 8 * across * columns) - 1) * chroma_across // across
+            )
             words = (
+                nbytes, grid.columns,
                 rows * parts, tiles, grid.step, interval,
                 first_row, first_column, rows, columns,
-                across, down, count, grid.columns,
+                across, down, chroma_across, chroma_down,
                 top - 8 * down * first_row, left - 8 * across * first_column, height, width,
                 last_row, last_column, row_step, column_step,
             )  # fmt: skip
             for place, value in enumerate(words):
-                _put_int(image + 32 + 4 * place, value)
+                _put_int(image + 24 + 4 * place, value)
 
     return stage

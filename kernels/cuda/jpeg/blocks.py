@@ -102,16 +102,31 @@ def _read_block(
 
 
 @inline
+def _place_of(image: int, row: int, column: int, block: int) -> int:
+    """Which of the image's decoded blocks that block of the patch's MCU is."""
+    _, _, rows, columns = load_words(image, 48)
+    across, down, chroma_across, chroma_down = load_words(image, 64)
+    before = int32(0)  # the MCU's blocks of other components
+    if block >= int32(across * down):
+        before, across, down = int32(across * down), chroma_across, chroma_down
+        if block >= int32(before + across * down):
+            before = int32(before + across * down)
+    y, x = uint32(block - before) // uint32(across), uint32(block - before) % uint32(across)
+    return uint32((before * rows + (row * down + y) * across) * columns + column * across + x)
+
+
+@inline
 def _decode_segment(
     image: int, staged: int, planes: int, segment: int, tables: Tables, coefficients: np.ndarray
 ) -> bool:
     """Whether all of its blocks in the patch were ordinary."""
     data, plane = load_longs(image, 0)
-    data, plane, nbytes = staged + data, planes + plane, uint32(load_longs(image, 16)[1])
+    data, plane = staged + data, planes + plane
+    _, _, nbytes, all_columns = load_words(image, 16)
     _, _, step, interval = load_words(image, 32)
     first_row, first_column, rows, columns = load_words(image, 48)
-    across, down, components, all_columns = load_words(image, 64)
-    lumas, own = int32(across * down), uint32(cuda.threadIdx.x * _PITCH)
+    across, down, chroma_across, chroma_down = load_words(image, 64)
+    lumas, chromas, own = int32(across * down), int32(chroma_across * chroma_down), uint32(cuda.threadIdx.x * _PITCH)
 
     part = uint32(segment // uint32(rows))
     row = int32(segment - part * rows)
@@ -121,7 +136,7 @@ def _decode_segment(
     if interval:
         due = int32(interval - uint32((first_row + row) * all_columns + first_column + column) % uint32(interval))
     position, luma, blue, red = load_words(data + SEGMENTS_AT, segment * SEGMENT_BYTES)
-    reader = huffman.opened(data, uint32(min(uint32(position) >> 3, nbytes) << 3 | position & 7))
+    reader = huffman.opened(data, uint32(min(int32(uint32(position) >> 3), nbytes) << 3 | position & 7))
 
     is_fine = True
     while column < stop:
@@ -129,8 +144,8 @@ def _decode_segment(
             reader, due = huffman.restarted(data, reader), interval
             luma = blue = red = int32(0)
         block = int32(0)
-        while block < int32(lumas + components - 1):
-            component = int32(max(int32(block - lumas + 1), int32(0)))
+        while block < int32(lumas + 2 * chromas):
+            component = int32(0 if block < lumas else 1 if block < int32(lumas + chromas) else 2)
             level = luma if component == 0 else blue if component == 1 else red
             reader = huffman.bounded(reader, nbytes)
             level, is_ordinary, reader = _read_block(data, reader, tables, component, level, coefficients, own)
@@ -139,12 +154,7 @@ def _decode_segment(
             red = level if component == 2 else red
             if column >= 0:
                 is_fine &= is_ordinary
-                if component:
-                    place = uint32(((lumas + component - 1) * rows + row) * columns + column)
-                else:
-                    y, x = int32(row * down + (block >> across - 1)), int32(column * across + (block & across - 1))
-                    place = uint32(y * columns * across + x)
-                _transform(coefficients, own, plane + int64(place) * BLOCK_BYTES)
+                _transform(coefficients, own, plane + int64(_place_of(image, row, column, block)) * BLOCK_BYTES)
             block = int32(block + 1)
         column, due = int32(column + 1), int32(due - 1)
     return is_fine
@@ -168,7 +178,7 @@ def decode_blocks() -> Function:
             copy_piece(definitions, at, staged + load_longs(image, 0)[0], at)
             at += PIECE * THREADS
         cuda.syncthreads()
-        huffman.build(tables, 2 * load_words(image, 64)[2])
+        huffman.build(tables, 6 if load_words(image, 64)[2] else 2)
         segment = uint32(segment + cuda.threadIdx.x)
         while segment < segments:
             if not _decode_segment(image, staged, planes, segment, tables, coefficients):

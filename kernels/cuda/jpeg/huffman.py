@@ -45,19 +45,20 @@ def _picked(_: Any, low: Any, high: Any, choice: Any) -> Any:
 
 
 @inline
-def _search(tables: Tables, table: int, front: int, shortest: int, longest: int) -> int:
-    """The entry of the code that starts the 16 bits of ``front``, or 0 if it has none of those lengths."""
-    definitions, limits, _ = tables
+def _length_of(tables: Tables, table: int, front: int, shortest: int, longest: int) -> int:
+    """Of the code that starts the 16 bits of ``front``; ``longest + 1`` if it has none of those lengths."""
     length = int32(shortest)
-    while length <= longest and int32(front) >= limits[uint32(32 * table + 2 * length - 2)]:
+    while length <= longest and int32(front) >= tables[1][uint32(32 * table + 2 * length - 2)]:
         length = int32(length + 1)
-    entry = uint32(0)
-    if length <= longest:
-        place = uint32(front >> uint32(16 - length)) + limits[uint32(32 * table + 2 * length - 1)] & 255
-        symbol = uint32(definitions[uint32(table * DEFINITION_BYTES + 16 + place)])
-        size, zeros = uint32(symbol & 15), uint32(symbol >> 4)
-        entry = uint32(length + size | size << 5 | (int32(zeros + 1) if size or zeros == 15 else END_OF_BLOCK) << 9)
-    return entry
+    return length
+
+
+@inline
+def _entry_of(tables: Tables, table: int, front: int, length: int) -> int:
+    place = uint32(front >> uint32(16 - length)) + tables[1][uint32(32 * table + 2 * length - 1)] & 255
+    symbol = uint32(tables[0][uint32(table * DEFINITION_BYTES + 16 + place)])
+    size, zeros = uint32(symbol & 15), uint32(symbol >> 4)
+    return uint32(length + size | size << 5 | (int32(zeros + 1) if size or zeros == 15 else END_OF_BLOCK) << 9)
 
 
 @inline
@@ -73,10 +74,15 @@ def build(tables: Tables, count: int) -> None:
         limits[uint32(2 * slot)], limits[uint32(2 * slot + 1)] = code << (16 - length), rank - code
         slot = uint32(slot + cuda.blockDim.x)
     cuda.syncthreads()
-    slot = uint32(cuda.threadIdx.x)
-    while slot < uint32(count << _PEEK):
-        entries[slot] = _search(tables, int32(slot >> _PEEK), uint32(slot << 16 - _PEEK & 0xFFFF), 1, _PEEK)
-        slot = uint32(slot + cuda.blockDim.x)
+    table = int32(0)
+    while table < count:
+        slot, length = uint32(cuda.threadIdx.x), int32(1)
+        while slot < 1 << _PEEK:
+            front = uint32(slot << 16 - _PEEK)
+            length = _length_of(tables, table, front, length, _PEEK)  # later codes are never shorter
+            entries[uint32((table << _PEEK) + slot)] = _entry_of(tables, table, front, length) if length <= _PEEK else 0
+            slot = uint32(slot + cuda.blockDim.x)
+        table = int32(table + 1)
     cuda.syncthreads()
 
 
@@ -88,20 +94,20 @@ def _reader(data: int, bits: int, held: int, at: int) -> Reader:
 
 @inline
 def _refilled(data: int, reader: Reader) -> Reader:
-    """It must hold fewer than 32 bits, and then holds at least 32. A symbol takes at most 31."""
-    bits, held, at, low, high = reader
-    word = _picked(low, high, 0x0123 + 0x1111 * (at & 3))
-    if uint32((0xFEFEFEFE - word) & word & 0x80808080) == 0:  # none of its bytes is 0xFF
-        at = uint32(at + 4)
-        following = _load_word(data + 4, uint32(at & -4))[0]
-        reader = uint64(bits | uint64(word) << uint32(32 - held)), int32(held + 32), at, high, following
-    else:
-        while held <= 56:
-            byte = _load_byte(data, at)[0]
-            if byte != 0xFF or _load_byte(data + 1, at)[0] == 0:
-                bits, at = uint64(bits | uint64(byte) << uint32(56 - held)), uint32(at + 1 + (byte == 0xFF))
-            held = int32(held + 8)
-        reader = _reader(data, bits, held, at)
+    """With at least 32 bits. A symbol takes at most 31."""
+    while reader[1] < 32:
+        bits, held, at, low, high = reader
+        word = _picked(low, high, 0x0123 + 0x1111 * (at & 3))
+        taken, step = int32(32), int32(4)
+        marks = uint32((word & 0x7F7F7F7F) + 0x01010101 & word & 0x80808080)  # the top bit of each byte of 0xFF
+        if marks:
+            step = int32(cuda.clz(marks) >> 3)
+            kept = int32(8 * step)
+            if _load_byte(data + 1, uint32(at + step))[0] == 0:
+                kept = taken = int32(kept + 8)
+                step = int32(step + 2)
+            word = uint32(word & ~(0xFFFFFFFF >> kept))
+        reader = _reader(data, bits | uint64(word) << uint32(32 - held), held + taken, at + step)
     return reader
 
 
@@ -128,14 +134,12 @@ def bounded(reader: Reader, end: int) -> Reader:
 @inline
 def read_symbol(data: int, reader: Reader, tables: Tables, table: int) -> tuple[int, int, Reader]:
     """The next number; how many coefficients on it belongs, which is over 64 if there is no code; and the reader."""
-    if reader[1] < 32:
-        reader = _refilled(data, reader)
-    bits, held, at, low, high = reader
+    bits, held, at, low, high = _refilled(data, reader)
     front = uint32(bits >> uint32(32))
     entry = uint32(tables[2][uint32((table << _PEEK) + (front >> 32 - _PEEK))])
     if entry == 0:
-        entry = _search(tables, table, uint32(front >> 16), _PEEK + 1, 16)
-        entry = entry if entry else uint32(_NO_CODE)
+        length = _length_of(tables, table, uint32(front >> 16), _PEEK + 1, 16)
+        entry = _entry_of(tables, table, uint32(front >> 16), length) if length <= 16 else uint32(_NO_CODE)
     used, ones = uint32(entry & 31), int32((1 << (entry >> 5 & 15)) - 1)
     number = int32(uint32(front >> uint32(32 - used & 31)) & ones)
     number = int32(number - ones) if number <= int32(ones >> 1) else number  # a negative one has its bits inverted

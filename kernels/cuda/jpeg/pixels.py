@@ -46,9 +46,17 @@ def _load_strip(values: np.ndarray, address: int) -> None:
 
 
 @inline
-def _upsample(values: np.ndarray, image: int, plane: int, pitch: int, strip: int, x: int) -> None:
-    """A strip of a colour that is halved across, down or both: three parts of the nearer sample to one of the next."""
-    across, down, _, _ = load_words(image, 64)
+def _repeat(values: np.ndarray, plane: int, pitch: int, across: int, down: int, strip: int, x: int) -> None:
+    """A strip of a colour whose samples each stand for ``across`` by ``down`` pixels."""
+    column = plane + 8 * uint32(uint32(x) // uint32(across))
+    for y in range(8):
+        row = uint32(uint32(8 * strip + y) // uint32(down))
+        values[y] = _load_byte(column, uint32((row >> 3) * pitch + (row & 7)))[0]
+
+
+@inline
+def _blend(values: np.ndarray, image: int, plane: int, pitch: int, across: int, down: int, strip: int, x: int) -> None:
+    """The same if it is halved across, down or both: three parts of the nearer sample to one of the next."""
     last_row, last_column, _, _ = load_words(image, 96)
     near = far = int32(x >> across - 1)
     if across == 2:
@@ -82,26 +90,32 @@ def write_pixels(order: str) -> Function:
         """Every ``_WARPS``-th strip, as far as it lies in the window."""
         luma, cb, cr = cuda.local.array(8, int32), cuda.local.array(8, int32), cuda.local.array(8, int32)
         _, _, rows, columns = load_words(image, 48)
-        across, down, components, _ = load_words(image, 64)
+        across, down, chroma_across, chroma_down = load_words(image, 64)
         top, left, height, _ = load_words(image, 80)
         _, _, row_step, column_step = load_words(image, 96)
         planes += load_longs(image, 0)[1]
         target += load_longs(image, 16)[0] + int64(int32(x - left)) * column_step
-        pitch = int32(columns * BLOCK_BYTES)  # of a strip of colour
-        plane_bytes = int64(pitch) * rows
-        blue_plane = planes + int32(across * down) * plane_bytes
+        # The bytes of a strip of each component, and where the colours' planes start.
+        luma_pitch, pitch = int32(columns * across * BLOCK_BYTES), int32(columns * chroma_across * BLOCK_BYTES)
+        blue = planes + int64(luma_pitch) * int32(rows * down)
+        red = blue + int64(pitch) * int32(rows * chroma_down)
+        if chroma_across > 1 or chroma_down > 1:  # from here on, these two count the pixels to a sample of colour
+            across, down = int32(uint32(across) // uint32(chroma_across)), int32(uint32(down) // uint32(chroma_down))
         while strip < stop:
-            at = int64(strip) * int32(pitch * across) + 8 * x
+            at = int64(strip) * luma_pitch + 8 * x
             _load_strip(luma, planes + at)
-            if components == 1:
+            if chroma_across == 0:
                 for y in range(8):
                     cb[y] = cr[y] = 128
             elif across + down == 2:
-                _load_strip(cb, blue_plane + at)
-                _load_strip(cr, blue_plane + plane_bytes + at)
+                _load_strip(cb, blue + at)
+                _load_strip(cr, red + at)
+            elif across <= 2 and down <= 2:
+                _blend(cb, image, blue, pitch, across, down, strip, x)
+                _blend(cr, image, red, pitch, across, down, strip, x)
             else:
-                _upsample(cb, image, blue_plane, pitch, strip, x)
-                _upsample(cr, image, blue_plane + plane_bytes, pitch, strip, x)
+                _repeat(cb, blue, pitch, across, down, strip, x)
+                _repeat(cr, red, pitch, across, down, strip, x)
             first = int32(8 * strip - top)
             out = target + int64(first) * row_step
             for y in range(8):
