@@ -2,6 +2,7 @@
 
 import ctypes
 import io
+import itertools
 import mmap
 import re
 
@@ -115,6 +116,43 @@ def test_damage_is_declined_or_gives_pillows_pixels(decode, options):
 
 def segment(marker, *content):
     return bytes([0xFF, marker, *(len(content) + 2).to_bytes(2), *content])
+
+
+# The blocks across and down an MCU, of luma and of both colours, in every way that libjpeg takes.
+SAMPLINGS = [
+    (luma, chroma)
+    for luma, chroma in itertools.product(itertools.product(range(1, 5), repeat=2), repeat=2)
+    if not np.remainder(luma, chroma).any() and np.prod(luma) + 2 * np.prod(chroma) <= 10
+]
+
+
+def sampled(rng, luma, chroma):
+    """A JPEG with those blocks across and down an MCU, and its sides. It is a grey one's scan under another header."""
+    height, width = (rng.integers(5, 80, 2) * rng.choice([1, 1, 4], 2)).tolist()
+    count = -(-width // (8 * luma[0])) * -(-height // (8 * luma[1]))
+    components, interval = np.repeat(range(3), np.prod([luma, chroma, chroma], axis=1)), int(rng.choice([0, 3]))
+    levels, blocks = np.zeros(3, int), []
+    for number in range(count):
+        levels *= not interval or number % interval != 0
+        for component in components:
+            levels[component], texture = rng.integers(-30, 30), rng.integers(30, size=(8, 8))
+            blocks.append(128 + levels.sum() + texture - texture[::-1, ::-1])  # so DC changes as the component's does
+    grey = Image.fromarray(np.hstack(blocks).astype(np.uint8))
+    jpeg = encode(grey, qtables=[[2] * 64], restart_marker_blocks=interval * len(components))
+    frame, scan = jpeg.index(b"\xff\xc0"), jpeg.index(b"\xff\xda")
+    planes = [byte for name, (x, y) in enumerate([luma, chroma, chroma], 1) for byte in (name, 16 * x + y, 0)]
+    header = segment(0xC0, 8, *height.to_bytes(2), *width.to_bytes(2), 3, *planes) + jpeg[frame + 13 : scan]
+    header += segment(0xDD, 0, interval) + segment(0xDA, 3, 1, 0, 2, 0, 3, 0, 0, 63, 0)
+    return jpeg[:frame] + header + jpeg[scan + 10 :], (height, width)
+
+
+def test_declines_the_rarer_samplings(decode):
+    for luma, chroma in SAMPLINGS:
+        jpeg, sides = sampled(np.random.default_rng(0), luma, chroma)
+        if max(luma) <= 2 and chroma == (1, 1):
+            assert_same_bytes(decode(jpeg, 0, 0, *sides), pillow(jpeg))
+        else:
+            assert decode(jpeg, 0, 0, *sides) is None
 
 
 def of_coefficients(blocks, step=1):

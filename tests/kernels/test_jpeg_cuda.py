@@ -1,7 +1,6 @@
 """Decoding on the GPU gives Pillow's bytes, and stays within its buffers whatever a file or its index says."""
 
 import io
-import itertools
 
 import numpy as np
 import pytest
@@ -16,7 +15,7 @@ from arraykit.ops.core.samples import Buffer, Placement, Windows
 from arraykit.sources.randomness import Keys
 from arraykit.tasks import TaskList, even_chunks
 from tests.arrays import assert_same_bytes, noise
-from tests.kernels.test_jpeg import encode, of_coefficients, segment
+from tests.kernels.test_jpeg import SAMPLINGS, encode, of_coefficients, sampled
 from tests.pipelines import photo
 
 GUARD = 0xC3
@@ -127,38 +126,13 @@ def test_any_window_equals_pillow(cupy, color, whole, count):
         assert_same_bytes(pixels, expected[..., ::-1] if color == types.BGR else expected)
 
 
-def sampled(rng, luma, chroma):
-    """A JPEG with those blocks across and down an MCU, and its sides. It is a grey one's scan under another header."""
-    height, width = (rng.integers(5, 80, 2) * rng.choice([1, 1, 4], 2)).tolist()
-    count = -(-width // (8 * luma[0])) * -(-height // (8 * luma[1]))
-    components, interval = np.repeat(range(3), np.prod([luma, chroma, chroma], axis=1)), int(rng.choice([0, 3]))
-    levels, blocks = np.zeros(3, int), []
-    for number in range(count):
-        levels *= not interval or number % interval != 0
-        for component in components:
-            levels[component], texture = rng.integers(-30, 30), rng.integers(30, size=(8, 8))
-            blocks.append(128 + levels.sum() + texture - texture[::-1, ::-1])  # so DC changes as the component's does
-    grey = Image.fromarray(np.hstack(blocks).astype(np.uint8))
-    jpeg = encode(grey, qtables=[[2] * 64], restart_marker_blocks=interval * len(components))
-    frame, scan = jpeg.index(b"\xff\xc0"), jpeg.index(b"\xff\xda")
-    planes = [byte for name, (x, y) in enumerate([luma, chroma, chroma], 1) for byte in (name, 16 * x + y, 0)]
-    header = segment(0xC0, 8, *height.to_bytes(2), *width.to_bytes(2), 3, *planes) + jpeg[frame + 13 : scan]
-    header += segment(0xDD, 0, interval) + segment(0xDA, 3, 1, 0, 2, 0, 3, 0, 0, 63, 0)
-    return jpeg[:frame] + header + jpeg[scan + 10 :], (height, width)
-
-
 def test_every_sampling_equals_pillow(cupy):
     """Among them 4:1:1, 4:1:0, and the forms in which FFmpeg writes 4:4:4 and 4:2:2."""
-    rng, sizes = np.random.default_rng(0), list(itertools.product(range(1, 5), repeat=2))
-    samplings = [
-        (luma, chroma)
-        for luma, chroma in itertools.product(sizes, sizes)
-        if not np.remainder(luma, chroma).any() and np.prod(luma) + 2 * np.prod(chroma) <= 10
-    ]
-    files, sides = zip(*(sampled(rng, *each) for each in samplings * 5), strict=True)
+    rng = np.random.default_rng(0)
+    files, sides = zip(*(sampled(rng, *each) for each in SAMPLINGS * 5), strict=True)
     windows = [any_window(rng, each) for each in sides]
     found = Decoded(cupy, files, windows)
-    assert found.on_gpu.all() and len(samplings) > 20
+    assert found.on_gpu.all() and len(SAMPLINGS) > 20
     for pixels, file, window in zip(found.pixels, files, windows, strict=True):
         assert_same_bytes(pixels, pillow(file, window))
 

@@ -6,8 +6,8 @@ from numba import int64
 from arraykit.kernels.cpu.addresses import LINE, aligned, copy, getter, keep, setter
 from arraykit.kernels.cpu.compile import Kernel, inline, kernel
 from arraykit.kernels.cpu.jpeg.buffers import part
-from arraykit.kernels.cpu.jpeg.header import ACROSS, DOWN, define_tables, read_header
-from arraykit.kernels.cpu.jpeg.record import ENTRIES, MAX_SCAN_BYTES, fits, layout, record_bytes
+from arraykit.kernels.cpu.jpeg.header import ACROSS, DOWN, define_tables, is_usual_sampling, read_header
+from arraykit.kernels.cpu.jpeg.record import ENTRIES, MAX_SCAN_BYTES, covering, fits, layout, record_bytes
 from arraykit.kernels.cpu.jpeg.samples import PAIR_BYTES, RUN, rgb_maker
 from arraykit.kernels.cpu.jpeg.scan import MANY_BYTES, Patch, Scan, list_blocks, scanner
 from arraykit.kernels.cpu.jpeg.segments import decode_segments
@@ -83,14 +83,12 @@ def decode_windows() -> Kernel:
             # libjpeg upsamples the colour of the narrowest images in another way.
             if not first or top + height > image_height or left + width > image_width or image_width <= 4:
                 continue
-            if not define_tables(components, planes, tables):
+            if not (is_usual_sampling(components, planes) and define_tables(components, planes, tables)):
                 continue
             across, down = components[0, ACROSS], components[0, DOWN]
-            # Halved colour is blended with that of the next pixel, which may lie in another MCU.
-            first_row, first_column = max(top - down + 1, 0) // (8 * down), max(left - across + 1, 0) // (8 * across)
+            first_row, stop_row = covering(top, height, image_height, down)
+            first_column, stop_column = covering(left, width, image_width, across)
             first_column &= -2  # blocks are transformed in pairs, which start where segments do
-            stop_row = (min(top + height + down - 1, image_height) - 1) // (8 * down) + 1
-            stop_column = (min(left + width + across - 1, image_width) - 1) // (8 * across) + 1
             rows, columns = stop_row - first_row, stop_column - first_column
             # Rows have room for a last pair's idle half, and for a last run's reads.
             luma_pitch, chroma_pitch = (8 * across * columns + 2 * RUN) & -16, (8 * columns + 2 * RUN) & -16

@@ -17,7 +17,7 @@ NAME, ACROSS, DOWN, QUANTIZER, DC_TABLE, AC_TABLE = range(6)
 _BASELINE, _EXTENDED, _HUFFMAN, _SCAN, _QUANTIZERS, _RESTARTS = 0xC0, 0xC1, 0xC4, 0xDA, 0xDB, 0xDD
 _APPLICATION, _ADOBE, _COMMENT = 0xE0, 0xEE, 0xFE
 _START_OF_IMAGE = 0xFFD8
-_MAX_SIDE = 65_500  # libjpeg refuses more
+_MAX_SIDE, _MAX_BLOCKS = 65_500, 10  # libjpeg refuses more
 
 _get_byte = getter("uint8")
 _RED = ord("R")
@@ -72,19 +72,35 @@ def _read_tables(at: int, end: int, tables: np.ndarray) -> int:
 
 
 @inline
+def _colours_fit(components: np.ndarray) -> bool:
+    """Whether both colours are sampled alike, each sample for whole pixels, and libjpeg takes so many blocks an MCU."""
+    for axis in (ACROSS, DOWN):
+        if components[1, axis] != components[2, axis] or components[0, axis] % components[1, axis]:
+            return False
+    return components[0, ACROSS] * components[0, DOWN] + 2 * components[1, ACROSS] * components[1, DOWN] <= _MAX_BLOCKS
+
+
+@inline
+def is_usual_sampling(components: np.ndarray, count: int) -> bool:
+    """Grey, 4:4:4, 4:2:2, 4:4:0 or 4:2:0, with one block of each colour to an MCU. Only the GPU decodes the others."""
+    is_halved_at_most = components[0, ACROSS] <= 2 and components[0, DOWN] <= 2
+    return count == 1 or (is_halved_at_most and components[1, ACROSS] == components[1, DOWN] == 1)
+
+
+@inline
 def _read_frame(at: int, end: int, components: np.ndarray) -> int:
-    """Returns the number of components, or -1 unless it is grey, or YCbCr with one of the usual samplings."""
+    """Returns the number of components, or -1 unless it is grey, or YCbCr whose colours fit its luma."""
     count = _byte(at + 5) if at + 6 <= end else 0
     if (count != 1 and count != 3) or at + 6 + 3 * count != end or _byte(at) != 8:
         return -1
     for i in range(count):
         name, sampling, quantizer = _byte(at + 6 + 3 * i), _byte(at + 7 + 3 * i), _byte(at + 8 + 3 * i)
-        across, down, most = sampling >> 4, sampling & 15, 1 if i else 2
-        if not (1 <= across <= most and 1 <= down <= most) or quantizer > 3 or name == _RED:
+        across, down = sampling >> 4, sampling & 15
+        if not (1 <= across <= 4 and 1 <= down <= 4) or quantizer > 3 or name == _RED:
             return -1
         components[i, NAME], components[i, QUANTIZER] = name, quantizer
         components[i, ACROSS], components[i, DOWN] = (across, down) if count == 3 else (1, 1)
-    return count
+    return count if count == 1 or _colours_fit(components) else -1
 
 
 @inline

@@ -60,6 +60,15 @@ def layout(height: int, width: int, across: int, down: int, planes: int) -> Layo
 
 
 @inline
+def covering(first: int, count: int, side: int, blocks: int) -> tuple[int, int]:
+    """The first MCU that those pixels need, and the one after the last, along an axis with ``blocks`` to an MCU.
+
+    Subsampled colour may be blended with that of the next pixel, which may lie in another MCU.
+    """
+    return max(first - blocks + 1, 0) // (8 * blocks), (min(first + count + blocks - 1, side) - 1) // (8 * blocks) + 1
+
+
+@inline
 def record_bytes(grid: Layout) -> int:
     return ENTRIES + 8 * (grid.rows * grid.per_row + 1) + TAIL_BYTES
 

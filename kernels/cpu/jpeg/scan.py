@@ -99,11 +99,12 @@ def transform(
 
 @inline
 def list_blocks(components: np.ndarray, planes: int, skips_many: bool) -> np.ndarray:
-    """A row for each block of an MCU."""
+    """A row for each block of an MCU. Its line and its place there hold only for the usual samplings."""
     across, down = components[0, ACROSS], components[0, DOWN]
-    blocks = np.empty((across * down + planes - 1, 7), np.int64)
+    chromas = components[planes - 1, ACROSS] * components[planes - 1, DOWN]
+    blocks = np.empty((across * down + (planes - 1) * chromas, 7), np.int64)
     for block in range(len(blocks)):
-        c = max(block - across * down + 1, 0)
+        c = max((block - across * down) // chromas + 1, 0)
         blocks[block, COMPONENT] = c
         blocks[block, LINE] = down + c - 1 if c else block // across
         blocks[block, PER_MCU] = components[c, ACROSS]

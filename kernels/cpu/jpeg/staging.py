@@ -11,7 +11,7 @@ from arraykit.kernels.cpu.calling import fetch_add
 from arraykit.kernels.cpu.compile import Kernel, inline, kernel
 from arraykit.kernels.cpu.jpeg.header import AC_TABLE, ACROSS, DC_TABLE, DOWN, QUANTIZER, read_header
 from arraykit.kernels.cpu.jpeg.huffman import ZIGZAG
-from arraykit.kernels.cpu.jpeg.record import ENTRIES, fits, layout, level_of, position_of
+from arraykit.kernels.cpu.jpeg.record import ENTRIES, covering, fits, layout, level_of, position_of
 from arraykit.kernels.cpu.jpeg.samples import PAIR_BYTES
 from arraykit.kernels.jpeg import (
     BLOCK_BYTES,
@@ -50,16 +50,6 @@ _put, _put_int, _put_byte = map(setter, ("int64", "int32", "uint8"))
 def room_for(file_bytes: np.ndarray, record_bytes: np.ndarray, shares: np.ndarray | float) -> np.ndarray:
     """The bytes that those shares of some files take once they are staged. A share of 1 is enough for any window."""
     return SEGMENTS_AT + 16 + shares * (file_bytes + record_bytes // 8 * (SEGMENT_BYTES + _SPARE))
-
-
-@inline
-def _span(first: int, count: int, side: int, blocks: int) -> tuple[int, int]:
-    """The first MCU and the number of them that those pixels need along an axis that has ``blocks`` to an MCU.
-
-    Subsampled colour may be blended with that of the next pixel, which may lie in another MCU.
-    """
-    start = max(first - blocks + 1, 0) // (8 * blocks)
-    return start, (min(first + count + blocks - 1, side) - 1) // (8 * blocks) + 1 - start
 
 
 @inline
@@ -136,10 +126,11 @@ def stage_rows() -> Kernel:
             grid = layout(all_height, all_width, across, down, count)
             if not fits(record, record_bytes, grid, end - scan):
                 continue
-            first_row, rows = (int64(0), grid.rows) if whole else _span(top, height, all_height, down)
-            first_column, columns = (int64(0), grid.columns) if whole else _span(left, width, all_width, across)
+            first_row, stop_row = (int64(0), grid.rows) if whole else covering(top, height, all_height, down)
+            first_column, stop_column = (int64(0), grid.columns) if whole else covering(left, width, all_width, across)
+            rows, columns = stop_row - first_row, stop_column - first_column
             first_part = first_column // grid.step
-            parts = (first_column + columns - 1) // grid.step + 1 - first_part
+            parts = (stop_column - 1) // grid.step + 1 - first_part
             entries, pitch = record + ENTRIES + 8 * (first_row * grid.per_row + first_part), 8 * grid.per_row
             nbytes = SEGMENTS_AT + rows * parts * SEGMENT_BYTES
             for each in range(rows):
