@@ -48,10 +48,17 @@ def frame_of(file: ImageFile, claimed: tuple[int, int], upright: bool, source: s
 
 
 def annotated_files(
-    listed: Listing, objects_of: Callable[[int, ImageFile], Objects], faults: Sequence[SampleError] = (), **facts: Any
+    listed: Listing,
+    objects_of: Callable[[int, ImageFile], Objects],
+    faults: Sequence[SampleError] = (),
+    companion: Callable[[str], str] | None = None,
+    **facts: Any,
 ) -> Index:
-    """The index of image files with objects. ``objects_of(index, file)`` may raise ``SampleError``."""
-    files = WholeFiles(paths.storage_of(listed.root))
+    """The index of image files with objects. ``objects_of(index, file)`` may raise ``SampleError``.
+
+    ``companion(image's path)`` is a small file that it will probably read, which is fetched ahead if it is remote.
+    """
+    files = WholeFiles(storage := paths.storage_of(listed.root))
 
     def take(table: Table, indices: np.ndarray) -> list[Task]:
         table.add(PATH, listed.paths(indices))
@@ -62,7 +69,8 @@ def annotated_files(
         def place_objects(row: int) -> None:  # annotations may be of another size or turn than the file
             objects[row] = objects_of(numbers[row], image_columns.file_at(table, row))
 
-        return [*files.read(table), *image_columns.probe(table), table.each_row(place_objects)]
+        ahead = storage.preload(table, list(map(companion, table[PATH]))) if companion and storage.is_slow else []
+        return [*files.read(table), *ahead, *image_columns.probe(table), table.each_row(place_objects)]
 
     def identify(index: int) -> Identity:
         return paths.identity(listed.path(index))

@@ -70,4 +70,9 @@ class YoloReader(CanvasReader):
                 keypoints=yolo_files.keypoints_of(lines, description.keypoint_shape, sides) if self.keypoints else None,
             )  # fmt: skip
 
-        return annotated_files(listed, objects_of, flip_order=description.flip_order)
+        return annotated_files(
+            listed,
+            objects_of,
+            companion=lambda image: yolo_files.label_paths(image)[0],
+            flip_order=description.flip_order,
+        )

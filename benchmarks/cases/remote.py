@@ -1,7 +1,7 @@
 """The training job on shuffled shards from a web server that delays each request, beside the same photos as files.
 
-The data set is several times what is ever fetched ahead, and each turn is a whole epoch, so every byte crosses the
-socket in the time that is measured. The server is a Python process on the same machine.
+The data set is several times what is ever fetched ahead, and each turn is a whole epoch, so an epoch's worth of
+bytes crosses the socket in it. The server is a Python process on the same machine, and competes for its cores.
 """
 
 import contextlib
@@ -59,6 +59,7 @@ def run(options: Options) -> Iterator[Result]:
         root, folder, cache = (Path(stack.enter_context(tempfile.TemporaryDirectory())) for _ in range(3))
         files = ak.data.folder(photos.linked(originals, count, root))
         pack(root, files.values("name"), folder)
+        size = sum(map(os.path.getsize, folder.iterdir()))
         urls = f"{stack.enter_context(server.serving(folder, DELAY))}/{{0..{SHARDS - 1}}}.tar"
         stack.enter_context(mock.patch.dict(os.environ, XDG_CACHE_HOME=str(cache)))
         start = time.perf_counter()
@@ -87,5 +88,4 @@ def run(options: Options) -> Iterator[Result]:
         )
         job = f"shuffled shards {DELAY * 1000:.0f} ms away, {name}"
         yield Result(job, "speed over files", wall["files"] / wall[name], target, detail=detail)
-    size = sum(map(os.path.getsize, itertools.islice(itertools.cycle(originals), count)))
     yield Result("listing those shards for the first time", "MB/s", size / opening / 1e6)

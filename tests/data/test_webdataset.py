@@ -14,6 +14,7 @@ from arraykit import transforms as T
 from arraykit.data import Array, Image, Label, Mask, Text
 from tests.arrays import host
 from tests.datasets import encoded, saved, write_tar
+from tests.processes import ROOT
 from tests.remote.shards import checked_labels, loader, picture, write_shards
 
 BREEDS = "pug", "akita", "collie"
@@ -96,6 +97,14 @@ def test_a_split_is_transformed_pickled_and_serialized(shard):
     batch, again = next(iter(batches)), next(iter(ak.Pipeline.deserialize(stored)))
     assert np.array_equal(batch["image"][:, 0] % 4, batch["mask"]) and np.array_equal(again.outputs[0], batch["image"])
     assert batch["label"].tolist() == again.labels.tolist() == [int(n) % 3 for n in batch["n"]]
+
+
+def test_a_stored_pipeline_opens(shard):
+    batch = next(iter(ak.Pipeline.deserialize(filename=ROOT / "tests/fixtures/shard-fields-v1.pb", file_root=shard)))
+    order = [5, 0, 3, 4, 1, 2]
+    assert batch.names == [f"a.tar/{i}.png" for i in order] and batch.labels.tolist() == [i % 3 for i in order]
+    assert np.array_equal(batch.outputs[1], [picture(i)[..., 0] % 4 for i in order])
+    assert np.array_equal(batch.components["xy"], [[i, 0.5] for i in order])
 
 
 @pytest.mark.parametrize(

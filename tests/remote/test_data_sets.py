@@ -89,3 +89,10 @@ def test_a_server_that_fails_at_any_point_loses_nothing(web, root, kind):
         web.trouble = lambda asked, path=path: "500" if asked == path else None
         with pytest.raises(ak.StorageError, match="500"):
             np.testing.assert_equal(read(), expected)
+
+
+def test_yolo_labels_are_fetched_with_their_images(web, root):
+    data = ak.data.yolo(f"{web.url}/data.yaml")
+    web.delay, web.most_at_once = 0.2, 0
+    assert [len(each) for each in next(iter(loader(data, COUNT, num_threads=1)))["boxes"]] == list(range(COUNT))
+    assert web.most_at_once > COUNT and web.requests.count("/labels/05.txt") <= 4  # its version, and three epochs

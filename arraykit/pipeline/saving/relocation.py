@@ -49,7 +49,7 @@ def moved(graph: Graph, file_root: Any, shards: dict[str, Any]) -> Graph:
     if len(roots) < len(readers):
         old = [os.path.abspath(reader.file_root) for reader in readers]
         roots = [os.path.join(urls.turned(roots[0]), os.path.relpath(each, os.path.commonpath(old))) for each in old]
-        roots = [paths.normalized(root) if paths.prefix_of(root) else root for root in roots]
+        roots = [paths.normalized(root) if paths.prefix_of(root) else root.removesuffix("/.") or "/" for root in roots]
     return graph.with_readers([shards | _move(*pair) for pair in zip(readers, roots, strict=True)])
 
 
