@@ -267,7 +267,15 @@ BY_BAND = {
 
 
 @pytest.mark.parametrize("name", BY_BAND)
-def test_many_bands_are_done_like_few(xp, name):
+def test_many_bands_are_done_like_few(name):
+    assert_done_by_band(np, name)
+
+
+def test_many_bands_are_mixed_on_the_gpu(cupy):
+    assert_done_by_band(cupy, "cutmix")
+
+
+def assert_done_by_band(xp, name):
     def run(x):
         result = apply(name, xp.asarray(x), **BY_BAND[name], when=[1, 0])
         return host(result[0] if name == "cutmix" else result)

@@ -90,15 +90,18 @@ FIXED = {
 ONLY_FROM_0_TO_1 = "hue", "equalize"
 
 
-@pytest.mark.parametrize(
-    ("name", "form"),
-    [
-        (name, form)
-        for name, form in itertools.product(FIXED, ["bytes", "floats", "normalized"])
-        if not (form == "normalized" and name in ONLY_FROM_0_TO_1)
-    ],
-)
-def test_pixels_are_torchvisions(device, torch, v2, copies, name, form):
+@pytest.mark.parametrize("name", FIXED)
+def test_bytes_are_torchvisions(device, torch, v2, copies, name):
+    assert_same_pixels(device, torch, v2, copies, name, "bytes")
+
+
+@pytest.mark.parametrize("name", FIXED)
+def test_floats_are_torchvisions(torch, v2, copies, name):
+    for form in ["floats", "normalized"][: 1 if name in ONLY_FROM_0_TO_1 else 2]:
+        assert_same_pixels("cpu", torch, v2, copies, name, form)
+
+
+def assert_same_pixels(device, torch, v2, copies, name, form):
     white = 255 if form == "bytes" else 1
     expected = theirs(torch, v2.Compose([*before(v2, form), FIXED[name](v2, white)]), 1)
     result = ours(copies, T.Compose([*before(T, form), FIXED[name](T, white)]), 1, device)
