@@ -104,7 +104,7 @@ class Columns(Dataset):
     @cached_property
     def _ways(self) -> dict[str, tuple[Field, Read | Value]]:
         """What each field is, once its cells have been looked at, and how it is read."""
-        rows, ways = self._rows(), {}
+        rows, ways = self._rows(), dict[str, tuple[Field, Read | Value]]()
         with rows.access.entered():
             for name, given in self._fields.items():
                 columns = _columns(self._form, name, given)

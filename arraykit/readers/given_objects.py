@@ -177,7 +177,9 @@ def joined(parts: Sequence[Objects]) -> Objects:
     ):
         raise ValueError("its objects must have equally many keypoints each")
     return first._replace(
-        **{name: np.concatenate([getattr(each, name) for each in parts]) for name in ("boxes", "labels", "crowds")},
+        boxes=np.concatenate([each.boxes for each in parts]),
+        labels=np.concatenate([each.labels for each in parts]),
+        crowds=np.concatenate([each.crowds for each in parts]),
         outlines=[outline for each in parts for outline in each.outlines],
         keypoints=np.concatenate(points) if points else None,
         has_free_keypoints=False,

@@ -110,7 +110,7 @@ def _decoded(owner: str, name: str, given: Given) -> Given:
 def _form(given: Given) -> tuple[Any, ...]:
     """What a graph depends on."""
     if given.layout == Layout.NONE:
-        return given.role, type(given.of_objects), given.format
+        return given.role, type(given.of_objects).__name__, given.format
     channels = given.value.shape[2 if given.layout == Layout.NHWC else 0] if given.value.ndim > 2 else 0
     return given.role, given.layout, given.value.dtype, channels
 

@@ -33,12 +33,16 @@ class Mosaic(Transform):
         self.size = None if size is None else size_of(self.name, size)
         self.center = mosaic.CENTRES(self.name, "center", center)
         self.fill = fill_of(self.name, fill)
-        if len(set(fill_for(self.name, self._fills(), Role.IMAGE))) > 1:
-            raise ValueError(f"{self.name}: fill must be one number for all channels, got {fill!r}")
+        self._fills()  # which checks them
 
     def _fills(self) -> Fill:
-        given = self.fill if isinstance(self.fill, dict) else {"image": self.fill}
-        return {"others": 0} | {key: value[0] if _is_grey(value) else value for key, value in given.items()}
+        """One number for each kind of field."""
+        fills: dict[str, float] = {}
+        for kind, colour in (self.fill if isinstance(self.fill, dict) else {"image": self.fill}).items():
+            fills[kind], *others = set(fill_for(self.name, colour, Role.IMAGE))
+            if others:
+                raise ValueError(f"{self.name}: fill must be one number for all channels, got {self.fill!r}")
+        return {"others": 0} | fills
 
     def add_operators(self, sample: Sample, when: When) -> Sample:
         if (labels := sample.having(Role.LABEL)) and not sample.having(Role.MASK, Role.OBJECTS):
@@ -51,7 +55,3 @@ class Mosaic(Transform):
             self.name, sample, mosaic.Mosaic, when, fill=self._fills(), least_side=least, size=self.size,
             center=self.center,
         )  # fmt: skip
-
-
-def _is_grey(colour: object) -> bool:
-    return isinstance(colour, tuple) and len(set(colour)) == 1

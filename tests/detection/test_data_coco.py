@@ -173,3 +173,9 @@ def test_asking_for_what_the_file_lacks_is_an_error(tmp_path):
             ak.data.coco(*paths, **{option: True})
     with pytest.raises(ValueError, match="coco: extras must be"):
         ak.data.coco(*paths, extras=["colour"])
+
+
+def test_deep_images_keep_their_depth(tmp_path):
+    data = coco_of(tmp_path, [(encoded(np.full((20, 30), 999, np.uint16)), [rectangle(1, 2, 3, 4)])], masks=True)
+    (sample,) = samples_of(data, [ak.transforms.RandomHorizontalFlip(1)])
+    assert sample["image"].max() == 999 and sample["boxes"][0].tolist() == box_of(sample["masks"][0]) == [26, 2, 29, 6]

@@ -170,3 +170,14 @@ def test_transforms_of_objects_need_objects(photos):
         samples_of(ak.data.folder(photos), [T.RandomIoUCrop()])
     with pytest.raises(ValueError, match="for classification use CutMix"):
         samples_of(ak.data.folder(photos), [T.Mosaic()])
+
+
+def test_rocals_boxes_follow_a_perspective_but_its_polygons_cannot(scenes):
+    def graph(masks=False):
+        return fn.random_perspective(fn.decoders.image(fn.readers.coco(**scenes, masks=masks)[0]))
+
+    batch = next(iter(pipeline("cpu", graph, 6)))
+    for image, boxes in zip(batch.outputs[0], batch.boxes, strict=True):
+        np.testing.assert_allclose(boxes, [box_of(plane > 127) for plane in np.moveaxis(image, 2, 0)], atol=2)
+    with pytest.raises(ValueError, match=r"polygons cannot follow it; use arraykit\.data\.coco"):
+        next(iter(pipeline("cpu", lambda: graph(masks=True), 6)))

@@ -96,7 +96,7 @@ class Mosaic(Aligned, Operator, Random):
         scene = scene.gathered(sources)
         starts, ends = origins[scene.owners, ::-1], (origins + sizes)[scene.owners, ::-1]
         is_cut_off = np.minimum(scene.boxes[:, 2:], ends) <= np.maximum(scene.boxes[:, :2], starts)
-        is_shown = ~is_cut_off.any(axis=1) & sizes.all(axis=1)[scene.owners]
+        is_shown = ~is_cut_off.any(axis=1) & sizes[scene.owners].all(axis=1)
         if (passed := self.passed_rows(len(sides))) is not None:
             is_shown |= passed[scene.owners // _PARTS] & (scene.owners % _PARTS == 0)
         scene = scene.having(is_shown).moved(Move.crop(np.concatenate([origins, sizes], axis=1)))

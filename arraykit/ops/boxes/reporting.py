@@ -1,7 +1,7 @@
 """From a ``Canvas`` to what a batch says of its objects: boxes, instance masks, keypoints and their other fields."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ def report(objects: Sequence[Objects], scene: Scene) -> Annotated:
     if scene.points is not None:
         is_free = np.array([each.has_free_keypoints for each in objects])[images]
         fields[KEYPOINTS] = _keypoints(objects, scene.having(is_free != is_object), images[is_free != is_object])
-    tasks = []
+    tasks: list[Callable[[int, int], None]] = []
     if objects[0].has_masks:
         everything = [outline for each in objects for outline in each.outlines]
         drawing = _Drawing(whole, [everything[row] for row in rows.tolist()], spans)
