@@ -141,13 +141,19 @@ def require_folder(owner: str, root: str) -> None:
         raise error(f"{owner}: file_root {printable(root)} {problem}; give the folder that holds the samples")
 
 
-def scan_folder(root: str, wanted: Callable[[str], object], errors: list[OSError] | None = None) -> Listing:
+def scan_folder(
+    root: str, wanted: Callable[[str], object], errors: list[OSError] | None = None, whole: str = ""
+) -> Listing:
     """Each folder in ``root`` is a class, in bytewise order. Files in ``root`` itself are a last class, ``"."``.
 
-    With ``errors``, what cannot be looked into is added to them and passed over.
+    With ``errors``, what cannot be looked into is added to them and passed over. A folder whose name ends in ``whole``
+    counts as one file.
     """
     met: list[OSError] = []
-    found = itertools.filterfalse(_HIDDEN.search, paths.storage_of(root).list(root, met))
+    listed = paths.storage_of(root).list(root, met)
+    if whole:
+        listed = {name[: at + len(whole)] if (at := name.find(f"{whole}/")) > 0 else name for name in listed}
+    found = itertools.filterfalse(_HIDDEN.search, listed)
     classes: dict[str, list[str]] = {}
     folder = os.path.join(root, "")
     # A slash sorts first, so that all of a folder comes before a neighbour with a longer name.

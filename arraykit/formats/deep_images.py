@@ -48,7 +48,11 @@ def _values(samples: Samples) -> np.ndarray:
     return samples.values
 
 
-def _pages(file: ImageFile, turning: int) -> Iterator[np.ndarray]:
+def _stored(samples: Samples) -> np.ndarray:
+    return samples.values
+
+
+def _pages(file: ImageFile, turning: int, _values: Any = _values) -> Iterator[np.ndarray]:
     """All of them, upright."""
     if file.header and file.header.format == "TIFF":
         for header, samples in tiff.all_samples(file.data):
@@ -73,6 +77,19 @@ def _stacked(pages: Iterator[np.ndarray]) -> np.ndarray:
         require_room(first.nbytes * (number + 1))
         found.append(page)
     return np.stack(found)
+
+
+def values_of(file: ImageFile, page: int | None, in_colours: bool) -> np.ndarray:
+    """Upright, as (height, width, bands); or (pages, height, width, bands) if it has several and ``page`` is None.
+
+    They are the stored numbers. With ``in_colours``, a palette's indices and inks become RGB, and 0 is always black.
+    """
+    convert = _values if in_colours else _stored
+    with image_files.decoding(file.path):
+        if page is None and file.header and file.header.has_pages:
+            return _stacked(_pages(file, True, convert))
+        file = image_files.at_page(file, page or 0, False)
+        return upright(convert(image_files.samples_of(file)), file.turns[True])
 
 
 @declare("decoders.deep_image")

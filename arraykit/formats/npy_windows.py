@@ -95,8 +95,8 @@ def _read_entry(file: NpyFile, window: Window, out: Array) -> None:
         out[...] = window.of(densify(tensor.to(device_of(out))), out.shape)
 
 
-def read_window(file: NpyFile, window: Window, out: Array) -> None:
-    """``out`` is contiguous, of the window's shape and the file's dtype."""
+def read_window(file: NpyFile, window: Window, out: Array, stream: IO[bytes] | None = None) -> None:
+    """``out`` is contiguous, of the window's shape and the file's dtype. A ``stream`` is read in place of the path."""
     if not out.size:
         return
     if not file.is_sparse and not isinstance(out, np.ndarray):
@@ -104,7 +104,7 @@ def read_window(file: NpyFile, window: Window, out: Array) -> None:
         out[...] = outputs.upload(staged)
         return
     try:
-        _read_window(file, window, out)
+        _read_window(file, window, out, stream)
     finally:  # a change also explains whatever else went wrong
         if not file.is_current():
             raise changed(file.path)
@@ -119,7 +119,7 @@ def _check_sum(file: NpyFile, window: Window, out: np.ndarray) -> None:
             raise SampleError(file.path, "the checksum of its member is wrong")
 
 
-def _read_window(file: NpyFile, window: Window, out: Array) -> None:
+def _read_window(file: NpyFile, window: Window, out: Array, given: IO[bytes] | None) -> None:
     with blaming(file.path, "it cannot be read"):
         if file.is_sparse or (file.is_entry and out.shape == file.shape):
             _read_entry(file, window, out)
@@ -132,7 +132,9 @@ def _read_window(file: NpyFile, window: Window, out: Array) -> None:
         for stride, corner, flip, side, target_step in zip(*parts, strict=True):
             first += stride * (corner + flip * (side - 1))
             axes.append(_Axis(side, -stride if flip else stride, target_step))
-        if file.compressed_member:
+        if given:
+            _read_stream(file, given, first, axes, target)
+        elif file.compressed_member:
             with archive_at(file.path) as archive, archive.open(file.compressed_member) as member:
                 _read_stream(file, member, first, axes, target)
         elif paths.prefix_of(file.path):

@@ -31,7 +31,7 @@ _PILLOWS_LAYOUTS = {
     (_CMYK, 8, 4, ()), (_CMYK, 16, 4, ()), (_YCBCR, 8, 1, ()), (_YCBCR, 8, 3, ()), (_LAB, 8, 3, ()),
 }  # fmt: skip
 _XMP = 700
-_THUMBNAIL_OR_MASK = 0b101  # bits of NewSubfileType
+THUMBNAIL_OR_MASK = 0b101  # bits of NewSubfileType
 
 
 def _opened(data: bytes) -> Any:
@@ -51,12 +51,12 @@ def _images(file: Any) -> Iterator[tuple[Any, int, int]]:
     number, found = 0, False
     for page in file.pages:
         planes = _planes(file, page)
-        if not page.subfiletype & _THUMBNAIL_OR_MASK:
+        if not page.subfiletype & THUMBNAIL_OR_MASK:
             found = True
             yield from ((page, plane, number + plane) for plane in range(planes))
         number += planes
     if number and not found:  # as in TIFF/EP and DNG, where the image hangs below its thumbnail
-        below = [page for page in file.pages[0].pages or () if not page.subfiletype & _THUMBNAIL_OR_MASK]
+        below = [page for page in file.pages[0].pages or () if not page.subfiletype & THUMBNAIL_OR_MASK]
         yield from ((page, 0, place) for place, page in enumerate(below or [file.pages[0]]))
 
 

@@ -1,8 +1,7 @@
-"""Arrays in files whose first axis is the samples: ``.npy``, ``.npz``, HDF5 and Zarr."""
+"""Arrays in files whose first axis is the samples: ``.npy``, ``.npz``, HDF5, Zarr, TIFF and NIfTI."""
 
 import math
-import os
-from collections.abc import Iterator, Mapping
+import re
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,12 @@ from arraykit.files import paths, versions
 from arraykit.files.spans import read_spans
 from arraykit.files.storage import Spans
 from arraykit.formats import npy_files
-from arraykit.formats.libraries import library, optional_library
+from arraykit.formats.arrays import ArrayFile, MemberError, hdf5, opening, zarr
+from arraykit.formats.libraries import library
 from arraykit.readers.tabular.block_cells import BlockCells
 from arraykit.readers.tabular.cells import Cells, ListCells, Regular, each_or_error
 from arraykit.tasks import Task
 
-_HDF5 = b"\x89HDF\r\n\x1a\n"
-_HDF5_EXTENSIONS = ".h5", ".hdf5", ".hdf", ".he5", ".mat", ".nc"
-_ZARR_FILES = "zarr.json", ".zarray", ".zgroup"
 _MOST_BLOCK_BYTES = 256 << 20
 
 
@@ -30,9 +27,11 @@ def split(path: str) -> tuple[str, str]:
     while not paths.exists(file) and "/" in file.removeprefix(paths.prefix_of(file)):
         file, _, last = file.rpartition("/")
         member = f"{last}/{member}".rstrip("/")
-    if paths.is_file(file) or any(paths.is_file(f"{file}/{name}") for name in _ZARR_FILES):
+    if paths.is_file(file) or zarr.is_zarr(file):
         return file, member
-    raise FileNotFoundError(f"arrays: {printable(path)} is no .npy, .npz, HDF5 or Zarr array; check the path")
+    raise FileNotFoundError(
+        f"arrays: {printable(path)} is no .npy, .npz, HDF5, Zarr, TIFF or NIfTI array; check the path"
+    )
 
 
 class _NpyCells(Cells):
@@ -90,6 +89,18 @@ def _numpy(path: str, member: str) -> Cells:
         )
 
 
+class _Rows:
+    """An ``ArrayFile`` that is sliced as h5py's arrays are. A compressed stream is read whole, and once."""
+
+    def __init__(self, array: ArrayFile) -> None:
+        self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
+        self._array = array
+        self._whole = array.read() if array.is_sequential else None
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return self._array.read([rows]) if self._whole is None else self._whole[rows]
+
+
 class _Sliced(Cells):
     """An array of h5py's or Zarr's, or any other that gives rows only when it is sliced."""
 
@@ -99,7 +110,7 @@ class _Sliced(Cells):
         self._origin = origin
 
     def rows(self, start: int, stop: int) -> np.ndarray:
-        with blaming(self._origin, f"its rows from {start} on cannot be read"):
+        with blaming(self._origin, f"its rows from {start} on cannot be read"), hdf5.decoding(self._array):
             return np.asarray(self._array[start:stop])
 
     def at(self, indices: np.ndarray) -> list[Any]:
@@ -143,68 +154,17 @@ def sliced_cells(array: Any, origin: str) -> Cells:
     return _Chunked(sliced, length, row_bytes) if is_blocked else sliced
 
 
-def _member(path: str, member: str, arrays: Mapping[str, Any]) -> Any:
-    """The array of that name or, without a name, the only one."""
-    if member in arrays or (not member and len(arrays) == 1):
-        return arrays[member or next(iter(arrays))]
-    problem = f"has no array {member!r}" if member else "has not exactly one array"
-    example = f"{path}/{next(iter(arrays), 'images')}"
-    raise ValueError(printable(f"{path} {problem}; its arrays are {list(arrays)!r:.500}. Name one, as in {example!r}"))
-
-
-def _hdf5(path: str, member: str) -> Any:
-    h5py = optional_library("h5py", "hdf5", "Reading HDF5")
-    with blaming(path, "it cannot be read as HDF5"):
-        file = h5py.File(paths.stream(path) if paths.prefix_of(path) else path, "r")
-        if member and isinstance(array := file.get(member), h5py.Dataset):
-            return array
-        names: list[str] = []
-        file.visit(names.append)
-    return _member(path, member, {name: file[name] for name in names if isinstance(file[name], h5py.Dataset)})
-
-
-class _ZarrFiles(Mapping[str, Any]):
-    """The files of a Zarr folder in any storage, as the content of a ``MemoryStore``."""
-
-    def __init__(self, root: str) -> None:
-        self._root = root
-        self._read = paths.bound(self._bytes)  # Zarr reads on a thread of its own
-
-    def _bytes(self, key: str) -> bytes:
-        try:
-            with paths.stream(f"{self._root}/{key}") as file:
-                return file.read()
-        except FileNotFoundError:  # a chunk that holds only the fill value
-            raise KeyError(key) from None
-
-    def __getitem__(self, key: str) -> Any:
-        return library("zarr.core.buffer").default_buffer_prototype().buffer.from_bytes(self._read(key))
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(paths.bound(paths.storage_of(self._root).list)(self._root, []))
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-
-def _zarr(path: str, member: str) -> Any:
-    zarr = optional_library("zarr", "zarr", "Reading Zarr")
-    store = library("zarr.storage").MemoryStore(_ZarrFiles(path), read_only=True) if paths.prefix_of(path) else path
-    with blaming(path, "it cannot be read as Zarr"):
-        found = zarr.open(store, mode="r")
-        if not (isinstance(found, zarr.Array) and member):
-            found = found.get(member, found) if member else found
-            if isinstance(found, zarr.Array):
-                return found
-        members = [] if isinstance(found, zarr.Array) else found.members(max_depth=None)
-    return _member(path, member, {name: each for name, each in members if isinstance(each, zarr.Array)})
-
-
 def cells_at(path: str, member: str) -> Cells:
     """The two results of ``split``."""
-    origin = f"{path}/{member}".rstrip("/")
-    if not paths.is_file(path):
-        return sliced_cells(_zarr(path, member), origin)
-    with paths.stream(path) as file:
-        is_hdf5 = file.read(len(_HDF5)) == _HDF5 or os.path.splitext(path)[1].lower() in _HDF5_EXTENSIONS
-    return sliced_cells(_hdf5(path, member), origin) if is_hdf5 else _numpy(path, member)
+    origin, kind = opening.located(path)
+    name = f"{path}/{member}".rstrip("/")
+    try:
+        if kind == opening.ZARR:
+            return sliced_cells(zarr.array_at(path, member)[0], name)
+        if kind == opening.HDF5:
+            return sliced_cells(hdf5.array_in(hdf5.open_file(origin), path, member), name)
+        if kind in (opening.NPY, opening.NPZ):
+            return _numpy(path, member)
+        return sliced_cells(_Rows(kind.open(origin, member)), name)
+    except MemberError as error:
+        raise ValueError(re.sub(r"as in key='(.*)'$", lambda key: f"as in '{path}/{key[1]}'", str(error))) from None

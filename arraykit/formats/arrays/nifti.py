@@ -1,0 +1,106 @@
+"""NIfTI 1 and 2, as ``.nii`` or ``.nii.gz``. nibabel reads the header, and the axes are in its order."""
+
+import contextlib
+import gzip
+import math
+from typing import IO, Any
+
+import numpy as np
+
+from arraykit.formats.arrays.base import ArrayFile, Origin, reading, refuse_key
+from arraykit.formats.arrays.plain import PlainArray, read_plain
+from arraykit.formats.libraries import library, optional_library
+from arraykit.formats.npy_files import NpyFile
+from arraykit.formats.samples import Refusal
+
+GZIP = b"\x1f\x8b"
+HEADER_BYTES = 540
+
+_MAGIC = {"Nifti1Header": (344, b"n+1\0"), "Nifti2Header": (4, b"n+2\0")}
+_MOST_DEFLATION = 1032  # that deflate can reach
+_MOST_BYTES_AT_ONCE = 128 << 20
+
+
+def header_class(start: bytes) -> str | None:
+    """nibabel's name for the header that a file starts with, if it is NIfTI's."""
+    return next((name for name, (at, magic) in _MAGIC.items() if start.startswith(magic, at)), None)
+
+
+class _Gzipped(PlainArray):
+    """libdeflate is three times as fast as a stream, but decodes only whole files. It takes a first, far read."""
+
+    _was_read = False
+
+    def fill(self, corner: tuple[int, ...], out: np.ndarray) -> None:
+        size, was_read, self._was_read = self.file.offset + self.nbytes, self._was_read, True
+        last = np.ravel_multi_index(tuple(np.add(corner, out.shape) - 1), self.shape, order="F")
+        is_far = 3 * last >= math.prod(self.shape)
+        if is_far and not was_read and size <= max(_MOST_BYTES_AT_ONCE, 2 * out.nbytes):
+            with self.origin.stream() as file:
+                data = file.read()
+            if int.from_bytes(data[-4:], "little") == size:  # so it is one gzip member, with nothing after the voxels
+                read_plain(self.file, corner, out, library("imagecodecs").gzip_decode(data, out=size))
+                return
+        super().fill(corner, out)
+
+
+class NiftiArray(ArrayFile):
+    """The voxels times the header's slope, plus its intercept. Colours are a last axis."""
+
+    fortran_order = True
+
+    def __init__(self, origin: Origin, header: Any, is_gzipped: bool) -> None:
+        shape, stored = header.get_data_shape(), header.get_data_dtype()
+        self._colours = (len(stored.names),) if stored.names else ()
+        stored = np.dtype(np.uint8) if stored.names else stored
+        offset = header.get_data_offset() or header.single_vox_offset
+        room = origin.size * (_MOST_DEFLATION if is_gzipped else 1)
+        if min(shape, default=0) < 0 or offset + math.prod(self._colours + shape) * stored.itemsize > room:
+            raise Refusal(f"it is cut off: its {origin.size:,} bytes cannot hold {stored} of shape {shape}")
+        file = NpyFile(origin.path, self._colours + shape, stored, True, offset)
+
+        def unpack(stack: contextlib.ExitStack) -> Any:
+            return stack.enter_context(gzip.GzipFile(fileobj=stack.enter_context(origin.stream())))
+
+        self._stored = _Gzipped(origin, file, unpack) if is_gzipped else PlainArray(origin, file)
+        scaling = header.get_slope_inter()
+        self._scaling = None if self._colours or scaling in ((None, None), (1, 0)) else scaling
+        dtype = np.result_type(stored, np.float32) if self._scaling else stored
+        super().__init__(origin, shape + self._colours, dtype, None)
+        self.axes = "XYZCUVW"[: len(shape)] + "S" * len(self._colours)
+        self.affine = header.get_best_affine().astype(np.float64)
+        self.is_sequential = is_gzipped
+
+    def fill(self, corner: tuple[int, ...], out: np.ndarray) -> None:
+        if self._colours:
+            stored = np.empty((out.shape[-1], *out.shape[:-1]), out.dtype)
+            self._stored.fill((corner[-1], *corner[:-1]), stored)
+            out[...] = np.moveaxis(stored, 0, -1)
+            return
+        stored = out if out.dtype == self._stored.dtype else np.empty(out.shape, self._stored.dtype)
+        self._stored.fill(corner, stored)
+        if self._scaling:
+            _scale(stored.reshape(-1), *self._scaling, out.reshape(-1))
+
+    def close(self) -> None:
+        self._stored.close()
+
+
+def _scale(stored: np.ndarray, slope: float, intercept: float, out: np.ndarray) -> None:
+    """In float64 as nibabel does, and rounded once; a cache's worth at a time."""
+    step = 1 << 15
+    for start in range(0, len(out), step):
+        np.add(stored[start : start + step] * np.float64(slope), intercept, out=out[start : start + step])
+
+
+def open_nifti(origin: Origin, key: str) -> ArrayFile:
+    refuse_key(origin.path, key, "NIfTI")
+    nibabel = optional_library("nibabel", "nifti", "Reading NIfTI")
+    with reading(origin.path, "its NIfTI header cannot be read"), origin.stream() as file:
+        is_gzipped = file.read(len(GZIP)) == GZIP
+        file.seek(0)
+        unpacked: IO[bytes] | gzip.GzipFile = gzip.GzipFile(fileobj=file) if is_gzipped else file
+        if not (name := header_class(start := unpacked.read(HEADER_BYTES))):
+            raise Refusal("it is cut off, or is no NIfTI file that holds both header and voxels; save it as .nii")
+        kind = getattr(nibabel, name)
+        return NiftiArray(origin, kind(start[: kind.sizeof_hdr]), is_gzipped)
