@@ -148,3 +148,9 @@ def test_its_pipeline_is_fused_and_serializes(device, data):
     stored = ak.Pipeline.deserialize(own.pipeline.serialize())
     batches = [{"name": batch.names, "label": batch.labels, "image": batch.outputs[0]} for batch in stored]
     assert contents(batches) == contents(own)
+
+
+def test_jpegs_are_decoded_on_the_gpu(softgpu, photos):
+    with softgpu.measure() as measured:
+        next(iter(loader(ak.data.folder(photos), 3, None, device="cuda")))
+    assert any("decode_blocks" in launch.name for launch in measured.kernels)
