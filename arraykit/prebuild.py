@@ -4,18 +4,19 @@ The wheel's folder is a cache like the user's: processes that are told of anothe
 asking for each kernel. They run none, so the machine that builds need not have that CPU's instructions.
 """
 
-import functools
 import os
 import platform
 import subprocess
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
 from arraykit.kernels.cpu import (
     convert,
+    effects,
     levels,
     loop,
     normalize,
@@ -30,6 +31,7 @@ from arraykit.kernels.cpu import (
 from arraykit.kernels.cpu.jpeg import decode, indexing, probe, staging
 from arraykit.kernels.cpu.jpeg import rows as jpeg_rows
 from arraykit.kernels.cpu.threads import available_cpus
+from arraykit.kernels.effects.tones import COLOR_JITTER, POLICY_ROUND
 from arraykit.stored_code import PREBUILT
 
 _MOST_SHARES = 4
@@ -38,22 +40,19 @@ _MOST_SHARES = 4
 def usual_kernels() -> list[Callable[[], object]]:
     """Calls that each compile one kernel of the usual jobs: training on photos, ``prep``, and float32 arrays."""
     uint8, float32 = np.dtype(np.uint8), np.dtype(np.float32)
-    with_arguments = [
-        (resample.resample, uint8, 3),
-        (convert.convert, uint8, 3),
-        (convert.convert, uint8, 1),
-        (normalize.measure_slabs, float32),
-        (normalize.rescale_slabs, float32, float32),
-        (sparse.mark, 4),
-        (sparse.pack, 4),
-        (sparse.unpack, 4),
-        (views.move, 4),
-    ]
     return [
-        decode.decode_windows, jpeg_rows.decode_rows, probe.probe_jpegs, spans.read_spans, loop.run_tasks,
-        loop.clear_rows, random_windows.choose_windows, rows.call_rows, npy.probe_headers, npy.read_windows,
-        indexing.index_rows, staging.stage_rows,
-        *(functools.partial(*each) for each in with_arguments),
+        decode.decode_windows, jpeg_rows.decode_rows, probe.probe_jpegs, indexing.index_rows, staging.stage_rows,
+        spans.read_spans, loop.run_tasks, loop.clear_rows, random_windows.choose_windows, rows.call_rows,
+        npy.probe_headers, npy.read_windows,
+        partial(resample.resample, uint8, 3),
+        partial(convert.convert, uint8, 3),
+        partial(convert.convert, uint8, 1),
+        partial(effects.tabulate, 3),
+        *(partial(effects.average, effect, uint8, 3) for effect in (POLICY_ROUND, COLOR_JITTER)),
+        *(partial(effects.paint, effect, uint8, 3) for effect in (POLICY_ROUND, COLOR_JITTER)),
+        partial(normalize.measure_slabs, float32),
+        partial(normalize.rescale_slabs, float32, float32),
+        *(partial(kernel, 4) for kernel in (sparse.mark, sparse.pack, sparse.unpack, views.move)),
     ]  # fmt: skip
 
 

@@ -19,12 +19,15 @@ import json, sys
 import numpy as np
 import arraykit as ak
 from arraykit import fn
+from arraykit import transforms as T
 
 with ak.Pipeline(4, seed=1, rocal_cpu=True) as pipe:
     x = fn.decoders.image_random_crop(fn.readers.file(PHOTOS, random_shuffle=True)[0])
     x = fn.resize(x, resize_width=24, resize_height=24)
     pipe.set_outputs(fn.crop_mirror_normalize(x, crop=(24, 24), mean=[9] * 3, std=[60] * 3))
 results = [batch.outputs[0] for epoch in range(2) for batch in pipe]
+steps = [T.RandomResizedCrop(24), T.RandomHorizontalFlip(), T.TrivialAugmentWide(), T.Normalize([0.5] * 3, [0.2] * 3)]
+assert len(list(ak.Loader(ak.data.folder(PHOTOS), T.Compose(steps), 4, shuffle=True, device="cpu"))) == 3
 results.append(ak.normalize(ak.densify(ak.sparsify(np.eye(50, dtype="f4"))), axes=1))
 files = [module.__file__ for name, module in sys.modules.items() if name.startswith("arraykit")]
 print(json.dumps([list(filter(None, files)), np.concatenate([each.ravel() for each in results]).tolist()]))

@@ -78,11 +78,10 @@ class CpuTarget:
                 tasks.append(Task(clear_rows(), (array, START, STOP, array.nbytes // batch.count)))
             stream = array is not None and array.nbytes >= STREAM_BYTES and index not in read_again
             inputs, own = [rooms[source] for source in batch.sources[index]], []
-            for loading, part in parts[index] or [(None, work)]:
-                if loading:
-                    placement = placements[batch.sources[index][0]]._replace(shapes=loading.shapes)
-                    own += loading.tasks(placement, inputs[0], failures)
-                own += part.tasks(inputs, rooms[index], stream, between)
+            for loading, part in parts[index]:
+                placement = placements[batch.sources[index][0]]._replace(shapes=loading.shapes)
+                own += loading.tasks(placement, inputs[0], failures) + part.tasks(inputs, rooms[index], stream, between)
+            own = own or work.tasks(inputs, rooms[index], stream, between)
             tasks += noting_python(own, batch.plan.in_python, index)
         for phase in sorted(phases):
             yield Stage.of(TaskList(phases[phase], bounds, self._clock.add))
