@@ -9,7 +9,7 @@ from tests import stand_ins
 MODULES = [
     "arraykit", "arraykit.cache", "arraykit.fn", "arraykit.fn.decoders", "arraykit.fn.random", "arraykit.fn.readers",
     "arraykit.memory", "arraykit.ops", "arraykit.pipeline", "arraykit.plugin.generic", "arraykit.plugin.jax",
-    "arraykit.plugin.pytorch", "arraykit.types", "arraykit.variables",
+    "arraykit.plugin.pytorch", "arraykit.types", "arraykit.variables", "arraykit.data", "arraykit.transforms",
 ]  # fmt: skip
 
 
