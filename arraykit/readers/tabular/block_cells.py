@@ -32,7 +32,7 @@ class BlockCells(Cells):
     """Keeps the blocks that were used last.
 
     ``starts`` and ``sizes`` are as in ``Blocks``, in bytes. ``read(number)`` gives a block or raises ``SampleError``,
-    and ``cell(block, row)`` gives a copy of one of its cells.
+    and ``cell(block, row)`` gives one of its cells.
     """
 
     def __init__(

@@ -64,14 +64,14 @@ class Parsed(NamedTuple):
     names: list[str]
     columns: dict[int, Any]
     """The wanted ones by their places, as chunked arrays of trimmed texts."""
-    count: int
+    length: int
     left_out: np.ndarray
     """For each row of the file that is no sample, how many samples come before it."""
     marks: set[str]
 
 
 def _split(lines: Iterable[str], separator: str, is_quoted: bool = True, strict: bool = False) -> Any:
-    quoting = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=quoting, strict=strict)
 
 

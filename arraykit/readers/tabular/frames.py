@@ -38,7 +38,7 @@ def cells_of(name: str, values: Any) -> Cells:
         values = values.to_numpy()
     elif hasattr(values, "__dlpack__") and not isinstance(values, np.ndarray):
         values = on_host(operand(values))
-    is_column = hasattr(values, "__len__") and hasattr(values, "__getitem__") and getattr(values, "ndim", 1)
+    is_column = hasattr(values, "__len__") and hasattr(values, "__getitem__") and getattr(values, "ndim", 1) > 0
     if not is_column or isinstance(values, str | bytes | Mapping):
         raise TypeError(
             f"the column {name!r} must be a list or an array with an item for each row, got {values!r:.100}"

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -32,14 +33,15 @@ class _File:
     def __init__(self, path: str) -> None:
         self.path = path
         self._version = paths.storage_of(path).version(path)
-        self.metadata = None
+        self.metadata: Any = None
         with self._opened() as file:
             self.metadata, self.schema = file.metadata, file.schema_arrow
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[Any]:
         try:
-            with paths.stream(self.path) as stream:
+            # pyarrow's own file reads into memory that it uses again, where Python's would fault new pages in.
+            with paths.stream(self.path) if paths.prefix_of(self.path) else pa.OSFile(os.fsencode(self.path)) as stream:
                 yield library("pyarrow.parquet").ParquetFile(
                     stream, metadata=self.metadata, pre_buffer=False, page_checksum_verification=True
                 )
@@ -95,6 +97,18 @@ def _column(files: Sequence[_File], keys: Sequence[str], kind: Any) -> Cells:
     return _whole(files, keys) if _is_light(kind) else _Grouped(files, keys, kind)
 
 
+def _group_of(column: Any) -> Callable[[int], Any]:
+    """What gives each cell of a row group. A file's bytes are not copied, but are a view of the group."""
+    is_struct = pa.types.is_struct(column.type) and set(column.type.names) == {"bytes", "path"}
+    files = pc.struct_field(column, "bytes") if is_struct else column
+    widths = {pa.binary(): np.int32, pa.large_binary(): np.int64}
+    if files.type not in widths or files.null_count or files.num_chunks != 1:
+        return lambda row: arrow.value_of(column[row])
+    _, offsets, data = (chunk := files.chunk(0)).buffers()
+    ends, view = np.frombuffer(offsets, widths[files.type])[chunk.offset :].tolist(), memoryview(data or b"")
+    return lambda row: view[ends[row] : ends[row + 1]] or arrow.value_of(column[row])
+
+
 class _Grouped(BlockCells):
     def __init__(self, files: Sequence[_File], keys: Sequence[str], kind: Any) -> None:
         self._files = files
@@ -104,8 +118,8 @@ class _Grouped(BlockCells):
         super().__init__(
             np.cumsum([0, *(rows for _, _, rows, _ in groups)]),
             np.array([size for *_, size in groups], np.int64),
-            paths.bound(lambda number: groups[number][0].read(keys, groups[number][1])),
-            lambda column, row: arrow.value_of(column[row]),
+            paths.bound(lambda number: _group_of(groups[number][0].read(keys, groups[number][1]))),
+            lambda group, row: group(row),
         )
 
     def in_memory(self) -> Cells:

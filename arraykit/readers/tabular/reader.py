@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from arraykit.columns import ARRAY, BYTES, PATH, Column, Table
+from arraykit.device import address_of
 from arraykit.errors import SampleError, printable
 from arraykit.fields import Field, Kind
 from arraykit.files import paths
@@ -178,7 +179,11 @@ class ColumnFiles(ColumnReader):
                 cell = paths.read_file(path)
             elif content != Content.BYTES:
                 raise BadCell(0, cell, "which is neither a path nor a file's bytes")
-            table.set_bytes(row, bytes(cell))
+            if isinstance(cell, memoryview) and cell.contiguous:  # as of a row group
+                table.owners.append(view := np.frombuffer(cell, np.uint8))
+                table.add(BYTES)[row] = address_of(view), view.size
+            else:
+                table.set_bytes(row, bytes(cell))
 
         def identify(index: int) -> tuple[Any, ...]:
             """A column whose first cell is bytes is taken to hold no paths, as looking would mean reading it."""

@@ -38,14 +38,14 @@ class DelimitedRows(Rows):
         for path in files:
             with _as_text(path):
                 self._parsed.append(delimited.read(path, columns, encoding))
-        super().__init__(self._parsed[0].names, parts, [each.count for each in self._parsed])
+        super().__init__(self._parsed[0].names, parts, [each.length for each in self._parsed])
         self.files = files
 
     def cells(self, place: int) -> Cells:
         own = [
             (parsed.columns.pop(located(self.names[place], parsed.names, path)[0]), parsed.marks)
             for path, parsed in zip(self.files, self._parsed, strict=True)
-            if parsed.count
+            if parsed.length
         ]
         marks = set().union(*(each for _, each in own))
         if len(own) > 1 and len(marks) > 1:
@@ -98,7 +98,7 @@ def _by_python(path: str, encoding: str) -> tuple[list[dict[str, Any]], list[str
     with io.TextIOWrapper(delimited.opened(path), encoding) as file:
         text = file.read()
     is_list = text.lstrip().startswith("[")
-    records = []
+    records: list[dict[str, Any]] = []
     for number, line in [(1, text)] if is_list else enumerate(text.split("\n"), 1):
         try:
             found = json.loads(line) if is_list else [json.loads(line)] if line.strip() else []
