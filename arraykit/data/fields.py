@@ -107,7 +107,8 @@ class Pixels(Field):
         if len(shape) != wanted:
             raise ValueError(f"{self!r}: a cell must have {wanted} dimensions, got shape {shape}; or make it an Array")
         layout = _LAYOUTS[self.layout]
-        return image_layout(shape, self.role == Role.MASK) if layout is None else layout
+        # A mask is guessed as an image is, so that a pair of one shape always gets the same axes.
+        return image_layout(shape, is_mask=False) if layout is None else layout
 
     def _from_npy(self, files: NodeHandle, shape: tuple[int, ...]) -> Entry:
         self.allow_only(".npy files", "layout")

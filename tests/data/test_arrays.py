@@ -109,6 +109,15 @@ def test_each_source_keeps_its_meaning():
     assert np.array_equal(resized, masks.repeat(2, 1).repeat(2, 2))
 
 
+@pytest.mark.parametrize(("shape", "layout", "axes"), [((9, 7, 5), None, (2, 0, 1)), ((9, 7, 5), "CHW", (0, 1, 2))])
+def test_an_image_and_a_mask_of_one_shape_get_the_same_axes(shape, layout, axes):
+    volumes = np.random.default_rng(0).integers(0, 9, (2, *shape), np.uint8)
+    sample = ak.data.arrays(image=Image(volumes, layout=layout), mask=Mask(volumes, layout=layout))[1]
+    assert np.array_equal(sample["image"], volumes[1].transpose(axes)) and np.array_equal(
+        sample["image"], sample["mask"]
+    )
+
+
 def test_bad_sources_are_refused(tmp_path):
     with pytest.raises(ValueError, match=r"equally long, got \{'image': 9, 'label': 8\}"):
         ak.data.arrays(image=IMAGES, label=LABELS[1:])

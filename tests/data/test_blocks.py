@@ -2,6 +2,8 @@
 
 import collections
 import itertools
+import pickle
+import threading
 
 import numpy as np
 import pytest
@@ -35,7 +37,7 @@ def test_the_order_is_a_permutation_that_mixes_and_keeps_to_its_window():
 
 @pytest.fixture
 def grouped(tmp_path, monkeypatch):
-    """A table of which an eighth is a window, and how often each row group has been read."""
+    """A table of which an eighth is a window, and how often the test's own thread has read each row group."""
     from arraykit.readers.tabular import parquet
 
     numbers = np.arange(GROUPS * ROWS)
@@ -46,7 +48,7 @@ def grouped(tmp_path, monkeypatch):
     reads, read = collections.Counter(), parquet._File.read
 
     def counted(file, keys, group=None):
-        reads[group] += 1
+        reads[group] += threading.current_thread() is threading.main_thread()
         return read(file, keys, group)
 
     data = ak.data.table(tmp_path / "a.parquet", x=ak.data.Array("x"), n="n")
@@ -55,29 +57,50 @@ def grouped(tmp_path, monkeypatch):
 
 
 def epoch(batches):
-    """Stops the loader before it has read far into the next."""
     found = columns(batches)
     batches.pipeline.close()
     assert [each[0] for each in found["x"]] == found["n"]
     return found["n"]
 
 
+def reads_for(grouped, order):
+    """The reads that one rank needs for that order. A loader's own would include some for its next epoch."""
+    data, reads = grouped
+    cells = pickle.loads(pickle.dumps(data))._rows().column("x")
+    block_cells.blocks_of([cells])
+    reads.clear()
+    for start in range(0, len(order), 8):
+        cells.at(np.array(order[start : start + 8]))
+    return reads.total()
+
+
 @pytest.mark.parametrize("world_size", [1, 2, 4])
 def test_a_row_group_is_read_about_once_by_all_ranks_together(grouped, world_size):
-    data, reads = grouped
+    data, _ = grouped
     options = {"batch_size": 8, "shuffle": True, "world_size": world_size}
-    seen = [number for rank in range(world_size) for number in epoch(loader(data, rank=rank, **options))]
+    orders = [epoch(loader(data, rank=rank, **options)) for rank in range(world_size)]
+    seen = list(itertools.chain(*orders))
     assert sorted(seen) == list(range(len(data))) != seen
-    assert GROUPS - 1 <= reads.total() <= 1.5 * GROUPS
+    assert GROUPS <= sum(reads_for(grouped, order) for order in orders) <= 1.15 * GROUPS
+
+
+def test_row_groups_are_read_ahead_on_other_threads(grouped):
+    data, reads = grouped
+    cells = data._rows().column("x")
+    cells.announce(np.array([5 * ROWS, 9 * ROWS]))
+    for thread in cells._threads:
+        thread.join()
+    assert [each[0] for each in cells.at(np.array([9 * ROWS + 1, 5 * ROWS]))] == [9 * ROWS + 1, 5 * ROWS]
+    assert dict(reads) == {5: 0, 9: 0}
 
 
 def test_weights_and_splits_keep_to_the_blocks(grouped):
-    data, reads = grouped
+    data, _ = grouped
     train, _ = data.split(0.1)
     weights = np.where(train.values("n") % 2, 3, 1)
     seen = np.array(epoch(loader(train, batch_size=8, weights=weights)))
     assert set(seen) <= set(train.values("n")) and abs(np.mean(seen % 2) - 0.75) < 0.05
-    assert reads.total() <= 1.5 * GROUPS
+    assert reads_for(grouped, seen) <= 1.15 * GROUPS
 
 
 def test_memory_is_bounded_and_a_run_resumes_on_other_ranks(grouped):

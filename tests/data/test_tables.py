@@ -4,6 +4,7 @@ import gzip
 import json
 import pickle
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -149,6 +150,19 @@ def test_values_reach_the_device_and_a_saved_pipeline(folder, device, xp, tmp_pa
     assert again.components["age"].tolist() == [1234.5, 1.5] and again.labels.tolist() == [1, 1]
 
 
+def test_a_stored_pipeline_of_a_table_opens(folder):
+    """It is of ``FIELDS``, for the subset [2, 0]."""
+    saved(folder, CSV)
+    stored = Path(__file__).parents[1] / "fixtures" / "table-v1.pb"
+    batch = next(iter(ak.Pipeline.deserialize(filename=stored, file_root=folder)))
+    assert (numbers(batch.outputs[0]), batch.labels.tolist(), batch.components["id"]) == (
+        [2, 0],
+        [1, 1],
+        ["123", "007"],
+    )
+    assert batch.components["both"].tolist() == [[4, 1234.5], [4, 1.5]]
+
+
 @pytest.mark.parametrize(
     ("cells", "field", "expected"),
     [
@@ -192,6 +206,7 @@ def test_cells_of_a_text_file(folder, cells, field, expected):
     [
         (CSV, "weight", r"table.csv has no column 'weight'; its columns are \['path', 'breed', 'age', 'legs', 'id'\]"),
         ("A title\n" + GERMAN, "weight", r"its columns are \['path', 'breed'"),
+        (CSV, "age.years", "no column 'age.years'; its columns are"),
         ("x,x\n1,2\n", "x", "has 2 columns 'x'"),
         ("Title\n\nn,x\n1,1\n\n2,2kg\n3,3\n", "x", r"table.csv, row 6: its 'x' is '2kg', which is not a number"),
         ("n,x\n1,1\n2,\n", "x", "row 3: its 'x' is empty, and a number is needed"),
@@ -228,6 +243,8 @@ def test_other_refusals(folder):
         ak.data.table(saved(folder, '{"x": 1}\n{"x": "two"}\n{"x": 3}', "a.jsonl"))
     with pytest.raises(ValueError, match="is a workbook"):
         ak.data.table(saved(folder, "PK", "a.xlsx"))
+    with pytest.raises(ValueError, match=r"no column 'of\.b'; the parts of 'of' are \['a'\]"):
+        ak.data.table({"of": [{"a": 1}]}, b="of.b")
     with pytest.raises(ValueError, match="equally long"):
         ak.data.table({"a": [1], "b": [1, 2]})
     with pytest.raises(ValueError, match="table, row 1: its 'a' is empty"):
@@ -244,6 +261,8 @@ def test_an_encoding_places_patterns_and_all_columns(folder):
     check(ak.data.table(saved(folder, CSV.encode("cp1252")), encoding="cp1252", **FIELDS))
     bare = ak.data.table(saved(folder, "img/1.png,5\nimg/0.png,3\n"), image=Image(0), label=1)
     assert (numbers(columns(bare)["image"]), bare.values("label").tolist()) == ([1, 0], [5, 3])
+    spaced = ak.data.table(saved(folder, "img/1.png 5\nimg/0.png  3\n", "list.txt"), image=Image(0), label=1)
+    assert (spaced.values("name"), spaced.values("label").tolist()) == (["img/1.png", "img/0.png"], [5, 3])
     by_id = ak.data.table(saved(folder, "id,n\n002,1\n"), image=Image("img/{id:d}.png"), name="id")
     assert (numbers([by_id[0]["image"]]), columns(by_id)["name"]) == ([2], ["002"])
     found = columns(ak.data.table(saved(folder, "Pets\n" + CSV)))

@@ -118,6 +118,10 @@ def _dialect(path: str, lines: list[str], columns: Sequence[str]) -> Dialect:
     _, number, separator, is_quoted, rows = max(found, key=lambda each: each[0])
     names, skipped = rows[number][: _width(rows[number])], number + 1
     if columns and all(place_of(column) is not None for column in plain_columns(columns, ())):
+        if (
+            max(map(len, rows)) == 1 and len(plain_columns(columns, ())) > 1
+        ):  # a list of paths and labels, as ImageNet's
+            separator, rows = " ", list(_split(lines, " "))
         names, skipped = [f"#{place}" for place in range(max(map(_width, rows[number:])))], number
     marks = numerals.marks_in(itertools.chain(*rows[skipped:])) or ({","} if separator == ";" else set())
     is_regular = not any(f'{separator} "' in line for line in lines) and len(rows) == len(lines)

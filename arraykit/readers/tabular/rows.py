@@ -94,7 +94,26 @@ class Rows:
         place, keys = located(column, self.names, self.origin())
         if not keys:
             return self.cells(place) if column == self.names[place] else self.column(self.names[place])
-        return self.column(column.rpartition(".")[0]).nested(keys[-1])
+        whole = self.column(parent := column.rpartition(".")[0])
+        self._require_part(parent, whole, keys[-1])
+        return whole.nested(keys[-1])
+
+    def _require_part(self, column: str, cells: Cells, key: str) -> None:
+        """Refuses a key that none of the first cells has, unless those are all empty."""
+        seen: dict[str, None] = {}
+        is_empty = True
+        for index in range(min(self.count, _PROBES)):
+            cell = cells.at(np.array([index]))[0]
+            for part in cell if isinstance(cell, list | tuple | np.ndarray) else [cell]:
+                is_empty &= is_missing(part) or isinstance(part, SampleError)
+                seen |= dict.fromkeys(part if isinstance(part, Mapping) else ())
+            if key in seen:
+                return
+        if not is_empty:
+            parts = (
+                f"the parts of {column!r} are {list(seen)!r:.500}" if seen else f"its columns are {self.names!r:.2000}"
+            )
+            raise ValueError(printable(f"{self.origin()} has no column {f'{column}.{key}'!r}; {parts}"))
 
     def classes_of(self, column: str) -> Sequence[str]:
         places = matching(column, self.names)
