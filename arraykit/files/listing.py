@@ -17,6 +17,8 @@ from arraykit.ops.core import checks
 
 _HIDDEN = re.compile(rf"(?:^|/)(?:\.|(?:{'|'.join(map(re.escape, LITTER))})(?:/|$))")
 _NAMES_AT_ONCE = 1 << 16
+SPLITS = frozenset(["train", "training", "val", "valid", "validation", "dev", "test", "testing"])
+"""What the parts of a data set are called that must not be read as one."""
 LOOSE = "."
 """The class of the files that lie in the root itself."""
 

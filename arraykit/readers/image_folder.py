@@ -71,6 +71,11 @@ class ImageFolder(FolderReader):
         if loose == len(found.names):
             return found._replace(labels=np.full(loose, -1), classes=self.classes), [], unlisted
         classes = tuple(name for name, count in counts.items() if count or name not in beside)
+        if not self.classes and len(classes) > 1 and {name.lower() for name in classes} <= listing.SPLITS:
+            raise ValueError(
+                f"folder: {printable(root)} holds the splits {list(classes)}; give one of them, or pass classes= if "
+                "they are classes"
+            )
         labels = np.repeat(np.arange(len(classes)), [counts[name] for name in classes])
         problem = "it lies outside the class folders, so it has no label"
         strays = [SampleError(found.path(index), problem) for index in range(len(labels), len(found.names))]

@@ -208,3 +208,14 @@ def test_a_wrapped_objects_errors():
         ak.data.wrap(Items(item), image="photo")
     with pytest.raises(TypeError, match="__len__ and __getitem__"):
         ak.data.wrap(iter([]))
+
+
+def test_a_saved_pipeline_is_given_its_objects_again():
+    pairs = list(zip(IMAGES, LABELS, strict=True))
+    sources = {"arrays": {"image": IMAGES, "label": LABELS}, "wrap": pairs}
+    for form, data in ("arrays", ak.data.arrays(**sources["arrays"])), ("wrap", ak.data.wrap(pairs)):
+        serialized = loader(data.subset([5, 1])).pipeline.serialize()
+        with pytest.raises(ValueError, match=f"callables=.'{form}'"):
+            ak.Pipeline.deserialize(serialized)
+        batch = next(iter(ak.Pipeline.deserialize(serialized, callables={form: sources[form]})))
+        assert (numbers(batch.outputs[0]), batch.labels.tolist()) == ([5, 1], [2, 1])

@@ -63,6 +63,10 @@ def test_a_wrong_folder_is_an_error_at_once(tmp_path):
         ak.data.folder(tmp_path / "nowhere")
     with pytest.raises(ValueError, match="has no image files"):
         ak.data.folder(tmp_path)
+    for split in ("train", "val"):
+        write(tmp_path / split / "cat" / "0.png", pixels(0))
+    with pytest.raises(ValueError, match=r"holds the splits \['train', 'val'\]"):
+        ak.data.folder(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -136,19 +140,19 @@ def test_masks_may_be_deep_or_painted(tmp_path):
         ((6, 5, 7), "u1", {"photometric": "minisblack"}, None),  # pages
     ],
 )
-def test_depth_bands_and_pages_are_kept(tmp_path, device, shape, dtype, options, order):
+def test_depth_bands_and_pages_are_kept(tmp_path, shape, dtype, options, order):
     stored = np.random.default_rng(0).integers(0, 30000, (3, *shape)).astype(dtype)
     for number, array in enumerate(stored):
         tifffile.imwrite(tmp_path / f"{number}.tif", array, **options)
-    found = columns(loader(ak.data.folder(tmp_path), device=device))["image"]
+    found = columns(ak.data.folder(tmp_path))["image"]
     expected = np.array([each.transpose(order) if order else each[None] for each in stored])
     assert found[0].dtype == dtype and np.array_equal(found, expected)
 
 
-def test_parts_of_deep_images_can_be_chosen(tmp_path):
+def test_parts_of_deep_images_can_be_chosen(tmp_path, device):
     stored = np.random.default_rng(0).integers(0, 65535, (2, 5, 7, 3), np.uint16)
     tifffile.imwrite(tmp_path / "a.tif", stored, photometric="rgb")
-    image = ak.data.folder(ak.data.Image(tmp_path, page=1, bands=[2, 0]))[0]["image"]
+    image = columns(loader(ak.data.folder(ak.data.Image(tmp_path, page=1, bands=[2, 0])), device=device))["image"][0]
     assert np.array_equal(image, stored[1].transpose(2, 0, 1)[[2, 0]])
     image = ak.data.folder(ak.data.Image(tmp_path, page=1, mode="RGB"))[0]["image"]
     assert np.array_equal(image, stored[1].transpose(2, 0, 1) >> 8)

@@ -245,6 +245,13 @@ def test_other_refusals(folder):
         ak.data.table(saved(folder, "PK", "a.xlsx"))
     with pytest.raises(ValueError, match=r"no column 'of\.b'; the parts of 'of' are \['a'\]"):
         ak.data.table({"of": [{"a": 1}]}, b="of.b")
+    for split in ("train", "test"):
+        pq.write_table(pa.table(ROWS), folder / f"{split}-00000-of-00001.parquet")
+    with pytest.raises(ValueError, match=r"holds the splits \['test', 'train'\]"):
+        ak.data.table(folder)
+    pd = pytest.importorskip("pandas")
+    with pytest.raises(ValueError, match="row 1: its 'a' is empty"):
+        ak.data.table(pd.DataFrame({"a": ["cat", pd.NA]}, dtype=object), label=Label("a"))
     with pytest.raises(ValueError, match="equally long"):
         ak.data.table({"a": [1], "b": [1, 2]})
     with pytest.raises(ValueError, match="table, row 1: its 'a' is empty"):

@@ -34,7 +34,9 @@ def cells_of(name: str, values: Any) -> Cells:
     if _is_from(values, "pyarrow"):
         chunked = values if hasattr(values, "chunks") else _arrow().pa.chunked_array([values])
         return _arrow().ArrowCells(chunked)
-    if _is_from(values, "pandas") or _is_from(values, "polars"):
+    if _is_from(values, "pandas") and getattr(values, "dtype", None) == np.dtype(object):
+        values = values.to_numpy(na_value=None)
+    elif _is_from(values, "pandas") or _is_from(values, "polars"):
         values = values.to_numpy()
     elif hasattr(values, "__dlpack__") and not isinstance(values, np.ndarray):
         values = on_host(operand(values))

@@ -1,6 +1,7 @@
 """Opening the files of a table, by their format. pyarrow is imported only then."""
 
 import itertools
+import re
 from collections.abc import Sequence
 
 from arraykit.errors import printable
@@ -23,6 +24,12 @@ def found(given: Sequence[str]) -> list[str]:
         elif not paths.is_folder(path):
             raise FileNotFoundError(f"table: there is no file {printable(path)}; check the path")
         elif (inside := listing.scan_folder(path, listing.matcher([f"*.{each}" for each in _PARQUET]))).names:
+            words = {word for name in inside.names for word in re.split("[^a-z]+", name.lower())}
+            if len(splits := sorted(words & listing.SPLITS)) > 1:
+                raise ValueError(
+                    f"table: the folder {printable(path)} holds the splits {splits}; choose files with a pattern, "
+                    f"such as {f'{splits[0]}-*.parquet'!r}"
+                )
             files += map(inside.path, range(len(inside.names)))
         else:
             raise ValueError(f"table: the folder {printable(path)} has no Parquet files; give a file or a pattern")
