@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
+from unittest import mock
 
 import arraykit as ak
 from benchmarks.harness import THREADS, Options, Result, Unavailable
@@ -19,8 +20,7 @@ class Failure(Exception):
 Outcome = Result | Unavailable | Failure
 
 
-def _serve(name: str, options: Options, parent: Connection, jpeg_index: str) -> None:
-    os.environ["ARRAYKIT_JPEG_INDEX"] = jpeg_index  # each case starts with none, and leaves the user's alone
+def _serve(name: str, options: Options, parent: Connection) -> None:
     sys.stdout = sys.stderr  # the table has the other
     multiprocessing.set_start_method("fork", force=True)  # as a DataLoader's workers are started
     ak.set_num_threads(THREADS)
@@ -34,8 +34,9 @@ def _serve(name: str, options: Options, parent: Connection, jpeg_index: str) -> 
 def outcomes(name: str, options: Options) -> Iterator[Outcome]:
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe(duplex=False)
-    jpeg_index = tempfile.TemporaryDirectory()
-    (process := context.Process(target=_serve, args=(name, options, theirs, jpeg_index.name))).start()
+    jpeg_index = tempfile.TemporaryDirectory()  # each case starts with none, and leaves the user's alone
+    with mock.patch.dict(os.environ, ARRAYKIT_JPEG_INDEX=jpeg_index.name, ARRAYKIT_JPEG_INDEX_LIMIT=""):
+        (process := context.Process(target=_serve, args=(name, options, theirs))).start()
     try:
         while process.is_alive() or ours.poll():
             if ours.poll(0.2):

@@ -114,6 +114,13 @@ def unpooled(request):
 
 
 @pytest.fixture
+def jpeg_index_folder(tmp_path, monkeypatch):
+    """The place of a JPEG restart index that is the test's own. It does not exist yet."""
+    monkeypatch.setenv("ARRAYKIT_JPEG_INDEX", str(tmp_path / "jpeg index"))
+    return tmp_path / "jpeg index"
+
+
+@pytest.fixture
 def num_threads():
     """``set_num_threads``, undone after the test."""
     before = ak.get_num_threads()

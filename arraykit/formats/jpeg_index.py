@@ -60,6 +60,11 @@ def _limit(text: str) -> int:
     raise ValueError(f'{LIMIT_VARIABLE} must be a number of bytes, or a size such as "500MB" or "8GiB", got {text!r}')
 
 
+def files_in(folder: str) -> list[str]:
+    """The paths of the table and of the records."""
+    return [os.path.join(folder, f"v{VERSION}.{name}") for name in ("table", "records")]
+
+
 class JpegIndex:
     """The index's open files. A task that is given ``handle`` must keep this object alive."""
 
@@ -72,7 +77,7 @@ class JpegIndex:
         """The bytes of the records that were there already."""
         self._descriptors: list[int] = []
         weakref.finalize(self, _close_all, self._descriptors).atexit = False  # workers may outlive the exit handlers
-        self.paths = [f"{chosen.folder}/v{VERSION}.{name}" for name in ("table", "records")] if chosen.folder else []
+        self.paths = files_in(chosen.folder) if chosen.folder else []
         if not chosen.folder:
             return
         try:

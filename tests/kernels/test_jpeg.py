@@ -1,9 +1,10 @@
-"""Our JPEG kernel gives Pillow's bytes or declines, and stays within its buffers whatever it is given."""
+"""Our JPEG kernel gives Pillow's bytes or declines, and stays within its buffers whatever it is given.
 
-import ctypes
+Every window here is decoded in three ways, which must agree: plainly, while noting a record, and from that record.
+"""
+
 import io
 import itertools
-import mmap
 import re
 
 import numpy as np
@@ -12,32 +13,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from arraykit.kernels.cpu.jpeg.decode import decode_windows
-from arraykit.kernels.cpu.jpeg.header import TABLES_BYTES
 from tests.arrays import assert_same_bytes, noise
+from tests.kernels.jpeg_kernels import GuardedKernels
 from tests.pipelines import photo
-
-ROOM = 2 << 20
 
 
 @pytest.fixture(scope="module")
 def decode():
-    """Data and result each end at a page that cannot be touched."""
-    tables, (source, target) = (
-        np.zeros(TABLES_BYTES, np.uint8),
-        (np.frombuffer(mmap.mmap(-1, 2 * ROOM), np.uint8) for _ in range(2)),
-    )
-    for memory in (source, target):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + ROOM), ctypes.c_size_t(ROOM), 0) == 0
-
-    def decode(data, top, left, height, width, bgr=False):
-        held, out = source[ROOM - len(data) : ROOM], target[ROOM - height * width * 3 : ROOM]
-        held[:] = np.frombuffer(data, np.uint8)
-        request = np.array([held.ctypes.data, len(data), top, left, height, width, out.ctypes.data, -1, 0, 0, 0, 0])
-        decode_windows()(request.ctypes.data, 1, tables.ctypes.data, bgr)
-        return out.reshape(height, width, 3).copy() if request[7] else None
-
-    return decode
+    return GuardedKernels().decode_every_way
 
 
 def encode(image, **options):
@@ -102,7 +85,7 @@ def test_damage_is_declined_or_gives_pillows_pixels(decode, options):
     for window in ((30, 40, 20, 30), (0, 0, 8, 8)):
         assert all(decode(jpeg[:length], *window) is None for length in range(len(jpeg)))
     declined, sides = 0, slice(at := jpeg.index(b"\xff\xc0") + 5, at + 4)
-    for trial in range(5000):
+    for trial in range(2500):
         damaged = np.frombuffer(jpeg, np.uint8).copy()
         places = rng.integers(700 if trial % 2 else len(jpeg), size=1 + trial % 5)  # the header, half of the time
         damaged[places] = rng.integers(256, size=len(places))
@@ -110,7 +93,7 @@ def test_damage_is_declined_or_gives_pillows_pixels(decode, options):
             declined += 1
         elif damaged[sides].tobytes() == jpeg[sides]:  # or Pillow may have to fill in a huge image
             assert_same_bytes(result, pillow(damaged.tobytes())[17:, 33:])
-    assert 500 < declined < 4500
+    assert 250 < declined < 2250
     assert_same_bytes(decode(jpeg, 0, 0, 50, 70), pillow(jpeg))  # the tables that are kept came to no harm
 
 

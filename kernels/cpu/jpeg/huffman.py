@@ -35,6 +35,7 @@ _BY_RANK = _SEVERAL + _ENTRIES_BYTES  # each code's entry, in their order, with 
 _LIMITS = _BY_RANK + _RANKS_BYTES  # for each length: the first code after it, and what takes a code to its rank
 _DEFINITION = _LIMITS + 8 * 17  # as in the file. Most files have the same tables, which are then built once
 _STATE = _DEFINITION + _DEFINITION_BYTES
+NOTHING = _STATE + 4  # stays 0, which as an entry takes no bit and covers no coefficient
 TABLE_BYTES = _STATE + 40
 _EMPTY, _HAS_SINGLE, _HAS_SEVERAL = range(3)
 

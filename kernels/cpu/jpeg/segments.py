@@ -8,7 +8,7 @@ from arraykit.kernels.cpu.compile import inline
 from arraykit.kernels.cpu.jpeg import huffman, strands
 from arraykit.kernels.cpu.jpeg.buffers import part
 from arraykit.kernels.cpu.jpeg.header import ACROSS
-from arraykit.kernels.cpu.jpeg.record import SEGMENT_BLOCKS, level_of, position_of
+from arraykit.kernels.cpu.jpeg.record import level_of, position_of
 from arraykit.kernels.cpu.jpeg.scan import Patch, Scan, line_bytes, transform
 
 # A strand reads a segment in pieces, which restart markers separate. Its own words:
@@ -107,8 +107,8 @@ def decode_segments(
                 busy -= 1
         spent = int64(0)
         if _get(strand + _ROW) < 0:
-            if row == patch.stop_row:  # it reads whatever its buffer holds, to no purpose, while the others finish
-                strands.start(strand, spent, int64(0), int64(SEGMENT_BLOCKS))
+            if row == patch.stop_row:
+                strands.park(strand)
                 continue
             spent, busy = _take_segment(strand, scan, entries, row, first), busy + 1
             row, first = (row, first + step) if first + step < patch.stop_column else (row + 1, leftmost)

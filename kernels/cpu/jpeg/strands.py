@@ -41,7 +41,7 @@ _DATA_BYTES = MOST_SOURCE + 48 + huffman.OVERRUN
 _STRAND_BYTES = _DATA + _DATA_BYTES + 63 & -64
 
 # The workspace is one buffer, so that one register reaches all of it: the two maps of uint16, then the strands.
-_MAP_BYTES = 2 * _PLACES
+_MAP_BYTES = 2 * _PLACES + 64  # with a place for parked strands
 _TABLE_MAP, _TARGET_MAP, _FIRST_STRAND = 0, _MAP_BYTES, 2 * _MAP_BYTES
 WORK_BYTES = _FIRST_STRAND + STRANDS * _STRAND_BYTES
 
@@ -93,6 +93,8 @@ def draw_maps(work: int, blocks: np.ndarray, tables: int, pitch: int) -> None:
             _put(work + _TARGET_MAP + 128 * block + 8 * four, _OFFSETS[four] + first * _EACH_OF_FOUR)
             _put(work + _TABLE_MAP + 128 * block + 8 * four, ac * _EACH_OF_FOUR)
         _put_short(work + _TABLE_MAP + 128 * block, blocks[own, DC] - tables >> 2)
+    _put_short(work + _TABLE_MAP + 2 * _PLACES + 2, huffman.NOTHING >> 2)
+    _put_short(work + _TARGET_MAP + 2 * _PLACES, 0)
 
 
 @inline
@@ -101,6 +103,15 @@ def start(strand: int, position: int, first_block: int, stop_block: int) -> None
     _put(strand + POSITION, position)
     _put(strand + _PLACE, 64 * first_block - 1)
     _put(strand + _STOP, 64 * stop_block - 1)
+
+
+@inline
+def park(strand: int) -> None:
+    """Has a strand tread on the spot. It must never interrupt the others, or they might not get their turns."""
+    _put(data_of(strand), 0)
+    _put(strand + POSITION, 0)
+    _put(strand + _PLACE, _PLACES)
+    _put(strand + _STOP, _PLACES + 1)
 
 
 @inline
@@ -147,7 +158,7 @@ def _take_turns(work: int, tables: int) -> int:
 
 @inline
 def run(work: int, tables: int) -> int:
-    """Returns the first strand that reaches its stop, which must be started again before the next call."""
+    """Returns the first strand that reaches its stop, which must then be started or parked. One must be running."""
     while True:
         strand = _take_turns(work, tables)
         position, place = _get(strand + POSITION), _get(strand + _PLACE)
