@@ -41,7 +41,13 @@ class Dataset:
     def add_to_graph(self, sampling: Mapping[str, Any]) -> Sample:
         """As ``add_fields``, but the pipeline shares what the data set has opened, and so lists nothing again."""
         current("Dataset").add_source("Dataset", self._opened, OPENED)
-        return dataclasses.replace(self.add_fields(sampling), find_scales=lambda: self._scales)
+        return dataclasses.replace(
+            self.add_fields(sampling), find_scales=lambda: self._scales, is_repeatable=lambda: self._is_repeatable
+        )
+
+    @cached_property
+    def _is_repeatable(self) -> bool:
+        return True
 
     @cached_property
     def _scales(self) -> dict[str, int]:

@@ -57,6 +57,8 @@ class Sample:
     """By the field's name, in the order in which a batch has them."""
     find_scales: Callable[[], Mapping[str, int]] | None = None
     """Gives the ``scale`` of the fields, until ``with_scales`` has set them. It may decode a few samples."""
+    is_repeatable: Callable[[], bool] = lambda: True
+    """Says whether reading a sample again gives the same values. It may decode a few samples."""
     is_lone: bool = False
     """Whether a transform was called on this one sample, so that there is no data set and no later epoch."""
 

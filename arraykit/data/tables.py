@@ -1,6 +1,7 @@
 """The data sets that are made of columns: ``table``, ``arrays`` and ``wrap``."""
 
 import codecs
+import contextlib
 import functools
 import os
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from arraykit.data.dataset import Dataset
 from arraykit.data.fields import Array, Field, Image, Label, Mask, Pixels, Text
 from arraykit.data.objects import Boxes, Keypoints, PerObject
 from arraykit.data.sample import BATCH_LABELS, Entry, Role, Sample
+from arraykit.errors import SampleError
 from arraykit.files import paths
 from arraykit.locks import cached_property
 from arraykit.ops.core import checks
@@ -25,6 +27,8 @@ from arraykit.readers.tabular.rows import PLACE, Rows
 from arraykit.readers.tabular.values import Value
 from arraykit.remote import STORAGE_OPTIONS, Access
 from arraykit.sources.contracts import OPENED
+
+_REPEATS = 16  # samples that are read twice, to see whether a user's class is random
 
 
 def _codec(name: str) -> str:
@@ -91,6 +95,20 @@ class Columns(Dataset):
         has_image |= form != "table" and "image" in self._fields
         self._objects: dict[str, PerObject] = object_columns.object_fields(self._fields, has_image)
         len(self)  # so that a wrong path, column or cell is an error here
+
+    @cached_property
+    def _is_repeatable(self) -> bool:
+        """A user's class may augment at random. One that flips half of its items passes once in 65,536 times."""
+        if self._form != "wrap" or not len(self):
+            return True
+        for index in np.linspace(0, len(self) - 1, _REPEATS, dtype=int).tolist():
+            with contextlib.suppress(SampleError):  # which its own batch reports
+                first, second = self[index], self[index]
+                try:
+                    np.testing.assert_equal(first, second)  # which goes into dicts and lists, and takes NaN for NaN
+                except AssertionError:
+                    return False
+        return True
 
     def _arguments(self) -> dict[str, Any]:
         columns = (each for name, field in self._fields.items() for each in _columns(self._form, name, field))

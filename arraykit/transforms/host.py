@@ -27,6 +27,14 @@ from arraykit.types import Layout
 _NAMES = checks.optional(checks.many(checks.TEXT).where("a field's name, or a list of them", bool))
 
 
+def _require_repeatable(owner: str, sample: Sample, harm: str) -> None:
+    if not sample.is_repeatable():
+        raise ValueError(
+            f"{owner}: the wrapped data set gives other values each time it is asked for an item, so {harm}; move its "
+            "random steps into the transform"
+        )
+
+
 class Cache(Transform):
     """Keeps each sample as it is at this point, so that later epochs skip reading, decoding and the steps before.
 
@@ -60,6 +68,7 @@ class Cache(Transform):
     def add_operators(self, sample: Sample, when: When) -> Sample:
         if sample.is_lone:
             return sample
+        _require_repeatable(self.name, sample, "the first would be kept for all epochs")
         nodes = pixels_of(self.name, sample)
         cached = {}
         for place, (name, x) in enumerate(nodes.items()):
@@ -166,6 +175,8 @@ class Lambda(Transform):
             if entry.role == Role.OBJECTS:
                 raise ValueError(f"{self.name}: it cannot change {name!r}, which follows the image; change the batch")
             if entry.read is None:
+                if len(entries.keys() - {"name"}) > 1:  # its input is read apart from the other fields
+                    _require_repeatable(self.name, sample, f"{name!r} would not match the other fields")
                 entries[name] = _call_on(entry, self.lambd, when)
             elif when is None:  # its results need not be classes any more
                 entries[name] = Entry(Role.VALUE, read=functools.partial(_read_through, name, entry.read, self.lambd))

@@ -219,3 +219,23 @@ def test_a_saved_pipeline_is_given_its_objects_again():
             ak.Pipeline.deserialize(serialized)
         batch = next(iter(ak.Pipeline.deserialize(serialized, callables={form: sources[form]})))
         assert (numbers(batch.outputs[0]), batch.labels.tolist()) == ([5, 1], [2, 1])
+
+
+@pytest.mark.parametrize("step", [T.Cache(), T.Lambda(np.copy)], ids=["Cache", "Lambda"])
+def test_a_wrapped_class_that_is_random_is_refused_where_its_fields_would_part(step):
+    class Flipped:
+        def __init__(self, chance):
+            self.chance, self.rng = chance, np.random.default_rng(0)
+
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, index):
+            mask = np.arange(48, dtype=np.uint8).reshape(6, 8)[:, :: -1 if self.rng.random() < self.chance else 1]
+            return {"image": np.dstack([mask] * 3), "mask": mask, "weight": np.array([np.nan])}
+
+    with pytest.raises(ValueError, match="gives other values each time"):
+        ak.Loader(ak.data.wrap(Flipped(0.5)), step, 4, device="cpu")
+    for data, transform in [(Flipped(0), step), (Flipped(0.5), None)]:
+        (batch,) = ak.Loader(ak.data.wrap(data), transform, 4, device="cpu")
+        np.testing.assert_array_equal(batch["image"][:, 0], batch["mask"])

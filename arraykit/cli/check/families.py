@@ -1,5 +1,6 @@
 """One call for each family of kernels, with the same result as NumPy or Pillow computes it on the CPU."""
 
+import io
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from arraykit import ops
 from arraykit.cli.check.findings import Wrong
 
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
+_MATRIX = np.random.default_rng(0).normal(size=(15, 15)).astype(np.float32)
 
 
 class Family(NamedTuple):
@@ -81,6 +83,13 @@ def _blurred(x: np.ndarray, _: np.ndarray) -> np.ndarray:
     return np.lib.stride_tricks.sliding_window_view(padded, (5, 5), (1, 2)) @ weights @ weights / weights.sum() ** 2
 
 
+def _compressed(x: np.ndarray, _: np.ndarray) -> np.ndarray:
+    files = [io.BytesIO() for _ in x]
+    for image, file in zip(x, files, strict=True):
+        Image.fromarray(image).save(file, "JPEG", quality=60)
+    return np.stack([np.asarray(Image.open(file)) for file in files])
+
+
 def _with_standard_noise(x: np.ndarray, found: np.ndarray) -> np.ndarray:
     """Our own noise, with exactly the mean and the deviation that it should nearly have."""
     noise = found.astype(np.float64) - x
@@ -118,6 +127,12 @@ FAMILIES = [
         _nearest_operation, 1, is_random=True,
     ),
     Family("blur", _images, lambda x: ops.apply("gaussian_blur", x, kernel_size=5, sigma=1.5), _blurred, 1),
+    Family("JPEG compression", _images, lambda x: ops.apply("jpeg_compression", x, quality=60), _compressed, 0),
+    Family(
+        "linear transformation", lambda rng: rng.normal(size=(70, 3, 5, 1)).astype(np.float32),
+        lambda x: ops.apply("linear_transformation", x, matrix=_MATRIX, mean=np.ones(15)),
+        lambda x, _: ((x.reshape(len(x), -1) - 1) @ _MATRIX).reshape(x.shape), 1e-4,
+    ),
     Family(
         "noise", _volumes, lambda x: ops.apply("gaussian_noise", x, stddev=1, seed=1), _with_standard_noise, 0.05,
         is_random=True,
