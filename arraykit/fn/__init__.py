@@ -70,6 +70,7 @@ from arraykit.fn._recipes import (
     random_erase,
     trivial_augment,
 )
+from arraykit.fn._scans import blur_volume, intensity_window, nan_to_num, resample_volume, warp_volume
 from arraykit.fn._tones import (
     autocontrast,
     equalize,
@@ -111,6 +112,7 @@ __all__ = [
     "autocontrast",
     "blend",
     "blur",
+    "blur_volume",
     "box_encoder",
     "box_iou_matcher",
     "brightness",
@@ -141,6 +143,7 @@ __all__ = [
     "gaussian_noise",
     "grayscale",
     "hue",
+    "intensity_window",
     "invert",
     "iou_crop",
     "jitter",
@@ -153,6 +156,7 @@ __all__ = [
     "mixup",
     "mixup_or_cutmix",
     "mosaic",
+    "nan_to_num",
     "nop",
     "normalize",
     "one_hot",
@@ -175,6 +179,7 @@ __all__ = [
     "random_resized_crop",
     "random_window",
     "readers",
+    "resample_volume",
     "resize",
     "resize_crop",
     "resize_crop_mirror",
@@ -207,6 +212,7 @@ __all__ = [
     "uniform",
     "vignette",
     "warp_affine",
+    "warp_volume",
     "zoom_out",
 ]
 

@@ -16,6 +16,7 @@ from arraykit.ops import (  # noqa: F401
     rescaling,
     scaling,
     volume_resizing,
+    volumes,
     warping,
     weather,
     whitening,

@@ -32,7 +32,7 @@ _NUMBER = checks.real()
 _OPERATION = checks.one_of("add", "subtract", "multiply", "divide")
 
 
-def _column(values: Any, x: Array) -> Any:
+def column(values: Any, x: Array) -> Any:
     """One number, or one for each sample, in the dtype of the batch ``x`` and so that it broadcasts against it."""
     if not np.ndim(values):
         return x.dtype.type(values)
@@ -199,7 +199,7 @@ class ScalarArithmetic(_Arithmetic, Precise):
         return result
 
     def run(self, out: Array, *samples: Array) -> None:
-        a, b = samples[0], _column(self.exact("scalar"), out)
+        a, b = samples[0], column(self.exact("scalar"), out)
         self.compute(self.operation, *((b, a) if self.swapped else (a, b)), out=out)
 
 

@@ -12,9 +12,8 @@ from arraykit.kernels.cpu.addresses import copy, getter, keep
 from arraykit.kernels.cpu.arrays import uint8s, viewer
 from arraykit.kernels.cpu.code import LANES, columns_from, load_pixels, store_pixels, traced, widened
 from arraykit.kernels.cpu.compile import Kernel, inline, kernel
-from arraykit.kernels.cpu.elements import suffix
-from arraykit.kernels.cpu.vectors import Vector, shuffle
-from arraykit.kernels.elements import I8, I32, I64, call, like, pixel_precision, stored_type
+from arraykit.kernels.cpu.vectors import Vector, gather, shuffle
+from arraykit.kernels.elements import I8, I32, I64, like, pixel_precision, stored_type
 from arraykit.kernels.frames import EQUALIZE, FRAME, FROM_LEVEL, MEAN, TO_LEVEL, Effect, Image, Pixel
 from arraykit.kernels.lanes import Lanes, Values, clamp, minimum, switch, where
 from arraykit.kernels.pixels import BANDS
@@ -29,21 +28,9 @@ def _lanes(channels: int) -> int:
     return LANES if channels > 1 else 2 * LANES
 
 
-class _Offsets(ir.Instruction):
-    """A byte pointer plus each of a vector of offsets, which llvmlite's own instruction does not take."""
-
-    def descr(self, text: list[str]) -> None:
-        text.append(f"getelementptr i8, {', '.join(f'{each.type} {each.get_reference()}' for each in self.operands)}\n")
-
-
 class _Image(Image):
     def _gather(self, offsets: Lanes, element: ir.Type) -> ir.Value:
-        builder, lanes = offsets.code.builder, offsets.value.type.count
-        start = builder.inttoptr(self.address.value, I8.as_pointer())
-        builder._insert(places := _Offsets(builder.block, like(offsets.value, start.type), "", [start, offsets.value]))
-        result, everywhere = like(offsets.value, element), ir.Constant(like(offsets.value, ir.IntType(1)), [1] * lanes)
-        name = f"llvm.masked.gather.{suffix(result)}.v{lanes}p0"
-        return call(builder, name, result, places, I32(1), everywhere, ir.Constant(result, None))
+        return gather(offsets.code.builder, self.address.value, offsets.value, I8, element)
 
     def fetch(self, x: Lanes, y: Lanes) -> Values:
         dtype, channels, code = self.pixel.dtype, self.pixel.channels, x.code

@@ -16,7 +16,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from arraykit.kernels.cpu.compile import has_feature
 from arraykit.kernels.cpu.elements import conversions, suffix
-from arraykit.kernels.elements import FLOAT32, I32, Intrinsic, call, stored_type
+from arraykit.kernels.elements import FLOAT32, I8, I32, Intrinsic, call, like, stored_type
 
 
 def float32_lanes() -> int:
@@ -129,6 +129,27 @@ def read(builder: ir.IRBuilder, address: ir.Value, value_type: ir.Type, offset: 
 
 def write(builder: ir.IRBuilder, address: ir.Value, value: ir.Value, offset: int = 0) -> None:
     builder.store(value, pointer(builder, address, value.type, offset), align=1)
+
+
+class _Offsets(ir.Instruction):
+    """A pointer plus each of a vector of offsets, which llvmlite's own instruction does not take."""
+
+    unit: ir.Type
+
+    def descr(self, text: list[str]) -> None:
+        operands = ", ".join(f"{each.type} {each.get_reference()}" for each in self.operands)
+        text.append(f"getelementptr {self.unit}, {operands}\n")
+
+
+def gather(builder: ir.IRBuilder, address: ir.Value, offsets: ir.Value, unit: ir.Type, element: ir.Type) -> ir.Value:
+    """The ``element`` at each of a vector of offsets, which count in ``unit``."""
+    lanes, start = offsets.type.count, builder.inttoptr(address, I8.as_pointer())
+    places = _Offsets(builder.block, like(offsets, start.type), "", [start, offsets])
+    places.unit = unit
+    builder._insert(places)
+    result, everywhere = like(offsets, element), ir.Constant(like(offsets, ir.IntType(1)), [1] * lanes)
+    name = f"llvm.masked.gather.{suffix(result)}.v{lanes}p0"
+    return call(builder, name, result, places, I32(1), everywhere, ir.Constant(result, None))
 
 
 def shuffle(builder: ir.IRBuilder, a: ir.Value, lanes: Iterable[int], b: ir.Value | None = None) -> ir.Value:

@@ -16,6 +16,7 @@ __all__ = [
     "sparse",
     "surveys",
     "views",
+    "volumes",
     "whitening",
 ]
 
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
         sparse,
         surveys,
         views,
+        volumes,
         whitening,
     )
 else:

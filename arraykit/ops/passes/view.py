@@ -87,7 +87,7 @@ class ViewOperator(Operator, Geometric):
     def result(self, *sources: Field) -> Field:
         source = sources[0]
         self.axes_of(source)
-        _stored(self.name, self.fill(source) or 0, source.dtype)
+        stored_fill(self.name, self.fill(source) or 0, source.dtype)
         return source._replace(
             shape=self.typical_shape(*sources), layout=self.layout_of(source), kind=self.kind_of(source)
         )
@@ -116,7 +116,8 @@ class ViewOperator(Operator, Geometric):
         return [_ViewPass([self], sources, target, sources[:1])]
 
 
-def _stored(owner: str, fill: float, dtype: np.dtype) -> np.ndarray:
+def stored_fill(owner: str, fill: float, dtype: np.dtype) -> np.ndarray:
+    """The bytes of ``fill`` as ``dtype``, repeated. Raises ``ValueError`` if integers cannot hold it."""
     if dtype in checks.FLOATS:
         most = float(ml_dtypes.finfo(dtype).max)
         fill = min(max(fill, -most), most)
@@ -162,7 +163,7 @@ class _ViewPass(Pass):
             passed = drawn.passed_rows(len(view.sizes))
             with contextlib.nullcontext() if passed is None else view.sparing(passed):
                 drawn.record(view, field)
-        work = _ViewWork(view, shapes[0], _stored("", next(iter(self._fills()), 0), self.target.dtype))
+        work = _ViewWork(view, shapes[0], stored_fill("", next(iter(self._fills()), 0), self.target.dtype))
         work.pairings = pairings
         return work
 
@@ -174,7 +175,7 @@ def copying(shapes: np.ndarray, rows: np.ndarray) -> Work:
 
 def viewing(owner: str, view: View, fill: float, dtype: np.dtype) -> Work:
     """The work that copies what ``view`` shows of whole sources. ``dtype`` must be able to hold ``fill``."""
-    return _ViewWork(view, view.sizes, _stored(owner, fill, dtype))
+    return _ViewWork(view, view.sizes, stored_fill(owner, fill, dtype))
 
 
 class _ViewWork(Work):
