@@ -126,6 +126,13 @@ EXAMPLES = {
         "fn.tensor_mul_scalar_float(x, scalar=-1)",
         "fn.tensor_add_tensor_float(x, y)",
         "fn.copy(x)",
+        "fn.intensity_window(x, level=120, width=80)",
+        "fn.nan_to_num(x / fn.posterize(x, bits=2), nan=1, posinf=1)",
+    ],
+    "Volumes": [
+        "fn.warp_volume(x, angles=(0, 0, 15), scales=(0.9, 0.9, 1), padding_mode='edge')",
+        "fn.resample_volume(x, spacing=(2, 1, 1), source_spacing=1)",
+        "fn.blur_volume(x, sigma=(1, 4, 0))",
     ],
 }
 

@@ -64,9 +64,7 @@ def resample_volume(
     """
     given = {name: value for name, value in locals().items() if name != "affine"}
     if (affine is None) == (source_spacing is None):
-        raise ValueError(
-            "resample_volume: give either affine or source_spacing, to say how far apart the voxels are now"
-        )
+        raise ValueError("resample_volume: give either affine or source_spacing, to say what the spacing is now")
     if affine is None:
         return add_each(resampling.Resample, given)
     del given["source_spacing"]

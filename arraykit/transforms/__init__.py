@@ -43,6 +43,7 @@ from arraykit.transforms.cropping import CenterCrop, FiveCrop, Pad, RandomCrop, 
 from arraykit.transforms.degrading import JPEG, GaussianBlur, GaussianNoise, LinearTransformation, RandomErasing
 from arraykit.transforms.flipping import RandomHorizontalFlip, RandomVerticalFlip
 from arraykit.transforms.host import Cache, Lambda
+from arraykit.transforms.intensities import GaussianBlur3D, GaussianNoise3D, IntensityWindow, NanToNum, ZScore
 from arraykit.transforms.loading import load
 from arraykit.transforms.missing import missing as __getattr__  # noqa: F401
 from arraykit.transforms.mixing import CutMix, MixUp
@@ -57,6 +58,8 @@ from arraykit.transforms.resizing import (
     ResizeToFit,
     ScaleJitter,
 )
+from arraykit.transforms.volume_warping import RandomAffine3D, RandomElastic3D
+from arraykit.transforms.volumes import RandomCrop3D, RandomFlip3D, Resample
 from arraykit.transforms.warping import ElasticTransform, RandomAffine, RandomPerspective, RandomRotation
 
 __all__ = [
@@ -77,27 +80,35 @@ __all__ = [
     "ElasticTransform",
     "FiveCrop",
     "GaussianBlur",
+    "GaussianBlur3D",
     "GaussianNoise",
+    "GaussianNoise3D",
     "Grayscale",
     "Identity",
+    "IntensityWindow",
     "InterpolationMode",
     "Lambda",
     "LinearTransformation",
     "MixUp",
     "Mosaic",
+    "NanToNum",
     "Normalize",
     "PILToTensor",
     "Pad",
     "RandAugment",
     "RandomAdjustSharpness",
     "RandomAffine",
+    "RandomAffine3D",
     "RandomApply",
     "RandomAutocontrast",
     "RandomChannelPermutation",
     "RandomChoice",
     "RandomCrop",
+    "RandomCrop3D",
+    "RandomElastic3D",
     "RandomEqualize",
     "RandomErasing",
+    "RandomFlip3D",
     "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomInvert",
@@ -113,6 +124,7 @@ __all__ = [
     "RandomSolarize",
     "RandomVerticalFlip",
     "RandomZoomOut",
+    "Resample",
     "Resize",
     "ResizeToFit",
     "SanitizeBoundingBoxes",
@@ -129,6 +141,7 @@ __all__ = [
     "Transform",
     "TrivialAugmentWide",
     "Views",
+    "ZScore",
     "from_pretrained",
     "load",
 ]

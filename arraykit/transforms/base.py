@@ -13,7 +13,7 @@ from arraykit import fn
 from arraykit.data.sample import Entry, Sample
 from arraykit.ops.core import checks
 from arraykit.pipeline.graph.parameters import ParameterHandle
-from arraykit.transforms import calling, saving
+from arraykit.transforms import affines, calling, saving
 
 When = ParameterHandle | None
 """A parameter that is 0 for the samples that must pass unchanged, or None if a transform applies to all."""
@@ -87,7 +87,8 @@ class Transform:
         if self.probability() < 1:
             coin = fn.random.coin_flip(self.probability())
             when = coin if when is None else when & coin
-        return self.add_operators(sample, when)
+        result = self.add_operators(sample, when)
+        return result if self.takes_views else affines.without_stale_affine(sample, result, bool(self.takes_volumes()))
 
     def __call__(self, *inputs: Any, seed: int | None = None) -> Any:
         """Transforms one sample at once, on the CPU, to the values that a loader would give.
@@ -111,7 +112,17 @@ class Transform:
         given = inputs[0] if len(inputs) == 1 else inputs
         if self.mixes_samples():
             return self.call_on_batch(given, random.Random(calling.seed_of(self.name, seed)))
-        return calling.call(self.name, self.add_to_graph, frozen(self), given, seed, self.pillow_modes())
+        of_volumes = self.takes_volumes() is not False
+        return calling.call(
+            self.name, self.add_to_graph, frozen(self), given, seed, self.pillow_modes(), of_volumes
+        )
+
+    def takes_volumes(self) -> bool | None:
+        """Whether it is, or holds, a transform of volumes. None for one that takes any rank, and moves nothing.
+
+        Unless it is False, a call takes an array of three or four axes for one volume.
+        """
+        return False
 
     def mixes_samples(self) -> bool:
         """Whether it is, or holds, a ``MixUp`` or ``CutMix``. A call then takes a whole batch."""
@@ -188,8 +199,8 @@ def _view(sample: Sample, index: int) -> Sample:
 
 def with_views(sample: Sample, views: list[Sample], names: Container[str] = ()) -> Sample:
     """``sample``, in which the fields ``names`` and those that any of ``views`` has changed are lists of the views'."""
-    entries = dict(sample.entries)
-    for name, entry in sample.entries.items():
+    entries = {name: entry for name, entry in sample.entries.items() if all(name in view.entries for view in views)}
+    for name, entry in dict(entries).items():
         items = tuple(view.entries[name] for view in views)
         if name in names or entry.views or any(item is not entry for item in items):
             entries[name] = Entry(entry.role, views=items)

@@ -12,16 +12,20 @@ from PIL import Image
 from arraykit.data import fields, objects, scales
 from arraykit.data.reading import Reading
 from arraykit.data.sample import Entry, Role, Sample
+from arraykit.device import on_host
 from arraykit.errors import SampleError
 from arraykit.formats import deep_images, image_files
 from arraykit.formats.npy_columns import image_layout
+from arraykit.kernels.pixels import MAX_CHANNELS
 from arraykit.ops.boxes.mosaic import Mosaic
 from arraykit.ops.core.objects import BOXES, Objects
+from arraykit.ops.core.operands import operand
 from arraykit.ops.core.randomness import SEED
 from arraykit.ops.mixing import Mix
 from arraykit.pipeline.graph.builder import current
 from arraykit.readers.given_objects import objects_of
 from arraykit.transforms import inputs
+from arraykit.transforms.affines import AFFINE
 from arraykit.transforms.inputs import File, Given
 from arraykit.transforms.lone import GIVEN_OBJECTS, VALUES, LoneAnnotatedArray, LoneArray, LoneFile
 from arraykit.types import Layout
@@ -31,6 +35,31 @@ Apply = Callable[[Sample], Sample]
 _MOST_KEPT = 64
 _kept: dict[Hashable, "_Program"] = {}
 """The oldest comes first. A program is taken out while it runs, so no two threads share one."""
+
+
+_CHANNEL_AXES = {Layout.NHWC: -1, Layout.NCHW: -3, Layout.NDHWC: -1, Layout.NCDHW: -4}
+_VOLUMES = Layout.NDHWC, Layout.NCDHW
+
+
+def _is_affine(name: str, given: Given) -> bool:
+    """Whether ``_as_volume`` has taken the field for the matrix that places a volume in the world."""
+    return name == AFFINE and given.value is not given.original and given.layout == Layout.NONE
+
+
+def _as_volume(name: str, given: Given) -> Given:
+    """A field as a transform of volumes takes it: four axes are one volume with its channels, and not a stack."""
+    if given.layout == Layout.NONE:
+        is_affine = name == AFFINE and np.shape(given.value) == (4, 4)
+        return given._replace(value=np.array(on_host(operand(given.value)), np.float64)) if is_affine else given
+    if given.layout in _VOLUMES or given.value.ndim < 3:
+        return given
+    if given.value.ndim == 3:
+        is_picture = given.value.shape[-1] <= MAX_CHANNELS and given.role == Role.IMAGE
+        return given if is_picture else given._replace(layout=Layout.NCHW)
+    is_planar = inputs.is_tensor(given.original) or not hasattr(given.original, "shape")  # or else a decoded file
+    return given._replace(
+        layout=Layout.NCDHW if is_planar else image_layout(given.value.shape[-4:], given.role == Role.MASK)
+    )
 
 
 class _Program:
@@ -66,6 +95,8 @@ class _Program:
             return options.decoded(builder.add(LoneFile, key=name, **sampling))
         if given.of_objects:
             return objects.entry_of(self._keys[name], given.format)
+        if _is_affine(name, given):
+            return Entry(given.role, builder.add(LoneArray, key=name, layout=Layout.NONE, is_mask=False, **sampling))
         if given.layout == Layout.NONE:
             return Entry(given.role, read=lambda batch: [values[name]])
         kind = LoneAnnotatedArray if name == self._ground else LoneArray
@@ -110,8 +141,8 @@ def _decoded(owner: str, name: str, given: Given) -> Given:
 def _form(given: Given) -> tuple[Any, ...]:
     """What a graph depends on."""
     if given.layout == Layout.NONE:
-        return given.role, type(given.of_objects).__name__, given.format
-    channels = given.value.shape[2 if given.layout == Layout.NHWC else 0] if given.value.ndim > 2 else 0
+        return given.role, type(given.of_objects).__name__, given.format, given.value is given.original
+    channels = given.value.shape[_CHANNEL_AXES.get(given.layout, 0)] if given.value.ndim > 2 else 0
     return given.role, given.layout, given.value.dtype, channels
 
 
@@ -134,7 +165,11 @@ def _stacked(items: list[Any]) -> Any:
 
 def _run_stacks(owner: str, apply: Apply, recipe: Hashable, named: Mapping[str, Given], seed: int) -> dict[str, Any]:
     """As in torchvision, all images of an array with further axes get the same draws."""
-    stacks = {name: each for name, each in named.items() if each.layout != Layout.NONE and each.value.ndim > 3}
+    stacks = {
+        name: each
+        for name, each in named.items()
+        if each.layout != Layout.NONE and each.value.ndim > 3 + (each.layout in _VOLUMES)
+    }
     if not stacks:
         return _run(owner, apply, recipe, named, seed)
     if len(counts := {len(each.value) for each in stacks.values()}) > 1 or 0 in counts:
@@ -166,8 +201,9 @@ def _delivered(given: Given, result: Any, pillow_modes: list[str | None]) -> Any
         return [_delivered(given, view, pillow_modes) for view in result]
     if pillow_modes and given.role == Role.IMAGE:
         return _as_pillow(result, pillow_modes[0])
-    has_channel = given.layout == Layout.NCHW and not isinstance(given.value, File) and result.ndim < given.value.ndim
-    return inputs.like(given.original, np.expand_dims(result, -3) if has_channel else result)
+    axis = _CHANNEL_AXES.get(given.layout, -1)
+    has_channel = axis < -1 and not isinstance(given.value, File) and result.ndim < given.value.ndim
+    return inputs.like(given.original, np.expand_dims(result, axis) if has_channel else result)
 
 
 def _as_given(given: Given, result: Any) -> Any:
@@ -179,7 +215,13 @@ def _as_given(given: Given, result: Any) -> Any:
 
 
 def call(
-    owner: str, apply: Apply, recipe: Hashable, given: Any, seed: int | None, pillow_modes: list[str | None]
+    owner: str,
+    apply: Apply,
+    recipe: Hashable,
+    given: Any,
+    seed: int | None,
+    pillow_modes: list[str | None],
+    takes_volumes: bool = False,
 ) -> Any:
     """What ``apply`` makes of the sample ``given``, in the same form.
 
@@ -187,6 +229,7 @@ def call(
         owner: The name of the transform.
         recipe: Equal for transforms that build the same graph.
         pillow_modes: Empty for arrays. Otherwise images are given as Pillow's, of its one mode.
+        takes_volumes: Whether arrays of four axes are volumes. An ``affine`` that the recipe removes gives None.
     """
     seed = seed_of(owner, seed)
     named = inputs.fields_of(owner, given)
@@ -195,10 +238,12 @@ def call(
     for name in pixels:
         if isinstance(named[name].value, File) and not (is_alone and _is_photo(named[name])):
             named[name] = _decoded(owner, name, named[name])
+    if takes_volumes:
+        named = {name: _as_volume(name, each) for name, each in named.items()}
     inputs.refuse_stray_pictures(owner, named)
     results = _run_stacks(owner, apply, recipe, named, seed)
     delivered = (
-        _delivered(each, results[name], pillow_modes) if name in pixels else _as_given(each, results[name])
+        _delivered(each, results[name], pillow_modes) if name in pixels else _as_given(each, results.get(name))
         for name, each in named.items()
     )
     return inputs.rebuilt(given, delivered)

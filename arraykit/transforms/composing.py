@@ -16,6 +16,11 @@ def checked_transforms(owner: str, given: Iterable[Transform]) -> list[Transform
     return transforms
 
 
+def _take_volumes(owner: str, transforms: Iterable[Transform]) -> bool | None:
+    answers = {checked_transform(owner, each).takes_volumes() for each in transforms}
+    return None if answers == {None} else True in answers
+
+
 class Container(Transform):
     """A transform that applies some or all of ``transforms``, one after another."""
 
@@ -27,6 +32,9 @@ class Container(Transform):
 
     def mixes_samples(self) -> bool:
         return any(checked_transform(self.name, each).mixes_samples() for each in self.transforms)
+
+    def takes_volumes(self) -> bool | None:
+        return _take_volumes(self.name, self.transforms)
 
     def mix_batch(self, batch: Any, draws: random.Random) -> Any:
         for transform in self.drawn_order(draws):
@@ -83,6 +91,9 @@ class Views(Transform):
         super().__init__(p)
         is_one_list = len(transforms) == 1 and isinstance(transforms[0], list | tuple)
         self.transforms = checked_transforms(self.name, transforms[0] if is_one_list else transforms)  # type: ignore[arg-type]
+
+    def takes_volumes(self) -> bool | None:
+        return _take_volumes(self.name, self.transforms)
 
     def add_operators(self, sample: Sample, when: When) -> Sample:
         check_views(self.name, sample, when)

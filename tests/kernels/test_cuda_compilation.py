@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import arraykit.kernels.cuda
-from arraykit.kernels import compression
+from arraykit.kernels import compression, volumes
 from arraykit.kernels.effects import mixing, tones, warps, weather
 from arraykit.kernels.frames import Effect
 from tests.processes import run_python
@@ -46,6 +46,7 @@ VARIANTS = {
     "noise.add_noise": [("float32",)],
     "percentiles.select": [("float32",), ("float64",)],
     "percentiles.extremes": [("float32",)],
+    "volumes.filter_volume": [(volumes.LINEAR, "float32")],
     "views.move": [(1,), (16,)],
     "normalize.normalize": [
         ("float32", "float32"),

@@ -13,7 +13,7 @@ from tests.pipelines import assert_same_batches, pipeline, samples, take
 
 NEAREST = {"interpolation_type": types.NEAREST_NEIGHBOR_INTERPOLATION}
 LINEAR = {"interpolation_type": types.LINEAR_INTERPOLATION}
-MATRIX = np.array([[0.9, 0.21, -0.1, 1.13], [-0.23, 1.1, 0.17, -0.71], [0.07, -0.31, 0.8, 2.57]], np.float32)
+MATRIX = np.array([[90, 21, -10, 113], [-23, 110, 17, -71], [7, -31, 80, 257]], np.float32) / 101
 
 
 def volumes(*shape, dtype="f4"):

@@ -49,6 +49,8 @@ ON_BYTES = {
     "affine": {"angle": 20, "translate_x": np.arange(COUNT) / 20},
     "random_perspective": {},
     "elastic": {},
+    "warp_volume": {"angles": (0, 0, 20), "elastic": 2},
+    "blur_volume": {"sigma": 1},
     "clip": {"low": 50, "high": 90},
     "gaussian_noise": {"stddev": np.arange(1, 1 + COUNT) * 3},
 }
@@ -58,11 +60,18 @@ ON_FLOATS = {
     "standardize": {"mean": [9, 8, 7], "std": 3},
     "percentile_normalize": {},
     "log1p": {},
+    "intensity_window": {"low": 50, "high": np.arange(90, 90 + COUNT)},
     "linear_transformation": {"matrix": -np.eye(26 * 37 * 3, dtype="f4"), "mean": np.ones(26 * 37 * 3)},
     "arithmetic": {"operation": "add"},
     "scalar_arithmetic": {"operation": "multiply", "scalar": np.arange(2, 2 + COUNT)},
 }
-CHANGE_NOTHING = {"to_dtype": {"dtype": "uint8"}, "to_rgb": {}, "copy": {}, "cast": {"dtype": "uint8"}}
+CHANGE_NOTHING = {
+    "nan_to_num": {},
+    "to_dtype": {"dtype": "uint8"},
+    "to_rgb": {},
+    "copy": {},
+    "cast": {"dtype": "uint8"},
+}
 RESHAPE = {
     **dict.fromkeys(["resize", "resize_mirror_normalize", "roi_resize", "resize_crop_mirror", "resize_crop"], SIZE),
     "crop": {"crop": (9, 9)},
@@ -81,6 +90,7 @@ RESHAPE_SOME = {
     "resize_within": {"shorter": 9},
     "pad_sides": {"padding": 2, "padding_mode": "edge"},
     "zoom_out": {},
+    "resample_volume": {"spacing": (2, 0.5, None), "source_spacing": 1},
 }
 
 

@@ -130,9 +130,7 @@ class WarpVolume(Resampling, Random, Precise):
     """Whether the affine part applies. Unlike ``when``, it leaves ``size`` and the elastic part in force."""
 
     def validate(self) -> None:
-        given = (
-            stem for stem, neutral in _NEUTRAL.items() for axis in range(3) if vars(self)[f"{stem}_{axis}"] != neutral
-        )
+        given = (stem for stem in _NEUTRAL for axis in range(3) if vars(self)[f"{stem}_{axis}"] != _NEUTRAL[stem])
         if self.matrix and (stem := next(given, None)):
             raise ValueError(f"{self.name}: give either matrix or {stem}s, not both")
         if self.padding_mode != "constant" and (self.fill_value or self.mask_fill_value):
@@ -157,9 +155,7 @@ class WarpVolume(Resampling, Random, Precise):
 
     def passes(self, sources: Sequence[Field], target: Field) -> list[Pass]:
         """A pass is told no kind of sample, so from here on ``follows`` says that ``mask_fill_value`` is the fill."""
-        is_mask = self.is_mask(sources[0])
-        own = self.replaced(interpolation_type=FILTERS["nearest"] if is_mask else self.interpolation_type)
-        return Resampling.passes(own.replaced(follows=self.accompanies(sources[0])), sources, target)
+        return Resampling.passes(self.replaced(follows=self.accompanies(sources[0])), sources, target)
 
     def _matrix(self, source: np.ndarray, result: np.ndarray) -> np.ndarray:
         """Takes the result's indices to the source's. With no move, that is a whole number of voxels away."""

@@ -6,6 +6,7 @@ from arraykit.fields import Field, Kind
 from arraykit.kernels.pixels import MAX_CHANNELS
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import argument, declare
+from arraykit.ops.core.geometry import Motion
 from arraykit.ops.passes.base import Pass
 from arraykit.ops.passes.view import View, ViewOperator
 from arraykit.ops.rearranging import BiasedWindow, RandomWindow
@@ -36,6 +37,9 @@ class AsVolume(ViewOperator):
         if len(source.shape) == 4:
             return source.layout if self.axes_of(source)[0] == 0 else Layout.NCDHW
         return Layout.NCHW if source.layout == Layout.NHWC else source.layout
+
+    def motion(self) -> Motion:
+        return Motion.SAME
 
     def record(self, view: View, source: Field) -> None:
         view.permute(self.axes_of(source))

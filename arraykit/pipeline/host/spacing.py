@@ -36,9 +36,7 @@ class VoxelSpacing(HostNode):
                 (affine,) = table[OUTPUTS][row]
                 lengths[row] = np.linalg.norm(affine[:3, :3].astype(np.float64), axis=0)
                 if affine.shape != (4, 4) or not ((lengths[row] > 1e-30) & (lengths[row] < 1e30)).all():
-                    problem = (
-                        f"resample_volume: its affine gives no voxel spacing, as it is {affine.tolist()}; correct it"
-                    )
+                    problem = f"resample_volume: its affine gives no voxel spacing: {affine.tolist()}; correct it"
                     table.errors[row] = SampleError(table[PATH][row], problem)
             return table
 
