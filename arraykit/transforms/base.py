@@ -113,9 +113,7 @@ class Transform:
         if self.mixes_samples():
             return self.call_on_batch(given, random.Random(calling.seed_of(self.name, seed)))
         of_volumes = self.takes_volumes() is not False
-        return calling.call(
-            self.name, self.add_to_graph, frozen(self), given, seed, self.pillow_modes(), of_volumes
-        )
+        return calling.call(self.name, self.add_to_graph, frozen(self), given, seed, self.pillow_modes(), of_volumes)
 
     def takes_volumes(self) -> bool | None:
         """Whether it is, or holds, a transform of volumes. None for one that takes any rank, and moves nothing.
