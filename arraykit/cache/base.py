@@ -53,7 +53,7 @@ class Cache(abc.ABC):
 
     _hits = _misses = 0  # guarded by BOOKS_LOCK
     _takes_packed = False
-    """Whether ``put`` and ``_as_loaded`` take a ``SparseTensor`` for the dense array that it stands for."""
+    """Whether ``put`` and ``_as_loaded`` take a tensor cache's stored forms, which may be packed or marked."""
 
     @abc.abstractmethod
     def put(self, descriptor: Hashable, obj: Any) -> None:

@@ -1,15 +1,19 @@
 """Values as the records of a shared store. These never outlast the program, so their layout may change."""
 
 import pickle
+import struct
 from array import array
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from arraykit.cache.tensors import DTYPES, Tensor, host_parts
-from arraykit.ops.sparse import from_packed, packed_layout
+from arraykit.cache.tensors import FromTorch, Tensor, form_of, host_parts, marked
+from arraykit.ops.sparse import wrap
+from arraykit.ops.sparse.packed import Packed, packed_layout
+from arraykit.ops.sparse.tensor_file import DTYPES
 
+_FIRST_WORDS = struct.Struct("4q")
 _DTYPES = sorted(DTYPES, key=str)
 _NUMBERS = {dtype: number for number, dtype in enumerate(_DTYPES)}
 
@@ -23,23 +27,27 @@ class PickleCodec:
 
 
 class TensorCodec:
-    """The form is 64-bit words: the dtype's number, the count of packed values or -1, and the shape."""
+    """The form is 64-bit words, and then the bytes of any fill.
 
-    def encode(self, value: Tensor) -> tuple[bytes, Sequence[np.ndarray]]:
-        parts, shape = host_parts(value), value.shape
-        dtype, nnz = parts[0].dtype, len(parts[0]) if len(parts) > 1 else -1
-        return array("q", (_NUMBERS[dtype], nnz, *shape)).tobytes(), parts[_order(dtype)]
+    The words are the dtype's number, the count of packed values or -1, whether it was torch's, the rank and the shape.
+    """
 
-    def decode(self, form: bytearray, data: np.ndarray) -> Tensor:
-        number, nnz, *sides = array("q", form)
-        shape, dtype = tuple(sides), _DTYPES[number]
+    def encode(self, value: Tensor | FromTorch) -> tuple[bytes, Sequence[np.ndarray]]:
+        shape, dtype, nnz, fill, is_torch = form_of(value)
+        words = array("q", (_NUMBERS[dtype], -1 if nnz is None else nnz, is_torch, len(shape), *shape))
+        return words.tobytes() + fill, host_parts(value.tensor if is_torch else value)[_order(dtype)]
+
+    def decode(self, form: bytearray, data: np.ndarray) -> Tensor | FromTorch:
+        number, nnz, is_torch, rank = _FIRST_WORDS.unpack_from(form)
+        end = _FIRST_WORDS.size + 8 * rank
+        shape, dtype = tuple(array("q", form[_FIRST_WORDS.size : end])), _DTYPES[number]
         if nnz < 0:
-            return np.ndarray(shape, dtype, data)
+            return marked(np.ndarray(shape, dtype, data), is_torch)
         parts, offset, order = [], 0, _order(dtype)
         for length, kind in packed_layout(shape, dtype, nnz)[order]:
             parts.append(np.ndarray(length, kind, data, offset))
             offset += length * kind.itemsize
-        return from_packed(shape, parts[order])
+        return marked(wrap(Packed(shape, tuple(parts[order]), bytes(form[end:]))), is_torch)
 
 
 def _order(dtype: np.dtype) -> slice:

@@ -139,13 +139,15 @@ class CacheCascade(_Combination):
 
     def _fetch(self, descriptor: Hashable, packed: bool = False) -> Any:
         for depth, cache in enumerate(self.caches):
-            # What goes on to another layer stays packed if it can, so that only packed bytes cross the bus.
+            # What goes on to another layer keeps its stored form if it can: only packed bytes cross the bus, and what
+            # was put as a torch tensor is still known for one.
+            others = self.caches[:depth] + (self.caches[depth + 1 :] if self.sync_by == "all" else [])
             travels = depth > 0 or self.sync_by == "all"
-            value = cache._fetch(descriptor, packed or (travels and self._takes_packed))
+            value = cache._fetch(descriptor, (packed or travels) and all(other._takes_packed for other in others))
             if value is None:
                 continue
             if self.sync_by:
-                for other in self.caches[:depth] + (self.caches[depth + 1 :] if self.sync_by == "all" else []):
+                for other in others:
                     other.put(descriptor, value)
             return self._counted(self._as_loaded(descriptor, value) if travels and not packed else value)
         return self._counted(None)

@@ -11,8 +11,8 @@ from arraykit.cache.keys import encode_key
 from arraykit.cache.local_stores import LocalStore, TensorStore
 from arraykit.cache.shared_store import SharedStore
 from arraykit.cache.tensor_cache import TensorCache
-from arraykit.cache.tensors import Tensor, home_of
-from arraykit.device import Array, require_cuda
+from arraykit.cache.tensors import FromTorch, Tensor, home_of, unmarked
+from arraykit.device import require_cuda
 from arraykit.ops.core import checks
 
 
@@ -77,10 +77,14 @@ class DictCache(Cache):
 class TensorDictCache(TensorCache, DictCache):
     """NumPy, CuPy and torch tensors, in memory or on a GPU. It copies on ``put`` and on ``load``.
 
+    ``load`` gives a dense torch tensor for a torch tensor, and otherwise a NumPy or CuPy array. Both are on ``device``.
+
     ``sparse`` packs every entry, or with "smallest" those that it shrinks. A cache on the CPU is shared between
     processes unless ``thread_safe`` is false. ``max_bytes`` bounds the stored arrays' bytes: when they are reached,
     ``policy="keep"`` declines new entries, which suits epochs, and "lru" evicts old ones.
     """
+
+    _gives_torch = True
 
     def __init__(
         self,
@@ -110,21 +114,21 @@ class TensorDictCache(TensorCache, DictCache):
             return room.memory().total
         return require_cuda().cuda.runtime.getDeviceProperties(int(self.device.removeprefix("cuda:")))["totalGlobalMem"]
 
-    def _set(self, descriptor: Hashable, tensor: Tensor) -> None:
-        store = self._store
+    def _set(self, descriptor: Hashable, tensor: Tensor | FromTorch) -> None:
+        store, (plain, _) = self._store, unmarked(tensor)
         if (
             self._bound.max_bytes is not None
             and isinstance(store, SharedStore)
-            and home_of(tensor) != "cpu"
-            and not store.make_room(descriptor, tensor.nbytes)
+            and home_of(plain) != "cpu"
+            and not store.make_room(descriptor, plain.nbytes)
         ):
             return  # without a download
         store[descriptor] = tensor
 
-    def _get(self, descriptor: Hashable) -> Tensor | None:
+    def _get(self, descriptor: Hashable) -> Tensor | FromTorch | None:
         return self._store.get(descriptor)
 
-    def _as_loaded(self, descriptor: Hashable, obj: Any) -> Array:
+    def _as_loaded(self, descriptor: Hashable, obj: Any) -> Any:
         store = self._store
         if isinstance(store, TensorStore) and self.device != "cpu" and (stored := store.peek(descriptor)) is not None:
             obj = stored  # which spares a second upload

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from arraykit.cache.base import BOOKS_LOCK, CacheStats
 from arraykit.cache.bounds import Bound
-from arraykit.cache.tensors import Tensor, copy_of, on_device, parts_of, with_parts
+from arraykit.cache.tensors import FromTorch, Tensor, copy_of, marked, on_device, parts_of, unmarked, with_parts
 from arraykit.device import require_cuda
 from arraykit.memory import outputs
 from arraykit.ops.core.operands import OnDevice
@@ -60,6 +60,7 @@ class _Held(NamedTuple):
     """On CUDA, an event that follows the tensor's making."""
     readers: set[tuple[Any, int]] | None = None
     """On CUDA, the streams that are declared to its allocator; by thread, as one handle may mean a stream for each."""
+    is_torch: bool = False
 
 
 class TensorStore(LocalStore):
@@ -76,10 +77,11 @@ class TensorStore(LocalStore):
     def __reduce__(self) -> tuple[Any, ...]:
         with BOOKS_LOCK:
             entries = list(self.entries.items())
-        tensors = ((key, on_device(_lent(held), "cpu")) for key, held in entries)
+        tensors = ((key, marked(on_device(_lent(held), "cpu"), held.is_torch)) for key, held in entries)
         return TensorStore, (self._device, self._bound), None, None, tensors
 
-    def __setitem__(self, key: Hashable, tensor: Tensor) -> None:
+    def __setitem__(self, key: Hashable, stored: Tensor | FromTorch) -> None:
+        tensor, is_torch = unmarked(stored)
         # Room is made before the copy, which it may spare, and again after it, as other threads ran meanwhile.
         is_unbounded = self._bound.max_bytes is None
         if is_unbounded or self._make_room(key, tensor.nbytes):
@@ -87,10 +89,10 @@ class TensorStore(LocalStore):
             with BOOKS_LOCK:
                 self.drop(key)
                 if is_unbounded or self._make_room(key, held.nbytes):
-                    self.entries[key] = held
+                    self.entries[key] = held._replace(is_torch=True) if is_torch else held
                     self.used += held.nbytes
 
-    def get(self, key: Hashable) -> Tensor | None:
+    def get(self, key: Hashable) -> Tensor | FromTorch | None:
         with BOOKS_LOCK:
             if (held := self.entries.get(key)) is None:
                 self._misses += 1
@@ -98,12 +100,12 @@ class TensorStore(LocalStore):
             self._hits += 1
             if self._evicts:
                 self.entries.move_to_end(key)
-        return _lent(held)
+        return marked(_lent(held), held.is_torch)
 
-    def peek(self, key: Hashable) -> Tensor | None:
+    def peek(self, key: Hashable) -> Tensor | FromTorch | None:
         """As ``get``, but it does not count as a use."""
         held = self.entries.get(key)
-        return held and _lent(held)
+        return held and marked(_lent(held), held.is_torch)
 
     def drop(self, key: Hashable) -> bool:
         with BOOKS_LOCK:

@@ -7,13 +7,12 @@ from collections.abc import Hashable
 from types import ModuleType
 from typing import Any, BinaryIO
 
-import numpy as np
-
 from arraykit.cache.hooked_cache import Hook, HookedCache
-from arraykit.cache.tensors import DTYPES, SPARSE, Tensor, as_tensor, dense_bytes, dense_on, in_stored_form, on_device
-from arraykit.device import BFLOAT16
-from arraykit.ops import SparseTensor
+from arraykit.cache.tensors import SPARSE, Tensor, as_tensor, dense_bytes, dense_on, in_stored_form, on_device
+from arraykit.memory.handover.frameworks import as_ordered_tensor
+from arraykit.ops import SparseTensor, sparsify
 from arraykit.ops.core import checks
+from arraykit.ops.sparse.tensor_file import DTYPES
 
 _DTYPE = checks.optional(checks.dtype(sorted(DTYPES, key=str)))
 _FIRST_PID = os.getpid()
@@ -31,10 +30,7 @@ def _torch() -> ModuleType:
 
 def _dense_torch(tensor: Tensor) -> Any:
     """A copy on the CPU. A view would be saved with all of its storage."""
-    array = dense_on(tensor, "cpu", copy=True)
-    if array.dtype == BFLOAT16:  # which NumPy does not export
-        return _torch().from_numpy(array.view(np.int16)).view(_torch().bfloat16)
-    return _torch().from_numpy(array)
+    return as_ordered_tensor(dense_on(tensor, "cpu", copy=True))
 
 
 class PTCache(HookedCache):
@@ -87,7 +83,7 @@ class PTCache(HookedCache):
                 )
             tensor = as_tensor(self._name, cast)
         if self.sparse and tensor.shape:
-            packed = in_stored_form(tensor, True)
+            packed = sparsify(tensor, fill_value=0)  # torch's COO has no other
             coo_bytes = packed.nnz * (8 * len(packed.shape) + packed.dtype.itemsize)
             if self.sparse is True or coo_bytes < dense_bytes(packed):
                 return packed
@@ -98,7 +94,8 @@ class PTCache(HookedCache):
         if self.before_put is None:
             tensor = self._converted(tensor)
         packed = isinstance(tensor, SparseTensor)
-        _torch().save(on_device(tensor, "cpu").to_torch() if packed else _dense_torch(tensor), file)
+        saved = sparsify(on_device(tensor, "cpu"), fill_value=0).to_torch() if packed else _dense_torch(tensor)
+        _torch().save(saved, file)
 
     def _parse(self, content: bytes) -> Any:
         if not content.startswith(b"PK\x03\x04"):  # before torch 2.6, weights_only does not secure the older formats

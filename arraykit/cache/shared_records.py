@@ -23,8 +23,8 @@ from arraykit.cache.base import CacheStats
 from arraykit.cache.bounds import Bound
 from arraykit.cache.segments import PAGE, Segment
 from arraykit.cache.shared_index import Digest, SharedIndex
-from arraykit.cache.tensors import host_empty
 from arraykit.files.vectored import read_into, write_from
+from arraykit.ops.sparse.tensor_file import host_empty
 
 T = TypeVar("T")
 

@@ -6,8 +6,19 @@ from typing import Any
 
 from arraykit.cache.base import Cache
 from arraykit.cache.bounds import Bound
-from arraykit.cache.tensors import SPARSE, Tensor, as_tensor, dense_on, home_of, in_stored_form
-from arraykit.device import Array, resolve
+from arraykit.cache.tensors import (
+    SPARSE,
+    FromTorch,
+    Tensor,
+    as_tensor,
+    dense_on,
+    home_of,
+    in_stored_form,
+    marked,
+    unmarked,
+)
+from arraykit.device import resolve
+from arraykit.memory.handover.frameworks import as_ordered_tensor
 
 
 class TensorCache(Cache):
@@ -16,6 +27,8 @@ class TensorCache(Cache):
     _takes_packed = True
     _lends = False
     """Whether ``_get`` gives the stored tensor itself."""
+    _gives_torch = False
+    """Whether what was put as a torch tensor is loaded as one. Every tensor cache remembers that it was."""
 
     def _configure(self, sparse: Any, device: str, max_bytes: Any, policy: str, capacity: Callable[[], int]) -> None:
         self._sparse = SPARSE(self._name, "sparse", sparse)
@@ -42,38 +55,46 @@ class TensorCache(Cache):
     def put(self, descriptor: Hashable, obj: Any) -> None:
         """Stores a copy, if there is room. A sparse entry is packed where ``obj`` is, on CuPy's current stream."""
         Cache._check(self, descriptor, obj)
-        self._set(descriptor, in_stored_form(as_tensor(self._name, obj), self._sparse))
+        given, is_torch = unmarked(obj)
+        self._set(descriptor, marked(in_stored_form(as_tensor(self._name, given), self._sparse), is_torch))
 
-    def load(self, descriptor: Hashable) -> Array | None:
-        """A dense array that is the caller's own, or None. On CUDA it is ready on CuPy's current stream."""
-        tensor = self._get(descriptor)
-        return None if tensor is None else dense_on(tensor, self._device, copy=self._lends)
+    def load(self, descriptor: Hashable) -> Any:
+        """A dense array that is the caller's own, or None. On CUDA it is ready on its library's current stream."""
+        stored = self._get(descriptor)
+        return None if stored is None else self._delivered(*unmarked(stored), copy=self._lends)
 
-    def borrow(self, descriptor: Hashable) -> Array | None:
+    def borrow(self, descriptor: Hashable) -> Any:
         """As ``load``, but it may be the stored array itself, so it must not be changed. It outlives its entry."""
-        tensor = self._get(descriptor)
-        return None if tensor is None else dense_on(tensor, self._device)
+        if (stored := self._get(descriptor)) is None:
+            return None
+        tensor, is_torch = unmarked(stored)
+        return self._delivered(tensor, is_torch, copy=is_torch and self._lends)  # torch has no read-only tensors
+
+    def _delivered(self, tensor: Tensor, is_torch: bool, copy: bool) -> Any:
+        array = dense_on(tensor, self._device, copy=copy)
+        return as_ordered_tensor(array) if is_torch and self._gives_torch else array
 
     @abc.abstractmethod
-    def _set(self, descriptor: Hashable, tensor: Tensor) -> None:
+    def _set(self, descriptor: Hashable, tensor: Tensor | FromTorch) -> None:
         """Stores a copy of a tensor that may be on any device."""
 
     @abc.abstractmethod
-    def _get(self, descriptor: Hashable) -> Tensor | None:
+    def _get(self, descriptor: Hashable) -> Tensor | FromTorch | None:
         """The tensor in its stored form. This is what counts as a use."""
 
     def _check(self, descriptor: Hashable, obj: Any) -> None:
         super()._check(descriptor, obj)
-        as_tensor(self._name, obj)
+        as_tensor(self._name, unmarked(obj)[0])
 
-    def _fetch(self, descriptor: Hashable, packed: bool = False) -> Tensor | None:
+    def _fetch(self, descriptor: Hashable, packed: bool = False) -> Any:
         return self._get(descriptor) if packed else self.load(descriptor)
 
-    def _as_loaded(self, descriptor: Hashable, obj: Any) -> Array:
-        tensor = as_tensor(self._name, obj)
+    def _as_loaded(self, descriptor: Hashable, obj: Any) -> Any:
+        given, is_torch = unmarked(obj)
+        tensor = as_tensor(self._name, given)
         if self._sparse and home_of(tensor) != self._device:
             tensor = in_stored_form(tensor, self._sparse)
-        return dense_on(tensor, self._device, copy=True)
+        return self._delivered(tensor, is_torch, copy=True)
 
     def _options(self, default_sparse: bool | str) -> list[str]:
         """For ``repr``: those that are not at their defaults."""

@@ -12,7 +12,7 @@ from arraykit.cache.base import BOOKS_LOCK, CacheStats
 from arraykit.cache.folder_cache import FolderCache
 from arraykit.cache.keys import encode_key
 from arraykit.cache.tensor_cache import TensorCache
-from arraykit.cache.tensors import Form, Tensor
+from arraykit.cache.tensors import FromTorch, Tensor, form_of, marked
 
 
 class TensorFileCache(TensorCache, FolderCache):
@@ -70,13 +70,13 @@ class TensorFileCache(TensorCache, FolderCache):
     def __repr__(self) -> str:
         return f"{self._name}({', '.join([f'cache_root={self.cache_root!r}', *self._options('smallest')])})"
 
-    def _set(self, descriptor: Hashable, tensor: Tensor) -> None:
+    def _set(self, descriptor: Hashable, tensor: Tensor | FromTorch) -> None:
         name = self._name_of(descriptor)
         if self.max_bytes is None:
             self._write(name, entry_file.encode(descriptor, tensor))
             ledger.forget(self._folder)
             return
-        size = entry_file.file_size(descriptor, Form.of(tensor))
+        size = entry_file.file_size(descriptor, form_of(tensor))
         if self.policy == "keep":  # a full cache declines without a download or a checksum
             with self._ledger.opened():
                 if not self._make_room(name, size):
@@ -98,16 +98,16 @@ class TensorFileCache(TensorCache, FolderCache):
     def _write(self, name: str, pieces: list[Any]) -> None:
         self._folder.write(name, lambda path: entry_file.write(path, pieces))
 
-    def _get(self, descriptor: Hashable) -> Tensor | None:
+    def _get(self, descriptor: Hashable) -> Tensor | FromTorch | None:
         return self._counted(self._read_or_none(descriptor))
 
-    def _read(self, path: str, descriptor: Hashable) -> Tensor:
+    def _read(self, path: str, descriptor: Hashable) -> Tensor | FromTorch:
         header, tensor = entry_file.read(path)
         if encode_key(header.key) != encode_key(descriptor):
             raise ValueError(f"it holds another key, {reprlib.repr(header.key)}")
         if self._bound.evicts:
             ledger.touch(path)
-        return tensor
+        return marked(tensor, header.form.is_torch)
 
     def _key_in(self, name: str) -> Hashable:
         return entry_file.read_header(self._folder.path(name)).key

@@ -2,6 +2,7 @@
 
 import math
 import reprlib
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,17 +16,33 @@ from arraykit.memory.foreign import as_array
 from arraykit.ops import SparseTensor, densify, sparsify
 from arraykit.ops.core import checks
 from arraykit.ops.core.operands import OnDevice, compact
-from arraykit.ops.sparse import from_packed, is_foreign_sparse, moved_to, packed_layout, packed_parts
+from arraykit.ops.sparse import is_foreign_sparse, packed_of, wrap
+from arraykit.ops.sparse.packed import moved_to
+from arraykit.ops.sparse.tensor_file import DTYPES, POOLED_BYTES, Form
 
 Tensor: TypeAlias = Any
 """A NumPy array, a CuPy array or a ``SparseTensor``."""
 
-DTYPES = frozenset([*checks.INTEGERS, *checks.FLOATS, *map(np.dtype, ("bool", "complex64", "complex128"))])
 SPARSE = checks.Check(
     "True, False or 'smallest'", {True: True, False: False, None: False, "smallest": "smallest"}.__getitem__
 )
 
-_POOLED_BYTES = 64 << 10  # below this NumPy's allocator is quicker; above it, fresh pages cost more than the pool
+
+class FromTorch(NamedTuple):
+    """A tensor that was put as torch's. The tensor caches store it so, and hand it to each other so."""
+
+    tensor: Tensor
+
+
+def marked(tensor: Tensor, is_torch: bool) -> Tensor | FromTorch:
+    return FromTorch(tensor) if is_torch else tensor
+
+
+def unmarked(obj: Any) -> tuple[Any, bool]:
+    """``obj`` without any ``FromTorch`` around it, and whether it is or was a torch tensor."""
+    if type(obj) is FromTorch:
+        return obj.tensor, True
+    return obj, (torch := sys.modules.get("torch")) is not None and isinstance(obj, torch.Tensor)
 
 
 def channels_first(image: Image.Image) -> np.ndarray:
@@ -69,12 +86,12 @@ def dense_bytes(tensor: Tensor) -> int:
 
 
 def parts_of(tensor: Tensor) -> tuple[Array, ...]:
-    return packed_parts(tensor) if isinstance(tensor, SparseTensor) else (tensor,)
+    return packed_of(tensor).parts if isinstance(tensor, SparseTensor) else (tensor,)
 
 
 def with_parts(tensor: Tensor, parts: Sequence[Array]) -> Tensor:
     """A tensor like this one, over other memory."""
-    return from_packed(tensor.shape, parts) if isinstance(tensor, SparseTensor) else parts[0]
+    return wrap(packed_of(tensor)._replace(parts=tuple(parts))) if isinstance(tensor, SparseTensor) else parts[0]
 
 
 def home_of(tensor: Tensor) -> str:
@@ -104,14 +121,10 @@ def dense_on(tensor: Tensor, device: str, *, copy: bool = False) -> Array:
 
 
 def copy_of(array: Array) -> Array:
-    if isinstance(array, np.ndarray) and array.nbytes < _POOLED_BYTES:
+    if isinstance(array, np.ndarray) and array.nbytes < POOLED_BYTES:
         return array.copy()
     with OnDevice(array):
         return compact(array, None)
-
-
-def host_empty(shape: tuple[int, ...], dtype: np.dtype, nbytes: int) -> np.ndarray:
-    return np.empty(shape, dtype) if nbytes < _POOLED_BYTES else outputs.empty(shape, dtype, "cpu")
 
 
 def host_parts(tensor: Tensor) -> list[np.ndarray]:
@@ -122,31 +135,8 @@ def host_parts(tensor: Tensor) -> list[np.ndarray]:
     return list(parts) if parts[0].flags.c_contiguous else [copy_of(tensor)]  # packed parts always are contiguous
 
 
-class Form(NamedTuple):
-    """All of a tensor but its bytes."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    nnz: int | None
-    """None for a dense tensor."""
-
-    @classmethod
-    def of(cls, tensor: Tensor) -> "Form":
-        return cls(tensor.shape, tensor.dtype, tensor.nnz if isinstance(tensor, SparseTensor) else None)
-
-    def layout(self) -> list[tuple[tuple[int, ...], np.dtype, int]]:
-        """The shape, dtype and bytes of each part."""
-        if self.nnz is None:
-            return [(self.shape, self.dtype, math.prod(self.shape) * self.dtype.itemsize)]
-        parts = packed_layout(self.shape, self.dtype, self.nnz)
-        return [((length,), dtype, length * dtype.itemsize) for length, dtype in parts]
-
-    @property
-    def nbytes(self) -> int:
-        return sum([nbytes for _, _, nbytes in self.layout()])
-
-    def empty_parts(self) -> list[np.ndarray]:
-        return [host_empty(shape, dtype, nbytes) for shape, dtype, nbytes in self.layout()]
-
-    def assemble(self, parts: Sequence[Array]) -> Tensor:
-        return parts[0] if self.nnz is None else from_packed(self.shape, parts)
+def form_of(stored: Tensor | FromTorch) -> Form:
+    tensor, is_torch = unmarked(stored)
+    if isinstance(tensor, SparseTensor):
+        return Form(tensor.shape, tensor.dtype, tensor.nnz, packed_of(tensor).fill, is_torch)
+    return Form(tensor.shape, tensor.dtype, None, b"", is_torch)

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from llvmlite import ir
 from numba import int64
-from numba.core import types
+from numba.core import cgutils, types
 
 from arraykit.device import address_of
-from arraykit.kernels.bitmask import TILE, tile_count
+from arraykit.kernels.bitmask import TILE, Span, tile_count
 from arraykit.kernels.counting import ceil_div
 from arraykit.kernels.cpu import compaction
 from arraykit.kernels.cpu.addresses import (
@@ -27,8 +27,8 @@ from arraykit.kernels.cpu.addresses import (
 )
 from arraykit.kernels.cpu.compile import Kernel, inline, kernel
 from arraykit.kernels.cpu.threads import for_ranges
-from arraykit.kernels.cpu.vectors import define, read
-from arraykit.kernels.elements import I64, Intrinsic
+from arraykit.kernels.cpu.vectors import define, read, repeat, write
+from arraykit.kernels.elements import I64, Intrinsic, constant
 
 _INT, _BIT = types.int64, ir.IntType(1)
 _AHEAD, _TOP_BIT = 2048, -(2**63)
@@ -47,21 +47,50 @@ def _get_index(indices: int, position: int, index_size: int) -> int:
 
 
 def _marker(size: int, count: int) -> Intrinsic:
-    """``mark(address)``: a bit for each of ``count`` elements, set unless it is zero."""
+    """``mark(address, has_span, *span)``: a bit for each of ``count`` elements, set if it is to be stored."""
+    element = ir.IntType(8 * size)
 
-    def mark(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
-        elements = read(builder, address, ir.VectorType(ir.IntType(8 * size), count))
-        flags = builder.icmp_unsigned("!=", elements, ir.Constant(elements.type, None))
-        return builder.zext(builder.bitcast(flags, ir.IntType(count)), I64)
+    def mark(builder: ir.IRBuilder, address: ir.Value, has_span: ir.Value, *span: ir.Value) -> ir.Value:
+        elements = read(builder, address, ir.VectorType(element, count))
 
-    return define(_INT(_INT), mark)
+        def word_of(flags: ir.Value) -> ir.Value:
+            return builder.zext(builder.bitcast(flags, ir.IntType(count)), I64)
+
+        if size > 8:
+            return word_of(builder.icmp_unsigned("!=", elements, constant(elements, 0)))
+        word = cgutils.alloca_once(builder, I64)
+        with builder.if_else(has_span) as (with_span, without):
+            with with_span:
+                flip, low, width = (repeat(builder, builder.trunc(each, element), count) for each in span)
+                signs = builder.ashr(elements, constant(elements, 8 * size - 1))
+                keys = builder.xor(elements, builder.and_(signs, flip))
+                builder.store(word_of(builder.icmp_unsigned(">", builder.sub(keys, low), width)), word)
+            with without:
+                builder.store(word_of(builder.icmp_unsigned("!=", elements, constant(elements, 0))), word)
+        return builder.load(word)
+
+    return define(_INT(_INT, types.boolean, _INT, _INT, _INT), mark)
+
+
+def _filler(size: int) -> Intrinsic:
+    """``fill(address, pattern, word)``: of 64 elements, those whose bit is clear become those of ``pattern``."""
+    vector = ir.VectorType(ir.IntType(8 * min(size, 8)), 64)
+
+    def fill(builder: ir.IRBuilder, address: ir.Value, pattern: ir.Value, word: ir.Value) -> None:
+        flags = builder.bitcast(word, ir.VectorType(_BIT, 64))
+        write(builder, address, builder.select(flags, read(builder, address, vector), read(builder, pattern, vector)))
+
+    return define(types.void(_INT, _INT, _INT), fill)
 
 
 @kernel
 def mark(size: int) -> Kernel:
     mark_word, mark_one = _marker(size, 64), _marker(size, 1)
 
-    def mark(dense: int, elements: int, start: int, stop: int, mask: int, counts: int) -> int:
+    def mark(
+        dense: int, elements: int, start: int, stop: int, mask: int, counts: int,
+        has_span: bool, flip: int, low: int, width: int,
+    ) -> int:  # fmt: skip
         total = 0
         for tile in range(start, stop):
             count = 0
@@ -70,10 +99,10 @@ def mark(size: int) -> Kernel:
                 if first + 64 <= elements:
                     for line in range(size):
                         prefetch(at + line * LINE + _AHEAD)
-                    word = mark_word(at)
+                    word = mark_word(at, has_span, flip, low, width)
                 else:
                     for i in range(elements - first):
-                        word |= mark_one(at + i * size) << i
+                        word |= mark_one(at + i * size, has_span, flip, low, width) << i
                 _put(mask + (first >> 3), word)
                 count += _bit_count(word)
             _put(counts + 8 * tile, count)
@@ -133,23 +162,33 @@ def list_indices(index_dtype: np.dtype) -> Kernel:
     return list_indices
 
 
+def _run_length(size: int) -> int:
+    """The elements between two spools: few, so that loads and stores overlap."""
+    return max(1024 // size, 64)
+
+
 @kernel
 def unpack(size: int) -> Kernel:
     move, vectors, expand = mover(size), compaction.is_available(size), compaction.word_mover(size, packs=False)
-    run = max(1024 // size, 64)  # elements between two spools: few, so that loads and stores overlap
+    run, fill = _run_length(size), _filler(size)
 
     def unpack(
         dense: int, start: int, stop: int, position: int, mask: int,
-        values: int, nnz: int, indices: int, index_size: int, stream: bool,
+        values: int, nnz: int, indices: int, index_size: int, pattern: int, stream: bool,
     ) -> None:  # fmt: skip
-        """Elements ``start`` to ``stop``, whose values begin at ``position``."""
+        """Elements ``start`` to ``stop``, whose values begin at ``position``.
+
+        ``pattern`` is the address of a run of the fill, or 0 for zeros.
+        """
         scratch = np.zeros(2 * LINE + run * size, np.uint8)
         buffer = aligned(scratch) + LINE
         for begin in range(start, stop, run):
             end, expands = min(begin + run, stop), vectors and not index_size and position + run <= nnz
             is_direct = not stream and end - begin == run
             piece = dense + begin * size if is_direct else buffer
-            if not expands:
+            if not expands and pattern:
+                copy(piece, pattern, run * size)
+            elif not expands:
                 clear(piece, run * size)
             if index_size:
                 while position < nnz:
@@ -164,6 +203,8 @@ def unpack(size: int) -> Kernel:
                     if expands:
                         prefetch(values + position * size + _AHEAD)
                         expand(at, values + position * size, word)
+                        if pattern:
+                            fill(at, pattern, word)
                         position += _bit_count(word)
                         continue
                     while word:
@@ -188,7 +229,8 @@ class Packer:
     A part with few values is packed at once, while it is in the cache, so it is read from memory only once.
     """
 
-    def __init__(self, dense: np.ndarray, mask: np.ndarray, offsets: np.ndarray) -> None:
+    def __init__(self, dense: np.ndarray, mask: np.ndarray, offsets: np.ndarray, span: Span | None) -> None:
+        self._rule = (False, 0, 0, 0) if span is None else (True, *span)
         self._dense, self._mask, self._offsets = dense, mask, offsets  # a task keeps them alive
         self._tiles, self._part = tile_count(dense.size), max(_PART_BYTES // (TILE * dense.itemsize), 1)
         self._arguments = address_of(dense), dense.size, address_of(mask)
@@ -213,7 +255,7 @@ class Packer:
         (dense, size, mask), counts = self._arguments, address_of(self._offsets) + 8
 
         def task(start: int, stop: int) -> None:
-            count = mark(self._dense.itemsize)(dense, size, start, stop, mask, counts)
+            count = mark(self._dense.itemsize)(dense, size, start, stop, mask, counts, *self._rule)
             if self._tiles > self._part and count <= (stop - start) * TILE // 5:
                 self._early[start] = np.empty(count, self._dense.dtype)
                 self._pack(start, stop, self._early[start])
@@ -235,26 +277,29 @@ class Packer:
         self._each_part(task)
 
 
-def unpack_masked(dense: np.ndarray, values: np.ndarray, mask: np.ndarray, offsets: np.ndarray) -> None:
-    _unpack_tiles(dense, values, lambda tile: (int(offsets[tile]), address_of(mask), 0, 0))
+def unpack_masked(dense: np.ndarray, fill: bytes, values: np.ndarray, mask: np.ndarray, offsets: np.ndarray) -> None:
+    _unpack_tiles(dense, fill, values, lambda tile: (int(offsets[tile]), address_of(mask), 0, 0))
 
 
-def unpack_listed(dense: np.ndarray, values: np.ndarray, indices: np.ndarray) -> None:
+def unpack_listed(dense: np.ndarray, fill: bytes, values: np.ndarray, indices: np.ndarray) -> None:
     def locate(tile: int) -> tuple[int, int, int, int]:
         position = indices.searchsorted(indices.dtype.type(tile * TILE))
         return int(position), 0, address_of(indices), indices.itemsize
 
-    _unpack_tiles(dense, values, locate)
+    _unpack_tiles(dense, fill, values, locate)
 
 
-def _unpack_tiles(dense: np.ndarray, values: np.ndarray, locate: Callable[[int], tuple[int, int, int, int]]) -> None:
-    run = unpack(dense.itemsize)
+def _unpack_tiles(
+    dense: np.ndarray, fill: bytes, values: np.ndarray, locate: Callable[[int], tuple[int, int, int, int]]
+) -> None:
+    run, pattern = unpack(dense.itemsize), np.frombuffer(fill * _run_length(dense.itemsize), np.uint8) if fill else None
 
     def task(start: int, stop: int) -> None:
         position, mask, indices, index_size = locate(start)
         run(
             address_of(dense), start * TILE, min(stop * TILE, dense.size), position, mask,
-            address_of(values), values.size, indices, index_size, dense.nbytes >= STREAM_BYTES,
+            address_of(values), values.size, indices, index_size,
+            0 if pattern is None else address_of(pattern), dense.nbytes >= STREAM_BYTES,
         )  # fmt: skip
 
     for_ranges(task, tile_count(dense.size), dense.nbytes)

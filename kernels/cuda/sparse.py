@@ -3,11 +3,13 @@
 Elements are only moved, so kernels depend on their size alone. Dense arrays must be aligned to a piece.
 """
 
+import struct
+
 import numpy as np
 from numba import cuda, int32, int64, uint8, uint16, uint32, uint64
 
 from arraykit.device import Array
-from arraykit.kernels.bitmask import TILE, tile_count
+from arraykit.kernels.bitmask import TILE, Span, tile_count
 from arraykit.kernels.counting import ceil_div
 from arraykit.kernels.cuda.access import PIECE, copier, copy_piece, loader, storer
 from arraykit.kernels.cuda.compile import Function, Kernel, inline
@@ -20,7 +22,7 @@ _ALL = 0xFFFFFFFF
 _INT32, _INT64 = np.dtype("int32"), np.dtype("int64")
 _load_int, _store_int = loader(_INT32, 1, None), storer(_INT32, 1, None)
 _load_long, _store_long = loader(_INT64, 1, None), storer(_INT64, 1, None)
-_store_words = storer(_INT32, 4, None)
+_store_piece = storer(_INT64, 2, None)
 
 
 @inline
@@ -57,14 +59,23 @@ def _list_tile(mask: int, elements: int, places: np.ndarray, totals: np.ndarray)
 
 
 @Kernel
-def mark_tiles(size: int) -> Function:
-    part = np.dtype(f"uint{8 * min(size, 8)}")
+def mark_tiles(size: int, has_span: bool = False) -> Function:
+    part = np.dtype(f"{'int' if has_span else 'uint'}{8 * min(size, 8)}")
+    unsigned = {1: uint8, 2: uint16, 4: uint32}.get(size, uint64)
     parts, each = PIECE // part.itemsize, PIECE // size  # in a piece
     load_piece, load_part = loader(part, parts, None), loader(part, 1, None)
     sharing = 32 // each  # threads whose pieces make one word
     rounds = sharing.bit_length() - 1
 
-    def mark(dense: int, elements: int, mask: int, counts: int) -> None:
+    def has_bits(bits: int, flip: int, low: int, width: int) -> bool:
+        return bits != 0
+
+    def is_outside(bits: int, flip: int, low: int, width: int) -> bool:
+        return unsigned((bits ^ (bits >> 63 & flip)) - low) > unsigned(width)
+
+    is_stored = inline(is_outside if has_span else has_bits)
+
+    def mark(dense: int, elements: int, mask: int, counts: int, flip: int, low: int, width: int) -> None:
         words, totals = cuda.shared.array(_THREADS, int32), cuda.shared.array(_WARPS, int32)
         thread, first = cuda.threadIdx.x, cuda.blockIdx.x * TILE
         left = int32(min(elements - first, TILE))
@@ -73,7 +84,9 @@ def mark_tiles(size: int) -> Function:
             for turn in range(sharing):
                 values, bits = load_piece(at, turn * _THREADS * PIECE), uint32(0)
                 for i in range(parts):
-                    bits = uint32(bits | uint32(1 << i * each // parts if values[i] else 0))
+                    bits = uint32(
+                        bits | uint32(1 << i * each // parts if is_stored(values[i], flip, low, width) else 0)
+                    )
                 word = int32(bits << uint32((thread & (sharing - 1)) * each))
                 for i in range(rounds):
                     word = int32(word | cuda.shfl_xor_sync(_ALL, word, 1 << i))
@@ -83,7 +96,7 @@ def mark_tiles(size: int) -> Function:
         else:
             word, byte = int32(0), int32(32 * thread * size)
             while byte < min(32 * thread + 32, left) * size:
-                if load_part(dense, first * size + byte)[0]:
+                if is_stored(load_part(dense, first * size + byte)[0], flip, low, width):
                     word = int32(word | 1 << (byte // size & 31))
                 byte = int32(byte + PIECE // parts)
         if 32 * (thread & -2) < left:
@@ -149,16 +162,17 @@ def unpack_tiles(size: int) -> Function:
     move = copier(size)
     window_bytes = TILE * min(size, 4)  # the part of a tile that is put together in shared memory
 
-    def unpack(dense: int, elements: int, mask: int, offsets: int, values: int) -> None:
+    def unpack(dense: int, elements: int, mask: int, offsets: int, values: int, low: int, high: int) -> None:
+        """``low`` and ``high`` are the halves of a piece of the fill."""
         places, totals = cuda.shared.array(TILE, uint16), cuda.shared.array(_WARPS, int32)
         window = cuda.shared.array(window_bytes, uint8, alignment=16)
         count = _list_tile(mask, elements, places, totals)
         own, i = cuda.threadIdx.x * PIECE, int64(cuda.threadIdx.x)
-        first, zero = cuda.blockIdx.x * TILE, int32(0)
+        first = cuda.blockIdx.x * TILE
         source = values + _load_long(offsets, 8 * cuda.blockIdx.x)[0] * size
         for start in range(0, TILE * size, window_bytes):
             for at in range(0, window_bytes, _THREADS * PIECE):
-                _store_words(window, own + at, (zero, zero, zero, zero))
+                _store_piece(window, own + at, (low, high))
             cuda.syncthreads()
             while i < count and places[uint64(i)] * size < start + window_bytes:
                 move(window, places[uint64(i)] * size - start, source, i * size)
@@ -194,14 +208,15 @@ def scatter_values(size: int) -> Function:
 class Packer:
     """Packs in two steps, as the size of the result is known only after the first."""
 
-    def __init__(self, dense: Array, mask: Array, offsets: Array) -> None:
-        self._size, self._tiles = dense.itemsize, tile_count(dense.size)
+    def __init__(self, dense: Array, mask: Array, offsets: Array, span: Span | None) -> None:
+        self._size, self._tiles, self._span = dense.itemsize, tile_count(dense.size), span
         self._arguments = dense.data.ptr, dense.size, mask.data.ptr, offsets.data.ptr
 
     def mark(self) -> None:
         """Fills the mask and the offsets, which have one more entry, for the total."""
         tiles, threads = self._tiles, min(ceil_div(self._tiles, 32) * 32, _SCAN_THREADS)
-        mark_tiles(self._size)((tiles,), (_THREADS,), *self._arguments)
+        mark = mark_tiles(self._size, self._span is not None)
+        mark((tiles,), (_THREADS,), *self._arguments, *(self._span or (0, 0, 0)))
         scan_counts()((1,), (threads,), self._arguments[-1], tiles, min(ceil_div(tiles, threads), _SCAN_RUN))
 
     def pack(self, values: Array, indices: Array | None) -> None:
@@ -209,15 +224,20 @@ class Packer:
         pack_tiles(self._size)((self._tiles,), (_THREADS,), *self._arguments, values.data.ptr, *listed)
 
 
-def unpack_masked(dense: Array, values: Array, mask: Array, offsets: Array) -> None:
+def unpack_masked(dense: Array, fill: bytes, values: Array, mask: Array, offsets: Array) -> None:
+    halves = struct.unpack("qq", fill * (PIECE // len(fill))) if fill else (0, 0)
     unpack_tiles(dense.itemsize)(
         (tile_count(dense.size),), (_THREADS,),
-        dense.data.ptr, dense.size, mask.data.ptr, offsets.data.ptr, values.data.ptr,
+        dense.data.ptr, dense.size, mask.data.ptr, offsets.data.ptr, values.data.ptr, *halves,
     )  # fmt: skip
 
 
-def unpack_listed(dense: Array, values: Array, indices: Array) -> None:
-    dense.data.memset_async(0, dense.nbytes)
+def unpack_listed(dense: Array, fill: bytes, values: Array, indices: Array) -> None:
+    if len(set(fill)) > 1:
+        unit = np.dtype(f"u{len(fill)}" if len(fill) <= 8 else "complex128")
+        dense.reshape(-1).view(unit).fill(np.frombuffer(fill, unit)[0])
+    else:
+        dense.data.memset_async(fill[0] if fill else 0, dense.nbytes)
     if values.size:
         scatter_values(dense.itemsize)(
             (ceil_div(values.size, 256),), (256,),

@@ -14,7 +14,8 @@ from PIL import Image
 from arraykit.cache import JPGCache, NPYCache, NPZCache, PTCache, TensorFileCache, entry_file
 from arraykit.cache.tensors import DTYPES, Form
 from arraykit.device import BFLOAT16
-from arraykit.ops.sparse import from_packed
+from arraykit.ops.sparse import wrap
+from arraykit.ops.sparse.packed import Packed
 from tests.arrays import assert_same_bytes
 from tests.cache.kinds import any_bits, mask, needs_torch
 
@@ -87,16 +88,17 @@ def test_no_changed_byte_gives_a_wrong_value(root):
 def test_files_that_are_well_formed_and_wrong(root, caplog):
     cache = TensorFileCache(root)
     path = Path(cache.descriptor_to_fp("a"))
-    outside = from_packed((1000,), [np.ones(1, np.float32), np.uint32([1000])])
+    outside = wrap(Packed((1000,), (np.ones(1, np.float32), np.uint32([1000]))))
     entry_file.write(str(path), entry_file.encode("a", outside))
     assert entry_file.read_header(str(path))[:2] == ("a", Form((1000,), np.dtype("float32"), 1))
     assert cache.load("a") is None and "its indices are out of order or range" in caplog.text
 
     header = json.loads(path.read_bytes()[8:-8])
     for name, value, problem in [
-        ("arraykit.cache", "2", "it has format '2'; upgrade arraykit"),
+        ("arraykit.cache", "3", "it has format '3'; upgrade arraykit"),
         ("shape", "[-1000]", "is impossible"),
         ("shape", f"[{2**64}]", "is impossible"),
+        ("fill", "00", "its fill is no float32"),
         ("dtype", "object", "its header is damaged"),
         ("key", "1.5", "1.5 is not a key"),
     ]:

@@ -19,7 +19,7 @@ import pytest
 from arraykit.cache import DictCache, TensorDictCache
 from arraykit.cache.codecs import TensorCodec
 from arraykit.cache.tensors import DTYPES
-from arraykit.ops.sparse import densify, packed_parts, sparsify
+from arraykit.ops.sparse import densify, packed_of, sparsify
 from tests.arrays import assert_same_bytes
 from tests.cache.faults import assert_whole, kill_along, stamped
 from tests.cache.kinds import any_bits, mask, needs_torch
@@ -80,7 +80,7 @@ def test_the_parts_of_a_packed_record_are_aligned(density):
         values = any_bits((size,), dtype, density)
         form, data = codec.encode(sparsify(values))
         packed = codec.decode(bytearray(form), np.concatenate([part.view(np.uint8) for part in data]))
-        assert all(part.flags.aligned for part in packed_parts(packed))
+        assert all(part.flags.aligned for part in packed_of(packed).parts)
         assert_same_bytes(densify(packed), values)
 
 

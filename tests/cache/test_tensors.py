@@ -82,8 +82,8 @@ def test_torch_tensors(sparse):
     for given in (tensor.T, tensor.clone().requires_grad_(), tensor.to_sparse(), tensor.bfloat16()):
         cache.put("a", given)
         loaded = cache.load("a")
-        assert f"torch.{loaded.dtype}" == str(given.dtype)
-        assert_same_bytes(loaded.astype(np.float32), given.detach().to_dense().float().numpy())
+        assert (loaded.dtype, loaded.layout, loaded.requires_grad) == (given.dtype, torch.strided, False)
+        assert_same_bytes(loaded.float().numpy(), given.detach().to_dense().float().numpy())
 
 
 def test_smallest_packs_only_what_it_shrinks(make, xp):

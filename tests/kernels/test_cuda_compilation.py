@@ -55,7 +55,7 @@ VARIANTS = {
         ("bfloat16", "int8"),
         ("int64", "uint32"),
     ],
-    "sparse.mark_tiles": SIZES,
+    "sparse.mark_tiles": [*SIZES, (2, True)],
     "sparse.scan_counts": [()],
     "sparse.pack_tiles": SIZES,
     "sparse.unpack_tiles": SIZES,

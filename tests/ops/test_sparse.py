@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import arraykit as ak
-from arraykit.ops import sparse
+from arraykit.ops.sparse import pickles
 from tests.arrays import VIEWS, assert_same_bytes, host, view_of
 
 DTYPES = ["bool", "uint8", "int16", "float16", "bfloat16", "float32", "int64", "float64", "complex64", "complex128"]
@@ -121,7 +121,7 @@ def test_damage_is_refused(density):
     with pytest.raises(ValueError, match="checksum is wrong"):
         unpickle(version, shape, name, nnz, b"\1" + packed[:-1], checksum, device)
     with pytest.raises(ValueError, match="upgrade arraykit"):
-        unpickle(version + 1, shape, name, nnz, packed, checksum, device)
+        unpickle(version + 2, shape, name, nnz, packed, checksum, device)
     index, offsets = 4 * nnz, len(packed) - 32
     cases = [
         ((shape, name, nnz), packed[:-8]),
@@ -133,7 +133,7 @@ def test_damage_is_refused(density):
     ]
     for header, damaged in cases:  # each with a checksum that fits
         with pytest.raises(ValueError, match="pickle is damaged"):
-            unpickle(version, *header, damaged, sparse._checksum(header, damaged), device)
+            unpickle(version, *header, damaged, pickles.checksum_of(header, damaged), device)
 
 
 def test_scipy(xp):

@@ -16,6 +16,15 @@ def as_tensor(array: Array) -> Any:
     return torch.from_dlpack(array if isinstance(array, np.ndarray) else array.__dlpack__(stream=-1))
 
 
+def as_ordered_tensor(array: Array) -> Any:
+    """As ``as_tensor``, for an array whose work may still be queued on CuPy's current stream: torch's waits for it."""
+    import torch
+
+    if array.dtype == BFLOAT16:
+        return as_ordered_tensor(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
+
+
 def as_jax_array(array: Array) -> Any:
     """A JAX array of a contiguous NumPy or CuPy array, on that array's device."""
     import jax
