@@ -7,6 +7,7 @@ import tifffile
 import zarr
 
 from arraykit.cache import TensorFileCache
+from arraykit.ops import sparsify
 
 AFFINE = np.array([[0, -0.5, 0, 10], [0.75, 0, 0, -20], [0, 0, 2.5, 30], [0, 0, 0, 1]])
 
@@ -49,7 +50,7 @@ def zarr_array(**options):
 
 
 def entry(path, x):
-    TensorFileCache(folder := path.parent / ".cache", sparse=True)["x"] = x
+    TensorFileCache(folder := path.parent / ".cache").put("x", sparsify(x))
     next(folder.rglob("*.safetensors")).rename(path)
 
 

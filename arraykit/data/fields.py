@@ -1,58 +1,46 @@
 """Fields, which say what a column of a data set means, and so how its cells become samples."""
 
-import contextlib
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from arraykit.columns import PATH
+from arraykit.data.file_probes import Probe
 from arraykit.data.sample import Entry, Role
-from arraykit.errors import SampleError
 from arraykit.files.listing import CLASSES
 from arraykit.fn import decoders
-from arraykit.formats import deep_images, image_files, npy_files
+from arraykit.formats import deep_images
+from arraykit.formats.arrays import opening
+from arraykit.formats.arrays.arranging import VOLUMES
+from arraykit.formats.arrays.decoder import AffineDecoder
 from arraykit.formats.conversion import BACKGROUND
-from arraykit.formats.deep_images import DeepImageDecoder
-from arraykit.formats.image_files import ImageFile
 from arraykit.formats.npy_columns import image_layout
 from arraykit.ops.core import checks
 from arraykit.pipeline.graph.builder import NodeHandle
-from arraykit.sources.contracts import first_usable
 from arraykit.types import ColorFormat, Layout
 
-_PROBED = 8  # files, to tell whether a data set is of photos
 _DTYPE = checks.optional(checks.dtype(checks.REALS))
-_LAYOUTS = {None: None, "HWC": Layout.NHWC, "CHW": Layout.NCHW, "DHWC": Layout.NDHWC, "CDHW": Layout.NCDHW}
+_LAYOUTS = {
+    None: None, "HWC": Layout.NHWC, "CHW": Layout.NCHW, "DHW": Layout.NCDHW, "DHWC": Layout.NDHWC, "CDHW": Layout.NCDHW,
+}  # fmt: skip
 _LAYOUT = checks.one_of(*_LAYOUTS)
+_KEY = checks.optional(checks.TEXT)
+
+AFFINE = "affine"
+"""The field that NIfTI files add."""
 
 
-def _files(files: NodeHandle) -> Iterator[tuple[str, bytes]]:
-    """The path and bytes of a reader's first file that can be read, and then of a few from all over the data set."""
-    data = files.builder.index_of(files)
-    count = len(data.listing.names)
-    with contextlib.suppress(SampleError):  # each is reported in its own batch
-        first = first_usable(data.sample, count)
-        yield first[PATH][0], first.bytes_at(0)
-    for index in np.unique(np.linspace(0, count - 1, _PROBED, dtype=np.int64))[1:].tolist():
-        with contextlib.suppress(SampleError):
-            table = data.sample(index)
-            yield table[PATH][0], table.bytes_at(0)
+def _affine(probe: Probe, earlier: Mapping[str, Entry]) -> dict[str, Entry]:
+    if probe.format != opening.NIFTI or AFFINE in earlier:
+        return {}
+    return {AFFINE: Entry(Role.VALUE, probe.files.builder.add(AffineDecoder, probe.files))}
 
 
-def _images(files: Iterator[tuple[str, bytes]]) -> Iterator[tuple[ImageFile, bool]]:
-    """Those that are images, each with whether it is an 8-bit photo."""
-    for path, data in files:
-        with contextlib.suppress(SampleError):
-            file = image_files.from_bytes(path, data)
-            yield file, deep_images.is_photo(file)
-
-
-def _npy_shape(files: NodeHandle) -> tuple[int, ...] | None:
-    """Of the first file, if that is a ``.npy`` file."""
-    path, data = next(_files(files), ("", b""))
-    return npy_files.from_bytes(path, data)[0].shape if data.startswith(np.lib.format.MAGIC_PREFIX) else None
+def _is_volume(entry: Entry) -> bool:
+    if entry.role != Role.IMAGE or entry.node is None or entry.node.id is None:
+        return False
+    return getattr(entry.node.builder.declaration(entry.node.id), "output_layout", None) in VOLUMES
 
 
 class Field:
@@ -69,6 +57,10 @@ class Field:
     def decoded(self, files: NodeHandle) -> Entry:
         """Adds a decoder for the cells, which a reader gives as ``files``. It may look at a few to choose one."""
         raise TypeError(f"{self!r}: its cells cannot be files")
+
+    def entries(self, name: str, files: NodeHandle, earlier: Mapping[str, Entry]) -> dict[str, Entry]:
+        """As ``decoded``, for the field ``name`` of a sample that has the ``earlier`` ones. It may give more."""
+        return {name: self.decoded(files), **_affine(Probe(files), earlier)}
 
     def of_column(self, column: Any) -> Self:
         """The same field, of another column."""
@@ -94,12 +86,13 @@ class Field:
 class Pixels(Field):
     """What images and masks share."""
 
-    def __init__(self, column: Any, dtype: Any, layout: str | None, page: int | None) -> None:
+    def __init__(self, column: Any, dtype: Any, layout: str | None, page: int | None, key: str | None) -> None:
         super().__init__(column)
         name = type(self).__name__
         self.dtype = _DTYPE(name, "dtype", dtype)
         self.layout = _LAYOUT(name, "layout", layout)
         self.page = checks.optional(checks.integer(0))(name, "page", page)
+        self.key = _KEY(name, "key", key)
 
     def layout_of(self, shape: tuple[int, ...]) -> Layout:
         """Where the channels are in a cell of that shape."""
@@ -110,9 +103,15 @@ class Pixels(Field):
         # A mask is guessed as an image is, so that a pair of one shape always gets the same axes.
         return image_layout(shape, is_mask=False) if layout is None else layout
 
-    def _from_npy(self, files: NodeHandle, shape: tuple[int, ...]) -> Entry:
-        self.allow_only(".npy files", "layout")
-        return Entry(self.role, decoders.numpy(files, output_layout=self.layout_of(shape), mask=self.role == Role.MASK))
+    def _as_arrays(self, probe: Probe, **arguments: Any) -> Entry:
+        """With all that the files hold: their depth, their bands and their pages."""
+        is_mask = self.role == Role.MASK
+        if self.given().keys() <= {"layout"} and self.layout != "DHW" and (shape := probe.small_npy_shape()):
+            layout = self.layout_of(shape)
+            if not arguments.get("output_layout") or layout in VOLUMES:
+                return Entry(self.role, decoders.numpy(probe.files, output_layout=layout, mask=is_mask))
+        arguments |= {"key": self.key, "dtype": self.dtype, "letters": self.layout, "page": self.page}
+        return Entry(self.role, probe.decoder(arranges=True, mask=is_mask, has_page=self.page is not None, **arguments))
 
 
 class Image(Pixels):
@@ -125,8 +124,9 @@ class Image(Pixels):
     images on a colour; without it alpha is dropped. ``page`` and ``bands`` choose parts, and ``deep_range`` is the
     black and white that become 0 and 255.
 
-    For arrays, ``layout`` is ``"HWC"``, ``"CHW"``, ``"DHWC"`` or ``"CDHW"``. By default the channels are the shorter
-    of the first and the last axis. ``dtype`` casts them.
+    A file may also hold an array: ``.npy``, ``.npz``, NIfTI, HDF5 or Zarr. ``key`` names one of several. For those,
+    deep images and arrays, ``layout`` is ``"HWC"``, ``"CHW"``, ``"DHW"``, ``"DHWC"`` or ``"CDHW"``. By default it is
+    what the file says, or else the channels are the shorter of the first and the last axis. ``dtype`` casts them.
 
     Example::
 
@@ -138,54 +138,35 @@ class Image(Pixels):
     def __init__(
         self, column: Any, *, mode: str | None = None, background: Any = None, page: int | None = None,
         bands: Sequence[int] | None = None, deep_range: Sequence[float] | None = None, layout: str | None = None,
-        dtype: Any = None,
+        dtype: Any = None, key: str | None = None,
     ) -> None:  # fmt: skip
-        super().__init__(column, dtype, layout, page)
+        super().__init__(column, dtype, layout, page, key)
         self.mode = checks.one_of(None, "RGB", "L")("Image", "mode", mode)
         self.background = checks.optional(BACKGROUND)("Image", "background", background)
         self.bands = checks.optional(deep_images.BANDS)("Image", "bands", bands)
         self.deep_range = deep_range
 
     def decoded(self, files: NodeHandle) -> Entry:
-        if (shape := _npy_shape(files)) is not None:
-            return self._from_npy(files, shape)
-        self.allow_only("image files", "mode", "background", "page", "bands", "deep_range")
-        if not self.given().keys() & {"mode", "background", "deep_range"} and (deep := self._deep_file(files)):
-            return Entry(self.role, self._keeping_all(files, deep))
+        if (probe := Probe(files)).format not in (opening.TIFF, opening.PICTURE):
+            self.allow_only("files of arrays", "bands", "layout", "dtype", "key")
+            return self._as_arrays(probe, bands=self.bands)
         options = self.given()
+        if not options.keys() & {"mode", "background", "deep_range"}:
+            is_deep = options.keys() & {"layout", "dtype", "key"} or len(self.bands or ()) not in (0, 1, 3)
+            if is_deep or not probe.are_photos(one_page=self.page is not None):
+                return self._as_arrays(probe, bands=self.bands)
+        self.allow_only("8-bit images", "mode", "background", "page", "bands", "deep_range")
         colours = ColorFormat.GRAY if options.pop("mode", None) == "L" else ColorFormat.RGB
         return Entry(self.role, decoders.image(files, output_type=colours, **options))
-
-    def _deep_file(self, files: NodeHandle) -> ImageFile | None:
-        """The first, if none of the probed files is a photo. One deep file among photos is a photo too."""
-        first = None
-        for file, is_photo in _images(_files(files)):
-            if self.page is not None and not is_photo and file.header:
-                is_photo = deep_images.is_photo(file._replace(header=file.header._replace(has_pages=False)))
-            if is_photo and len(self.bands or ()) in (0, 1, 3):
-                return None
-            first = first or file
-        return first
-
-    def _keeping_all(self, files: NodeHandle, first: ImageFile) -> NodeHandle:
-        arguments: dict[str, Any] = {
-            "stacks": self.page is None and bool(first.header and first.header.has_pages),
-            "page": self.page or 0,
-            "refuses": ["pages"] if self.page is None else [],
-            "bands": self.bands or (),
-            "jpeg_xmp": True,
-        }
-        values = DeepImageDecoder(**arguments).decoded(first)
-        dtype = values.dtype.newbyteorder("=")
-        return files.builder.add(DeepImageDecoder, files, dtype=dtype, channels=values.shape[-1], **arguments)
 
 
 class Mask(Pixels):
     """A label for each pixel, in any form that an ``Image`` has. It follows geometry, and is never interpolated.
 
     A file gives its grey levels or its palette's indices, as uint8, or as uint16 if the first file has over 8 bits.
-    ``dtype`` chooses otherwise. ``colors`` is the (red, green, blue) of each index, for masks that are painted in
-    colours. ``page`` and ``layout`` are as for ``Image``.
+    TIFF and files of arrays keep their dtype and their pages. ``dtype`` chooses otherwise. ``colors`` is the (red,
+    green, blue) of each index, for masks that are painted in colours. ``page``, ``key`` and ``layout`` are as for
+    ``Image``.
 
     Example::
 
@@ -195,23 +176,34 @@ class Mask(Pixels):
     role = Role.MASK
 
     def __init__(
-        self, column: Any, *, colors: Any = None, dtype: Any = None, page: int | None = None, layout: str | None = None
-    ) -> None:
-        super().__init__(column, dtype, layout, page)
+        self, column: Any, *, colors: Any = None, dtype: Any = None, page: int | None = None, layout: str | None = None,
+        key: str | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__(column, dtype, layout, page, key)
         self.colors = colors
 
+    def entries(self, name: str, files: NodeHandle, earlier: Mapping[str, Entry]) -> dict[str, Entry]:
+        """Beside a volume, three axes are depth, height and width."""
+        probe = Probe(files)
+        if self.colors is not None or not any(map(_is_volume, earlier.values())):
+            return {name: self.decoded(files), **_affine(probe, earlier)}
+        return {name: self._as_arrays(probe, output_layout=Layout.NCDHW), **_affine(probe, earlier)}
+
     def decoded(self, files: NodeHandle) -> Entry:
-        if (shape := _npy_shape(files)) is not None:
-            return self._from_npy(files, shape)
+        if (probe := Probe(files)).format not in (opening.TIFF, opening.PICTURE):
+            self.allow_only("files of arrays", "layout", "dtype", "key")
+            return self._as_arrays(probe)
+        if self.colors is None and (self.layout or self.key or probe.are_tiffs_of_one_band()):
+            return self._as_arrays(probe)
         self.allow_only("image files", "colors", "dtype", "page")
-        first, _ = next(_images(_files(files)), (None, False))
-        is_deep = first and first.header and first.header.bits > 8
-        dtype = np.uint16 if self.dtype is None and is_deep else self.dtype
+        dtype = np.uint16 if self.dtype is None and probe.first_bits() > 8 else self.dtype
         return Entry(self.role, decoders.mask(files, dtype=dtype, colors=self.colors, page=self.page))
 
 
 class Array(Field):
-    """Numbers of any shape: the path or bytes of a ``.npy`` file, or the values. A list of names gives a vector.
+    """Numbers of any shape: the values, or the path or bytes of a file. A list of names gives a vector.
+
+    A file is ``.npy``, ``.npz``, TIFF, NIfTI, HDF5 or Zarr, and comes as it is stored. ``key`` names one of its arrays.
 
     ``dtype`` casts values. For columns of single numbers, ``missing`` takes the place of an empty cell, which is
     otherwise an error, and ``decimal`` is ``"."`` or ``","`` for a text file that does not show which it uses.
@@ -224,16 +216,20 @@ class Array(Field):
     role = Role.ARRAY
 
     def __init__(
-        self, column: Any, *, dtype: Any = None, missing: float | None = None, decimal: str | None = None
-    ) -> None:
+        self, column: Any, *, dtype: Any = None, missing: float | None = None, decimal: str | None = None,
+        key: str | None = None,
+    ) -> None:  # fmt: skip
         super().__init__(column)
         self.dtype = _DTYPE("Array", "dtype", dtype)
         self.missing = checks.optional(checks.Check("a number", float))("Array", "missing", missing)
         self.decimal = checks.one_of(None, ".", ",")("Array", "decimal", decimal)
+        self.key = _KEY("Array", "key", key)
 
     def decoded(self, files: NodeHandle) -> Entry:
-        self.allow_only(".npy files")
-        return Entry(self.role, decoders.numpy(files))
+        self.allow_only("files of arrays", "dtype", "key")
+        if (probe := Probe(files)).small_npy_shape() is not None and not self.given():
+            return Entry(self.role, decoders.numpy(files))
+        return Entry(self.role, probe.decoder(dtype=self.dtype, key=self.key))
 
 
 class Label(Field):

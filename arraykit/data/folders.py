@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from arraykit.data.dataset import Dataset
-from arraykit.data.fields import Image, Mask
+from arraykit.data.fields import Array, Field, Image, Mask
 from arraykit.data.sample import BATCH_LABELS, Entry, Role, Sample
 from arraykit.files import paths
 from arraykit.files.listing import CLASSES
@@ -18,11 +18,15 @@ from arraykit.remote import STORAGE_OPTIONS, StorageOptions
 class Folder(Dataset):
     """What ``folder`` gives. The column of each field is its folder or pattern."""
 
-    def __init__(self, images: Image, masks: Mask | None, classes: tuple[str, ...], options: StorageOptions) -> None:
+    def __init__(
+        self, images: Image | Array, masks: Mask | None, classes: tuple[str, ...], options: StorageOptions
+    ) -> None:
         self._images = images
         self._masks = masks
         self._arguments = {"file_root": _path("root", images), "classes": classes, "storage_options": options}
-        if masks:
+        if masks and not (
+            masks.key and _path("masks", masks) == _path("root", images)
+        ):  # or they are in the same files
             root, where = str(self._arguments["file_root"]), _path("masks", masks)
             is_local = not (paths.prefix_of(root) or paths.prefix_of(where))
             # A relative one moves with its images, when a saved pipeline is loaded with another file_root.
@@ -31,15 +35,16 @@ class Folder(Dataset):
     def add_fields(self, sampling: Mapping[str, Any]) -> Sample:
         builder = current("folder")
         files = builder.add(FolderImages, **self._arguments, **sampling)
-        entries = {"image": self._images.decoded(files)}
+        entries = self._images.entries("image", files, {})
         if self._masks:
-            entries["mask"] = self._masks.decoded(builder.add(FolderMasks, **self._arguments, **sampling))
+            own = builder.add(FolderMasks, **self._arguments, **sampling) if "masks" in self._arguments else files
+            entries |= self._masks.entries("mask", own, entries)
         if (builder.index_of(files).listing.labels >= 0).any():
             entries["label"] = Entry(Role.LABEL, read=BATCH_LABELS)
         return Sample(entries)
 
 
-def _path(name: str, field: Image | Mask) -> str:
+def _path(name: str, field: Field) -> str:
     return paths.normalized(paths.absolute(checks.PATH("folder", name, field.column)))
 
 
@@ -53,13 +58,15 @@ def folder(
 ) -> Dataset:
     """The images under ``root``, with the fields ``image``, ``label`` and, if there are ``masks``, ``mask``.
 
+    They may also be arrays in ``.npy``, ``.npz``, NIfTI, HDF5 or Zarr files. NIfTI adds the field ``affine``.
+
     Each folder in ``root`` is a class, numbered in sorted order or as in ``classes``. If the images lie in ``root``
     itself, there is no ``label``.
 
     ``masks`` is a folder, in which ``1.jpg`` pairs with ``1.png``, or with ``1_mask.png`` where all share one suffix.
     It may also be a pattern, such as ``"masks/seg_{stem}.png"``. ``background`` lays transparent images on a colour.
-    For further options, give ``root`` as an ``Image`` or ``masks`` as a ``Mask``. Either may be a URL, whose keys
-    and settings are in ``storage_options``.
+    For further options, give ``root`` as an ``Image`` or ``Array``, or ``masks`` as a ``Mask``. Either may be a URL,
+    whose keys and settings are in ``storage_options``.
 
     Example::
 
@@ -67,10 +74,10 @@ def folder(
         val = ak.data.folder("photos/val", classes=train.classes)
         roads = ak.data.folder("images", masks=ak.data.Mask("masks", colors=[(0, 0, 0), (255, 0, 0)]))
     """
-    if isinstance(root, Image) and background is not None:
-        raise ValueError("folder: root is an Image, so give background to that")
+    if isinstance(root, Image | Array) and background is not None:
+        raise ValueError("folder: root is a field, so give background to an Image")
     data = Folder(
-        root if isinstance(root, Image) else Image(root, background=background),
+        root if isinstance(root, Image | Array) else Image(root, background=background),
         masks if isinstance(masks, Mask | None) else Mask(masks),
         CLASSES("folder", "classes", () if classes is None else classes),
         STORAGE_OPTIONS("folder", "storage_options", storage_options),

@@ -16,6 +16,9 @@ from arraykit.data.objects import Boxes, Keypoints, PerObject
 from arraykit.data.sample import BATCH_LABELS, Entry, Role, Sample
 from arraykit.errors import SampleError
 from arraykit.files import paths
+from arraykit.formats.arrays import is_array_file
+from arraykit.formats.arrays.arranging import VOLUMES
+from arraykit.formats.image_files import EXTENSIONS
 from arraykit.locks import cached_property
 from arraykit.ops.core import checks
 from arraykit.pipeline.batch import Batch
@@ -27,6 +30,9 @@ from arraykit.readers.tabular.rows import PLACE, Rows
 from arraykit.readers.tabular.values import Value
 from arraykit.remote import STORAGE_OPTIONS, Access
 from arraykit.sources.contracts import OPENED
+from arraykit.types import Layout
+
+_OF_THREE_AXES = Layout.NHWC, Layout.NCHW
 
 _REPEATS = 16  # samples that are read twice, to see whether a user's class is random
 
@@ -134,6 +140,11 @@ class Columns(Dataset):
                     continue
                 field = self._meant(name, given, rows, columns[0]) if type(given) is Field else given
                 ways[name] = field, _way(name, field, rows, columns)
+        reads = [(field, way.arguments) for field, way in ways.values() if isinstance(way, Read)]
+        if any(isinstance(field, Image) and own.get("output_layout") in VOLUMES for field, own in reads):
+            for field, own in reads:  # beside a volume, a mask's three axes are depth, height and width
+                if isinstance(field, Mask) and not field.layout and own.get("output_layout") in _OF_THREE_AXES:
+                    own["output_layout"] = Layout.NCDHW
         return ways
 
     def _meant(self, name: str, field: Field, rows: Rows, column: str) -> Field:
@@ -181,17 +192,23 @@ class Columns(Dataset):
                     kind, more = object_columns.reading(kind, self._objects, list(of_objects.values()))
                     leading |= more
                 node = builder.add(kind, **shared, **way.arguments, **leading)
-                entries[name] = field.decoded(node) if way.kind.gives_files else Entry(field.role, node)
+                is_files = way.kind.gives_files
+                made = field.entries(name, node, entries) if is_files else {name: Entry(field.role, node)}
+                entries |= {each: made[each] for each in made if each == name or each not in self._fields}
                 leading = {}
         if leading:
             builder.add(ColumnValues, **shared, **leading)
-        return Sample({name: entries[name] for name in self._fields})
+        return Sample({name: entries[name] for name in self._fields} | entries)
 
     def grouped(self) -> Dataset:
         """The data set itself, unless its ``Boxes`` make one sample of all rows that name one image."""
         ways = self._ways.items()
         plain = [name for name, (_, way) in ways if isinstance(way, Value) and name not in self._objects]
         return object_columns.grouped(self, self._objects, plain, self._rows().where)
+
+
+def _names_file(text: str) -> bool:
+    return is_array_file(text.rstrip("/")) or os.path.splitext(text)[1].lower() in EXTENSIONS
 
 
 def _way(name: str, field: Field, rows: Rows, columns: list[str]) -> Read | Value:
@@ -202,7 +219,7 @@ def _way(name: str, field: Field, rows: Rows, columns: list[str]) -> Read | Valu
     first = unwrapped(rows.first(columns[0]))
     content = content_of(first)
     if isinstance(field, Array):
-        is_numeral = isinstance(first, str) and content == Content.PATH and not first.lower().endswith((".npy", ".npz"))
+        is_numeral = isinstance(first, str) and content == Content.PATH and not _names_file(first)
         if _is_several(field.column) or is_numeral or content == Content.OTHER:
             kind = values.VECTOR if _is_several(field.column) else values.NUMBER
             return Value(name, kind, columns, field.dtype and field.dtype.name, field.missing, field.decimal)

@@ -14,6 +14,9 @@ from arraykit.kernels.cpu.spans import MAX_BYTES, READ
 from arraykit.ops.core.samples import ALIGNMENT, aligned
 from arraykit.tasks import Account, Task
 
+PATHS_ONLY = Column("paths only", np.dtype(bool))
+"""A table that has this column before its reader fills it gets ``PATH``, and its files are left unread."""
+
 _SPARE = 1.25  # times the room that the rows before have needed
 
 
@@ -52,6 +55,8 @@ class WholeFiles:
 
     def read(self, table: Table) -> list[Task]:
         """Adds ``BYTES``, and returns the tasks that fill it with the files in the table's ``PATH``."""
+        if PATHS_ONLY in table:
+            return []
         paths, into = table[PATH].tolist(), Destination(table, BYTES, int(self._row_bytes * table.count))
 
         def learn() -> None:

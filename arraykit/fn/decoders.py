@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from arraykit.fn._unsupported import unsupported
+from arraykit.formats.arrays.decoder import ArrayDecoder
 from arraykit.formats.conversion import refused
 from arraykit.formats.decoders import Decoder, ImageDecoder, RandomCropDecoder, SliceDecoder
 from arraykit.formats.masks import MaskDecoder
@@ -14,7 +15,7 @@ from arraykit.pipeline.graph.builder import NodeHandle, builder_of
 from arraykit.readers.archives import ArchiveReader, located
 from arraykit.types import ColorFormat, DecoderType, DecodeSizePolicy, Layout
 
-__all__ = ["image", "image_random_crop", "image_slice", "mask", "numpy"]
+__all__ = ["array", "image", "image_random_crop", "image_slice", "mask", "numpy"]
 
 audio, image_raw = unsupported("decoders.audio", "audio"), unsupported("decoders.image_raw", "a record of raw pixels")
 
@@ -169,6 +170,28 @@ def mask(
     resampled by nearest neighbour.
     """
     return _add(MaskDecoder, dict(locals()))
+
+
+def array(
+    files: NodeHandle,
+    *,
+    output_layout: Layout = Layout.NONE,
+    key: str | None = None,
+    mask: bool | None = None,
+    dtype: Any = None,
+    **reader_keywords: Any,
+) -> NodeHandle:
+    """The arrays in TIFF, PNG, NIfTI, HDF5, ``.npy`` or ``.npz`` files that any reader gives, such as members of a tar.
+
+    The arguments are those of ``fn.readers.array``, which is faster for large files in a folder: it does not read
+    each whole.
+    """
+    node = builder_of(ArrayDecoder.name, files).add(
+        ArrayDecoder, files, output_layout=output_layout, key=key, mask=mask, dtype=dtype, jpeg_xmp=True,
+        casts=None if dtype is None else "rounding",
+    )  # fmt: skip
+    _amend_reader(ArrayDecoder.name, files, reader_keywords)
+    return node
 
 
 def numpy(

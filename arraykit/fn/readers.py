@@ -6,12 +6,15 @@ Any path may be a URL. ``storage_options`` then has the keys and the like, as ``
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from arraykit.fn import decoders
 from arraykit.fn._unsupported import unsupported
+from arraykit.formats.arrays.decoder import AffineDecoder
 from arraykit.ops.boxes.nodes import Boxes, BoxLabels
 from arraykit.ops.core import checks
 from arraykit.pipeline.graph.builder import NodeHandle, current
 from arraykit.readers import tfrecord as records
 from arraykit.readers.archives import ArchiveReader, RecordReader, located
+from arraykit.readers.array_files import ArrayFiles
 from arraykit.readers.arrays import NumpyReader
 from arraykit.readers.cifar10 import Cifar10Reader
 from arraykit.readers.coco import CocoReader
@@ -20,7 +23,7 @@ from arraykit.readers.webdataset import WebDatasetReader
 from arraykit.sources.contracts import FolderReader
 from arraykit.types import ColorFormat, Layout, MissingComponents
 
-__all__ = ["cifar10", "coco", "file", "numpy", "tfrecord", "webdataset"]
+__all__ = ["array", "cifar10", "coco", "file", "numpy", "tfrecord", "webdataset"]
 
 caffe, caffe2 = (unsupported(f"readers.{name}", "LMDB") for name in ("caffe", "caffe2"))
 mxnet = unsupported("readers.mxnet", "RecordIO")
@@ -73,6 +76,40 @@ def numpy(
         NumpyReader, file_root=file_root, files=files, output_layout=output_layout, key=key, mask=mask, classes=classes,
         every_kind=True, storage_options=storage_options, **shard_keywords,
     )  # fmt: skip
+
+
+def array(
+    file_root: Any = None,
+    files: Sequence[Any] | None = None,
+    output_layout: Layout = Layout.NONE,
+    *,
+    key: str | None = None,
+    mask: bool | None = None,
+    dtype: Any = None,
+    affine: bool = False,
+    file_filters: Sequence[str] | None = None,
+    classes: Sequence[str] | Mapping[str, int] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    **shard_keywords: Any,
+) -> Any:
+    """The arrays under ``file_root``, or in ``files``: TIFF, PNG, NIfTI, HDF5, Zarr, NumPy's files and cache entries.
+
+    Each keeps the shape and dtype that its own library gives, and only the window that the pipeline uses is read.
+    ``key`` names one of a file's several arrays. ``dtype`` casts them, and without it all must have the same.
+    ``output_layout`` says where their channels are, and ``mask`` whether their values are labels. With ``affine``,
+    the result is a pair: the voxels, and each NIfTI file's 4 x 4 matrix. The rest is as for ``file``.
+
+    Example::
+
+        scans, labels = fn.readers.array("cases", key="raw"), fn.readers.array("cases", key="label", mask=True)
+    """
+    affine, builder = checks.FLAG(ArrayFiles.name, "affine", affine), current(ArrayFiles.name)
+    found = builder.add(
+        ArrayFiles, file_root=file_root, files=files, file_filters=file_filters, classes=classes,
+        storage_options=storage_options, **shard_keywords,
+    )  # fmt: skip
+    values = decoders.array(found, output_layout=output_layout, key=key, mask=mask, dtype=dtype)
+    return (values, builder.add(AffineDecoder, found)) if affine else values
 
 
 def coco(

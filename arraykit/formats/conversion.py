@@ -70,7 +70,7 @@ def _default_bands(samples: Samples, refuses: bool, keeps_alpha: bool) -> tuple[
     if refuses and dropped and (mode == "L" or _varies(values[..., dropped])):
         raise Refusal(
             f"it has {len(opaque)} bands, and an image has one or three; choose red, green and blue, as in "
-            "bands=[0, 1, 2], or one grey band, as in bands=[0], or save it as .npy for readers.numpy"
+            "bands=[0, 1, 2], or one grey band, as in bands=[0], or read it with fn.readers.array"
         )
     drops_alpha = refuses and samples.alpha and not keeps_alpha
     if drops_alpha and _varies(values[..., samples.alpha[0]]) and not _varies(values[..., used]):
@@ -93,7 +93,7 @@ def _high_bytes(values: np.ndarray, white: float) -> np.ndarray:
 
 def _eight_bits(values: np.ndarray, white: float, conversion: Conversion) -> np.ndarray:
     if values.dtype.kind == "c":
-        raise Refusal("its samples are complex numbers; save it as .npy for readers.numpy")
+        raise Refusal("its samples are complex numbers; read it with fn.readers.array")
     if values.dtype == np.uint8:
         return values if white == 255 else _stretched(np.arange(256), 0, white)[values]
     if conversion.deep_range:
@@ -102,7 +102,7 @@ def _eight_bits(values: np.ndarray, white: float, conversion: Conversion) -> np.
     low, high = values.min(), values.max()
     if not checks_levels and not is_float and white >= 0x7FFF and high <= 0xFFFF:
         white = 0xFFFF  # a graph that does not check levels takes any wide integer for 16 bits
-    remedy = "say which values are black and white, as in deep_range=({:g}, {:g}), or save it as .npy for readers.numpy"
+    remedy = "say which values are black and white, as in deep_range=({:g}, {:g}), or read it with fn.readers.array"
     if not 0 <= low <= high <= white:
         finite = values[np.isfinite(values)]
         low, high = (finite.min(), finite.max()) if finite.size else (0, 1)

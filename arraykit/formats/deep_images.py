@@ -1,26 +1,16 @@
-"""The decoder of images that are more than 8-bit photos. It keeps their depth, their bands and their pages."""
+"""Images that are more than 8-bit photos, decoded whole with their depth, their bands and their pages."""
 
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from PIL import ImageSequence
 
-from arraykit.columns import ARRAY, Table
-from arraykit.errors import SampleError
-from arraykit.fields import Field, Kind
-from arraykit.formats import conversion, image_columns, image_files, pillow, tiff
-from arraykit.formats.decoders import TYPICAL_SIDE, Decoder
+from arraykit.formats import conversion, image_files, pillow, tiff
 from arraykit.formats.image_files import ImageFile
 from arraykit.formats.orientation import upright
 from arraykit.formats.samples import Refusal, Samples, require_room
 from arraykit.ops.core import checks
-from arraykit.ops.core.declaration import argument, declare
-from arraykit.sources.contracts import Loader
-from arraykit.sources.in_memory import ArrayLoading
-from arraykit.tasks import Task
-from arraykit.types import Layout
 
 BANDS = checks.many(checks.integer(0, 65535), expected="a list of bands, counted from 0")
 
@@ -52,18 +42,18 @@ def _stored(samples: Samples) -> np.ndarray:
     return samples.values
 
 
-def _pages(file: ImageFile, turning: int, _values: Any = _values) -> Iterator[np.ndarray]:
+def _pages(file: ImageFile, convert: Callable[[Samples], np.ndarray]) -> Iterator[np.ndarray]:
     """All of them, upright."""
     if file.header and file.header.format == "TIFF":
         for header, samples in tiff.all_samples(file.data):
-            yield upright(_values(samples), header.orientation if turning else 1)
+            yield upright(convert(samples), header.orientation)
     elif file.header and file.header.has_pages:
         if file.header.format == "PPM" or file.header.bits > 8:
             raise Refusal("only the first of its frames can be read in full; save them apart, or as a TIFF")
         for frame in ImageSequence.Iterator(pillow.opened(file.data)):
-            yield upright(np.asarray(frame.convert("RGB")), file.turns[turning])
+            yield upright(np.asarray(frame.convert("RGB")), file.turns[True])
     else:
-        yield upright(_values(image_files.samples_of(file)), file.turns[turning])
+        yield upright(convert(image_files.samples_of(file)), file.turns[True])
 
 
 def _stacked(pages: Iterator[np.ndarray]) -> np.ndarray:
@@ -87,54 +77,6 @@ def values_of(file: ImageFile, page: int | None, in_colours: bool) -> np.ndarray
     convert = _values if in_colours else _stored
     with image_files.decoding(file.path):
         if page is None and file.header and file.header.has_pages:
-            return _stacked(_pages(file, True, convert))
+            return _stacked(_pages(file, convert))
         file = image_files.at_page(file, page or 0, False)
         return upright(convert(image_files.samples_of(file)), file.turns[True])
-
-
-@declare("decoders.deep_image")
-class DeepImageDecoder(Decoder):
-    """Gives (height, width, bands), or with ``stacks`` (pages, height, width, bands). All files must be alike."""
-
-    dtype: np.dtype = argument(checks.dtype(checks.REALS), np.dtype(np.uint8))
-    channels: int = argument(checks.integer(1, 65536), 1)
-    stacks: bool = argument(checks.FLAG, False)
-    """Whether it gives all pages, and not only ``page``."""
-    bands: tuple[int, ...] = argument(BANDS, ())
-    """With none, all."""
-
-    def field(self, fed: Field | None) -> Field:
-        shape = TYPICAL_SIDE, TYPICAL_SIDE, self.channels
-        if self.stacks:
-            return Field(self.dtype, Layout.NDHWC, (1, *shape), Kind.IMAGE)
-        return Field(self.dtype, Layout.NHWC, shape, Kind.IMAGE)
-
-    def decoded(self, file: ImageFile) -> np.ndarray:
-        """The file's values, whatever their dtype and however many bands they have."""
-        with image_files.decoding(file.path):
-            if self.stacks:
-                values = _stacked(_pages(file, self.turning()))
-            else:
-                file = image_files.at_page(file, self.page, "pages" in self.refuses)
-                values = upright(_values(image_files.samples_of(file)), file.turns[self.turning()])
-            if max(self.bands, default=0) >= values.shape[-1]:
-                raise Refusal(f"it has only {values.shape[-1]} bands, counted from 0, got bands={list(self.bands)}")
-        return values[..., list(self.bands)] if self.bands else values
-
-    def probe(self, table: Table, field: Field) -> list[Task]:
-        """It decodes here, since only that tells how many pages a file has."""
-        arrays = table.add(ARRAY)
-
-        def decode(row: int) -> None:
-            arrays[row] = values = self.decoded(file := image_columns.file_at(table, row))
-            if (values.dtype.newbyteorder("="), values.shape[-1]) != (self.dtype, self.channels):
-                raise SampleError(
-                    file.path,
-                    f"it has {values.shape[-1]} bands of {values.dtype}, but the data set's first image has "
-                    f'{self.channels} of {self.dtype}; give data.Image the mode "RGB" or "L" to get all in 8 bits',
-                )
-
-        return [*image_columns.probe(table), table.each_row(decode)]
-
-    def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
-        return lambda table, keys: ArrayLoading(table)

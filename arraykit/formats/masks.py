@@ -74,7 +74,7 @@ def _stored_indices(file: ImageFile, refuses_bands: bool) -> np.ndarray:
     if len(opaque) > 1 and (values[..., opaque[1:]] != indices).any():
         if samples.colours == "RGB":
             raise Refusal("its pixels are colours, not indices; give decoders.mask the colors of its classes")
-        raise Refusal(f"it has {len(opaque)} bands that differ, and a mask has one; save it as .npy for readers.numpy")
+        raise Refusal(f"it has {len(opaque)} bands that differ, and a mask has one; read it with fn.readers.array")
     if refuses_bands and samples.alpha and np.ptp(values[..., samples.alpha[0]]) and not np.ptp(indices):
         raise Refusal("its shapes are only in its alpha band; save that band as a grey PNG")
     if header and header.format == "AVIF" and pillow.is_deep_avif(file.data):
@@ -100,7 +100,7 @@ def _indices(file: ImageFile, decoder: MaskDecoder) -> np.ndarray:
     low, high = indices.min().item(), indices.max().item()
     fitting = [dtype for dtype in _DTYPES if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max]
     if decoder.dtype not in fitting:
-        remedy = f'pass dtype="{fitting[0]}"' if fitting else "save it as .npy for readers.numpy"
+        remedy = f'pass dtype="{fitting[0]}"' if fitting else "read it with fn.readers.array"
         reach = low if low < np.iinfo(decoder.dtype).min else high
         raise SampleError(file.path, f"its values reach {reach}, which {decoder.dtype} cannot hold; {remedy}")
     return indices

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from arraykit.columns import Column, Table
 from arraykit.device import address_of
 from arraykit.errors import SampleError, printable
 from arraykit.fields import Field, Kind
+from arraykit.formats.arrays.base import ArrayFile
 from arraykit.formats.npy_files import NpyFile
 from arraykit.formats.npy_windows import Window
 from arraykit.kernels.cpu import npy as kernels
@@ -24,7 +26,8 @@ HEADER = Column("array header")
 _RANKS = {Layout.NHWC: (2, 3), Layout.NCHW: (2, 3), Layout.NHW: (2,), Layout.NFT: (2,), Layout.NTF: (2,)}
 _PROBED_SIDE = 256
 
-Read = Callable[[NpyFile, Window, np.ndarray], None]
+Read = Callable[[Any, Window, np.ndarray], None]
+File = NpyFile | ArrayFile
 
 
 @functools.cache
@@ -62,7 +65,7 @@ def steps_of(headers: np.ndarray) -> np.ndarray:
     return np.where(headers["fortran_order"][:, None], in_fortran_order, in_c_order)
 
 
-def _middle_planes(files: Iterable[NpyFile], read: Read) -> Iterator[np.ndarray]:
+def _middle_planes(files: Iterable[File], read: Read) -> Iterator[np.ndarray]:
     """The middle of each file's middle plane, for as long as the files could hold labels."""
     for file in files:
         if file.dtype.kind not in "iuf" or file.is_sparse or len(file.shape) < 2 or 1 < file.shape[-1] <= MAX_CHANNELS:
@@ -91,7 +94,7 @@ def image_layout(shape: tuple[int, ...], is_mask: bool) -> Layout:
 
 
 def field_of(
-    owner: str, first: NpyFile, layout: Layout, mask: bool | None, read: Read, others: Iterable[NpyFile] = ()
+    owner: str, first: File, layout: Layout, mask: bool | None, read: Read, others: Iterable[File] = ()
 ) -> Field:
     """What the samples are, given the first and what the user has said.
 

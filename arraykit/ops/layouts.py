@@ -23,6 +23,12 @@ def _is_image(field: Field) -> bool:
     return len(field.shape) == 2 or (len(field.shape) == 3 and field.layout in (Layout.NHWC, Layout.NCHW))
 
 
+def _lone_channel(field: Field) -> int | None:
+    """The axis of a volume's channels, if it has just one."""
+    axis = {Layout.NCDHW: 0, Layout.NDHWC: 3}.get(field.layout)
+    return axis if axis is not None and len(field.shape) == 4 and field.shape[axis] == 1 else None
+
+
 def _transposition(source: Field) -> Transpose | None:
     order = _ORDERS.get(source.layout, ())
     return Transpose(perm=order) if order and len(order) == len(source.shape) else None
@@ -38,7 +44,7 @@ class ChannelsFirst(ArrayOperator):
     is_eager = False
 
     squeezes: bool = argument(checks.FLAG, False)
-    """Whether an image of one channel is given as (height, width), as a mask is."""
+    """Whether an image of one channel is given as (height, width), as a mask is, and a volume likewise."""
 
     def result(self, *sources: Field) -> Field:
         source = sources[0]
@@ -47,6 +53,8 @@ class ChannelsFirst(ArrayOperator):
             if self.squeezes and channels == 1:
                 return source if len(source.shape) == 2 else source._replace(layout=Layout.NHW, shape=sides)
             return source._replace(layout=Layout.NCHW, shape=(channels, *sides))
+        if self.squeezes and (axis := _lone_channel(source)) is not None:
+            return source._replace(layout=Layout.NONE, shape=tuple(np.delete(source.shape, axis).tolist()))
         transposition = _transposition(source)
         return transposition.result(source)._replace(kind=source.kind) if transposition else source
 
@@ -61,6 +69,10 @@ class ChannelsFirst(ArrayOperator):
         return super().passes(sources, target)  # which adds or removes an axis of length 1
 
     def shapes(self, sources: Sequence[Field], shapes: Sequence[np.ndarray]) -> np.ndarray:
+        if (axis := _lone_channel(sources[0])) is not None:
+            if (wrong := shapes[0][shapes[0][:, axis] != 1]).size:
+                raise ValueError(f"{self.name}: all masks must have one channel, got shape {tuple(wrong[0].tolist())}")
+            return np.delete(shapes[0], axis, axis=1)
         sides = shapes[0][:, Axes.of(sources[0]).sides]
         return sides if self.squeezes else np.insert(sides, 0, 1, axis=1)
 

@@ -46,7 +46,7 @@ _PRELOADED_BYTES = 4 << 20  # a remote file up to this size is fetched whole, wh
 _PROBED_FILES = 16  # the most that are looked at, to tell whether they hold labels
 
 
-def _without_twins(found: Listing) -> Listing:
+def without_twins(found: Listing) -> Listing:
     """Without each ``.npz`` file that was unpacked into a ``.npy`` file beside it, as nnU-Net does."""
     names = set(found.names)
     kept = [at for at, name in enumerate(found.names) if not (name.endswith(".npz") and f"{name[:-1]}y" in names)]
@@ -75,11 +75,14 @@ class NumpyReader(FolderReader, Source):
         for wanted in [patterns] if self.every_kind else [[pattern] for pattern in patterns]:
             unlisted.clear()
             if (found := listing.scan_folder(root, listing.matcher(wanted), unlisted)).names:
-                return _without_twins(found)
+                return without_twins(found)
         if unlisted:
             raise unlisted[0]
         kinds = ".npz files" if self.key else ".npy files, .npz files or entries of a TensorFileCache"
-        raise ValueError(f"{self.name}: {printable(root)} has no {kinds}; check the path")
+        raise ValueError(
+            f"{self.name}: {printable(root)} has no {kinds}; check the path, or for TIFF, NIfTI, HDF5 and Zarr use "
+            "fn.readers.array"
+        )
 
     def _list_members(self, path: str) -> tuple[Listing, list[NpyFile | SampleError]]:
         members: list[NpyFile | SampleError] = []

@@ -12,25 +12,47 @@ from arraykit.errors import SampleError, printable
 from arraykit.files import listing, paths
 from arraykit.files.listing import LOOSE, Listing
 from arraykit.files.spans import WholeFiles
+from arraykit.formats import arrays
 from arraykit.formats.image_files import is_image
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import argument, declare
+from arraykit.readers.array_files import PathReader
+from arraykit.readers.arrays import without_twins
 from arraykit.readers.folder import FileReader
 from arraykit.sources.contracts import FolderReader, Index
 from arraykit.tasks import Task
 
 STEM = "{stem}"
-
-
-def _bare(name: str) -> str:
-    return os.path.splitext(name)[0]
+_FIRST_CHANNEL = "_0000"  # which nnU-Net adds to the name of an image, and not to that of its mask
 
 
 def _stem(name: str) -> str:
-    return _bare(os.path.basename(name))
+    return arrays.bare_name(os.path.basename(name))
 
 
-class ImageFolder(FolderReader):
+def _scan(root: str, is_other: Callable[[str], object], unlisted: list[OSError] | None = None) -> Listing:
+    """The images, and the files of arrays if those are more: a stray ``labels.npy`` among photos is no sample."""
+    of_arrays = set[str]()
+
+    def is_sample(path: str) -> bool:
+        if is_other(path):
+            return False
+        if is_image(path):
+            return True
+        if is_array := arrays.is_array_file(path):
+            of_arrays.add(path)
+        return is_array
+
+    found = arrays.scan_folder(root, is_sample, unlisted)
+    if 2 * len(of_arrays) > len(found.names):
+        return without_twins(found)
+    if not of_arrays:
+        return found
+    kept = [at for at in range(len(found.names)) if found.path(at) not in of_arrays]
+    return found._replace(names=[found.names[at] for at in kept], labels=found.labels[kept])
+
+
+class ImageFolder(FolderReader, PathReader):
     """What both readers have. Each lists the images, so that they agree on the samples and their order."""
 
     gives_files = True
@@ -58,14 +80,14 @@ class ImageFolder(FolderReader):
             raise FileNotFoundError(f"folder: {printable(root)} is not a folder; give the one that holds the images")
         is_mask, beside = self._is_mask(root), set[str]()
 
-        def is_sample(path: str) -> bool:
+        def note_mask(path: str) -> object:
             if masked := is_mask(path):
                 beside.add(path.removeprefix(root).lstrip("/").partition("/")[0])
-            return not masked and is_image(path)
+            return masked
 
-        found = listing.scan_folder(root, is_sample, unlisted)
+        found = _scan(root, note_mask, unlisted)
         if not (found.names or unlisted):
-            raise ValueError(f"folder: {printable(root)} has no image files; check the path")
+            raise ValueError(f"folder: {printable(root)} has no image files, nor any of arrays; check the path")
         counts = dict(zip(found.classes, np.bincount(found.labels, minlength=len(found.classes)).tolist(), strict=True))
         loose = counts.pop(LOOSE, 0)
         if loose == len(found.names):
@@ -87,7 +109,10 @@ class ImageFolder(FolderReader):
 class FolderImages(ImageFolder):
     def open(self) -> Index:
         found, strays, unlisted = self.images()
-        return FileReader().index_of(found)._replace(faults=strays, unlisted=unlisted)
+        data = FileReader().index_of(found)
+        return data._replace(
+            identify=lambda index: arrays.identity(found.path(index)), faults=strays, unlisted=unlisted
+        )
 
 
 def _suffix(stems: Sequence[str], masks: Sequence[str]) -> str:
@@ -117,17 +142,22 @@ def _in_folder(images: Listing, folder: str) -> list[str | SampleError]:
             f"masks={printable(f'{folder}/{STEM}_mask.png')!r}"
         )
     own = {images.path(index) for index in range(len(images.names))}
-    found = listing.scan_folder(folder, lambda path: path not in own and is_image(path))
-    stems = list(map(_stem, images.names))
+    found = _scan(folder, own.__contains__)
+    places = list(map(arrays.bare_name, images.names))
+    if not any(_FIRST_CHANNEL in name for name in found.names) and all(
+        name.endswith(_FIRST_CHANNEL) for name in places
+    ):
+        places = [name.removesuffix(_FIRST_CHANNEL) for name in places]
+    stems = list(map(os.path.basename, places))
     suffix = _suffix(stems, list(map(_stem, found.names)))
     by_place, by_stem = collections.defaultdict(list), collections.defaultdict(list)
     for index, name in enumerate(found.names):
-        by_place[_bare(name)].append(found.path(index))
+        by_place[arrays.bare_name(name)].append(found.path(index))
         by_stem[_stem(name)].append(found.path(index))
     sharing = collections.Counter(stems)
 
     def mask_of(index: int) -> str | SampleError:
-        place, stem = _bare(images.names[index]) + suffix, stems[index]
+        place, stem = places[index] + suffix, stems[index]
         fitting = by_place.get(place) or (by_stem.get(stem + suffix, []) if sharing[stem] == 1 else [])
         if len(fitting) == 1:
             return fitting[0]
@@ -141,12 +171,12 @@ def _by_pattern(images: Listing, pattern: str) -> list[str | SampleError]:
     """``{stem}`` is an image's name without its extension: with its folders, or else without if that is unique."""
     stems = list(map(_stem, images.names))
     sharing = collections.Counter(stems)
-    nested = [pattern.replace(STEM, _bare(name)) for name in images.names]
+    nested = [pattern.replace(STEM, arrays.bare_name(name)) for name in images.names]
     flat = [pattern.replace(STEM, stem) for stem in stems]
     tried = range(0, len(stems), max(len(stems) // 16, 1))
-    if any(paths.is_file(nested[index]) for index in tried):
+    if any(paths.exists(nested[index]) for index in tried):
         return [*nested]
-    if not any(paths.is_file(flat[index]) for index in tried):
+    if not any(paths.exists(flat[index]) for index in tried):
         return [SampleError(images.path(index), f"it has no mask {path}") for index, path in enumerate(flat)]
     problem = "another image has the same stem, so both would get the mask "
     pairs = enumerate(zip(stems, flat, strict=True))
@@ -174,4 +204,4 @@ class FolderMasks(ImageFolder):
 
         is_lacking = np.isin(np.arange(len(own)), list(lacking))
         placed = Listing("", images.names, np.zeros(len(own), np.int64), ())  # with no root, it pairs by place
-        return Index(placed, take, lambda index: paths.identity(own[index]))
+        return Index(placed, take, lambda index: arrays.identity(own[index]))

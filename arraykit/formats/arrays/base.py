@@ -103,6 +103,8 @@ class ArrayFile(abc.ABC):
     """For NIfTI, the 4 x 4 matrix from the indices of the first three axes to the scanner's coordinates."""
     fortran_order = False
     """Whether the first axis is the fastest in the file. Blocks are then best cut along the last."""
+    is_sparse = False
+    """Whether it is a packed entry of a cache, which each read unpacks whole."""
     is_sequential = False
     """Whether it is one compressed stream: a read decodes all since the last read, or since the start to go back."""
 

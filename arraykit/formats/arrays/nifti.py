@@ -67,7 +67,7 @@ class NiftiArray(ArrayFile):
         self._scaling = None if self._colours or scaling in ((None, None), (1, 0)) else scaling
         dtype = np.result_type(stored, np.float32) if self._scaling else stored
         super().__init__(origin, shape + self._colours, dtype, None)
-        self.axes = "XYZCUVW"[: len(shape)] + "S" * len(self._colours)
+        self.axes = "XYZCCCC"[: len(shape)] + "S" * len(self._colours)
         self.affine = header.get_best_affine().astype(np.float64)
         self.is_sequential = is_gzipped
 

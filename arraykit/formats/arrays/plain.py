@@ -34,6 +34,7 @@ class PlainArray(ArrayFile):
         super().__init__(origin, file.shape, file.dtype, file.shape if file.is_sparse else None)
         self.file = file
         self.fortran_order = file.fortran_order
+        self.is_sparse = file.is_sparse
         self.is_sequential = unpack is not None
         self._unpack = unpack
         self._lock = new_lock()  # guards the stream

@@ -6,7 +6,8 @@ A file may name any declaration, so this imports the modules that declare reader
 from typing import Any
 
 from arraykit.fields import Field, Kind
-from arraykit.formats import deep_images, masks, npy_decoder  # noqa: F401
+from arraykit.formats import masks, npy_decoder  # noqa: F401
+from arraykit.formats.arrays import decoder  # noqa: F401
 from arraykit.ops.core.declaration import DECLARED
 from arraykit.pipeline.engine.executor import thread_count
 from arraykit.pipeline.graph.nodes import Graph, Node, Settings, check_node_count
@@ -14,8 +15,8 @@ from arraykit.pipeline.graph.plan import node_field
 from arraykit.pipeline.host import caching, foreground, functions, spacing  # noqa: F401
 from arraykit.pipeline.rocal import rocal_files
 from arraykit.pipeline.saving import sealing, wire
-from arraykit.readers import arrays as numpy_reader  # noqa: F401
 from arraykit.readers import (  # noqa: F401
+    array_files,
     cifar10,
     coco,
     coco_objects,
@@ -26,6 +27,7 @@ from arraykit.readers import (  # noqa: F401
     webdataset,
     yolo,
 )
+from arraykit.readers import arrays as numpy_reader  # noqa: F401
 from arraykit.readers.tabular import annotated as column_readers  # noqa: F401
 from arraykit.schemas.pipeline_pb2 import InputOutput, PipelineDef
 from arraykit.sources.contracts import Source

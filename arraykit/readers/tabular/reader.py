@@ -12,11 +12,13 @@ from arraykit.errors import SampleError, printable
 from arraykit.fields import Field, Kind
 from arraykit.files import paths
 from arraykit.files.listing import Listing
-from arraykit.files.spans import WholeFiles
+from arraykit.files.spans import PATHS_ONLY, WholeFiles
+from arraykit.formats import arrays
 from arraykit.formats.conversion import BACKGROUND
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import argument, declare
 from arraykit.ops.core.labels import guessed_kind
+from arraykit.readers.array_files import PathReader
 from arraykit.readers.tabular import contents, frames, stored_arrays, table_files, targets
 from arraykit.readers.tabular.block_cells import blocks_of
 from arraykit.readers.tabular.cells import BadCell, Cells, Regular, is_missing
@@ -162,7 +164,7 @@ class ColumnValues(ColumnReader):
 
 
 @declare("readers.column_files")
-class ColumnFiles(ColumnReader):
+class ColumnFiles(ColumnReader, PathReader):
     """A column of paths or bytes, for a decoder. If it is all paths, they are the samples' names."""
 
     gives_files = True
@@ -176,6 +178,8 @@ class ColumnFiles(ColumnReader):
         def fill(table: Table, row: int, index: int, cell: Any) -> None:
             if (content := content_of(cell)) == Content.PATH:
                 table[PATH][row] = path = found.path_of(cell, index)
+                if PATHS_ONLY in table:
+                    return
                 cell = paths.read_file(path)
             elif content != Content.BYTES:
                 raise BadCell(0, cell, "which is neither a path nor a file's bytes")
@@ -191,7 +195,9 @@ class ColumnFiles(ColumnReader):
                 return (*rows.identity(index), self.column)
             cell = unwrapped(cells.at(np.array([index]))[0])
             return (
-                paths.identity(found.path_of(cell, index)) if content_of(cell) == Content.PATH else rows.identity(index)
+                arrays.identity(found.path_of(cell, index))
+                if content_of(cell) == Content.PATH
+                else rows.identity(index)
             )
 
         return Index(listed, self._by_cells(rows, fill), identify)
@@ -213,7 +219,7 @@ class ColumnFiles(ColumnReader):
             table.afterwards.append(name_rows)
             return files.read(table)
 
-        return Index(listed, take, lambda index: paths.identity(listed.path(index)))
+        return Index(listed, take, lambda index: arrays.identity(listed.path(index)))
 
 
 @declare("readers.column_arrays")
@@ -233,7 +239,8 @@ class ColumnArrays(ColumnReader, Source):
             return cast(contents.pixels_of(cell, self.role == "mask", self.mode, self.background), self.dtype)
         if content != Content.VALUES and not isinstance(cell, np.ndarray):
             raise BadCell(0, cell, "which is not an array, as the first row's is")
-        return cast(contents.values_of(cell), self.dtype)
+        array = cast(contents.values_of(cell), self.dtype)
+        return array[None] if self.output_layout == Layout.NCDHW and array.ndim == 3 else array
 
     def first_array(self, rows: Rows) -> np.ndarray:
         with rows.blaming(self.column):
@@ -262,7 +269,8 @@ class ColumnArrays(ColumnReader, Source):
             table.add(ARRAY)
             return by_cells(table, indices)
 
-        regular = cells.regular()
+        if (regular := cells.regular()) and len(regular.shape) < first.ndim:  # a volume that is given its channel
+            regular = regular._replace(shape=(1, *regular.shape), steps=(0, *regular.steps))
         fast = functools.partial(_take_regular, regular, listed) if regular and regular.dtype == field.dtype else None
         return Index(listed, fast or take, lambda index: (*rows.identity(index), self.column), field)
 

@@ -1,0 +1,115 @@
+"""Looking at a few of a data set's files, to choose the decoder that suits them."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from arraykit.errors import SampleError
+from arraykit.files import paths
+from arraykit.formats import deep_images, image_files
+from arraykit.formats.arrays import opening
+from arraykit.formats.arrays.base import Origin
+from arraykit.formats.arrays.decoder import ArrayDecoder, located_at, spread
+from arraykit.formats.image_files import ImageFile
+from arraykit.formats.samples import MAX_PIXELS
+from arraykit.locks import cached_property
+from arraykit.pipeline.graph.builder import NodeHandle
+from arraykit.readers.array_files import PathReader, paths_only
+from arraykit.sources.contracts import first_usable
+
+_MOST_WHOLE_BYTES = 1 << 18  # of a .npy file that a kernel reads whole sooner than Python reads a window of it
+_MOST_PHOTO_PIXELS = 1 << 24  # of an RGB TIFF; a larger one is a scene, of which only the window is decoded
+
+
+def image_file(origin: Origin) -> ImageFile:
+    return image_files.from_bytes(origin.path, paths.read_file(origin.path) if origin.data is None else origin.data)
+
+
+def is_photo(origin: Origin, kind: opening.Format, one_page: bool = False) -> bool:
+    """Whether the decoder of 8-bit RGB suits the file or, with ``one_page``, its first page."""
+    if kind not in (opening.TIFF, opening.PICTURE):
+        return False
+    if kind == opening.TIFF and not one_page:
+        with contextlib.suppress(SampleError):  # so that a large file is not read whole, just to be asked
+            array: Any = kind.open(origin, "")
+            is_rgb = array.axes == "YXS" and array.shape[2] == 3 and array.holds_levels and array.is_upright
+            if array.dtype.itemsize > 1 or array.nbytes > (3 * _MOST_PHOTO_PIXELS if is_rgb else 4 * MAX_PIXELS):
+                return False
+            if array.shape[array.axes.find("Y")] * array.shape[array.axes.find("X")] > MAX_PIXELS:
+                return False
+    file = image_file(origin)
+    if one_page and file.header:
+        file = file._replace(header=file.header._replace(has_pages=False))
+    return deep_images.is_photo(file)
+
+
+class Probe:
+    """The files that a reader gives. Bad ones are passed over here, since each is reported in its own batch."""
+
+    def __init__(self, files: NodeHandle) -> None:
+        self.files = files
+        assert files.id is not None
+        reader = files.builder.declaration(files.id)
+        self._can_give_paths = isinstance(reader, PathReader) and not reader.gives_boxes()
+        data = files.builder.index_of(files)
+        self._data = paths_only(data) if self._can_give_paths else data
+
+    @cached_property
+    def first(self) -> tuple[Origin, opening.Format] | None:
+        with contextlib.suppress(SampleError):
+            return first_usable(lambda index: located_at(self._data.sample(index), 0), len(self._data.listing.names))
+        return None
+
+    @property
+    def format(self) -> opening.Format:
+        """Of the first file."""
+        return self.first[1] if self.first else opening.PICTURE
+
+    def __iter__(self) -> Iterator[tuple[Origin, opening.Format]]:
+        """The first file, and then a few from all over the data set."""
+        yield from filter(None, [self.first])
+        for index in spread(len(self._data.listing.names)):
+            with contextlib.suppress(SampleError):
+                yield located_at(self._data.sample(index), 0)
+
+    def small_npy_shape(self) -> tuple[int, ...] | None:
+        """Of the first file, if that is a ``.npy`` file which is best read whole."""
+        if not self.first or self.format != opening.NPY:
+            return None
+        origin = self.first[0]
+        is_small = origin.size <= _MOST_WHOLE_BYTES and origin.path.lower().endswith(".npy")
+        return opening.NPY.open(origin, "").shape if is_small or origin.data is not None else None
+
+    def are_photos(self, one_page: bool) -> bool:
+        """Whether any is one, or none can be read. One deep file among photos is a photo too."""
+        is_any_deep = False
+        for origin, kind in self:
+            with contextlib.suppress(SampleError):
+                if is_photo(origin, kind, one_page):
+                    return True
+                is_any_deep = True
+        return not is_any_deep
+
+    def first_bits(self) -> int:
+        """Of a sample of the first image file that can be read."""
+        for origin, _ in self:
+            with contextlib.suppress(SampleError):
+                return header.bits if (header := image_file(origin).header) else 8
+        return 8
+
+    def are_tiffs_of_one_band(self) -> bool:
+        """Stacks of pages among them."""
+        axes = []
+        for origin, kind in self:
+            with contextlib.suppress(SampleError):
+                axes.append(kind.open(origin, "").axes if kind == opening.TIFF else "S")
+        return bool(axes) and not any(each.endswith("S") for each in axes)
+
+    def decoder(self, **arguments: Any) -> NodeHandle:
+        """Adds an ``ArrayDecoder``, and has the reader leave the files to that if it can."""
+        builder, given = self.files.builder, {name: each for name, each in arguments.items() if each is not None}
+        given["casts"] = "rounding" if "dtype" in given else "never"
+        settled = ArrayDecoder(**given, jpeg_xmp=True).settled(self._data)
+        if self._can_give_paths:
+            builder.amend_reader(settled.name, self.files, {"gives_paths": True})
+        return builder.add(ArrayDecoder, self.files, **{name: getattr(settled, name) for name in settled.arguments()})
