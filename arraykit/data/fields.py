@@ -152,8 +152,12 @@ class Image(Pixels):
             return self._as_arrays(probe, bands=self.bands)
         options = self.given()
         if not options.keys() & {"mode", "background", "deep_range"}:
-            is_deep = options.keys() & {"layout", "dtype", "key"} or len(self.bands or ()) not in (0, 1, 3)
-            if is_deep or not probe.are_photos(one_page=self.page is not None):
+            is_array = probe.format == opening.TIFF and options.keys() & {"layout", "dtype", "key"}
+            if (
+                is_array
+                or len(self.bands or ()) not in (0, 1, 3)
+                or not probe.are_photos(one_page=self.page is not None)
+            ):
                 return self._as_arrays(probe, bands=self.bands)
         self.allow_only("8-bit images", "mode", "background", "page", "bands", "deep_range")
         colours = ColorFormat.GRAY if options.pop("mode", None) == "L" else ColorFormat.RGB
@@ -193,7 +197,8 @@ class Mask(Pixels):
         if (probe := Probe(files)).format not in (opening.TIFF, opening.PICTURE):
             self.allow_only("files of arrays", "layout", "dtype", "key")
             return self._as_arrays(probe)
-        if self.colors is None and (self.layout or self.key or probe.are_tiffs_of_one_band()):
+        is_array = probe.format == opening.TIFF and (self.layout or self.key)
+        if self.colors is None and (is_array or probe.are_tiffs_of_one_band()):
             return self._as_arrays(probe)
         self.allow_only("image files", "colors", "dtype", "page")
         dtype = np.uint16 if self.dtype is None and probe.first_bits() > 8 else self.dtype

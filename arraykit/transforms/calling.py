@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from arraykit.data import fields, objects, scales
+from arraykit.data import fields, file_probes, objects, scales
 from arraykit.data.reading import Reading
 from arraykit.data.sample import Entry, Role, Sample
 from arraykit.device import on_host
 from arraykit.errors import SampleError
-from arraykit.formats import deep_images, image_files
+from arraykit.formats.arrays import opening
+from arraykit.formats.arrays.base import Origin
 from arraykit.formats.npy_columns import image_layout
 from arraykit.kernels.pixels import MAX_CHANNELS
 from arraykit.ops.boxes.mosaic import Mosaic
@@ -127,9 +128,10 @@ class _Program:
 
 def _is_photo(given: Given) -> bool:
     """Whether a file needs only the usual decoder, so that a kept graph can take it."""
-    if given.options or given.role != Role.IMAGE or given.value.data.startswith(np.lib.format.MAGIC_PREFIX):
+    if given.options or given.role != Role.IMAGE:
         return False
-    return deep_images.is_photo(image_files.from_bytes(*given.value))
+    kind = opening.format_of_content(given.value.data) or opening.PICTURE
+    return file_probes.is_photo(Origin(given.value.path, data=given.value.data), kind)
 
 
 def _decoded(owner: str, name: str, given: Given) -> Given:

@@ -297,7 +297,7 @@ def test_only_the_window_is_read_on_any_storage(tmp_path, monkeypatch, name, wri
         x = fn.readers.array(f"counted://{tmp_path}", mask=False)
         pipe.set_outputs(fn.slice(x, anchor=(2, 70, 70), shape=(2, 8, 8)))
     assert np.array_equal(next(iter(pipe)).outputs[0][0], values[2:4, 70:78, 70:78])
-    pipe.release()
+    pipe.close()
     storage.nbytes = 0
     data = ak.data.folder(ak.data.Image(f"counted://{tmp_path}", layout="DHW"))
     assert len(data) == 1 and open_array(f"counted://{tmp_path}/{name}").read([slice(2, 4), *[slice(70, 78)] * 2]).any()

@@ -54,7 +54,7 @@ def test_fn_pairs_scans_with_masks_and_gives_their_affines(tmp_path, device):
     assert (x.dtype, y.dtype, x.shape) == (np.int32, np.uint16, (2, 3, 8, 8)) and np.array_equal(x, y)
     assert np.array_equal(affines[:, :3], [AFFINE[:3], 2 * AFFINE[:3]])
     with pytest.raises(ValueError, match=r"only NIfTI has an affine, and .*0_seg\.h5"):
-        pipeline("cpu", lambda: fn.readers.array(masks, affine=True))
+        pipeline("cpu", lambda: fn.readers.array(masks, affine=True)).build()
 
 
 def test_a_bad_file_fails_alone_and_a_cast_never_changes_an_integer(tmp_path):
