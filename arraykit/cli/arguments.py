@@ -27,6 +27,7 @@ _EXAMPLES = {
         "/data/photos /data/arrays --resize 256 --scheduler tcp://head:8786",
     ],
     "stats": ["scans --output stats.json", "photos --json", "tiles --bands 3,2,1 --deep-range 0 4095"],
+    "index": ["photos", "'s3://bucket/train-{000..127}.tar'", "records --key image/raw", "--clear"],
     "show": ["train.pb", "position.ckpt", "model.safetensors --json"],
     "preview": ["train.pb --output sheet.png", "train.pb --data other-photos --count 64"],
     "run": [
@@ -186,6 +187,18 @@ def _add_stats(command: argparse.ArgumentParser) -> None:
     command.add_argument("-o", "--output", metavar="FILE", type=_path, help="write them for 'prep --normalize FILE'")
 
 
+def _add_index(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "sources", metavar="SRC", nargs="*", type=_path,
+        help="JPEGs, tar files or TFRecord files: a folder at any depth, a file, a pattern or a URL. With none, only "
+        "the index's place and size are shown",
+    )  # fmt: skip
+    command.add_argument("--key", type=_text, help="the feature that holds a TFRecord's image (default: image/encoded)")
+    command.add_argument("--clear", action="store_true", help="first delete the index, of all data sets")
+    command.add_argument("--threads", metavar="N", type=_count(_MOST_THREADS), help="default: one for each CPU")
+    command.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+
+
 def _add_show(command: argparse.ArgumentParser) -> None:
     command.add_argument("file", metavar="FILE", type=_path, help="a pipeline, a checkpoint, or a VarStore's file")
 
@@ -231,6 +244,7 @@ def _add_check(command: argparse.ArgumentParser) -> None:
 _COMMANDS: dict[str, tuple[str, Callable[[argparse.ArgumentParser], None]]] = {
     "prep": ("turn a tree of images or .npy files into a mirrored tree of .npy files", _add_prep),
     "stats": ("find each channel's mean and deviation, the shapes and the density of a tree", _add_stats),
+    "index": ("note where each part of each JPEG starts, so that a first epoch is as fast as later ones", _add_index),
     "show": ("describe a pipeline, a checkpoint or a file of variables", _add_show),
     "preview": ("draw a contact sheet of a pipeline's first samples", _add_preview),
     "run": ("run an unedited Python program, and its child processes, on the GPU pool", _add_run),

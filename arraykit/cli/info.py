@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from arraykit.cli.arguments import version
 from arraykit.cli.terminal import Report, counted, how_to_install, size_text, table
 from arraykit.device import cuda_available, require_cuda
+from arraykit.formats import jpeg_index
 from arraykit.formats.jpeg_regions import codec_available
 from arraykit.kernels import cache
 from arraykit.kernels.cpu.compile import has_feature
@@ -53,9 +54,11 @@ def cuda_remedy() -> str:
 
 def _features() -> list[_Feature]:
     has_cuda, remedy = cuda_available() and _is_installed("numba_cuda"), cuda_remedy()
+    index, index_remedy = jpeg_index.settings().folder, f"set {jpeg_index.FOLDER_VARIABLE} to a folder"
     return [
         _Feature("cuda", has_cuda, "operators and pools on NVIDIA GPUs", remedy),
         _Feature("jpeg", True, "decodes only the window that is used of a baseline JPEG", ""),
+        _Feature("jpeg-index", bool(index), "remembers where its parts start, for later epochs", index_remedy),
         _Feature("progressive-jpeg", codec_available(), "the same for a progressive one", how_to_install("jpeg")),
         _Feature("gpu-jpeg", has_cuda and codec_available(), 'decoders with device="gpu"', "a cuda extra, and a GPU"),
         _Feature("dask", _is_installed("distributed"), "prep and stats with --scheduler", how_to_install("dask")),

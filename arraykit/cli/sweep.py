@@ -22,6 +22,15 @@ _LOG_SECONDS = 10  # between reports of progress to anything but a terminal
 tqdm.set_lock(new_rlock())  # its own is for several processes, and imports multiprocessing
 
 
+def progress_bar(given: argparse.Namespace, count: int) -> tqdm:
+    """For that many files, as ``--quiet`` and ``--json`` allow."""
+    is_watched = sys.stderr.isatty()
+    return tqdm(
+        total=count, unit=" files", dynamic_ncols=True, mininterval=0.1 if is_watched else _LOG_SECONDS,
+        disable=given.quiet or not count or (given.json and not is_watched),
+    )  # fmt: skip
+
+
 class Sweep(contextlib.ExitStack):
     """Entering it connects to the scheduler, so that a wrong address shows before anything is written."""
 
@@ -52,12 +61,7 @@ class Sweep(contextlib.ExitStack):
         self, job: Job, inputs: Iterable[Input], count: int, take: Callable[[list[tuple[Input, Any]]], None]
     ) -> None:
         """``take`` gets the good results on this thread, a few at a time and in order."""
-        is_watched = sys.stderr.isatty()
-        progress = tqdm(
-            total=count, unit=" files", dynamic_ncols=True,
-            mininterval=0.1 if is_watched else _LOG_SECONDS,
-            disable=self._given.quiet or not count or (self._given.json and not is_watched),
-        )  # fmt: skip
+        progress = progress_bar(self._given, count)
         results = self._deal(job, inputs, count, self._threads)
         with progress, contextlib.closing(results):
             for share in results:

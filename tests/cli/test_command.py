@@ -11,7 +11,7 @@ import arraykit as ak
 from arraykit.cli import arguments
 from tests.processes import ROOT, run_python
 
-COMMANDS = ["prep", "stats", "show", "preview", "run", "trace", "info"]
+COMMANDS = ["prep", "stats", "index", "show", "preview", "run", "trace", "info"]
 
 
 def test_help_loads_nothing_heavy():
