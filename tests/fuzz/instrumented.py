@@ -24,6 +24,7 @@ from numba.core.registry import cpu_target
 
 from arraykit.kernels import cache
 from arraykit.kernels.cpu.jpeg.buffers import part
+from arraykit.kernels.cpu.spans import STATUS_BYTES
 from arraykit.kernels.elements import I8, I64, call
 
 _SHIFT = 48
@@ -42,6 +43,15 @@ counters = np.zeros(4096, np.uint8)
 
 branches = []
 """For each counter in use: the line of the branch, and the truth of its condition."""
+
+
+# The C functions that take addresses: for each, its argument's place, its bytes given all arguments, and if it writes.
+_C_BUFFERS = {
+    "pread": [(1, lambda given: given[2], True)],
+    "pwrite": [(1, lambda given: given[2], False)],
+    "write": [(1, lambda given: given[2], False)],
+    "statx": [(1, lambda given: I64(1), False), (4, lambda given: I64(STATUS_BYTES), True)],
+}
 
 
 class OutOfBounds(Exception):
@@ -155,6 +165,7 @@ def instrumenting():
     lowering = {}  # by the builder that they emit to, for all functions but Numba's own
     lower_inst, lower_expr = Lower.lower_inst, Lower.lower_expr
     load, store, memcpy, memset = ir.IRBuilder.load, ir.IRBuilder.store, cgutils.raw_memcpy, cgutils.memset
+    call_function, atomic_rmw = ir.IRBuilder.call, ir.IRBuilder.atomic_rmw
 
     def lower_and_count(lower, instruction):
         if not lower.func_ir.loc.filename.startswith((_NUMBA, "<")):
@@ -180,6 +191,16 @@ def instrumenting():
     def checked_store(builder, value, pointer, *others, **options):
         return store(builder, value, checked(builder, pointer, None, True), *others, **options)
 
+    def checked_rmw(builder, operation, pointer, *others, **options):
+        return atomic_rmw(builder, operation, checked(builder, pointer, None, True), *others, **options)
+
+    def checked_call(builder, function, arguments, *others, **options):
+        arguments = list(arguments)
+        for place, nbytes, writes in _C_BUFFERS.get(getattr(function, "name", ""), ()) if builder in lowering else ():
+            size = nbytes(arguments)
+            arguments[place] = _call(lowering[builder], _checked, arguments[place], size, writes, function.name)
+        return call_function(builder, function, arguments, *others, **options)
+
     def checked_memcpy(builder, target, source, count, itemsize, *others, **options):
         if builder in lowering:
             nbytes = builder.mul(count, I64(itemsize) if isinstance(itemsize, int) else itemsize)
@@ -191,7 +212,9 @@ def instrumenting():
 
     with (
         mock.patch.multiple(Lower, lower_inst=lower_and_count, lower_expr=lower_and_number),
-        mock.patch.multiple(ir.IRBuilder, load=checked_load, store=checked_store),
+        mock.patch.multiple(
+            ir.IRBuilder, load=checked_load, store=checked_store, atomic_rmw=checked_rmw, call=checked_call
+        ),
         mock.patch.multiple(cgutils, raw_memcpy=checked_memcpy, memset=checked_memset),
         mock.patch.object(cache, "fetch", lambda name, target, build: build()),
         mock.patch.object(numba.config, "BOUNDSCHECK", 1),

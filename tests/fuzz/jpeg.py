@@ -1,12 +1,13 @@
 """What the fuzzer starts from, how it changes a file, and what must hold for every input.
 
-Either kernel may decline. If not, the probe must read what the Python parser reads, and the decoder must give Pillow's
-pixels.
+Any kernel may decline. If not, the probe must read what the Python parser reads, and the decoder must give Pillow's
+pixels. A record of the restart index must change nothing, and must come out of a damaged store as it went in.
 """
 
 import collections
 import io
 import itertools
+import os
 import random
 import re
 import warnings
@@ -16,12 +17,16 @@ import numpy as np
 from PIL import Image
 
 from arraykit.formats import jpeg_header
+from arraykit.kernels.cpu.jpeg import store
 from arraykit.kernels.cpu.jpeg.decode import decode_windows
 from arraykit.kernels.cpu.jpeg.header import TABLES_BYTES
+from arraykit.kernels.cpu.jpeg.indexing import index_rows
 from arraykit.kernels.cpu.jpeg.probe import BASELINE, HEADER, PROGRESSIVE, probe_jpegs
+from arraykit.kernels.cpu.jpeg.record import ENTRIES, TAIL_BYTES
+from arraykit.kernels.cpu.jpeg.scan import MANY_BYTES
 from tests.fuzz.instrumented import lend, take_back
 
-KERNELS = probe_jpegs, decode_windows
+KERNELS = probe_jpegs, decode_windows, index_rows
 
 WORDS = [
     bytes([0xFF, code]) for code in (0, 1, 0xC0, 0xC1, 0xC2, 0xC4, *range(0xD0, 0xDE), 0xE0, 0xE1, 0xEE, 0xFE, 0xFF)
@@ -32,7 +37,9 @@ outcomes = collections.Counter()
 
 _MOST_PIXELS = 1 << 18  # of an image that Pillow is asked for; the kernel's bounds are checked at any size
 _MOST_SIDE = 100  # of a window
-_TRAILER = bytes(12_001)  # makes a file long enough for the tables that skip several symbols at once
+_RECORD_ROOM = 1024
+_STORE_FILES = os.memfd_create("table"), os.memfd_create("records")
+_TRAILER = bytes(MANY_BYTES + 1)  # makes a file long enough for the tables that skip several symbols at once
 
 
 def _encode(image, **options):
@@ -56,6 +63,11 @@ def _seeds():
         if sampling == "4:2:2":  # Pillow cannot write 4:4:0, but with its sides swapped this has as many blocks
             at = data.index(b"\xff\xc0") + 5
             yield data[:at] + data[at + 2 : at + 4] + data[at : at + 2] + b"\3\1\x12" + data[at + 7 :]
+    wide = smooth.resize((140, 17))  # its rows have two segments
+    yield from (_encode(wide, quality=30, optimize=True, subsampling=0, restart_marker_blocks=n) for n in (0, 7))
+    yield _encode(wide, quality=30, optimize=True, subsampling=2)
+    data = _encode(smooth.resize((32, 16)), optimize=True, subsampling=2)
+    yield data.replace(b"\3\1\x22", b"\3\1\x41")  # 4:1:1, which gets a record but is decoded only on a GPU
     tiny = smooth.resize((9, 8))
     yield _encode(tiny.resize((4, 3)), optimize=True)
     yield _encode(tiny, progressive=True)
@@ -127,13 +139,58 @@ def _check_probe(data):
     outcomes["headers equal to the parser's"] += 1
 
 
-def _decoded(data, window, tables, bgr):
-    result = np.zeros((*window[2:], 3), np.uint8)
+def _record(data, tables, handle):
+    """None if the file can have none."""
+    record = np.zeros(_RECORD_ROOM, np.uint8)
     take_back()
-    request = np.array([lend(np.frombuffer(data, np.uint8)), len(data), *window, lend(result), -1, 0, 0, 0, 0])
+    file, row = np.array([lend(np.frombuffer(data, np.uint8)), len(data)]), np.array([lend(record), record.size, -1])
+    index_rows()(lend(file), lend(row), 0, 1, lend(handle), lend(tables))
+    return record[: row[2]] if row[2] else None
+
+
+def _check_store(data, record, tables, rng):
+    """The record is stored, and then asked for twice from a store of which one file is damaged."""
+    handle = np.zeros(store.HANDLE_WORDS, np.int64)
+    handle[[store.TABLE, store.RECORDS, store.LEVELS, store.LIMIT]] = *_STORE_FILES, 2, rng.choice((100, 9999))
+    for descriptor in _STORE_FILES:
+        os.ftruncate(descriptor, 0)
+        os.lseek(descriptor, 0, os.SEEK_SET)
+    assert np.array_equal(_record(data, tables, handle), record)
+    size = os.fstat(descriptor := rng.choice(_STORE_FILES)).st_size
+    first = rng.choice((0, max(size - 8, 0), rng.randrange(size + 1)))
+    os.pwrite(descriptor, rng.randbytes(rng.choice((1, 4, size))), first)
+    for _ in range(2):
+        assert np.array_equal(_record(data, tables, handle), record), "a damaged store gave another record"
+
+
+def _decoded(data, window, tables, bgr, record=None, is_known=False):
+    """With a ``record``, it decodes from that or notes its entries there."""
+    result, record = np.zeros((*window[2:], 3), np.uint8), np.zeros(0, np.uint8) if record is None else record
+    take_back()
+    file, sizes = (lend(np.frombuffer(data, np.uint8)), len(data)), (record.size, 0) if is_known else (0, record.size)
+    request = np.array([*file, *window, lend(result), -1, lend(record), *sizes, -1])
     decode_windows()(lend(request), 1, lend(tables), bgr)
     assert request[7] in (0, 1)
     return result[..., :: -1 if bgr else 1] if request[7] else None
+
+
+def _check_index(data, window, result, tables, rng):
+    """``result`` is the window without a record, or None."""
+    record = _record(data, tables, np.zeros(store.HANDLE_WORDS, np.int64))
+    if record is None and result is None:
+        return
+    notes = np.zeros(_RECORD_ROOM if record is None else record.size, np.uint8)
+    assert np.array_equal(_decoded(data, window, tables, False, notes), result), "noting changed the result"
+    if record is None:
+        return
+    entries = record[ENTRIES:-TAIL_BYTES].view(np.int64)
+    assert result is None or notes[ENTRIES:-TAIL_BYTES].tobytes() == entries.tobytes(), "the kernels' records differ"
+    assert np.array_equal(_decoded(data, window, tables, False, record, True), result), "a record changed the result"
+    outcomes["records that change nothing"] += 1
+    if rng.random() < 0.2:
+        _check_store(data, record, tables, rng)
+    entries[rng.randrange(len(entries))] ^= 1 << rng.randrange(rng.choice((10, 63)))
+    _decoded(data, window, tables, False, record, True)  # a forged one need only stay within the buffers
 
 
 def _pillows(data):
@@ -172,6 +229,7 @@ def check(data):
         data += _TRAILER
     tables = np.zeros(TABLES_BYTES, np.uint8)
     results = {window: _decoded(data, window, tables, rng.random() < 0.5) for window in _windows(rng, *_sides(data))}
+    _check_index(data, *rng.choice(list(results.items())), tables, rng)
     results = {window: result for window, result in results.items() if result is not None}
     if not results or (expected := _pillows(data)) is None:
         outcomes["images too large to compare" if results else "images declined"] += 1

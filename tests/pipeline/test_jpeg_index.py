@@ -122,7 +122,7 @@ def test_no_damaged_bit_of_a_record_gets_through(jpegs, jpeg_index_folder):
     kernels, index = GuardedKernels(), jpeg_index.current()
     good = kernels.index(jpegs[2], index.handle)
     table = (jpeg_index_folder / TABLE).read_bytes()
-    for bit in range(8 * (len(good) - 8)):  # the last word is only for writers
+    for bit in range(8 * len(good)):
         damaged = good.copy()
         damaged[bit // 8] ^= 1 << bit % 8
         for name, data in ((RECORDS, damaged), (TABLE, table)):
@@ -168,7 +168,7 @@ def test_a_disk_that_fills_up_in_the_middle_of_a_write(root, jpegs, jpeg_index_f
         from tests.pipeline.test_jpeg_index import check
         root = Path({str(root)!r})
         jpegs = [path.read_bytes() for path in sorted(root.iterdir())]
-        for most in (resource.RLIM_INFINITY, 0, 20_000, 100):
+        for most in (resource.RLIM_INFINITY, 0, 1500, 100):
             shutil.rmtree({str(jpeg_index_folder)!r}, ignore_errors=True)
             resource.setrlimit(resource.RLIMIT_FSIZE, (most, resource.RLIM_INFINITY))
             assert (check(root, jpegs)[1] == len(jpegs)) == (most == resource.RLIM_INFINITY)
@@ -179,7 +179,7 @@ def test_a_disk_that_fills_up_in_the_middle_of_a_write(root, jpegs, jpeg_index_f
 
 
 def test_processes_and_threads_write_at_once():
-    """There are enough files for a second level of the table."""
+    """There are enough files for three levels of the table."""
     program = """
 import sys
 from tests.pipeline.test_jpeg_index import GuardedKernels, distinct, jpeg_index
@@ -206,7 +206,7 @@ for data in files[::3]:
 
 
 def test_it_keeps_to_its_limit_and_a_later_run_makes_room_once(jpeg_index_folder, monkeypatch):
-    monkeypatch.setenv("ARRAYKIT_JPEG_INDEX_LIMIT", "40KiB")
+    monkeypatch.setenv("ARRAYKIT_JPEG_INDEX_LIMIT", "12KiB")
     kernels, files = GuardedKernels(), distinct(600)
 
     def run(files):
@@ -216,14 +216,14 @@ def test_it_keeps_to_its_limit_and_a_later_run_makes_room_once(jpeg_index_folder
             before = keeper.current().handle[store.FOUND]
             for data in files:
                 kernels.index(data, keeper.current().handle)
-                assert size_of(jpeg_index_folder) <= 40 << 10
+                assert size_of(jpeg_index_folder) <= 12 << 10
         return keeper.current().handle[store.FOUND] - before
 
-    assert run(files[:300]) == 146  # of 56 bytes, beside the table's 32 KiB
+    assert run(files[:300]) == 146  # of 56 bytes, beside the table's 4 KiB
     assert run(files[:200]) == 146
     assert run(files[300:400]) == 100
     assert run(files[400:]) == 146
-    monkeypatch.setenv("ARRAYKIT_JPEG_INDEX_LIMIT", "36000")
+    monkeypatch.setenv("ARRAYKIT_JPEG_INDEX_LIMIT", "8000")
     assert jpeg_index.current().nbytes() == 0
 
 

@@ -38,7 +38,7 @@ _OFFSET_BITS = 40
 MAX_BYTES = 1 << _OFFSET_BITS
 _SLOTS = 32  # in a bucket
 _BUCKET_BYTES = 8 * _SLOTS
-_FIRST_BUCKETS = 128
+_FIRST_BUCKETS = 16
 _MOST_OVERTAKERS = 256  # records that other threads may append before a writer has asked where its own went
 _SEEK_CUR = os.SEEK_CUR
 
@@ -91,7 +91,8 @@ def look_up(store: int, record: int, room: int) -> int:
     got = read_at(_get(store + 8 * RECORDS), record, room, offset)
     if got >= LEAST_BYTES and _get(record) == low and _get(record + 8) == high:
         nbytes = _get(record + SIZE)
-        if LEAST_BYTES <= nbytes <= got and _get(record + nbytes - TAIL_BYTES) == checksum(record, nbytes):
+        is_whole = LEAST_BYTES <= nbytes <= got and _get(record + nbytes - 8) == nbytes
+        if is_whole and _get(record + nbytes - TAIL_BYTES) == checksum(record, nbytes):
             fetch_add(store + 8 * FOUND, 1)
             return nbytes
     _put(record, low)

@@ -88,7 +88,7 @@ def draw_maps(work: int, blocks: np.ndarray, tables: int, pitch: int) -> None:
     for block in range(SEGMENT_BLOCKS):
         column, own = divmod(block, len(blocks))
         first = place_of(blocks[own, LINE], column * blocks[own, PER_MCU] + blocks[own, PLACE], pitch)
-        ac = blocks[own, AC] - tables >> 2  # in entries
+        ac = blocks[own, AC] - tables >> 2 & 0xFFFF  # in entries
         for four in range(16):
             _put(work + _TARGET_MAP + 128 * block + 8 * four, _OFFSETS[four] + first * _EACH_OF_FOUR)
             _put(work + _TABLE_MAP + 128 * block + 8 * four, ac * _EACH_OF_FOUR)
