@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -58,4 +59,17 @@ def generated(count: int, width: int, height: int) -> Iterator[Path]:
                 x, y = (rng.uniform(0, photo.width - width * scale), rng.uniform(0, photo.height - height * scale))
                 cut = photo.resize((width, height), Image.LANCZOS, (x, y, x + width * scale, y + height * scale))
                 cut.save(own / f"{index:05}.jpg", quality=90)
+        yield Path(folder)
+
+
+@contextlib.contextmanager
+def saved_again(root: Path, count: int, scale: int, **options: Any) -> Iterator[Path]:
+    """Some of the photos, ``scale`` times as wide and high."""
+    paths = jpegs(root)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "class").mkdir()
+        for number, path in enumerate(paths[:: max(len(paths) // count, 1)][:count]):
+            image = Image.open(path).convert("RGB")
+            image = image.resize((image.width * scale, image.height * scale), Image.Resampling.LANCZOS)
+            image.save(Path(folder, "class", f"{number}.jpg"), quality=92, **options)
         yield Path(folder)

@@ -12,12 +12,10 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import numpy as np
-from PIL import Image
 
 from arraykit.device import cuda_available, require_cuda
 from arraykit.formats.jpeg_index import FOLDER_VARIABLE
@@ -189,19 +187,6 @@ def _race(job: loaders.Job, is_small: bool) -> Outcomes:
                 batches.close()
 
 
-@contextlib.contextmanager
-def _saved_again(root: Path, count: int, scale: int, **options: Any) -> Iterator[Path]:
-    """Some of the photos, ``scale`` times as wide and high."""
-    paths = photos.jpegs(root)
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "class").mkdir()
-        for number, path in enumerate(paths[:: max(len(paths) // count, 1)][:count]):
-            image = Image.open(path).convert("RGB")
-            image = image.resize((image.width * scale, image.height * scale), Image.Resampling.LANCZOS)
-            image.save(Path(folder, "class", f"{number}.jpg"), quality=92, **options)
-        yield Path(folder)
-
-
 def run(options: Options) -> Outcomes:
     if not cuda_available():
         raise Unavailable("needs a CUDA device")
@@ -209,8 +194,8 @@ def run(options: Options) -> Outcomes:
     with photos.chosen(options, *options.pick((1024, 500, 375), quick=(8, 48, 40))) as root:
         job = loaders.Job(root, options.pick(224, quick=16), batch=options.pick(_BATCH, quick=8))
         yield from _costs("photos", job, rounds, has_targets=not options.quick)
-        with _saved_again(root, 4 * few, 1, progressive=True, subsampling=0) as other:
+        with photos.saved_again(root, 4 * few, 1, progressive=True, subsampling=0) as other:
             yield from _costs("progressive photos", job._replace(root=other, batch=4 * few), 1, has_targets=False)
-        with _saved_again(root, few, 4) as other:
+        with photos.saved_again(root, few, 4) as other:
             yield from _costs("photos 4 times as wide", job._replace(root=other, batch=few), rounds, has_targets=False)
         yield from _race(job._replace(batch=8) if EMULATED else job, options.quick or EMULATED)
