@@ -29,7 +29,7 @@ class AsVolume(ViewOperator):
         if is_picture and source.kind != Kind.MASK:
             raise ValueError(
                 f"{self.transform}: it takes volumes, but shape {source.shape} is read as an image with its channels "
-                'last; if it is a volume, declare it with ak.data.Image(..., layout="CHW")'
+                'last; if it is a volume, declare it with ak.data.Image(..., layout="DHW")'
             )
         return *(axis for axis in range(len(source.shape)) if axis not in axes), *axes
 
