@@ -2,12 +2,10 @@
 
 import dataclasses
 
+from arraykit.data.fields import AFFINE
 from arraykit.data.sample import Role, Sample
 from arraykit.ops.core.geometry import Motion
 from arraykit.pipeline.graph.builder import NodeHandle
-
-AFFINE = "affine"
-"""The field's name."""
 
 
 def _has_moved(before: NodeHandle | None, after: NodeHandle | None) -> bool:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from arraykit.data.fields import AFFINE
 from arraykit.data.sample import Entry, Role, Sample
 from arraykit.ops.core import checks
 from arraykit.ops.core.pairing import Geometric
@@ -14,7 +15,6 @@ from arraykit.ops.volumes.warping import FILTERS
 from arraykit.pipeline.graph.builder import NodeHandle
 from arraykit.pipeline.host.foreground import Foreground
 from arraykit.pipeline.host.spacing import VoxelSpacing
-from arraykit.transforms.affines import AFFINE
 from arraykit.transforms.arguments import by_kind, for_role
 from arraykit.transforms.base import Transform, When
 from arraykit.transforms.targets import pixels_of

@@ -97,7 +97,7 @@ def run(options: Options) -> Iterator[Result]:
         contenders["ours"] = _ours(root, window)  # the last to start, so that the others fork before it has threads
         for name, batches in contenders.items():
             _check(name, next(batches), window)
-        turns = {"rounds": 1, "batches": 1} if options.quick else {"rounds": 3, "batches": 8}
+        turns = {"rounds": 1, "batches": 1} if options.quick else {"rounds": 3, "batches": 6}
         rates = loaders.rates(contenders, **turns, size=_BATCH)
         for batches in contenders.values():
             batches.close()

@@ -9,7 +9,7 @@ from arraykit.kernels.cuda.access import loader
 from arraykit.kernels.cuda.code import traced
 from arraykit.kernels.cuda.compile import Function, Kernel
 from arraykit.kernels.lanes import Lanes, Values
-from arraykit.kernels.volumes import Filter, Voxels, offset_of
+from arraykit.kernels.volumes import LINEAR, Filter, Voxels, offset_of
 
 BLOCK = (_THREADS,) = (256,)
 
@@ -50,4 +50,6 @@ def filter_volume(chosen: Filter, dtype: np.dtype) -> Function:
             row = uint32(uint32(index) // width)
             computed((job, source, target, row // height, row % height, uint32(index) % width))
 
+    if chosen == LINEAR:  # it keeps the places of eight neighbours through all channels
+        vars(filter_voxel)["registers"] = 80
     return filter_voxel

@@ -46,7 +46,7 @@ VARIANTS = {
     "noise.add_noise": [("float32",)],
     "percentiles.select": [("float32",), ("float64",)],
     "percentiles.extremes": [("float32",)],
-    "volumes.filter_volume": [(volumes.LINEAR, "float32")],
+    "volumes.filter_volume": [(volumes.LINEAR, "float32"), (volumes.NEAREST, "uint8"), (volumes.BLUR, "float32")],
     "views.move": [(1,), (16,)],
     "normalize.normalize": [
         ("float32", "float32"),

@@ -49,8 +49,6 @@ ON_BYTES = {
     "affine": {"angle": 20, "translate_x": np.arange(COUNT) / 20},
     "random_perspective": {},
     "elastic": {},
-    "warp_volume": {"angles": (0, 0, 20), "elastic": 2},
-    "blur_volume": {"sigma": 1},
     "clip": {"low": 50, "high": 90},
     "gaussian_noise": {"stddev": np.arange(1, 1 + COUNT) * 3},
 }
@@ -60,6 +58,8 @@ ON_FLOATS = {
     "standardize": {"mean": [9, 8, 7], "std": 3},
     "percentile_normalize": {},
     "log1p": {},
+    "warp_volume": {"angles": (0, 0, 20), "elastic": 2},
+    "blur_volume": {"sigma": 1},
     "intensity_window": {"low": 50, "high": np.arange(90, 90 + COUNT)},
     "linear_transformation": {"matrix": -np.eye(26 * 37 * 3, dtype="f4"), "mean": np.ones(26 * 37 * 3)},
     "arithmetic": {"operation": "add"},

@@ -27,7 +27,8 @@ def test_from_scans_to_batches(tmp_path, monkeypatch, capsys):
             (tmp_path / folder).mkdir(exist_ok=True)
             nibabel.save(nibabel.Nifti1Image(array, affine), tmp_path / folder / f"case_{case}.nii.gz")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", "scans.py scans labels --spacing 1 --window -160 240 --patch 12".split())
+    arguments = "scans.py scans labels --spacing 1 --window -160 240 --patch 12"
+    monkeypatch.setattr(sys, "argv", arguments.split())
     main = runpy.run_path(str(ROOT / "examples" / "scans.py"))["main"]
     main()
     assert "image float32[2, 1, 12, 12, 12], mask uint8[2, 12, 12, 12]" in capsys.readouterr().out
