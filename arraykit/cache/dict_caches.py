@@ -7,7 +7,6 @@ from arraykit.cache import room
 from arraykit.cache.base import Cache, CacheStats
 from arraykit.cache.bounds import Bound
 from arraykit.cache.codecs import PickleCodec, TensorCodec
-from arraykit.cache.keys import encode_key
 from arraykit.cache.local_stores import LocalStore, TensorStore
 from arraykit.cache.shared_store import SharedStore
 from arraykit.cache.tensor_cache import TensorCache
@@ -71,7 +70,7 @@ class DictCache(Cache):
 
     def _check(self, descriptor: Hashable, obj: Any) -> None:
         super()._check(descriptor, obj)
-        (encode_key if self.thread_safe else hash)(descriptor)
+        (self._store.text_of if isinstance(self._store, SharedStore) else hash)(descriptor)
 
 
 class TensorDictCache(TensorCache, DictCache):

@@ -6,8 +6,6 @@ import re
 from collections.abc import Hashable
 from typing import Any
 
-import numpy as np
-
 from arraykit.cache.keys import encode_key
 
 # ASCII, so that a name depends on no locale and no version of Unicode.
@@ -23,7 +21,7 @@ def name_of(key: Any, ending: str) -> str:
     text = encode_key(key)
     if isinstance(key, str) and _is_plain(key, ending):
         return key + ending
-    if isinstance(key, int | np.integer) and _INTEGER.fullmatch(f"@{text}"):
+    if _INTEGER.fullmatch(f"@{text}"):
         return f"@{text}{ending}"
     words = "-".join(_WORD.findall(text[-200:]))[-60:].lstrip("-")
     return f"{words}~{hashlib.sha256(text.encode()).hexdigest()[:32]}{ending}"

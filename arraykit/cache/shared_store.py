@@ -9,6 +9,7 @@ import numpy as np
 
 from arraykit.cache.base import CacheStats
 from arraykit.cache.bounds import Bound
+from arraykit.cache.key_register import KeyRegister
 from arraykit.cache.keys import decode_key, encode_key
 from arraykit.cache.segments import Segment, SegmentLock
 from arraykit.cache.shared_index import Digest
@@ -39,16 +40,21 @@ class Codec(Protocol):
 class SharedStore:
     """Copies of values, within a bound. A pickle or a fork of it is the same store."""
 
-    def __init__(self, codec: Codec, bound: Bound, segments: tuple[Segment, Segment] | None = None) -> None:
-        self._codec, self._bound, self._segments = codec, bound, segments or (Segment(), Segment())
-        self._records = Records(bound, *self._segments)
+    def __init__(self, codec: Codec, bound: Bound, segments: tuple[Segment, ...] | None = None) -> None:
+        self._codec, self._bound, self._segments = codec, bound, segments or (Segment(), Segment(), Segment())
+        self._records = Records(bound, self._segments[0], self._segments[1])
         self._lock = SegmentLock(self._segments[0])
+        self._others = KeyRegister(self._segments[2], self._lock)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SharedStore, (self._codec, self._bound, self._segments)
 
+    def text_of(self, key: Hashable) -> str:
+        """What the store knows the key by. Raises ``TypeError`` for a key that it cannot take."""
+        return encode_key(key, self._others.place_of)
+
     def __setitem__(self, key: Hashable, value: Any) -> None:
-        text = encode_key(key)
+        text = self.text_of(key)
         form, data = self._codec.encode(value)
         nbytes = sum([part.nbytes for part in data])
         try:
@@ -59,10 +65,10 @@ class SharedStore:
 
     def make_room(self, key: Hashable, nbytes: int) -> bool:
         """Whether such a put would be taken now. If not, it counts as declined."""
-        return self._change(self._records.make_room, _digest(encode_key(key)), nbytes)
+        return self._change(self._records.make_room, _digest(self.text_of(key)), nbytes)
 
     def get(self, key: Hashable) -> Any:
-        records, digest = self._records, _digest(encode_key(key))
+        records, digest = self._records, _digest(self.text_of(key))
         found, place = self._lock.run(records.load, digest, _UNLOCKED_BYTES)
         if place:
             found = records.read(place)
@@ -71,13 +77,13 @@ class SharedStore:
         return found and self._codec.decode(*found)
 
     def __contains__(self, key: Hashable) -> bool:
-        return self._lock.run(self._records.has, _digest(encode_key(key)))
+        return self._lock.run(self._records.has, _digest(self.text_of(key)))
 
     def drop(self, key: Hashable) -> bool:
-        return self._change(self._records.delete, _digest(encode_key(key)))
+        return self._change(self._records.delete, _digest(self.text_of(key)))
 
     def keys(self) -> list[Hashable]:
-        return [decode_key(name.decode()) for name in self._lock.run(self._records.names)]
+        return [decode_key(name.decode(), self._others.key_at) for name in self._lock.run(self._records.names)]
 
     def clear(self) -> None:
         self._change(self._records.clear)

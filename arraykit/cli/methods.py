@@ -109,6 +109,8 @@ def usable(graph: Graph) -> Graph:
         raise ValueError(f"prep takes one readers.file, or one readers.numpy with no key, but it has {names}")
     if unfit := [step.name for _, step, _ in nodes if isinstance(step, HostNode | Mix)]:
         raise ValueError(f"prep cannot run its {unfit[0]}, which needs more than one file; run it from Python")
+    if outputs[0].declaration.is_last:
+        raise ValueError("prep packs by its own --sparse; give that, and leave fn.sparsify out of the pipeline")
     return Graph(nodes, (outputs[0].id,))
 
 

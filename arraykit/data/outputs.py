@@ -7,6 +7,8 @@ import numpy as np
 
 from arraykit.data.sample import Entry, Role, Sample
 from arraykit.device import Array
+from arraykit.ops import SparseTensor, densify, sparsify
+from arraykit.ops.core.operands import OnDevice, module_of
 from arraykit.ops.layouts import ChannelsFirst
 from arraykit.pipeline.batch import Batch
 from arraykit.pipeline.graph.builder import Builder, NodeHandle
@@ -14,11 +16,24 @@ from arraykit.pipeline.graph.builder import Builder, NodeHandle
 Read = Callable[[Batch], Any]
 
 
+def _corner(slot: SparseTensor, shape: list[int]) -> SparseTensor:
+    """The sample in a packed slot. On a GPU it is complete, as all of a batch is."""
+    dense = densify(slot)
+    sample = sparsify(dense[tuple(map(slice, shape))], fill_value=slot.fill_value)
+    if slot.device != "cpu":
+        with OnDevice(dense):
+            module_of(dense).cuda.get_current_stream().synchronize()
+    return sample
+
+
 def _output(batch: Batch, place: int) -> Array | list[Array]:
     """One array if all samples have one shape, or else a list of views of it. Neither has any padding."""
     array, shapes = batch.outputs[place], batch.shapes[place]
     if (shapes == array.shape[1:]).all():
         return array
+    if isinstance(array, SparseTensor):
+        samples = [_corner(array[row], shape) for row, shape in enumerate(shapes.tolist())]
+        return SparseTensor.stack(samples) if (shapes == shapes[0]).all() else samples
     if (shapes == shapes[0]).all():
         return array[(slice(None), *map(slice, shapes[0].tolist()))]
     return [array[(row, *map(slice, shape))] for row, shape in enumerate(shapes.tolist())]
@@ -72,7 +87,7 @@ def _reading(entry: Entry, builder: Builder, nodes: list[NodeHandle]) -> Read:
         assert entry.read
         return entry.read
     node, place = entry.node, len(nodes)
-    if entry.role in (Role.IMAGE, Role.MASK):
+    if entry.role in (Role.IMAGE, Role.MASK) and not (node.id is not None and builder.declaration(node.id).is_last):
         node = builder.add(ChannelsFirst, node, squeezes=entry.role == Role.MASK)
     nodes.append(node)
     if finish := entry.finish:

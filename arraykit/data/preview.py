@@ -13,6 +13,7 @@ from arraykit.data.sheets import Tile
 from arraykit.device import on_host
 from arraykit.errors import printable
 from arraykit.files import replacing
+from arraykit.ops import SparseTensor, densify
 from arraykit.ops.boxes.formats import corners_of
 from arraykit.ops.core.objects import BOXES, KEYPOINTS, MASKS
 from arraykit.ops.core.operands import operand
@@ -57,7 +58,7 @@ def draw(path: Any, rows: Sequence[Mapping[str, Any]], sample: Sample, classes: 
 
 
 def _array(value: Any) -> np.ndarray:
-    return np.asarray(on_host(operand(value)))
+    return np.asarray(on_host(densify(value) if isinstance(value, SparseTensor) else operand(value)))
 
 
 def _view(value: Any, entry: Entry, view: int) -> np.ndarray:

@@ -16,6 +16,7 @@ from arraykit.pipeline.engine.program import filling, labels_of
 from arraykit.pipeline.engine.scheduler import run_now
 from arraykit.pipeline.graph.builder import Builder
 from arraykit.pipeline.graph.nodes import Settings
+from arraykit.pipeline.packing import Packing
 from arraykit.sources.contracts import Choice
 from arraykit.sources.randomness import Keys
 
@@ -35,6 +36,7 @@ class Reading:
             self._outputs = Outputs(add_to_graph({"shard_id": 0, "num_shards": 1}), builder)
         self._graph = builder.graph()
         self._feeds = Feeds(self._graph, 0, fuse=True, skips=True)  # whether faults are errors is up to a loader
+        self._packing = Packing(self._graph)
         self.listing = self._feeds.data.listing
         self.fields = self._outputs.sample.entries
 
@@ -46,7 +48,8 @@ class Reading:
         return Executor(graph, feeds.plan(graph.outputs), feeds, sampler, settings, None)
 
     def sample(self, index: int, seed: int = 0) -> dict[str, Any]:
-        return self._outputs.row(run_now(self._executor.make_rows(_choice(np.array([index]), seed), 0, None)).batch)
+        outcome = run_now(self._executor.make_rows(_choice(np.array([index]), seed), 0, None))
+        return self._outputs.row(self._packing(outcome).batch)
 
     def values(self, field: str, indices: np.ndarray) -> Any:
         """A field of labels, numbers or texts, for those samples."""

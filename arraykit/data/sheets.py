@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from arraykit.device import Array, on_host
 from arraykit.errors import printable
+from arraykit.ops import SparseTensor, densify
 from arraykit.pipeline import Batch
 
 SIDE = 160
@@ -65,7 +66,9 @@ def tile(sample: Array, caption: str = "", boxes: Sequence[Box] = (), side: int 
 def samples_of(batch: Batch, output: int) -> list[Array]:
     """Without filler, and without the zeros around each."""
     pairs = zip(batch.outputs[output], batch.shapes[output][: len(batch) - batch.padding].tolist(), strict=False)
-    return [slot[(*map(slice, shape), ...)] for slot, shape in pairs]
+    return [
+        (densify(slot) if isinstance(slot, SparseTensor) else slot)[(*map(slice, shape), ...)] for slot, shape in pairs
+    ]
 
 
 def _ends(arrays: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -71,6 +71,7 @@ from arraykit.fn._recipes import (
     trivial_augment,
 )
 from arraykit.fn._scans import blur_volume, intensity_window, nan_to_num, resample_volume, warp_volume
+from arraykit.fn._sparse import sparsify
 from arraykit.fn._tones import (
     autocontrast,
     equalize,
@@ -201,6 +202,7 @@ __all__ = [
     "snow",
     "snp_noise",
     "solarize",
+    "sparsify",
     "ssd_random_crop",
     "standardize",
     "tensor_add_tensor_float",

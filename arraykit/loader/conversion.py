@@ -12,6 +12,7 @@ import numpy as np
 from arraykit.device import BFLOAT16, Array, on_device, on_host, require_cuda
 from arraykit.memory import outputs
 from arraykit.memory.handover.frameworks import as_jax_array, as_tensor
+from arraykit.ops.sparse import SparseTensor, densify, for_torch
 
 
 def _is_numeric(array: np.ndarray) -> bool:
@@ -48,7 +49,13 @@ class Conversion:
         """As ``from_host``, for a CuPy array whose values are complete."""
         return array
 
+    def from_packed(self, name: str, tensor: SparseTensor) -> Any:
+        """As ``from_host``, for a sparse tensor on the loader's device."""
+        return tensor
+
     def _value(self, name: str, value: Any) -> Any:
+        if isinstance(value, SparseTensor):
+            return self.from_packed(name, value)
         if isinstance(value, np.ndarray):
             return self.from_host(name, value) if _is_numeric(value) else value.tolist()
         if isinstance(value, self._device_arrays):
@@ -75,6 +82,9 @@ class _ToTorch(Conversion):
 
     def from_device(self, name: str, array: Array) -> Any:
         return as_tensor(array)
+
+    def from_packed(self, name: str, tensor: SparseTensor) -> Any:
+        return for_torch(tensor)
 
 
 class _ToJax(Conversion):
@@ -109,6 +119,9 @@ class _ToJax(Conversion):
             return self.from_host(name, on_host(array))
         with on_device(array.device.id):
             return as_jax_array(require_cuda().ascontiguousarray(array))
+
+    def from_packed(self, name: str, tensor: SparseTensor) -> Any:
+        return self._value(name, densify(tensor))
 
 
 CONVERSIONS: dict[str | None, type[Conversion]] = {None: Conversion, "torch": _ToTorch, "jax": _ToJax}

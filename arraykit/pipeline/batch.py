@@ -16,7 +16,10 @@ class Batch:
     """
 
     outputs: tuple[Array, ...]
-    """An array for each output. Samples of unequal size are in the corners of their slots, among zeros."""
+    """An array for each output. Samples of unequal size are in the corners of their slots, among zeros.
+
+    That of ``fn.sparsify`` is a ``SparseTensor``, whose samples are among its fill.
+    """
     shapes: tuple[np.ndarray, ...]
     """For each output, the N true shapes."""
     labels: Any

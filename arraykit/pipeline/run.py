@@ -18,6 +18,7 @@ from arraykit.pipeline.engine.scheduler import Scheduler
 from arraykit.pipeline.graph.nodes import Graph, Settings
 from arraykit.pipeline.graph.parameters import ParameterHandle
 from arraykit.pipeline.graph.plan import Plan
+from arraykit.pipeline.packing import Packing
 from arraykit.pipeline.rocal.conversion import Conversion, Ending, ending
 from arraykit.pipeline.saving import checkpoints
 from arraykit.schemas.pipeline_pb2 import Checkpoint
@@ -80,7 +81,8 @@ class Run:
         self.executor = Executor(self.graph, self.plan, self.feeds, self.sampler, self._settings, self._pool)
         threads = thread_count(self._settings)
         groups = Groups(self.executor, self.plan, self.sampler, threads, self._pool, self.executor.may_join)
-        self._scheduler = Scheduler(groups.make, threads, self.executor.gate, self.executor.target.start_thread)
+        make = Packing(self.graph, self._pool, self.executor.target.stream).after(groups.make)
+        self._scheduler = Scheduler(make, threads, self.executor.gate, self.executor.target.start_thread)
         self._ahead = Lookahead(self._scheduler, groups)
         self._read_ahead = ReadAhead(self.feeds.indexes, self.sampler, self._settings.batch_size)
         self.close = weakref.finalize(self, self._scheduler.close)

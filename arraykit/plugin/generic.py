@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from arraykit.device import Array, device_of, on_device, on_host, require_cuda, resolve
+from arraykit.ops import SparseTensor
 from arraykit.pipeline import Pipeline
 from arraykit.pipeline.rocal.conversion import Conversion
 from arraykit.plugin._iterator import ClassificationArguments, DeviceIterator, warn_of_display
@@ -14,6 +15,8 @@ __all__ = ["ROCALClassificationIterator", "ROCALGenericIterator", "ROCALNumpyIte
 
 class _ArrayIterator(DeviceIterator):
     def _convert(self, array: Array) -> Array:
+        if isinstance(array, SparseTensor):
+            return array.to(self._device)
         if self._device in ("cpu", device_of(array)):
             return on_host(array) if self._device == "cpu" else array
         with on_device(int(resolve(self._device)[5:])):

@@ -8,6 +8,7 @@ import numpy as np
 
 from arraykit.device import Array
 from arraykit.memory.handover.frameworks import as_jax_array
+from arraykit.ops import SparseTensor, densify
 from arraykit.pipeline import Batch, Pipeline
 from arraykit.plugin._iterator import BatchIterator
 
@@ -55,5 +56,5 @@ class ROCALJaxIterator(BatchIterator):
         return [*outputs, labels]
 
     def _convert(self, array: Array) -> jax.Array:
-        result = as_jax_array(array)
+        result = as_jax_array(densify(array) if isinstance(array, SparseTensor) else array)
         return result if self._sharding is None else jax.device_put(result, self._sharding)

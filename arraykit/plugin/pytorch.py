@@ -7,6 +7,7 @@ import torch
 
 from arraykit.device import Array, on_host
 from arraykit.memory.handover.frameworks import as_tensor
+from arraykit.ops.sparse import SparseTensor, for_torch
 from arraykit.pipeline import Batch, Pipeline
 from arraykit.pipeline.rocal.conversion import Conversion
 from arraykit.plugin._iterator import ClassificationArguments, DeviceIterator, warn_of_display
@@ -22,6 +23,8 @@ class _TensorIterator(DeviceIterator):
         return list(map(list, batch.components.values())) if as_components else super()._labels(batch)
 
     def _convert(self, array: Array) -> torch.Tensor:
+        if isinstance(array, SparseTensor):
+            return for_torch(array.to(self._device))
         if self._device == "cpu":
             array = on_host(array)
         return as_tensor(array).to(self._device, non_blocking=True)  # pinned memory outlives any upload from it

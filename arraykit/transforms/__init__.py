@@ -48,6 +48,7 @@ from arraykit.transforms.loading import load
 from arraykit.transforms.missing import missing as __getattr__  # noqa: F401
 from arraykit.transforms.mixing import CutMix, MixUp
 from arraykit.transforms.mosaic import Mosaic
+from arraykit.transforms.packing import Sparsify
 from arraykit.transforms.policies import AugMix, AutoAugment, AutoAugmentPolicy, RandAugment, TrivialAugmentWide
 from arraykit.transforms.pretrained import from_pretrained
 from arraykit.transforms.resizing import (
@@ -131,6 +132,7 @@ __all__ = [
     "SanitizeKeyPoints",
     "ScaleJitter",
     "SetClampingMode",
+    "Sparsify",
     "SwapKeyPoints",
     "TenCrop",
     "ToDtype",

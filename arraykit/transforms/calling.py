@@ -18,6 +18,7 @@ from arraykit.formats.arrays import opening
 from arraykit.formats.arrays.base import Origin
 from arraykit.formats.npy_columns import image_layout
 from arraykit.kernels.pixels import MAX_CHANNELS
+from arraykit.ops import SparseTensor
 from arraykit.ops.boxes.mosaic import Mosaic
 from arraykit.ops.core.objects import BOXES, Objects
 from arraykit.ops.core.operands import operand
@@ -162,6 +163,8 @@ def _run(owner: str, apply: Apply, recipe: Hashable, named: Mapping[str, Given],
 
 def _stacked(items: list[Any]) -> Any:
     """Arrays along a new first axis. Lists of views give a list."""
+    if isinstance(items[0], SparseTensor):
+        return SparseTensor.stack(items)
     return list(map(_stacked, map(list, zip(*items, strict=True)))) if isinstance(items[0], list) else np.stack(items)
 
 
@@ -201,6 +204,8 @@ def _as_pillow(array: np.ndarray, mode: str | None) -> Image.Image:
 def _delivered(given: Given, result: Any, pillow_modes: list[str | None]) -> Any:
     if isinstance(result, list):
         return [_delivered(given, view, pillow_modes) for view in result]
+    if isinstance(result, SparseTensor):
+        return result
     if pillow_modes and given.role == Role.IMAGE:
         return _as_pillow(result, pillow_modes[0])
     axis = _CHANNEL_AXES.get(given.layout, -1)

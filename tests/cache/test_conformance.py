@@ -1,8 +1,10 @@
 """What every cache does."""
 
+import datetime
 import functools
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -131,6 +133,7 @@ def test_any_key_is_its_own(kind, cache, root, tmp_path):
 def test_equal_keys_are_one(kind, cache):
     word = "word"
     pairs = [(7, np.uint8(7)), (1, True), ("a", np.str_("a")), (Path("a/b"), Path("a//b/"))]
+    pairs += [(2, 2.0), (0.5, Fraction(1, 2)), ((None, datetime.date(2024, 2, 29)),) * 2]
     pairs.append(((word, word), ("word", "".join(["wo", "rd"]))))  # which pickle differently
     for seed, (key, equal) in enumerate(pairs):
         cache.put(equal, kind.value(seed))
@@ -140,9 +143,9 @@ def test_equal_keys_are_one(kind, cache):
 
 @only(PORTABLE)
 def test_other_keys_are_refused(kind, cache):
-    for key in (1.5, None, frozenset(), ("a", object()), ["a"]):
+    for key in (float("nan"), object(), ("a", object()), ["a"]):
         for call in (cache.load, cache.__contains__, lambda key: cache.put(key, kind.value(1))):
-            with pytest.raises(TypeError, match="descriptor must be a text, bytes, an integer, a path or a tuple"):
+            with pytest.raises(TypeError, match="descriptor must |unhashable"):
                 call(key)
 
 

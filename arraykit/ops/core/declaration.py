@@ -93,6 +93,8 @@ class Declaration:
     name: ClassVar[str]
     is_stage: ClassVar[bool] = False
     """Whether adding it costs a walk of the whole graph, for ``check_after``. A graph may have only few such nodes."""
+    is_last: ClassVar[bool] = False
+    """Whether its result can only be an output, and no node's input."""
     needs_boxes: ClassVar[bool] = False
     """Whether it works on the boxes of the graph's reader, which must then give some."""
     batch_field: ClassVar[str | None] = None

@@ -280,6 +280,11 @@ def packed_of(tensor: SparseTensor) -> Packed:
     return tensor._packed
 
 
+def for_torch(tensor: SparseTensor) -> Any:
+    """What a loader gives torch: a COO tensor, or a dense one if the fill is not 0, as torch has no other."""
+    return as_ordered_tensor(densify(tensor)) if tensor._packed.fill else tensor.to_torch()
+
+
 def _unpickle(version: int, *fields: Any) -> SparseTensor:
     packed, device = pickles.decode(version, *fields)
     return wrap(packed).to(device)

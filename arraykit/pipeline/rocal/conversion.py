@@ -146,12 +146,14 @@ def _steps(caller: str, asked: Conversion, graph: Graph, output: int, field: Fie
 
 
 def ending(caller: str, asked: Conversion, graph: Graph, plan: Plan) -> Ending:
-    """Converts each output of images of the graph, whose own ``plan`` is given. Masks and other arrays stay."""
+    """Converts each output of images of the graph, whose own ``plan`` is given. Masks and all others stay."""
+    packed = {id for id, step, _ in graph.nodes if step.is_last}
     fields = {place: plan.values[each].field for place, each in enumerate(plan.outputs) if isinstance(each, int)}
     images = {
         place: field
         for place, field in fields.items()
         if field.layout in (Layout.NHWC, Layout.NCHW) and len(field.shape) == 3 and field.kind != Kind.MASK
+        if graph.outputs[place] not in packed
     }
     if not images and (asked.scales() or asked.reverse_channels):
         raise ValueError(

@@ -149,7 +149,7 @@ class RocalMethods(RocalAnnotations):
         out, dtype = as_array(array), checks.dtype(checks.DTYPES.values())(name, "tensor_dtype", tensor_dtype)
         if out.dtype != dtype:
             raise ValueError(f"{name}: array must be {dtype}, as tensor_dtype says, got {out.dtype}")
-        images = tensors[0].array if tensors[0].layout() == "NHWC" else tensors[0].array.transpose(0, 2, 3, 1)
+        images = tensors[0].dense() if tensors[0].layout() == "NHWC" else tensors[0].dense().transpose(0, 2, 3, 1)
         images = images[:, : max_roi_height or None, : max_roi_width or None, :: -1 if reverse_channels else 1]
         with OnDevice(images):
             result, channels = images.astype(np.float32), images.shape[-1]

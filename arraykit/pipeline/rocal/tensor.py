@@ -8,6 +8,7 @@ import numpy as np
 from arraykit.device import Array, device_of, on_host, require_cuda
 from arraykit.memory import outputs
 from arraykit.memory.foreign import as_array
+from arraykit.ops import SparseTensor, densify
 from arraykit.ops.core.operands import OnDevice
 from arraykit.types import Layout, MemoryType
 
@@ -33,10 +34,21 @@ def array_at(caller: str, address: Any, memory_type: Any, shape: tuple[int, ...]
 
 
 class Tensor:
-    """What ``Pipeline.run`` gives for each output. ``array`` is the NumPy or CuPy array itself."""
+    """What ``Pipeline.run`` gives for each output. ``array`` is the NumPy or CuPy array itself.
+
+    After ``fn.sparsify`` it is the ``SparseTensor``, and the methods that copy or export values unpack it.
+    """
 
     def __init__(self, array: Array, shapes: np.ndarray, layout: Layout) -> None:
         self.array, self._shapes, self._layout = array, shapes, layout
+
+    def dense(self) -> Array:
+        """``array``, unpacked if it is a ``SparseTensor``."""
+        return densify(self.array) if isinstance(self.array, SparseTensor) else self.array
+
+    @property
+    def _device(self) -> str:
+        return self.array.device if isinstance(self.array, SparseTensor) else device_of(self.array)
 
     def _extent_axes(self) -> list[int]:
         """Columns, then rows, for an image; otherwise all the axes of a sample."""
@@ -63,7 +75,7 @@ class Tensor:
 
     def at(self, index: int) -> np.ndarray:
         """One sample on the host, at the full size of its slot."""
-        return on_host(self.array[index, ...])
+        return on_host(densify(self.array[index]) if isinstance(self.array, SparseTensor) else self.array[index, ...])
 
     def roi_dims_size(self) -> int:
         return len(self._extent_axes())
@@ -78,7 +90,7 @@ class Tensor:
 
         The last takes that window of each image, to an address in the same kind of memory as the batch.
         """
-        array, is_address = self.array, isinstance(target, int | ctypes.c_void_p)
+        array, is_address = self.dense(), isinstance(target, int | ctypes.c_void_p)
         if len(more) not in ((0, 1, 4) if is_address else (0, 4)):
             raise TypeError(
                 f"copy_data: after the target must come a memory type, or x, y, width and height, got {more}"
@@ -105,18 +117,18 @@ class Tensor:
         """The standard protocol. rocAL's form passes the device's number, which must be the batch's."""
         if device_id is not None:
             self.dlpack_device(device_id)
-        return self.array.__dlpack__(**keywords)
+        return self.dense().__dlpack__(**keywords)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.array.__dlpack_device__()
+        return (densify(self.array[:0]) if isinstance(self.array, SparseTensor) else self.array).__dlpack_device__()
 
     def dlpack_device(self, device_id: int = 0) -> tuple[int, int]:
-        if device_of(self.array) not in ("cpu", f"cuda:{device_id}"):
-            raise ValueError(f"dlpack_device: the batch is on {device_of(self.array)}, got device_id {device_id}")
+        if self._device not in ("cpu", f"cuda:{device_id}"):
+            raise ValueError(f"dlpack_device: the batch is on {self._device}, got device_id {device_id}")
         return self.__dlpack_device__()
 
     def __repr__(self) -> str:
-        return f"Tensor({self.dtype()}{self.dimensions()}, {self.layout()}, on {device_of(self.array)})"
+        return f"Tensor({self.dtype()}{self.dimensions()}, {self.layout()}, on {self._device})"
 
 
 class TensorList(list[Tensor]):

@@ -1,0 +1,57 @@
+"""Packing the outputs of ``fn.sparsify``, once the engine has made their dense batches."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from arraykit.device import on_device
+from arraykit.memory import TensorPool
+from arraykit.ops.sparse import packed_of
+from arraykit.ops.sparse.node import Sparsify
+from arraykit.pipeline.engine.executor import Outcome, Request
+from arraykit.pipeline.engine.scheduler import Steps
+from arraykit.pipeline.engine.targets import Made
+from arraykit.pipeline.graph.nodes import Graph
+
+Make = Callable[[Sequence[Request]], Steps]
+"""Gives a job whose result has an ``Outcome`` or an error for each request."""
+
+
+class Packing:
+    """Turns the outcome of a graph's plan into that of the graph. ``stream`` is the pipeline's, if it has a GPU."""
+
+    def __init__(self, graph: Graph, pool: TensorPool | None = None, stream: Any = None) -> None:
+        steps = {node.id: node.declaration for node in graph.nodes}
+        self._steps = {place: step for place, id in enumerate(graph.outputs) if isinstance(step := steps[id], Sparsify)}
+        self._pool = pool
+        self._stream = stream
+
+    def __call__(self, outcome: Outcome) -> Outcome:
+        """With those outputs packed, and their dense arrays let go. On a GPU it waits, as a batch must be complete."""
+        batch, made, skipped = outcome
+        if not self._steps or not batch.outputs:
+            return outcome
+        outputs, on_gpu = list(batch.outputs), []
+        for place, step in self._steps.items():
+            dense, shapes = batch.outputs[place], batch.shapes[place]
+            if isinstance(dense, np.ndarray):
+                outputs[place] = step.packed(dense, shapes, self._pool)
+                continue
+            with on_device(dense.device.id), self._stream:
+                outputs[place] = step.packed(dense, shapes, self._pool)
+                self._stream.synchronize()
+            on_gpu += packed_of(outputs[place]).parts
+        values = {index: array for index, array in made.values.items() if any(array is each for each in outputs)}
+        packed = dataclasses.replace(batch, outputs=tuple(outputs))
+        return Outcome(packed, Made(values, [*made.numbers, *on_gpu]), skipped)
+
+    def after(self, make: Make) -> Make:
+        """``make``, with jobs that end by packing. So a worker does that, and the queue holds only packed batches."""
+
+        def make_packed(requests: Sequence[Request]) -> Steps:
+            results = yield from make(requests)
+            return [self(each) if isinstance(each, Outcome) else each for each in results]
+
+        return make_packed if self._steps else make
