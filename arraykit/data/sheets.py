@@ -65,10 +65,10 @@ def tile(sample: Array, caption: str = "", boxes: Sequence[Box] = (), side: int 
 
 def samples_of(batch: Batch, output: int) -> list[Array]:
     """Without filler, and without the zeros around each."""
-    pairs = zip(batch.outputs[output], batch.shapes[output][: len(batch) - batch.padding].tolist(), strict=False)
-    return [
-        (densify(slot) if isinstance(slot, SparseTensor) else slot)[(*map(slice, shape), ...)] for slot, shape in pairs
-    ]
+    slots = batch.outputs[output]
+    slots = densify(slots) if isinstance(slots, SparseTensor) else slots
+    pairs = zip(slots, batch.shapes[output][: len(batch) - batch.padding].tolist(), strict=False)
+    return [slot[(*map(slice, shape), ...)] for slot, shape in pairs]
 
 
 def _ends(arrays: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -35,8 +35,11 @@ _AHEAD, _TOP_BIT = 2048, -(2**63)
 _PART_BYTES = 2 << 20
 _FEW = TILE // 48
 """Below this many values in a tile, visiting the set bits beats vector instructions."""
+_LISTED, _LISTED_SLACK = TILE // 32, 1024
+"""``mark`` lists values while there have been at most so many for each tile, and so many more."""
+_LEAST_LISTED_TILES = 16
 
-_get, _put, _get_short = getter("int64"), setter("int64"), getter("uint32")
+_get, _put, _get_short, _put_short = getter("int64"), setter("int64"), getter("uint32"), setter("uint32")
 _bit_count = define(_INT(_INT), lambda builder, word: builder.ctpop(word))
 _lowest_bit = define(_INT(_INT), lambda builder, word: builder.cttz(word, _BIT(1)))
 
@@ -85,29 +88,48 @@ def _filler(size: int) -> Intrinsic:
 
 @kernel
 def mark(size: int) -> Kernel:
-    mark_word, mark_one = _marker(size, 64), _marker(size, 1)
+    mark_word, mark_one, move = _marker(size, 64), _marker(size, 1), mover(size)
 
     def mark(
-        dense: int, elements: int, start: int, stop: int, mask: int, counts: int,
+        dense: int, elements: int, start: int, stop: int, mask: int, counts: int, values: int, indices: int,
         has_span: bool, flip: int, low: int, width: int,
     ) -> int:  # fmt: skip
-        total = 0
+        """Marks these tiles, and returns how many values they have.
+
+        While those are few it also writes them to ``values``, and their places as uint32 to ``indices``, which is done
+        in the time that it waits for memory. If it gives that up, or ``values`` is 0, it returns the count's complement.
+        """
+        total, lists = 0, values != 0
         for tile in range(start, stop):
-            count = 0
+            before = total
+            lists = lists and total <= (tile - start) * _LISTED + _LISTED_SLACK
             for first in range(tile * TILE, min((tile + 1) * TILE, elements), 64):
-                at, word = dense + first * size, 0
+                at, word, spare = dense + first * size, 0, _TOP_BIT
                 if first + 64 <= elements:
                     for line in range(size):
                         prefetch(at + line * LINE + _AHEAD)
                     word = mark_word(at, has_span, flip, low, width)
                 else:
+                    spare = 1 << (elements - first - 1)
                     for i in range(elements - first):
                         word |= mark_one(at + i * size, has_span, flip, low, width) << i
                 _put(mask + (first >> 3), word)
-                count += _bit_count(word)
-            _put(counts + 8 * tile, count)
-            total += count
-        return total
+                position, total = total, total + _bit_count(word)
+                if lists:
+                    for ahead in range(3):  # without branches: what it writes past the last value is overwritten
+                        bit = _lowest_bit(word | spare)
+                        move(values + (position + ahead) * size, at + bit * size)
+                        _put_short(indices + 4 * (position + ahead), first + bit)
+                        word &= word - 1
+                    position += 3
+                    while word:
+                        bit = _lowest_bit(word)
+                        move(values + position * size, at + bit * size)
+                        _put_short(indices + 4 * position, first + bit)
+                        position += 1
+                        word &= word - 1
+            _put(counts + 8 * tile, total - before)
+        return total if lists else ~total
 
     return mark
 
@@ -234,9 +256,10 @@ class Packer:
         self._dense, self._mask, self._offsets = dense, mask, offsets  # a task keeps them alive
         self._tiles, self._part = tile_count(dense.size), max(_PART_BYTES // (TILE * dense.itemsize), 1)
         self._arguments = address_of(dense), dense.size, address_of(mask)
-        self._early: dict[int, np.ndarray] = {}  # by a part's first tile
+        self._early: dict[int, np.ndarray] = {}  # values, by a part's first tile
+        self._early_indices: dict[int, np.ndarray] = {}  # of those parts that were listed as they were marked
 
-    def _each_part(self, task: Callable[[int, int], None]) -> None:
+    def _each_part(self, task: Callable[[int, int], None], nbytes: int) -> None:
         def parts(first: int, last: int) -> None:
             for start in range(first * self._part, last * self._part, self._part):
                 task(start, min(start + self._part, self._tiles))
@@ -244,7 +267,7 @@ class Packer:
         if self._tiles <= self._part:
             task(0, self._tiles)
         else:
-            for_ranges(parts, ceil_div(self._tiles, self._part), self._dense.nbytes)
+            for_ranges(parts, ceil_div(self._tiles, self._part), nbytes)
 
     def _pack(self, start: int, stop: int, values: np.ndarray) -> None:
         dense, size, mask = self._arguments
@@ -252,15 +275,23 @@ class Packer:
 
     def mark(self) -> None:
         """Fills the mask and the offsets, which have one more entry, for the total."""
-        (dense, size, mask), counts = self._arguments, address_of(self._offsets) + 8
+        (dense, size, mask), counts, dtype = self._arguments, address_of(self._offsets) + 8, self._dense.dtype
+        run, may_list = mark(dtype.itemsize), self._tiles >= _LEAST_LISTED_TILES and size <= 2**32
 
         def task(start: int, stop: int) -> None:
-            count = mark(self._dense.itemsize)(dense, size, start, stop, mask, counts, *self._rule)
-            if self._tiles > self._part and count <= (stop - start) * TILE // 5:
-                self._early[start] = np.empty(count, self._dense.dtype)
+            lists = 0, 0
+            if may_list:
+                room = (stop - start) * _LISTED + _LISTED_SLACK + TILE
+                values, indices = np.empty(room, dtype), np.empty(room, np.uint32)
+                lists = address_of(values), address_of(indices)
+            count = run(dense, size, start, stop, mask, counts, *lists, *self._rule)
+            if count >= 0:  # copies, so that the next part finds the same memory in the cache
+                self._early[start], self._early_indices[start] = values[:count].copy(), indices[:count].copy()
+            elif self._tiles > self._part and ~count <= (stop - start) * TILE // 5:
+                self._early[start] = np.empty(~count, dtype)
                 self._pack(start, stop, self._early[start])
 
-        self._each_part(task)
+        self._each_part(task, self._dense.nbytes)
         self._offsets[0] = 0
         self._offsets.cumsum(out=self._offsets)
 
@@ -271,10 +302,13 @@ class Packer:
                 values[own].view(np.uint8)[:] = self._early.pop(start).view(np.uint8)
             else:
                 self._pack(start, stop, values[own])
-            if indices is not None:
+            if indices is not None and start in self._early_indices:
+                indices[own] = self._early_indices[start]
+            elif indices is not None:
                 list_indices(indices.dtype)(size, start, stop, mask, address_of(indices[own]), len(indices[own]))
 
-        self._each_part(task)
+        is_done = len(self._early_indices) * self._part >= self._tiles  # so that only copies are left
+        self._each_part(task, values.nbytes if is_done else self._dense.nbytes)
 
 
 def unpack_masked(dense: np.ndarray, fill: bytes, values: np.ndarray, mask: np.ndarray, offsets: np.ndarray) -> None:

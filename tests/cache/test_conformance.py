@@ -145,7 +145,7 @@ def test_equal_keys_are_one(kind, cache):
 def test_other_keys_are_refused(kind, cache):
     for key in (float("nan"), object(), ("a", object()), ["a"]):
         for call in (cache.load, cache.__contains__, lambda key: cache.put(key, kind.value(1))):
-            with pytest.raises(TypeError, match="descriptor must |unhashable"):
+            with pytest.raises(TypeError, match=r"descriptor must |unhashable"):
                 call(key)
 
 

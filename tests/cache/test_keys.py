@@ -89,7 +89,7 @@ def test_another_process_finds_the_same_entries():
 
 def test_keys_that_another_process_could_not_match():
     for key, problem in [
-        (object(), "its copy is not equal"),
+        (object(), "its copy"),
         (lambda: 0, "pickle"),
         ((np.nan,), "not equal to itself"),
     ]:

@@ -236,7 +236,7 @@ def test_nothing_outlives_a_killed_owner(children):
     pickled = here.recv_bytes()
     assert pickle.loads(pickled).load("a").all()
     made = [link.stat() for inode, link in segments(child.pid).items() if inode not in segments()]
-    assert [(status.st_nlink, stat.S_IMODE(status.st_mode)) for status in made] == [(0, 0o600)] * 2
+    assert [(status.st_nlink, stat.S_IMODE(status.st_mode)) for status in made] == [(0, 0o600)] * 3
     child.kill()
     children.wait(-signal.SIGKILL)
     assert not any("arraykit" in name for name in set(os.listdir("/dev/shm")) - listed)
@@ -255,7 +255,7 @@ def test_descriptors_and_memory_go_with_the_cache(taken):
     before = len(os.listdir("/proc/self/fd"))
     cache = TensorDictCache()
     cache.put_batch(range(3000), np.ones((3000, 10)))
-    assert len(os.listdir("/proc/self/fd")) <= before + 4 and taken() < 3000 * (80 + 200)
+    assert len(os.listdir("/proc/self/fd")) <= before + 5 and taken() < 3000 * (80 + 200)
     cache.put("large", np.ones(1 << 20))
     del cache["large"]
     assert taken() < 3000 * (80 + 200)

@@ -16,8 +16,7 @@ SCANS[2:] = -1024
 
 def pipeline(device, samples=SCANS, **keywords):
     with ak.Pipeline(2, rocal_cpu=device == "cpu") as pipe:
-        x = fn.external_source(list(samples))
-        x = x[0] if isinstance(x, tuple) else x
+        x = fn.external_source(list(samples))[0]
         pipe.set_outputs(fn.sparsify(x, **keywords), x)
     return pipe
 
@@ -80,11 +79,8 @@ MASKS = scan(0.1, 0, "int32", (4, 8, 9))
 
 
 def data(masks=MASKS):
-    return ak.data.wrap(
-        [{"image": mask.astype("f4"), "mask": mask} for mask in masks],
-        image=ak.data.Image("image"),
-        mask=ak.data.Mask("mask"),
-    )
+    items = [{"image": mask.astype("f4"), "mask": mask} for mask in masks]
+    return ak.data.wrap(items, image=ak.data.Image("image"), mask=ak.data.Mask("mask"))
 
 
 def test_a_loader_packs_the_masks(device, tmp_path):
