@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from arraykit.device import on_device
+from arraykit.device import Array, on_device
 from arraykit.memory import TensorPool
 from arraykit.ops.sparse import packed_of
 from arraykit.ops.sparse.node import Sparsify
@@ -33,7 +33,7 @@ class Packing:
         batch, made, skipped = outcome
         if not self._steps or not batch.outputs:
             return outcome
-        outputs, on_gpu = list(batch.outputs), []
+        outputs, on_gpu = list(batch.outputs), list[Array]()
         for place, step in self._steps.items():
             dense, shapes = batch.outputs[place], batch.shapes[place]
             if isinstance(dense, np.ndarray):

@@ -66,6 +66,12 @@ def _z_score(options: Options, side: int) -> Iterator[Result]:
     )
 
 
+def _gathered(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Plain NumPy at its fastest: ``flatnonzero`` is several times quicker on flags than on floats."""
+    places = np.flatnonzero(x != 0)
+    return places, x.take(places)
+
+
 def _sparse(options: Options, side: int, density: float) -> Iterator[Result]:
     import scipy.sparse
     import torch
@@ -82,6 +88,12 @@ def _sparse(options: Options, side: int, density: float) -> Iterator[Result]:
     yield from _race(
         options, f"sparsify {size}", traffic, 2, {" and ".join(peers): 4}, ours=lambda: ak.sparsify(x), **peers
     )
+    np.testing.assert_array_equal(_gathered(x)[1], packed.to_coo()[1])
+    contenders = {
+        "ours": lambda: ak.sparsify(x), "NumPy": lambda: _gathered(x),
+        "NumPy on threads": lambda: list(threads.map(_gathered, np.array_split(x, 16))),
+    }  # fmt: skip
+    yield from _race(options, f"sparsify {size}", traffic, 4, {"NumPy": 3, "NumPy on threads": 1}, **contenders)
     yield from _race(
         options, f"densify {size}", traffic, 4, {"SciPy": 2}, ours=lambda: ak.densify(packed), SciPy=csr.toarray
     )

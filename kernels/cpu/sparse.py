@@ -97,7 +97,7 @@ def mark(size: int) -> Kernel:
         """Marks these tiles, and returns how many values they have.
 
         While those are few it also writes them to ``values``, and their places as uint32 to ``indices``, which is done
-        in the time that it waits for memory. If it gives that up, or ``values`` is 0, it returns the count's complement.
+        in the time that it waits for memory. If it gives that up, or ``values`` is 0, it returns ``~count``.
         """
         total, lists = 0, values != 0
         for tile in range(start, stop):

@@ -59,6 +59,16 @@ def test_large_enough_for_threads_and_streaming_stores(dtype, density):
     assert_same_bytes(ak.densify(ak.sparsify(x)), x if x.dtype.isnative else x.astype("i4"))
 
 
+@pytest.mark.parametrize("tiles", [16, 300])
+@pytest.mark.parametrize("dense", [np.s_[:0], np.s_[:4096], np.s_[-4200:], np.s_[:20_000], np.s_[::33], np.s_[::31]])
+def test_values_that_are_listed_while_they_are_marked(tiles, dense):
+    x = scattered((tiles * 4096 + 3,), "float32", 0.001)
+    x[dense] = 1
+    (places,), values = ak.sparsify(x).to_coo()
+    assert_same_bytes(places, np.flatnonzero(x.view("u4")))
+    assert_same_bytes(values, x[places])
+
+
 def test_more_tiles_than_one_round_of_the_scan(cupy):
     x = np.zeros(8200 * 4096, np.uint8)
     x[::5003] = 1

@@ -40,8 +40,8 @@ class Sparsify(Operator):
     is_eager = False
     is_last = True
 
-    fill_value: str = argument(_FILL, "0")
-    threshold: str | None = argument(_THRESHOLD, None)
+    fill_value: Any = argument(_FILL, "0")
+    threshold: Any = argument(_THRESHOLD, None)
 
     def validate(self) -> None:
         if self.when is not None:

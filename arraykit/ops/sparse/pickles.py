@@ -32,7 +32,8 @@ def decode(version: int, *fields: Any) -> tuple[Packed, str]:
     """The tensor on the host, and the device that it was on. Kernels trust the index, so all of it is checked."""
     if version not in (1, 2):
         raise ValueError(f"SparseTensor: the pickle has format {version!r}; upgrade arraykit to read it")
-    shape, name, nnz, data, checksum, device, fill = (*fields, b"") if version == 1 else fields
+    shape, name, nnz, data, checksum, device = fields[:6]
+    fill = fields[6] if version == 2 else b""
     _require(checksum == checksum_of((shape, name, nnz), data, fill), "its checksum is wrong")
     dtype = as_dtype(name)
     check_dtype("SparseTensor", dtype)
