@@ -15,7 +15,9 @@ DTYPES = (
 )  # fmt: skip
 
 _MOST_THREADS = _MOST_TILES = 1024
-_SIZE = re.compile(r"\s*([0-9]{1,9})(?:\s*[x\N{MULTIPLICATION SIGN},]\s*([0-9]{1,9}))?\s*", re.IGNORECASE)
+_MOST_PERCENTILES = 101
+_BY = re.compile(r"\s*[x\N{MULTIPLICATION SIGN},]\s*", re.IGNORECASE)
+_TAKE_NEGATIVES = "--axes", "--fill-value"
 
 _EXAMPLES = {
     "prep": [
@@ -23,12 +25,14 @@ _EXAMPLES = {
         "scans arrays --resize 128x160 --normalize stats.json --dtype float16",
         "photos arrays --resize 64 --layout CHW --save-pipeline small.pb",
         "more-photos more-arrays --pipeline small.pb",
-        "masks cache --labels --resize 256 --sparse",
+        "masks cache --mask --resize 256 --sparse",
+        "niftis volumes --resize 128x128x96 --normalize zscore --format zarr",
+        "cells.h5 cells.zarr --key raw --samples --normalize minmax",
         "/data/photos /data/arrays --resize 256 --scheduler tcp://head:8786",
     ],
-    "stats": ["scans --output stats.json", "photos --json", "tiles --bands 3,2,1 --deep-range 0 4095"],
+    "stats": ["scans --output stats.json", "photos --json", "stacks --axes -2,-1 --percentiles 0.5,50,99.5"],
     "index": ["photos", "'s3://bucket/train-{000..127}.tar'", "records --key image/raw", "--clear"],
-    "show": ["train.pb", "position.ckpt", "model.safetensors --json"],
+    "show": ["train.pb", "position.ckpt", "model.safetensors --json", "scan.nii.gz", "cells.h5"],
     "preview": ["train.pb --output sheet.png", "train.pb --data other-photos --count 64"],
     "run": [
         "train.py --epochs 3",
@@ -65,10 +69,42 @@ def version() -> str:
 
 
 def _size(text: str) -> tuple[int, ...]:
-    sides = tuple(int(side) for side in match.groups() if side) if (match := _SIZE.fullmatch(text)) else ()
-    if not sides or not all(sides):
-        raise argparse.ArgumentTypeError(f"must be a positive integer, or a height and width as 128x160, got {text!r}")
-    return sides
+    sides = _BY.split(text.strip())
+    if len(sides) > 3 or not all(re.fullmatch(r"[0-9]{1,9}", side) and int(side) for side in sides):
+        raise argparse.ArgumentTypeError(
+            f"must be a positive integer, a height and width as 128x160, or a volume as 64x128x160, got {text!r}"
+        )
+    return tuple(map(int, sides))
+
+
+def _items(text: str) -> list[str]:
+    return re.split(r"[\s,;]+", text.strip(" [](),"))
+
+
+def _axes(text: str) -> tuple[int, ...]:
+    if text.lower() == "all":
+        return ()
+    if not all(re.fullmatch(r"-?[0-9]{1,2}", axis) for axis in _items(text)):
+        raise argparse.ArgumentTypeError(f"must be all, or the axes to reduce, as 1,2,3 or -2,-1, got {text!r}")
+    return tuple(map(int, _items(text)))
+
+
+def _percentiles(text: str) -> tuple[float, ...]:
+    with contextlib.suppress(ValueError):
+        values = tuple(dict.fromkeys(float(each.removesuffix("%")) for each in _items(text)))
+        if len(values) <= _MOST_PERCENTILES and all(0 <= each <= 100 for each in values):
+            return values
+    raise argparse.ArgumentTypeError(
+        f"must be up to {_MOST_PERCENTILES} numbers from 0 to 100, as 0.5,50,99.5, got {text!r:.200}"
+    )
+
+
+def _number(text: str) -> float:
+    """An integer keeps all its digits."""
+    for kind in (int, float):
+        with contextlib.suppress(ValueError):
+            return kind(text)
+    raise argparse.ArgumentTypeError(f"must be a number, as -1024 or nan, got {text!r}")
 
 
 def _count(most: int) -> Callable[[str], int]:
@@ -87,7 +123,7 @@ def _page(text: str) -> int:
 
 
 def _bands(text: str) -> tuple[int, ...]:
-    bands = re.split(r"[\s,;]+", text.strip(" []()"))
+    bands = _items(text)
     if len(bands) not in (1, 3) or not all(re.fullmatch(r"[0-9]{1,4}", band) for band in bands):
         raise argparse.ArgumentTypeError(f"must be one band as 0, or red, green and blue as 2,1,0, got {text!r}")
     return tuple(map(int, bands))
@@ -129,11 +165,21 @@ def _add_device(group: Any) -> None:
     group.add_argument("--device", type=_device, default="cpu", help="cpu (the default), cuda, cuda:N or auto")
 
 
+def _add_key(group: Any) -> None:
+    group.add_argument("--key", type=_text, help="the array to take of an .npz, HDF5, Zarr or TIFF file with several")
+
+
 def _add_tree(command: argparse.ArgumentParser) -> Any:
     """What the commands that go through a tree share. Returns the group of those that say how it is run."""
-    command.add_argument("source", metavar="SRC", type=_path, help="a folder of images or .npy files, at any depth")
-    _add_layout(command, "--input-layout", "where .npy files have channels (default: last, if there are up to 4)")
-    images = command.add_argument_group("images that would lose pages, bands or levels as 8-bit RGB")
+    command.add_argument(
+        "source", metavar="SRC", type=_path,
+        help="one file, or a folder at any depth: photos, TIFF, NIfTI, HDF5, Zarr, .npy, .npz or a TensorFileCache",
+    )  # fmt: skip
+    arrays = command.add_argument_group("arrays, which keep their dtype, bands and pages")
+    _add_key(arrays)
+    arrays.add_argument("--samples", action="store_const", const=True, help="an array's first axis is the samples")
+    _add_layout(arrays, "--input-layout", "where the channels are (default: as the file says, or last if up to 4)")
+    images = command.add_argument_group("making 8-bit RGB of images with more pages, bands or levels")
     images.add_argument("--page", metavar="N", type=_page, help="the page or frame to take, from 0")
     images.add_argument(
         "--bands", metavar="N|R,G,B", type=_bands, help="the band for grey, or three for colour, from 0"
@@ -154,17 +200,24 @@ def _add_tree(command: argparse.ArgumentParser) -> Any:
 def _add_prep(command: argparse.ArgumentParser) -> None:
     steps = command.add_argument_group("steps, in the order in which they are applied")
     _add_device(_add_tree(command))
-    command.add_argument("destination", metavar="DST", type=_path, help="the folder for the results")
+    command.add_argument(
+        "destination", metavar="DST", type=_path, help="the results' folder, or for one file a .npy or .zarr name"
+    )
     steps.add_argument(
-        "--labels", action="store_const", const=True,
+        "--mask", "--labels", dest="labels", action="store_const", const=True,
         help="the files are masks: images give their indices, and --resize takes the nearest value",
     )  # fmt: skip
-    steps.add_argument("--resize", metavar="N|HxW", type=_size, help="the shorter side, or the height and width")
+    steps.add_argument(
+        "--resize",
+        metavar="N|HxW|DxHxW",
+        type=_size,
+        help="the shorter side, the height and width, or a volume's sides",
+    )
     steps.add_argument(
         "--interpolation", type=str.lower, choices=("nearest", "linear", "cubic", "lanczos"),
         help="of --resize (default: linear, and a file that looks like labels is refused)",
     )  # fmt: skip
-    steps.add_argument("--crop", metavar="N|HxW", type=_size, help="keep the centre, of this size")
+    steps.add_argument("--crop", metavar="N|HxW|DxHxW", type=_size, help="keep the centre, of this size")
     steps.add_argument(
         "--normalize", metavar="zscore|minmax|imagenet|FILE", type=_path,
         help="by each file's own mean and deviation; to 0..1 by its own range; by ImageNet's figures for RGB of "
@@ -174,8 +227,18 @@ def _add_prep(command: argparse.ArgumentParser) -> None:
         "--dtype", metavar="DTYPE", type=str.lower, choices=DTYPES,
         help=f"{', '.join(DTYPES)} (default: the input's, or float32 once normalized)",
     )  # fmt: skip
-    _add_layout(steps, "--layout", "where the results have their channels (default: HWC)")
+    _add_layout(
+        steps, "--layout", "where the results have their channels (default: HWC, or as a TIFF or the like has them)"
+    )
+    command.add_argument(
+        "--format", type=str.lower, choices=("npy", "zarr", "zarr2"),
+        help="of the results: npy (the default), or Zarr of version 3 or 2",
+    )  # fmt: skip
     command.add_argument("--sparse", action="store_true", help="write a TensorFileCache, which packs zeros away")
+    command.add_argument("--fill-value", metavar="X", type=_number, help="what --sparse packs away, as -1024 or nan")
+    command.add_argument(
+        "--threshold", metavar="T", type=_number, help="--sparse also drops values within T of the fill"
+    )
     command.add_argument("--overwrite", action="store_true", help="also replace files that prep did not write")
     command.add_argument("--prune", action="store_true", help="remove earlier results whose input is gone or bad")
     command.add_argument("--save-pipeline", metavar="FILE", type=_path, help="keep the steps as a pipeline file")
@@ -184,6 +247,11 @@ def _add_prep(command: argparse.ArgumentParser) -> None:
 
 def _add_stats(command: argparse.ArgumentParser) -> None:
     _add_tree(command)
+    command.add_argument(
+        "--axes", metavar="A,B,..|all", type=_axes,
+        help="the axes to reduce; each place on the others gets figures (default: all but the channels')",
+    )  # fmt: skip
+    command.add_argument("--percentiles", metavar="P,Q,..", type=_percentiles, help="also these, exactly, as 0.5,99.5")
     command.add_argument("-o", "--output", metavar="FILE", type=_path, help="write them for 'prep --normalize FILE'")
 
 
@@ -200,7 +268,10 @@ def _add_index(command: argparse.ArgumentParser) -> None:
 
 
 def _add_show(command: argparse.ArgumentParser) -> None:
-    command.add_argument("file", metavar="FILE", type=_path, help="a pipeline, a checkpoint, or a VarStore's file")
+    command.add_argument(
+        "file", metavar="FILE", type=_path, help="a pipeline, a checkpoint, a VarStore's file, or arrays of any format"
+    )
+    _add_key(command)
 
 
 def _add_preview(command: argparse.ArgumentParser) -> None:
@@ -242,16 +313,26 @@ def _add_check(command: argparse.ArgumentParser) -> None:
 
 
 _COMMANDS: dict[str, tuple[str, Callable[[argparse.ArgumentParser], None]]] = {
-    "prep": ("turn a tree of images or .npy files into a mirrored tree of .npy files", _add_prep),
-    "stats": ("find each channel's mean and deviation, the shapes and the density of a tree", _add_stats),
+    "prep": ("turn images or arrays, of any size, into a mirrored tree of .npy or Zarr", _add_prep),
+    "stats": ("find each channel's mean, deviation and percentiles, and the shapes and density", _add_stats),
     "index": ("note where each part of each JPEG starts, so that a first epoch is as fast as later ones", _add_index),
-    "show": ("describe a pipeline, a checkpoint or a file of variables", _add_show),
+    "show": ("describe a pipeline, a checkpoint, or a file of variables or arrays", _add_show),
     "preview": ("draw a contact sheet of a pipeline's first samples", _add_preview),
     "run": ("run an unedited Python program, and its child processes, on the GPU pool", _add_run),
     "trace": ("plot live and reserved memory over a pool's trace", _add_trace),
     "info": ("list the devices and fast paths in use, and how to get the missing ones", lambda command: None),
     "check": ("verify the kernels, the pool and a pipeline on this machine, and time the kernels", _add_check),
 }
+
+
+def _with_negatives_joined(words: Sequence[str]) -> list[str]:
+    """argparse would take a value such as -2,-1 or -inf for a flag. The words of ``run`` are its program's."""
+    joined: list[str] = []
+    for word in words:
+        if joined and joined[-1] in _TAKE_NEGATIVES and re.match(r"-[0-9.i]", word) and "run" not in words[:2]:
+            word = f"{joined.pop()}={word}"
+        joined.append(word)
+    return joined
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
@@ -273,7 +354,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         command.add_argument(
             "--json", action="store_true", default=argparse.SUPPRESS, help="print the result as one JSON object"
         )
-    given, unknown = parser.parse_known_args(words)
+    given, unknown = parser.parse_known_args(_with_negatives_joined(words))
     if unknown:  # the command's own help is the one that lists its flags
         commands.choices[given.command].error(f"unrecognized arguments: {' '.join(unknown)}")
     return given

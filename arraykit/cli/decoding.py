@@ -12,11 +12,14 @@ _SPELLINGS = [
     (r"\bbands=\[([\d, ]*)\]", lambda match: f"--bands {match[1].replace(' ', '')}"),
     (r"\bdeep_range=\((\S+), ([^\s)]+)\)", lambda match: f"--deep-range {match[1]} {match[2]}"),
     (r'\bdtype="(\w+)"', lambda match: f"--dtype {match[1]}"),
+    (r"\bkey=('[^']*'|\"[^\"]*\")", lambda match: f"--key {match[1]}"),
+    (r"^sparsify: fill_value(.*?);.*", lambda match: f"--fill-value{match[1]}; give another, or a --dtype for it"),
     (r"^center_crop: (.*?);.*", lambda match: f"{match[1]}; crop less, or use --resize"),
-    (r" for readers\.numpy", lambda match: ""),
+    (r", or read it with fn\.readers\.array", lambda match: ""),
+    (r"read it with fn\.readers\.array", lambda match: "save it as TIFF or .npy, and give no --page or --bands"),
     (
         r"give decoders\.mask the colors of its classes",
-        lambda match: "use --interpolation nearest in place of --labels",
+        lambda match: "use --interpolation nearest in place of --mask",
     ),
 ]
 

@@ -1,6 +1,7 @@
 """The folder that ``prep`` fills: its files' names, which of them are ``prep``'s own, and which are up to date.
 
-Workers write results under ``.arraykit/partial``. The command alone records each, and then renames it into place.
+Workers write results under ``.arraykit/partial``, and large ones under ``.arraykit/unfinished``. The command alone
+records each, and then renames it into place.
 """
 
 import collections
@@ -8,14 +9,15 @@ import contextlib
 import enum
 import functools
 import os
+import secrets
 import shutil
 import stat
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from arraykit.cache import entry_file, file_names
 from arraykit.cli import ledger
-from arraykit.cli.ledger import Ledger, Record, fingerprint_of, mark_of
+from arraykit.cli.ledger import Ledger, Record, Status, fingerprint_of, mark_of
+from arraykit.formats.arrays import bare_name
 
 _PIECE = 1 << 20
 
@@ -41,23 +43,29 @@ class Outcome(enum.Enum):
 
 def keys_of(names: Sequence[str]) -> list[str]:
     """Each name without its extension. It keeps that if another has the same stem, or has that stem as its name."""
-    stems = [os.path.splitext(name)[0] for name in names]
+    stems = [bare_name(name) for name in names]
     claims = collections.Counter(stems)
     claims.update(name for name, stem in zip(names, stems, strict=True) if name != stem and name in claims)
     return [stem if claims[stem] == 1 else name for name, stem in zip(names, stems, strict=True)]
 
 
-def output_name(key: str, sparse: bool) -> str:
-    return file_names.name_of(key, entry_file.ENDING) if sparse else f"{key}.npy"
+def _status(path: str) -> Status:
+    status = os.lstat(path)
+    if not stat.S_ISDIR(status.st_mode):
+        return Status(status.st_size, status.st_mtime_ns, not stat.S_ISREG(status.st_mode))
+    files = [os.lstat(os.path.join(folder, name)) for folder, _, names in os.walk(path) for name in names]
+    return Status(sum(each.st_size for each in files), max((each.st_mtime_ns for each in files), default=0), False)
 
 
-def status_of(path: str) -> os.stat_result | None:
-    """Of the file or link that a result of this path would replace."""
-    try:
-        status = os.lstat(path)
-    except OSError:
-        return None
-    return None if stat.S_ISDIR(status.st_mode) else status
+def _is_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def status_of(path: str) -> Status | None:
+    """Of the file, link or Zarr folder that a result of this path would replace."""
+    with contextlib.suppress(OSError):
+        return _status(path) if path.endswith(".zarr") or not _is_folder(path) else None
+    return None
 
 
 def _starts(path: str, whole: str) -> bool:
@@ -73,41 +81,59 @@ class Destination:
     def __init__(self, root: str, records: Ledger, scratch: str, overwrite: bool) -> None:
         self._root, self._records, self.scratch, self._overwrite = root, records, scratch, overwrite
 
-    def _status(self, name: str) -> os.stat_result | None:
+    def _status(self, name: str) -> Status | None:
         return status_of(os.path.join(self._root, name))
-
-    def has(self, name: str) -> bool:
-        return self._status(name) is not None
 
     def is_recorded(self, name: str) -> bool:
         return self._records.get(name) is not None
 
-    def is_current(self, name: str, origin: str) -> bool:
-        record, status = self._records.get(name), self._status(name)
-        return bool(record and record.mark and status and record.fingerprint == fingerprint_of(origin, status))
+    def is_current(self, name: str, origins: Iterable[str]) -> bool:
+        """Whether it is there as it was made from one of these, which are looked at only if it is there."""
+        if not ((status := self._status(name)) and (record := self._records.get(name)) and record.mark):
+            return False
+        return any(record.fingerprint == fingerprint_of(origin, status) for origin in origins)
 
-    def _is_own(self, record: Record | None, status: os.stat_result, input_changed: int = 0) -> bool:
+    def _is_own(self, record: Record | None, status: Status, input_changed: int = 0) -> bool:
         """Without a mark, a file is another's if it is newer than the ledger was, and its input is not."""
-        if record is None or not stat.S_ISREG(status.st_mode):
+        if record is None or status.is_special:
             return False
         if record.mark is None:
-            return not input_changed <= self._records.unmarked_until < status.st_mtime_ns
+            return not input_changed <= self._records.unmarked_until < status.written
         return mark_of(status) in (record.mark, record.replaced)
 
     def _decide(self, result: Finished) -> tuple[Record | None, int | Outcome]:
         """What to record for a result; and its size, if it is to take its place."""
-        new, old = os.stat(result.path), self._status(result.name)
+        new, old = _status(result.path), self._status(result.name)
         record = self._records.get(result.name) if old else None
         is_own = old is not None and self._is_own(record, old, result.input_changed)
         if old and not (is_own and record and record.mark):
             # Replacing a copy of the result, or a part of one that was cut short, loses nothing.
-            is_part = stat.S_ISREG(old.st_mode) and _starts(os.path.join(self._root, result.name), result.path)
-            if is_part and old.st_size == new.st_size:
+            is_part = not old.is_special and _starts(os.path.join(self._root, result.name), result.path)
+            if is_part and old.size == new.size:
                 return Record(fingerprint_of(result.origin, old), mark_of(old), None), Outcome.KEPT
             if not (is_own or is_part or self._overwrite):
                 return None, Outcome.REFUSED
         replaced = mark_of(old) if old and is_own else None
-        return Record(fingerprint_of(result.origin, new), mark_of(new), replaced), new.st_size
+        return Record(fingerprint_of(result.origin, new), mark_of(new), replaced), new.size
+
+    def _discard(self, path: str) -> None:
+        """A folder is first moved out of sight, since a Zarr array that has lost chunks still looks whole."""
+        if not _is_folder(path):
+            os.unlink(path)
+            return
+        os.rename(path, gone := os.path.join(self.scratch, secrets.token_hex(12)))
+        shutil.rmtree(gone, ignore_errors=True)
+
+    def unfinished(self, name: str) -> str:
+        """The path of a folder in which a large array is put together, and which outlasts an interrupted run."""
+        return os.path.join(self._root, ledger.OWN_FOLDER, "unfinished", name)
+
+    def drop_unfinished(self, kept: Container[str]) -> None:
+        with contextlib.suppress(OSError):
+            for name in os.listdir(self.unfinished("")):
+                if name not in kept:
+                    self._discard(self.unfinished(name))
+            os.rmdir(self.unfinished(""))
 
     def place(self, results: Sequence[Finished]) -> list[int | Outcome | OSError]:
         """For each, its size, or why it did not take its name."""
@@ -120,9 +146,11 @@ class Destination:
             target = os.path.join(self._root, result.name)
             try:
                 if isinstance(outcome, Outcome):
-                    os.unlink(result.path)
+                    self._discard(result.path)
                 else:
                     make_folder(os.path.dirname(target))
+                    if target.endswith(".zarr") and os.path.lexists(target):  # a rename replaces no folder
+                        self._discard(target)
                     os.replace(result.path, target)
                 outcomes.append(outcome)
             except OSError as error:
@@ -137,7 +165,7 @@ class Destination:
     def remove(self, names: Sequence[str]) -> None:
         """Also the folders that this leaves empty."""
         for name in names:
-            os.unlink(os.path.join(self._root, name))
+            self._discard(os.path.join(self._root, name))
             with contextlib.suppress(OSError):
                 while name := os.path.dirname(name):
                     os.rmdir(os.path.join(self._root, name))
@@ -150,7 +178,7 @@ def _is_inside(name: str) -> bool:
 
 @contextlib.contextmanager
 def opened(root: str, overwrite: bool) -> Iterator[Destination]:
-    """For one run at a time. What a killed one left unfinished is removed."""
+    """For one run at a time. What a killed one left in the scratch folder is removed."""
     partial = os.path.join(root, ledger.OWN_FOLDER, "partial")
     with ledger.opened(root) as records:
         shutil.rmtree(partial, ignore_errors=True)  # a killed run's Dask workers may still be writing there

@@ -5,15 +5,18 @@ import math
 import ml_dtypes
 import numpy as np
 
+from arraykit.cli import blocks
 from arraykit.cli.channels import channel_axis
 from arraykit.cli.prep_flags import PrepFlags
 from arraykit.columns import Table
 from arraykit.errors import SampleError
 from arraykit.formats import image_files
+from arraykit.formats.arrays import ArrayFile
 from arraykit.formats.image_columns import PARSED
 from arraykit.formats.image_files import ImageFile
 from arraykit.formats.npy_files import NpyFile
 from arraykit.formats.npy_windows import Window, read_window
+from arraykit.kernels.pixels import MAX_CHANNELS
 from arraykit.ops.core import checks
 from arraykit.ops.core.labels import looks_like_labels
 
@@ -21,6 +24,10 @@ _FEW, _VERY_FEW = 32, 8  # distinct values
 _PIXELS_EACH = 4  # for each distinct value; a tiny image has few values whatever it shows
 _FLAT = 0.9  # the fraction of pixels, background aside, that equal their neighbours in a map of regions
 _GLANCE_ROWS = 8
+_TELLING_BLOCKS = 8  # that look like labels, after which no more are looked at
+
+_MERGED = "it has labels from {exact:,} on, which {dtype} cannot tell apart; use an integer dtype"
+_VANISHED = "its values are so small that {dtype} makes all of them 0; use a wider dtype, or --normalize"
 
 
 def _array_in(file: NpyFile) -> np.ndarray:
@@ -34,14 +41,46 @@ def _interpolates_unasked(flags: PrepFlags) -> bool:
     return bool(flags.resize and not flags.interpolation and not flags.labels)
 
 
-def _refuse(path: str, values: np.ndarray) -> None:
+def _refusal(path: str, count: int) -> SampleError:
     """Only the user can tell for sure whether a file that looks like labels may be interpolated."""
+    return SampleError(
+        path,
+        f"its {count:,} values look like labels, between which resizing would invent others; add --mask, or "
+        "--interpolation linear if they are not",
+    )
+
+
+def _refuse(path: str, values: np.ndarray) -> None:
     if count := label_count(np.atleast_3d(values)):
-        raise SampleError(
-            path,
-            f"its {count:,} values look like labels, between which resizing would invent others; add --labels, or "
-            "--interpolation linear if they are not",
-        )
+        raise _refusal(path, count)
+
+
+def _as_image(block: np.ndarray, channel: int | None, fortran_order: bool) -> np.ndarray:
+    """Of shape (height, width, channels), with the block's planes below one another."""
+    block = block[..., None] if channel is None else np.moveaxis(block, channel, -1)[..., :MAX_CHANNELS]
+    if fortran_order:
+        block = np.moveaxis(block.T, 0, -1)
+    width = next((side for side in block.shape[-2::-1] if side > 1), 1)
+    return block.reshape(-1, width, block.shape[-1])
+
+
+def refuse_blocks_of_labels(array: ArrayFile, channel: int | None, flags: PrepFlags) -> None:
+    """As ``refuse_labels``, a block at a time from the middle on. The first block of measures settles it."""
+    if not _interpolates_unasked(flags) or array.dtype.kind not in "iuf":
+        return
+    grid, counts, plain = blocks.grid_of(array), list[int](), set[float]()
+    gap = 1 if array.dtype.kind in "iu" else 0  # between two values, in which no label can be invented
+    for number in range(grid.blocks):
+        values = array.read(grid.box((number + grid.blocks // 2) % grid.blocks))
+        low, high = values.min().item(), values.max().item()
+        if high - low <= gap and float(low).is_integer():
+            plain |= {low, high}
+        elif not (count := label_count(_as_image(values, channel, array.fortran_order))):
+            return
+        elif len(counts := [*counts, count]) == _TELLING_BLOCKS:
+            break
+    if counts or (plain and max(plain) - min(plain) > gap):
+        raise _refusal(array.path, max([*counts, len(plain)]))
 
 
 def refuse_labels(array: NpyFile, flags: PrepFlags | None) -> None:
@@ -117,8 +156,12 @@ def _count_from(floats: np.ndarray, magnitude: np.generic) -> int:
     return int(np.count_nonzero((magnitudes >= least) & (magnitudes <= infinity)))
 
 
-def _reach(integers: np.ndarray) -> int:
-    return max(-int(integers.min(initial=0)), int(integers.max(initial=0)))
+def rounding_loss(values: np.ndarray) -> str | None:
+    """What float64, in which wide integers are resized, would lose of them."""
+    is_wide = values.dtype.kind in "iu" and values.itemsize == 8
+    if is_wide and max(-int(values.min(initial=0)), int(values.max(initial=0))) > 2**53:
+        return "it has integers beyond 2^53, which --resize and --crop would round; renumber them first"
+    return None
 
 
 def _integer_loss(values: np.ndarray, dtype: np.dtype) -> str | None:
@@ -145,13 +188,13 @@ def _float_loss(array: NpyFile | None, result: np.ndarray, flags: PrepFlags) -> 
         return None
     exact = 2 ** (ml_dtypes.finfo(result.dtype).nmant + 1)
     if flags.labels and float(abs(result).max()) >= exact:
-        return f"it has labels from {exact:,} on, which {result.dtype} cannot tell apart; use an integer dtype"
+        return _MERGED.format(exact=exact, dtype=result.dtype)
     if array and result.flat[0] == 0 and not result.any():
         values = _array_in(array)
         with np.errstate(over="ignore"):
             vanishes = values.any() and not values.astype(result.dtype).any()
         if vanishes:
-            return f"its values are so small that {result.dtype} makes all of them 0; use a wider dtype, or --normalize"
+            return _VANISHED.format(dtype=result.dtype)
     return None
 
 
@@ -163,8 +206,8 @@ def loss(array: NpyFile | None, result: np.ndarray, flags: PrepFlags | None) -> 
     """
     if flags and array and result.dtype.kind in "iu":
         is_rounded = (flags.resize or flags.crop) and array.dtype.kind in "iu" and array.dtype.itemsize == 8
-        if is_rounded and _reach(_array_in(array)) > 2**53:
-            return "it has integers beyond 2^53, which --resize and --crop would round; renumber them first"
+        if is_rounded and (problem := rounding_loss(_array_in(array))):
+            return problem
         if not np.can_cast(array.dtype, result.dtype):
             return _integer_loss(_array_in(array), result.dtype)
     if flags and result.dtype in checks.FLOATS and (problem := _float_loss(array, result, flags)):
@@ -181,3 +224,41 @@ def loss(array: NpyFile | None, result: np.ndarray, flags: PrepFlags | None) -> 
         if not given or (values.size == result.size and extreme > given):
             return f"{extreme - given:,} of its values are too large for {result.dtype}; use a wider dtype"
     return None
+
+
+def _witness(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if values.dtype.kind in "iu":
+        return np.array([values.min(), values.max()])
+    values = values.astype(np.float32) if values.itemsize == 2 else values  # NumPy is slow with 16-bit floats
+    ends = np.array([values.min(), values.max()], np.float64)
+    if dtype.kind not in "iu":
+        return ends if np.isfinite(ends).all() else _witness(np.append(values[np.isfinite(values)], 0), dtype)
+    if abs(ends).max() <= 1 and (is_fraction := values != np.rint(values)).any():
+        return np.append(ends, values.flat[is_fraction.argmax()])
+    return ends
+
+
+def joined_witnesses(one: np.ndarray, other: np.ndarray | None, dtype: np.dtype) -> np.ndarray:
+    return one if other is None else _witness(np.concatenate([one, other]), dtype)
+
+
+def witness(values: np.ndarray, dtype: np.dtype, earlier: np.ndarray | None) -> np.ndarray | None:
+    """A few values that a cast to ``dtype`` would spoil if it spoils this block or the ``earlier`` ones.
+
+    None if it spoils no values of their dtype.
+    """
+    return None if np.can_cast(values.dtype, dtype) else joined_witnesses(_witness(values, dtype), earlier, dtype)
+
+
+def cast_loss(values: np.ndarray | None, dtype: np.dtype, flags: PrepFlags) -> str | None:
+    """As ``loss``, for an array that was made in blocks. ``values`` is its ``witness``."""
+    if values is None or dtype.kind in "iu":
+        return None if values is None else _integer_loss(values, dtype)
+    reach, exact = abs(values.astype(np.float64)).max(), 2 ** (ml_dtypes.finfo(dtype).nmant + 1)
+    with np.errstate(over="ignore"):
+        rounded = float(reach.astype(dtype))
+    if math.isinf(rounded):
+        return f"its values reach {reach:,.9g}, which is too large for {dtype}; use a wider dtype"
+    if flags.labels and reach >= exact:
+        return _MERGED.format(exact=exact, dtype=dtype)
+    return _VANISHED.format(dtype=dtype) if reach and not rounded and not flags.normalize else None

@@ -34,11 +34,20 @@ class Record(NamedTuple):
     """The mark of the earlier result, which a kill may have left in place."""
 
 
-def mark_of(status: os.stat_result) -> str:
-    return f"{status.st_size} {status.st_mtime_ns}"
+class Status(NamedTuple):
+    """Of a file; or of a Zarr folder, which has the size of all its files and the latest of their times."""
+
+    size: int
+    written: int
+    is_special: bool
+    """Whether it is a link, a pipe or the like, which ``prep`` never writes."""
 
 
-def fingerprint_of(origin: str, status: os.stat_result) -> bytes:
+def mark_of(status: Status) -> str:
+    return f"{status.size} {status.written}"
+
+
+def fingerprint_of(origin: str, status: Status) -> bytes:
     return hashlib.sha256(os.fsencode(f"{mark_of(status)} {origin}")).digest()[:16]
 
 

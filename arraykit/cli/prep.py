@@ -1,17 +1,18 @@
 """``arraykit prep``."""
 
 import argparse
-import contextlib
 import os
 import time
 from typing import Any
 
-from arraykit.cli import destination, ledger, scales, trees
-from arraykit.cli.destination import Destination, Finished, Outcome
+from arraykit.cli import destination, large_arrays, ledger, scales, trees
+from arraykit.cli.array_plan import plan_for
 from arraykit.cli.methods import Methods, usable
 from arraykit.cli.prep_flags import PrepFlags
-from arraykit.cli.prep_task import Made, PrepTask
+from arraykit.cli.prep_task import PrepTask
+from arraykit.cli.results import Results
 from arraykit.cli.stats_file import Figures
+from arraykit.cli.stores import Storing
 from arraykit.cli.sweep import Sweep
 from arraykit.cli.terminal import Report, counted, size_text
 from arraykit.cli.trees import Input, Tree, Wanted, array_at, is_array
@@ -29,14 +30,30 @@ def _is_within(path: str, folder: str) -> bool:
     return path.startswith(os.path.join(folder, ""))
 
 
+def _named_format(given: argparse.Namespace) -> str | None:
+    """If DST is the name of SRC's only result and not of a folder, its format."""
+    ending = os.path.splitext(os.path.normpath(given.destination))[1]
+    is_named = ending == ".zarr" or (ending == ".npy" and not os.path.isdir(given.destination))
+    return ending[1:] if is_named and trees.is_one_file(given.source) else None
+
+
 def _scan(given: argparse.Namespace, wanted: Wanted, kinds: str) -> Tree:
     """The inputs, of which none is an earlier result, and among which no result will land."""
     source, target = os.path.realpath(given.source), os.path.realpath(given.destination)
-    if os.path.lexists(target) and not os.path.isdir(target):
+    if os.path.lexists(target) and not os.path.isdir(target) and not _named_format(given):
         raise ValueError(f"DST {given.destination} is not a folder; give a folder for the results")
     if source == target:
         raise ValueError(f"DST {given.destination} is SRC itself; give another folder for the results")
     is_inside = _is_within(target, source)
+    if trees.is_one_file(given.source):
+        if is_inside:
+            raise ValueError(f"DST {given.destination} lies in the Zarr folder that is SRC; give another folder")
+        return Tree(given.source, wanted, kinds)
+    if target.endswith(".zarr") and os.path.isdir(source):
+        raise ValueError(
+            f"DST {given.destination} is named as one array, but SRC is a folder, whose every file gives one; give a "
+            "folder of another name, with --format zarr"
+        )
     is_ours = is_inside and os.path.isdir(os.path.join(target, ledger.OWN_FOLDER))
     tree = Tree(given.source, wanted, kinds, skipped=target if is_ours else None)
     if is_inside and any(_is_within(name, os.path.relpath(target, source)) for name in tree.names):
@@ -48,6 +65,7 @@ def _scan(given: argparse.Namespace, wanted: Wanted, kinds: str) -> Tree:
 
 def _from_pipeline(given: argparse.Namespace) -> tuple[Tree, bytes]:
     names = [name.replace("_", "-") for name in PrepFlags.flag_names() if getattr(given, name) is not None]
+    names = ["mask" if name == "labels" else name for name in names]
     if names:
         raise ValueError(f"--{names[0]} cannot go with --pipeline, which has the steps; give only one")
     graph, settings = serialization.read(None, given.pipeline)
@@ -73,9 +91,17 @@ def _serialized(flags: PrepFlags, tree: Tree) -> bytes:
     firsts: dict[str, Input] = {}  # by digest
     for file in tree:
         try:
-            firsts.setdefault(methods.of(file.path, array_at(file.path)).digest, file)
+            if not (array := flags.opening.array_at(file.path)) or flags.fits_pipeline(array):
+                firsts.setdefault(methods.of(file.path, array_at(file.path)).digest, file)
+                continue
+            plan_for(array, flags)
         except (SampleError, ValueError) as error:
             problem = problem or f"{file.name}: {getattr(error, 'problem', error)}"
+        else:
+            raise ValueError(
+                f"--save-pipeline: {file.name} is made in blocks, for which there is no pipeline file; leave the flag "
+                "out, and keep the command"
+            )
     if not firsts:
         raise ValueError(f"--save-pipeline: the steps suit no file of SRC. {problem}")
     first, *others = firsts.values()
@@ -92,61 +118,17 @@ def _serialized(flags: PrepFlags, tree: Tree) -> bytes:
 
 def _from_flags(given: argparse.Namespace, flags: PrepFlags) -> tuple[Tree, PrepFlags | bytes]:
     if flags.dtype == "bfloat16" and not given.sparse:
-        raise ValueError("--dtype bfloat16 cannot be stored as .npy; add --sparse, or use float16")
-    tree = _scan(given, trees.is_input, "images or .npy files")
-    tree.check_flags(flags.input_layout, flags.decoding)
+        raise ValueError("--dtype bfloat16 cannot be stored as .npy or Zarr; add --sparse, or use float16")
+    tree = _scan(given, trees.is_input, trees.INPUTS)
+    flags.opening.check(tree)
     if isinstance(flags.normalize, Figures):
         scales.check(flags.normalize, given.normalize, tree, flags)
-    if not any(map(is_array, tree.names)):  # what suits no image is a mistake, and no fault of the files
+    try:
         flags.pipeline(tree.root, None)
+    except ValueError:
+        if not flags.opening.finds_arrays(tree):  # what suits no image is a mistake, and no fault of the files
+            raise
     return tree, _serialized(flags, tree) if given.save_pipeline else flags
-
-
-class _Results:
-    """The names of a tree's results, and the count of those that took their places."""
-
-    def __init__(self, tree: Tree, sparse: bool) -> None:
-        self._tree, self._sparse, self._keys = tree, sparse, destination.keys_of(tree.names)
-        self.written = self.nbytes = 0
-        self.fresh: set[str] = set()
-        """The results that are up to date, as far as is known yet."""
-
-    def name(self, number: int) -> str:
-        return destination.output_name(self._keys[number], self._sparse)
-
-    def input(self, number: int) -> Input:
-        return self._tree[number]._replace(key=self._keys[number])
-
-    def count_renamed(self) -> int:
-        return sum(key != os.path.splitext(name)[0] for key, name in zip(self._keys, self._tree.names, strict=True))
-
-    def _origin(self, number: int, stamp: str) -> str:
-        return f"{stamp} {self._tree.version(number)}"
-
-    def is_current(self, file: Input, methods: Methods, folder: Destination) -> bool:
-        with contextlib.suppress(SampleError, ValueError, OSError):  # making it will say what is wrong
-            if folder.has(name := self.name(file.number)):
-                method = methods.of(file.path, array_at(file.path))
-                if folder.is_current(name, self._origin(file.number, method.stamp(file.number))):
-                    self.fresh.add(name)
-                    return True
-        return False
-
-    def place(self, share: list[tuple[Input, Made]], folder: Destination, sweep: Sweep) -> None:
-        finished = [
-            Finished(self.name(f.number), self._origin(f.number, made.stamp), made.path, self._tree.changed(f.number))
-            for f, made in share
-        ]
-        for (file, _), result, outcome in zip(share, finished, folder.place(finished), strict=True):
-            if isinstance(outcome, OSError):
-                sweep.fail(file.name, f"its result {result.name} cannot be written ({outcome.strerror})")
-            elif outcome is Outcome.REFUSED:
-                sweep.fail(file.name, f"{result.name} in DST is not as prep left it; remove it, or add --overwrite")
-            else:
-                self.fresh.add(result.name)
-                if isinstance(outcome, int):
-                    self.written += 1
-                    self.nbytes += outcome
 
 
 def _refuse_strangers(given: argparse.Namespace, names: list[str]) -> None:
@@ -187,7 +169,11 @@ def run(given: argparse.Namespace) -> Report:
     device = given.device if given.scheduler else resolve(given.device)  # each Dask worker has its own
     flags = None if given.pipeline else PrepFlags.of(given)
     tree, source = _from_flags(given, flags) if flags else _from_pipeline(given)
-    results, root = _Results(tree, given.sparse), os.path.realpath(given.destination)
+    storing, root, only_key = Storing.of(given, _named_format(given)), os.path.realpath(given.destination), None
+    if _named_format(given):
+        root, name = os.path.split(os.path.abspath(given.destination))
+        root, only_key = os.path.realpath(root), os.path.splitext(name)[0]
+    results = Results(tree, storing, only_key)
     was_there = os.path.exists(root)  # a new DST holds neither inputs nor results
     taken = []
     for name in map(results.name, range(len(tree)) if was_there else ()):
@@ -204,14 +190,17 @@ def run(given: argparse.Namespace) -> Report:
 
     with Sweep(given, tree) as sweep, destination.opened(root, given.overwrite) as folder:
         methods = Methods(source)
-        due = [each.number for each in tree if not (taken and results.is_current(each, methods, folder))]
+        due = [each.number for each in tree if not (taken and results.is_current(each, flags, methods, folder))]
         _refuse_strangers(given, [name for name in taken if name not in results.fresh and not folder.is_recorded(name)])
         if given.save_pipeline and isinstance(source, bytes):
             with replacing(given.save_pipeline) as file:
                 file.write(source)
-        task = PrepTask(source, device, given.sparse, folder.scratch, flags)
+        task = PrepTask(source, device, storing, folder.scratch, flags, large_arrays.most_bytes(len(due), sweep.takers))
         sweep.run(task, map(results.input, due), len(due), lambda share: results.place(share, folder, sweep))
+        results.make_large(folder, sweep)
         stale = [name for name in folder.stale(results.fresh) if not tree.input_at(os.path.join(root, name))]
+        if tree.is_one_file:  # which says nothing of the inputs of other results
+            stale = [name for name in stale if name == results.name(0)]
         if given.prune:
             folder.remove(stale)
 
@@ -228,6 +217,8 @@ def run(given: argparse.Namespace) -> Report:
     ]
     if renamed := results.count_renamed():
         lines.append(f"to tell them apart, {counted(renamed, 'result')} kept the input's extension in the name")
+    if results.in_blocks and device != "cpu":
+        lines.append(f"{counted(results.in_blocks, 'array')} went in blocks, which run on the CPU whatever --device is")
     if given.save_pipeline:
         lines.append(f"saved the pipeline as {given.save_pipeline}")
     return Report(data, [*lines, *tree.remarks(), *_stale_lines(given, stale)])

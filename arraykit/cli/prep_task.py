@@ -1,20 +1,27 @@
-"""A worker's part of ``prep``: from some files to whole results, which wait in a scratch folder."""
+"""A worker's part of ``prep``: from some files to whole results, which wait in a scratch folder.
+
+Photos and small ``.npy`` files go through the pipeline's engine, in batches. Other arrays are made in blocks.
+"""
 
 import dataclasses
-import functools
-import io
 import os
 import secrets
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from arraykit.cache import entry_file
-from arraykit.cache.tensors import as_tensor, in_stored_form
+from arraykit.cli import array_run
+from arraykit.cli.array_maker import Maker, Order
+from arraykit.cli.array_plan import ArrayPlan, plan_for
 from arraykit.cli.converter import converter
 from arraykit.cli.prep_flags import PrepFlags
+from arraykit.cli.stores import Storing
 from arraykit.cli.trees import Input
 from arraykit.cli.workers import Failure
+from arraykit.errors import SampleError
+
+T = TypeVar("T")
 
 
 class Made(NamedTuple):
@@ -22,20 +29,22 @@ class Made(NamedTuple):
 
     path: str
     stamp: str
+    in_blocks: bool = False
 
 
-@functools.lru_cache(256)
-def _npy_header(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
-    fields = {"descr": dtype.str, "fortran_order": False, "shape": shape}
-    np.lib.format.write_array_header_1_0(header := io.BytesIO(), fields)
-    return header.getvalue()
-
-
-def _write_npy(path: str, array: np.ndarray) -> None:
-    """The bytes of ``numpy.save``, whose error for a full disk does not say so."""
-    with open(path, "xb") as file:
-        file.write(_npy_header(array.dtype, array.shape))
-        file.write(np.ravel(array).view(np.uint8).data)
+def attempt(folder: str, work: Callable[..., T], *arguments: Any) -> T | Failure:
+    """``work(*arguments)``, or the fault of its file. An error in writing to ``folder`` is none, and ends the run."""
+    try:
+        return work(*arguments)
+    except SampleError as error:
+        return Failure(error.problem)
+    except (ValueError, TypeError, ModuleNotFoundError) as error:
+        return Failure(str(error))
+    except MemoryError as error:
+        return Failure(f"there is not enough memory for it ({error})")
+    except OSError as error:
+        remedy = "every worker must see DST at this path" if isinstance(error, FileNotFoundError) else "mend that"
+        raise OSError(f"cannot write in {folder} ({error.strerror}); {remedy}, and run again") from None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,33 +54,44 @@ class PrepTask:
     source: PrepFlags | bytes
     """The flags, or a serialized pipeline."""
     device: str
-    sparse: bool
+    storing: Storing
     scratch: str
     flags: PrepFlags | None
     """The flags, unless the user gave a pipeline file."""
+    most_bytes: int
+    """A larger array is not made here. Its plan is returned, so that its parts can be dealt to all workers."""
 
-    def _write(self, file: Input, array: np.ndarray, stamp: str) -> Made | Failure:
-        """Writes a result under a new name, since a share may be run twice at once."""
-        path = os.path.join(self.scratch, secrets.token_hex(12))
-        if self.sparse:
-            try:
-                tensor = as_tensor("--sparse", array)
-            except (TypeError, ValueError) as error:
-                return Failure(str(error))
-            entry_file.write(path, entry_file.encode(file.key, in_stored_form(tensor, "smallest")))
-        elif array.dtype.kind == "V":
-            return Failure(f"its result is {array.dtype}, which .npy cannot hold; add --sparse")
-        else:
-            _write_npy(path, array)
-        return Made(path, stamp)
+    def _new_path(self) -> str:
+        """A share may be run twice at once."""
+        return os.path.join(self.scratch, secrets.token_hex(12))
 
     def _store(self, file: Input, array: np.ndarray, stamp: str) -> Made | Failure:
-        """An error in writing is not a file's fault, and ends the run."""
-        try:
-            return self._write(file, array, stamp)
-        except OSError as error:
-            remedy = "every worker must see DST at this path" if isinstance(error, FileNotFoundError) else "mend that"
-            raise OSError(f"cannot write in {self.scratch} ({error.strerror}); {remedy}, and run again") from None
+        path = self._new_path()
+        return attempt(self.scratch, self.storing.write_whole, path, file.key, array) or Made(path, stamp)
 
-    def __call__(self, inputs: list[Input]) -> list[Made | Failure]:
-        return converter(self.source, self.device, self.flags)(inputs, self._store)
+    def _in_blocks(self, file: Input, flags: PrepFlags) -> Made | ArrayPlan | None:
+        """None for a file that is the engine's."""
+        if not (array := flags.array_for_blocks(file.path)):
+            return None
+        plan = plan_for(array, flags)
+        self.storing.check(plan.dtype)
+        if plan.nbytes > self.most_bytes:
+            return plan
+        order = Order(plan, file.path, file.key, self.storing, self._new_path())
+        return Made(array_run.carry_out_here(order, array), flags.stamp, in_blocks=True)
+
+    def __call__(self, inputs: list[Input]) -> list[Made | ArrayPlan | Failure]:
+        results: dict[int, Any] = {}
+        if self.flags:
+            for file in self.flags.opening.candidates(inputs):
+                results[file.number] = attempt(self.scratch, self._in_blocks, file, self.flags)
+        if rest := [file for file in inputs if results.get(file.number) is None]:
+            made = converter(self.source, self.device, self.flags)(rest, self._store)
+            results |= zip([file.number for file in rest], made, strict=True)
+        return [results[file.number] for file in inputs]
+
+
+def do_parts(order: Order, step: Callable[..., Any], arguments: tuple, parts: list[Input]) -> list[Any]:
+    """The ``Job`` that takes some parts of one large array through a step of ``Maker``."""
+    maker = Maker(order)
+    return [attempt(os.path.dirname(order.path), step, maker, each.part, *arguments) for each in parts]

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from arraykit.cli.moments import Measured, measure
+from arraykit.cli.measuring import Large, Measured, Measuring
+from arraykit.cli.moments import MomentsTally
+from arraykit.cli.opening import MAYBE_ARRAYS
 from arraykit.cli.prep_flags import PrepFlags
 from arraykit.cli.stats_file import Figures
-from arraykit.cli.trees import Tree, is_array
+from arraykit.cli.trees import Tree
 
 _PROBES = 5  # of each kind of file
 
@@ -26,12 +28,16 @@ def _is_for_unit(figures: Figures) -> bool:
 def _ranges(tree: Tree, figures: Figures, flags: PrepFlags) -> Iterator[_Range]:
     """For each dtype, over a few files from all through the tree. Images are bytes, and fit all other figures."""
     found: dict[str, list[float]] = {}
+    measure = Measuring(flags.opening, None, MomentsTally)
     for of_arrays in (True, False) if _is_for_unit(figures) else (True,):
-        numbers = [number for number, name in enumerate(tree.names) if is_array(name) == of_arrays]
+        are_arrays = (flags.is_misnamed or name.lower().endswith(MAYBE_ARRAYS) for name in tree.names)
+        numbers = [number for number, is_array in enumerate(are_arrays) if is_array == of_arrays]
         probes = [tree[number] for number in numbers[:: max(-(-len(numbers) // _PROBES), 1)]]
-        for each in measure(flags.input_layout, flags.decoding, probes):
-            if isinstance(each, Measured) and each.moments.counts.any():
-                found.setdefault(each.dtype, []).extend([each.moments.least.min(), each.moments.most.max()])
+        for file, each in zip(probes, measure(probes), strict=True):
+            if isinstance(each, Large):
+                (each,) = measure([file._replace(part=each.parts // 2)])
+            if isinstance(each, Measured) and each.found.counts.any():
+                found.setdefault(each.dtype, []).extend([each.found.least.min(), each.found.most.max()])
     return (_Range(dtype, min(ends), max(ends)) for dtype, ends in found.items())
 
 
@@ -50,7 +56,7 @@ def _whites(figures: Figures, data: _Range) -> tuple[float, float] | None:
 
 def check(figures: Figures, text: str, tree: Tree, flags: PrepFlags) -> None:
     """``text`` is what the user gave for ``--normalize``."""
-    for data in _ranges(tree, figures, flags):
+    for data in _ranges(tree, figures, flags) if figures.shape is None else ():  # others are measured, not typed
         if whites := _whites(figures, data):
             factor = whites[1] / whites[0]
             mean, std = (", ".join(f"{each * factor:.6g}" for each in row) for row in (figures.mean, figures.std))

@@ -1,14 +1,18 @@
 """``arraykit show``. It reads no more of a file than it must, and runs nothing."""
 
 import argparse
+import contextlib
 import enum
 import math
 import os
 from collections.abc import Callable
 from typing import Any
 
+from arraykit.cli import show_arrays, trees
 from arraykit.cli.terminal import Report, counted, error_text, shape_text, size_text, table
 from arraykit.fields import Field
+from arraykit.formats.arrays.nifti import HEADER_BYTES
+from arraykit.formats.arrays.opening import NPZ, format_of_content
 from arraykit.ops.core.declaration import Declaration
 from arraykit.pipeline import SampleError
 from arraykit.pipeline.engine.host_steps import HostNode
@@ -26,6 +30,7 @@ _OF_VARIABLES = (".safetensors", ".json", ".npz", ".pt", ".pth", ".bin")
 _PIPELINE_TAGS = (b"\x08", b"\x10")  # of num_threads, which is optional, and batch_size
 _CHECKPOINT_TAG = b"\x50"  # of pipeline_signature
 _ITEMS_SHOWN = 8
+_KINDS = "a pipeline, a checkpoint, or a file of variables or arrays"
 
 
 def _plain(value: Any) -> Any:
@@ -149,13 +154,11 @@ def _perhaps_variables(path: str) -> Report:
     try:
         return _variables(path)
     except (ValueError, FileNotFoundError) as error:
-        raise ValueError(f"{error_text(error)}; give a pipeline, a checkpoint or a file of variables") from None
+        raise ValueError(f"{error_text(error)}; give {_KINDS}") from None
 
 
 def _describer(path: str) -> Callable[[str], Report]:
     """By the first bytes, since these files may have any name. Protobuf writes fields in the order of their numbers."""
-    if os.path.isdir(path):
-        return _perhaps_variables
     if os.path.exists(path) and not os.path.isfile(path):
         raise ValueError(f"{path} is not a regular file")
     with open(path, "rb") as file:
@@ -169,8 +172,32 @@ def _describer(path: str) -> Callable[[str], Report]:
         return _checkpoint
     if path.lower().endswith(_OF_VARIABLES):
         return _perhaps_variables
-    raise ValueError(f"{path} is not a pipeline, a checkpoint or a file of variables{'' if head else ': it is empty'}")
+    raise ValueError(f"{path} is not {_KINDS}{'' if head else ': it is empty'}")
+
+
+def _holds_arrays(path: str) -> bool:
+    """An ``.npz`` file is listed as variables are, unless a key is given."""
+    if os.path.isdir(path):
+        return trees.is_one_file(path)
+    if not os.path.isfile(path) or path.lower().endswith(".npz"):
+        return False
+    with open(path, "rb") as file:
+        by_content = format_of_content(file.read(HEADER_BYTES)) not in (None, NPZ)
+    return trees.is_array_file(path) or (by_content and not path.lower().endswith(_OF_VARIABLES))
+
+
+def _folder(path: str, key: str) -> Report:
+    """A checkpoint of variables, or else the arrays under it."""
+    names = show_arrays.names_in(path)
+    if not names:
+        return _perhaps_variables(path)
+    if not key and not any(name.endswith(_OF_VARIABLES) for name in names):
+        with contextlib.suppress(ValueError, FileNotFoundError):
+            return _variables(path)
+    return show_arrays.of_folder(path, names, key)
 
 
 def run(given: argparse.Namespace) -> Report:
-    return _describer(given.file)(given.file)
+    if _holds_arrays(given.file) or (given.key and not os.path.isdir(given.file)):
+        return show_arrays.of_file(given.file, given.key or "")
+    return _folder(given.file, given.key or "") if os.path.isdir(given.file) else _describer(given.file)(given.file)

@@ -1,27 +1,32 @@
-"""The inputs under a folder."""
+"""The inputs under a folder, or the one file that was named."""
 
 import collections
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator
+import stat
+from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from arraykit.cache import entry_file
 from arraykit.cli import ledger
-from arraykit.cli.decoding import Decoding
 from arraykit.cli.terminal import counted
 from arraykit.cli.writing import protect
-from arraykit.files import listing
-from arraykit.formats import image_files, npy_files
+from arraykit.formats import arrays, image_files, npy_files
+from arraykit.formats.arrays.zarr import is_zarr
 from arraykit.formats.npy_files import NpyFile
+from arraykit.ops.sparse import tensor_file
 
 _STATUS = np.dtype([("size", "i8"), ("written", "i8"), ("changed", "i8"), ("inode", "u8")])
 
 _KINDS_SHOWN = 8
+_RESULT_ENDINGS = ".npy", ".zarr", entry_file.ENDING
+_PART_SIZE = 16 << 20  # so that a share has one part for each of its threads
 
 RESULTS = "results of prep"
+INPUTS = "images or arrays"
 
 Wanted = Callable[[str], object]
 
@@ -32,8 +37,13 @@ class Input(NamedTuple):
     name: str
     path: str
     size: int
-    key: str = ""
+    key: Hashable = ""
     """What ``prep`` calls its result."""
+    part: int | None = None
+    """Which part of a large array is meant, if it is dealt out."""
+
+    def in_parts(self, parts: range) -> Iterator["Input"]:
+        return (self._replace(size=_PART_SIZE, part=part) for part in parts)
 
 
 def is_array(path: str) -> bool:
@@ -45,12 +55,37 @@ def array_at(path: str) -> NpyFile | None:
     return npy_files.open_array(path, "") if is_array(path) else None
 
 
+def is_entry(path: str) -> bool:
+    """Whether it is a file of a ``TensorFileCache`` or a ``SparseTensor``, and not some other safetensors file."""
+    with contextlib.suppress(OSError):
+        return path.lower().endswith(entry_file.ENDING) and tensor_file.starts_as_one(path)
+    return False
+
+
+def is_array_file(path: str) -> bool:
+    """Of any format."""
+    return is_entry(path) if path.lower().endswith(entry_file.ENDING) else arrays.is_array_file(path)
+
+
 def is_input(path: str) -> bool:
-    return is_array(path) or image_files.is_image(path)
+    return image_files.is_image(path) or is_array_file(path)
+
+
+def is_one_file(source: str) -> bool:
+    """A Zarr folder counts as a file."""
+    return os.path.isfile(source) or (os.path.isdir(source) and is_zarr(source))
+
+
+def _status_of(path: str) -> tuple[int, ...]:
+    """A row of ``_STATUS``. A Zarr folder has hashes of its files' sizes and times in place of its own times."""
+    status = os.stat(path)
+    if stat.S_ISDIR(status.st_mode):
+        return *map(int, arrays.identity(path)[1:]), status.st_ino
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 def _stem(name: str) -> str:
-    return os.path.splitext(os.path.basename(name))[0]
+    return arrays.bare_name(os.path.basename(name))
 
 
 def _without_results(root: str, names: list[str]) -> list[str]:
@@ -65,7 +100,8 @@ def _without_results(root: str, names: list[str]) -> list[str]:
 
     homes = {
         name: prefix
-        for name in filter(is_array, names)
+        for name in names
+        if name.endswith(_RESULT_ENDINGS)
         for prefix, listed in ledgers_over(os.path.dirname(name))
         if listed is None or name.removeprefix(prefix) in listed
     }
@@ -84,13 +120,13 @@ class Tree:
     Nothing under the folder ``skipped``, a real path, is an input.
     """
 
-    def __init__(
-        self, root: str, wanted: Wanted = is_input, kinds: str = "images or .npy files", skipped: str | None = None
-    ) -> None:
-        if not os.path.isdir(root):
-            problem = "is not a folder" if os.path.exists(root) else "does not exist"
-            raise ValueError(f"SRC {root} {problem}; give the folder that holds the {kinds}")
-        self.root, errors = os.path.realpath(root), list[OSError]()
+    def __init__(self, root: str, wanted: Wanted = is_input, kinds: str = INPUTS, skipped: str | None = None) -> None:
+        self.is_one_file = is_one_file(root)
+        if not (self.is_one_file or os.path.isdir(root)):
+            problem = "is neither a folder nor a regular file" if os.path.exists(root) else "does not exist"
+            raise ValueError(f"SRC {root} {problem}; give a file, or the folder that holds the {kinds}")
+        folder, name = os.path.split(os.path.abspath(root) if os.path.isdir(root) else root)
+        self.root, errors = os.path.realpath(folder if self.is_one_file else root), list[OSError]()
         self.passed_over = collections.Counter[str]()
         """How many files are no inputs: by their extension, or as ``RESULTS``."""
 
@@ -101,8 +137,11 @@ class Tree:
                 return False
             return True
 
-        found = list(listing.scan_folder(self.root, is_taken, errors).names)
-        self.names = _without_results(self.root, found)
+        if self.is_one_file:  # of any name, unless a pipeline's reader says which it takes
+            self.names = found = [name] if wanted is is_input or is_taken(root) else []
+        else:
+            found = list(arrays.scan_folder(self.root, is_taken, errors).names)
+            self.names = _without_results(self.root, found)
         self.passed_over += collections.Counter({RESULTS: len(found) - len(self.names)})
         self.unreadable = {os.path.relpath(e.filename, self.root): f"it cannot be read ({e.strerror})" for e in errors}
         """By name, the problem of each folder or link that may hide inputs."""
@@ -113,8 +152,7 @@ class Tree:
         self._statuses = np.zeros(len(self), _STATUS)
         for number in range(len(self)):
             with contextlib.suppress(OSError):  # reading it will say what is wrong
-                status = os.stat(self._folder + self.names[number])
-                self._statuses[number] = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+                self._statuses[number] = _status_of(self._folder + self.names[number])
         self._by_inode = self._statuses["inode"].argsort()
         self._inodes = self._statuses["inode"][self._by_inode]
 
@@ -136,6 +174,13 @@ class Tree:
     def changed(self, number: int) -> int:
         """When the file or its record last changed, in nanoseconds."""
         return int(self._statuses["changed"][number])
+
+    def has_changed(self, number: int) -> bool:
+        """Whether the file is no longer as it was found. Using a cache's entry sets its times, and changes nothing."""
+        path, compared = self[number].path, slice(None, None, 3 if is_entry(self[number].path) else 1)
+        with contextlib.suppress(OSError):
+            return bool(_status_of(path)[compared] != self._statuses[number].item()[compared])
+        return True
 
     def _others(self) -> str:
         kinds = [f"{kind}: {count:,}" for kind, count in self.passed_over.most_common(_KINDS_SHOWN)]
@@ -159,10 +204,7 @@ class Tree:
         """Refuses a path to write to if it is one of the inputs."""
         if file := self.input_at(path):
             protect(file.path, path, role)
-
-    def check_flags(self, input_layout: str | None, decoding: Decoding) -> None:
-        """Refuses those that would apply to no file."""
-        if decoding.flags() and all(map(is_array, self.names)):
-            raise ValueError(f"{decoding.flags()[0]} is for images, and SRC has only .npy files; leave it out")
-        if input_layout and not any(map(is_array, self.names)):
-            raise ValueError("--input-layout is for .npy files, and SRC has only images; leave it out")
+        if os.path.isdir(path):  # a Zarr folder, which is replaced with all that it holds
+            inside = os.path.join(os.path.realpath(path), "")
+            if self._folder.startswith(inside):
+                raise ValueError(f"{role} {path} would replace a folder that holds SRC; write somewhere else")

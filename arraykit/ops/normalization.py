@@ -60,7 +60,7 @@ def _divide(shape: tuple[int, ...], constant: tuple[int, ...]) -> _Division:
     )
 
 
-def _merge(parts: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
+def merged_moments(parts: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
     """The mean, variance and count of the union of parts, from theirs. ``axes`` are those of one of the three tables.
 
     They are taken about the mean of a part that is not empty, so a constant stays exact.
@@ -88,11 +88,13 @@ def _moments(
     tables: Any
     if isinstance(x, np.ndarray):
         tables = cpu_kernels.moments(x, slabs, omits_nan)
-        tables = [each.reshape(table_shape) for each in (_merge(tables, (0,)) if tables.shape[1] > 1 else tables)]
+        tables = [
+            each.reshape(table_shape) for each in (merged_moments(tables, (0,)) if tables.shape[1] > 1 else tables)
+        ]
     else:
         tables = outputs.empty((3, *table_shape), np.float64, device_of(x), pool)
         cuda.normalize.moments(x, out, slabs, _partials(x, out, slabs, pool), tables, omits_nan)
-    tables = _merge(tables, other_axes) if other_axes else tables
+    tables = merged_moments(tables, other_axes) if other_axes else tables
     return tables[0], tables[1]
 
 

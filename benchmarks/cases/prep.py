@@ -44,7 +44,7 @@ for path in source.rglob("*"):
 """
 
 
-def _python(*arguments: object, bytecode: Path) -> None:
+def run_python(*arguments: object, bytecode: Path) -> None:
     """With compiled modules on disk, as after an installation."""
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     if sys.dont_write_bytecode:
@@ -73,13 +73,13 @@ def run(options: Options) -> Iterator[Result]:
         # Each starts with its last results just removed, and that is not counted.
         turns: dict[str, Callable[[], object]] = {
             "clear ours": lambda: shutil.rmtree(ours, ignore_errors=True),
-            "ours": lambda: _python("-m", "arraykit", *words, bytecode=bytecode),
+            "ours": lambda: run_python("-m", "arraykit", *words, bytecode=bytecode),
             "clear theirs": lambda: shutil.rmtree(theirs, ignore_errors=True),
-            "loop": lambda: _python("-c", _LOOP, root, theirs, bytecode=bytecode),
+            "loop": lambda: run_python("-c", _LOOP, root, theirs, bytecode=bytecode),
         }
         seconds = interleave(turns, rounds=options.pick(5, quick=1))
         count = _check(ours, theirs)
-        helping = {"help": lambda: _python("-m", "arraykit", "--help", bytecode=bytecode)}
+        helping = {"help": lambda: run_python("-m", "arraykit", "--help", bytecode=bytecode)}
         seconds |= interleave(helping, rounds=options.pick(9, quick=1))
     detail = f"{seconds['ours']:.2f} and {seconds['loop']:.2f} s for {count:,} photos, start-up included"
     yield Result("arraykit prep", "speed over a Pillow loop", seconds["loop"] / seconds["ours"], 2, detail=detail)

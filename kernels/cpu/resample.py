@@ -156,3 +156,39 @@ def resample(dtype: np.dtype, channels: int) -> Kernel:
             keep(scratch)
 
     return resample_rows
+
+
+@kernel
+def resample_axis(precision: np.dtype) -> Kernel:
+    """For a window of an array that is too large to resize whole. It is antialiased."""
+    lanes, real, item = 4 * float32_lanes() // precision.itemsize, precision.type, precision.itemsize
+    vector, single = Vector(lanes, precision), Vector(1, precision)
+    load, store, fill = vector.loader(precision), vector.storer(precision), vector.filler()
+    load_one, store_one, fill_one = single.loader(precision), single.storer(precision), single.filler()
+
+    def resample_window(
+        source: int, target: int, outer: int, rows: int, inner: int, offset: int, start: int, count: int,
+        source_size: int, size: int, kind: int,
+    ) -> None:  # fmt: skip
+        """From shape (outer, rows, inner) to (outer, count, inner), both contiguous.
+
+        The middle axis goes from ``source_size`` to ``size`` in all. Its rows here are those from ``offset`` on, and
+        its results those from ``start`` on.
+        """
+        ranges, weights = _taps(start, count, source_size, size, kind, True, real)
+        for slab in range(outer):
+            for index in range(count):
+                at = source + (slab * rows + ranges[index, 0] - offset) * inner * item
+                to, taps = target + (slab * count + index) * inner * item, ranges[index, 1]
+                for column in range(0, inner & -lanes, lanes):
+                    total = fill(real(0))
+                    for tap in range(taps):
+                        total = fma(load(at + (tap * inner + column) * item), fill(weights[index, tap]), total)
+                    store(to + column * item, total)
+                for column in range(inner & -lanes, inner):
+                    one = fill_one(real(0))
+                    for tap in range(taps):
+                        one = fma(load_one(at + (tap * inner + column) * item), fill_one(weights[index, tap]), one)
+                    store_one(to + column * item, one)
+
+    return resample_window

@@ -41,3 +41,14 @@ class Command:
 def cli(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return Command(capsys)
+
+
+@pytest.fixture
+def shrink_blocks(monkeypatch):
+    """A call that makes arrays of a few kilobytes as large ones are: of many blocks, in parts, dealt to all threads."""
+
+    def shrink(block=600, part=2400, whole=2000):
+        for name, value in {"BLOCK_BYTES": block, "PART_BYTES": part, "WHOLE_BYTES": whole}.items():
+            monkeypatch.setattr(f"arraykit.cli.blocks.{name}", value)
+
+    return shrink

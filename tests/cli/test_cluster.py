@@ -1,6 +1,7 @@
 """Real Dask processes, on loopback."""
 
 import contextlib
+import filecmp
 import json
 import shutil
 import signal
@@ -8,6 +9,7 @@ import socket
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import arraykit as ak
@@ -25,6 +27,22 @@ def start_scheduler(stack):
     return json.loads(Path("at").read_text())["address"]
 
 
+def check_that_one_array_is_split(cli, address):
+    np.save("large.npy", np.resize(noise((999_983,), "u2"), (40, 1000, 1000)))
+    flags = "--resize", "30x100x100", "--interpolation", "linear", "--normalize", "zscore"
+    with distributed.Client(address, set_as_default=False) as client, distributed.get_task_stream(client) as tasks:
+        cli.json("prep", "large.npy", "split.npy", "--normalize", "zscore", "--scheduler", address)
+    assert len({task["worker"] for task in tasks.data}) == 2 and len(tasks.data) > 10
+    cli.json("prep", "large.npy", "here.npy", "--normalize", "zscore")
+    assert filecmp.cmp("split.npy", "here.npy", shallow=False)
+    cli.json("prep", "large.npy", "split.zarr", *flags, "--scheduler", address)
+    cli.json("prep", "large.npy", "here.zarr", *flags)
+    assert contents("split.zarr") == contents("here.zarr")
+    assert cli.json("stats", "large.npy", "--scheduler", address) == cli.json("stats", "large.npy")
+    for name in ("large.npy", "split.npy", "here.npy"):
+        Path(name).unlink()
+
+
 def test_results_equal_a_local_run_also_when_a_worker_is_killed(cli):
     write_slow_images("in", 300)
     write_arrays("in", {f"arrays/{n}.npy": noise((20 + n, 30, 3), "f4", n) for n in range(5)})
@@ -39,6 +57,8 @@ def test_results_equal_a_local_run_also_when_a_worker_is_killed(cli):
         with distributed.Client(address, set_as_default=False) as client:
             client.wait_for_workers(2, timeout=120)
         assert cli.json("stats", "in", "--scheduler", address, status=1) == cli.json("stats", "in", status=1)
+
+        check_that_one_array_is_split(cli, address)
 
         words = "arraykit", "prep", "in", "remote", *steps, "--scheduler", address, "--json"
         with started(*words, stdout=subprocess.PIPE) as command:

@@ -62,7 +62,7 @@ def test_the_examples_in_the_help_parse(cli, command):
         ("prep in", "DST"),
         ("prep in ''", "must not be empty"),
         ("prep nowhere out", "nowhere does not exist"),
-        ("prep in/a/00.jpg out", "not a folder"),
+        ("prep /dev/null out", "neither a folder nor"),
         ("prep empty out", "has no images"),
         ("prep in out --res 8", "--res 8; see 'arraykit prep --help'"),
         ("prep in out --resize 0x8", "'0x8'"),

@@ -99,7 +99,9 @@ def test_a_file_of_version_1(cli, encoding):
         ('{"mean": 1, "std": -1}', "std must be"),
         ('{"mean": [1, 2], "std": [1, 2, 3]}', "2 values"),
         ('{"mean": [1, 2], "std": 1}', "2 channels, not 3"),
-        ('{"format": "arraykit.stats", "version": 2}', "upgrade"),
+        ('{"format": "arraykit.stats", "version": 3}', "upgrade"),
+        ('{"format": "arraykit.stats", "version": 2, "mean": [1, 2], "std": 1}', "figures_shape"),
+        ('{"format": "arraykit.stats", "version": 2, "mean": [1, 2], "std": 1, "figures_shape": [3]}', "do not fill"),
     ],
     ids=lambda value: value[:12],
 )

@@ -44,7 +44,7 @@ def test_masks_in_image_files(cli):
     cli.json("prep", "in", "out", "--resize", 32, "--labels", "--dtype", "int64", "--layout", "CHW")
     for path in results("out").values():
         np.testing.assert_array_equal(np.load(path), QUARTERS[None, ::2, ::2], strict=True)
-    assert "--labels keeps values" in cli.refusal("prep", "in", "out", "--labels", "--normalize", "zscore")
+    assert "--mask keeps values" in cli.refusal("prep", "in", "out", "--labels", "--normalize", "zscore")
     assert "is for --resize" in cli.refusal("prep", "in", "out", "--interpolation", "cubic")
 
 
@@ -129,19 +129,19 @@ def test_no_image_vanishes(cli):
     for extension in ("gif", "avif", "jp2", "png"):
         photo(16, 16).save(f"in/{extension}.{extension}")
     Path("in/phone.heic").write_bytes(b"\0\0\0\x18ftypheic" + bytes(20))
-    np.savez("in/arrays.npz", np.ones(3))
+    Path("in/notes.txt").touch()
     for words in (["prep", "in", "out"], ["stats", "in"]):
         summary = cli.json(*words, status=1)
         assert [each["file"] for each in summary["failures"]] == ["phone.heic"]
-        assert summary.get("written", summary["files"]) == 4 and summary["passed_over"] == {".npz": 1}
+        assert summary.get("written", summary["files"]) == 4 and summary["passed_over"] == {".txt": 1}
 
 
 def test_pages_bands_and_deep_samples(cli):
     stack = RNG.integers(0, 4096, (3, 16, 16, 5), "u2")
     Path("in").mkdir()
     tifffile.imwrite("in/a.tif", stack, photometric="minisblack", planarconfig="contig")
-    flags = []
-    for remedy, given in [("--page 0", "--page 2"), ("--bands 0,1,2", "--bands 4,0,1"), ("--deep-range 0 4095",) * 2]:
+    flags = ["--page", "2"]
+    for remedy, given in [("--bands 0,1,2", "--bands 4,0,1"), ("--deep-range 0 4095",) * 2]:
         for words in (["prep", "in", "out"], ["stats", "in"]):
             assert remedy in cli.json(*words, *flags, status=1)["failures"][0]["problem"]
         flags += given.split()

@@ -100,6 +100,12 @@ def header_bytes(key: str, form: Form, checksum: int) -> bytes:
     return safetensors.encode_header(entries, metadata, _ALIGNMENT)
 
 
+def starts_as_one(path: str) -> bool:
+    """Tells one of these files, also a damaged one, from other safetensors files."""
+    with open(path, "rb") as file:
+        return file.read(LENGTH_BYTES + len(_OPENING)).startswith(_OPENING, LENGTH_BYTES)
+
+
 def read_header(fd: int, decode_key: Callable[[str], Any]) -> Header:
     """``decode_key`` makes the key of its JSON. A ``ValueError`` says why the file is not one of these."""
     head = os.pread(fd, _FIRST_READ, 0)
