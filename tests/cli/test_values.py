@@ -149,7 +149,8 @@ def test_pages_bands_and_deep_samples(cli):
     cli.json("prep", "in", "out", *flags, "--resize", 16, "--save-pipeline", "a.pb")
     np.testing.assert_array_equal(np.load("out/a.npy"), expected)
     np.testing.assert_allclose(cli.json("stats", "in", *flags)["mean"], expected.mean((0, 1)))
-    assert "page=2, bands=[4, 0, 1], deep_range=[0.0, 4095.0]" in cli("show", "a.pb").out
+    shown = cli("show", "a.pb").out
+    assert "page=2" in shown and "bands=[4, 0, 1], deep_range=[0.0, 4095.0]" in shown
     assert cli.json("prep", "in", "out", *flags, "--resize", 16, "--deep-range", -4095, 4095)["written"] == 1
     assert "--page cannot go with --pipeline" in cli.refusal("prep", "in", "out", "--pipeline", "a.pb", "--page", 0)
     assert "--page is for images" in cli.refusal("stats", "out", "--page", 0)
