@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from arraykit.data import fields, file_probes, objects, scales
+from arraykit.data.fields import AFFINE
 from arraykit.data.reading import Reading
 from arraykit.data.sample import Entry, Role, Sample
 from arraykit.device import on_host
@@ -27,7 +28,6 @@ from arraykit.ops.mixing import Mix
 from arraykit.pipeline.graph.builder import current
 from arraykit.readers.given_objects import objects_of
 from arraykit.transforms import inputs
-from arraykit.transforms.affines import AFFINE
 from arraykit.transforms.inputs import File, Given
 from arraykit.transforms.lone import GIVEN_OBJECTS, VALUES, LoneAnnotatedArray, LoneArray, LoneFile
 from arraykit.types import Layout
@@ -59,9 +59,18 @@ def _as_volume(name: str, given: Given) -> Given:
         is_picture = given.value.shape[-1] <= MAX_CHANNELS and given.role == Role.IMAGE
         return given if is_picture else given._replace(layout=Layout.NCHW)
     is_planar = inputs.is_tensor(given.original) or not hasattr(given.original, "shape")  # or else a decoded file
-    return given._replace(
-        layout=Layout.NCDHW if is_planar else image_layout(given.value.shape[-4:], given.role == Role.MASK)
-    )
+    is_planar = is_planar or given.value.shape[-4] <= given.value.shape[-1]
+    return given._replace(layout=Layout.NCDHW if is_planar else Layout.NDHWC)
+
+
+def _affine_in_files(named: Mapping[str, Given]) -> dict[str, Given]:
+    """The field that a data set would add, if the call has none of that name and one of its files is NIfTI."""
+    files = (each.value for each in named.values() if isinstance(each.value, File))
+    scan = next((file for file in files if opening.format_of_content(file.data) == opening.NIFTI), None)
+    if scan is None or AFFINE in named:
+        return {}
+    with opening.open_array(scan.path, data=scan.data) as opened:
+        return {AFFINE: Given(Role.VALUE, opened.affine, opened.affine)}
 
 
 class _Program:
@@ -240,6 +249,8 @@ def call(
     """
     seed = seed_of(owner, seed)
     named = inputs.fields_of(owner, given)
+    if takes_volumes:
+        named |= _affine_in_files(named)  # which comes last, and so is not given back
     pixels = [name for name, each in named.items() if each.role in (Role.IMAGE, Role.MASK)]
     is_alone = len(pixels) == 1 and not any(each.of_objects for each in named.values())
     for name in pixels:

@@ -133,7 +133,8 @@ def _pixels(owner: str, name: str, role: Role, original: Any) -> Given:
         options.allow_only("arrays", "layout", "dtype")
         array = array if options.dtype is None else array.astype(options.dtype)
     if options and options.layout:
-        return Given(role, value, array, options.layout_of(array.shape[-len(options.layout) :]))
+        layout = options.layout_of(array.shape[-len(options.layout) :])
+        return Given(role, value, np.expand_dims(array, -4) if options.layout == "DHW" else array, layout)
     is_planar = is_tensor(value) and array.ndim > 2
     return Given(role, value, array, Layout.NCHW if is_planar else image_layout(array.shape[-3:], role == Role.MASK))
 

@@ -89,10 +89,10 @@ def _check(name: str, batch: Any, window: int) -> None:
 
 def run(options: Options) -> Iterator[Result]:
     require("monai", "torch")
-    side, window = (32, 24) if options.quick else (160, 128)
+    side, window = (24, 16) if options.quick else (160, 128)
     with tempfile.TemporaryDirectory() as folder:
         _write_scans(root := Path(folder), side, options.pick(64, quick=4))
-        peers = {"MONAI": True, "MONAI with no elastic warp": False}
+        peers = {"MONAI": True} | ({} if options.quick else {"MONAI with no elastic warp": False})
         contenders = {name: loaders.torch_endless(_Monai(root, window, each), _BATCH) for name, each in peers.items()}
         contenders["ours"] = _ours(root, window)  # the last to start, so that the others fork before it has threads
         for name, batches in contenders.items():

@@ -7,6 +7,7 @@ import nibabel
 import numpy as np
 import pytest
 
+from arraykit import transforms as T
 from arraykit.cache import TensorFileCache
 from tests.processes import ROOT
 
@@ -38,6 +39,7 @@ def test_from_scans_to_batches(tmp_path, monkeypatch, capsys):
         mask = TensorFileCache(out / "masks").load(case)
         np.testing.assert_allclose(nibabel.affines.voxel_sizes(affine), 1, rtol=1e-6)
         assert abs(volume.mean()) < 1e-4 and abs(volume.std() - 1) < 1e-4 and volume[0][mask > 0].min() > 0
+        assert T.Resample(1)(f"scans/{case}.nii.gz").shape == volume.shape
         ball = in_ball(affine, mask.shape)
         assert (ball & (mask > 0)).sum() > 0.8 * (ball | (mask > 0)).sum()
     assert sum(path.stat().st_size for path in (out / "masks").rglob("*") if path.is_file()) < mask.size

@@ -118,6 +118,9 @@ def test_a_call_takes_a_volume_with_its_mask_and_affine():
     result = T.RandomFlip3D(0, p=1)(given | {"image": INDICES[0], "mask": NUMBERS})
     assert_same_bytes(result["image"], INDICES[0, ::-1].copy())
     assert result["affine"] is None and result["mask"].shape == SIDES
+    thin = INDICES[:1, ..., :3]
+    for volume in (thin, ak.data.Image(thin[0], layout="DHW")):
+        assert_same_bytes(T.RandomFlip3D(0, p=1)(volume), thin[:, ::-1].copy())
 
 
 def test_a_recipe_serializes_and_does_not_depend_on_fusion():
