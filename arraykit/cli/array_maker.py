@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import os
 import secrets
@@ -64,12 +65,9 @@ class Maker:
         self._order, self._plan, self._array = order, order.plan, array
         self._method = method if isinstance(method := order.plan.flags.normalize, str) else ""
         self._has_samples = bool(order.plan.flags.samples)
-        is_cheap = order.plan.resized == order.plan.source_shape and not (
-            order.plan.staging is Staging.FILE and array and array.chunks
-        )
         is_small = math.prod(order.plan.grid.shape) * order.plan.source_dtype.itemsize <= blocks.WHOLE_BYTES
-        self._kept: list[np.ndarray] | None = [] if array and is_small and not is_cheap else None
-        """The surveyed blocks, if reading them again would take decoding or resizing."""
+        self._kept: list[np.ndarray] | None = [] if array and is_small else None
+        """The surveyed blocks, if they are few enough not to be read again."""
 
     def _opened(self) -> ArrayFile:
         array = self._array or self._plan.flags.opening.array_at(self._order.source)
@@ -91,23 +89,26 @@ class Maker:
     def _samples(self, box: Box) -> slice:
         return box[0] if self._has_samples else slice(0, 1)
 
-    def _survey_of(self, values: np.ndarray) -> np.ndarray:
-        return surveys.of_block(self._method, values, len(values) if self._has_samples else 1)
+    def _pieces_of(self, values: np.ndarray) -> np.ndarray:
+        return surveys.pieces_of(self._method, values, len(values) if self._has_samples else 1)
 
     def begin(self, _: int) -> None:
         if self._plan.staging is Staging.DISK:
             copy_to_disk(self._opened(), self._order.unpacked())
         inspection.refuse_blocks_of_labels(self._source, self._plan.roles.channel, self._plan.flags)
 
+    def _surveyed(self, box: Box) -> np.ndarray:
+        values = reshaped(self._source, self._plan, box)
+        if self._kept is not None:
+            self._kept.append(values)
+        return self._pieces_of(values)
+
     def survey(self, part: int) -> list[tuple[slice, np.ndarray]]:
-        """For each block of the part, its samples and its survey."""
-        found = []
-        for box in self._plan.grid.boxes(part):
-            values = reshaped(self._source, self._plan, box)
-            found.append((self._samples(box), self._survey_of(values)))
-            if self._kept is not None:
-                self._kept.append(values)
-        return found
+        """The ranges of samples that the part has values of, each with its survey."""
+        return [
+            (samples, surveys.merged(self._method, np.concatenate([self._surveyed(box) for box in boxes], axis=1)))
+            for samples, boxes in itertools.groupby(self._plan.grid.boxes(part), self._samples)
+        ]
 
     @functools.cached_property
     def _given_figures(self) -> np.ndarray:
@@ -116,21 +117,20 @@ class Maker:
         return np.reshape([figures.mean, figures.std], (2, *self._plan.figures_shape))
 
     def _normalized(self, values: np.ndarray, box: Box, figures: np.ndarray | None) -> np.ndarray:
+        out = outputs.empty(values.shape, np.promote_types(self._plan.dtype, FLOAT32), "cpu")
         if not self._method:
             sides = zip(box, self._plan.figures_shape, strict=True)
-            own = self._given_figures[:, *(each if side > 1 else slice(None) for each, side in sides)]
-        elif figures is None:
-            own = surveys.centre_and_spread(self._method, self._survey_of(values))
+            mean, std = self._given_figures[:, *(each if side > 1 else slice(None) for each, side in sides)]
+            normalize_into(out, values, (), mean, std, Scaling(1.0, 0.0, 0.0))
+        elif figures is None:  # the block has whole samples
+            own = surveys.figures_of(self._method, surveys.merged(self._method, self._pieces_of(values)))
+            surveys.normalize_by(self._method, own, values, out)
         else:
-            own = figures[:, self._samples(box)]
-        if self._method:
-            own = own.reshape(2, -1, *[1] * (values.ndim - 1)) if values.ndim else own[:, 0]
-        out = outputs.empty(values.shape, np.promote_types(self._plan.dtype, FLOAT32), "cpu")
-        normalize_into(out, values, (), own[0], own[1], Scaling(1.0, 0.0, 0.0))
-        return out.clip(0, 1, out=out) if self._method == "minmax" else out
+            surveys.normalize_by(self._method, figures[:, self._samples(box)], values, out)
+        return out
 
     def write(self, part: int, figures: np.ndarray | None) -> np.ndarray | None:
-        """``figures`` are each sample's centre and spread, if there was a survey. Returns the part's witness."""
+        """``figures`` are what ``surveys.figures_of`` gave, if there was a survey. Returns the part's witness."""
         plan, store, witness = self._plan, self._order.store(), None
         for box in plan.grid.boxes(part):
             values = self._kept.pop(0) if self._kept else reshaped(self._source, plan, box)

@@ -1,6 +1,7 @@
 """Taking one array through its steps: all on one thread, or dealt out in parts, which a later run can go on with."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Callable, Generator
 from typing import Any
@@ -22,7 +23,7 @@ class Journal:
     on, this layout's version included, so nothing else ever reads it.
     """
 
-    VERSION = 1
+    VERSION = 2
 
     def __init__(self, folder: str | None) -> None:
         self._folder = folder
@@ -49,8 +50,8 @@ def _figures(order: Order, deal: Deal, journal: Journal) -> np.ndarray | None:
     if plan.needs_survey and figures is None:
         method, samples = str(plan.flags.normalize), plan.grid.shape[0] if plan.flags.samples else 1
         with contextlib.closing(deal(Maker.survey, range(plan.grid.parts))) as parts:
-            survey = surveys.joined(method, samples, (block for part in parts for block in part))
-        journal.note("figures", figures := surveys.centre_and_spread(method, survey))
+            survey = surveys.joined(method, samples, itertools.chain.from_iterable(parts))
+        journal.note("figures", figures := surveys.figures_of(method, survey))
     return figures
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from arraykit.formats.arrays import ArrayFile
 from arraykit.formats.arrays.base import Box
 
-BLOCK_BYTES = 2 << 20
+BLOCK_BYTES = 4 << 20
 """A block stays in the cache from reading it to writing it."""
 PART_BYTES = 32 << 20
 WHOLE_BYTES = 64 << 20

@@ -9,42 +9,55 @@ from collections.abc import Iterable
 import numpy as np
 
 from arraykit.kernels.cpu import normalize as kernels
-from arraykit.kernels.slabs import Slabs
+from arraykit.kernels.slabs import Scaling, Slabs
 from arraykit.ops.normalization import merged_moments
 
 
-def of_block(method: str, values: np.ndarray, samples: int) -> np.ndarray:
+def pieces_of(method: str, values: np.ndarray, samples: int) -> np.ndarray:
+    """The surveys of some pieces that make up a block, along a further axis in the middle."""
     rows = values.reshape(samples, -1)
+    if method == "minmax":
+        return np.array([[np.fmin.reduce(rows, axis=1)], [np.fmax.reduce(rows, axis=1)]], np.float64)
+    return kernels.moments(rows, Slabs(*rows.shape, 1), True)[..., 0]
+
+
+def merged(method: str, pieces: np.ndarray) -> np.ndarray:
+    """The survey of all these pieces together."""
+    if pieces.shape[1] == 1:
+        return pieces[:, 0]
+    if method == "minmax":
+        return np.array([np.fmin.reduce(pieces[0]), np.fmax.reduce(pieces[1])])
     with np.errstate(invalid="ignore", over="ignore"):
-        if method == "minmax":
-            return np.array([np.fmin.reduce(rows, axis=1), np.fmax.reduce(rows, axis=1)], np.float64)
-        pieces = kernels.moments(rows, Slabs(*rows.shape, 1), True)[..., 0]
-        return np.concatenate(merged_moments(pieces, (0,))) if pieces.shape[1] > 1 else pieces[:, 0]
+        return np.concatenate(merged_moments(pieces, (0,)))
 
 
 def joined(method: str, samples: int, surveys: Iterable[tuple[slice, np.ndarray]]) -> np.ndarray:
-    """The survey of the whole, from each block's samples and survey."""
+    """The survey of the whole, from surveys that are each of a range of the samples."""
     whole = np.full((2, samples), np.nan) if method == "minmax" else np.zeros((3, samples))
     for columns, part in surveys:
-        known = whole[:, columns]
-        if method == "minmax":
-            known[...] = np.fmin(known[0], part[0]), np.fmax(known[1], part[1])
-        else:
-            with np.errstate(invalid="ignore", over="ignore"):
-                known[...] = np.concatenate(merged_moments(np.stack([known, part], axis=1), (0,)))
+        whole[:, columns] = merged(method, np.stack([whole[:, columns], part], axis=1))
     return whole
 
 
-def centre_and_spread(method: str, survey: np.ndarray) -> np.ndarray:
-    """What to subtract from each sample, and what to divide it by. A ``ValueError`` says why nothing will do."""
+def figures_of(method: str, survey: np.ndarray) -> np.ndarray:
+    """What to subtract from each sample, and the square of its divisor. A ``ValueError`` says why nothing will do."""
     with np.errstate(invalid="ignore", over="ignore"):
         if method == "minmax":
-            figures = np.where(np.isnan(survey[0]), 0, [survey[0], survey[1] - survey[0]])
+            figures = np.where(np.isnan(survey[0]), 0, [survey[0], (survey[1] - survey[0]) ** 2])
         else:
-            figures = np.where(survey[2] == 0, 0, [survey[0], np.sqrt(survey[1])])
+            figures = np.where(survey[2] == 0, 0, survey[:2])
     if not np.isfinite(figures).all():
         raise ValueError(
             f"it has an infinity or values near one, of which --normalize {method} would make all values NaN; "
             "normalize by a file of 'arraykit stats', which leaves infinities out"
         )
     return figures
+
+
+def normalize_by(method: str, figures: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
+    """``figures`` has a column for each sample that the block has values of. Both arrays are contiguous."""
+    centres, squares = np.ascontiguousarray(figures)
+    slabs = Slabs(len(centres), values.size // len(centres), 1)
+    kernels.rescale(values, out, slabs, centres, squares, Scaling(1.0, 0.0, 0.0))
+    if method == "minmax":
+        out.clip(0, 1, out=out)
