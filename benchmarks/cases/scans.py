@@ -5,6 +5,7 @@ MONAI maps the files, and does both warps in one resampling too. Its elastic fie
 B-spline, so it is also timed with no elastic warp at all.
 """
 
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -89,6 +90,8 @@ def _check(name: str, batch: Any, window: int) -> None:
 
 def run(options: Options) -> Iterator[Result]:
     require("monai", "torch")
+    for unused in ("transformers", "torchvision", "pandas", "matplotlib"):  # MONAI imports all that it finds, slowly
+        sys.modules.setdefault(unused, None)
     side, window = (24, 16) if options.quick else (160, 128)
     with tempfile.TemporaryDirectory() as folder:
         _write_scans(root := Path(folder), side, options.pick(64, quick=4))
