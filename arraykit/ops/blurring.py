@@ -9,7 +9,7 @@ from arraykit.kernels.cpu.blur import blur
 from arraykit.kernels.elements import pixel_precision
 from arraykit.kernels.pixels import MAX_TAPS
 from arraykit.ops import windows
-from arraykit.ops.any_image import ManyBands
+from arraykit.ops.any_image import Banded, ManyBands
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import PerSample, argument, declare
 from arraykit.ops.core.randomness import Random
@@ -27,7 +27,7 @@ def _launch(dtype: np.dtype, channels: int, sizes: tuple[int, int, int], argumen
     cuda.blur.blur(dtype, channels)(cuda.blur.grid(*sizes, dtype), cuda.blur.BLOCK, *arguments)
 
 
-class _Blur(EffectOperator):
+class _Blur(Banded, EffectOperator):
     effect, by_plane = OwnKernels(blur, _launch), True
 
     def weigh(self, frames: Frames, across: Any, down: Any, sigma: Any) -> None:

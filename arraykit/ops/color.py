@@ -8,6 +8,7 @@ import numpy as np
 
 from arraykit.fields import Field
 from arraykit.kernels.steps import Step
+from arraykit.ops.any_image import Banded
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import PerSample, argument, declare
 from arraykit.ops.core.levels import Levelled, scaled_white, with_white
@@ -18,7 +19,7 @@ from arraykit.ops.passes.recipe import Recipe
 _FACTOR, _NUMBER = checks.real(0), checks.real()
 
 
-class _Colour(FusedOperator, Levelled):
+class _Colour(Banded, FusedOperator, Levelled):
     actions = Action.STEP
 
     def level(self, source: Field, value: PerSample) -> PerSample:
@@ -46,6 +47,11 @@ class _Colour(FusedOperator, Levelled):
 
     def twist(self, recipe: Recipe, source: Field, degrees: PerSample, saturation: PerSample) -> None:
         recipe.step(Step.TWIST, degrees % 360 / 60, saturation, not self.clamps_plainly(source))
+
+
+class _OfColours(_Colour):
+    def needs_colours(self) -> bool:
+        return True
 
 
 @declare("brightness")
@@ -89,7 +95,7 @@ class Exposure(_Colour):
 
 
 @declare("color_temp")
-class ColorTemp(_Colour):
+class ColorTemp(_OfColours):
     """Adds ``adjustment_value`` to red, and takes it from blue. Grey images stay as they are."""
 
     adjustment_value: PerSample = argument(checks.real(-255, 255), 50.0, per_sample=True)
@@ -114,7 +120,7 @@ class GammaCorrection(_Colour):
 
 
 @declare("hue")
-class Hue(_Colour):
+class Hue(_OfColours):
     """Turns the hue of HSV by ``hue`` degrees, from red towards green. Grey images stay as they are."""
 
     hue: PerSample = argument(_NUMBER, 0.0, per_sample=True)
@@ -125,7 +131,7 @@ class Hue(_Colour):
 
 
 @declare("saturation")
-class Saturation(_Colour):
+class Saturation(_OfColours):
     """Multiplies the saturation of HSV, up to 1. Grey images stay as they are."""
 
     saturation: PerSample = argument(_FACTOR, 1.0, per_sample=True)
@@ -136,7 +142,7 @@ class Saturation(_Colour):
 
 
 @declare("color_twist")
-class ColorTwist(_Colour):
+class ColorTwist(_OfColours):
     """``hue`` in whole degrees and ``saturation``, then ``x * brightness + contrast``.
 
     As in rocAL, ``contrast`` is added, so the defaults add 1.

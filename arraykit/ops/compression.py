@@ -51,7 +51,7 @@ class JpegCompression(EffectOperator, Random):
         if source.dtype != np.uint8 or channel_count(source) not in (1, 3):
             raise ValueError(
                 f"{self.name}: the images must be uint8 with 1 or 3 channels, got {source.dtype} with "
-                f"{channel_count(source)}; put it before the conversion to floats"
+                f"{channel_count(source)}; put it before the conversion to floats, or choose bands first"
             )
 
     def repeats(self, source: Field) -> int:

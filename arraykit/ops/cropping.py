@@ -1,7 +1,7 @@
 """Crops and flips."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from arraykit.kernels.elements import FLOAT32, FLOAT64
 from arraykit.kernels.pixels import MAX_CHANNELS, MAX_SIDE, PIXEL_DTYPES
 from arraykit.memory import TensorPool
 from arraykit.ops import windows
+from arraykit.ops.any_image import Banded, require_one_image
 from arraykit.ops.core import checks, eager
 from arraykit.ops.core.declaration import Bearing, PerSample, argument, declare
 from arraykit.ops.core.levels import ScaleChecked, require_pixel_scale, scaled_white, with_white
@@ -19,19 +20,19 @@ from arraykit.ops.core.pairing import Geometric
 from arraykit.ops.core.randomness import Random
 from arraykit.ops.core.remembering import remembered
 from arraykit.ops.passes.image import Action, FusedOperator, Revisable
-from arraykit.ops.passes.images import COLOUR, LAYOUT, SHARE, SIDE, SIZE
+from arraykit.ops.passes.images import COLOUR, LAYOUT, MAX_BANDS, SHARE, SIDE, SIZE
 from arraykit.ops.passes.recipe import Recipe
 from arraykit.ops.precision import Precise
 from arraykit.types import Layout, OutOfBounds
 
-_STD = checks.many(checks.real(1e-30), range(1, MAX_CHANNELS + 1), "a positive number, or one for each channel")
+_STD = checks.many(checks.real(1e-30), range(1, MAX_BANDS + 1), "a positive number, or one for each channel")
 _CROP = checks.many(SIDE, [2, 3], f"(height, width), two positive integers up to {MAX_SIDE:,}")
 _POLICY = checks.choice([OutOfBounds.ERROR, OutOfBounds.TRIMTOSHAPE])
 _DTYPE = checks.dtype(PIXEL_DTYPES)
 
 
 @declare("flip")
-class Flip(FusedOperator, Geometric):
+class Flip(Banded, FusedOperator, Geometric):
     """Left to right where ``horizontal`` is 1, and upside down where ``vertical`` is."""
 
     actions = Action.FLIP
@@ -43,7 +44,7 @@ class Flip(FusedOperator, Geometric):
         recipe.flip(self.horizontal, self.vertical)
 
 
-class _SizedCrop(FusedOperator, Geometric):
+class _SizedCrop(Banded, FusedOperator, Geometric):
     actions = Action.WINDOW
 
     crop: tuple[int, ...] | None = argument(checks.optional(_CROP), None)
@@ -142,7 +143,7 @@ class Crop(_SizedCrop, Random):
 
 
 @declare("random_crop")
-class RandomCrop(FusedOperator, Geometric, windows.RandomArea):
+class RandomCrop(Banded, FusedOperator, Geometric, windows.RandomArea):
     """A window whose share of the area is uniform, and whose width over height is log-uniform, within those ranges.
 
     Its position is random too, unless it is given as shares of the slack.
@@ -160,8 +161,8 @@ class RandomCrop(FusedOperator, Geometric, windows.RandomArea):
         self.place_randomly(recipe, self.crop_area_factor, self.crop_aspect_ratio, self.crop_pox_y, self.crop_pox_x)
 
 
-class MirrorNormalize(FusedOperator, Geometric, ScaleChecked, Precise):
-    precise = "mean", "std"
+class MirrorNormalize(Banded, FusedOperator, Geometric, ScaleChecked, Precise):
+    precise = per_band = "mean", "std"
 
     mirror: PerSample = argument(checks.FLAG, True, per_sample=True, usual=False)
     mean: tuple[float, ...] = argument(COLOUR, (0.0,))
@@ -176,6 +177,16 @@ class MirrorNormalize(FusedOperator, Geometric, ScaleChecked, Precise):
         only_scales = not any(self.mean) and len(set(self.std)) == 1
         source = source if isinstance(self.white, str) else source._replace(white=self.white)
         return with_white(result, scaled_white(source, 1 / self.std[0]) if only_scales else None)
+
+    def for_band(self, band: int, source: Field) -> Self:
+        if self.accompanies(source):
+            return self
+        for name in self.per_band:
+            self.per_channel(name, source)  # which refuses a wrong count
+        own = {name: self.exact(name)[band % len(getattr(self, name))] for name in self.per_band}
+        # Without digits it works them out anew.
+        others = {name: value for name, value in vars(self).items() if name != "digits"}
+        return type(self)(**others | own)
 
     def mirror_and_normalize(self, recipe: Recipe, source: Field) -> None:
         recipe.flip(self.mirror)
@@ -225,6 +236,7 @@ def _prepare(
 ) -> eager.Call:  # fmt: skip
     name = CropMirrorNormalize.name
     (height, width), layout = SIZE(name, "crop", crop), LAYOUT(name, "input_layout", input_layout)
+    require_one_image(name, shape, layout)
     sides = shape[-2:] if layout == Layout.NCHW or len(shape) == 2 else shape[-3:-1]
     if 2 <= len(shape) <= 4 and (height > sides[0] or width > sides[1]):
         raise ValueError(

@@ -15,6 +15,8 @@ _FILL = checks.many(checks.real(), range(1, 1 << 16), "a finite number, or one f
 
 
 class Filling(AnyImage, EffectOperator):
+    per_band = ("fill_value",)
+
     fill_value: tuple[float, ...] | None = argument(checks.optional(_FILL), None)
     """None is black."""
     mask_fill_value: int = argument(checks.integer(-(2**24), 2**24), 0)

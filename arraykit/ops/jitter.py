@@ -10,6 +10,7 @@ from arraykit.kernels.effects import tones
 from arraykit.kernels.effects.tones import Tone
 from arraykit.kernels.frames import MEAN
 from arraykit.ops import windows
+from arraykit.ops.any_image import Banded
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import PerSample, argument, declare
 from arraykit.ops.core.levels import Levelled
@@ -41,12 +42,14 @@ TURNS = _around(0, _TURN, "a number from 0 to 0.5, or [low, high] within -0.5 an
 
 
 @declare("color_jitter")
-class ColorJitter(EffectOperator, Levelled, Random):
+class ColorJitter(Banded, EffectOperator, Levelled, Random):
     """Brightness, contrast, saturation and hue, with torchvision's formulas and in a random order.
 
     A pair is the range to draw a factor from, and a parameter is the factor itself. Hue is in turns, and one number v
     draws it from -v to v. One number for a factor needs a ``convention``. With ``"torchvision"``, the factor is drawn
     within v of 1. With ``"rocal"``, v is the factor itself, and the hue is a fixed number of degrees.
+
+    An image of over four channels takes only brightness and contrast, for which each band has its own mean.
     """
 
     effect = tones.COLOR_JITTER
@@ -75,6 +78,12 @@ class ColorJitter(EffectOperator, Levelled, Random):
         if convention == "rocal" and own.get("hue") is not None:
             own["hue"] = ((_DEGREES(cls.name, "hue", own["hue"]) / 360 + 0.5) % 1 - 0.5,) * 2
         return own
+
+    def needs_colours(self) -> bool:
+        return (self.saturation, self.hue) != ((1, 1), (0, 0))
+
+    def trusts_layout(self) -> bool:
+        return True
 
     def order(self, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each sample, numbers from 0 to 1 by which the tones are sorted, and whether each tone is changed."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from arraykit.fields import SAMPLES, Field, Kind, Takes
 from arraykit.kernels.effects import mixing
-from arraykit.ops.any_image import ManyBands
+from arraykit.ops.any_image import Banded, ManyBands
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import Declaration, PerSample, argument, declare
 from arraykit.ops.core.randomness import Random, beta, betas
@@ -30,7 +30,7 @@ def one_hot(owner: str, labels: np.ndarray, classes: int, dtype: type) -> np.nda
 
 
 @declare("blend")
-class Blend(EffectOperator):
+class Blend(Banded, EffectOperator):
     """``ratio * a + (1 - ratio) * b``, at the size of a. Their corners meet, and beyond its edges b is black."""
 
     effect, inputs, by_element = mixing.BLEND, 2, True
@@ -38,13 +38,12 @@ class Blend(EffectOperator):
     ratio: PerSample = argument(SHARE, 0.5, per_sample=True)
 
     def result(self, *sources: Field) -> Field:
-        result = super().result(*sources)
         kinds = [f"{source.dtype} with {channel_count(source)} channels" for source in sources]
         if kinds[0] != kinds[1]:
             raise ValueError(
                 f"{self.name}: both inputs must have one dtype and channel count, got {' and '.join(kinds)}"
             )
-        return result
+        return super().result(*sources)
 
     def fill(self, frames: Frames) -> None:
         frames.set(self.ratio)

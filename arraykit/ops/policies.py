@@ -9,6 +9,7 @@ import numpy as np
 from arraykit.fields import Field
 from arraykit.kernels.effects.tones import Move
 from arraykit.kernels.frames import AUTOCONTRAST, EQUALIZE, MEAN
+from arraykit.ops.any_image import Banded
 from arraykit.ops.core import checks, geometry
 from arraykit.ops.core.alignment import Aligned
 from arraykit.ops.core.declaration import PerSample, argument, declare
@@ -17,7 +18,7 @@ from arraykit.ops.core.randomness import Random
 from arraykit.ops.learned_policies import LEARNED
 from arraykit.ops.passes.effect import Frames
 from arraykit.ops.passes.images import INTERPOLATION
-from arraykit.ops.tones import Round, posterizing, require_grey_or_rgb
+from arraykit.ops.tones import GreyOrRgbRound, posterizing
 from arraykit.ops.warping import Warp, rotation
 from arraykit.types import Interpolation
 
@@ -61,17 +62,15 @@ _SURVEYS = np.zeros(len(_MOVES), int)
 _SURVEYS[[_CONTRAST, _AUTOCONTRAST, _EQUALIZE]] = MEAN, AUTOCONTRAST, EQUALIZE
 
 
-class _Policy(Aligned, Round, Warp, Random):
+class _Policy(Aligned, GreyOrRgbRound, Warp, Random):
     interpolation_type: Interpolation = argument(INTERPOLATION, Interpolation.NEAREST_NEIGHBOR_INTERPOLATION)
 
     def check(self, source: Field) -> None:
-        if not self.is_mask(source):
-            require_grey_or_rgb(self.name, source)
-            if not self.levels(source).clamps:
-                raise ValueError(
-                    f"{self.name}: the images must be uint8 or have a known range, got {source.dtype}; put it before "
-                    "the normalization, or give white"
-                )
+        if not self.is_mask(source) and not self.levels(source).clamps:
+            raise ValueError(
+                f"{self.name}: the images must be uint8 or have a known range, got {source.dtype}; put it before "
+                "the normalization, or give white"
+            )
         super().check(source)
 
     def fills(self, source: Field) -> tuple[float, ...]:
@@ -83,6 +82,8 @@ class _Policy(Aligned, Round, Warp, Random):
 
     def geometry(self, images: Images) -> Sequence[geometry.Move]:
         """A move for each round, read from the kernel's table, whose coordinates are whole at pixels' centres."""
+        if self.has_many_bands(images.field):
+            return Banded.moves(self, images)
         moves = []
         for repeat in range(self.repeats(images.field)):
             frames = Frames(images.field, images.sides, repeat)

@@ -10,6 +10,7 @@ from arraykit.kernels.filters import NEAREST
 from arraykit.kernels.pixels import MAX_CHANNELS, MAX_SIDE
 from arraykit.memory import TensorPool, outputs
 from arraykit.ops import windows
+from arraykit.ops.any_image import Banded, looks_like_bands, require_one_image
 from arraykit.ops.core import checks, eager
 from arraykit.ops.core.declaration import PerSample, argument, declare
 from arraykit.ops.core.labels import Interpolating, may_be_labels, refusal
@@ -27,7 +28,7 @@ _NAME = checks.one_of(*_BY_NAME)
 _SQUARE_OR_SIZE = checks.many(checks.integer(1, MAX_SIDE), [1, 2], f"one or {SIZE.expected}")
 
 
-class _Filtered(FusedOperator, Interpolating):
+class _Filtered(Banded, FusedOperator, Interpolating):
     interpolation_type: Interpolation = argument(INTERPOLATION, Interpolation.LINEAR_INTERPOLATION)
     antialias: bool = argument(checks.FLAG, True)
 
@@ -180,7 +181,9 @@ def _prepare(
         "antialias": checks.FLAG("resize", "antialias", antialias),
     }
     layout, rank = LAYOUT("resize", "input_layout", input_layout), len(shape)
-    if layout == Layout.NCHW and rank in (3, 4) and 1 <= shape[-3] <= MAX_CHANNELS:
+    require_one_image("resize", shape, layout)
+    are_planes = layout == Layout.NCHW and rank in (3, 4) and shape[-3]
+    if are_planes and (shape[-3] <= MAX_CHANNELS or looks_like_bands(shape[-3:], layout)):
         return None, arguments
     kept = layout if rank > 2 else Layout.NHWC
     return eager.prepare(Resize, layout, rank != 4, dtype, shape, **arguments, output_layout=kept), arguments

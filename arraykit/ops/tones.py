@@ -1,6 +1,6 @@
 """torchvision's operations on an image's tones and channels, each by itself. ``policies`` chooses among them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,9 +10,9 @@ from arraykit.kernels.effects import tones
 from arraykit.kernels.effects.tones import Move
 from arraykit.kernels.frames import AUTOCONTRAST, EQUALIZE
 from arraykit.kernels.steps import Step
-from arraykit.ops.any_image import ManyBands
+from arraykit.ops.any_image import Banded, ManyBands
 from arraykit.ops.core import checks
-from arraykit.ops.core.declaration import PerSample, argument, declare
+from arraykit.ops.core.declaration import Draw, PerSample, argument, declare
 from arraykit.ops.core.levels import Levelled, Levels
 from arraykit.ops.core.randomness import Random
 from arraykit.ops.passes.base import Pass
@@ -34,10 +34,12 @@ def posterizing(dtype: np.dtype, white: float, bits: Any) -> tuple[Any, Any]:
 
 def require_grey_or_rgb(owner: str, source: Field) -> None:
     if channel_count(source) not in (1, 3):
-        raise ValueError(f"{owner}: the images must have 1 or 3 channels, got {channel_count(source)}")
+        raise ValueError(
+            f"{owner}: the images must have 1 or 3 channels, got {channel_count(source)}; choose bands first"
+        )
 
 
-class _Pointwise(FusedOperator):
+class _Pointwise(Banded, FusedOperator):
     actions = Action.STEP
 
     output_layout: Layout | None = same_layout()
@@ -82,6 +84,18 @@ class Posterize(ManyBands, _Pointwise, Levelled):
 @declare("shuffle_channels")
 class ShuffleChannels(_Pointwise, Random):
     """Puts the channels in a random order."""
+
+    def trusts_layout(self) -> bool:
+        return True
+
+    def band_picks(self, source: Field) -> Callable[[Draw], np.ndarray]:
+        def picks(draw: Draw) -> np.ndarray:
+            drawn, count = self.drawn(draw), channel_count(source)
+            orders = drawn.uniform(count).argsort(axis=1)
+            passed = drawn.passed_rows(len(orders))
+            return orders if passed is None else np.where(passed[:, None], np.arange(count), orders)
+
+        return picks
 
     def record(self, recipe: Recipe, source: Field) -> None:
         recipe.step(Step.PERMUTE, *self.uniform(channel_count(source)).argsort(axis=1).T)
@@ -138,11 +152,20 @@ class Grayscale(_Channels):
         recipe.step(Step.GREY)
 
 
+class _Unchanged(FusedOperator):
+    name = "to_rgb"
+
+    output_layout: Layout | None = same_layout()
+
+
 @declare("to_rgb")
 class ToRgb(_Channels):
     """Repeats a grey image's channel three times. An image with three or more stays as it is."""
 
     actions = Action(0)
+
+    def for_band(self, band: int, source: Field) -> Any:
+        return _Unchanged(output_layout=None, output_dtype=self.output_dtype)
 
     def channels_of(self, source: Field) -> int:
         if channel_count(source) == 2:
@@ -150,7 +173,7 @@ class ToRgb(_Channels):
         return max(channel_count(source), 3)
 
 
-class Round(EffectOperator, Levelled):
+class Round(Banded, EffectOperator, Levelled):
     """An operator that runs the kernel of a policy's round, in which each sample gets one ``Move``."""
 
     effect = tones.POLICY_ROUND
@@ -184,6 +207,16 @@ class Round(EffectOperator, Levelled):
         frames.extra = np.zeros((len(arguments), 1, 256, channel_count(frames.source)), dtype)
 
 
+class GreyOrRgbRound(Round):
+    """One whose kernel takes grey or RGB. Any other number of channels are each a grey image, with the same draws."""
+
+    def has_many_bands(self, field: Field) -> bool:
+        return len(field.shape) == 3 and channel_count(field) not in (0, 1, 3)
+
+    def trusts_layout(self) -> bool:
+        return True
+
+
 class _Table(ManyBands, Round):
     survey: ClassVar[int]
 
@@ -206,14 +239,10 @@ class Equalize(_Table):
 
 
 @declare("sharpness")
-class Sharpness(Round):
+class Sharpness(GreyOrRgbRound):
     """Moves each pixel away from a smoothed one, by ``factor``: 0 gives that, 1 changes nothing, and 2 sharpens."""
 
     factor: PerSample = argument(FACTOR, per_sample=True)
-
-    def check(self, source: Field) -> None:
-        require_grey_or_rgb(self.name, source)
-        super().check(source)
 
     def fill(self, frames: Frames) -> None:
         self.set_moves(frames, Move.SHARPNESS, strengths=self.factor)

@@ -8,6 +8,7 @@ import numpy as np
 from arraykit.fields import Field, Kind
 from arraykit.kernels import filters
 from arraykit.kernels.effects import warps
+from arraykit.ops.any_image import Banded
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import Bearing, PerSample, argument, declare
 from arraykit.ops.core.geometry import Images, Matrix, Motion, Move, inverse, is_singular
@@ -35,8 +36,10 @@ def rotation(degrees: Any, sides: tuple[Any, Any], result_sides: tuple[Any, Any]
     return cos, -sin, sides[1] / 2 - cos * x + sin * y, sin, cos, sides[0] / 2 - sin * x - cos * y
 
 
-class Warp(EffectOperator, Geometric):
+class Warp(Banded, EffectOperator, Geometric):
     """Where it reaches outside the image, it shows a fill."""
+
+    per_band = ("fill_value",)
 
     fill_value: tuple[float, ...] = argument(COLOUR, (0.0,))
     mask_fill_value: int = argument(checks.integer(-(2**15), 2**16 - 1), 0)
@@ -154,7 +157,7 @@ class WarpAffine(Affine):
 
 
 @declare("lens_correction")
-class LensCorrection(EffectOperator, Geometric):
+class LensCorrection(Banded, EffectOperator, Geometric):
     """Undoes a lens's distortion, as OpenCV's ``undistort``, whose arguments and whole-numbered centres it has."""
 
     effect = warps.UNDISTORT
@@ -180,7 +183,7 @@ class FishEye(Warp):
 
 
 @declare("pixelate")
-class Pixelate(EffectOperator):
+class Pixelate(Banded, EffectOperator):
     """Makes each side ``pixelate_percent`` smaller, linearly and without antialiasing, and enlarges it in blocks."""
 
     effect = warps.PIXELATE
@@ -194,13 +197,14 @@ class Pixelate(EffectOperator):
 
 
 @declare("jitter")
-class Jitter(EffectOperator, Random):
+class Jitter(Banded, EffectOperator, Random):
     """Each pixel becomes a random one of the ``kernel_size`` by ``kernel_size`` around it.
 
     Beyond the edge that is the nearest one, unless there is a ``fill_value``.
     """
 
     effect = warps.JITTER
+    per_band = ("fill_value",)
 
     kernel_size: PerSample = argument(checks.integer(1, 1024), 3, per_sample=True)
     fill_value: tuple[float, ...] | None = argument(checks.optional(COLOUR), None)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from arraykit.kernels.effects import weather
+from arraykit.ops.any_image import Banded
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import PerSample, argument, declare
 from arraykit.ops.core.levels import Levelled
@@ -14,7 +15,7 @@ _DROP = checks.integer(1, 4096)
 
 
 @declare("vignette")
-class Vignette(EffectOperator):
+class Vignette(Banded, EffectOperator):
     """``x * exp(-2 * vignette * r**2)``, where r is 0 at the centre and 1 at a corner."""
 
     effect = weather.VIGNETTE
@@ -38,7 +39,7 @@ class Snow(EffectOperator, Levelled):
 
 
 @declare("rain")
-class Rain(EffectOperator, Levelled, Random):
+class Rain(Banded, EffectOperator, Levelled, Random):
     """Light grey streaks of ``rain_width`` by ``rain_height`` pixels, on ``rain`` percent of the image.
 
     They lean ``rain_slant_angle`` degrees to the right on their way down.
@@ -76,7 +77,7 @@ class Fog(EffectOperator, Levelled, Random):
 
 
 @declare("snp_noise")
-class SaltAndPepper(EffectOperator, Levelled, Random):
+class SaltAndPepper(Banded, EffectOperator, Levelled, Random):
     """Replaces a pixel with probability ``p_noise``: by ``salt_val`` with probability ``p_salt``, or by ``noise_val``.
 
     Both values are shares of white.

@@ -105,7 +105,7 @@ def test_every_float16_converts_both_ways(xp):
         ({"std": [1, 0, 1]}, "std must be a positive number"),
         ({"dtype": "complex64"}, "dtype must be one of .*got 'complex64'"),
         ({"output_layout": "CHWN"}, "output_layout must be"),
-        ({"input_layout": "NCHW", "crop": (2, 2)}, "1 to 4 channels.*right layout"),
+        ({"input_layout": "NCHW", "crop": (2, 2)}, "right layout"),
     ],
 )
 def test_bad_arguments(xp, arguments, message):

@@ -102,7 +102,7 @@ def test_scaling_modes(arguments, expected):
         ((8, 8, 3), "u1", {"size": (224, 0)}, r"resize: size must be two positive integers.*got \(224, 0\)"),
         ((8, 8, 3), "u1", {"size": (10**9, 4)}, "up to 131,072"),
         ((8, 8, 3), "u1", {"interpolation": "area"}, "interpolation must be 'nearest' or .*, got 'area'"),
-        ((8, 8, 5), "u1", {}, "1 to 4 channels"),
+        ((5, 8, 8), "u1", {}, "one image of 8 channels"),
         ((8,), "u1", {}, "two dimensions"),
         ((0, 8, 3), "u1", {}, r"sides must be from 1.*got \(0, 8\)"),
         ((8, 8, 3), "i8", {}, "dtype must be one of.*got int64"),

@@ -88,18 +88,24 @@ class _Launcher:
 
     def __init__(self, step: Pass, count: int) -> None:
         self.step, self._count, operator = step, count, step.operators[0]
-        self._revisable = operator if isinstance(operator, Revisable) and operator.when is None else None
+        is_revisable = isinstance(step, ImagePass) and operator.when is None
+        self._revisable = operator if isinstance(operator, Revisable) and is_revisable else None
         self.is_kept = isinstance(operator, ImageOperator) and bool(self._revisable or not any(operator.varying()))
         self._kept: tuple[list[tuple[int, ...]], Work] | None = None  # with the strides that it is bound to
         is_quick = isinstance(step, ImagePass) and Action.RESAMPLE not in step.actions
         self._cost = 1 if is_quick else 4  # how many times slower than memory it is
 
-    def work(self, draw: Draw) -> Work:
-        return self.step.work([_tiled(field, self._count) for field in self.step.sources], draw)
+    def _sources(self, batches: Sequence[Array]) -> Sequence[Field]:
+        """With the shapes of ``batches``, if there are any. After a random crop those are not the typical ones."""
+        pairs = zip(self.step.sources, batches, strict=False)
+        return [field._replace(shape=batch.shape[1:]) for field, batch in pairs] or self.step.sources
 
-    def _bound(self, work: Work, strides: Sequence[tuple[int, ...]]) -> Work:
+    def work(self, draw: Draw, batches: Sequence[Array] = ()) -> Work:
+        return self.step.work([_tiled(field, self._count) for field in self._sources(batches)], draw)
+
+    def _bound(self, work: Work, strides: Sequence[tuple[int, ...]], batches: Sequence[Array] = ()) -> Work:
         """``strides`` are those of each source, and then the target's."""
-        pairs = zip(self.step.sources, strides, strict=False)
+        pairs = zip(self._sources(batches), strides, strict=False)
         sources = [Placement.strided(field.dtype, _tiled(field, self._count), each) for field, each in pairs]
         work.bind(sources, Placement.strided(self.step.target.dtype, work.shapes, strides[-1]))
         return work
@@ -146,7 +152,7 @@ class _Launcher:
             if not _fits_kernel(step, batches[place], source):
                 batches[place] = compact(batches[place], pool)
             strides.append(batches[place].strides)
-        work = None if self.is_kept else self.work(drawing(values))
+        work = None if self.is_kept else self.work(drawing(values), batches)
         shape = tuple(work.shapes.max(axis=0).tolist()) if work else field.shape
         target = out = result(shape) if result else None
         if target is None or not _fits_kernel(step, target, field):
@@ -154,7 +160,7 @@ class _Launcher:
         strides.append(target.strides)
         if work is None:
             work = self._revised(self._kept_work(strides), values)
-        elif (self._bound(work, strides).shapes != shape).any():
+        elif (self._bound(work, strides, batches).shapes != shape).any():
             target.fill(0)
         self._launch(work, batches, target)
         if out is not None and target is not out:
@@ -205,7 +211,7 @@ class Call:
             for launcher in self._earlier:
                 batches = [launcher(batches, values, pool)]
             if isinstance(self._last.step, ArrayPass):
-                work = cast(ArrayWork, self._last.work(drawing(values)))
+                work = cast(ArrayWork, self._last.work(drawing(values), batches))
                 work.run(0, result(tuple(work.shapes[0].tolist())), *batches)
             else:
                 self._last(batches, values, pool, result)

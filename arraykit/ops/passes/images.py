@@ -16,11 +16,12 @@ from arraykit.ops.core.pairing import Geometric, Pairing
 from arraykit.ops.passes.base import Operator
 from arraykit.types import Interpolation, Layout
 
+MAX_BANDS = 65535
 LAYOUT = checks.choice([Layout.NHWC, Layout.NCHW])
 SIDE = checks.integer(0, MAX_SIDE)
 SIZE = checks.many(checks.integer(1, MAX_SIDE), [2], f"two positive integers up to {MAX_SIDE:,}")
 SHARE = checks.real(0, 1)
-COLOUR = checks.many(checks.real(), range(1, MAX_CHANNELS + 1), "a finite number, or one for each channel")
+COLOUR = checks.many(checks.real(), range(1, MAX_BANDS + 1), "a finite number, or one for each channel")
 INTERPOLATION = checks.choice(Interpolation)
 FILTERS = dict(
     zip(
@@ -122,6 +123,14 @@ def set_columns(array: np.ndarray, values: tuple[Any, ...]) -> None:
         array[:, column] = value
 
 
+def wrong_layout(owner: str, field: Field) -> ValueError:
+    return ValueError(
+        f"{owner}: an image must have two dimensions, or three of which one is its channels, got shape {field.shape} "
+        f"in layout {field.layout.name}; is that the right layout? Readers take output_layout, and volumes have "
+        "operators of their own"
+    )
+
+
 class ImageOperator(Operator):
     output_layout: Layout | None = argument(LAYOUT, Layout.NHWC)
     output_dtype: np.dtype | None = argument(checks.optional(checks.dtype(PIXEL_DTYPES)), None)
@@ -134,10 +143,13 @@ class ImageOperator(Operator):
 
     def result(self, *sources: Field) -> Field:
         for source in sources:
-            if len(source.shape) not in (2, 3) or not 1 <= channel_count(source) <= MAX_CHANNELS:
+            if len(source.shape) not in (2, 3) or not channel_count(source):
+                raise wrong_layout(self.name, source)
+            if channel_count(source) > MAX_CHANNELS:
                 raise ValueError(
-                    f"{self.name}: an image must have two dimensions, or three with 1 to {MAX_CHANNELS} channels, got "
-                    f"shape {source.shape} in layout {source.layout.name}; is that the right layout?"
+                    f"{self.name}: it takes channels for colours, so an image must have 1 to {MAX_CHANNELS} channels, "
+                    f"got shape {source.shape} in layout {source.layout.name}; if that is the right layout, choose "
+                    "three bands first, with fn.slice or with ak.data.Image(bands=...)"
                 )
             if source.dtype not in PIXEL_DTYPES:
                 raise ValueError(
