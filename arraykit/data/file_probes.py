@@ -1,6 +1,7 @@
 """Looking at a few of a data set's files, to choose the decoder that suits them."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,8 +9,9 @@ from arraykit.errors import SampleError
 from arraykit.files import paths
 from arraykit.formats import deep_images, image_files
 from arraykit.formats.arrays import opening
-from arraykit.formats.arrays.base import Origin
+from arraykit.formats.arrays.base import MemberError, Origin
 from arraykit.formats.arrays.decoder import ArrayDecoder, located_at, spread
+from arraykit.formats.arrays.tiff import open_tiff
 from arraykit.formats.image_files import ImageFile
 from arraykit.formats.samples import MAX_PIXELS
 from arraykit.locks import cached_property
@@ -25,18 +27,24 @@ def image_file(origin: Origin) -> ImageFile:
     return image_files.from_bytes(origin.path, paths.read_file(origin.path) if origin.data is None else origin.data)
 
 
+def _is_more_than_a_photo(origin: Origin) -> bool:
+    """What a TIFF's header shows, so that a large file is not read whole just to be asked."""
+    try:
+        array = open_tiff(origin, "")
+    except SampleError as error:
+        return isinstance(error, MemberError)
+    sides = [side for side, axis in zip(array.shape, array.axes, strict=False) if axis != "S" and side > 1]
+    is_rgb = array.axes == "YXS" and array.shape[2] == 3 and array.holds_levels and array.is_upright
+    is_vast = math.prod(sides) > (_MOST_PHOTO_PIXELS if is_rgb else MAX_PIXELS)
+    return is_vast or array.dtype.itemsize > 1 or len(sides) > 2 or array.nbytes > 5 * math.prod(sides)
+
+
 def is_photo(origin: Origin, kind: opening.Format, one_page: bool = False) -> bool:
     """Whether the decoder of 8-bit RGB suits the file or, with ``one_page``, its first page."""
     if kind not in (opening.TIFF, opening.PICTURE):
         return False
-    if kind == opening.TIFF and not one_page:
-        with contextlib.suppress(SampleError):  # so that a large file is not read whole, just to be asked
-            array: Any = kind.open(origin, "")
-            is_rgb = array.axes == "YXS" and array.shape[2] == 3 and array.holds_levels and array.is_upright
-            if array.dtype.itemsize > 1 or array.nbytes > (3 * _MOST_PHOTO_PIXELS if is_rgb else 4 * MAX_PIXELS):
-                return False
-            if array.shape[array.axes.find("Y")] * array.shape[array.axes.find("X")] > MAX_PIXELS:
-                return False
+    if kind == opening.TIFF and not one_page and _is_more_than_a_photo(origin):
+        return False
     file = image_file(origin)
     if one_page and file.header:
         file = file._replace(header=file.header._replace(has_pages=False))

@@ -108,6 +108,12 @@ def test_nifti_is_scaled_and_has_its_affine(tmp_path, stored, dtype):
     assert np.array_equal(array.affine, AFFINE) and array.spacing == (0.75, 0.5, 2.5)
 
 
+@pytest.mark.parametrize("shape", [(70, 3, 40), (70, 3, 40, 2), (3, 70, 40), (50, 60), (9,)])
+def test_niftis_axes_are_in_nibabels_order(tmp_path, shape):
+    nifti()(path := str(tmp_path / "a.nii"), values := np.random.default_rng(0).random(shape, np.float32))
+    np.testing.assert_array_equal(open_array(path).read(), values, strict=True)
+
+
 def test_niftis_colours_are_a_last_axis(tmp_path):
     colours = np.random.default_rng(0).integers(0, 256, (4, 5, 6, 3), np.uint8)
     voxels = colours.view([("R", "u1"), ("G", "u1"), ("B", "u1")])[..., 0]
@@ -189,6 +195,8 @@ def test_absurd_sizes_are_refused_before_they_are_allocated(tmp_path):
     lie(tile, TileWidth=1 << 20, TileLength=1 << 20)
     tifffile.imwrite(rows := tmp_path / "rows.tif", VOLUME[0], rowsperstrip=4, compression="zlib", metadata=None)
     lie(rows, ImageLength=1 << 30)
+    tifffile.imwrite(ome := tmp_path / "a.ome.tif", VOLUME, metadata={"axes": "ZYX"})
+    tifffile.tiffcomment(ome, tifffile.tiffcomment(ome).replace('SizeT="1"', 'SizeT="4000000000"'))
     header = nibabel.Nifti1Header()
     header.set_data_shape((30000,) * 3)
     (scan := tmp_path / "a.nii.gz").write_bytes(gzip.compress(header.binaryblock + bytes(100)))
@@ -201,6 +209,7 @@ def test_absurd_sizes_are_refused_before_they_are_allocated(tmp_path):
     for path, problem in {
         tile: "claims chunks", rows: "needs 268,435,456 strips", scan: "cannot hold", "a.h5": "claims chunks",
         "shape.zarr": "claims chunks", "vast.zarr": "read a window", "frame.zarr": "claims 1,099,511,627,776 bytes",
+        ome: "claims 20,000,000,000 planes",
     }.items():  # fmt: skip
         with pytest.raises(ak.SampleError, match=problem):
             open_array(str(tmp_path / path)).read()

@@ -91,6 +91,7 @@ READERS = {
     "tfrecord": (KINDS["tfrecord"][0], lambda root: image(fn.readers.tfrecord(root)["image/encoded"])),
     "cifar10": (KINDS["cifar10"][0], fn.readers.cifar10),
     "arrays": (write_arrays, lambda root: window(fn.readers.numpy(root))),
+    "any arrays": (write_arrays, lambda root: window(fn.readers.array(root))),
     "external": (KINDS["file"][0], lambda root: fn.external_source([f"{root}/05.png"])[0]),
 }
 

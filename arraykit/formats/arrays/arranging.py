@@ -116,6 +116,10 @@ class Arranged:
         if moved == sorted(moved) and out.dtype == self.array.dtype and out.flags.c_contiguous:
             self.array.read(box, out.reshape(shape))
             return
+        if self.array.fortran_order and moved[:1] == [self._order[0]] == [self.array.ndim - 1] and len(moved) > 1:
+            for channel in range(len(out)):  # each lies by itself in the file
+                self._read([corner[0] + channel, *corner[1:]], out[channel : channel + 1], may_round)
+            return
         values = self.array.read(box).squeeze().transpose(np.argsort(np.argsort(moved))).reshape(out.shape)
         with np.errstate(invalid="ignore", over="ignore"):
             np.copyto(out, values, casting="unsafe")

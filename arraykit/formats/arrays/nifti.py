@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import math
+from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
@@ -19,6 +20,7 @@ HEADER_BYTES = 540
 _MAGIC = {"Nifti1Header": (344, b"n+1\0"), "Nifti2Header": (4, b"n+2\0")}
 _MOST_DEFLATION = 1032  # that deflate can reach
 _MOST_BYTES_AT_ONCE = 128 << 20
+_LEAST_SHEET = 2048  # voxels that are worth a Python call
 
 
 def header_class(start: bytes) -> str | None:
@@ -33,7 +35,7 @@ class _Gzipped(PlainArray):
 
     def fill(self, corner: tuple[int, ...], out: np.ndarray) -> None:
         size, was_read, self._was_read = self.file.offset + self.nbytes, self._was_read, True
-        last = np.ravel_multi_index(tuple(np.add(corner, out.shape) - 1), self.shape, order="F")
+        last = np.ravel_multi_index(tuple(np.add(corner, out.shape) - 1), self.shape)
         is_far = 3 * last >= math.prod(self.shape)
         if is_far and not was_read and size <= max(_MOST_BYTES_AT_ONCE, 2 * out.nbytes):
             with self.origin.stream() as file:
@@ -57,7 +59,7 @@ class NiftiArray(ArrayFile):
         room = origin.size * (_MOST_DEFLATION if is_gzipped else 1)
         if min(shape, default=0) < 0 or offset + math.prod(self._colours + shape) * stored.itemsize > room:
             raise Refusal(f"it is cut off: its {origin.size:,} bytes cannot hold {stored} of shape {shape}")
-        file = NpyFile(origin.path, self._colours + shape, stored, True, offset)
+        file = NpyFile(origin.path, shape[::-1] + self._colours, stored, False, offset)
 
         def unpack(stack: contextlib.ExitStack) -> Any:
             return stack.enter_context(gzip.GzipFile(fileobj=stack.enter_context(origin.stream())))
@@ -72,25 +74,31 @@ class NiftiArray(ArrayFile):
         self.is_sequential = is_gzipped
 
     def fill(self, corner: tuple[int, ...], out: np.ndarray) -> None:
-        if self._colours:
-            stored = np.empty((out.shape[-1], *out.shape[:-1]), out.dtype)
-            self._stored.fill((corner[-1], *corner[:-1]), stored)
-            out[...] = np.moveaxis(stored, 0, -1)
-            return
-        stored = out if out.dtype == self._stored.dtype else np.empty(out.shape, self._stored.dtype)
-        self._stored.fill(corner, stored)
-        if self._scaling:
-            _scale(stored.reshape(-1), *self._scaling, out.reshape(-1))
+        rank = self.ndim - len(self._colours)
+        order = [*reversed(range(rank)), *range(rank, self.ndim)]
+        stored = np.empty([out.shape[axis] for axis in order], self._stored.dtype)
+        self._stored.fill(tuple(corner[axis] for axis in order), stored)
+        for source, target in _sheets(stored.transpose(order).squeeze(), out.squeeze()):
+            if self._scaling:  # in float64 as nibabel does, and rounded once
+                np.add(source * np.float64(self._scaling[0]), self._scaling[1], out=target)
+            else:
+                target[...] = source
 
     def close(self) -> None:
         self._stored.close()
 
 
-def _scale(stored: np.ndarray, slope: float, intercept: float, out: np.ndarray) -> None:
-    """In float64 as nibabel does, and rounded once; a cache's worth at a time."""
-    step = 1 << 15
-    for start in range(0, len(out), step):
-        np.add(stored[start : start + step] * np.float64(slope), intercept, out=out[start : start + step])
+def _sheets(source: np.ndarray, target: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Two arrays of opposite orders, in pairs of parts that fit the cache. Copying those is several times as fast."""
+    if source.ndim < 3 or source.size < _LEAST_SHEET:
+        yield source, target
+    elif len(source) * source.shape[-1] >= _LEAST_SHEET and source.ndim == 3:
+        for row in range(source.shape[1]):
+            yield source[:, row].copy("K"), target[:, row]
+    else:
+        axis = int(np.argmin(source.shape))
+        for parts in zip(np.moveaxis(source, axis, 0), np.moveaxis(target, axis, 0), strict=True):
+            yield from _sheets(*parts)
 
 
 def open_nifti(origin: Origin, key: str) -> ArrayFile:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
@@ -20,6 +21,7 @@ _UNREADABLE = "it cannot be read as TIFF"
 _CUT_OFF = "it is cut off before the end of its pixels"
 _GREY, _RGB, _YCBCR, _JPEG = 1, 2, 6, 7
 _MOST_GUESSED_BANDS = 32
+_MOST_PLANES = 1 << 24
 
 
 def _require_last_page(file: Any) -> None:
@@ -31,11 +33,19 @@ def _require_last_page(file: Any) -> None:
         raise Refusal(f"it is cut off or damaged after its page {len(file.pages) - 1}")
 
 
+def _require_sane_planes(file: Any) -> None:
+    """tifffile makes a list of all planes that OME's description claims. Some may be in the set's other files."""
+    for pixels in re.findall(r"<(?:\w+:)?Pixels\b[^>]*", file.ome_metadata or ""):
+        if (count := math.prod(map(int, re.findall(r"\bSize[ZTC]=[\"'](\d+)", pixels)))) > _MOST_PLANES:
+            raise Refusal(f"its OME description is damaged: it claims {count:,} planes, and has {len(file.pages):,}")
+
+
 def _all_series(stream: IO[bytes], **flags: bool) -> dict[str, Any]:
     """By their names, if each has its own, or else their numbers. Other files of an OME set are not looked at."""
     stream.seek(0)
     file = library("tifffile").TiffFile(stream, name="file.tif", _multifile=False, is_mmstack=False, **flags)
     _require_last_page(file)
+    _require_sane_planes(file)
     found = [each for each in file.series if not each.keyframe.subfiletype & THUMBNAIL_OR_MASK] or file.series
     first, names = found[0], [each.name for each in found]
     if first.kind == "shaped" and len(found) > 1 and not any(names):
