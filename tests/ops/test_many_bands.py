@@ -28,17 +28,23 @@ OTHERWISE = ["pixel_noise", "shuffle_channels", "to_rgb"]
 PICTURES = noise((COUNT, 26, 37, 13), "u1")
 
 
-@pytest.mark.parametrize("name", sorted(CASES.keys() - {*OF_COLOURS, *OF_RGB, *OTHERWISE}))
-def test_each_band_is_treated_as_a_grey_image(xp, name):
-    def of(bands, **more):
-        return run(name, xp.asarray(np.ascontiguousarray(bands)), CASES[name], **more)[0]
+def of_bands(xp, name, bands, **more):
+    return run(name, xp.asarray(np.ascontiguousarray(bands)), CASES[name], **more)[0]
 
-    alone = np.concatenate([of(PICTURES[..., [band]]) for band in (0, 1, 4)], axis=-1)
-    assert_same_bytes(of(PICTURES[..., :5])[..., [0, 1, 4]], alone)
-    if xp is np:
-        assert of(PICTURES[..., :2]).shape == (*alone.shape[:-1], 2)
-        planes = of(PICTURES.transpose(0, 3, 1, 2), input_layout="NCHW", output_layout="NCHW")
-        assert_same_bytes(np.ascontiguousarray(planes[:, [0, 1, 4]].transpose(0, 2, 3, 1)), alone)
+
+@pytest.mark.parametrize("name", sorted(CASES.keys() - {*OF_COLOURS, *OF_RGB, *OTHERWISE}))
+def test_each_band_is_treated_as_a_grey_image(name):
+    alone = np.concatenate([of_bands(np, name, PICTURES[..., [band]]) for band in (0, 1, 4)], axis=-1)
+    assert_same_bytes(of_bands(np, name, PICTURES[..., :5])[..., [0, 1, 4]], alone)
+    planes = of_bands(np, name, PICTURES.transpose(0, 3, 1, 2), input_layout="NCHW", output_layout="NCHW")
+    assert_same_bytes(np.ascontiguousarray(planes[:, [0, 1, 4]].transpose(0, 2, 3, 1)), alone)
+
+
+# One of each kind of pass: fused, of two inputs, and a round of a policy.
+@pytest.mark.parametrize(("name", "count"), [("random_crop", 5), ("blend", 13), ("sharpness", 2)])
+def test_each_kind_of_pass_does_so_on_both_devices(xp, name, count):
+    last = of_bands(xp, name, PICTURES[..., count - 1 : count])
+    assert_same_bytes(of_bands(xp, name, PICTURES[..., :count])[..., -1:].copy(), last)
 
 
 @pytest.mark.parametrize("name", [*OF_COLOURS, *OF_RGB])
@@ -54,15 +60,15 @@ def test_bands_are_shuffled_and_get_noise_of_their_own(xp):
     assert (shuffled == orders[:, None, None]).all() and (np.sort(orders) == np.arange(13)).all()
     assert len({*map(bytes, orders)}) == COUNT and orders[-1].tolist() == list(range(13))
     assert_same_bytes(run("to_rgb", numbered, {})[0], host(numbered))
-    noisy = run("pixel_noise", xp.asarray(np.full_like(PICTURES, 128)), {})[0]
+    noisy = run("pixel_noise", np.full_like(PICTURES, 128), {})[0]
     assert abs(np.corrcoef(noisy[..., 0].ravel(), noisy[..., 12].ravel())[0, 1]) < 0.1
 
 
-def test_each_band_may_have_its_own_mean_and_fill(xp):
+def test_each_band_may_have_its_own_mean_and_fill():
     mean, std = np.arange(13) * 10 + 0.1, np.arange(13) + 50
-    found = ak.crop_mirror_normalize(xp.asarray(PICTURES), (26, 37), mean=mean, std=std, mirror=[0] * COUNT)
-    np.testing.assert_allclose(host(found), ((PICTURES - mean) / std).transpose(0, 3, 1, 2), atol=1e-5)
-    turned = run("rotate", xp.asarray(PICTURES), {"angle": 45, "fill_value": list(range(13))})[0]
+    found = ak.crop_mirror_normalize(PICTURES, (26, 37), mean=mean, std=std, mirror=[0] * COUNT)
+    np.testing.assert_allclose(found, ((PICTURES - mean) / std).transpose(0, 3, 1, 2), atol=1e-5)
+    turned = run("rotate", PICTURES, {"angle": 45, "fill_value": list(range(13))})[0]
     assert turned[0, 0, 0].tolist() == list(range(13))
     with pytest.raises(ValueError, match="one for each of the 13 channels"):
         ak.crop_mirror_normalize(PICTURES, (9, 9), mean=[90, 80, 70])

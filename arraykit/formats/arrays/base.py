@@ -114,7 +114,7 @@ class ArrayFile(abc.ABC):
         self.origin = origin
         self.path = origin.path
         self.shape = tuple(map(int, shape))
-        self.dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
+        self.dtype = np.dtype(dtype.type)  # in this machine's byte order
         self.chunks = None if chunks is None else tuple(map(int, chunks))
         """The shape of the parts that are decoded whole. None if any window costs only its own elements."""
 
