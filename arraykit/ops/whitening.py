@@ -17,12 +17,13 @@ from arraykit.kernels.elements import FLOAT32
 from arraykit.locks import cached_property
 from arraykit.memory import outputs
 from arraykit.memory.foreign import as_array
+from arraykit.ops.any_image import ManyBands
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import argument, declare
 from arraykit.ops.core.operands import compact, module_of
 from arraykit.ops.passes.base import ArrayOperator, Pass
-from arraykit.ops.passes.image import conversion
-from arraykit.ops.passes.images import Axes, ImageOperator, image_field, same_layout
+from arraykit.ops.passes.image import FusedOperator
+from arraykit.ops.passes.images import Axes, image_field
 from arraykit.types import Layout
 
 MAX_VALUES = 12_288
@@ -108,12 +109,12 @@ class LinearTransformation(ArrayOperator):
     def prepare(self, source: Field, target: Field) -> list[Pass]:
         if source.dtype == FLOAT32 and Axes.of(source).channels == 0:
             return []
-        return [conversion(source, image_field(source, FLOAT32, Layout.NCHW))]
+        return _AsImage().passes([source], image_field(source, FLOAT32, Layout.NCHW))
 
     def passes(self, sources: Sequence[Field], target: Field) -> list[Pass]:
         if Axes.of(target).channels == 0:
             return super().passes(sources, target)
-        return [*super().passes(sources, sources[0]), conversion(sources[0], target)]
+        return [*super().passes(sources, sources[0]), *_AsImage().passes(sources, target)]
 
     def run(self, out: Array, *samples: Array) -> None:
         x = samples[0] if samples[0].flags.c_contiguous else compact(samples[0], None)
@@ -130,9 +131,7 @@ class LinearTransformation(ArrayOperator):
             out[...] = target
 
 
-class _AsImage(ImageOperator):
-    """Checks that samples are images, and keeps their layout."""
+class _AsImage(ManyBands, FusedOperator):
+    """Checks that samples are images. Its passes only change their layout and dtype."""
 
     name = LinearTransformation.name
-
-    output_layout: Layout | None = same_layout()

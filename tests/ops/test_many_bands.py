@@ -64,6 +64,11 @@ def test_bands_are_shuffled_and_get_noise_of_their_own(xp):
     assert abs(np.corrcoef(noisy[..., 0].ravel(), noisy[..., 12].ravel())[0, 1]) < 0.1
 
 
+def test_a_linear_transformation_takes_many_bands():
+    small, arguments = PICTURES[:, :2, :3].copy(), {"matrix": np.eye(78)[::-1], "mean": np.ones(78)}
+    assert np.array_equal(run("linear_transformation", small, arguments)[0], small[:, ::-1, ::-1, ::-1] - 1.0)
+
+
 def test_each_band_may_have_its_own_mean_and_fill():
     mean, std = np.arange(13) * 10 + 0.1, np.arange(13) + 50
     found = ak.crop_mirror_normalize(PICTURES, (26, 37), mean=mean, std=std, mirror=[0] * COUNT)

@@ -119,8 +119,8 @@ class TiffArray(ArrayFile):
 
     def _note_pages(self, series: Any, count: int, size: int) -> None:
         """Keeps where each page's segments are, so that the file can be closed."""
-        page, pages = self._page, list(series) if len(series) == count else [None]
-        if any(each is None for each in pages):
+        page, pages = self._page, [each for each in series if each is not None]
+        if len(pages) != count:
             raise Refusal(f"it is cut off: some of the {count:,} pages that it describes are missing")
         self._grid = [-(-side // part) for side, part in zip(page.shaped, self._segment, strict=True)]
         segments = math.prod(self._grid)

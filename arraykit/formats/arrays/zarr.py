@@ -84,7 +84,7 @@ def array_at(path: str, key: str) -> tuple[Any, str]:
     if key and isinstance(found, kind):
         raise MemberError(path, f"it is one array, so it has no array {key!r}; leave the key out")
     with reading(path, _UNREADABLE):
-        root, names = found, None
+        root, names = found, list[str]()
         if key:
             found = _naming_codecs(lambda: root.get(key, root))
         if not isinstance(found, kind) and (not key or found is not root) and (pyramid := _pyramid(found)):
@@ -93,7 +93,7 @@ def array_at(path: str, key: str) -> tuple[Any, str]:
         if not isinstance(found, kind):
             arrays = _naming_codecs(lambda: _arrays(root))
             found = arrays[chosen_member(path, key, list(arrays))]
-        names = names or getattr(found.metadata, "dimension_names", None) or ()
+        names = names or getattr(found.metadata, "dimension_names", None) or []
         axes = "".join(str(name).upper() for name in names)
         return _guarded(found), axes if len(axes) == found.ndim and set(axes) <= set("TCZYX") else ""
 
