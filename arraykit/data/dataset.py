@@ -52,7 +52,7 @@ class Dataset:
     @cached_property
     def _scales(self) -> dict[str, int]:
         names = [name for name, entry in self._reading.fields.items() if entry.role in (Role.IMAGE, Role.MASK)]
-        return scales.probed_scales(self._reading.sample, len(self), names) if len(names) > 1 else {}
+        return scales.probed_scales(self._reading.sides, len(self)) if len(names) > 1 else {}
 
     @cached_property
     def _opened(self) -> dict[Any, Any]:

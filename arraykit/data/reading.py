@@ -9,10 +9,11 @@ from arraykit.columns import COMPONENTS, Table
 from arraykit.data.outputs import Outputs
 from arraykit.data.sample import Role, Sample
 from arraykit.locks import cached_property
+from arraykit.ops.passes.images import plane_axes
 from arraykit.pipeline.engine.annotations import stacked
 from arraykit.pipeline.engine.executor import Executor
 from arraykit.pipeline.engine.feeds import Feeds
-from arraykit.pipeline.engine.program import filling, labels_of
+from arraykit.pipeline.engine.program import errors_of, filling, labels_of
 from arraykit.pipeline.engine.scheduler import run_now
 from arraykit.pipeline.graph.builder import Builder
 from arraykit.pipeline.graph.nodes import Settings
@@ -50,6 +51,23 @@ class Reading:
     def sample(self, index: int, seed: int = 0) -> dict[str, Any]:
         outcome = run_now(self._executor.make_rows(_choice(np.array([index]), seed), 0, None))
         return self._outputs.row(self._packing(outcome).batch)
+
+    def sides(self, index: int) -> dict[str, tuple[int, ...]]:
+        """The height and width of a sample's images and masks, for which their headers are enough.
+
+        It is empty if the sample is bad, or too large to load whole.
+        """
+        pixels = self._outputs.sample.having(Role.IMAGE, Role.MASK)
+        ids = {name: entry.node.id for name, entry in pixels.items() if entry.node and entry.node.id is not None}
+        plan, choice = self._feeds.plan(list(ids.values())), _choice(np.array([index]))
+        tables = run_now((program := self._feeds.program(plan)).open(choice))
+        if errors_of(tables) or not (batch := program.arrange(tables, choice, {})):
+            return {}
+        sides = {}
+        for name, place in zip(ids, map(plan.places.__getitem__, ids.values()), strict=True):
+            shape = batch.placements[place].shapes[0].tolist()
+            sides[name] = tuple(shape[axis] for axis in plane_axes(name, plan.values[place].field))
+        return sides
 
     def values(self, field: str, indices: np.ndarray) -> Any:
         """A field of labels, numbers or texts, for those samples."""

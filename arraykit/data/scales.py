@@ -1,10 +1,6 @@
 """Finding out whether the images and masks of a sample differ by whole factors, as a pair for super-resolution does."""
 
-import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
-
-from arraykit.errors import SampleError
 
 _PROBED = 3  # samples, which must agree
 
@@ -17,13 +13,12 @@ def scales_of(sides: Mapping[str, Sequence[int]]) -> dict[str, int]:
     return scales if is_whole and height else {}
 
 
-def probed_scales(sample_at: Callable[[int], Mapping[str, Any]], count: int, names: Sequence[str]) -> dict[str, int]:
-    """``scales_of`` those fields in a few samples from across a data set. Empty unless all agree."""
+def probed_scales(sides_at: Callable[[int], Mapping[str, Sequence[int]]], count: int) -> dict[str, int]:
+    """``scales_of`` a few samples from across a data set. Empty unless all agree. A bad sample has no sides."""
     found = []
     for index in {count * part // _PROBED for part in range(_PROBED)} if count else ():
-        with contextlib.suppress(SampleError):  # each is reported in its own batch
-            sample = sample_at(index)
-            found.append(scales_of({name: sample[name].shape[-2:] for name in names}))
+        if sides := sides_at(index):
+            found.append(scales_of(sides))
             if max(found[-1].values(), default=1) == 1:
                 break
     return found[0] if found and all(each == found[0] for each in found) else {}

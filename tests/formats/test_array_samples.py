@@ -8,6 +8,7 @@ import nibabel
 import numpy as np
 import pytest
 import tifffile
+import zarr
 from PIL import Image
 
 import arraykit as ak
@@ -169,6 +170,14 @@ def test_a_tile_of_a_scene_stays_on_its_mask(tmp_path, device):
     batch = next(iter(loader(ak.data.folder(scenes, masks=masks), T.RandomCrop(9), device=device)))
     assert batch["image"].shape == (1, 13, 9, 9) and batch["mask"].dtype == np.int32
     assert np.array_equal(host(batch["mask"]) >> 8, host(batch["image"])[:, 0])
+
+
+def test_a_pair_is_never_loaded_whole(tmp_path):
+    """Each array would take 8 GiB."""
+    for folder in folders(tmp_path, "scenes", "masks"):
+        zarr.create_array(folder / "a.zarr", shape=(1 << 16, 1 << 17), dtype="u1", chunks=(64, 64), fill_value=3)
+    batch = next(iter(loader(ak.data.folder(tmp_path / "scenes", masks=tmp_path / "masks"), T.RandomCrop(9))))
+    assert batch["image"].shape == (1, 1, 9, 9) and (batch["mask"] == 3).all()
 
 
 def test_a_stack_has_its_masks_pages_and_a_palettes_indices(tmp_path):

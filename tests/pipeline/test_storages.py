@@ -113,7 +113,8 @@ def test_a_reader_gives_the_same_batches_and_errors(place, tmp_path, reader):
     assert len(expected[0])
     write(tmp_path, [*FILES[:5], FILES[5][:90], *FILES[6:]])
     assert outcome(place.copy(tmp_path)) == outcome(str(tmp_path)) != ""
-    if isinstance(place.storage, BatchingStorage) and reader not in ("packed", "tfrecord", "arrays", "external"):
+    unbatched = "packed", "tfrecord", "arrays", "any arrays", "external"
+    if isinstance(place.storage, BatchingStorage) and reader not in unbatched:
         assert place.storage.requests
 
 
