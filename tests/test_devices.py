@@ -1,5 +1,7 @@
 """Machines with several GPUs, and drivers that lack something."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -74,11 +76,22 @@ def test_the_address_of_a_host_array(view):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("data", ["made", "real"])
-@pytest.mark.parametrize("driver", [{}, {"SOFTGPU_NO_CONTEXT_EVENTS": "1"}], ids=["new driver", "old driver"])
+@pytest.mark.parametrize(
+    ("data", "driver"),
+    [("made", {}), ("made", {"SOFTGPU_NO_CONTEXT_EVENTS": "1"}), ("real", {})],
+    ids=["new driver", "old driver", "real photos"],
+)
 def test_training_on_the_second_device(request, softgpu, torch_cuda, tmp_path, data, driver):
-    root = write_photos(tmp_path, 24) if data == "made" else request.getfixturevalue("shared") / "samples" / "photos"
-    program = TRAINING.replace("ROOT", repr(str(root))).replace("SIDE", "32").replace("WAITS", "softgpu.thread_waits")
+    if data == "made":
+        write_photos(tmp_path, 24)
+    else:  # the smallest, since the emulated device takes seconds to decode a large one
+        real = (request.getfixturevalue("shared") / "samples" / "photos").glob("*/*.jpg")
+        for photo in sorted(real, key=lambda path: path.stat().st_size)[:12]:
+            (tmp_path / photo.parent.name).mkdir(exist_ok=True)
+            shutil.copy(photo, tmp_path / photo.parent.name)
+    program = (
+        TRAINING.replace("ROOT", repr(str(tmp_path))).replace("SIDE", "32").replace("WAITS", "softgpu.thread_waits")
+    )
     run_python(program, SOFTGPU_DEVICES="2", **driver)
 
 

@@ -157,7 +157,11 @@ def test_random_graphs(device, photos, names, ending, tapped):
     # The devices' resampling may differ by a level, which later steps magnify. All else is the same.
     ours, theirs = host(batches[0].outputs[0]), take(pipeline("cpu", graph, 3), 1)[0].outputs[0]
     resamples = {*RESAMPLING, "mixup", "cutmix"} & set(names)
-    assert (~np.isclose(ours, theirs, rtol=1e-5, atol=1e-6)).mean() <= (0.05 if resamples else 0)
+    share = (~np.isclose(ours, theirs, rtol=1e-5, atol=1e-6)).mean()
+    # Enlarging by a ratio such as 3/2 puts a sixth of the results exactly halfway between two levels.
+    level = 1 if ours.dtype == np.uint8 else 1.001 / min(STD)
+    are_ties = share < 1 / 6 and np.abs(ours.astype(float) - theirs).max() <= level
+    assert share == 0 or (resamples and (share <= 0.05 or are_ties))
 
 
 @pytest.mark.parametrize("dtypes", [("i2", "f2", "u1"), ("bfloat16", "f4", "i1"), ("f8", "u2", "f2")], ids="-".join)
