@@ -23,6 +23,7 @@ from arraykit.sources.contracts import FolderReader, Index
 from arraykit.tasks import Task
 
 STEM = "{stem}"
+_MOST_STRAYS = 8  # files of arrays among images, besides those that are named after an image
 _FIRST_CHANNEL = "_0000"  # which nnU-Net adds to the name of an image, and not to that of its mask
 
 
@@ -49,6 +50,12 @@ def _scan(root: str, is_other: Callable[[str], object], unlisted: list[OSError] 
     if not of_arrays:
         return found
     kept = [at for at in range(len(found.names)) if found.path(at) not in of_arrays]
+    stems = {_stem(found.names[at]) for at in kept}
+    if len(alone := sorted(path for path in of_arrays if _stem(path) not in stems)) > _MOST_STRAYS:
+        raise ValueError(
+            f"folder: {printable(root)} has {len(kept):,} images and {len(alone):,} files of arrays, such as "
+            f"{printable(alone[0])}; keep one kind there, or list the samples in a table"
+        )
     return found._replace(names=[found.names[at] for at in kept], labels=found.labels[kept])
 
 

@@ -42,6 +42,18 @@ def test_classes_keep_their_numbers_where_one_is_absent(pets):
         ak.data.folder(pets, classes=["cat"])
 
 
+def test_many_arrays_among_the_images_are_not_passed_over(pets):
+    for image in list(pets.glob("cat/*")):
+        np.save(image.with_suffix(".npy"), np.zeros(3))
+    assert len(ak.data.folder(pets)) == 20
+    for number in range(9):
+        np.save(pets / "dog" / f"scan-{number}.npy", np.zeros((4, 4)))
+    for image in list(pets.glob("cat/*.npy")):
+        image.unlink()
+    with pytest.raises(ValueError, match=r"20 images and 9 files of arrays, such as .*scan-0\.npy"):
+        len(ak.data.folder(pets))
+
+
 def test_a_flat_folder_has_no_labels(pets):
     (pets / "dog" / "notes").mkdir()
     data = ak.data.folder(pets / "dog")
