@@ -210,7 +210,8 @@ def plan_for(array: ArrayFile, flags: PrepFlags) -> ArrayPlan:
     resized, corner, shape = _geometry(array, roles, flags)
     order = _order(array, roles, flags)
     moved = None if order == tuple(sorted(order)) else roles.channel  # so that a block is written in long runs
-    grid, staging = _grid(array, resized, shape, moved, filters.reach(kind), dtype.itemsize)
+    itemsize = max(dtype.itemsize, 4 if flags.normalize else 1)  # which gives float32 before any narrower dtype
+    grid, staging = _grid(array, resized, shape, moved, filters.reach(kind), itemsize)
     return ArrayPlan(
         flags, array.shape, array.dtype, roles, tuple(resized), tuple(corner), grid, staging, kind,
         _figures_shape(shape, roles, flags), order, dtype, _affine(array, resized, corner, order),

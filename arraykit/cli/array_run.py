@@ -60,8 +60,8 @@ def carry_out(order: Order, deal: Deal, journal: Journal) -> str:
     plan, written, witness = order.plan, journal.get("written"), journal.get("witness")
     if written is None or not os.path.exists(order.path):  # it may have been moved into place already
         journal.forget("written")
-        list(deal(Maker.begin, range(1)))
         order.store().create()
+        list(deal(Maker.begin, range(1)))
         journal.note("written", written := np.array(0))
     figures = _figures(order, deal, journal)
     with contextlib.closing(deal(Maker.write, range(int(written), plan.grid.parts), figures)) as parts:

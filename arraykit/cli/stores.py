@@ -1,6 +1,7 @@
 """The files in which ``prep`` puts an array together. Any threads or processes may write different blocks at once."""
 
 import argparse
+import errno
 import functools
 import io
 import math
@@ -13,6 +14,7 @@ import numpy as np
 from arraykit.cache import entry_file, file_names
 from arraykit.cache.tensors import as_tensor, in_stored_form
 from arraykit.cli import blocks
+from arraykit.cli.terminal import size_text
 from arraykit.files.vectored import write_from
 from arraykit.formats.arrays import ArrayFile
 from arraykit.formats.arrays.base import Box, Origin
@@ -45,10 +47,19 @@ class NpyStore(NamedTuple):
 
     def create(self) -> None:
         """It takes all its room at once, so a disk that is too small shows before the work."""
+        nbytes = len(self._header()) + math.prod(self.shape) * self.dtype.itemsize
         with open(self.path, "wb") as file:
+            disk = os.fstatvfs(file.fileno())
+            if 0 < disk.f_blocks * disk.f_frsize < nbytes:  # some file systems give no size
+                raise ValueError(
+                    f"{self.dtype} of shape {self.shape} takes {size_text(nbytes)}, which is more than the whole disk "
+                    "of DST; if that shape is right, use --crop or a larger disk"
+                )
+            if disk.f_blocks and disk.f_bfree * disk.f_frsize < nbytes:  # trying would fill the disk for everyone
+                raise OSError(errno.ENOSPC, f"{os.strerror(errno.ENOSPC)} for {size_text(nbytes)}")
             file.write(self._header())
             if hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(file.fileno(), 0, file.tell() + math.prod(self.shape) * self.dtype.itemsize)
+                os.posix_fallocate(file.fileno(), 0, nbytes)
 
     def write(self, box: Box, values: np.ndarray) -> None:
         step = -1 if self.fortran_order else 1

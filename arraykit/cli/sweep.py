@@ -19,6 +19,7 @@ from arraykit.kernels.cpu.threads import get_num_threads
 from arraykit.locks import new_rlock
 
 _LOG_SECONDS = 10  # between reports of progress to anything but a terminal
+_USUAL_THREADS_AN_ARRAY = 8  # so that its memory does not grow with the machine
 
 tqdm.set_lock(new_rlock())  # its own is for several processes, and imports multiprocessing
 
@@ -83,7 +84,8 @@ class Sweep(contextlib.ExitStack):
     def over_parts(self, job: Job, file: Input, parts: range, step: str) -> Generator[Any, None, None]:
         """The result for each of these parts of a file, in order. The first that fails raises ``SampleError``."""
         progress = progress_bar(self._given, len(parts) * (len(parts) > 1), "parts", printable(f"{file.name}: {step}"))
-        results = self._deal(job, file.in_parts(parts), len(parts), self._threads)
+        threads = self._given.threads or min(self._threads, _USUAL_THREADS_AN_ARRAY)
+        results = self._deal(job, file.in_parts(parts), len(parts), threads)
         with progress, contextlib.closing(results):
             for share in results:
                 for _, result in share:

@@ -14,6 +14,7 @@ from PIL import Image
 
 from arraykit import sparsify
 from arraykit.cache import TensorFileCache
+from arraykit.device import BFLOAT16
 from arraykit.variables import VarStore
 from tests.cli.trees import results, write_arrays
 from tests.pipelines import MEAN, STD, photo
@@ -234,3 +235,42 @@ def test_a_mistake_gets_one_line(cli, words, message):
     np.save("a.npy", VOLUME)
     photo(9, 8).save("photo.png")
     assert message in cli.refusal(*words.split()) and not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("values", "flags", "expected"),
+    [
+        (np.float32(3), "", np.float32(3)),
+        (np.float32(3), "--normalize zscore", np.float32(0)),
+        (np.zeros((0, 4), "f4"), "--samples --normalize zscore", np.zeros((0, 4), "f4")),
+        (np.zeros((4, 0), "f4"), "--normalize minmax", np.zeros((4, 0), "f4")),
+        (np.arange(3) * 1j, "", np.arange(3) * 1j),
+        (np.array([True, False]), "--normalize zscore", np.float32([1, -1])),
+        (np.float16([2, 4, 3]), "--normalize minmax --dtype float16", np.float16([0, 1, 0.5])),
+        (np.full(3, np.nan, "f4"), "--normalize zscore", np.full(3, np.nan, "f4")),
+        (np.array([1, 300], ">i4"), "--samples --dtype int16", np.int16([1, 300])),
+        (np.eye(2, dtype=bool), "--resize 4", np.eye(2, dtype=bool).repeat(2, 0).repeat(2, 1)),
+    ],
+)
+def test_odd_arrays(cli, values, flags, expected):
+    with h5py.File("a.h5", "w") as file:
+        file["x"] = values
+    cli.json("prep", "a.h5", "a.npy", *flags.split())
+    np.testing.assert_array_equal(np.load("a.npy"), expected, strict=True)
+    assert values.dtype.kind == "c" or cli.json("stats", "a.h5", "--percentiles", 50)["values"] == values.size
+
+
+def test_bfloat16_stays_in_a_sparse_folder(cli):
+    tifffile.imwrite("a.tif", VOLUME)
+    cli.json("prep", "a.tif", "in", "--sparse", "--dtype", "bfloat16")
+    cli.json("prep", "in", "out", "--sparse", "--crop", "5x21x35")
+    np.testing.assert_array_equal(TensorFileCache("out").load("a"), VOLUME.astype(BFLOAT16), strict=True)
+    assert cli.json("stats", "out", "--percentiles", 100)["percentiles"] == {"100": [4096]}
+    assert "--dtype float32" in cli.json("prep", "in", "dense", status=1)["failures"][0]["problem"]
+
+
+def test_a_shape_that_no_disk_holds_is_refused_at_once(cli):
+    write_arrays("in", {"good.npy": VOLUME})
+    zarr.create_array("in/vast.zarr", shape=(10**6,) * 3, dtype="f4", chunks=(8, 8, 8))
+    (failure,) = cli.json("prep", "in", "out", status=1)["failures"]
+    assert "more than the whole disk" in failure["problem"] and os.listdir("out/.arraykit") == ["prep.sqlite"]
