@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from arraykit.cli.flag_pipelines import pipeline_for
 from arraykit.cli.prep_flags import PrepFlags
 from arraykit.cli.trees import Input
 from arraykit.errors import SampleError
@@ -185,7 +186,7 @@ class Methods:
         form = _form(field or array), field and field.kind
         if (method := self._methods.get(form)) is None:
             if isinstance(self._source, PrepFlags):
-                method = _method(self._source.pipeline("", array).get_handle(), 0, path)
+                method = _method(pipeline_for(self._source, "", array).get_handle(), 0, path)
             else:
                 graph, settings = self._source
                 method = _method(graph, settings.seed, path)

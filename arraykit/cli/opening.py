@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import math
 import os
 from typing import NamedTuple, Self
@@ -23,6 +24,7 @@ MAYBE_ARRAYS = (*ARRAYS, *TIFF_ENDINGS, ".png")
 WITH_MEMBERS = (".npz", *TIFF_ENDINGS, *(each for each in VOLUME_ENDINGS if not each.startswith(".nii")))
 
 _PNG_DEPTH_AT = 24
+_PNG_PROBES = 1000
 
 
 def _is_deep_png(path: str) -> bool:
@@ -72,7 +74,11 @@ class Opening(NamedTuple):
         )
 
     def finds_arrays(self, tree: Tree) -> bool:
-        return any(self._may_be_array(file.path) for file in tree)
+        """Of many PNGs, only some from all through the tree are looked into."""
+        pngs = [name for name in tree.names if name[-4:].lower() == ".png"]
+        others = (name for name in tree.names if self.is_misnamed or name.lower().endswith(ARRAYS + TIFF_ENDINGS))
+        names = itertools.chain(others, pngs[:: len(pngs) // _PNG_PROBES + 1])
+        return any(self._may_be_array(os.path.join(tree.root, name)) for name in names)
 
     def check(self, tree: Tree) -> None:
         """Refuses a flag that would apply to no file."""

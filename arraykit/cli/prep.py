@@ -1,13 +1,11 @@
-"""``arraykit prep``."""
+"""``arraykit prep``. The engine is imported only where it is needed, so that arrays do not wait for it."""
 
 import argparse
+import functools
 import os
 import time
-from typing import Any
 
 from arraykit.cli import destination, large_arrays, ledger, scales, trees
-from arraykit.cli.array_plan import plan_for
-from arraykit.cli.methods import Methods, usable
 from arraykit.cli.prep_flags import PrepFlags
 from arraykit.cli.prep_task import PrepTask
 from arraykit.cli.results import Results
@@ -15,13 +13,9 @@ from arraykit.cli.stats_file import Figures
 from arraykit.cli.stores import Storing
 from arraykit.cli.sweep import Sweep
 from arraykit.cli.terminal import Report, counted, size_text
-from arraykit.cli.trees import Input, Tree, Wanted, array_at, is_array
-from arraykit.cli.writing import check_writable, protect
+from arraykit.cli.trees import Tree, Wanted
 from arraykit.device import resolve
-from arraykit.errors import SampleError
 from arraykit.files import replacing
-from arraykit.pipeline.saving import serialization
-from arraykit.readers.arrays import NumpyReader
 
 _STALE_SHOWN = 10
 
@@ -63,59 +57,6 @@ def _scan(given: argparse.Namespace, wanted: Wanted, kinds: str) -> Tree:
     return tree
 
 
-def _from_pipeline(given: argparse.Namespace) -> tuple[Tree, bytes]:
-    names = [name.replace("_", "-") for name in PrepFlags.flag_names() if getattr(given, name) is not None]
-    names = ["mask" if name == "labels" else name for name in names]
-    if names:
-        raise ValueError(f"--{names[0]} cannot go with --pipeline, which has the steps; give only one")
-    graph, settings = serialization.read(None, given.pipeline)
-    source = serialization.write(graph, settings, None)
-    try:
-        reader: Any = usable(graph).reader
-        if reader.gives_files:  # its one method needs no file, so a mistake in it shows at once
-            Methods(source).of("", None)
-    except ValueError as error:
-        raise ValueError(f"--pipeline {given.pipeline}: {error}") from None
-    if isinstance(reader, NumpyReader):
-        tree = _scan(given, is_array, ".npy files")
-    else:
-        wanted, filters = reader.wanted(), getattr(reader, "file_filters", ())
-        kinds = f"files that match {', '.join(filters)}" if filters else "images" if reader.gives_files else "samples"
-        tree = _scan(given, lambda path: wanted(path) and not is_array(path), kinds)
-    return tree, source
-
-
-def _serialized(flags: PrepFlags, tree: Tree) -> bytes:
-    """The one pipeline that the steps come to for every file that they suit."""
-    methods, problem = Methods(flags), ""
-    firsts: dict[str, Input] = {}  # by digest
-    for file in tree:
-        try:
-            if not (array := flags.opening.array_at(file.path)) or flags.fits_pipeline(array):
-                firsts.setdefault(methods.of(file.path, array_at(file.path)).digest, file)
-                continue
-            plan_for(array, flags)
-        except (SampleError, ValueError) as error:
-            problem = problem or f"{file.name}: {getattr(error, 'problem', error)}"
-        else:
-            raise ValueError(
-                f"--save-pipeline: {file.name} is made in blocks, for which there is no pipeline file; leave the flag "
-                "out, and keep the command"
-            )
-    if not firsts:
-        raise ValueError(f"--save-pipeline: the steps suit no file of SRC. {problem}")
-    first, *others = firsts.values()
-    if others:
-        raise ValueError(
-            f"--save-pipeline: {first.name} and {others[0].name} need different pipelines, as they differ in kind, "
-            "dtype or axes; run each kind apart, or leave the flag out"
-        )
-    try:
-        return flags.pipeline(tree.root, array_at(first.path)).serialize()
-    except UnicodeEncodeError:
-        raise ValueError(f"--save-pipeline: a file cannot hold the path {tree.root}; rename it in UTF-8") from None
-
-
 def _from_flags(given: argparse.Namespace, flags: PrepFlags) -> tuple[Tree, PrepFlags | bytes]:
     if flags.dtype == "bfloat16" and not given.sparse:
         raise ValueError("--dtype bfloat16 cannot be stored as .npy or Zarr; add --sparse, or use float16")
@@ -123,12 +64,15 @@ def _from_flags(given: argparse.Namespace, flags: PrepFlags) -> tuple[Tree, Prep
     flags.opening.check(tree)
     if isinstance(flags.normalize, Figures):
         scales.check(flags.normalize, given.normalize, tree, flags)
-    try:
-        flags.pipeline(tree.root, None)
-    except ValueError:
-        if not flags.opening.finds_arrays(tree):  # what suits no image is a mistake, and no fault of the files
-            raise
-    return tree, _serialized(flags, tree) if given.save_pipeline else flags
+    if not flags.opening.finds_arrays(tree):  # what suits no image is a mistake, and no fault of the files
+        from arraykit.cli.flag_pipelines import pipeline_for
+
+        pipeline_for(flags, tree.root, None)
+    if not given.save_pipeline:
+        return tree, flags
+    from arraykit.cli import pipeline_files
+
+    return tree, pipeline_files.serialized(flags, tree)
 
 
 def _refuse_strangers(given: argparse.Namespace, names: list[str]) -> None:
@@ -138,21 +82,6 @@ def _refuse_strangers(given: argparse.Namespace, names: list[str]) -> None:
             f"DST {given.destination} has {counted(len(names), 'file')} that prep did not write and would replace, "
             f"such as {names[0]}; give another folder, or add --overwrite"
         )
-
-
-def _check_pipeline_file(given: argparse.Namespace, tree: Tree, root: str) -> None:
-    path = given.save_pipeline
-    tree.protect(path, "--save-pipeline")
-    protect(given.normalize or "", path, "--save-pipeline")
-    if os.path.exists(root) or os.path.dirname(os.path.realpath(path)) != root:  # DST will be made
-        check_writable("--save-pipeline", path)
-    if os.path.exists(path) and os.path.getsize(path) and not given.overwrite:
-        try:
-            serialization.read(None, path)
-        except (RuntimeError, ValueError):
-            raise ValueError(
-                f"--save-pipeline {path} exists and is no pipeline; give another name, or add --overwrite"
-            ) from None
 
 
 def _stale_lines(given: argparse.Namespace, stale: list[str]) -> list[str]:
@@ -167,8 +96,10 @@ def _stale_lines(given: argparse.Namespace, stale: list[str]) -> list[str]:
 def run(given: argparse.Namespace) -> Report:
     start = time.perf_counter()
     device = given.device if given.scheduler else resolve(given.device)  # each Dask worker has its own
+    if given.pipeline or given.save_pipeline:
+        from arraykit.cli import pipeline_files
     flags = None if given.pipeline else PrepFlags.of(given)
-    tree, source = _from_flags(given, flags) if flags else _from_pipeline(given)
+    tree, source = _from_flags(given, flags) if flags else pipeline_files.read(given, functools.partial(_scan, given))
     storing, root, only_key = Storing.of(given, _named_format(given)), os.path.realpath(given.destination), None
     if _named_format(given):
         root, name = os.path.split(os.path.abspath(given.destination))
@@ -181,7 +112,7 @@ def run(given: argparse.Namespace) -> Report:
             tree.protect(path, "the result")
             taken.append(name)
     if given.save_pipeline:
-        _check_pipeline_file(given, tree, root)
+        pipeline_files.check_target(given, tree, root)
     if given.prune and tree.unreadable:
         name, problem = next(iter(tree.unreadable.items()))
         raise ValueError(f"--prune cannot tell which inputs are gone, so mend this first: {name}: {problem}")
@@ -189,8 +120,7 @@ def run(given: argparse.Namespace) -> Report:
         _refuse_strangers(given, taken)
 
     with Sweep(given, tree) as sweep, destination.opened(root, given.overwrite) as folder:
-        methods = Methods(source)
-        due = [each.number for each in tree if not (taken and results.is_current(each, flags, methods, folder))]
+        due = results.due(source, flags, folder) if taken else range(len(tree))
         _refuse_strangers(given, [name for name in taken if name not in results.fresh and not folder.is_recorded(name)])
         if given.save_pipeline and isinstance(source, bytes):
             with replacing(given.save_pipeline) as file:

@@ -14,7 +14,6 @@ import numpy as np
 from arraykit.cli import array_run
 from arraykit.cli.array_maker import Maker, Order
 from arraykit.cli.array_plan import ArrayPlan, plan_for
-from arraykit.cli.converter import converter
 from arraykit.cli.prep_flags import PrepFlags
 from arraykit.cli.stores import Storing
 from arraykit.cli.trees import Input
@@ -86,6 +85,8 @@ class PrepTask:
             for file in self.flags.opening.candidates(inputs):
                 results[file.number] = attempt(self.scratch, self._in_blocks, file, self.flags)
         if rest := [file for file in inputs if results.get(file.number) is None]:
+            from arraykit.cli.converter import converter  # which arrays need not wait for
+
             made = converter(self.source, self.device, self.flags)(rest, self._store)
             results |= zip([file.number for file in rest], made, strict=True)
         return [results[file.number] for file in inputs]

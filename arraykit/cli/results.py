@@ -1,14 +1,13 @@
 """The results of one run of ``prep``: their names, which are up to date, and putting new ones in their places."""
 
 import contextlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from arraykit.cache import entry_file
 from arraykit.cli import destination, large_arrays
 from arraykit.cli.array_plan import ArrayPlan
 from arraykit.cli.decoding import with_flags
 from arraykit.cli.destination import Destination, Finished, Outcome
-from arraykit.cli.methods import Methods
 from arraykit.cli.prep_flags import PrepFlags
 from arraykit.cli.prep_task import Made
 from arraykit.cli.stores import Storing
@@ -19,13 +18,13 @@ from arraykit.errors import SampleError
 from arraykit.formats.arrays import bare_name
 
 
-def _stamps(file: Input, flags: PrepFlags | None, methods: Methods) -> Iterator[str]:
+def _stamps(file: Input, flags: PrepFlags | None, by_pipeline: Callable[[Input], str]) -> Iterator[str]:
     """Those that an up-to-date result may have. One of a large ``.npy`` may have been made in blocks, or whole."""
     if flags and (array := flags.opening.array_at(file.path)):
         yield flags.stamp
         if not flags.fits_pipeline(array):
             return
-    yield methods.of(file.path, array_at(file.path)).stamp(file.number)
+    yield by_pipeline(file)
 
 
 class Results:
@@ -65,13 +64,23 @@ class Results:
     def _origin(self, number: int, stamp: str) -> str:
         return f"{self._storing.stamp(stamp)} {self._tree.version(number)}"
 
-    def is_current(self, file: Input, flags: PrepFlags | None, methods: Methods, folder: Destination) -> bool:
-        with contextlib.suppress(SampleError, ValueError, OSError, ImportError):  # making it will say what is wrong
-            origins = (self._origin(file.number, stamp) for stamp in _stamps(file, flags, methods))
-            if folder.is_current(name := self.name(file.number), origins):
-                self.fresh.add(name)
-                return True
-        return False
+    def due(self, source: PrepFlags | bytes, flags: PrepFlags | None, folder: Destination) -> Sequence[int]:
+        """The numbers of the files whose results are missing or out of date. The others' become ``fresh``."""
+        from arraykit.cli.methods import Methods  # which a first run on arrays need not wait for
+
+        methods, numbers = Methods(source), []
+
+        def by_pipeline(file: Input) -> str:
+            return methods.of(file.path, array_at(file.path)).stamp(file.number)
+
+        for file in self._tree:
+            with contextlib.suppress(SampleError, ValueError, OSError, ImportError):  # making it will say what is wrong
+                origins = (self._origin(file.number, stamp) for stamp in _stamps(file, flags, by_pipeline))
+                if folder.is_current(name := self.name(file.number), origins):
+                    self.fresh.add(name)
+                    continue
+            numbers.append(file.number)
+        return numbers
 
     def place(self, share: list[tuple[Input, Made | ArrayPlan]], folder: Destination, sweep: Sweep) -> None:
         """A file that has only a plan so far is kept for ``make_large``."""

@@ -99,3 +99,7 @@ def test_a_missing_extra_is_named(cli, photos, monkeypatch, module, words, extra
     Path("in").symlink_to(photos)
     monkeypatch.setitem(sys.modules, module, None)
     assert f"arraykit-gpu[{extra}]" in cli.refusal(*words)
+
+
+def test_arrays_do_not_wait_for_the_engine():
+    run_python("import sys, arraykit.cli.prep; assert 'arraykit.pipeline' not in sys.modules")
