@@ -53,9 +53,12 @@ def _pieces(array: ArrayFile, kept: list[int], part: int | None) -> Iterator[tup
     """The arguments of ``Tally.add``."""
     numbers = np.arange(math.prod(sides := [array.shape[axis] for axis in kept])).reshape(sides)
     others = [axis for axis in range(array.ndim) if axis not in kept][:: -1 if array.fortran_order else 1]
-    for box in blocks.grid_of(array).boxes(part):
+    grid = blocks.grid_of(array)
+    memory = np.empty(math.prod(grid.block), array.dtype)
+    for box in grid.boxes(part):
+        block = memory[: math.prod(shape := blocks.shape_of(box))].reshape(shape)
         channels = np.ravel(numbers[tuple(box[axis] for axis in kept)])
-        rows = array.read(box).transpose([*kept, *others]).reshape(len(channels), -1)
+        rows = array.read(box, block).transpose([*kept, *others]).reshape(len(channels), -1)
         step = max(_PIECE // len(channels), 16)
         for start in range(0, rows.shape[1], step):
             yield channels, rows[:, start : start + step]
@@ -114,6 +117,8 @@ class Measuring:
             return Failure(error.problem)
         except (ValueError, ModuleNotFoundError) as error:
             return Failure(str(error))
+        except MemoryError as error:
+            return Failure(f"there is not enough memory for it ({error})")
 
     def __call__(self, inputs: list[Input]) -> list[Any]:
         results = {file: self._of_file(file) for file in self.opening.candidates(inputs)}

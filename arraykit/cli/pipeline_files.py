@@ -17,7 +17,7 @@ from arraykit.readers.arrays import NumpyReader
 
 
 def read(given: argparse.Namespace, scan: Callable[[Wanted, str], Tree]) -> tuple[Tree, bytes]:
-    """The inputs of ``--pipeline``, and the pipeline. ``scan`` finds the wanted files, and is told what to call them."""
+    """The inputs of ``--pipeline``, and the pipeline. ``scan`` finds the wanted files, given their kinds in words."""
     names = [name.replace("_", "-") for name in PrepFlags.flag_names() if getattr(given, name) is not None]
     names = ["mask" if name == "labels" else name for name in names]
     if names:
