@@ -15,6 +15,8 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from arraykit.user_folders import user_caches
+
 PREBUILT = Path(__file__).parent / "prebuilt"
 """What ``arraykit.prebuild`` compiled when the wheel was built. A checkout has no such folder."""
 
@@ -24,9 +26,8 @@ _last_compiled = -math.inf
 
 
 def cache_root() -> Path:
-    """The folder under which code that is compiled on demand is kept."""
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("NUMBA_CACHE_DIR") or Path(caches, "numba"))
+    """The folder under which code that is compiled on demand is kept. Without a home, it is one that cannot exist."""
+    return Path(os.environ.get("NUMBA_CACHE_DIR") or Path(user_caches() or os.devnull, "numba"))
 
 
 def version_of(sources: Iterable[Path], compiler: str) -> str:

@@ -18,6 +18,7 @@ from arraykit.kernels.cpu.jpeg import store
 from arraykit.kernels.cpu.jpeg.record import VERSION
 from arraykit.locks import new_lock
 from arraykit.memory.limits import parse_limit
+from arraykit.user_folders import user_caches
 
 FOLDER_VARIABLE, LIMIT_VARIABLE = "ARRAYKIT_JPEG_INDEX", "ARRAYKIT_JPEG_INDEX_LIMIT"
 DEFAULT_LIMIT = 4 << 30
@@ -46,9 +47,8 @@ def settings() -> Settings:
     limit = _limit(os.environ.get(LIMIT_VARIABLE, "").strip())
     if folder.lower() not in _ON:
         return Settings(os.path.abspath(os.path.expanduser(folder)) if limit else None, limit)
-    caches = os.environ.get("XDG_CACHE_HOME", "")
-    caches = caches if os.path.isabs(caches) else os.path.expanduser("~/.cache")  # stays relative without a home
-    return Settings(os.path.join(caches, "arraykit", "jpeg-index") if limit and os.path.isabs(caches) else None, limit)
+    caches = user_caches()
+    return Settings(os.path.join(caches, "arraykit", "jpeg-index") if limit and caches else None, limit)
 
 
 def _limit(text: str) -> int:

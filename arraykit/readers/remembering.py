@@ -15,6 +15,7 @@ from arraykit.errors import SampleError
 from arraykit.files import paths
 from arraykit.readers.archives import Archive
 from arraykit.remote import disk_cache
+from arraykit.user_folders import user_caches
 
 LEAST_BYTES = 16 << 20
 """A smaller archive is scanned each time."""
@@ -30,9 +31,9 @@ def remembered(
 
     ``kind`` names the way of scanning. A result that holds a ``SampleError`` is not kept.
     """
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    caches = user_caches()
     storage = paths.storage_of(archive.path)
-    if not (storage.is_slow and archive.size >= LEAST_BYTES and os.path.isabs(caches)):
+    if not (storage.is_slow and archive.size >= LEAST_BYTES and caches):
         return scan()
     version, cache = storage.version(archive.path), None
     name = disk_cache.name_of(archive.path, version, f"{kind} {_FORMAT}")

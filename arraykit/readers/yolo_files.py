@@ -11,6 +11,7 @@ import numpy as np
 from arraykit.errors import SampleError, printable
 from arraykit.files import listing, paths
 from arraykit.formats import image_files
+from arraykit.formats.libraries import optional_library
 
 OWNER = "yolo"
 _VALIDATION = "val", "valid", "validation"
@@ -45,10 +46,7 @@ class Description:
     """A ``data.yaml``, checked. Nothing in it is run or downloaded."""
 
     def __init__(self, path: str) -> None:
-        try:
-            import yaml
-        except ImportError:
-            raise ImportError(f'{OWNER}: it needs PyYAML; pip install "arraykit-gpu[yolo]"') from None
+        yaml = optional_library("yaml", "yolo", OWNER)
         self.path = os.path.join(path, "data.yaml") if paths.is_folder(path) else path
         self._shown = printable(self.path)
         try:

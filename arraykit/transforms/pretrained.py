@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from arraykit.formats.libraries import optional_library
 from arraykit.ops import ranges
 from arraykit.transforms.base import Transform
 from arraykit.transforms.composing import Compose
@@ -58,13 +59,9 @@ def _path_of(source: str, name: str, revision: str | None) -> str | None:
     """Of the model's file of that name, if it has one."""
     if os.path.isdir(source):
         return path if os.path.isfile(path := os.path.join(source, name)) else None
-    try:
-        import huggingface_hub
-    except ImportError:
-        raise ImportError(
-            f"{_NAME}: {source!r} is no folder, and a model's name needs Hugging Face's client; "
-            "run: pip install arraykit-gpu[hub]"
-        ) from None
+    huggingface_hub = optional_library(
+        "huggingface_hub", "hub", f"{_NAME}: {source!r} is no folder, and a model's name"
+    )
     try:
         return str(huggingface_hub.hf_hub_download(source, name, revision=revision))
     except huggingface_hub.errors.EntryNotFoundError:  # also when it is offline, and the file is not in its cache
