@@ -1,9 +1,10 @@
 """Looking at a few of a data set's files, to choose the decoder that suits them."""
 
 import contextlib
+import functools
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from arraykit.errors import SampleError
 from arraykit.files import paths
@@ -18,6 +19,9 @@ from arraykit.locks import cached_property
 from arraykit.pipeline.graph.builder import NodeHandle
 from arraykit.readers.array_files import PathReader, paths_only
 from arraykit.sources.contracts import first_usable
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _MOST_WHOLE_BYTES = 1 << 18  # of a .npy file that a kernel reads whole sooner than Python reads a window of it
 _MOST_PHOTO_PIXELS = 1 << 24  # of an RGB TIFF; a larger one is a scene, of which only the window is decoded
@@ -51,6 +55,16 @@ def is_photo(origin: Origin, kind: opening.Format, one_page: bool = False) -> bo
     return deep_images.is_photo(file)
 
 
+def _reaching(method: Callable[Concatenate["Probe", P], T]) -> Callable[Concatenate["Probe", P], T]:
+    """Makes a method of ``Probe`` read URLs with the reader's ``storage_options``."""
+
+    @functools.wraps(method)
+    def reaching(probe: "Probe", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return probe._data.reaching(method)(probe, *args, **kwargs)
+
+    return reaching
+
+
 class Probe:
     """The files that a reader gives. Bad ones are passed over here, since each is reported in its own batch."""
 
@@ -63,6 +77,7 @@ class Probe:
         self._data = paths_only(data) if self._can_give_paths else data
 
     @cached_property
+    @_reaching
     def first(self) -> tuple[Origin, opening.Format] | None:
         with contextlib.suppress(SampleError):
             return first_usable(lambda index: located_at(self._data.sample(index), 0), len(self._data.listing.names))
@@ -80,6 +95,7 @@ class Probe:
             with contextlib.suppress(SampleError):
                 yield located_at(self._data.sample(index), 0)
 
+    @_reaching
     def small_npy_shape(self) -> tuple[int, ...] | None:
         """Of the first file, if that is a ``.npy`` file which is best read whole."""
         if not self.first or self.format != opening.NPY:
@@ -88,6 +104,7 @@ class Probe:
         is_small = origin.size <= _MOST_WHOLE_BYTES and origin.path.lower().endswith(".npy")
         return opening.NPY.open(origin, "").shape if is_small or origin.data is not None else None
 
+    @_reaching
     def are_photos(self, one_page: bool) -> bool:
         """Whether any is one, or none can be read. One deep file among photos is a photo too."""
         is_any_deep = False
@@ -98,6 +115,7 @@ class Probe:
                 is_any_deep = True
         return not is_any_deep
 
+    @_reaching
     def first_bits(self) -> int:
         """Of a sample of the first image file that can be read."""
         for origin, _ in self:
@@ -105,6 +123,7 @@ class Probe:
                 return header.bits if (header := image_file(origin).header) else 8
         return 8
 
+    @_reaching
     def are_tiffs_of_one_band(self) -> bool:
         """Stacks of pages among them."""
         axes = []
@@ -113,6 +132,7 @@ class Probe:
                 axes.append(kind.open(origin, "").axes if kind == opening.TIFF else "S")
         return bool(axes) and not any(each.endswith("S") for each in axes)
 
+    @_reaching
     def decoder(self, **arguments: Any) -> NodeHandle:
         """Adds an ``ArrayDecoder``, and has the reader leave the files to that if it can."""
         builder, given = self.files.builder, {name: each for name, each in arguments.items() if each is not None}

@@ -74,6 +74,10 @@ class Index(NamedTuple):
     facts: Mapping[str, Any] = {}
     """What else the reader knows of the whole data set, for its ``Dataset`` to tell. The engine uses none of it."""
 
+    def reaching(self, function: Callable[..., _Sample]) -> Callable[..., _Sample]:
+        """The same function, which reads URLs with the reader's ``storage_options``, on any thread."""
+        return self.access.bound(function) if self.access else function
+
     def sample(self, index: int) -> Table:
         """A table of one sample, filled on the calling thread. Raises the sample's ``SampleError``."""
         table = Table(1)
@@ -164,15 +168,17 @@ class Reader(Sampling):
         return opened[key]
 
 
+def tasks_reaching(tasks: list[Task], access: Access | None) -> list[Task]:
+    """The same tasks, of which those in Python read URLs through ``access``."""
+    return [task._replace(kernel=access.bound(task.kernel)) if access and task.is_python() else task for task in tasks]
+
+
 def _reaching(data: Index, access: Access) -> Index:
     """The same index, which reads its URLs through ``access`` on whichever thread it is used."""
     own_take = access.bound(data.take)
 
     def take(table: Table, indices: np.ndarray) -> list[Task]:
-        return [
-            task._replace(kernel=access.bound(task.kernel)) if task.is_python() else task
-            for task in own_take(table, indices)
-        ]
+        return tasks_reaching(own_take(table, indices), access)
 
     is_plain = access.storage is None and access.options == StorageOptions()
     return data._replace(take=own_take if is_plain else take, identify=access.bound(data.identify), access=access)
@@ -202,6 +208,8 @@ class Feed(NamedTuple):
     take: Callable[[Table, Choice], list[Task]]
     """As that of an ``Index``."""
     field: Field | None
+    access: Access | None = None
+    """How a decoder that opens the rows' files itself reaches URLs."""
 
 
 class Loading(Protocol):

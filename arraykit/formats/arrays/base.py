@@ -4,6 +4,7 @@ import abc
 import contextlib
 import io
 import math
+import operator
 import os
 from collections.abc import Iterator, Sequence
 from typing import IO, NamedTuple, Self
@@ -117,6 +118,7 @@ class ArrayFile(abc.ABC):
         self.dtype = np.dtype(dtype.type)  # in this machine's byte order
         self.chunks = None if chunks is None else tuple(map(int, chunks))
         """The shape of the parts that are decoded whole. None if any window costs only its own elements."""
+        self._as_opened = paths.bound(operator.call)  # so that any thread reads URLs with the same options
 
     @property
     def ndim(self) -> int:
@@ -154,9 +156,9 @@ class ArrayFile(abc.ABC):
         try:
             if out.size:
                 with reading(self.path, "it is damaged or cut off"):
-                    self.fill(tuple(each.start for each in ranges), out)
+                    self._as_opened(self.fill, tuple(each.start for each in ranges), out)
         finally:  # a change also explains whatever else went wrong
-            if self.origin.version and not paths.is_current(self.path, self.origin.version):
+            if self.origin.version and not self._as_opened(paths.is_current, self.path, self.origin.version):
                 raise versions.changed(self.path)
         return out
 

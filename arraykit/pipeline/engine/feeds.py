@@ -19,7 +19,7 @@ from arraykit.sources.randomness import Keys
 
 
 def _feed_of(data: Index) -> Feed:
-    return Feed(lambda table, choice: data.take(table, choice.indices), data.field)
+    return Feed(lambda table, choice: data.take(table, choice.indices), data.field, data.access)
 
 
 def _open(callables: Mapping[str, Any], reader: Reader, skips: bool) -> Index:
@@ -77,7 +77,8 @@ class Feeds:
         if not (isinstance(source, Source) and source.decodes):
             return self._feed(node).field
         if node.id not in self._decoded:
-            self._decoded[node.id] = source.fed_field(self._data[node.inputs[0]])
+            data = self._data[node.inputs[0]]
+            self._decoded[node.id] = data.reaching(source.fed_field)(data)
         return self._decoded[node.id]
 
     def program(self, plan: Plan, stream: Any = None, *, is_last: bool = False) -> Program:

@@ -18,7 +18,7 @@ from arraykit.pipeline.engine.timing import Clock
 from arraykit.pipeline.engine.tracking import Tracker
 from arraykit.pipeline.graph.parameters import drawing
 from arraykit.pipeline.graph.plan import Plan
-from arraykit.sources.contracts import Choice, Feed, Source
+from arraykit.sources.contracts import Choice, Feed, Source, tasks_reaching
 from arraykit.tasks import Task, TaskList, even_chunks, noting_python
 
 OUTPUTS = Column("outputs")
@@ -98,7 +98,7 @@ class Program:
         probes: list[Task] = []
         for index, (source, _, place) in self._sources.items():
             takes[place] = noting_python(takes[place], self.plan.in_python, index)
-            own = source.probe(tables[place], self.plan.values[index].field)
+            own = tasks_reaching(source.probe(tables[place], self.plan.values[index].field), self._feeds[place].access)
             probes += noting_python(own, self.plan.in_python, index)
         tasks = [*itertools.chain(*takes.values()), *probes]
         yield from filling(tables, tasks, together, clock)
