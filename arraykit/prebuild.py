@@ -52,6 +52,7 @@ def usual_kernels() -> list[Callable[[], object]]:
         *(partial(effects.paint, effect, uint8, 3) for effect in (POLICY_ROUND, COLOR_JITTER)),
         partial(normalize.measure_slabs, float32),
         partial(normalize.rescale_slabs, float32, float32),
+        partial(sparse.list_indices, np.dtype(np.uint32)),
         *(partial(kernel, 4) for kernel in (sparse.mark, sparse.pack, sparse.unpack, views.move)),
     ]  # fmt: skip
 

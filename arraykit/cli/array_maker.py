@@ -1,7 +1,6 @@
 """The steps of making one array's result, a part at a time. A step may run twice, and on any worker."""
 
 import contextlib
-import functools
 import itertools
 import math
 import os
@@ -21,6 +20,7 @@ from arraykit.formats.arrays import ArrayFile
 from arraykit.formats.arrays.base import Box, LoadedArray
 from arraykit.kernels.elements import FLOAT32
 from arraykit.kernels.slabs import Scaling
+from arraykit.locks import cached_property
 from arraykit.memory import outputs
 from arraykit.ops.normalization import normalize_into
 
@@ -75,7 +75,7 @@ class Maker:
             raise SampleError(self._order.source, CHANGED)
         return array
 
-    @functools.cached_property
+    @cached_property
     def _source(self) -> ArrayFile:
         if self._plan.staging is Staging.DISK:
             return self._order.unpacked().opened()
@@ -110,7 +110,7 @@ class Maker:
             for samples, boxes in itertools.groupby(self._plan.grid.boxes(part), self._samples)
         ]
 
-    @functools.cached_property
+    @cached_property
     def _given_figures(self) -> np.ndarray:
         figures = self._plan.flags.normalize
         assert isinstance(figures, Figures)

@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import functools
 import hashlib
 import os
 from typing import Self
@@ -20,6 +19,7 @@ from arraykit.device import as_dtype
 from arraykit.formats import image_files
 from arraykit.formats.arrays import ArrayFile
 from arraykit.kernels.pixels import MAX_CHANNELS, MAX_SIDE
+from arraykit.locks import cached_property
 
 _NAMED: dict[str, str | Figures] = {
     "zscore": "zscore",
@@ -69,13 +69,13 @@ class PrepFlags:
         own = (field.name for field in dataclasses.fields(cls) if field.name not in ("decoding", "is_misnamed"))
         return [*own, *Decoding._fields]
 
-    @functools.cached_property
+    @cached_property
     def opening(self) -> Opening:
         wants_colours = isinstance(self.normalize, Figures) and len(self.normalize.mean) == 3
         samples = bool(self.samples)
         return Opening(self.key or "", samples, self.input_layout, self.decoding, wants_colours, self.is_misnamed)
 
-    @functools.cached_property
+    @cached_property
     def stamp(self) -> str:
         """The text by which the ledger knows a result that was made in blocks. A flag left out is not in it."""
         given = {name: getattr(self, name, None) for name in self.flag_names()}

@@ -14,19 +14,35 @@ from arraykit.ops.passes.base import Operator
 from benchmarks import growth
 from benchmarks.harness import Options, Result
 
-_OPERATORS = {name: kind for name, kind in DECLARED.items() if issubclass(kind, Operator) and kind.is_eager}
+# Not for a batch of photos: the first's matrix grows with the square of the pixels, and the others are for volumes.
+_LEFT_OUT = "linear_transformation", "blur_volume", "warp_volume", "resample_volume"
+_OPERATORS = {
+    name: kind
+    for name, kind in DECLARED.items()
+    if issubclass(kind, Operator) and kind.is_eager and name not in _LEFT_OUT
+}
 
 
 def _arguments(count: int, height: int, width: int) -> dict[str, dict[str, Any]]:
     """For the operators that need some, or that would do little without. Sizes follow the image's."""
     half = height // 2, width // 2
     resizing = {"resize_height": half[0], "resize_width": half[1]}
+    sized = {"size": half}
     camera = [width, 0, width / 2, 0, width, height / 2, 0, 0, 1]
     return {
         **dict.fromkeys(
             ["resize", "resize_mirror_normalize", "roi_resize", "resize_crop_mirror", "resize_crop"], resizing
         ),
-        **dict.fromkeys(["mixup", "cutmix"], {"labels": np.arange(count) % 10, "num_classes": 10}),  # noqa: RUF024
+        **dict.fromkeys(["mixup", "cutmix", "mixup_or_cutmix"], {"labels": np.arange(count) % 10, "num_classes": 10}),  # noqa: RUF024
+        **dict.fromkeys(["crop_or_pad", "random_padded_crop", "resize_to_fit", "scale_jitter", "resized_crop"], sized),
+        **dict.fromkeys(["resize_to", "resize_within"], {"shorter": half[0]}),  # noqa: RUF024
+        "intensity_window": {"low": 10, "high": 200},
+        "jpeg_compression": {"quality": 50},
+        "pad_sides": {"padding": 4},
+        "posterize": {"bits": 4},
+        "sharpness": {"factor": 2},
+        "solarize": {"threshold": 128},
+        "standardize": {"mean": 0.5, "std": 0.25},
         "arithmetic": {"operation": "add"},
         "cast": {"dtype": "float16"},
         "center_crop": {"crop": half},

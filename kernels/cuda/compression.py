@@ -47,5 +47,5 @@ def quantize(dtype: np.dtype, channels: int) -> Function:
             divisors = other + read_image(frame + OTHER)[0]
             code_block(block, source + at, row, target + out, out_row, height, width, divisors, plane, top, left)
 
-    vars(quantize_block)["registers"] = 128
+    vars(quantize_block)["registers"] = 200
     return quantize_block

@@ -280,7 +280,7 @@ def test_masks_of_wide_indices(indices):
         with pytest.raises(ak.SampleError, match=f'pass dtype="{dtype}"'):
             indices(data := tiff(values := INDICES.astype("i4") * step))
         assert np.array_equal(indices(data, dtype=dtype), values)
-    with pytest.raises(ak.SampleError, match="its values reach 300000, which uint16 cannot hold; save it as"):
+    with pytest.raises(ak.SampleError, match="its values reach 300000, which uint16 cannot hold; read it with"):
         indices(tiff(INDICES.astype("i4") * 100_000), dtype="uint16")
     with pytest.raises(ak.SampleError, match="not all whole numbers"):
         indices(tiff(INDICES / np.float32(2)))
