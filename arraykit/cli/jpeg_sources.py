@@ -10,9 +10,9 @@ from arraykit.columns import PATH, Table
 from arraykit.errors import SampleError, printable
 from arraykit.files import listing, paths
 from arraykit.files.listing import Listing
-from arraykit.readers import tar_files, tfrecord, unpacking
-from arraykit.readers.archives import Archives, find, located
-from arraykit.readers.folder import FileReader
+from arraykit.reading import tar_files, tfrecord, unpacking
+from arraykit.reading.archives import Archives, find, located
+from arraykit.reading.folder import FileReader
 from arraykit.remote import Access, StorageOptions
 from arraykit.tasks import Task
 

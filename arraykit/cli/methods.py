@@ -26,7 +26,7 @@ from arraykit.pipeline.host import caching
 from arraykit.pipeline.host.caching import CacheNode
 from arraykit.pipeline.rocal.conversion import Conversion
 from arraykit.pipeline.saving import serialization
-from arraykit.readers.arrays import NumpyReader
+from arraykit.reading.arrays import NumpyReader
 from arraykit.sources.contracts import Index, Source
 from arraykit.types import Layout
 

@@ -13,7 +13,7 @@ from arraykit.cli.trees import Input, Tree, Wanted, array_at, is_array
 from arraykit.cli.writing import check_writable, protect
 from arraykit.errors import SampleError
 from arraykit.pipeline.saving import serialization
-from arraykit.readers.arrays import NumpyReader
+from arraykit.reading.arrays import NumpyReader
 
 
 def read(given: argparse.Namespace, scan: Callable[[Wanted, str], Tree]) -> tuple[Tree, bytes]:

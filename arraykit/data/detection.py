@@ -12,10 +12,10 @@ from arraykit.files import paths
 from arraykit.ops.core import checks
 from arraykit.ops.core.objects import BOXES, KEYPOINTS, MASKS
 from arraykit.pipeline.graph.builder import current
-from arraykit.readers.annotated import CanvasReader
-from arraykit.readers.coco import CATEGORY_NAMES
-from arraykit.readers.coco_objects import CocoObjects
-from arraykit.readers.yolo import YoloReader
+from arraykit.reading.annotated import CanvasReader
+from arraykit.reading.coco import CATEGORY_NAMES
+from arraykit.reading.coco_objects import CocoObjects
+from arraykit.reading.yolo import YoloReader
 from arraykit.remote import STORAGE_OPTIONS
 from arraykit.sources.contracts import OPENED
 

@@ -17,7 +17,7 @@ from arraykit.formats.image_files import ImageFile
 from arraykit.formats.samples import MAX_PIXELS
 from arraykit.locks import cached_property
 from arraykit.pipeline.graph.builder import NodeHandle
-from arraykit.readers.array_files import PathReader, paths_only
+from arraykit.reading.array_files import PathReader, paths_only
 from arraykit.sources.contracts import first_usable
 
 P = ParamSpec("P")

@@ -11,7 +11,7 @@ from arraykit.files import paths
 from arraykit.files.listing import CLASSES
 from arraykit.ops.core import checks
 from arraykit.pipeline.graph.builder import current
-from arraykit.readers.image_folder import FolderImages, FolderMasks
+from arraykit.reading.image_folder import FolderImages, FolderMasks
 from arraykit.remote import STORAGE_OPTIONS, StorageOptions
 
 

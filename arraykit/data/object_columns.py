@@ -9,11 +9,11 @@ from arraykit.data import objects
 from arraykit.data.dataset import Dataset
 from arraykit.data.fields import Field, Label
 from arraykit.data.objects import BY_NAME, LABELS, OF_EACH_OBJECT, Boxes, PerObject
-from arraykit.readers.tabular import annotated, values
-from arraykit.readers.tabular.annotated import AnnotatedColumnArrays, AnnotatedColumnFiles
-from arraykit.readers.tabular.reader import ColumnFiles, ColumnReader
-from arraykit.readers.tabular.rows import Rows
-from arraykit.readers.tabular.values import Value
+from arraykit.reading.tabular import annotated, values
+from arraykit.reading.tabular.annotated import AnnotatedColumnArrays, AnnotatedColumnFiles
+from arraykit.reading.tabular.reader import ColumnFiles, ColumnReader
+from arraykit.reading.tabular.rows import Rows
+from arraykit.reading.tabular.values import Value
 
 
 class ObjectLabels(PerObject):

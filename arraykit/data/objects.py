@@ -12,7 +12,7 @@ from arraykit.ops.boxes import formats
 from arraykit.ops.core import checks
 from arraykit.ops.core.objects import BOXES, KEYPOINTS, MASKS
 from arraykit.pipeline.batch import Batch
-from arraykit.readers.given_objects import KEYPOINT_FORMAT, Forms
+from arraykit.reading.given_objects import KEYPOINT_FORMAT, Forms
 
 LABELS = "labels"
 OF_EACH_OBJECT = "iscrowd", "area"

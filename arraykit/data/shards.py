@@ -17,9 +17,9 @@ from arraykit.formats import image_files
 from arraykit.ops.core import checks
 from arraykit.pipeline.batch import Batch
 from arraykit.pipeline.graph.builder import current
-from arraykit.readers.archives import located
-from arraykit.readers.shard_fields import Contents, ShardFields
-from arraykit.readers.shard_values import ARRAY, FILE, LABEL, TEXT, VALUE, ShardField
+from arraykit.reading.archives import located
+from arraykit.reading.shard_fields import Contents, ShardFields
+from arraykit.reading.shard_values import ARRAY, FILE, LABEL, TEXT, VALUE, ShardField
 from arraykit.sources.contracts import OPENED
 
 _NAME = "webdataset"

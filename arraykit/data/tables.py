@@ -23,11 +23,11 @@ from arraykit.locks import cached_property
 from arraykit.ops.core import checks
 from arraykit.pipeline.batch import Batch
 from arraykit.pipeline.graph.builder import current
-from arraykit.readers.tabular import frames, stored_arrays, table_files, values
-from arraykit.readers.tabular.contents import Content, content_of, unwrapped
-from arraykit.readers.tabular.reader import ColumnArrays, ColumnFiles, ColumnReader, ColumnValues
-from arraykit.readers.tabular.rows import PLACE, Rows
-from arraykit.readers.tabular.values import Value
+from arraykit.reading.tabular import frames, stored_arrays, table_files, values
+from arraykit.reading.tabular.contents import Content, content_of, unwrapped
+from arraykit.reading.tabular.reader import ColumnArrays, ColumnFiles, ColumnReader, ColumnValues
+from arraykit.reading.tabular.rows import PLACE, Rows
+from arraykit.reading.tabular.values import Value
 from arraykit.remote import STORAGE_OPTIONS, Access
 from arraykit.sources.contracts import OPENED
 from arraykit.types import Layout

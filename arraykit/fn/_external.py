@@ -8,8 +8,8 @@ from arraykit.fn import decoders
 from arraykit.fn._nodes import check_device
 from arraykit.ops.core import checks
 from arraykit.pipeline.graph.builder import NodeHandle, current
-from arraykit.readers import external, items
-from arraykit.readers.external import ExternalArrays, ExternalFiles
+from arraykit.reading import external, items
+from arraykit.reading.external import ExternalArrays, ExternalFiles
 from arraykit.types import ColorFormat, ExternalSourceMode, Layout
 
 _NAME = ExternalFiles.name

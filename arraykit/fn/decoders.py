@@ -12,7 +12,7 @@ from arraykit.formats.npy_decoder import NumpyDecoder
 from arraykit.ops.boxes.crops import RandomBoxCrop
 from arraykit.ops.core import checks
 from arraykit.pipeline.graph.builder import NodeHandle, builder_of
-from arraykit.readers.archives import ArchiveReader, located
+from arraykit.reading.archives import ArchiveReader, located
 from arraykit.types import ColorFormat, DecoderType, DecodeSizePolicy, Layout
 
 __all__ = ["array", "image", "image_random_crop", "image_slice", "mask", "numpy"]

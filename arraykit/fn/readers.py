@@ -12,14 +12,14 @@ from arraykit.formats.arrays.decoder import AffineDecoder
 from arraykit.ops.boxes.nodes import Boxes, BoxLabels
 from arraykit.ops.core import checks
 from arraykit.pipeline.graph.builder import NodeHandle, current
-from arraykit.readers import tfrecord as records
-from arraykit.readers.archives import ArchiveReader, RecordReader, located
-from arraykit.readers.array_files import ArrayFiles
-from arraykit.readers.arrays import NumpyReader
-from arraykit.readers.cifar10 import Cifar10Reader
-from arraykit.readers.coco import CocoReader
-from arraykit.readers.folder import FileReader
-from arraykit.readers.webdataset import WebDatasetReader
+from arraykit.reading import tfrecord as records
+from arraykit.reading.archives import ArchiveReader, RecordReader, located
+from arraykit.reading.array_files import ArrayFiles
+from arraykit.reading.arrays import NumpyReader
+from arraykit.reading.cifar10 import Cifar10Reader
+from arraykit.reading.coco import CocoReader
+from arraykit.reading.folder import FileReader
+from arraykit.reading.webdataset import WebDatasetReader
 from arraykit.sources.contracts import FolderReader
 from arraykit.types import ColorFormat, Layout, MissingComponents
 

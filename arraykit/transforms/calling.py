@@ -26,7 +26,7 @@ from arraykit.ops.core.operands import operand
 from arraykit.ops.core.randomness import SEED
 from arraykit.ops.mixing import Mix
 from arraykit.pipeline.graph.builder import current
-from arraykit.readers.given_objects import objects_of
+from arraykit.reading.given_objects import objects_of
 from arraykit.transforms import inputs
 from arraykit.transforms.inputs import File, Given
 from arraykit.transforms.lone import GIVEN_OBJECTS, VALUES, LoneAnnotatedArray, LoneArray, LoneFile

@@ -16,8 +16,8 @@ from arraykit.formats.npy_columns import image_layout
 from arraykit.memory.handover.frameworks import as_tensor
 from arraykit.ops.core.objects import BOXES, KEYPOINTS, MASKS
 from arraykit.ops.core.operands import OnDevice, module_of, operand
-from arraykit.readers.tabular.cells import BadCell
-from arraykit.readers.tabular.contents import pixels_of
+from arraykit.reading.tabular.cells import BadCell
+from arraykit.reading.tabular.contents import pixels_of
 from arraykit.types import Layout
 
 _BY_CLASS = {"Image": Role.IMAGE, "Video": Role.IMAGE, "Mask": Role.MASK}

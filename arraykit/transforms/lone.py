@@ -10,7 +10,7 @@ from arraykit.fields import Field, Kind
 from arraykit.files import listing
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import argument
-from arraykit.readers.annotated import CanvasReader
+from arraykit.reading.annotated import CanvasReader
 from arraykit.sources.contracts import Index, Loader, Reader, Source
 from arraykit.sources.in_memory import ArrayLoading
 from arraykit.tasks import Task

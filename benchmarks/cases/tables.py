@@ -13,7 +13,7 @@ import numpy as np
 
 import arraykit as ak
 from arraykit import transforms as T
-from arraykit.readers.tabular import block_cells
+from arraykit.reading.tabular import block_cells
 from benchmarks import loaders, photos
 from benchmarks.harness import THREADS, Options, Result, require
 

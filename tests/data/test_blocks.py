@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import arraykit as ak
-from arraykit.readers.tabular import block_cells
+from arraykit.reading.tabular import block_cells
 from arraykit.sources.blocks import Blocks, shuffled
 from tests.data.samples import columns, loader
 
@@ -38,7 +38,7 @@ def test_the_order_is_a_permutation_that_mixes_and_keeps_to_its_window():
 @pytest.fixture
 def grouped(tmp_path, monkeypatch):
     """A table of which an eighth is a window, and how often the test's own thread has read each row group."""
-    from arraykit.readers.tabular import parquet
+    from arraykit.reading.tabular import parquet
 
     numbers = np.arange(GROUPS * ROWS)
     vectors = pa.FixedSizeListArray.from_arrays(numbers.repeat(WIDTH), WIDTH)

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import arraykit as ak
-from arraykit.readers.coco_objects import flip_order_of
+from arraykit.reading.coco_objects import flip_order_of
 from tests.datasets import edit_coco, encoded, painted, rectangle, write_coco
 from tests.detection.samples import box_of, coco_of, samples_of
 

@@ -13,7 +13,7 @@ import pytest
 import arraykit as ak
 from arraykit import fn
 from arraykit.formats import npy_files, npy_windows
-from arraykit.readers import patterns, unpacking
+from arraykit.reading import patterns, unpacking
 from tests.datasets import encoded, example, record, write_tar
 from tests.pipelines import pipeline, samples
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import arraykit as ak
 from arraykit import fn, types
 from arraykit.formats import npy_files
-from arraykit.readers import arrays
+from arraykit.reading import arrays
 from tests.arrays import assert_same_bytes
 from tests.datasets import encoded, example, record, saved, write_tar
 from tests.pipelines import assert_same_batches, pipeline, samples

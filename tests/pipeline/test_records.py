@@ -16,7 +16,7 @@ from PIL import Image
 import arraykit as ak
 from arraykit import fn, types
 from arraykit.kernels.cpu.crc import crc32c
-from arraykit.readers import archives, tar_files
+from arraykit.reading import archives, tar_files
 from tests import datasets
 from tests.datasets import checksummed, encoded, example, pictures, record, write_tar
 from tests.pipelines import pipeline, samples

@@ -6,7 +6,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from arraykit.readers.folder import FileReader
+from arraykit.reading.folder import FileReader
 from arraykit.sources.randomness import Keys
 from arraykit.sources.sampler import Position, Sampler
 from arraykit.types import LAST_BATCH_DROP, LAST_BATCH_FILL, LAST_BATCH_PARTIAL, LastBatchPolicy

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import arraykit as ak
 from arraykit import fn, types
 from arraykit.cache import TensorFileCache
-from arraykit.readers import arrays
+from arraykit.reading import arrays
 from tests.arrays import assert_same_bytes, host, noise
 from tests.pipelines import assert_same_batches, pipeline, samples, take
 

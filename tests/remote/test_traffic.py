@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import arraykit as ak
 from arraykit import fn
-from arraykit.readers import remembering
+from arraykit.reading import remembering
 from arraykit.remote import disk_cache, fetcher
 from arraykit.sources.runs import LANES, shuffled_in_runs
 from tests.datasets import encoded, example, record, write_tar
@@ -197,5 +197,5 @@ def test_so_is_a_tfrecord_file_unless_it_is_damaged(web, monkeypatch):
     assert [len(opening().skipped) for _ in range(2)] == [1, 1]
     (web.root / "a").write_bytes(content)
     first = samples(opening())
-    monkeypatch.setattr("arraykit.readers.tfrecord._scan", None)
+    monkeypatch.setattr("arraykit.reading.tfrecord._scan", None)
     assert len(first) == 5 and np.array_equal([x for _, x in samples(opening())], [x for _, x in first])

@@ -28,7 +28,7 @@ from arraykit.pipeline.engine.program import OUTPUTS, filling, opened
 from arraykit.pipeline.engine.scheduler import run_now
 from arraykit.pipeline.graph.nodes import Node
 from arraykit.pipeline.saving import checkpoints
-from arraykit.readers.external import ExternalReader
+from arraykit.reading.external import ExternalReader
 from arraykit.sources.contracts import Choice, Feed, Index
 from arraykit.types import Layout, OutOfBounds
 

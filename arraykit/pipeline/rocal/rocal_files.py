@@ -11,7 +11,7 @@ from arraykit.ops.core.declaration import Declaration
 from arraykit.pipeline.graph.nodes import Graph, Node, Settings
 from arraykit.pipeline.graph.parameters import Distribution, Parameter
 from arraykit.pipeline.saving import wire
-from arraykit.readers.folder import FileReader
+from arraykit.reading.folder import FileReader
 from arraykit.schemas.pipeline_pb2 import Arguments, OperatorDef, PipelineDef
 from arraykit.types import Layout
 

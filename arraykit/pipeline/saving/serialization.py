@@ -15,7 +15,7 @@ from arraykit.pipeline.graph.plan import node_field
 from arraykit.pipeline.host import caching, foreground, functions, spacing  # noqa: F401
 from arraykit.pipeline.rocal import rocal_files
 from arraykit.pipeline.saving import sealing, wire
-from arraykit.readers import (  # noqa: F401
+from arraykit.reading import (  # noqa: F401
     array_files,
     cifar10,
     coco,
@@ -27,8 +27,8 @@ from arraykit.readers import (  # noqa: F401
     webdataset,
     yolo,
 )
-from arraykit.readers import arrays as numpy_reader  # noqa: F401
-from arraykit.readers.tabular import annotated as column_readers  # noqa: F401
+from arraykit.reading import arrays as numpy_reader  # noqa: F401
+from arraykit.reading.tabular import annotated as column_readers  # noqa: F401
 from arraykit.schemas.pipeline_pb2 import InputOutput, PipelineDef
 from arraykit.sources.contracts import Source
 
