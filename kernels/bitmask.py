@@ -1,6 +1,6 @@
 """The packed form of a sparse tensor, which is the same on both targets.
 
-An element is left out if all its bits are clear, or else if it lies in a ``Span``. The others' values are stored in
+An element is left out if all its bits are clear, or else if it lies in a ``KeyRange``. The others' values are stored in
 order, with either their flat indices, or a bitmask (element ``i`` is bit ``i % 8`` of byte ``i // 8``, padded with
 zeros to whole 64-bit words) and, for each tile, the number of values before it.
 """
@@ -12,7 +12,7 @@ from arraykit.kernels.counting import ceil_div
 TILE = 4096
 
 
-class Span(NamedTuple):
+class KeyRange(NamedTuple):
     """A range of keys. An element's key is its bits as a signed integer, xor ``flip`` if that is negative.
 
     With all bits but the sign as ``flip``, floats have keys in their own order. An element is in the span if

@@ -47,7 +47,7 @@ def offset_of(field: str) -> int:
     return int(fields[field][1])
 
 
-class Image:
+class FrameImage:
     """One of a frame's images. Each target says how its pixels are loaded."""
 
     def __init__(self, pixel: "Pixel", name: str, buffer: Lanes) -> None:
@@ -76,7 +76,7 @@ class Pixel:
     """The place in the result, and the sample's row of the table."""
 
     def __init__(
-        self, image: type[Image], dtype: np.dtype, channels: int, frame: Lanes, buffers: Values, x: Lanes, y: Lanes
+        self, image: type[FrameImage], dtype: np.dtype, channels: int, frame: Lanes, buffers: Values, x: Lanes, y: Lanes
     ) -> None:
         self.dtype, self.channels = dtype, channels
         self.code, self.frame, self.x, self.y = frame.code, frame, x, y

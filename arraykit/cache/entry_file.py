@@ -9,7 +9,7 @@ from arraykit.cache.tensors import FromTorch, Tensor, form_of, host_parts, unmar
 from arraykit.files.vectored import write_from
 from arraykit.ops.sparse import tensor_file, wrap
 from arraykit.ops.sparse.packed import Packed
-from arraykit.ops.sparse.tensor_file import Form, Header
+from arraykit.ops.sparse.tensor_file import Form, SparseHeader
 
 ENDING = ".safetensors"
 
@@ -31,13 +31,13 @@ def write(path: str, pieces: Sequence[np.ndarray]) -> None:
         write_from(file.fileno(), pieces, 0, sum([piece.nbytes for piece in pieces]))
 
 
-def read_header(path: str) -> Header:
+def read_header(path: str) -> SparseHeader:
     """A ``ValueError`` says why the file is not an entry."""
     with open(path, "rb", buffering=0) as file:
         return tensor_file.read_header(file.fileno(), decode_key)
 
 
-def read(path: str) -> tuple[Header, Tensor]:
+def read(path: str) -> tuple[SparseHeader, Tensor]:
     """The tensor on the host, packed if it was stored so. All is checked, and damage is a ``ValueError``."""
     header, stored = tensor_file.read(path, decode_key)
     return header, wrap(stored) if isinstance(stored, Packed) else stored

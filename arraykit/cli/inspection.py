@@ -15,7 +15,7 @@ from arraykit.formats.arrays import ArrayFile
 from arraykit.formats.image_columns import PARSED
 from arraykit.formats.image_files import ImageFile
 from arraykit.formats.npy_files import NpyFile
-from arraykit.formats.npy_windows import Window, read_window
+from arraykit.formats.npy_windows import NpyWindow, read_window
 from arraykit.kernels.pixels import MAX_CHANNELS
 from arraykit.ops.core import checks
 from arraykit.ops.core.labels import looks_like_labels
@@ -33,7 +33,7 @@ _VANISHED = "its values are so small that {dtype} makes all of them 0; use a wid
 def _array_in(file: NpyFile) -> np.ndarray:
     """All of the file's values. It may raise ``SampleError``."""
     rank, values = len(file.shape), np.empty(file.shape, file.dtype)
-    read_window(file, Window(np.zeros(rank, np.int64), np.zeros(rank, bool)), values)
+    read_window(file, NpyWindow(np.zeros(rank, np.int64), np.zeros(rank, bool)), values)
     return values
 
 

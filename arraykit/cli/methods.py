@@ -24,7 +24,7 @@ from arraykit.pipeline.graph.parameters import Distribution
 from arraykit.pipeline.graph.plan import Plan, make_plan
 from arraykit.pipeline.host import caching
 from arraykit.pipeline.host.caching import CacheNode
-from arraykit.pipeline.rocal.conversion import Conversion
+from arraykit.pipeline.rocal.conversion import OutputFormat
 from arraykit.pipeline.saving import serialization
 from arraykit.reading.arrays import NumpyReader
 from arraykit.sources.contracts import Index, Source
@@ -144,7 +144,7 @@ def _method(graph: Graph, seed: int, path: str) -> Method:
 
 def _refuse_conversions(settings: Settings, plan: Plan) -> None:
     """Iteration applies some arguments of ``Pipeline`` after the graph, and ``prep`` runs only the graph."""
-    asked, result = Conversion.of(settings), plan.values[-1].field
+    asked, result = OutputFormat.of(settings), plan.values[-1].field
     is_image = result.layout in (Layout.NHWC, Layout.NCHW) and result.kind != Kind.MASK
     is_other = asked.layout not in (None, result.layout) or (asked.dtype is not None and asked.dtype != result.dtype)
     if asked.scales() or asked.reverse_channels or (is_image and is_other):

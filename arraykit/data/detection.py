@@ -7,7 +7,7 @@ from typing import Any
 from arraykit.data import objects
 from arraykit.data.dataset import Dataset
 from arraykit.data.fields import Image
-from arraykit.data.sample import Entry, Role, Sample
+from arraykit.data.sample import Role, Sample, SampleField
 from arraykit.files import paths
 from arraykit.ops.core import checks
 from arraykit.ops.core.objects import BOXES, KEYPOINTS, MASKS
@@ -38,7 +38,7 @@ class Annotated(Dataset):
         asked = [name for name in (MASKS, KEYPOINTS) if self._arguments[name]]
         for name in (BOXES, objects.LABELS, *asked, *self._extras):
             if name in _OF_IMAGES:
-                entries[name] = Entry(Role.VALUE, read=operator.attrgetter(_OF_IMAGES[name]))
+                entries[name] = SampleField(Role.VALUE, read=operator.attrgetter(_OF_IMAGES[name]))
             else:
                 entries[name] = objects.entry_of(name)
         return Sample(entries)

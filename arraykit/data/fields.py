@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from arraykit.data.file_probes import Probe
-from arraykit.data.sample import Entry, Role
+from arraykit.data.sample import Role, SampleField
 from arraykit.files.listing import CLASSES
 from arraykit.fn import decoders
 from arraykit.formats import deep_images
@@ -31,19 +31,19 @@ AFFINE = "affine"
 """The field that NIfTI files add."""
 
 
-def _affine(probe: Probe, earlier: Mapping[str, Entry]) -> dict[str, Entry]:
+def _affine(probe: Probe, earlier: Mapping[str, SampleField]) -> dict[str, SampleField]:
     if probe.format != opening.NIFTI or AFFINE in earlier:
         return {}
-    return {AFFINE: Entry(Role.VALUE, probe.files.builder.add(AffineDecoder, probe.files))}
+    return {AFFINE: SampleField(Role.VALUE, probe.files.builder.add(AffineDecoder, probe.files))}
 
 
-def _is_volume(entry: Entry) -> bool:
+def _is_volume(entry: SampleField) -> bool:
     if entry.role != Role.IMAGE or entry.node is None or entry.node.id is None:
         return False
     return getattr(entry.node.builder.declaration(entry.node.id), "output_layout", None) in VOLUMES
 
 
-class Field:
+class DatasetField:
     """What a column means. ``column`` is its name, or whatever else picks it in that kind of data set.
 
     A subclass keeps each argument in the attribute of that name, which is None if it was not given.
@@ -54,11 +54,11 @@ class Field:
     def __init__(self, column: Any) -> None:
         self.column = column
 
-    def decoded(self, files: NodeHandle) -> Entry:
+    def decoded(self, files: NodeHandle) -> SampleField:
         """Adds a decoder for the cells, which a reader gives as ``files``. It may look at a few to choose one."""
         raise TypeError(f"{self!r}: its cells cannot be files")
 
-    def entries(self, name: str, files: NodeHandle, earlier: Mapping[str, Entry]) -> dict[str, Entry]:
+    def entries(self, name: str, files: NodeHandle, earlier: Mapping[str, SampleField]) -> dict[str, SampleField]:
         """As ``decoded``, for the field ``name`` of a sample that has the ``earlier`` ones. It may give more."""
         return {name: self.decoded(files), **_affine(Probe(files), earlier)}
 
@@ -83,7 +83,7 @@ class Field:
         return f"{type(self).__name__}({column:.200}{options})"
 
 
-class Pixels(Field):
+class Pixels(DatasetField):
     """What images and masks share."""
 
     def __init__(self, column: Any, dtype: Any, layout: str | None, page: int | None, key: str | None) -> None:
@@ -103,15 +103,17 @@ class Pixels(Field):
         # A mask is guessed as an image is, so that a pair of one shape always gets the same axes.
         return image_layout(shape, is_mask=False) if layout is None else layout
 
-    def _as_arrays(self, probe: Probe, **arguments: Any) -> Entry:
+    def _as_arrays(self, probe: Probe, **arguments: Any) -> SampleField:
         """With all that the files hold: their depth, their bands and their pages."""
         is_mask = self.role == Role.MASK
         if self.given().keys() <= {"layout"} and self.layout != "DHW" and (shape := probe.small_npy_shape()):
             layout = self.layout_of(shape)
             if not arguments.get("output_layout") or layout in VOLUMES:
-                return Entry(self.role, decoders.numpy(probe.files, output_layout=layout, mask=is_mask))
+                return SampleField(self.role, decoders.numpy(probe.files, output_layout=layout, mask=is_mask))
         arguments |= {"key": self.key, "dtype": self.dtype, "letters": self.layout, "page": self.page}
-        return Entry(self.role, probe.decoder(arranges=True, mask=is_mask, has_page=self.page is not None, **arguments))
+        return SampleField(
+            self.role, probe.decoder(arranges=True, mask=is_mask, has_page=self.page is not None, **arguments)
+        )
 
 
 class Image(Pixels):
@@ -146,7 +148,7 @@ class Image(Pixels):
         self.bands = checks.optional(deep_images.BANDS)("Image", "bands", bands)
         self.deep_range = deep_range
 
-    def decoded(self, files: NodeHandle) -> Entry:
+    def decoded(self, files: NodeHandle) -> SampleField:
         if (probe := Probe(files)).format not in (opening.TIFF, opening.PICTURE):
             self.allow_only("files of arrays", "bands", "layout", "dtype", "key")
             return self._as_arrays(probe, bands=self.bands)
@@ -161,7 +163,7 @@ class Image(Pixels):
                 return self._as_arrays(probe, bands=self.bands)
         self.allow_only("8-bit images", "mode", "background", "page", "bands", "deep_range")
         colours = ColorFormat.GRAY if options.pop("mode", None) == "L" else ColorFormat.RGB
-        return Entry(self.role, decoders.image(files, output_type=colours, **options))
+        return SampleField(self.role, decoders.image(files, output_type=colours, **options))
 
 
 class Mask(Pixels):
@@ -186,14 +188,14 @@ class Mask(Pixels):
         super().__init__(column, dtype, layout, page, key)
         self.colors = colors
 
-    def entries(self, name: str, files: NodeHandle, earlier: Mapping[str, Entry]) -> dict[str, Entry]:
+    def entries(self, name: str, files: NodeHandle, earlier: Mapping[str, SampleField]) -> dict[str, SampleField]:
         """Beside a volume, three axes are depth, height and width."""
         probe = Probe(files)
         if self.colors is not None or not any(map(_is_volume, earlier.values())):
             return {name: self.decoded(files), **_affine(probe, earlier)}
         return {name: self._as_arrays(probe, output_layout=Layout.NCDHW), **_affine(probe, earlier)}
 
-    def decoded(self, files: NodeHandle) -> Entry:
+    def decoded(self, files: NodeHandle) -> SampleField:
         if (probe := Probe(files)).format not in (opening.TIFF, opening.PICTURE):
             self.allow_only("files of arrays", "layout", "dtype", "key")
             return self._as_arrays(probe)
@@ -202,10 +204,10 @@ class Mask(Pixels):
             return self._as_arrays(probe)
         self.allow_only("image files", "colors", "dtype", "page")
         dtype = np.uint16 if self.dtype is None and probe.first_bits() > 8 else self.dtype
-        return Entry(self.role, decoders.mask(files, dtype=dtype, colors=self.colors, page=self.page))
+        return SampleField(self.role, decoders.mask(files, dtype=dtype, colors=self.colors, page=self.page))
 
 
-class Array(Field):
+class Array(DatasetField):
     """Numbers of any shape: the values, or the path or bytes of a file. A list of names gives a vector.
 
     A file is ``.npy``, ``.npz``, TIFF, NIfTI, HDF5 or Zarr, and comes as it is stored. ``key`` names one of its arrays.
@@ -230,14 +232,14 @@ class Array(Field):
         self.decimal = checks.one_of(None, ".", ",")("Array", "decimal", decimal)
         self.key = _KEY("Array", "key", key)
 
-    def decoded(self, files: NodeHandle) -> Entry:
+    def decoded(self, files: NodeHandle) -> SampleField:
         self.allow_only("files of arrays", "dtype", "key")
         if (probe := Probe(files)).small_npy_shape() is not None and not self.given():
-            return Entry(self.role, decoders.numpy(files))
-        return Entry(self.role, probe.decoder(dtype=self.dtype, key=self.key))
+            return SampleField(self.role, decoders.numpy(files))
+        return SampleField(self.role, probe.decoder(dtype=self.dtype, key=self.key))
 
 
-class Label(Field):
+class Label(DatasetField):
     """The number of a class, as int64. Integers stay as they are, and texts are numbered in sorted order.
 
     ``classes`` names each label instead. Give a validation set those of its training set, in case it lacks one.
@@ -256,7 +258,7 @@ class Label(Field):
         self.classes: tuple[str, ...] | None = checks.optional(CLASSES)("Label", "classes", classes)
 
 
-class Text(Field):
+class Text(DatasetField):
     """A text, even if it looks like a number. An empty cell is an empty text.
 
     Example::

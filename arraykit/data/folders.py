@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from arraykit.data.dataset import Dataset
-from arraykit.data.fields import Array, Field, Image, Mask
-from arraykit.data.sample import BATCH_LABELS, Entry, Role, Sample
+from arraykit.data.fields import Array, DatasetField, Image, Mask
+from arraykit.data.sample import BATCH_LABELS, Role, Sample, SampleField
 from arraykit.files import paths
 from arraykit.files.listing import CLASSES
 from arraykit.ops.core import checks
@@ -40,11 +40,11 @@ class Folder(Dataset):
             own = builder.add(FolderMasks, **self._arguments, **sampling) if "masks" in self._arguments else files
             entries |= self._masks.entries("mask", own, entries)
         if (builder.index_of(files).listing.labels >= 0).any():
-            entries["label"] = Entry(Role.LABEL, read=BATCH_LABELS)
+            entries["label"] = SampleField(Role.LABEL, read=BATCH_LABELS)
         return Sample(entries)
 
 
-def _path(name: str, field: Field) -> str:
+def _path(name: str, field: DatasetField) -> str:
     return paths.normalized(paths.absolute(checks.PATH("folder", name, field.column)))
 
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from arraykit.data import objects
 from arraykit.data.dataset import Dataset
-from arraykit.data.fields import Field, Label
+from arraykit.data.fields import DatasetField, Label
 from arraykit.data.objects import BY_NAME, LABELS, OF_EACH_OBJECT, Boxes, PerObject
 from arraykit.reading.tabular import annotated, values
 from arraykit.reading.tabular.annotated import AnnotatedColumnArrays, AnnotatedColumnFiles
 from arraykit.reading.tabular.reader import ColumnFiles, ColumnReader
 from arraykit.reading.tabular.rows import Rows
-from arraykit.reading.tabular.values import Value
+from arraykit.reading.tabular.values import ValueSpec
 
 
 class ObjectLabels(PerObject):
@@ -24,33 +24,33 @@ class ObjectLabels(PerObject):
         self.classes = classes
 
 
-def object_fields(fields: Mapping[str, Field], has_image: bool) -> dict[str, PerObject]:
+def object_fields(fields: Mapping[str, DatasetField], has_image: bool) -> dict[str, PerObject]:
     """Those that are of objects. Beside an image, a bare column is so by its name, as in a transform's dict."""
     found: dict[str, PerObject] = {}
     for name, field in fields.items():
         if isinstance(field, PerObject):
             found[name] = field
-        elif type(field) is Field and name in BY_NAME and has_image:
+        elif type(field) is DatasetField and name in BY_NAME and has_image:
             found[name] = BY_NAME[name](field.column)
     for name, field in fields.items() if found else ():
-        if name == LABELS and (type(field) is Field or isinstance(field, Label)):
+        if name == LABELS and (type(field) is DatasetField or isinstance(field, Label)):
             found[name] = ObjectLabels(field.column, getattr(field, "classes", None))
-        elif name in OF_EACH_OBJECT and type(field) is Field:
+        elif name in OF_EACH_OBJECT and type(field) is DatasetField:
             found[name] = PerObject(field.column)
     return found
 
 
-def described(key: str, field: PerObject, rows: Rows, columns: list[str]) -> Value:
+def described(key: str, field: PerObject, rows: Rows, columns: list[str]) -> ValueSpec:
     """How the field is read."""
     if isinstance(field, ObjectLabels):
-        return Value(key, values.LABEL, columns, classes=field.classes or annotated.classes_in(rows, columns[0]))
+        return ValueSpec(key, values.LABEL, columns, classes=field.classes or annotated.classes_in(rows, columns[0]))
     if isinstance(field, Boxes) and len(columns) not in (1, 4):
         raise ValueError(f"{field!r}: it needs one column, or one for each of a box's four numbers")
-    return Value(key, values.BARE, columns)
+    return ValueSpec(key, values.BARE, columns)
 
 
 def reading(
-    plain: type[ColumnReader], fields: Mapping[str, PerObject], ways: list[Value]
+    plain: type[ColumnReader], fields: Mapping[str, PerObject], ways: list[ValueSpec]
 ) -> tuple[type[ColumnReader], dict[str, Any]]:
     """The reader that takes the place of the first image's, and its further arguments."""
     arguments: dict[str, Any] = objects.forms_of(fields)._asdict()

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from arraykit.data.fields import Field
-from arraykit.data.sample import Entry, Role, Sample
+from arraykit.data.fields import DatasetField
+from arraykit.data.sample import Role, Sample, SampleField
 from arraykit.ops.boxes import formats
 from arraykit.ops.core import checks
 from arraykit.ops.core.objects import BOXES, KEYPOINTS, MASKS
@@ -19,7 +19,7 @@ OF_EACH_OBJECT = "iscrowd", "area"
 """Beside boxes, the names of further fields that have an item for each object, as in COCO's targets."""
 
 
-class PerObject(Field):
+class PerObject(DatasetField):
     """Numbers or texts of which each object has one, such as ids or areas. They are dropped along with their objects.
 
     Beside ``Boxes``, ``InstanceMasks`` or ``Keypoints``, the field that is called ``labels`` is one without saying.
@@ -141,8 +141,8 @@ class ObjectField:
         return arrays if self.dtype is None else [each.astype(self.dtype) for each in arrays]
 
 
-def entry_of(key: str, format: str = "xyxy") -> Entry:
-    return Entry(Role.OBJECTS, read=ObjectField(key, format))
+def entry_of(key: str, format: str = "xyxy") -> SampleField:
+    return SampleField(Role.OBJECTS, read=ObjectField(key, format))
 
 
 def object_fields(sample: Sample) -> dict[str, ObjectField]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from arraykit.data.sample import Entry, Role, Sample
+from arraykit.data.sample import Role, Sample, SampleField
 from arraykit.device import Array
 from arraykit.ops import SparseTensor, densify, sparsify
 from arraykit.ops.core.operands import OnDevice, module_of
@@ -71,14 +71,14 @@ class Outputs:
         return {name: _row(entries.get(name), values, row) for name, values in self(batch).items()}
 
 
-def _row(entry: Entry | None, values: Any, row: int) -> Any:
+def _row(entry: SampleField | None, values: Any, row: int) -> Any:
     if entry and entry.views:
         return [_row(view, each, row) for view, each in zip(entry.views, values, strict=True)]
     value = values[row]
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _reading(entry: Entry, builder: Builder, nodes: list[NodeHandle]) -> Read:
+def _reading(entry: SampleField, builder: Builder, nodes: list[NodeHandle]) -> Read:
     """What takes the field from a batch. The outputs that it needs are appended to ``nodes``."""
     if entry.views:
         reads = [_reading(view, builder, nodes) for view in entry.views]

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from arraykit.data import objects, sheets
-from arraykit.data.sample import Entry, Role, Sample
+from arraykit.data.sample import Role, Sample, SampleField
 from arraykit.data.sheets import Tile
 from arraykit.device import on_host
 from arraykit.errors import printable
@@ -61,11 +61,11 @@ def _array(value: Any) -> np.ndarray:
     return np.asarray(on_host(densify(value) if isinstance(value, SparseTensor) else operand(value)))
 
 
-def _view(value: Any, entry: Entry, view: int) -> np.ndarray:
+def _view(value: Any, entry: SampleField, view: int) -> np.ndarray:
     return _array(value[view] if entry.views else value)
 
 
-def _normalizations(entry: Entry) -> Iterator[Standardize]:
+def _normalizations(entry: SampleField) -> Iterator[Standardize]:
     """Those that the field has been through, the latest first."""
     node = entry.node
     while node is not None and node.id is not None:
@@ -74,7 +74,7 @@ def _normalizations(entry: Entry) -> Iterator[Standardize]:
         node = next(iter(node.builder.inputs(node.id)), None)
 
 
-def _tile(image: np.ndarray, entry: Entry, caption: str) -> Tile:
+def _tile(image: np.ndarray, entry: SampleField, caption: str) -> Tile:
     """A photo gets its own colours back. Anything else is stretched from its darkest to its brightest, later."""
     if entry.role != Role.IMAGE or image.ndim != 3 or len(image) not in (1, 3):
         return sheets.tile(image, caption, side=_SIDE)

@@ -33,7 +33,7 @@ class Role(enum.Enum):
 
 
 @dataclasses.dataclass(frozen=True)
-class Entry:
+class SampleField:
     """One field of a ``Sample``. It has one of ``node``, ``read`` and ``views``."""
 
     role: Role
@@ -41,7 +41,7 @@ class Entry:
     """The node that computes the field, which the loader makes an output. Images may be in either layout."""
     read: Callable[[Batch], Any] | None = None
     """Takes the field from a batch that carries it beside its outputs, as it does labels, texts and boxes."""
-    views: tuple["Entry", ...] = ()
+    views: tuple["SampleField", ...] = ()
     """After ``Views``, the field is a list with an item for each of these."""
     finish: Callable[[Batch, Any], Any] | None = None
     """Makes the field of a batch and the output of ``node``, where that alone is not it."""
@@ -53,7 +53,7 @@ class Entry:
 
 @dataclasses.dataclass(frozen=True)
 class Sample:
-    entries: Mapping[str, Entry]
+    entries: Mapping[str, SampleField]
     """By the field's name, in the order in which a batch has them."""
     find_scales: Callable[[], Mapping[str, int]] | None = None
     """Gives the ``scale`` of the fields, until ``with_scales`` has set them. It may decode a few samples."""
@@ -70,7 +70,7 @@ class Sample:
         scaled = {name: dataclasses.replace(self.entries[name], scale=scale) for name, scale in found.items()}
         return dataclasses.replace(self, entries={**self.entries, **scaled}, find_scales=None)
 
-    def having(self, *roles: Role) -> dict[str, Entry]:
+    def having(self, *roles: Role) -> dict[str, SampleField]:
         """The fields that have one of those roles."""
         return {name: entry for name, entry in self.entries.items() if entry.role in roles}
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from arraykit.data.dataset import Dataset
-from arraykit.data.fields import Array, Field, Image, Label, Pixels, Text
-from arraykit.data.sample import BATCH_LABELS, Entry, Role, Sample
+from arraykit.data.fields import Array, DatasetField, Image, Label, Pixels, Text
+from arraykit.data.sample import BATCH_LABELS, Role, Sample, SampleField
 from arraykit.errors import printable
 from arraykit.files import paths
 from arraykit.formats import image_files
@@ -18,7 +18,7 @@ from arraykit.ops.core import checks
 from arraykit.pipeline.batch import Batch
 from arraykit.pipeline.graph.builder import current
 from arraykit.reading.archives import located
-from arraykit.reading.shard_fields import Contents, ShardFields
+from arraykit.reading.shard_fields import ScannedShards, ShardFields
 from arraykit.reading.shard_values import ARRAY, FILE, LABEL, TEXT, VALUE, ShardField
 from arraykit.sources.contracts import OPENED
 
@@ -36,19 +36,23 @@ def _component(name: str, batch: Batch) -> Any:
     return _stacked(list(batch.components.get(name, ())))
 
 
-def _field(name: str, given: Any) -> Field:
+def _field(name: str, given: Any) -> DatasetField:
     """A bare extension is an image or an array if it is of those, and else a value."""
-    if not isinstance(given, Field):
+    if not isinstance(given, DatasetField):
         ending = _EXTENSION(_NAME, name, given).lower().partition(";")[0].rpartition(".")[2]
         is_key = "json." in given.lower()
         return (
-            Image if f".{ending}" in image_files.EXTENSIONS and not is_key else Array if ending == "npy" else Field
+            Image
+            if f".{ending}" in image_files.EXTENSIONS and not is_key
+            else Array
+            if ending == "npy"
+            else DatasetField
         )(given)
     _EXTENSION(_NAME, f"the column of {name}", given.column)
     return given
 
 
-def _described(name: str, field: Field) -> ShardField:
+def _described(name: str, field: DatasetField) -> ShardField:
     column = field.column.lstrip(".")
     if isinstance(field, Pixels) or (isinstance(field, Array) and column.lower().endswith("npy")):
         return ShardField(name, FILE, column)
@@ -57,9 +61,9 @@ def _described(name: str, field: Field) -> ShardField:
         return ShardField(name, ARRAY, column, dtype=None if field.dtype is None else field.dtype.name)
     if isinstance(field, Label):
         return ShardField(name, LABEL, column, classes=field.classes)
-    if type(field) in (Field, Text):
+    if type(field) in (DatasetField, Text):
         return ShardField(name, TEXT if isinstance(field, Text) else VALUE, column)
-    if type(field).decoded is Field.decoded:
+    if type(field).decoded is DatasetField.decoded:
         raise TypeError(
             f"{_NAME}: {name} is {field!r}, which shards cannot give; take its values with a bare extension"
         )
@@ -67,17 +71,17 @@ def _described(name: str, field: Field) -> ShardField:
 
 
 class Shards(Dataset):
-    def __init__(self, arguments: dict[str, Any], fields: dict[str, Field]) -> None:
+    def __init__(self, arguments: dict[str, Any], fields: dict[str, DatasetField]) -> None:
         """``arguments`` are those of the reader, apart from the fields."""
         self._fields = fields
         described = sorted((_described(*pair) for pair in fields.items()), key=lambda field: field.kind != FILE)
         self._arguments: dict[str, Any] = arguments | {"fields": list(map(json.dumps, described))}
 
-    def _contents(self) -> Contents:
+    def _contents(self) -> ScannedShards:
         return ShardFields(**self._arguments).contents({OPENED: self._opened})
 
     def add_fields(self, sampling: Mapping[str, Any]) -> Sample:
-        entries: dict[str, Entry] = {}
+        entries: dict[str, SampleField] = {}
         for place, (name, kind, *_) in enumerate(self._contents().fields):
             if kind == FILE or not place:
                 files = current(_NAME).add(
@@ -86,9 +90,9 @@ class Shards(Dataset):
             if kind == FILE:
                 entries[name] = self._fields[name].decoded(files)
             elif kind == LABEL and not any(entry.role == Role.LABEL for entry in entries.values()):
-                entries[name] = Entry(Role.LABEL, read=BATCH_LABELS)
+                entries[name] = SampleField(Role.LABEL, read=BATCH_LABELS)
             else:
-                entries[name] = Entry(
+                entries[name] = SampleField(
                     Role.LABEL if kind == LABEL else Role.VALUE, read=functools.partial(_component, name)
                 )
         return Sample({name: entries[name] for name in self._fields if name in entries})
@@ -105,7 +109,7 @@ def webdataset(
     storage_options: Mapping[str, Any] | None = None,
     index_paths: Any = None,
     shuffle_run: int | None = None,
-    **fields: Field | str,
+    **fields: DatasetField | str,
 ) -> Dataset:
     """The samples in WebDataset's tar files, whose files share the start of their name, as ``7.jpg`` and ``7.cls`` do.
 

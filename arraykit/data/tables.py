@@ -11,9 +11,9 @@ import numpy as np
 
 from arraykit.data import object_columns, objects
 from arraykit.data.dataset import Dataset
-from arraykit.data.fields import Array, Field, Image, Label, Mask, Pixels, Text
+from arraykit.data.fields import Array, DatasetField, Image, Label, Mask, Pixels, Text
 from arraykit.data.objects import Boxes, Keypoints, PerObject
-from arraykit.data.sample import BATCH_LABELS, Entry, Role, Sample
+from arraykit.data.sample import BATCH_LABELS, Role, Sample, SampleField
 from arraykit.errors import SampleError
 from arraykit.files import paths
 from arraykit.formats.arrays import is_array_file
@@ -27,7 +27,7 @@ from arraykit.reading.tabular import frames, stored_arrays, table_files, values
 from arraykit.reading.tabular.contents import Content, content_of, unwrapped
 from arraykit.reading.tabular.reader import ColumnArrays, ColumnFiles, ColumnReader, ColumnValues
 from arraykit.reading.tabular.rows import PLACE, Rows
-from arraykit.reading.tabular.values import Value
+from arraykit.reading.tabular.values import ValueSpec
 from arraykit.remote import STORAGE_OPTIONS, Access
 from arraykit.sources.contracts import OPENED
 from arraykit.types import Layout
@@ -67,16 +67,16 @@ def _is_several(column: Any) -> bool:
     return isinstance(column, list | tuple | range) or (np.ndim(column) == 1 and len(column) > 0)
 
 
-def _columns(owner: str, name: str, field: Field) -> list[str]:
+def _columns(owner: str, name: str, field: DatasetField) -> list[str]:
     """The columns that a field is made of."""
     if not _is_several(field.column):
         return [_column(owner, name, field.column)]
-    if type(field) not in (Field, Array, Boxes, Keypoints) or not len(field.column):
+    if type(field) not in (DatasetField, Array, Boxes, Keypoints) or not len(field.column):
         raise TypeError(f"{owner}: {name} is {field!r}, but only an Array, Boxes or Keypoints can be a list of columns")
     return [_column(owner, name, each) for each in field.column]
 
 
-class Read(NamedTuple):
+class ReaderField(NamedTuple):
     """A field that has a reader of its own."""
 
     kind: type[ColumnReader]
@@ -92,7 +92,9 @@ class Columns(Dataset):
     def __init__(self, form: str, source: Any, fields: Mapping[str, Any], **where: Any) -> None:
         self._form = form
         self._source = source
-        self._fields = {name: given if isinstance(given, Field) else Field(given) for name, given in fields.items()}
+        self._fields = {
+            name: given if isinstance(given, DatasetField) else DatasetField(given) for name, given in fields.items()
+        }
         self._where = {"form": form, "is_in_memory": source is not None, **where}
         if not self._fields:
             with (rows := self._rows()).access.entered():
@@ -126,9 +128,9 @@ class Columns(Dataset):
         return ColumnValues(**self._arguments()).rows(callables)
 
     @cached_property
-    def _ways(self) -> dict[str, tuple[Field, Read | Value]]:
+    def _ways(self) -> dict[str, tuple[DatasetField, ReaderField | ValueSpec]]:
         """What each field is, once its cells have been looked at, and how it is read."""
-        rows, ways = self._rows(), dict[str, tuple[Field, Read | Value]]()
+        rows, ways = self._rows(), dict[str, tuple[DatasetField, ReaderField | ValueSpec]]()
         with rows.access.entered():
             for name, given in self._fields.items():
                 columns = _columns(self._form, name, given)
@@ -138,16 +140,16 @@ class Columns(Dataset):
                     key = objects.keys_of(self._form, self._objects)[name]
                     ways[name] = self._objects[name], object_columns.described(key, self._objects[name], rows, columns)
                     continue
-                field = self._meant(name, given, rows, columns[0]) if type(given) is Field else given
+                field = self._meant(name, given, rows, columns[0]) if type(given) is DatasetField else given
                 ways[name] = field, _way(name, field, rows, columns)
-        reads = [(field, way.arguments) for field, way in ways.values() if isinstance(way, Read)]
+        reads = [(field, way.arguments) for field, way in ways.values() if isinstance(way, ReaderField)]
         if any(isinstance(field, Image) and own.get("output_layout") in VOLUMES for field, own in reads):
             for field, own in reads:  # beside a volume, a mask's three axes are depth, height and width
                 if isinstance(field, Mask) and not field.layout and own.get("output_layout") in _OF_THREE_AXES:
                     own["output_layout"] = Layout.NCDHW
         return ways
 
-    def _meant(self, name: str, field: Field, rows: Rows, column: str) -> Field:
+    def _meant(self, name: str, field: DatasetField, rows: Rows, column: str) -> DatasetField:
         """What a bare column is. In a table it stays as it is, but integers may be the labels."""
         if _is_several(field.column):
             return Array(field.column)
@@ -170,7 +172,7 @@ class Columns(Dataset):
         builder, shared = current(self._form), {**self._arguments(), **sampling}
         if self._source is not None:
             builder.add_source(self._form, self._source, self._form)
-        described = {name: way for name, (_, way) in self._ways.items() if isinstance(way, Value)}
+        described = {name: way for name, (_, way) in self._ways.items() if isinstance(way, ValueSpec)}
         of_objects = {name: described.pop(name) for name in self._objects}
         plain = list(described.values())
         labels = (way for way in plain if way.kind == values.LABEL)
@@ -178,22 +180,22 @@ class Columns(Dataset):
         leading: dict[str, Any] = {"leads": True, "values": [way.text() for way in plain if way is not label]}
         if label:
             leading |= {"label": label.columns[0], "classes": label.classes}
-        entries = {way.name: Entry(Role.VALUE, read=functools.partial(_component, way.name)) for way in plain}
+        entries = {way.name: SampleField(Role.VALUE, read=functools.partial(_component, way.name)) for way in plain}
         if label:
-            entries[label.name] = Entry(Role.LABEL, read=BATCH_LABELS)
+            entries[label.name] = SampleField(Role.LABEL, read=BATCH_LABELS)
         entries |= {name: objects.entry_of(way.name) for name, way in of_objects.items()}
         if of_objects and not any(field.role == Role.IMAGE for field, _ in self._ways.values()):
             raise ValueError(f"{self._form}: {next(iter(of_objects))} must lie on an image; add an ak.data.Image")
         # The first image leads, and so gives the samples their names.
         for name, (field, way) in sorted(self._ways.items(), key=lambda item: item[1][0].role != Role.IMAGE):
-            if isinstance(way, Read):
+            if isinstance(way, ReaderField):
                 kind = way.kind
                 if leading and of_objects:
                     kind, more = object_columns.reading(kind, self._objects, list(of_objects.values()))
                     leading |= more
                 node = builder.add(kind, **shared, **way.arguments, **leading)
                 is_files = way.kind.gives_files
-                made = field.entries(name, node, entries) if is_files else {name: Entry(field.role, node)}
+                made = field.entries(name, node, entries) if is_files else {name: SampleField(field.role, node)}
                 entries |= {each: made[each] for each in made if each == name or each not in self._fields}
                 leading = {}
         if leading:
@@ -203,7 +205,7 @@ class Columns(Dataset):
     def grouped(self) -> Dataset:
         """The data set itself, unless its ``Boxes`` make one sample of all rows that name one image."""
         ways = self._ways.items()
-        plain = [name for name, (_, way) in ways if isinstance(way, Value) and name not in self._objects]
+        plain = [name for name, (_, way) in ways if isinstance(way, ValueSpec) and name not in self._objects]
         return object_columns.grouped(self, self._objects, plain, self._rows().where)
 
 
@@ -211,18 +213,18 @@ def _names_file(text: str) -> bool:
     return is_array_file(text.rstrip("/")) or os.path.splitext(text)[1].lower() in EXTENSIONS
 
 
-def _way(name: str, field: Field, rows: Rows, columns: list[str]) -> Read | Value:
+def _way(name: str, field: DatasetField, rows: Rows, columns: list[str]) -> ReaderField | ValueSpec:
     if isinstance(field, Label):
-        return Value(name, values.LABEL, columns, classes=field.classes)
-    if type(field) is Field or isinstance(field, Text):
-        return Value(name, values.TEXT if isinstance(field, Text) else values.BARE, columns)
+        return ValueSpec(name, values.LABEL, columns, classes=field.classes)
+    if type(field) is DatasetField or isinstance(field, Text):
+        return ValueSpec(name, values.TEXT if isinstance(field, Text) else values.BARE, columns)
     first = unwrapped(rows.first(columns[0]))
     content = content_of(first)
     if isinstance(field, Array):
         is_numeral = isinstance(first, str) and content == Content.PATH and not _names_file(first)
         if _is_several(field.column) or is_numeral or content == Content.OTHER:
             kind = values.VECTOR if _is_several(field.column) else values.NUMBER
-            return Value(name, kind, columns, field.dtype and field.dtype.name, field.missing, field.decimal)
+            return ValueSpec(name, kind, columns, field.dtype and field.dtype.name, field.missing, field.decimal)
     if content == Content.OTHER:
         found = "its first cells are all empty" if first is None else f"its first cell is {first!r:.100}"
         raise ValueError(
@@ -230,11 +232,11 @@ def _way(name: str, field: Field, rows: Rows, columns: list[str]) -> Read | Valu
             f"pattern such as {f'images/{{{columns[0]}}}.jpg'!r}"
         )
     if content in (Content.PATH, Content.BYTES) and not (isinstance(field, Array) and isinstance(first, np.ndarray)):
-        return Read(ColumnFiles, {"column": columns[0]})
-    return Read(ColumnArrays, _of_arrays(field, rows, columns[0], content == Content.PILLOW))
+        return ReaderField(ColumnFiles, {"column": columns[0]})
+    return ReaderField(ColumnArrays, _of_arrays(field, rows, columns[0], content == Content.PILLOW))
 
 
-def _of_arrays(field: Field, rows: Rows, column: str, are_pillow: bool) -> dict[str, Any]:
+def _of_arrays(field: DatasetField, rows: Rows, column: str, are_pillow: bool) -> dict[str, Any]:
     """The arguments of a ``ColumnArrays``."""
     if are_pillow:
         field.allow_only("Pillow images", "dtype", "mode", "background")
@@ -250,23 +252,23 @@ def _of_arrays(field: Field, rows: Rows, column: str, are_pillow: bool) -> dict[
     return arguments
 
 
-def _all_columns(rows: Rows) -> dict[str, Field]:
+def _all_columns(rows: Rows) -> dict[str, DatasetField]:
     """A field for each column. Images, and labels that have names, are recognised."""
     if rows.is_lazy and rows.names[0] == "0":
         if len(rows.names) > 2:
             raise ValueError(f"wrap: an item has {len(rows.names)} parts; name them, as in image=0, mask=1, label=2")
         second = rows.first("1") if len(rows.names) == 2 else None
         if isinstance(second, Mapping) and not second.keys().isdisjoint(objects.BY_NAME):  # a detector's target
-            return {"image": Field("0")} | {key: Field(f"1.{key}") for key in second}
+            return {"image": DatasetField("0")} | {key: DatasetField(f"1.{key}") for key in second}
         is_mask = content_of(second) == Content.PILLOW or (isinstance(second, np.ndarray) and second.ndim > 1)
         if is_mask:
             raise ValueError("wrap: an item has two images or arrays; say what they are, as in image=0, mask=1")
-        return dict(zip(("image", "label"), map(Field, rows.names), strict=False))
-    fields: dict[str, Field] = {}
+        return dict(zip(("image", "label"), map(DatasetField, rows.names), strict=False))
+    fields: dict[str, DatasetField] = {}
     for column in filter(None, rows.names):
         first = rows.first(column)
         is_image = content_of(unwrapped(first)) == Content.BYTES or unwrapped(first) is not first
-        kind = Label if rows.classes_of(column) and not rows.is_lazy else Field
+        kind = Label if rows.classes_of(column) and not rows.is_lazy else DatasetField
         kind = (Mask if column == "mask" else Image) if is_image or content_of(first) == Content.PILLOW else kind
         fields[column] = kind(column)
     return fields
@@ -339,8 +341,8 @@ def arrays(*, storage_options: Any = None, **sources: Any) -> Dataset:
     options = STORAGE_OPTIONS("arrays", "storage_options", storage_options)
     fields, stored, in_memory = {}, {}, {}
     for name, given in sources.items():
-        fields[name] = (given if isinstance(given, Field) else Field(given)).of_column(name)
-        source = given.column if isinstance(given, Field) else given
+        fields[name] = (given if isinstance(given, DatasetField) else DatasetField(given)).of_column(name)
+        source = given.column if isinstance(given, DatasetField) else given
         if _is_path(source):
             path, options = options.keeping_secrets_of(os.fspath(source))
             stored[name] = Access(options).bound(stored_arrays.split)(path)

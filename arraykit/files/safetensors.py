@@ -43,7 +43,7 @@ _LONGEST_HEADER = 100_000_000
 _JSON = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
-class Entry(NamedTuple):
+class TensorEntry(NamedTuple):
     """What the header says of one tensor."""
 
     begin: int
@@ -53,7 +53,7 @@ class Entry(NamedTuple):
     shape: tuple[int, ...]
 
 
-def encode_header(entries: Mapping[str, Entry], metadata: Mapping[str, str] | None, alignment: int = 8) -> bytes:
+def encode_header(entries: Mapping[str, TensorEntry], metadata: Mapping[str, str] | None, alignment: int = 8) -> bytes:
     """The start of a file, padded with spaces to a multiple of ``alignment`` bytes. The metadata comes first."""
     fields: dict[str, Any] = {METADATA: dict(metadata)} if metadata else {}
     for name, (begin, end, code, shape) in entries.items():
@@ -109,7 +109,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
-def decode_entries(text: bytes, data_size: int) -> dict[str, Entry]:
+def decode_entries(text: bytes, data_size: int) -> dict[str, TensorEntry]:
     """The tensors of a header, by name. They must fill the ``data_size`` bytes after the header exactly."""
     entries = {name: _entry(name, fields) for name, fields in json_object(text).items() if name != METADATA}
     end = 0
@@ -122,7 +122,7 @@ def decode_entries(text: bytes, data_size: int) -> dict[str, Entry]:
     return entries
 
 
-def _entry(name: str, fields: Any) -> Entry:
+def _entry(name: str, fields: Any) -> TensorEntry:
     match fields:
         case {"dtype": str(code), "shape": list(shape), "data_offsets": [begin, end]} if all(
             type(number) is int and number >= 0 for number in (*shape, begin, end)
@@ -134,5 +134,5 @@ def _entry(name: str, fields: Any) -> Entry:
             bits = _PACKED_BITS.get(code) or 8 * DTYPES[code].itemsize
             if math.prod(shape) * bits != 8 * (end - begin):
                 raise ValueError(f"{name!r} is {code} of shape {tuple(shape)}, but has {end - begin:,} bytes")
-            return Entry(begin, end, code, tuple(shape))
+            return TensorEntry(begin, end, code, tuple(shape))
     raise ValueError(f"{name!r} needs a dtype, a shape and two data_offsets")

@@ -147,7 +147,7 @@ def affine(
     **keywords: Unpack[Filled],
 ) -> Nodes:
     """Sheared, scaled and turned clockwise about ``center``, and translated by fractions of the sides."""
-    return add_each(projecting.Affine, locals())
+    return add_each(projecting.ShearScaleRotate, locals())
 
 
 def random_perspective(

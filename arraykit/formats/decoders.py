@@ -27,7 +27,7 @@ from arraykit.ops.core.samples import Placement, Room, Windows
 from arraykit.ops.passes.images import SIDE
 from arraykit.ops.passes.shrinking import Shrink
 from arraykit.ops.windows import AREAS, ATTEMPTS, RATIOS, random_windows
-from arraykit.sources.contracts import Loader, Loading, Source, load_rows
+from arraykit.sources.contracts import Loading, MakeLoading, Source, load_rows
 from arraykit.sources.randomness import Keys
 from arraykit.tasks import Account, Task, ThreadMemory
 from arraykit.types import ColorFormat, Layout
@@ -80,7 +80,7 @@ class Decoder(Source):
         return image_columns.probe(table)
 
 
-class Pages:
+class ImagePages:
     """A table's image files, each at the page that a decoder has chosen."""
 
     def __init__(self, table: Table, decoder: Decoder) -> None:
@@ -158,7 +158,7 @@ class ImageDecoder(Decoder):
         """A window of each upright image, given their heights and widths. ``streams`` is as in ``Images``."""
         return np.concatenate([np.zeros_like(sizes), sizes], axis=1)
 
-    def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
+    def loader(self, node_id: int, *, whole: bool, stream: Any) -> MakeLoading:
         order = _ORDERS.get(self.output_type, "RGB")
         by_regions = order != "L" and not self.bands
         codec = jpeg_regions.CodecDecoder(order == "BGR") if by_regions and jpeg_regions.codec_available() else None
@@ -231,7 +231,7 @@ class _Decoding:
         )
         self._means = means
         self._bytes = table[BYTES]
-        self._pages = Pages(table, decoder)
+        self._pages = ImagePages(table, decoder)
         self._windows = decoder.windows(self._pages.sides, functools.partial(keys.streams, node_id))
         self.headers, self.turns = self._pages.headers, self._pages.turns
         self.encoded_bytes: np.ndarray | None = self._bytes["size"]

@@ -15,7 +15,7 @@ from arraykit.formats import conversion as conversions
 from arraykit.formats import jpeg2000, jpeg_header, orientation, pillow, png, signatures, tiff
 from arraykit.formats.conversion import Conversion
 from arraykit.formats.libraries import library
-from arraykit.formats.samples import MAX_PIXELS, Header, Refusal, Samples, no_page
+from arraykit.formats.samples import MAX_PIXELS, PageHeader, Refusal, Samples, no_page
 from arraykit.kernels.cpu.jpeg import probe
 from arraykit.kernels.pixels import MAX_SIDE
 
@@ -51,7 +51,7 @@ class ImageFile(NamedTuple):
     """The EXIF orientation to apply: to leave it as stored; to turn it upright; and the same without a JPEG's XMP."""
     jpeg: Jpeg | None
     """None unless it is a JPEG of which a region can be decoded."""
-    header: Header | None = None
+    header: PageHeader | None = None
     """None where ``jpeg`` says all."""
 
     def sides(self, turn: int) -> tuple[int, int]:
@@ -102,7 +102,7 @@ def _unidentified(data: bytes) -> Refusal:
     return Refusal(f"it is in the {known.name} format, which cannot be decoded; convert it to PNG, JPEG or TIFF")
 
 
-def _header(path: str, data: bytes, page: int) -> Header:
+def _header(path: str, data: bytes, page: int) -> PageHeader:
     with decoding(path, "its header cannot be read"):
         if data.startswith(tiff.SIGNATURES):
             return tiff.header(data, page)
@@ -123,7 +123,7 @@ def _checked(file: ImageFile) -> ImageFile:
     return file
 
 
-def _with_header(path: str, data: bytes, header: Header) -> ImageFile:
+def _with_header(path: str, data: bytes, header: PageHeader) -> ImageFile:
     turns = 1, header.orientation, header.orientation
     return _checked(ImageFile(path, data, header.height, header.width, turns, None, header))
 
@@ -137,7 +137,7 @@ def from_bytes(path: str, data: bytes) -> ImageFile:
     if jpeg := jpeg_header.parse(data):
         height, width, bits, progressive, turn, exif_turn = jpeg
         if bits != 8:
-            return _with_header(path, data, Header("JPEG", height, width, turn, bits=bits, is_plain=False))
+            return _with_header(path, data, PageHeader("JPEG", height, width, turn, bits=bits, is_plain=False))
         kind = Jpeg.PROGRESSIVE if progressive else Jpeg.BASELINE
         return _checked(ImageFile(path, data, height, width, (1, turn, exif_turn), kind))
     if data.startswith(png.SIGNATURE):
@@ -162,8 +162,8 @@ def at_page(file: ImageFile, page: int, refuses_others: bool) -> ImageFile:
     return _with_header(file.path, file.data, header)
 
 
-def _header_of(file: ImageFile) -> Header:
-    return file.header or Header("JPEG", file.height, file.width)
+def _header_of(file: ImageFile) -> PageHeader:
+    return file.header or PageHeader("JPEG", file.height, file.width)
 
 
 def samples_of(file: ImageFile) -> Samples:

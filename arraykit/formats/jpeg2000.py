@@ -7,7 +7,7 @@ import numpy as np
 
 from arraykit.formats import orientation, pillow
 from arraykit.formats.libraries import library
-from arraykit.formats.samples import Header, Refusal, Samples, no_page, require_room, white_of
+from arraykit.formats.samples import PageHeader, Refusal, Samples, no_page, require_room, white_of
 
 _CODESTREAM = b"\xff\x4f\xff\x51"
 SIGNATURES = b"\0\0\0\x0cjP  \r\n\x87\n", _CODESTREAM
@@ -47,15 +47,15 @@ def _layout(data: bytes) -> _Layout:
     return _Layout(bottom - top, right - left, bands, (depth & 0x7F) + 1, depth > 0x7F, data[:start])
 
 
-def header(data: bytes, page: int) -> Header:
+def header(data: bytes, page: int) -> PageHeader:
     if page:
         raise no_page(page, 1)
     layout = _layout(data)
     turn = orientation.of_exif(data.partition(_EXIF)[2]) or orientation.of_xmp(data)
-    return Header("JPEG2000", layout.height, layout.width, turn, bits=layout.bits, is_plain=layout.is_plain())
+    return PageHeader("JPEG2000", layout.height, layout.width, turn, bits=layout.bits, is_plain=layout.is_plain())
 
 
-def samples(data: bytes, header: Header) -> Samples:
+def samples(data: bytes, header: PageHeader) -> Samples:
     if header.is_plain:
         return pillow.samples(data, header)
     layout = _layout(data)

@@ -17,7 +17,7 @@ from arraykit.kernels.cpu.jpeg.indexing import RECORD, index_rows
 from arraykit.kernels.jpeg import IMAGE, OVERRUN
 from arraykit.memory import default_pool
 from arraykit.ops.core.samples import Buffer, Placement, Room, Windows, aligned
-from arraykit.sources.contracts import Packed
+from arraykit.sources.contracts import EncodedLoading
 from arraykit.tasks import START, STOP, Account, Late, Task, ThreadMemory
 
 _MOST_BLOCKS = 65_535  # in a grid's second dimension
@@ -52,7 +52,7 @@ def _grid(blocks: np.ndarray) -> tuple[int, int]:
     return len(blocks), min(int(blocks.max()), ceil_div(_UNEVENNESS * int(blocks.sum()), len(blocks)), _MOST_BLOCKS)
 
 
-class GpuDecoding(Packed):
+class GpuDecoding(EncodedLoading):
     """It stages an ``IMAGE`` for each row, then a byte for each that the GPU sets to decline it, then the rows' data.
 
     ``order`` is "RGB", "BGR" or "L". With ``whole``, images are decoded whole and cropped afterwards.

@@ -33,22 +33,22 @@ _TABLE_SHARE = 16  # the table may take this part of the limit
 _REVIEW_SECONDS = 1.0
 
 
-class Settings(NamedTuple):
+class IndexSettings(NamedTuple):
     folder: str | None
     """None if the index is switched off."""
     limit: int
 
 
-def settings() -> Settings:
+def settings() -> IndexSettings:
     """What the environment asks for. Raises ValueError for a limit that is no size."""
     folder = os.environ.get(FOLDER_VARIABLE, "").strip()
     if folder.lower() in _OFF:
-        return Settings(None, 0)
+        return IndexSettings(None, 0)
     limit = _limit(os.environ.get(LIMIT_VARIABLE, "").strip())
     if folder.lower() not in _ON:
-        return Settings(os.path.abspath(os.path.expanduser(folder)) if limit else None, limit)
+        return IndexSettings(os.path.abspath(os.path.expanduser(folder)) if limit else None, limit)
     caches = user_caches()
-    return Settings(os.path.join(caches, "arraykit", "jpeg-index") if limit and caches else None, limit)
+    return IndexSettings(os.path.join(caches, "arraykit", "jpeg-index") if limit and caches else None, limit)
 
 
 def _limit(text: str) -> int:
@@ -68,7 +68,7 @@ def files_in(folder: str) -> list[str]:
 class JpegIndex:
     """The index's open files. A task that is given ``handle`` must keep this object alive."""
 
-    def __init__(self, chosen: Settings) -> None:
+    def __init__(self, chosen: IndexSettings) -> None:
         self.settings = chosen
         self.handle = np.zeros(store.HANDLE_WORDS, np.int64)
         self.problem: OSError | None = None
@@ -137,7 +137,7 @@ class _Keeper:
 
     def __init__(self) -> None:
         self._lock = new_lock()  # guards the rest
-        self._index = JpegIndex(Settings(None, 0))
+        self._index = JpegIndex(IndexSettings(None, 0))
         self._variables: object = None
         self._review_at = 0.0
         self._may_clear = True  # only once, or a data set that outgrows the limit would keep clearing its own records

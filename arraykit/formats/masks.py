@@ -9,14 +9,14 @@ from arraykit.errors import Failures, SampleError
 from arraykit.fields import Field, Kind
 from arraykit.formats import image_files, pillow
 from arraykit.formats.conversion import Conversion
-from arraykit.formats.decoders import TYPICAL_SIDE, Decoder, Pages
+from arraykit.formats.decoders import TYPICAL_SIDE, Decoder, ImagePages
 from arraykit.formats.image_files import ImageFile
 from arraykit.formats.orientation import upright
 from arraykit.formats.samples import Refusal
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import argument, declare
 from arraykit.ops.core.samples import Placement, Room, Windows
-from arraykit.sources.contracts import Loader, load_rows
+from arraykit.sources.contracts import MakeLoading, load_rows
 from arraykit.tasks import Task
 from arraykit.types import Layout
 
@@ -45,7 +45,7 @@ class MaskDecoder(Decoder):
     def field(self, fed: Field | None) -> Field:
         return Field(self.dtype, Layout.NHWC, (TYPICAL_SIDE, TYPICAL_SIDE, 1), Kind.MASK)
 
-    def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
+    def loader(self, node_id: int, *, whole: bool, stream: Any) -> MakeLoading:
         return lambda table, keys: _MaskLoading(table, self)
 
 
@@ -112,7 +112,7 @@ class _MaskLoading:
 
     def __init__(self, table: Table, decoder: MaskDecoder) -> None:
         self._decoder = decoder
-        self._pages = Pages(table, decoder)
+        self._pages = ImagePages(table, decoder)
         self.encoded_bytes: np.ndarray | None = self._pages.sides.prod(axis=1)
         self.shapes = np.pad(self._pages.sides, [(0, 0), (0, 1)], constant_values=1)
         self._corners = np.zeros_like(self.shapes)

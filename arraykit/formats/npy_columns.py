@@ -13,7 +13,7 @@ from arraykit.errors import SampleError, printable
 from arraykit.fields import Field, Kind
 from arraykit.formats.arrays.base import ArrayFile
 from arraykit.formats.npy_files import NpyFile
-from arraykit.formats.npy_windows import Window
+from arraykit.formats.npy_windows import NpyWindow
 from arraykit.kernels.cpu import npy as kernels
 from arraykit.kernels.pixels import MAX_CHANNELS
 from arraykit.ops.core.labels import guessed_kind
@@ -26,8 +26,8 @@ HEADER = Column("array header")
 _RANKS = {Layout.NHWC: (2, 3), Layout.NCHW: (2, 3), Layout.NHW: (2,), Layout.NFT: (2,), Layout.NTF: (2,)}
 _PROBED_SIDE = 256
 
-Read = Callable[[Any, Window, np.ndarray], None]
-File = NpyFile | ArrayFile
+Read = Callable[[Any, NpyWindow, np.ndarray], None]
+OpenedArray = NpyFile | ArrayFile
 
 
 @functools.cache
@@ -65,7 +65,7 @@ def steps_of(headers: np.ndarray) -> np.ndarray:
     return np.where(headers["fortran_order"][:, None], in_fortran_order, in_c_order)
 
 
-def _middle_planes(files: Iterable[File], read: Read) -> Iterator[np.ndarray]:
+def _middle_planes(files: Iterable[OpenedArray], read: Read) -> Iterator[np.ndarray]:
     """The middle of each file's middle plane, for as long as the files could hold labels."""
     for file in files:
         if file.dtype.kind not in "iuf" or file.is_sparse or len(file.shape) < 2 or 1 < file.shape[-1] <= MAX_CHANNELS:
@@ -75,7 +75,7 @@ def _middle_planes(files: Iterable[File], read: Read) -> Iterator[np.ndarray]:
             shape[axis] = min(file.shape[axis], _PROBED_SIDE)
         plane = np.empty(shape, file.dtype)
         try:
-            read(file, Window((file.shape - shape) // 2, np.zeros(len(shape), bool)), plane)
+            read(file, NpyWindow((file.shape - shape) // 2, np.zeros(len(shape), bool)), plane)
         except SampleError:  # its own batch reports it
             continue
         yield plane
@@ -94,7 +94,7 @@ def image_layout(shape: tuple[int, ...], is_mask: bool) -> Layout:
 
 
 def field_of(
-    owner: str, first: File, layout: Layout, mask: bool | None, read: Read, others: Iterable[File] = ()
+    owner: str, first: OpenedArray, layout: Layout, mask: bool | None, read: Read, others: Iterable[OpenedArray] = ()
 ) -> Field:
     """What the samples are, given the first and what the user has said.
 

@@ -10,10 +10,10 @@ from arraykit.fields import Field
 from arraykit.formats import npy_columns, npy_files
 from arraykit.formats.npy_columns import HEADER
 from arraykit.formats.npy_files import NpyFile
-from arraykit.formats.npy_windows import Window
+from arraykit.formats.npy_windows import NpyWindow
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import argument, declare
-from arraykit.sources.contracts import Index, Loader, Source, first_usable, require_like
+from arraykit.sources.contracts import Index, MakeLoading, Source, first_usable, require_like
 from arraykit.sources.in_memory import StridedLoading
 from arraykit.tasks import Task
 from arraykit.types import Layout
@@ -36,7 +36,7 @@ class NumpyDecoder(Source):
     def fed_field(self, data: Index) -> Field:
         first, array = first_usable(lambda index: _parsed(data.sample(index), 0), len(data.listing.names))
 
-        def read(file: NpyFile, window: Window, out: np.ndarray) -> None:
+        def read(file: NpyFile, window: NpyWindow, out: np.ndarray) -> None:
             out[...] = window.of(array, out.shape)
 
         return npy_columns.field_of(self.name, first, self.output_layout, self.mask, read)
@@ -56,7 +56,7 @@ class NumpyDecoder(Source):
 
         return [npy_columns.probe_task(headers, field, declined, files), table.each_row(parse, where=declined)]
 
-    def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
+    def loader(self, node_id: int, *, whole: bool, stream: Any) -> MakeLoading:
         def load(table: Table, keys: object) -> StridedLoading:
             headers = table[HEADER]
             addresses = table[BYTES]["address"] + headers["offset"]

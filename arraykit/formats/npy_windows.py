@@ -23,7 +23,7 @@ from arraykit.ops.core.samples import contiguous_strides
 _CUT_OFF = "it was cut off while it was read"
 
 
-class Window(NamedTuple):
+class NpyWindow(NamedTuple):
     corner: np.ndarray
     flips: np.ndarray
 
@@ -82,7 +82,7 @@ def _read_stream(file: NpyFile, stream: IO[bytes], first: int, axes: list[_Axis]
         move(out.itemsize)(address_of(row), views.rank_of(row), 0, 1, address_of(piece), to, 0)
 
 
-def _read_entry(file: NpyFile, window: Window, out: Array) -> None:
+def _read_entry(file: NpyFile, window: NpyWindow, out: Array) -> None:
     """Whole, and so checked. One that is packed stays so until it is on the device of ``out``."""
     _, tensor = entry_file.read(file.path)
     if (tensor.shape, tensor.dtype, isinstance(tensor, SparseTensor)) != (file.shape, file.dtype, file.is_sparse):
@@ -95,7 +95,7 @@ def _read_entry(file: NpyFile, window: Window, out: Array) -> None:
         out[...] = window.of(densify(tensor.to(device_of(out))), out.shape)
 
 
-def read_window(file: NpyFile, window: Window, out: Array, stream: IO[bytes] | None = None) -> None:
+def read_window(file: NpyFile, window: NpyWindow, out: Array, stream: IO[bytes] | None = None) -> None:
     """``out`` is contiguous, of the window's shape and the file's dtype. A ``stream`` is read in place of the path."""
     if not out.size:
         return
@@ -110,7 +110,7 @@ def read_window(file: NpyFile, window: Window, out: Array, stream: IO[bytes] | N
             raise changed(file.path)
 
 
-def _check_sum(file: NpyFile, window: Window, out: np.ndarray) -> None:
+def _check_sum(file: NpyFile, window: NpyWindow, out: np.ndarray) -> None:
     """``out`` holds the whole array, still in the file's byte order."""
     if file.checksums:
         stored = window.of(out, out.shape)  # flipped back
@@ -119,7 +119,7 @@ def _check_sum(file: NpyFile, window: Window, out: np.ndarray) -> None:
             raise SampleError(file.path, "the checksum of its member is wrong")
 
 
-def _read_window(file: NpyFile, window: Window, out: Array, given: IO[bytes] | None) -> None:
+def _read_window(file: NpyFile, window: NpyWindow, out: Array, given: IO[bytes] | None) -> None:
     with blaming(file.path, "it cannot be read"):
         if file.is_sparse or (file.is_entry and out.shape == file.shape):
             _read_entry(file, window, out)

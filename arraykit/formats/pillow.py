@@ -10,7 +10,7 @@ from PIL import Image
 
 from arraykit.formats import orientation, signatures
 from arraykit.formats.libraries import library
-from arraykit.formats.samples import Header, Refusal, Samples, no_page
+from arraykit.formats.samples import PageHeader, Refusal, Samples, no_page
 
 PLUGINS = {
     "JPEG": "Jpeg", "PNG": "Png", "WEBP": "WebP", "TIFF": "Tiff", "BMP": "Bmp", "PPM": "Ppm", "GIF": "Gif",
@@ -47,7 +47,7 @@ def opened(data: bytes) -> Any:
     return Image.open(io.BytesIO(data), formats=list(PLUGINS))
 
 
-def loaded(data: bytes, header: Header) -> Image.Image:
+def loaded(data: bytes, header: PageHeader) -> Image.Image:
     """The page, decoded, as it is stored."""
     image = opened(data)
     if header.page:
@@ -92,7 +92,7 @@ def is_deep_avif(data: bytes) -> bool:
     return at >= 0 and bool(data[at + 6] & 0x40)
 
 
-def header(data: bytes, page: int) -> Header:
+def header(data: bytes, page: int) -> PageHeader:
     image = opened(data)
     is_photo = image.format in ("JPEG", "MPO")  # whose further pictures are previews and depth maps
     has_pages = not is_photo and getattr(image, "is_animated", False)
@@ -105,7 +105,7 @@ def header(data: bytes, page: int) -> Header:
     xmp = data if image.format == "GIF" else image.info.get("xmp", b"")
     turn = orientation.of_exif(image.info.get("exif") or b"") or orientation.of_xmp(xmp)
     format = "JPEG" if is_photo else image.format
-    return Header(
+    return PageHeader(
         format, image.height, image.width, turn, page, has_pages, _bits(data, image), image.mode[0] not in "IF"
     )
 
@@ -119,7 +119,7 @@ def _pnm_samples(data: bytes, image: Any) -> Samples:
     return Samples(values.reshape(image.height, image.width, bands), white, "L" if bands == 1 else "RGB")
 
 
-def _deep_png_samples(data: bytes, header: Header) -> Samples:
+def _deep_png_samples(data: bytes, header: PageHeader) -> Samples:
     """Pillow keeps one byte of each sample, so it is asked for the other too."""
     if header.page:
         raise Refusal("only the first frame of a 16-bit colour PNG can be read in full depth; save its frames apart")
@@ -135,7 +135,7 @@ def _deep_png_samples(data: bytes, header: Header) -> Samples:
     return Samples(values, 65535, "RGB", (3,) if values.shape[2] == 4 else ())
 
 
-def samples(data: bytes, header: Header) -> Samples:
+def samples(data: bytes, header: PageHeader) -> Samples:
     if header.format == "PPM" and (image := opened(data)).mode not in ("1", "F"):
         return _pnm_samples(data, image)
     if header.format == "PNG" and header.bits == 16 and data[_PNG_COLOURS]:

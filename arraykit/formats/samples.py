@@ -13,7 +13,7 @@ class Refusal(ValueError):
     """The file cannot be decoded as was asked. The text gives the cause and the remedy."""
 
 
-class Header(NamedTuple):
+class PageHeader(NamedTuple):
     """Of one page of a file. A frame of an animation is a page too."""
 
     format: str

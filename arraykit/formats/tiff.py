@@ -10,7 +10,7 @@ import numpy as np
 
 from arraykit.formats import orientation, pillow
 from arraykit.formats.libraries import library
-from arraykit.formats.samples import Header, Refusal, Samples, no_page, require_room, white_of
+from arraykit.formats.samples import PageHeader, Refusal, Samples, no_page, require_room, white_of
 
 SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 
@@ -80,7 +80,7 @@ def _suits_pillow(file: Any, page: Any) -> bool:
     return not is_odd and _planes(file, page) == 1
 
 
-def header(data: bytes, page: int) -> Header:
+def header(data: bytes, page: int) -> PageHeader:
     with _opened(data) as file:
         images = list(itertools.islice(_images(file), page + 2))
         if not images:
@@ -91,14 +91,14 @@ def header(data: bytes, page: int) -> Header:
         return _header(file, chosen, number, len(images) > 1)
 
 
-def _header(file: Any, chosen: Any, number: int, has_pages: bool) -> Header:
+def _header(file: Any, chosen: Any, number: int, has_pages: bool) -> PageHeader:
     stated = chosen.tags.valueof(orientation.TAG)
     xmp = chosen.tags.valueof(_XMP)
     xmp = xmp if isinstance(xmp, bytes | str) else b""
     turn = orientation.of_xmp(xmp) if stated is None else orientation.valid(stated)
     bits = int(np.max(chosen.bitspersample))
     is_plain = _suits_pillow(file, chosen) and (bits <= 8 or chosen.samplesperpixel > 1)
-    return Header("TIFF", chosen.imagelength, chosen.imagewidth, turn, number, has_pages, bits, is_plain)
+    return PageHeader("TIFF", chosen.imagelength, chosen.imagewidth, turn, number, has_pages, bits, is_plain)
 
 
 def _values(file: Any, page: Any, plane: int) -> np.ndarray:
@@ -119,13 +119,13 @@ def _values(file: Any, page: Any, plane: int) -> np.ndarray:
     return bands.reshape(page.imagelength, page.imagewidth, -1)
 
 
-def samples(data: bytes, header: Header) -> Samples:
+def samples(data: bytes, header: PageHeader) -> Samples:
     with _opened(data) as file:
         page, plane, _ = next(image for image in _images(file) if image[2] == header.page)
         return _samples(data, header, file, page, plane)
 
 
-def all_samples(data: bytes) -> Iterator[tuple[Header, Samples]]:
+def all_samples(data: bytes) -> Iterator[tuple[PageHeader, Samples]]:
     """Each page in turn. The file is parsed once, where a call of ``samples`` for each would parse it each time."""
     with _opened(data) as file:
         for page, plane, number in list(_images(file)):
@@ -133,7 +133,7 @@ def all_samples(data: bytes) -> Iterator[tuple[Header, Samples]]:
             yield found, _samples(data, found, file, page, plane)
 
 
-def _samples(data: bytes, header: Header, file: Any, page: Any, plane: int) -> Samples:
+def _samples(data: bytes, header: PageHeader, file: Any, page: Any, plane: int) -> Samples:
     is_inverted = page.photometric == _MIN_IS_WHITE
     if _suits_pillow(file, page) and (header.bits <= 8 or page.samplesperpixel == 1):
         found = pillow.samples(data, header)

@@ -25,7 +25,7 @@ def _exportable(array: np.ndarray) -> np.ndarray:
     return array if is_usable else np.array(array, array.dtype.newbyteorder("="), order="C")
 
 
-class Conversion:
+class BatchConversion:
     """Gives a batch NumPy's or CuPy's arrays. A subclass gives those of a framework."""
 
     packs = True
@@ -75,7 +75,7 @@ def _are_alike(items: list[Any]) -> bool:
     return is_one_kind and _is_numeric(items[0])
 
 
-class _ToTorch(Conversion):
+class _ToTorch(BatchConversion):
     def from_host(self, name: str, array: np.ndarray) -> Any:
         tensor = as_tensor(_exportable(array))
         return tensor if self.device == "cpu" else tensor.to(self.device, non_blocking=True)
@@ -87,7 +87,7 @@ class _ToTorch(Conversion):
         return for_torch(tensor)
 
 
-class _ToJax(Conversion):
+class _ToJax(BatchConversion):
     """Without its 64-bit types, JAX takes such arrays as 32-bit ones. An integer that would change is an error."""
 
     packs = False  # JAX would compile a program for each slice
@@ -124,5 +124,5 @@ class _ToJax(Conversion):
         return self._value(name, densify(tensor))
 
 
-CONVERSIONS: dict[str | None, type[Conversion]] = {None: Conversion, "torch": _ToTorch, "jax": _ToJax}
+CONVERSIONS: dict[str | None, type[BatchConversion]] = {None: BatchConversion, "torch": _ToTorch, "jax": _ToJax}
 """By the loader's ``to``."""

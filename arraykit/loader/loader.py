@@ -15,7 +15,7 @@ from arraykit.data.outputs import Outputs
 from arraykit.errors import StorageError
 from arraykit.loader import placement
 from arraykit.loader.conversion import CONVERSIONS
-from arraykit.loader.progress import EPOCH, Batching, Order, Progress, State, read_state, require_same_order
+from arraykit.loader.progress import EPOCH, Batching, LoaderState, Order, Progress, read_state, require_same_order
 from arraykit.locks import cached_property
 from arraykit.ops.core import checks
 from arraykit.ops.core.randomness import SEED
@@ -264,7 +264,7 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that was delivered, as a small dict that is the same on every rank."""
-        return State(self._seed, self._reached, self._order).as_dict()
+        return LoaderState(self._seed, self._reached, self._order).as_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next loop go on where the state was taken, with its seed. A refusal changes nothing.

@@ -59,7 +59,7 @@ class Progress(NamedTuple):
         return Position(self.epoch, self.dealt, self.step)
 
 
-class State(NamedTuple):
+class LoaderState(NamedTuple):
     seed: int
     progress: Progress
     order: Order
@@ -71,7 +71,7 @@ class State(NamedTuple):
         return {"format_version": FORMAT_VERSION, "seed": self.seed, **progress, **batching, **self.order._asdict()}
 
 
-def read_state(saved: Any) -> State:
+def read_state(saved: Any) -> LoaderState:
     """The checked contents of a ``state_dict``."""
     if not isinstance(saved, Mapping) or not {"format_version", "data_digest"} <= saved.keys():
         got = f"a dict with the keys {list(saved)}" if isinstance(saved, Mapping) else repr(saved)
@@ -91,7 +91,7 @@ def read_state(saved: Any) -> State:
         value("samples"), value("data_digest", checks.TEXT), value("shuffle", checks.FLAG),
         value("weights_digest", checks.TEXT),
     )  # fmt: skip
-    return State(value("seed"), progress, order)
+    return LoaderState(value("seed"), progress, order)
 
 
 def require_same_order(saved: Order, own: Order) -> None:

@@ -12,9 +12,9 @@ from arraykit.ops.any_image import Banded
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import PerSample, argument, declare
 from arraykit.ops.core.levels import Levelled, scaled_white, with_white
+from arraykit.ops.passes.edits import Edits
 from arraykit.ops.passes.image import Action, FusedOperator
 from arraykit.ops.passes.images import channel_count
-from arraykit.ops.passes.recipe import Recipe
 
 _FACTOR, _NUMBER = checks.real(0), checks.real()
 
@@ -30,23 +30,23 @@ class _Colour(Banded, FusedOperator, Levelled):
         """Whether the kernels' own clamp will do. It is quicker than a step, but turns NaN into 0."""
         return self.levels(source).clamps and (source.dtype.kind in "iu" or self.white == "dtype")
 
-    def limit(self, recipe: Recipe, source: Field) -> None:
+    def limit(self, edits: Edits, source: Field) -> None:
         """Clamps, where ``clamps_plainly`` does not."""
         if self.levels(source).clamps and not self.clamps_plainly(source):
-            recipe.step(Step.LIMIT, *self.bounds(source))
+            edits.step(Step.LIMIT, *self.bounds(source))
 
     def adjust(
-        self, recipe: Recipe, source: Field, centre: tuple[PerSample, ...], gain: PerSample, offset: PerSample
+        self, edits: Edits, source: Field, centre: tuple[PerSample, ...], gain: PerSample, offset: PerSample
     ) -> None:
         """``(x - centre) * gain + offset``, clamped."""
-        recipe.adjust(centre, (gain,), offset, self.levels(source).white * self.clamps_plainly(source))
-        self.limit(recipe, source)
+        edits.adjust(centre, (gain,), offset, self.levels(source).white * self.clamps_plainly(source))
+        self.limit(edits, source)
 
-    def scale(self, recipe: Recipe, source: Field, gain: PerSample, offset: PerSample = 0.0) -> None:
-        self.adjust(recipe, source, (0,), gain, self.level(source, offset))
+    def scale(self, edits: Edits, source: Field, gain: PerSample, offset: PerSample = 0.0) -> None:
+        self.adjust(edits, source, (0,), gain, self.level(source, offset))
 
-    def twist(self, recipe: Recipe, source: Field, degrees: PerSample, saturation: PerSample) -> None:
-        recipe.step(Step.TWIST, degrees % 360 / 60, saturation, not self.clamps_plainly(source))
+    def twist(self, edits: Edits, source: Field, degrees: PerSample, saturation: PerSample) -> None:
+        edits.step(Step.TWIST, degrees % 360 / 60, saturation, not self.clamps_plainly(source))
 
 
 class _OfColours(_Colour):
@@ -68,8 +68,8 @@ class Brightness(_Colour):
             return with_white(result, 1.0) if 0.99 < (scaled_white(result, gain) or 0) < 1.01 else result
         return result
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        self.scale(recipe, source, self.brightness, self.brightness_shift)
+    def record(self, edits: Edits, source: Field) -> None:
+        self.scale(edits, source, self.brightness, self.brightness_shift)
 
 
 @declare("contrast")
@@ -79,9 +79,9 @@ class Contrast(_Colour):
     contrast: PerSample = argument(_FACTOR, 1.0, per_sample=True)
     contrast_center: PerSample = argument(_NUMBER, 128.0, per_sample=True)
 
-    def record(self, recipe: Recipe, source: Field) -> None:
+    def record(self, edits: Edits, source: Field) -> None:
         centre = self.level(source, self.contrast_center)
-        self.adjust(recipe, source, (centre,), self.contrast, centre)
+        self.adjust(edits, source, (centre,), self.contrast, centre)
 
 
 @declare("exposure")
@@ -90,8 +90,8 @@ class Exposure(_Colour):
 
     exposure: PerSample = argument(checks.real(-64, 64), 0.5, per_sample=True)
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        self.scale(recipe, source, np.exp2(self.exposure, dtype=np.float64))
+    def record(self, edits: Edits, source: Field) -> None:
+        self.scale(edits, source, np.exp2(self.exposure, dtype=np.float64))
 
 
 @declare("color_temp")
@@ -100,9 +100,9 @@ class ColorTemp(_OfColours):
 
     adjustment_value: PerSample = argument(checks.real(-255, 255), 50.0, per_sample=True)
 
-    def record(self, recipe: Recipe, source: Field) -> None:
+    def record(self, edits: Edits, source: Field) -> None:
         warmth = self.level(source, self.adjustment_value) * (channel_count(source) >= 3)
-        self.adjust(recipe, source, (-warmth, 0, warmth), 1, -0.0)
+        self.adjust(edits, source, (-warmth, 0, warmth), 1, -0.0)
 
 
 @declare("gamma_correction")
@@ -111,12 +111,12 @@ class GammaCorrection(_Colour):
 
     gamma: PerSample = argument(_FACTOR, 0.5, per_sample=True)
 
-    def record(self, recipe: Recipe, source: Field) -> None:
+    def record(self, edits: Edits, source: Field) -> None:
         # The kernel's power is a few last bits off, which must not take a whole number below itself.
         white = self.levels(source).white
         margin = white * 2.0**-20 if source.dtype.kind in "iu" else 0
-        recipe.step(Step.POWER, self.gamma, white, margin, not self.clamps_plainly(source))
-        self.limit(recipe, source)
+        edits.step(Step.POWER, self.gamma, white, margin, not self.clamps_plainly(source))
+        self.limit(edits, source)
 
 
 @declare("hue")
@@ -125,9 +125,9 @@ class Hue(_OfColours):
 
     hue: PerSample = argument(_NUMBER, 0.0, per_sample=True)
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        self.twist(recipe, source, self.hue, 1)
-        self.scale(recipe, source, 1)
+    def record(self, edits: Edits, source: Field) -> None:
+        self.twist(edits, source, self.hue, 1)
+        self.scale(edits, source, 1)
 
 
 @declare("saturation")
@@ -136,9 +136,9 @@ class Saturation(_OfColours):
 
     saturation: PerSample = argument(_FACTOR, 1.0, per_sample=True)
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        self.twist(recipe, source, 0, self.saturation)
-        self.scale(recipe, source, 1)
+    def record(self, edits: Edits, source: Field) -> None:
+        self.twist(edits, source, 0, self.saturation)
+        self.scale(edits, source, 1)
 
 
 @declare("color_twist")
@@ -153,6 +153,6 @@ class ColorTwist(_OfColours):
     hue: PerSample = argument(_NUMBER, 0.0, per_sample=True)
     saturation: PerSample = argument(_FACTOR, 1.0, per_sample=True)
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        self.twist(recipe, source, np.trunc(self.hue), self.saturation)
-        self.scale(recipe, source, self.brightness, self.contrast)
+    def record(self, edits: Edits, source: Field) -> None:
+        self.twist(edits, source, np.trunc(self.hue), self.saturation)
+        self.scale(edits, source, self.brightness, self.contrast)

@@ -19,9 +19,9 @@ from arraykit.ops.core.operands import operand
 from arraykit.ops.core.pairing import Geometric
 from arraykit.ops.core.randomness import Random
 from arraykit.ops.core.remembering import remembered
+from arraykit.ops.passes.edits import Edits
 from arraykit.ops.passes.image import Action, FusedOperator, Revisable
 from arraykit.ops.passes.images import COLOUR, LAYOUT, MAX_BANDS, SHARE, SIDE, SIZE
-from arraykit.ops.passes.recipe import Recipe
 from arraykit.ops.precision import Precise
 from arraykit.types import Layout, OutOfBounds
 
@@ -40,8 +40,8 @@ class Flip(Banded, FusedOperator, Geometric):
     horizontal: PerSample = argument(checks.FLAG, False, per_sample=True)
     vertical: PerSample = argument(checks.FLAG, False, per_sample=True)
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        recipe.flip(self.horizontal, self.vertical)
+    def record(self, edits: Edits, source: Field) -> None:
+        edits.flip(self.horizontal, self.vertical)
 
 
 class _SizedCrop(Banded, FusedOperator, Geometric):
@@ -80,17 +80,17 @@ class _SizedCrop(Banded, FusedOperator, Geometric):
     def sides(self) -> tuple[int, int]:
         return (self.crop[-2], self.crop[-1]) if self.crop and any(self.crop) else (self.crop_h, self.crop_w)
 
-    def place(self, recipe: Recipe, position_y: PerSample, position_x: PerSample) -> None:
-        """Adds the window of ``sides`` to the recipe."""
+    def place(self, edits: Edits, position_y: PerSample, position_x: PerSample) -> None:
+        """Adds the window of ``sides`` to the edits."""
         height, width = self.sides()
-        must_fit = self.out_of_bounds_policy == OutOfBounds.ERROR and not recipe.is_typical
-        if must_fit and (small := (recipe.height < height) | (recipe.width < width)).any():
+        must_fit = self.out_of_bounds_policy == OutOfBounds.ERROR and not edits.is_typical
+        if must_fit and (small := (edits.height < height) | (edits.width < width)).any():
             raise ValueError(
                 f"{self.name}: a crop of {height or 'any height'} by {width or 'any width'} does not fit in an "
-                f"image of {recipe.height[small][0]} by {recipe.width[small][0]}; enlarge it first with resize or "
+                f"image of {edits.height[small][0]} by {edits.width[small][0]}; enlarge it first with resize or "
                 "pad, or pass out_of_bounds_policy=types.TRIMTOSHAPE for a smaller crop"
             )
-        windows.place(recipe, height, width, position_y, position_x)
+        windows.place(edits, height, width, position_y, position_x)
 
 
 @declare("center_crop")
@@ -109,8 +109,8 @@ class CenterCrop(_SizedCrop):
         if not any(self.sides()):
             raise ValueError(f"{self.name}: give crop=(height, width), or crop_h and crop_w")
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        self.place(recipe, 0.5, 0.5)
+    def record(self, edits: Edits, source: Field) -> None:
+        self.place(edits, 0.5, 0.5)
 
 
 @declare("crop")
@@ -128,18 +128,18 @@ class Crop(_SizedCrop, Random):
     def is_random(self) -> bool:
         return not any(self.sides())
 
-    def record(self, recipe: Recipe, source: Field) -> None:
+    def record(self, edits: Edits, source: Field) -> None:
         sides: Any = self.sides()
         y = x = 0.5
         if self.is_random():
             draws = self.uniform(4).T
-            sides = np.maximum(np.rint((0.55 + 0.4 * draws[:2]) * [recipe.height, recipe.width]), 1)
+            sides = np.maximum(np.rint((0.55 + 0.4 * draws[:2]) * [edits.height, edits.width]), 1)
             y, x = 0.01 + 0.98 * draws[2:]
         y, x = (drawn if given is None else given for given, drawn in ((self.crop_pos_y, y), (self.crop_pos_x, x)))
         if self.is_random():
-            windows.place(recipe, sides[0], sides[1], y, x)
+            windows.place(edits, sides[0], sides[1], y, x)
         else:
-            self.place(recipe, y, x)
+            self.place(edits, y, x)
 
 
 @declare("random_crop")
@@ -157,8 +157,8 @@ class RandomCrop(Banded, FusedOperator, Geometric, windows.RandomArea):
     crop_pox_y: PerSample = windows.position_argument()
     num_attempts: int = argument(windows.ATTEMPTS, 20)
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        self.place_randomly(recipe, self.crop_area_factor, self.crop_aspect_ratio, self.crop_pox_y, self.crop_pox_x)
+    def record(self, edits: Edits, source: Field) -> None:
+        self.place_randomly(edits, self.crop_area_factor, self.crop_aspect_ratio, self.crop_pox_y, self.crop_pox_x)
 
 
 class MirrorNormalize(Banded, FusedOperator, Geometric, ScaleChecked, Precise):
@@ -188,16 +188,16 @@ class MirrorNormalize(Banded, FusedOperator, Geometric, ScaleChecked, Precise):
         others = {name: value for name, value in vars(self).items() if name != "digits"}
         return type(self)(**others | own)
 
-    def mirror_and_normalize(self, recipe: Recipe, source: Field) -> None:
-        recipe.flip(self.mirror)
+    def mirror_and_normalize(self, edits: Edits, source: Field) -> None:
+        edits.flip(self.mirror)
         if self.accompanies(source):
             return
         mean, std = self.per_channel("mean", source), self.per_channel("std", source)
         if source.dtype == FLOAT64:
             mean, std = ((self.exact(name) * len(mean))[: len(mean)] for name in self.precise)
-            recipe.standardize(mean, std)
+            edits.standardize(mean, std)
         else:
-            recipe.adjust(mean, tuple(1 / np.array(std, np.float32)))
+            edits.adjust(mean, tuple(1 / np.array(std, np.float32)))
 
 
 @declare("crop_mirror_normalize")
@@ -216,9 +216,9 @@ class CropMirrorNormalize(MirrorNormalize, _SizedCrop, Revisable):
     def keeps_shape(self) -> bool:
         return not any(self.sides())
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        self.place(recipe, self.crop_pos_y, self.crop_pos_x)
-        self.mirror_and_normalize(recipe, source)
+    def record(self, edits: Edits, source: Field) -> None:
+        self.place(edits, self.crop_pos_y, self.crop_pos_x)
+        self.mirror_and_normalize(edits, source)
 
     def revise(self, samples: np.ndarray, values: dict[str, np.ndarray]) -> None:
         if "crop_pos_y" in values:
@@ -233,7 +233,7 @@ class CropMirrorNormalize(MirrorNormalize, _SizedCrop, Revisable):
 def _prepare(
     source: np.dtype, shape: tuple[int, ...], crop: Any, mean: Any, std: Any, input_layout: Any, output_layout: Any,
     dtype: Any, white: Any, crop_pos_x: Any, crop_pos_y: Any, mirror: Any,
-) -> eager.Call:  # fmt: skip
+) -> eager.EagerCall:  # fmt: skip
     name = CropMirrorNormalize.name
     (height, width), layout = SIZE(name, "crop", crop), LAYOUT(name, "input_layout", input_layout)
     require_one_image(name, shape, layout)

@@ -11,9 +11,9 @@ from arraykit.ops.any_image import ManyBands
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import PerSample, argument, declare
 from arraykit.ops.core.randomness import Random
+from arraykit.ops.passes.edits import Edits
 from arraykit.ops.passes.image import Action, FusedOperator
 from arraykit.ops.passes.images import SHARE
-from arraykit.ops.passes.recipe import Recipe
 
 _ATTEMPTS = 10
 SCALES = checks.interval(SHARE, "[low, high], within 0 and 1")
@@ -45,9 +45,9 @@ class RandomErase(ManyBands, FusedOperator, Random):
         value = self.value if self.value == "random" else self.per_channel("value", source)[band]
         return self.replaced(band=band, value=value)
 
-    def record(self, recipe: Recipe, source: Field) -> None:
+    def record(self, edits: Edits, source: Field) -> None:
         draws, (least, most), (flattest, tallest) = self.uniform(3 + 2 * _ATTEMPTS), self.scale, self.ratio
-        sizes = np.stack([recipe.height, recipe.width])
+        sizes = np.stack([edits.height, edits.width])
         areas = (least + (most - least) * draws[:, 3::2].T) * sizes.prod(axis=0)
         ratios = flattest * (tallest / flattest) ** draws[:, 4::2].T
         attempts = np.rint(np.sqrt([areas * ratios, areas / ratios]))
@@ -55,6 +55,6 @@ class RandomErase(ManyBands, FusedOperator, Random):
         sides = attempts[:, fits.argmax(axis=0), np.arange(len(draws))] * (fits.any(axis=0) & (draws[:, 0] < self.p))
         top, left = np.floor(draws[:, 1:3].T * (sizes - sides + 1))
         values = () if self.value == "random" else self.per_channel("value", source)
-        recipe.step(
+        edits.step(
             Step.ERASE, top, top + sides[0], left, left + sides[1], not values, *values, keys=self.noise_keys(self.band)
         )

@@ -19,10 +19,10 @@ from arraykit.ops.core.pairing import Geometric, Pairing
 from arraykit.ops.core.randomness import Random
 from arraykit.ops.filling import Filling
 from arraykit.ops.passes.base import Pass
+from arraykit.ops.passes.edits import Edits
 from arraykit.ops.passes.effect import Frames
 from arraykit.ops.passes.image import Action, FusedOperator
 from arraykit.ops.passes.images import SHARE, SIZE, Axes, fits_image_pass
-from arraykit.ops.passes.recipe import Recipe
 from arraykit.ops.passes.view import View, ViewOperator
 
 MODE = checks.one_of(*warps.PADDINGS)
@@ -33,7 +33,7 @@ PADDING = checks.Check(
 )
 SIDE_RANGE = checks.interval(checks.real(1), "(low, high), with 1 <= low <= high")
 
-Window = tuple[Any, Any, Any, Any]
+Rectangle = tuple[Any, Any, Any, Any]
 """The top, left, height and width. Each is a number, or one for each sample."""
 
 
@@ -42,7 +42,7 @@ class _Window(Filling):
 
     padding_mode: str = argument(MODE, "constant")
 
-    def place(self, heights: np.ndarray, widths: np.ndarray) -> Window:
+    def place(self, heights: np.ndarray, widths: np.ndarray) -> Rectangle:
         """The window in images of those sizes. All lengths are in pixels of the call's smallest input."""
         raise NotImplementedError
 
@@ -143,8 +143,8 @@ class _StandIn(Geometric):
 class _Fused(_StandIn, FusedOperator):
     actions = Action.WINDOW
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        recipe.window(*self.whole.window(recipe.height, recipe.width))
+    def record(self, edits: Edits, source: Field) -> None:
+        edits.window(*self.whole.window(edits.height, edits.width))
 
 
 class _Copied(_StandIn, ViewOperator):
@@ -187,7 +187,7 @@ class CropOrPad(_Window):
         place = slack * position
         return np.trunc(place) if self.round_down else np.where(slack < 0, np.trunc(place), np.rint(place))
 
-    def place(self, heights: np.ndarray, widths: np.ndarray) -> Window:
+    def place(self, heights: np.ndarray, widths: np.ndarray) -> Rectangle:
         height, width = self.in_smallest(self.size)
         return self._start(heights - height, self.top), self._start(widths - width, self.left), height, width
 
@@ -223,7 +223,7 @@ class RandomPaddedCrop(_Window, Random):
     def may_pad(self) -> bool:
         return self.pad_if_needed or max(self.padding) > 0
 
-    def place(self, heights: np.ndarray, widths: np.ndarray) -> Window:
+    def place(self, heights: np.ndarray, widths: np.ndarray) -> Rectangle:
         (height, width), (left, top, right, bottom) = self.in_smallest(self.size), self.in_smallest(self.padding)
         down, across = self.uniform(2).T
 
@@ -253,7 +253,7 @@ class PadSides(_Window):
     def may_pad(self) -> bool:
         return max(self.padding) > 0
 
-    def place(self, heights: np.ndarray, widths: np.ndarray) -> Window:
+    def place(self, heights: np.ndarray, widths: np.ndarray) -> Rectangle:
         left, top, right, bottom = self.in_smallest(self.padding)
         return -top, -left, heights + top + bottom, widths + left + right
 
@@ -264,7 +264,7 @@ class ZoomOut(_Window, Random):
 
     side_range: tuple[float, ...] = argument(SIDE_RANGE, (1.0, 4.0))
 
-    def place(self, heights: np.ndarray, widths: np.ndarray) -> Window:
+    def place(self, heights: np.ndarray, widths: np.ndarray) -> Rectangle:
         (low, high), (size, down, across) = self.side_range, self.uniform(3).T
         factor = (low + size * (high - low)).astype(np.float32)  # as torchvision rounds
         height, width = (np.floor(side.astype(np.float32) * factor) for side in (heights, widths))

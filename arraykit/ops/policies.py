@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arraykit.fields import Field
-from arraykit.kernels.effects.tones import Move
+from arraykit.kernels.effects.tones import PolicyOp
 from arraykit.kernels.frames import AUTOCONTRAST, EQUALIZE, MEAN
 from arraykit.ops.any_image import Banded
 from arraykit.ops.core import checks, geometry
@@ -53,8 +53,8 @@ _NAMES = (
 ) = range(len(_NAMES))  # fmt: skip
 _MOVES = np.array(
     [
-        Move.SOLARIZE, *[Move.WARP] * 5, Move.BRIGHTNESS, Move.SATURATION, Move.CONTRAST, Move.SHARPNESS,
-        Move.POSTERIZE, Move.SOLARIZE, Move.TABLE, Move.TABLE, Move.SOLARIZE,
+        PolicyOp.SOLARIZE, *[PolicyOp.WARP] * 5, PolicyOp.BRIGHTNESS, PolicyOp.SATURATION, PolicyOp.CONTRAST,
+        PolicyOp.SHARPNESS, PolicyOp.POSTERIZE, PolicyOp.SOLARIZE, PolicyOp.TABLE, PolicyOp.TABLE, PolicyOp.SOLARIZE,
     ]
 )  # fmt: skip
 """The identity solarizes from a threshold that no value reaches, and inverting from one that all do."""
@@ -103,7 +103,7 @@ class _Policy(Aligned, GreyOrRgbRound, Warp, Random):
         signed = np.where(self.uniform(2, frames.repeat)[:, 1] < 0.5, -level, level)
         picked = self.chosen(picked, _IDENTITY)
         if self.is_mask(frames.source):
-            picked = np.where(_MOVES[picked] == Move.WARP, picked, _IDENTITY)
+            picked = np.where(_MOVES[picked] == PolicyOp.WARP, picked, _IDENTITY)
         shear_x, shear_y, shift_x, shift_y, turn = (signed * (picked == each) for each in range(_SHEAR_X, _ROTATE + 1))
         a, b, c, d, e, f = rotation(turn * limits.degrees, *[(frames.height, frames.width)] * 2)
         right, down = (

@@ -81,7 +81,7 @@ class _Projection(_Sampling):
 
 
 @declare("affine")
-class Affine(_Projection):
+class ShearScaleRotate(_Projection):
     """Shears, scales and turns clockwise about ``center``, by default the middle, and then translates.
 
     Angles are in degrees. Translations are fractions of the width and the height, and round to whole pixels. With

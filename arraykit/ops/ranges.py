@@ -18,9 +18,9 @@ from arraykit.ops.core.levels import known_white, nominal_white, retyped, scaled
 from arraykit.ops.core.operands import module_of
 from arraykit.ops.elementwise import convert
 from arraykit.ops.passes.base import ArrayOperator, Pass
+from arraykit.ops.passes.edits import Edits
 from arraykit.ops.passes.image import Action, FusedOperator, ImagePass, conversion
 from arraykit.ops.passes.images import fits_image_pass
-from arraykit.ops.passes.recipe import Recipe
 from arraykit.ops.precision import Precise
 
 DTYPE = checks.dtype(checks.REALS)
@@ -50,8 +50,8 @@ class _Adjusting(FusedOperator):
     gain: tuple[float, ...] = argument(_NUMBERS)
     offset: float = argument(checks.real(), -0.0)
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        recipe.adjust(self.centre, self.gain, self.offset)
+    def record(self, edits: Edits, source: Field) -> None:
+        edits.adjust(self.centre, self.gain, self.offset)
 
 
 class _FusedToDtype(_Adjusting):

@@ -17,9 +17,9 @@ from arraykit.ops.core.labels import Interpolating, may_be_labels, refusal
 from arraykit.ops.core.operands import operand, result_array
 from arraykit.ops.core.remembering import remembered
 from arraykit.ops.cropping import MirrorNormalize
+from arraykit.ops.passes.edits import Edits
 from arraykit.ops.passes.image import Action, FusedOperator
 from arraykit.ops.passes.images import FILTERS, INTERPOLATION, LAYOUT, SHARE, SIDE, SIZE, same_layout
-from arraykit.ops.passes.recipe import Recipe
 from arraykit.types import Interpolation, Layout, ScalingMode
 
 _DEFAULT, _STRETCH, _NOT_SMALLER, _NOT_LARGER, _MIN_MAX = ScalingMode
@@ -32,9 +32,9 @@ class _Filtered(Banded, FusedOperator, Interpolating):
     interpolation_type: Interpolation = argument(INTERPOLATION, Interpolation.LINEAR_INTERPOLATION)
     antialias: bool = argument(checks.FLAG, True)
 
-    def resample(self, recipe: Recipe, source: Field, heights: Any, widths: Any) -> None:
+    def resample(self, edits: Edits, source: Field, heights: Any, widths: Any) -> None:
         antialias = self.antialias or self.interpolation_type == Interpolation.TRIANGULAR_INTERPOLATION
-        recipe.resize(
+        edits.resize(
             self.name, heights, widths, NEAREST if self.is_mask(source) else FILTERS[self.interpolation_type], antialias
         )
 
@@ -84,8 +84,8 @@ class Resize(_Filtered):
         sizes = scaled.max(axis=0) if mode == _NOT_SMALLER else scaled.min(axis=0)
         return sizes * np.minimum((limits / sizes).min(axis=0), 1)
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        self.resample(recipe, source, *self._sizes(np.array([recipe.height, recipe.width], np.float64)))
+    def record(self, edits: Edits, source: Field) -> None:
+        self.resample(edits, source, *self._sizes(np.array([edits.height, edits.width], np.float64)))
 
 
 @declare("resize_mirror_normalize")
@@ -94,9 +94,9 @@ class ResizeMirrorNormalize(MirrorNormalize, Resize):
 
     actions = Action.RESAMPLE | Action.FLIP | Action.STEP
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        super().record(recipe, source)
-        self.mirror_and_normalize(recipe, source)
+    def record(self, edits: Edits, source: Field) -> None:
+        super().record(edits, source)
+        self.mirror_and_normalize(edits, source)
 
 
 @declare("roi_resize")
@@ -110,9 +110,9 @@ class RoiResize(Resize):
     roi_pos_x: PerSample = argument(SHARE, 0.0, per_sample=True)
     roi_pos_y: PerSample = argument(SHARE, 0.0, per_sample=True)
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        windows.place(recipe, self.roi_h, self.roi_w, self.roi_pos_y, self.roi_pos_x)
-        super().record(recipe, source)
+    def record(self, edits: Edits, source: Field) -> None:
+        windows.place(edits, self.roi_h, self.roi_w, self.roi_pos_y, self.roi_pos_x)
+        super().record(edits, source)
 
 
 @declare("resize_crop_mirror")
@@ -125,10 +125,10 @@ class ResizeCropMirror(Resize):
     crop_h: int = argument(SIDE, 0)
     mirror: PerSample = argument(checks.FLAG, True, per_sample=True)
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        windows.place(recipe, self.crop_h, self.crop_w, 0.5, 0.5)
-        super().record(recipe, source)
-        recipe.flip(self.mirror)
+    def record(self, edits: Edits, source: Field) -> None:
+        windows.place(edits, self.crop_h, self.crop_w, 0.5, 0.5)
+        super().record(edits, source)
+        edits.flip(self.mirror)
 
 
 @declare("resize_crop")
@@ -142,9 +142,9 @@ class ResizeCrop(Resize, windows.RandomArea):
     x_drift: PerSample = windows.position_argument()
     y_drift: PerSample = windows.position_argument()
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        self.place_randomly(recipe, self.crop_area_factor, self.crop_aspect_ratio, self.y_drift, self.x_drift)
-        super().record(recipe, source)
+    def record(self, edits: Edits, source: Field) -> None:
+        self.place_randomly(edits, self.crop_area_factor, self.crop_aspect_ratio, self.y_drift, self.x_drift)
+        super().record(edits, source)
 
 
 @declare("random_resized_crop")
@@ -158,9 +158,9 @@ class RandomResizedCrop(_Filtered, windows.RandomArea):
     random_aspect_ratio: PerSample = windows.ratio_argument()
     output_layout: Layout | None = same_layout()
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        self.place_randomly(recipe, self.random_area, self.random_aspect_ratio)
-        self.resample(recipe, source, self.size[0], self.size[-1])
+    def record(self, edits: Edits, source: Field) -> None:
+        self.place_randomly(edits, self.random_area, self.random_aspect_ratio)
+        self.resample(edits, source, self.size[0], self.size[-1])
 
 
 def resize_into(out: Array, batch: Array, arguments: dict[str, Any], pool: TensorPool | None = None) -> None:
@@ -171,7 +171,7 @@ def resize_into(out: Array, batch: Array, arguments: dict[str, Any], pool: Tenso
 @remembered
 def _prepare(
     dtype: np.dtype, shape: tuple[int, ...], size: Any, interpolation: Any, antialias: Any, input_layout: Any
-) -> tuple[eager.Call | None, dict[str, Any]]:
+) -> tuple[eager.EagerCall | None, dict[str, Any]]:
     """The call, unless the images are planes, and the arguments of ``Resize``."""
     height, width = SIZE("resize", "size", size)
     arguments = {

@@ -14,9 +14,9 @@ from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import PerSample, argument, declare
 from arraykit.ops.core.geometry import Images, Move
 from arraykit.ops.core.randomness import Random
+from arraykit.ops.passes.edits import Edits
 from arraykit.ops.passes.image import Action, FusedOperator
 from arraykit.ops.passes.images import SIZE
-from arraykit.ops.passes.recipe import Recipe
 
 FILTERS = {
     "nearest": filters.UNDER_CORNER,
@@ -42,13 +42,13 @@ class _Scaling(AnyImage, FusedOperator):
         """The heights and widths of the results. Both those and the arguments are of the first input."""
         raise NotImplementedError
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        kind, before = FILTERS[self.interpolation], (recipe.height, recipe.width)
+    def record(self, edits: Edits, source: Field) -> None:
+        kind, before = FILTERS[self.interpolation], (edits.height, edits.width)
         if kind > filters.NEAREST and self.is_mask(source):
             kind = filters.UNDER_CORNER
         wanted = (np.maximum(side, self.first_scale) for side in self.sides(*map(self.first_sides, before)))
         heights, widths = (self.chosen(self.own(new), old) for new, old in zip(wanted, before, strict=True))
-        recipe.resize(self.name, heights, widths, kind, self.antialias and kind > filters.NEAREST)
+        edits.resize(self.name, heights, widths, kind, self.antialias and kind > filters.NEAREST)
 
     def geometry(self, images: Images) -> Sequence[Move]:
         return [move._replace(is_centred=self.interpolation == "nearest-exact") for move in super().geometry(images)]
@@ -144,9 +144,9 @@ class ResizedCrop(_Scaling, Random):
     def sides(self, heights: np.ndarray, widths: np.ndarray) -> tuple[Any, Any]:
         return self.size[0], self.size[1]
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        heights, widths = recipe.height, recipe.width
+    def record(self, edits: Edits, source: Field) -> None:
+        heights, widths = edits.height, edits.width
         smallest = np.maximum(np.stack([heights, widths], axis=1) // self.own_scale, 1)
         drawn = windows.random_windows(smallest, self.streams(), _ATTEMPTS, self.scale, self.ratio, is_strict=False)
-        recipe.window(*map(self.chosen, drawn.T * self.own_scale, (0, 0, heights, widths)))
-        super().record(recipe, source)
+        edits.window(*map(self.chosen, drawn.T * self.own_scale, (0, 0, heights, widths)))
+        super().record(edits, source)

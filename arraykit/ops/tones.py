@@ -7,7 +7,7 @@ import numpy as np
 
 from arraykit.fields import Field
 from arraykit.kernels.effects import tones
-from arraykit.kernels.effects.tones import Move
+from arraykit.kernels.effects.tones import PolicyOp
 from arraykit.kernels.frames import AUTOCONTRAST, EQUALIZE
 from arraykit.kernels.steps import Step
 from arraykit.ops.any_image import Banded, ManyBands
@@ -16,10 +16,10 @@ from arraykit.ops.core.declaration import Draw, PerSample, argument, declare
 from arraykit.ops.core.levels import Levelled, Levels
 from arraykit.ops.core.randomness import Random
 from arraykit.ops.passes.base import Pass
+from arraykit.ops.passes.edits import Edits
 from arraykit.ops.passes.effect import EffectOperator, Frames
 from arraykit.ops.passes.image import Action, FusedOperator
 from arraykit.ops.passes.images import channel_count, same_layout, with_channels
-from arraykit.ops.passes.recipe import Recipe
 from arraykit.types import Layout
 
 FACTOR, BITS = checks.real(0), checks.integer(0, 8)
@@ -49,8 +49,8 @@ class _Pointwise(Banded, FusedOperator):
 class Invert(ManyBands, _Pointwise, Levelled):
     """``white - x``."""
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        recipe.adjust(gain=(-1,), offset=self.levels(source).white)
+    def record(self, edits: Edits, source: Field) -> None:
+        edits.adjust(gain=(-1,), offset=self.levels(source).white)
 
 
 @declare("solarize")
@@ -67,8 +67,8 @@ class Solarize(ManyBands, _Pointwise, Levelled):
                 f"got {threshold:g}; put it before the conversion to floats, or scale the threshold"
             )
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        recipe.step(Step.SOLARIZE, self.threshold, self.levels(source).white)
+    def record(self, edits: Edits, source: Field) -> None:
+        edits.step(Step.SOLARIZE, self.threshold, self.levels(source).white)
 
 
 @declare("posterize")
@@ -77,8 +77,8 @@ class Posterize(ManyBands, _Pointwise, Levelled):
 
     bits: PerSample = argument(BITS, per_sample=True)
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        recipe.step(Step.POSTERIZE, *posterizing(source.dtype, self.levels(source).white, self.bits))
+    def record(self, edits: Edits, source: Field) -> None:
+        edits.step(Step.POSTERIZE, *posterizing(source.dtype, self.levels(source).white, self.bits))
 
 
 @declare("shuffle_channels")
@@ -97,8 +97,8 @@ class ShuffleChannels(_Pointwise, Random):
 
         return picks
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        recipe.step(Step.PERMUTE, *self.uniform(channel_count(source)).argsort(axis=1).T)
+    def record(self, edits: Edits, source: Field) -> None:
+        edits.step(Step.PERMUTE, *self.uniform(channel_count(source)).argsort(axis=1).T)
 
 
 class _OneGrey(EffectOperator):
@@ -148,8 +148,8 @@ class Grayscale(_Channels):
         require_grey_or_rgb(self.name, source)
         return self.num_output_channels or channel_count(source)
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        recipe.step(Step.GREY)
+    def record(self, edits: Edits, source: Field) -> None:
+        edits.step(Step.GREY)
 
 
 class _Unchanged(FusedOperator):
@@ -174,7 +174,7 @@ class ToRgb(_Channels):
 
 
 class Round(Banded, EffectOperator, Levelled):
-    """An operator that runs the kernel of a policy's round, in which each sample gets one ``Move``."""
+    """An operator that runs the kernel of a policy's round, in which each sample gets one ``PolicyOp``."""
 
     effect = tones.POLICY_ROUND
 
@@ -193,13 +193,13 @@ class Round(Banded, EffectOperator, Levelled):
         super().check(source)
 
     def set_moves(self, frames: Frames, moves: Any, surveys: Any = 0, strengths: Any = 0, seconds: Any = 0) -> None:
-        """Each is one number, or one for each sample. A ``Move.TABLE`` needs only its survey."""
+        """Each is one number, or one for each sample. A ``PolicyOp.TABLE`` needs only its survey."""
         dtype, white, arguments = frames.source.dtype, self.levels(frames.source).white, frames.table["arguments"]
         if dtype != np.uint8:
             to_level, from_level = (256 / (white + 1), (white + 1) / 256) if dtype.kind in "iu" else (
                 255.999 / white, white / 255
             )  # fmt: skip
-            moves = np.where(surveys == AUTOCONTRAST, Move.STRETCH, moves)
+            moves = np.where(surveys == AUTOCONTRAST, PolicyOp.STRETCH, moves)
             strengths = np.where(surveys == EQUALIZE, to_level, strengths)
             seconds = np.where(surveys == EQUALIZE, from_level, seconds)
         arguments[:, tones.MOVE], arguments[:, tones.STRENGTH], arguments[:, tones.SECOND] = moves, strengths, seconds
@@ -221,7 +221,7 @@ class _Table(ManyBands, Round):
     survey: ClassVar[int]
 
     def fill(self, frames: Frames) -> None:
-        self.set_moves(frames, Move.TABLE, self.survey)
+        self.set_moves(frames, PolicyOp.TABLE, self.survey)
 
 
 @declare("autocontrast")
@@ -245,7 +245,7 @@ class Sharpness(GreyOrRgbRound):
     factor: PerSample = argument(FACTOR, per_sample=True)
 
     def fill(self, frames: Frames) -> None:
-        self.set_moves(frames, Move.SHARPNESS, strengths=self.factor)
+        self.set_moves(frames, PolicyOp.SHARPNESS, strengths=self.factor)
 
 
 @declare("pixel_noise")

@@ -9,8 +9,8 @@ from arraykit.kernels.cpu.random_windows import ROW, choose_windows
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import PerSample, argument
 from arraykit.ops.core.randomness import Random
+from arraykit.ops.passes.edits import Edits
 from arraykit.ops.passes.images import SHARE
-from arraykit.ops.passes.recipe import Recipe
 
 _AREA, _RATIO = SHARE.where("above 0, and at most 1", bool), checks.real(0).where("a positive number", bool)
 AREAS = checks.interval(_AREA, "[low, high], with 0 < low <= high <= 1")
@@ -23,13 +23,13 @@ def corner(position: Any, slack: Any) -> np.ndarray:
     return np.rint(np.multiply(position, slack, dtype=np.float32))
 
 
-def place(recipe: Recipe, height: Any, width: Any, position_y: Any, position_x: Any) -> None:
+def place(edits: Edits, height: Any, width: Any, position_y: Any, position_x: Any) -> None:
     """A side of 0 stays whole, and one larger than the image's shrinks to it."""
-    whole = recipe.height, recipe.width
+    whole = edits.height, edits.width
     height, width = (
         np.where(side, np.minimum(side, most), most) for side, most in zip((height, width), whole, strict=True)
     )
-    recipe.window(corner(position_y, whole[0] - height), corner(position_x, whole[1] - width), height, width)
+    edits.window(corner(position_y, whole[0] - height), corner(position_x, whole[1] - width), height, width)
 
 
 def ends(given: Any) -> tuple[Any, Any]:
@@ -73,15 +73,15 @@ class RandomArea(Random):
 
     def place_randomly(
         self,
-        recipe: Recipe,
+        edits: Edits,
         areas: PerSample,
         ratios: PerSample,
         position_y: PerSample = None,
         position_x: PerSample = None,
     ) -> None:
-        sizes = np.stack([recipe.height, recipe.width], axis=1)
+        sizes = np.stack([edits.height, edits.width], axis=1)
         windows = random_windows(sizes, self.streams(), self.num_attempts, areas, ratios)
         for axis, position in enumerate((position_y, position_x)):
             if position is not None:
                 windows[:, axis] = corner(position, sizes[:, axis] - windows[:, axis + 2])
-        recipe.window(*windows.T)
+        edits.window(*windows.T)

@@ -11,11 +11,11 @@ from arraykit.memory import TensorPool
 from arraykit.ops.sparse import packed_of
 from arraykit.ops.sparse.node import Sparsify
 from arraykit.pipeline.engine.executor import Outcome, Request
-from arraykit.pipeline.engine.scheduler import Steps
+from arraykit.pipeline.engine.scheduler import Stages
 from arraykit.pipeline.engine.targets import Made
 from arraykit.pipeline.graph.nodes import Graph
 
-Make = Callable[[Sequence[Request]], Steps]
+Make = Callable[[Sequence[Request]], Stages]
 """Gives a job whose result has an ``Outcome`` or an error for each request."""
 
 
@@ -50,7 +50,7 @@ class Packing:
     def after(self, make: Make) -> Make:
         """``make``, with jobs that end by packing. So a worker does that, and the queue holds only packed batches."""
 
-        def make_packed(requests: Sequence[Request]) -> Steps:
+        def make_packed(requests: Sequence[Request]) -> Stages:
             results = yield from make(requests)
             return [self(each) if isinstance(each, Outcome) else each for each in results]
 

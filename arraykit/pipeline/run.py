@@ -19,7 +19,7 @@ from arraykit.pipeline.graph.nodes import Graph, Settings
 from arraykit.pipeline.graph.parameters import ParameterHandle
 from arraykit.pipeline.graph.plan import Plan
 from arraykit.pipeline.packing import Packing
-from arraykit.pipeline.rocal.conversion import Conversion, Ending, ending
+from arraykit.pipeline.rocal.conversion import Ending, OutputFormat, ending
 from arraykit.pipeline.saving import checkpoints
 from arraykit.schemas.pipeline_pb2 import Checkpoint
 from arraykit.sources import launchers
@@ -52,7 +52,7 @@ class Run:
         self.listing = self.feeds.data.listing
         self.sampler = self.feeds.data.sampler(graph.reader, len(self.listing.names), settings.batch_size)
         self._plain, self._plain_plan = Ending((), graph.outputs), self.feeds.plan(graph.outputs)
-        self.own_ending = self._ending = self.ending_for("Pipeline", Conversion())
+        self.own_ending = self._ending = self.ending_for("Pipeline", OutputFormat())
         """What the pipeline's own arguments ask to have done to its images."""
         self.plan = self._plan_for(self._ending)
         self.seed, self.position = settings.seed, Position(0)
@@ -63,9 +63,9 @@ class Run:
         self._left: float | None = None  # when the consumer last went away with a batch
         self._start()
 
-    def ending_for(self, caller: str, asked: Conversion) -> Ending:
+    def ending_for(self, caller: str, asked: OutputFormat) -> Ending:
         """The steps for that conversion, whose values come before the pipeline's own."""
-        return ending(caller, asked.over(Conversion.of(self._settings)), self.graph, self._plain_plan)
+        return ending(caller, asked.over(OutputFormat.of(self._settings)), self.graph, self._plain_plan)
 
     def _plan_for(self, wanted: Ending) -> Plan:
         return self.feeds.plan(wanted.outputs, wanted.nodes) if wanted.nodes else self._plain_plan
@@ -109,12 +109,12 @@ class Run:
         self._read_ahead.advance(self.seed, self.position, self._ahead.pending())
         self._ahead.start()
 
-    def state(self) -> checkpoints.State:
+    def state(self) -> checkpoints.PipelineState:
         """What a checkpoint holds."""
         rules = self.sampler.rules(self.seed, self.position)
         used = self.sampler.used(self.position, self.sampler.has_filler(self.position, self.filler))
         constants = {id: handle.value for id, handle in self.constants.items()}
-        return checkpoints.State(self.seed, self.position._replace(rules=rules), constants, used)
+        return checkpoints.PipelineState(self.seed, self.position._replace(rules=rules), constants, used)
 
     def _go_on(self, seed: int, position: Position) -> None:
         """With that seed from that position, whose ``rules`` are kept if its epoch has begun."""
@@ -125,7 +125,7 @@ class Run:
     def reseed(self, seed: int) -> None:
         self._go_on(seed, self.position._replace(rules=self.sampler.rules(self.seed, self.position)))
 
-    def restore(self, state: checkpoints.State) -> None:
+    def restore(self, state: checkpoints.PipelineState) -> None:
         self._go_on(state.seed, state.position)
         for id, handle in self.constants.items():
             handle.value = int(state.constants[id]) if handle.parameter.integer else state.constants[id]

@@ -8,7 +8,7 @@ from arraykit.device import Array
 from arraykit.kernels.counting import ceil_div
 from arraykit.ops.core import checks
 from arraykit.pipeline import Batch, Pipeline
-from arraykit.pipeline.rocal.conversion import Conversion
+from arraykit.pipeline.rocal.conversion import OutputFormat
 
 
 def only(pipelines: Pipeline | Sequence[Pipeline]) -> Pipeline:
@@ -33,11 +33,11 @@ class BatchIterator(Iterator[Any]):
     _resets_itself = False
     _has_labels = True
 
-    def __init__(self, pipeline: Pipeline | Sequence[Pipeline], conversion: Conversion | None = None) -> None:
+    def __init__(self, pipeline: Pipeline | Sequence[Pipeline], conversion: OutputFormat | None = None) -> None:
         """What ``conversion`` sets replaces the pipeline's own ``mean``, ``tensor_layout`` and the like."""
         self.loader = only(pipeline)
         self.batch_size = self.loader._batch_size
-        self._ending = self.loader._built().ending_for(type(self).__name__, conversion or Conversion())
+        self._ending = self.loader._built().ending_for(type(self).__name__, conversion or OutputFormat())
         self._filler: bool | None = None  # None leaves the last batch to the reader
         self._size = 0  # the samples after which an epoch is cut, or 0
 
@@ -115,7 +115,7 @@ class DeviceIterator(BatchIterator):
 
     def __init__(
         self, pipeline: Pipeline | Sequence[Pipeline], device: Any = "cpu", device_id: int = 0, *,
-        conversion: Conversion | None = None,
+        conversion: OutputFormat | None = None,
     ) -> None:  # fmt: skip
         name = str(device).replace("gpu", "cuda")
         if name.partition(":")[0] not in ("cpu", "cuda"):

@@ -6,7 +6,7 @@ from typing import Any
 from arraykit.device import Array, device_of, on_device, on_host, require_cuda, resolve
 from arraykit.ops import SparseTensor
 from arraykit.pipeline import Pipeline
-from arraykit.pipeline.rocal.conversion import Conversion
+from arraykit.pipeline.rocal.conversion import OutputFormat
 from arraykit.plugin._iterator import ClassificationArguments, DeviceIterator, warn_of_display
 from arraykit.types import DataType, Layout
 
@@ -36,7 +36,7 @@ class ROCALGenericIterator(_ArrayIterator):
     ) -> None:  # fmt: skip
         warn_of_display(display)
         asked = tensor_layout, tensor_dtype, reverse_channels, multiplier, offset
-        super().__init__(pipeline, device, device_id, conversion=Conversion.checked(type(self).__name__, *asked))
+        super().__init__(pipeline, device, device_id, conversion=OutputFormat.checked(type(self).__name__, *asked))
 
 
 class ROCALClassificationIterator(ClassificationArguments, _ArrayIterator):

@@ -9,7 +9,7 @@ from arraykit.device import Array, on_host
 from arraykit.memory.handover.frameworks import as_tensor
 from arraykit.ops.sparse import SparseTensor, for_torch
 from arraykit.pipeline import Batch, Pipeline
-from arraykit.pipeline.rocal.conversion import Conversion
+from arraykit.pipeline.rocal.conversion import OutputFormat
 from arraykit.plugin._iterator import ClassificationArguments, DeviceIterator, warn_of_display
 from arraykit.types import DataType, Layout
 
@@ -45,7 +45,7 @@ class ROCALGenericIterator(_TensorIterator):
     ) -> None:  # fmt: skip
         warn_of_display(display)
         asked = tensor_layout, tensor_dtype, reverse_channels, multiplier, offset
-        super().__init__(pipeline, device, device_id, conversion=Conversion.checked(type(self).__name__, *asked))
+        super().__init__(pipeline, device, device_id, conversion=OutputFormat.checked(type(self).__name__, *asked))
 
 
 class ROCALClassificationIterator(ClassificationArguments, _TensorIterator):

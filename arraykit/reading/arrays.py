@@ -17,7 +17,7 @@ from arraykit.files.versions import Version
 from arraykit.formats import npy_columns, npy_files
 from arraykit.formats.npy_columns import HEADER
 from arraykit.formats.npy_files import NpyFile
-from arraykit.formats.npy_windows import Window, read_window
+from arraykit.formats.npy_windows import NpyWindow, read_window
 from arraykit.kernels import views
 from arraykit.kernels.cpu.compile import kernel_address
 from arraykit.kernels.cpu.npy import read_windows
@@ -28,7 +28,7 @@ from arraykit.ops.core.samples import Placement, Room, Windows
 from arraykit.sources.contracts import (
     FolderReader,
     Index,
-    Loader,
+    MakeLoading,
     Source,
     first_usable,
     load_rows,
@@ -157,7 +157,7 @@ class NumpyReader(FolderReader, Source):
 
         return Index(found, take, identify, field)
 
-    def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
+    def loader(self, node_id: int, *, whole: bool, stream: Any) -> MakeLoading:
         return lambda table, keys: _NpyLoading(table, stream is not None)
 
 
@@ -203,7 +203,7 @@ class _NpyLoading(Strided):
 
     def _load(self, row: int, out: Array) -> None:
         file = self._table[NPY_FILE][row] or self._probed(row, out.dtype)
-        self._table[_READ][row](file, Window(self._windows.corners[row], self._windows.flips[row]), out)
+        self._table[_READ][row](file, NpyWindow(self._windows.corners[row], self._windows.flips[row]), out)
 
     def _probed(self, row: int, dtype: np.dtype) -> NpyFile:
         """What the kernel found of that file, with the version that it had then."""

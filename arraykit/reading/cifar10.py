@@ -13,7 +13,7 @@ from arraykit.files import listing
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import argument, declare
 from arraykit.reading.archives import Archive, ArchiveReader, Archives
-from arraykit.sources.contracts import Identity, Index, Loader, Source
+from arraykit.sources.contracts import Identity, Index, MakeLoading, Source
 from arraykit.sources.in_memory import WHOLE_IMAGES, ArrayLoading, StridedLoading
 from arraykit.tasks import Task
 from arraykit.types import ColorFormat, Layout
@@ -96,7 +96,7 @@ class Cifar10Reader(ArchiveReader, Source):
 
         return Index(found, take, identify, self.field(None), faults=faults)
 
-    def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
+    def loader(self, node_id: int, *, whole: bool, stream: Any) -> MakeLoading:
         if self.image_type == ColorFormat.GRAY:
             return lambda table, keys: ArrayLoading(table)
         view = _coloured(planes := np.zeros(_PLANES, np.uint8), self.image_type)  # the others only reorder the bytes

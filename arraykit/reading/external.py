@@ -21,7 +21,7 @@ from arraykit.ops.passes.images import SIDE
 from arraykit.reading import items
 from arraykit.reading.items import Item
 from arraykit.reading.stream import Stream, StreamSampler
-from arraykit.sources.contracts import Fill, Index, Loader, Reader, Source, by_rows, first_usable, require_like
+from arraykit.sources.contracts import Fill, Index, MakeLoading, Reader, Source, by_rows, first_usable, require_like
 from arraykit.sources.in_memory import WHOLE_IMAGES, ArrayLoading
 from arraykit.sources.sampler import EPOCH, Sampling
 from arraykit.types import ColorFormat, ExternalSourceMode, Layout
@@ -164,5 +164,5 @@ class ExternalArrays(ExternalReader, Source):
         layout = likely if self.output_layout is None else self.output_layout
         return fill, Field(first.dtype, layout, first.shape, guessed_kind([first]))
 
-    def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
+    def loader(self, node_id: int, *, whole: bool, stream: Any) -> MakeLoading:
         return lambda table, keys: ArrayLoading(table)

@@ -16,8 +16,8 @@ from arraykit.ops.core.declaration import argument, declare
 from arraykit.reading import shard_values, tar_samples
 from arraykit.reading.shard_values import FILE, Parse, ShardField
 from arraykit.reading.tar_files import Member
-from arraykit.reading.tar_samples import Part, Sample
-from arraykit.reading.webdataset import Scan, WebDatasetReader
+from arraykit.reading.tar_samples import Part, SampleMembers
+from arraykit.reading.webdataset import ShardScan, WebDatasetReader
 from arraykit.remote import Access
 from arraykit.sources.contracts import OPENED, Index
 from arraykit.sources.runs import LANES, RunSampler
@@ -29,10 +29,10 @@ _LONGEST_RUN, _RUN_BYTES = 16, 2 << 20
 _FIELDS = checks.many(checks.TEXT.where("a field of ak.data.webdataset", lambda text: bool(ShardField.of(text))))
 
 
-class Contents:
+class ScannedShards:
     """The scanned shards, and how to read each field that is no file. Part ``i`` of the scan is of field ``i``."""
 
-    def __init__(self, owner: str, fields: Sequence[ShardField], scan: Scan, access: Access) -> None:
+    def __init__(self, owner: str, fields: Sequence[ShardField], scan: ShardScan, access: Access) -> None:
         self.scan = scan
         self.access = access
         self.fields = [field for field, part in zip(fields, scan.parts, strict=False) if part.extensions]
@@ -102,7 +102,7 @@ class ShardFields(WebDatasetReader):
     def named_components(self) -> Sequence[str]:
         return [field.component() for field in self._fields() if field.column]
 
-    def parts(self, samples: list[Sample]) -> list[Part]:
+    def parts(self, samples: list[SampleMembers]) -> list[Part]:
         """One for each field, and then the empty one that stands for ``WebDatasetReader``'s label."""
         present = sorted({component for sample in samples for component in sample})
         parts = []
@@ -120,7 +120,7 @@ class ShardFields(WebDatasetReader):
             parts.append(part)
         return [*parts, Part("", ())]
 
-    def _image(self, samples: list[Sample], present: list[str]) -> Part:
+    def _image(self, samples: list[SampleMembers], present: list[str]) -> Part:
         try:
             return tar_samples.parts_of(self.name, (), samples, strict=True)[0]
         except ValueError:
@@ -129,20 +129,22 @@ class ShardFields(WebDatasetReader):
                 'image=ak.data.Image("jpg")'
             ) from None
 
-    def fault(self, path: str, sample: Sample, parts: list[Part], members: list[Member | None]) -> SampleError | None:
+    def fault(
+        self, path: str, sample: SampleMembers, parts: list[Part], members: list[Member | None]
+    ) -> SampleError | None:
         for part, member in zip(parts, members, strict=True):
             if member is None and part.extensions:
                 name = next(iter(sample.values())).name
                 return SampleError(f"{path}/{name}", f"its sample has {', '.join(sample)} but no {part.name}")
         return None
 
-    def contents(self, callables: Mapping[str, Any]) -> Contents:
+    def contents(self, callables: Mapping[str, Any]) -> ScannedShards:
         """They are kept in ``callables[OPENED]``, for the readers of the other fields."""
         opened = callables.get(OPENED, {})
-        key = Contents, self.file_root, self.files, self.index_paths, self.fields, self.storage_options
+        key = ScannedShards, self.file_root, self.files, self.index_paths, self.fields, self.storage_options
         if key not in opened:
             with (access := Access(self.storage_options)).entered():
-                opened[key] = Contents("webdataset", self._fields(), self.scan(), access)
+                opened[key] = ScannedShards("webdataset", self._fields(), self.scan(), access)
         return opened[key]
 
     def _run(self, table: np.ndarray) -> int:

@@ -17,7 +17,7 @@ from arraykit.reading.tar_files import Member
 
 SPLITS = "first_dot", "last_dot", "auto"
 
-Sample = dict[str, Member]
+SampleMembers = dict[str, Member]
 """By component, in lower case."""
 
 _MOST_UNNAMED = 100  # components; more are files like cat.0.jpg and cat.1.jpg, which were meant as samples
@@ -120,10 +120,10 @@ class Splitter:
         return _at_first_dot(name) if at is None else (name[:at], name[at + 1 :])
 
 
-def grouped(members: Sequence[Member], splits: Sequence[tuple[str, str]]) -> list[Sample]:
+def grouped(members: Sequence[Member], splits: Sequence[tuple[str, str]]) -> list[SampleMembers]:
     """A sample's files need not be neighbours. A name that comes again starts another sample."""
-    samples: list[Sample] = []
-    latest: dict[str, Sample] = {}
+    samples: list[SampleMembers] = []
+    latest: dict[str, SampleMembers] = {}
     for member, (key, component) in zip(members, splits, strict=True):
         component = component.lower()
         if key not in latest or component in latest[key]:
@@ -144,7 +144,7 @@ class Part(NamedTuple):
     def named(cls, name: str) -> "Part":
         return cls(name, tuple(each.lstrip(".") for each in name.lower().split(";")))
 
-    def of(self, sample: Sample) -> Member | None:
+    def of(self, sample: SampleMembers) -> Member | None:
         return next((sample[extension] for extension in self.extensions if extension in sample), None)
 
 
@@ -166,11 +166,11 @@ def _the_image(owner: str, images: list[Part], are_named: bool) -> Part:
     return pool[0]
 
 
-def parts_of(owner: str, ext: tuple[str, ...], samples: list[Sample], strict: bool) -> list[Part]:
+def parts_of(owner: str, ext: tuple[str, ...], samples: list[SampleMembers], strict: bool) -> list[Part]:
     """The image, and then the other components: those in ``ext``, or those of the fullest of the first samples."""
     parts = list(map(Part.named, ext))
 
-    def fullness(sample: Sample) -> tuple[bool, bool, int]:
+    def fullness(sample: SampleMembers) -> tuple[bool, bool, int]:
         has_image = any(_is_image(each, strict) for each in sample)
         return has_image, has_image or any(map(_is_array, sample)), len(sample)
 
@@ -201,7 +201,7 @@ def parts_of(owner: str, ext: tuple[str, ...], samples: list[Sample], strict: bo
     return [image, *parts]
 
 
-def unread_image(sample: Sample, image: Part, members: Sequence[Member | None]) -> str | None:
+def unread_image(sample: SampleMembers, image: Part, members: Sequence[Member | None]) -> str | None:
     """A component that is none of the ``members`` that will be read, and is an image or, like ``image``, an array."""
     unread = (name for name, member in sample.items() if member not in members)
     return next((name for name in unread if _is_image(name) or (_is_array(name) and _is_array(image.name))), None)

@@ -20,7 +20,7 @@ from arraykit.reading import tar_files, tar_samples, unpacking
 from arraykit.reading.archives import Archives, RecordReader, find
 from arraykit.reading.remembering import remembered
 from arraykit.reading.tar_files import BLOCK, Member
-from arraykit.reading.tar_samples import Part, Sample, Splitter
+from arraykit.reading.tar_samples import Part, SampleMembers, Splitter
 from arraykit.sources.contracts import Identity, Index
 from arraykit.tasks import Task
 from arraykit.types import MissingComponents
@@ -47,7 +47,7 @@ def _bytes_of(what: str, part: int) -> Column:
     return Column(f"{what} of part {part}", BYTES.dtype)
 
 
-class Scan(NamedTuple):
+class ShardScan(NamedTuple):
     """Where the files of all samples lie."""
 
     archives: Archives
@@ -62,7 +62,7 @@ class Scan(NamedTuple):
 class _Shards:
     """Gives a batch's columns from the table of where each sample's files lie."""
 
-    def __init__(self, reader: "WebDatasetReader", scan: Scan) -> None:
+    def __init__(self, reader: "WebDatasetReader", scan: ShardScan) -> None:
         archives, parts, found, table, _ = scan
         self._reader = reader
         self._archives = archives
@@ -204,7 +204,7 @@ class WebDatasetReader(RecordReader):
         """Those that the user asked for."""
         return self.ext
 
-    def parts(self, samples: list[Sample]) -> list[Part]:
+    def parts(self, samples: list[SampleMembers]) -> list[Part]:
         """The image, the other components, and the label."""
         parts = tar_samples.parts_of(self.name, self.ext, samples, self.strict)
         label = Part.named(self.label) if self.label else Part("", ())
@@ -214,7 +214,9 @@ class WebDatasetReader(RecordReader):
             raise ValueError(f"{self.name}: label is {self.label!r}, but samples have only {list(samples[0])!r:.300}")
         return [*parts, label]
 
-    def fault(self, path: str, sample: Sample, parts: list[Part], members: list[Member | None]) -> SampleError | None:
+    def fault(
+        self, path: str, sample: SampleMembers, parts: list[Part], members: list[Member | None]
+    ) -> SampleError | None:
         """Why the sample cannot be read as the others are. It always needs the image, and never the label."""
         needed = 1 if self.missing_components_behavior == MissingComponents.MISSING_COMPONENT_EMPTY else -1
         if None in members[:needed]:
@@ -228,7 +230,7 @@ class WebDatasetReader(RecordReader):
             f"{path}/{next(iter(sample.values())).name}", f"its sample has {', '.join(sample)} {problem}"
         )
 
-    def scan(self) -> Scan:
+    def scan(self) -> ShardScan:
         archives = self.archives(listing.matcher(["*.tar", *_COMPRESSED * self.unpacks]), ".tar files")
         indexes, table = self._indexes(archives), array.array("q")
         split = Splitter(self.split, [each for name in self.named_components() for each in Part.named(name).extensions])
@@ -251,9 +253,9 @@ class WebDatasetReader(RecordReader):
                 elif not (skips and None in members[:-1]):
                     faults.append(fault)
         found = Listing(archives.root, names, np.zeros(len(names), np.int64), ())
-        return Scan(archives, parts, found, np.frombuffer(table, np.int64).reshape(-1, 1 + 2 * len(parts)), faults)
+        return ShardScan(archives, parts, found, np.frombuffer(table, np.int64).reshape(-1, 1 + 2 * len(parts)), faults)
 
-    def index_for(self, scan: Scan) -> Index:
+    def index_for(self, scan: ShardScan) -> Index:
         shards, annotates = _Shards(self, scan), not self.follows_reader
         return Index(
             scan.found, shards.take, shards.identify, None, annotates, scan.faults, has_targets=shards.has_targets

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from arraykit.errors import StorageError
 from arraykit.files import urls
 from arraykit.remote import loop, schemes
-from arraykit.remote.backend import Backend, Deadline, Failure, FileFault, Refusal
+from arraykit.remote.backend import Backend, Deadline, FileFault, RequestFailed, RequestRefused
 from arraykit.remote.options import StorageOptions
 
 T = TypeVar("T")
@@ -51,7 +51,9 @@ class Attempts:
         if isinstance(error, TimeoutError):
             return f"the server did not answer for {self._options.timeout:g} s"
         text = (
-            str(error) if isinstance(error, Failure | Refusal | PermissionError) else f"{type(error).__name__}: {error}"
+            str(error)
+            if isinstance(error, RequestFailed | RequestRefused | PermissionError)
+            else f"{type(error).__name__}: {error}"
         )
         for secret in sorted(_texts(self._options.for_fsspec), key=len, reverse=True):
             text = text.replace(secret, "***")
@@ -86,14 +88,17 @@ class Attempts:
                 final = StorageError(
                     url, f"access is denied ({self._worded(error)}); check the URL and storage_options"
                 )
-            except Refusal as error:
+            except RequestRefused as error:
                 final = StorageError(url, self._worded(error))
             except TypeError as error:
                 final = StorageError(
                     url, f"the file system refuses a request ({self._worded(error)}); check storage_options"
                 )
             except Exception as error:
-                problem, asked = self._worded(error), getattr(error, "wait", 0) if isinstance(error, Failure) else 0
+                problem, asked = (
+                    self._worded(error),
+                    getattr(error, "wait", 0) if isinstance(error, RequestFailed) else 0,
+                )
             if final is None and attempt > options.retries:
                 times = "once" if attempt == 1 else f"{attempt} times"
                 remedy = 'check the server, or raise "retries" or "timeout" in storage_options'

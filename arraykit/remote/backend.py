@@ -16,7 +16,7 @@ from arraykit.memory import outputs
 _PROGRESS_BYTES = 1 << 16  # a body must bring this much within each time-out, so that a trickle is a stall too
 
 
-class Failure(Exception):
+class RequestFailed(Exception):
     """A request went wrong, and another attempt may succeed. Any unknown error of a library counts as one too."""
 
     def __init__(self, problem: str, wait: float = 0) -> None:
@@ -25,7 +25,7 @@ class Failure(Exception):
         self.wait = wait
 
 
-class Refusal(Exception):
+class RequestRefused(Exception):
     """A request cannot succeed as it is, as with a wrong key. Its text ends with the remedy."""
 
 
@@ -122,14 +122,14 @@ async def received(chunks: AsyncIterator[bytes], nbytes: int, deadline: Deadline
     view = buffer.data
     async for chunk in chunks:
         if at + len(chunk) > nbytes:
-            raise Failure(f"the server sent more than the {nbytes:,} bytes that it had announced")
+            raise RequestFailed(f"the server sent more than the {nbytes:,} bytes that it had announced")
         view[at : at + len(chunk)] = chunk
         at += len(chunk)
         if nbytes > at >= renewed + _PROGRESS_BYTES:
             deadline.renew()
             renewed = at
     if at < nbytes:
-        raise Failure(f"its answer was cut off after {at:,} of {nbytes:,} bytes")
+        raise RequestFailed(f"its answer was cut off after {at:,} of {nbytes:,} bytes")
     return buffer
 
 
@@ -139,11 +139,13 @@ def span_of(content_range: str, start: int, stop: int | None) -> tuple[int, int]
         span, size = content_range.removeprefix("bytes ").split("/")
         first, last, total = *map(int, span.split("-")), int(size)
     except ValueError:
-        raise Failure(f"the server's Content-Range, {content_range[:80]!r}, does not give the file's size") from None
+        raise RequestFailed(
+            f"the server's Content-Range, {content_range[:80]!r}, does not give the file's size"
+        ) from None
     if stop is None:
         require_small(total)
     if (first, last + 1) != (start, total if stop is None else min(stop, total)):
-        raise Failure(f"the server sent {content_range[:80]!r}, which is not the range that was asked for")
+        raise RequestFailed(f"the server sent {content_range[:80]!r}, which is not the range that was asked for")
     return last + 1 - first, total
 
 

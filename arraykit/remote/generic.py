@@ -11,7 +11,7 @@ from arraykit.files import urls
 from arraykit.files.local import LITTER
 from arraykit.files.versions import Version
 from arraykit.remote import backend
-from arraykit.remote.backend import Answer, Backend, Deadline, Failure, Page
+from arraykit.remote.backend import Answer, Backend, Deadline, Page, RequestFailed
 from arraykit.remote.loop import in_thread
 from arraykit.remote.options import copied
 
@@ -82,7 +82,7 @@ class GenericBackend(Backend):
 
         data, version = await in_thread(self._on_system, url, read)
         if len(data) != (due := max((version.size if stop is None else min(stop, version.size)) - start, 0)):
-            raise Failure(f"its answer had {len(data):,} bytes where {due:,} were due")
+            raise RequestFailed(f"its answer had {len(data):,} bytes where {due:,} were due")
         return Answer(data, version)
 
     async def is_folder(self, url: str, deadline: Deadline) -> bool:

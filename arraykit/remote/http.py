@@ -17,7 +17,7 @@ from fsspec.implementations.http import HTTPFileSystem
 
 from arraykit.files.versions import Version
 from arraykit.remote import backend
-from arraykit.remote.backend import Answer, Backend, Deadline, Failure, Page, Refusal
+from arraykit.remote.backend import Answer, Backend, Deadline, Page, RequestFailed, RequestRefused
 
 _MOST_WASTED_BYTES = 8 << 20  # a file up to this size is still read from a server that only gives all of it
 _TRANSIENT = 408, 425, 429  # and all from 500 on
@@ -79,11 +79,11 @@ class HttpBackend(Backend):
                 raise FileNotFoundError
             if response.status in _TRANSIENT or response.status >= 500:
                 wait = response.headers.get("Retry-After", "")
-                raise Failure(said, int(wait) if wait.isdecimal() else 0)
+                raise RequestFailed(said, int(wait) if wait.isdecimal() else 0)
             if response.status in (401, 403):
                 raise PermissionError(said)
             if response.status not in (200, 206, 416):
-                raise Refusal(f"{said}; check the URL")
+                raise RequestRefused(f"{said}; check the URL")
             yield response
 
     async def read(self, url: str, start: int, stop: int | None, deadline: Deadline) -> Answer:
@@ -108,7 +108,9 @@ class HttpBackend(Backend):
                 return Answer(await backend.received(chunks, length, deadline), backend.version_from(total, stamp))
             if response.content_length is None:
                 if "chunked" not in headers.get("Transfer-Encoding", ""):
-                    raise Failure("the server does not say how long the file is, so its end cannot be told from a cut")
+                    raise RequestFailed(
+                        "the server does not say how long the file is, so its end cannot be told from a cut"
+                    )
                 data = await self._chunked(chunks, deadline)
                 return Answer(data[start:stop], backend.version_from(len(data), stamp))
             version = backend.version_from(total := response.content_length, stamp)
@@ -117,7 +119,7 @@ class HttpBackend(Backend):
             if stop is None:
                 backend.require_small(total)
             elif total - (stop - start) > _MOST_WASTED_BYTES:
-                raise Failure(_NO_RANGES)
+                raise RequestFailed(_NO_RANGES)
             return Answer((await backend.received(chunks, total, deadline))[start:stop], version)
 
     async def _chunked(self, chunks: AsyncIterator[bytes], deadline: Deadline) -> np.ndarray:
@@ -128,7 +130,7 @@ class HttpBackend(Backend):
                 deadline.renew()
             data += chunk
             if len(data) > 8 * _MOST_WASTED_BYTES:
-                raise Failure(_NO_RANGES)
+                raise RequestFailed(_NO_RANGES)
         return np.frombuffer(data, np.uint8)
 
     async def is_folder(self, url: str, deadline: Deadline) -> bool:

@@ -13,7 +13,7 @@ from s3fs import S3FileSystem
 
 from arraykit.files.versions import Version
 from arraykit.remote import backend
-from arraykit.remote.backend import Answer, Backend, Deadline, Failure, Page, Refusal
+from arraykit.remote.backend import Answer, Backend, Deadline, Page, RequestFailed, RequestRefused
 
 _CHUNK_BYTES = 1 << 20
 _NO_KEYS = (
@@ -46,9 +46,9 @@ class S3Backend(Backend):
             return await self._system._call_s3(operation, self._system.kwargs, **arguments, **self._system.req_kw)
         except _NO_KEYS as error:
             remedy = 'give "key" and "secret" in storage_options, or {"anon": True} for a public bucket'
-            raise Refusal(f"{error}; {remedy}") from None
+            raise RequestRefused(f"{error}; {remedy}") from None
         except botocore.exceptions.ParamValidationError as error:
-            raise Refusal(f"{str(error).splitlines()[-1]:.200}; check the URL") from None
+            raise RequestRefused(f"{str(error).splitlines()[-1]:.200}; check the URL") from None
 
     def _object(self, url: str) -> dict[str, str]:
         bucket, key, version = self._system.split_path(url)
@@ -75,7 +75,7 @@ class S3Backend(Backend):
             elif "ContentRange" in answer:
                 length, total = backend.span_of(answer["ContentRange"], start, stop)
             elif start or stop < total:
-                raise Failure("the server ignores Range requests, so the file cannot be read in parts")
+                raise RequestFailed("the server ignores Range requests, so the file cannot be read in parts")
             data = await backend.received(answer["Body"].iter_chunks(_CHUNK_BYTES), length, deadline)
             return Answer(data, _version(total, answer.get("ETag", "")))
         finally:

@@ -234,7 +234,7 @@ class Loading(Protocol):
         """The tasks that write each sample to its place. They put the error of one that they cannot in ``failures``."""
 
 
-class Packed(abc.ABC):
+class EncodedLoading(abc.ABC):
     """A ``Loading`` whose samples go to the GPU still encoded. A loader may give one only if it was given a stream.
 
     Its ``tasks`` do not write samples: they fill the room in pinned memory that ``target`` starts at. The
@@ -275,7 +275,7 @@ class ChannelLoading(Protocol):
         """A loading for each index, whose samples have a first axis of 1; or none. Called after ``narrow``."""
 
 
-Loader = Callable[[Table, Keys], Loading]
+MakeLoading = Callable[[Table, Keys], Loading]
 
 
 def load_rows(
@@ -345,6 +345,6 @@ class Source(Declaration):
         """Adds the columns that its loader needs besides the feed's, and returns the tasks that fill them."""
         return []
 
-    def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
+    def loader(self, node_id: int, *, whole: bool, stream: Any) -> MakeLoading:
         """``whole``: decode everything, and crop afterwards. With a CuPy ``stream``, it may load on that GPU."""
         raise NotImplementedError

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from arraykit import fn
-from arraykit.data.sample import Entry, Sample
+from arraykit.data.sample import Sample, SampleField
 from arraykit.ops.core import checks
 from arraykit.pipeline.graph.parameters import ParameterHandle
 from arraykit.transforms import affines, calling, saving
@@ -201,7 +201,7 @@ def with_views(sample: Sample, views: list[Sample], names: Container[str] = ()) 
     for name, entry in dict(entries).items():
         items = tuple(view.entries[name] for view in views)
         if name in names or entry.views or any(item is not entry for item in items):
-            entries[name] = Entry(entry.role, views=items)
+            entries[name] = SampleField(entry.role, views=items)
     return dataclasses.replace(sample, entries=entries)
 
 

@@ -12,7 +12,7 @@ from PIL import Image
 from arraykit.data import fields, file_probes, objects, scales
 from arraykit.data.fields import AFFINE
 from arraykit.data.reading import Reading
-from arraykit.data.sample import Entry, Role, Sample
+from arraykit.data.sample import Role, Sample, SampleField
 from arraykit.device import on_host
 from arraykit.errors import SampleError
 from arraykit.formats.arrays import opening
@@ -28,7 +28,7 @@ from arraykit.ops.mixing import Mix
 from arraykit.pipeline.graph.builder import current
 from arraykit.reading.given_objects import objects_of
 from arraykit.transforms import inputs
-from arraykit.transforms.inputs import File, Given
+from arraykit.transforms.inputs import FileInput, Given
 from arraykit.transforms.lone import GIVEN_OBJECTS, VALUES, LoneAnnotatedArray, LoneArray, LoneFile
 from arraykit.types import Layout
 
@@ -65,7 +65,7 @@ def _as_volume(name: str, given: Given) -> Given:
 
 def _affine_in_files(named: Mapping[str, Given]) -> dict[str, Given]:
     """The field that a data set would add, if the call has none of that name and one of its files is NIfTI."""
-    files = (each.value for each in named.values() if isinstance(each.value, File))
+    files = (each.value for each in named.values() if isinstance(each.value, FileInput))
     scan = next((file for file in files if opening.format_of_content(file.data) == opening.NIFTI), None)
     if scan is None or AFFINE in named:
         return {}
@@ -99,19 +99,21 @@ class _Program:
 
         self._reading = Reading(add_to_graph)
 
-    def _entry(self, name: str, given: Given, sampling: Mapping[str, Any]) -> Entry:
+    def _entry(self, name: str, given: Given, sampling: Mapping[str, Any]) -> SampleField:
         builder, values, is_mask = current(name), self._values, given.role == Role.MASK
-        if isinstance(given.value, File):
+        if isinstance(given.value, FileInput):
             options = given.options or (fields.Mask if is_mask else fields.Image)(name)
             return options.decoded(builder.add(LoneFile, key=name, **sampling))
         if given.of_objects:
             return objects.entry_of(self._keys[name], given.format)
         if _is_affine(name, given):
-            return Entry(given.role, builder.add(LoneArray, key=name, layout=Layout.NONE, is_mask=False, **sampling))
+            return SampleField(
+                given.role, builder.add(LoneArray, key=name, layout=Layout.NONE, is_mask=False, **sampling)
+            )
         if given.layout == Layout.NONE:
-            return Entry(given.role, read=lambda batch: [values[name]])
+            return SampleField(given.role, read=lambda batch: [values[name]])
         kind = LoneAnnotatedArray if name == self._ground else LoneArray
-        return Entry(given.role, builder.add(kind, key=name, layout=given.layout, is_mask=is_mask, **sampling))
+        return SampleField(given.role, builder.add(kind, key=name, layout=given.layout, is_mask=is_mask, **sampling))
 
     def _objects(self, named: Mapping[str, Given], ground: Given) -> Objects:
         forms = objects.forms_of({name: each.of_objects for name, each in named.items() if each.of_objects})
@@ -129,7 +131,7 @@ class _Program:
                 self._values[GIVEN_OBJECTS] = self._objects(named, named[self._ground])
             return self._reading.sample(0, seed)
         except SampleError as error:
-            if any(isinstance(each.value, File) for each in named.values()):
+            if any(isinstance(each.value, FileInput) for each in named.values()):
                 raise
             raise ValueError(error.problem) from None  # there is no file to mend or skip
         finally:
@@ -218,7 +220,7 @@ def _delivered(given: Given, result: Any, pillow_modes: list[str | None]) -> Any
     if pillow_modes and given.role == Role.IMAGE:
         return _as_pillow(result, pillow_modes[0])
     axis = _CHANNEL_AXES.get(given.layout, -1)
-    has_channel = axis < -1 and not isinstance(given.value, File) and result.ndim < given.value.ndim
+    has_channel = axis < -1 and not isinstance(given.value, FileInput) and result.ndim < given.value.ndim
     return inputs.like(given.original, np.expand_dims(result, axis) if has_channel else result)
 
 
@@ -254,7 +256,7 @@ def call(
     pixels = [name for name, each in named.items() if each.role in (Role.IMAGE, Role.MASK)]
     is_alone = len(pixels) == 1 and not any(each.of_objects for each in named.values())
     for name in pixels:
-        if isinstance(named[name].value, File) and not (is_alone and _is_photo(named[name])):
+        if isinstance(named[name].value, FileInput) and not (is_alone and _is_photo(named[name])):
             named[name] = _decoded(owner, name, named[name])
     if takes_volumes:
         named = {name: _as_volume(name, each) for name, each in named.items()}

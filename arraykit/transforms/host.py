@@ -10,7 +10,7 @@ import numpy as np
 
 from arraykit import fn
 from arraykit.data.outputs import Read
-from arraykit.data.sample import Entry, Role, Sample
+from arraykit.data.sample import Role, Sample, SampleField
 from arraykit.device import on_host
 from arraykit.memory.limits import parse_limit
 from arraykit.ops.core import checks
@@ -91,7 +91,7 @@ def _sparing(function: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
     return spared
 
 
-def _call_on(entry: Entry, function: Callable[[Any], Any], when: When) -> Entry:
+def _call_on(entry: SampleField, function: Callable[[Any], Any], when: When) -> SampleField:
     """The field that ``function`` makes of each sample's array, which it gets as the loader would give it."""
     if entry.views:
         return dataclasses.replace(entry, views=tuple(_call_on(view, function, when) for view in entry.views))
@@ -179,7 +179,9 @@ class Lambda(Transform):
                     _require_repeatable(self.name, sample, f"{name!r} would not match the other fields")
                 entries[name] = _call_on(entry, self.lambd, when)
             elif when is None:  # its results need not be classes any more
-                entries[name] = Entry(Role.VALUE, read=functools.partial(_read_through, name, entry.read, self.lambd))
+                entries[name] = SampleField(
+                    Role.VALUE, read=functools.partial(_read_through, name, entry.read, self.lambd)
+                )
             else:
                 raise ValueError(f"{self.name}: for {name!r} it must apply to all samples; only arrays can take a p")
         return dataclasses.replace(sample, entries=entries)

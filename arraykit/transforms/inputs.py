@@ -24,7 +24,7 @@ _BY_CLASS = {"Image": Role.IMAGE, "Video": Role.IMAGE, "Mask": Role.MASK}
 _OBJECTS_BY_CLASS = {"BoundingBoxes": BOXES, "KeyPoints": KEYPOINTS}
 
 
-class File(NamedTuple):
+class FileInput(NamedTuple):
     path: str
     data: bytes
 
@@ -35,7 +35,7 @@ class Given(NamedTuple):
     role: Role
     original: Any
     value: Any
-    """Of an image or a mask: a ``File``, or a NumPy array. Otherwise the original."""
+    """Of an image or a mask: a ``FileInput``, or a NumPy array. Otherwise the original."""
     layout: Layout = Layout.NONE
     """Of an array. It tells of the last three axes, before which there may be more."""
     options: fields.Pixels | None = None
@@ -121,9 +121,9 @@ def _pixels(owner: str, name: str, role: Role, original: Any) -> Given:
     value = options.column if options else original
     if isinstance(value, str | os.PathLike):
         path = os.fsdecode(value)
-        return Given(role, value, File(path, read_file(path)), options=options)
+        return Given(role, value, FileInput(path, read_file(path)), options=options)
     if _is_file(value):
-        return Given(role, value, File(f"the {name}", bytes(value)), options=options)
+        return Given(role, value, FileInput(f"the {name}", bytes(value)), options=options)
     if isinstance(value, Image.Image):
         return Given(role, value, _pillow_array(owner, name, value, role, options), Layout.NHWC)
     if not _is_picture(value):

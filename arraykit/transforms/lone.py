@@ -11,7 +11,7 @@ from arraykit.files import listing
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import argument
 from arraykit.reading.annotated import CanvasReader
-from arraykit.sources.contracts import Index, Loader, Reader, Source
+from arraykit.sources.contracts import Index, MakeLoading, Reader, Source
 from arraykit.sources.in_memory import ArrayLoading
 from arraykit.tasks import Task
 from arraykit.types import Layout
@@ -73,7 +73,7 @@ class LoneArray(_LoneReader, Source):
     def field_of(self, value: Any) -> Field:
         return Field(value.dtype, self.layout, value.shape, Kind.MASK if self.is_mask else Kind.IMAGE)
 
-    def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
+    def loader(self, node_id: int, *, whole: bool, stream: Any) -> MakeLoading:
         return lambda table, keys: ArrayLoading(table)
 
 

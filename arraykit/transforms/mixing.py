@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 
 from arraykit.data.outputs import Read
-from arraykit.data.sample import BATCH_LABELS, Entry, Role, Sample
+from arraykit.data.sample import BATCH_LABELS, Role, Sample, SampleField
 from arraykit.device import Array, on_host
 from arraykit.formats.npy_columns import image_layout
 from arraykit.ops import apply, mixing
@@ -139,7 +139,7 @@ class _Mix(Transform):
             node = x.builder.add(mixing.SoftLabels, *x.builder.mixes_in(x), num_classes=classes)
         else:
             node = x.builder.add(mixing.MixShares, *x.builder.mixes_in(x))
-        entry = Entry(Role.VALUE, node, finish=_MixedLabels(self.name, name, read, classes))
+        entry = SampleField(Role.VALUE, node, finish=_MixedLabels(self.name, name, read, classes))
         return dataclasses.replace(sample, entries={**sample.entries, name: entry})
 
     def mixes_samples(self) -> bool:

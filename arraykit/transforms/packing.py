@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from arraykit import fn
-from arraykit.data.sample import Entry, Role, Sample
+from arraykit.data.sample import Role, Sample, SampleField
 from arraykit.ops.core import checks
 from arraykit.ops.layouts import ChannelsFirst
 from arraykit.ops.sparse import node
@@ -51,7 +51,7 @@ class Sparsify(Transform):
         packed = {name: self._packed(name, arrays[name]) for name in names}
         return dataclasses.replace(sample, entries={**sample.entries, **packed})
 
-    def _packed(self, name: str, entry: Entry) -> Entry:
+    def _packed(self, name: str, entry: SampleField) -> SampleField:
         if entry.views:
             return dataclasses.replace(entry, views=tuple(self._packed(name, view) for view in entry.views))
         if (x := entry.node) is None or entry.finish:

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from arraykit.data.sample import Entry, Role, Sample
+from arraykit.data.sample import Role, Sample, SampleField
 from arraykit.ops.core.alignment import Aligned
 from arraykit.pipeline.graph.builder import NodeHandle
 from arraykit.transforms.arguments import Fill, fill_for
@@ -63,7 +63,7 @@ def add_geometry(
         inputs.append((entry.node, own))
     results = next(iter(nodes.values())).builder.add_together(kind, inputs, *shared, when=when, **arguments)
 
-    def moved(entry: Entry, node: NodeHandle, scale: int) -> Entry:
+    def moved(entry: SampleField, node: NodeHandle, scale: int) -> SampleField:
         least = max(least_side // scales[0] * scale, 1)
         if when is None:
             return dataclasses.replace(entry, node=node, scale=scale, least_side=least)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from arraykit.data.fields import AFFINE
-from arraykit.data.sample import Entry, Role, Sample
+from arraykit.data.sample import Role, Sample, SampleField
 from arraykit.ops.core import checks
 from arraykit.ops.core.pairing import Geometric
 from arraykit.ops.passes.images import SHARE
@@ -116,7 +116,7 @@ class Resample(VolumeTransform):
             sample, nodes, resampling.ResampleByAffine, builder.add(VoxelSpacing, affine), **arguments
         )
         new = builder.add(resampling.ResampledAffine, affine, spacing=self.spacing, when=when)
-        return dataclasses.replace(sample, entries={**sample.entries, AFFINE: Entry(Role.VALUE, new)})
+        return dataclasses.replace(sample, entries={**sample.entries, AFFINE: SampleField(Role.VALUE, new)})
 
 
 class RandomCrop3D(VolumeTransform):

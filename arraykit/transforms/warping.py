@@ -84,7 +84,8 @@ class RandomRotation(_Warping):
     def add_operators(self, sample: Sample, when: When) -> Sample:
         low, high = _angles(self.name, "degrees", self.degrees, [2])
         return self._warp(
-            sample, projecting.Affine, when, needs_one_size=False, angle=_uniform(-high, -low), expand=self.expand,
+            sample, projecting.ShearScaleRotate, when, needs_one_size=False, angle=_uniform(-high, -low),
+            expand=self.expand,
             center=self.center,
         )  # fmt: skip
 
@@ -130,7 +131,7 @@ class RandomAffine(_Warping):
         shear = (*_angles(self.name, "shear", self.shear or 0, [2, 4]), 0, 0)
         return self._warp(
             sample,
-            projecting.Affine,
+            projecting.ShearScaleRotate,
             when,
             angle=_uniform(*_angles(self.name, "degrees", self.degrees, [2])),
             translate_x=_uniform(-across, across),

@@ -12,7 +12,7 @@ import numpy as np
 
 from arraykit.device import Array
 from arraykit.files import safetensors
-from arraykit.files.safetensors import CODES, DTYPES, LENGTH_BYTES, METADATA, Entry
+from arraykit.files.safetensors import CODES, DTYPES, LENGTH_BYTES, METADATA, TensorEntry
 from arraykit.files.vectored import read_into
 from arraykit.variables.loading import Unusable
 from arraykit.variables.transfers import Lazy, Source, pieces
@@ -27,7 +27,7 @@ def write(file: BinaryIO, arrays: Mapping[str, Array], metadata: Mapping[str, st
         array = arrays[name]
         if array.dtype not in CODES:
             raise ValueError(f"safetensors cannot hold {name!r}, which is {array.dtype}: save as .npz or .pt")
-        entries[name] = Entry(end, end + array.nbytes, CODES[array.dtype], array.shape)
+        entries[name] = TensorEntry(end, end + array.nbytes, CODES[array.dtype], array.shape)
         end += array.nbytes
     file.write(safetensors.encode_header({name: entries[name] for name in arrays}, metadata))
     for name in entries:

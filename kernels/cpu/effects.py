@@ -14,7 +14,7 @@ from arraykit.kernels.cpu.code import LANES, columns_from, load_pixels, store_pi
 from arraykit.kernels.cpu.compile import Kernel, inline, kernel
 from arraykit.kernels.cpu.vectors import Vector, gather, shuffle
 from arraykit.kernels.elements import I8, I32, I64, like, pixel_precision, stored_type
-from arraykit.kernels.frames import EQUALIZE, FRAME, FROM_LEVEL, MEAN, TO_LEVEL, Effect, Image, Pixel
+from arraykit.kernels.frames import EQUALIZE, FRAME, FROM_LEVEL, MEAN, TO_LEVEL, Effect, FrameImage, Pixel
 from arraykit.kernels.lanes import Lanes, Values, clamp, minimum, switch, where
 from arraykit.kernels.pixels import BANDS
 
@@ -28,7 +28,7 @@ def _lanes(channels: int) -> int:
     return LANES if channels > 1 else 2 * LANES
 
 
-class _Image(Image):
+class _Image(FrameImage):
     def _gather(self, offsets: Lanes, element: ir.Type) -> ir.Value:
         return gather(offsets.code.builder, self.address.value, offsets.value, I8, element)
 

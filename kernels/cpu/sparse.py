@@ -8,7 +8,7 @@ from numba import int64
 from numba.core import cgutils, types
 
 from arraykit.device import address_of
-from arraykit.kernels.bitmask import TILE, Span, tile_count
+from arraykit.kernels.bitmask import TILE, KeyRange, tile_count
 from arraykit.kernels.counting import ceil_div
 from arraykit.kernels.cpu import compaction
 from arraykit.kernels.cpu.addresses import (
@@ -251,7 +251,7 @@ class Packer:
     A part with few values is packed at once, while it is in the cache, so it is read from memory only once.
     """
 
-    def __init__(self, dense: np.ndarray, mask: np.ndarray, offsets: np.ndarray, span: Span | None) -> None:
+    def __init__(self, dense: np.ndarray, mask: np.ndarray, offsets: np.ndarray, span: KeyRange | None) -> None:
         self._rule = (False, 0, 0, 0) if span is None else (True, *span)
         self._dense, self._mask, self._offsets = dense, mask, offsets  # a task keeps them alive
         self._tiles, self._part = tile_count(dense.size), max(_PART_BYTES // (TILE * dense.itemsize), 1)

@@ -10,7 +10,7 @@ from arraykit.kernels.cuda.access import conversions, loader, storer
 from arraykit.kernels.cuda.code import traced
 from arraykit.kernels.cuda.compile import Function, Kernel, inline
 from arraykit.kernels.elements import Intrinsic, pixel_precision, stored_type
-from arraykit.kernels.frames import FRAME, Effect, Image, Pixel, offset_of
+from arraykit.kernels.frames import FRAME, Effect, FrameImage, Pixel, offset_of
 from arraykit.kernels.lanes import Lanes, Values, clamp
 
 BLOCK = _BLOCK_X, _BLOCK_Y = 32, 8
@@ -32,7 +32,7 @@ def read_image(at: int) -> tuple[int, int, int, int]:
     return _load_long(at, 0)[0], _load_word(at, 8)[0], _load_word(at, 12)[0], _load_word(at, 16)[0]
 
 
-class _Image(Image):
+class _Image(FrameImage):
     def fetch(self, x: Lanes, y: Lanes) -> Values:
         code, dtype, channels = x.code, self.pixel.dtype, self.pixel.channels
         at = self.address + (y * self.row + x * (dtype.itemsize * channels)).long()

@@ -9,7 +9,7 @@ import numpy as np
 from numba import cuda, int32, int64, uint8, uint16, uint32, uint64
 
 from arraykit.device import Array
-from arraykit.kernels.bitmask import TILE, Span, tile_count
+from arraykit.kernels.bitmask import TILE, KeyRange, tile_count
 from arraykit.kernels.counting import ceil_div
 from arraykit.kernels.cuda.access import PIECE, copier, copy_piece, loader, storer
 from arraykit.kernels.cuda.compile import Function, Kernel, inline
@@ -208,7 +208,7 @@ def scatter_values(size: int) -> Function:
 class Packer:
     """Packs in two steps, as the size of the result is known only after the first."""
 
-    def __init__(self, dense: Array, mask: Array, offsets: Array, span: Span | None) -> None:
+    def __init__(self, dense: Array, mask: Array, offsets: Array, span: KeyRange | None) -> None:
         self._size, self._tiles, self._span = dense.itemsize, tile_count(dense.size), span
         self._arguments = dense.data.ptr, dense.size, mask.data.ptr, offsets.data.ptr
 

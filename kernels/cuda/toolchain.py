@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 
-Version = tuple[int, int]
+ToolVersion = tuple[int, int]
 
 _ONE_LINE_KERNEL = b"""
 target datalayout = "e-i64:64-i128:128-v16:16-v32:32-n16:32:64"
@@ -40,9 +40,9 @@ def prepare_numba() -> None:
 class Libraries(NamedTuple):
     """The CUDA release of each library that makes or loads a kernel. None stands for one that cannot be loaded."""
 
-    driver: Version
-    nvvm: Version | None
-    nvjitlink: Version | None
+    driver: ToolVersion
+    nvvm: ToolVersion | None
+    nvjitlink: ToolVersion | None
 
     def mismatch(self) -> str | None:
         """What is wrong between the libraries and how to mend it, or None if they fit each other."""
@@ -62,7 +62,7 @@ class Libraries(NamedTuple):
         return None
 
 
-def _nvvm_release() -> Version | None:
+def _nvvm_release() -> ToolVersion | None:
     """NVVM's own version number is not CUDA's, but the PTX that it writes names the release."""
     from cuda.bindings import nvvm
 

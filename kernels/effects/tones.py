@@ -17,7 +17,7 @@ class Tone(IntEnum):
     HUE = 3
 
 
-class Move(IntEnum):
+class PolicyOp(IntEnum):
     """What a sample gets in one round of an automatic policy. The first three are those of ``Tone``."""
 
     BRIGHTNESS = 0
@@ -121,7 +121,7 @@ def _policy_round(p: Pixel) -> Values:
             *([] if p.dtype == "uint8" else [lambda: _stretched(p, pixel)]),
         )
 
-    return switch(move.equals(Move.WARP), in_place, lambda: warp(p))
+    return switch(move.equals(PolicyOp.WARP), in_place, lambda: warp(p))
 
 
 def _one_grey(p: Pixel) -> Values:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from arraykit.kernels import noise
 from arraykit.kernels.filters import LINEAR, smooth_weight
-from arraykit.kernels.frames import Effect, Image, Pixel
+from arraykit.kernels.frames import Effect, FrameImage, Pixel
 from arraykit.kernels.lanes import (
     Lanes,
     Values,
@@ -37,12 +37,12 @@ def _bounded(place: Lanes, side: Lanes) -> tuple[Lanes, Lanes]:
     return nearest.integer(), nearest.equals(place)
 
 
-def _pixel_or_fill(image: Image, x: Lanes, y: Lanes, fill: Values) -> Values:
+def _pixel_or_fill(image: FrameImage, x: Lanes, y: Lanes, fill: Values) -> Values:
     (column, across), (row, down) = _bounded(x, image.width), _bounded(y, image.height)
     return [where(across & down, *pair) for pair in zip(image.fetch(column, row), fill, strict=True)]
 
 
-def _bilinear(image: Image, x: Lanes, y: Lanes, fill: Values | None) -> Values:
+def _bilinear(image: FrameImage, x: Lanes, y: Lanes, fill: Values | None) -> Values:
     """Without ``fill``, the edges go on outwards."""
     left, top = floor(x), floor(y)
 
@@ -70,7 +70,7 @@ def _snapped(p: Pixel, x: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
     return where(is_mask, floor(x + 0.5), x), where(is_mask, floor(y + 0.5), y)
 
 
-def _smooth(image: Image, x: Lanes, y: Lanes, fill: Values, kind: Lanes, reach: Lanes) -> Values:
+def _smooth(image: FrameImage, x: Lanes, y: Lanes, fill: Values, kind: Lanes, reach: Lanes) -> Values:
     taps, zero = (reach * 2).integer(), image.pixel.precise(x.code.number(0.0)).spread_as(x)
 
     def add_row(down: Lanes, sums: Values) -> Values:
@@ -90,7 +90,7 @@ def _smooth(image: Image, x: Lanes, y: Lanes, fill: Values, kind: Lanes, reach: 
     return [total / weight for total in sums]
 
 
-def _near(image: Image, x: Lanes, y: Lanes, reach: Lanes | float) -> Lanes:
+def _near(image: FrameImage, x: Lanes, y: Lanes, reach: Lanes | float) -> Lanes:
     """Whether any lane's filter touches the image."""
     right, bottom = (image.width - 1).real() + reach, (image.height - 1).real() + reach
     return ((x + reach > 0) & (x < right) & (y + reach > 0) & (y < bottom)).any()

@@ -10,7 +10,7 @@ from PIL import Image
 import arraykit as ak
 from arraykit import fn, types
 from arraykit.data.dataset import Dataset
-from arraykit.data.sample import Entry, Role, Sample
+from arraykit.data.sample import Role, Sample, SampleField
 from arraykit.device import cuda_available, device_of, resolve
 from arraykit.loader import placement
 from tests.arrays import host
@@ -36,7 +36,7 @@ class Stored(Dataset):
         self.root, self.role, self.layout = root, role, layout
 
     def add_fields(self, sampling):
-        return Sample({"x": Entry(self.role, fn.readers.numpy(self.root, output_layout=self.layout, **sampling))})
+        return Sample({"x": SampleField(self.role, fn.readers.numpy(self.root, output_layout=self.layout, **sampling))})
 
 
 @pytest.mark.parametrize(
@@ -73,8 +73,8 @@ class WithHostFields(Dataset):
         self.root, self.more = root, HOST_FIELDS | fields
 
     def add_fields(self, sampling):
-        image = Entry(Role.IMAGE, fn.decoders.image(fn.readers.file(self.root, **sampling)[0]))
-        more = {name: Entry(Role.VALUE, read=lambda _, v=values: v) for name, values in self.more.items()}
+        image = SampleField(Role.IMAGE, fn.decoders.image(fn.readers.file(self.root, **sampling)[0]))
+        more = {name: SampleField(Role.VALUE, read=lambda _, v=values: v) for name, values in self.more.items()}
         return Sample({"image": image, **more})
 
 

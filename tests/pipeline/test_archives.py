@@ -248,7 +248,7 @@ def test_an_array_that_changes_between_its_header_and_its_elements(tmp_path):
     file = npy_files.open_array(path, "")
     np.save(path, np.ones(8, "f8"))
     with pytest.raises(ak.SampleError, match="it was changed"):
-        npy_windows.read_window(file, npy_windows.Window(np.zeros(1, int), np.zeros(1, bool)), np.empty(4, "f4"))
+        npy_windows.read_window(file, npy_windows.NpyWindow(np.zeros(1, int), np.zeros(1, bool)), np.empty(4, "f4"))
 
 
 @pytest.mark.parametrize("order", "CF")

@@ -6,7 +6,7 @@ from PIL import Image
 
 import arraykit as ak
 from arraykit import transforms as T
-from arraykit.data.sample import Entry, Role, Sample
+from arraykit.data.sample import Role, Sample, SampleField
 from arraykit.fields import Field
 from arraykit.ops import projecting
 from arraykit.ops.core.geometry import Images
@@ -202,7 +202,7 @@ def moves_of(transform, height, width):
     """For many samples, the map from the source to the result as 3 by 3, and the result's height and width."""
     with ak.Pipeline(1):
         x = ak.fn.decoders.image(ak.fn.readers.file("unused")[0])
-        node = transform.add_to_graph(Sample({"image": Entry(Role.IMAGE, x)})).entries["image"].node
+        node = transform.add_to_graph(Sample({"image": SampleField(Role.IMAGE, x)})).entries["image"].node
         operator = current("test").declaration(node.id)
     keys, field = Keys(1, 0, np.arange(COUNT)), Field(np.dtype("u1"), Layout.NHWC, (height, width, 3))
     images = Images(field, np.tile([height, width], (COUNT, 1)), None, None)

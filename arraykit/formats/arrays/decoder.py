@@ -22,7 +22,7 @@ from arraykit.formats.deep_images import BANDS
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import argument, declare
 from arraykit.ops.core.samples import Placement, Room, Windows
-from arraykit.sources.contracts import Index, Loader, Source, first_usable, load_rows
+from arraykit.sources.contracts import Index, MakeLoading, Source, first_usable, load_rows
 from arraykit.sources.in_memory import StridedLoading
 from arraykit.tasks import Task
 from arraykit.types import Layout
@@ -172,7 +172,7 @@ class ArrayDecoder(Decoder):
 
         return [table.each_row(open_row)]
 
-    def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
+    def loader(self, node_id: int, *, whole: bool, stream: Any) -> MakeLoading:
         column = self._column()
         return lambda table, keys: _Loading(table[column].tolist(), self.output_layout, self.casts == "rounding")
 
@@ -231,7 +231,7 @@ class AffineDecoder(Source):
 
         return [table.each_row(read)]
 
-    def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
+    def loader(self, node_id: int, *, whole: bool, stream: Any) -> MakeLoading:
         return lambda table, keys: AffineLoading(table[AFFINE])
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from arraykit.formats import npy_files
 from arraykit.formats.arrays.base import ArrayFile, LoadedArray, Origin, chosen_member, reading, refuse_key
 from arraykit.formats.npy_files import NpyFile
-from arraykit.formats.npy_windows import Window, read_window
+from arraykit.formats.npy_windows import NpyWindow, read_window
 from arraykit.locks import new_lock
 
 Unpack = Callable[[contextlib.ExitStack], IO[bytes]]
@@ -23,8 +23,8 @@ def read_plain(file: NpyFile, corner: tuple[int, ...], out: np.ndarray, data: by
     read_window(file, _window(corner), out, None if data is None else io.BytesIO(data))
 
 
-def _window(corner: tuple[int, ...]) -> Window:
-    return Window(np.array(corner, np.int64), np.zeros(len(corner), bool))
+def _window(corner: tuple[int, ...]) -> NpyWindow:
+    return NpyWindow(np.array(corner, np.int64), np.zeros(len(corner), bool))
 
 
 class PlainArray(ArrayFile):

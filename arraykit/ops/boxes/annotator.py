@@ -15,7 +15,7 @@ from arraykit.ops.core.declaration import Declaration
 from arraykit.ops.core.geometry import Motion
 from arraykit.ops.core.objects import Objects
 from arraykit.ops.core.scene import Scene
-from arraykit.ops.core.targets import Annotated
+from arraykit.ops.core.targets import BatchAnnotations
 
 _LARGEST_SHARE = 2  # no anchor in pixels is as small
 
@@ -62,9 +62,9 @@ class Annotator:
         self.anchored = [(step, _Anchors(step)) for step in steps if isinstance(step, Anchored)]
         self.outputs = outputs
 
-    def __call__(self, objects: Sequence[Objects], scene: Scene) -> Annotated:
+    def __call__(self, objects: Sequence[Objects], scene: Scene) -> BatchAnnotations:
         batch = _Annotating(self, objects, scene)
-        return Annotated(batch.fields, batch.arrays, batch.shapes, batch.tasks())
+        return BatchAnnotations(batch.fields, batch.arrays, batch.shapes, batch.tasks())
 
 
 class _Annotating:

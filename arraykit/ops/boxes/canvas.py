@@ -8,7 +8,7 @@ import numpy as np
 
 from arraykit.ops.core.geometry import IDENTITY, Move
 from arraykit.ops.core.objects import Objects
-from arraykit.ops.core.scene import Scene, Step
+from arraykit.ops.core.scene import AppliedMove, Scene
 
 SLACK = 1e-4
 """In pixels: how far rounding may take a coordinate past an edge that it lies on."""
@@ -59,13 +59,14 @@ class Canvas(Scene):
             boxes[start : start + len(each.boxes)] = each.boxes
         # The first step changes nothing, but it tells the objects of one image from those of another.
         return cls(
-            sides, boxes, owners, np.arange(len(boxes)), owners[:, None], (Step.of(Move(IDENTITY, *sides.T), sides),),
+            sides, boxes, owners, np.arange(len(boxes)), owners[:, None],
+            (AppliedMove.of(Move(IDENTITY, *sides.T), sides),),
             points=_points(objects, ends), clamps=np.array([each.clamps for each in objects])[owners],
             mirrored=np.zeros(len(boxes), bool),
         )  # fmt: skip
 
     def moved(self, move: Move) -> Self:
-        step, rows = Step.of(move, self.sides), self.owners
+        step, rows = AppliedMove.of(move, self.sides), self.owners
         own = step.table[rows]
         boxes = step.boxes(self.boxes, rows) + step.extras[rows][:, [3, 4, 3, 4]]
         clamped = boxes.clip(0, own[:, [7, 6, 7, 6]])
@@ -95,7 +96,7 @@ class Canvas(Scene):
         return self.replaced(boxes=np.where((is_outside & is_cropped)[:, None], corners, self.boxes))
 
 
-def _cuts(step: Step) -> np.ndarray:
+def _cuts(step: AppliedMove) -> np.ndarray:
     """For each image, whether torchvision clamps its boxes. Flips and resizes, which keep all of it, do not."""
     count, ends = len(step.table), step.table[:, [7, 6]]
     if step.move.is_warp:

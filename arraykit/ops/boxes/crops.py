@@ -17,9 +17,9 @@ from arraykit.ops.core.declaration import Declaration, Draw, PerSample, Varying,
 from arraykit.ops.core.pairing import Geometric
 from arraykit.ops.core.randomness import Random
 from arraykit.ops.core.scene import Scene
+from arraykit.ops.passes.edits import Edits
 from arraykit.ops.passes.image import Action, FusedOperator
 from arraykit.ops.passes.images import SHARE, ImageOperator, same_layout, set_columns
-from arraykit.ops.passes.recipe import Recipe
 from arraykit.types import Layout
 
 _THRESHOLDS = checks.many(SHARE, range(1, 100), "a number from 0 to 1, or a list of them")
@@ -164,8 +164,8 @@ class SsdRandomCrop(FusedOperator, Geometric, BoxAware):
     def typical_sides(self, source: Field) -> tuple[int, ...]:
         return ImageOperator.typical_sides(self, source)
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        recipe.window(*vars(self)["chosen"].T)
+    def record(self, edits: Edits, source: Field) -> None:
+        edits.window(*vars(self)["chosen"].T)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -219,5 +219,5 @@ class IouCrop(Aligned, FusedOperator, Random):
     def typical_sides(self, source: Field) -> tuple[int, ...]:
         return ImageOperator.typical_sides(self, source)
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        recipe.window(*self.own(vars(self)["chosen_windows"]).T)
+    def record(self, edits: Edits, source: Field) -> None:
+        edits.window(*self.own(vars(self)["chosen_windows"]).T)

@@ -10,11 +10,11 @@ from arraykit.device import address_of
 from arraykit.kernels.cpu import instance_masks as kernels
 from arraykit.ops.boxes.canvas import Canvas, rows_of
 from arraykit.ops.core.objects import BOXES, KEYPOINTS, MASKS, Objects, Outline
-from arraykit.ops.core.scene import Scene, Step
-from arraykit.ops.core.targets import Annotated
+from arraykit.ops.core.scene import AppliedMove, Scene
+from arraykit.ops.core.targets import BatchAnnotations
 
 
-def report(objects: Sequence[Objects], scene: Scene) -> Annotated:
+def report(objects: Sequence[Objects], scene: Scene) -> BatchAnnotations:
     """The ``Annotate`` of a reader whose objects follow torchvision's rules. It fills ``Batch.objects``."""
     assert isinstance(scene, Canvas)
     counts = [rows_of(each) for each in objects]
@@ -40,7 +40,7 @@ def report(objects: Sequence[Objects], scene: Scene) -> Annotated:
         fields[MASKS], tasks = drawing.masks, [drawing]
     ids = [each.image_id for each in objects]
     are_numbers = all(isinstance(id, int) and abs(id) < 2**63 for id in ids)
-    return Annotated(
+    return BatchAnnotations(
         {"objects": fields, "image_ids": np.array(ids, np.int64 if are_numbers else object)}, {}, {}, tasks
     )
 
@@ -67,7 +67,7 @@ def _keypoints(objects: Sequence[Objects], scene: Canvas, images: np.ndarray) ->
     return results
 
 
-def _way_back(step: Step) -> np.ndarray:
+def _way_back(step: AppliedMove) -> np.ndarray:
     """The step of each image, as the kernel of masks takes it, but without the address of any shifts."""
     move, count = step.move, len(step.table)
     table = np.zeros((count, kernels.FIELDS))

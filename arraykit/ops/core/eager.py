@@ -168,7 +168,7 @@ class _Launcher:
         return target if out is None else out
 
 
-class Call:
+class EagerCall:
     """An operator's passes for ``count`` samples. Making it raises if the operator cannot take such samples."""
 
     def __init__(self, operator: Operator, count: int, single: bool, *sources: Field) -> None:
@@ -218,11 +218,11 @@ class Call:
         return outputs.publish(out)
 
 
-_call = functools.lru_cache(64)(Call)
+_call = functools.lru_cache(64)(EagerCall)
 
 
 @remembered
-def prepare(kind: type[Operator], layout: Layout, single: bool, /, *inputs: Any, **arguments: Any) -> Call:
+def prepare(kind: type[Operator], layout: Layout, single: bool, /, *inputs: Any, **arguments: Any) -> EagerCall:
     """``inputs`` are the dtype and the shape of each. A random operator then wants ``"key"`` among its values."""
     operator, shapes = kind(**arguments), [(1, *shape) if single else shape for shape in inputs[1::2]]
     if operator.is_random():

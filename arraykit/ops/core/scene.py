@@ -16,7 +16,7 @@ _LEAST_SLANT = 1e-6  # a quarter turn has less, from rounding
 _CORNERS = [[0, 1], [2, 1], [2, 3], [0, 3]]
 
 
-class Step(NamedTuple):
+class AppliedMove(NamedTuple):
     """A move that a batch's images have made. Each array has a row for each image."""
 
     move: Move
@@ -84,7 +84,7 @@ class Scene:
     """Each box's place among all that the images had at first."""
     trails: np.ndarray
     """For each box and each of ``steps``, the image that it was in. Only a mosaic takes a box to another image."""
-    steps: tuple[Step, ...] = ()
+    steps: tuple[AppliedMove, ...] = ()
     """The way here."""
     loose: np.ndarray | None = None
     """Which boxes were cut or slanted, and so may be larger than what is left of their objects. None without masks."""
@@ -111,7 +111,7 @@ class Scene:
         columns = {name: getattr(self, name) for name in self.of_each_object}
         return self.replaced(**{name: column[kept] for name, column in columns.items() if column is not None})
 
-    def after(self, step: Step, **changes: Any) -> Self:
+    def after(self, step: AppliedMove, **changes: Any) -> Self:
         """With that step at the end of its way, and with other attributes."""
         trails = np.concatenate([self.trails, self.owners[:, None]], axis=1)
         sides = step.table[:, 6:].astype(np.int64)
@@ -119,7 +119,7 @@ class Scene:
 
     def moved(self, move: Move) -> Self:
         """The scene after that move. Each box becomes the smallest box that holds what is left of it."""
-        step = Step.of(move, self.sides)
+        step = AppliedMove.of(move, self.sides)
         own, uncut, loose = step.table[self.owners], step.boxes(self.boxes, self.owners), self.loose
         boxes = uncut.clip(0, own[:, [7, 6, 7, 6]])
         if loose is not None:

@@ -11,7 +11,7 @@ from arraykit.ops.core.objects import Objects
 from arraykit.ops.core.scene import Scene
 
 
-class Input(NamedTuple):
+class ComputedInput(NamedTuple):
     """An input of a ``Computed`` node. Its pixels do not exist yet."""
 
     declaration: Declaration
@@ -26,7 +26,7 @@ class Facts(NamedTuple):
     classes: int
     """How many classes the data set has."""
     draw: Draw
-    inputs: Sequence[Input] = ()
+    inputs: Sequence[ComputedInput] = ()
 
 
 class Computed(Declaration):
@@ -37,7 +37,7 @@ class Computed(Declaration):
         raise NotImplementedError
 
 
-class Annotated(NamedTuple):
+class BatchAnnotations(NamedTuple):
     """What a batch says of its objects. It is complete once each task has run on ranges that cover the samples."""
 
     fields: dict[str, Any]
@@ -49,5 +49,5 @@ class Annotated(NamedTuple):
     tasks: list[Callable[[int, int], None]]
 
 
-Annotate = Callable[[Sequence[Objects], Scene], Annotated]
+Annotate = Callable[[Sequence[Objects], Scene], BatchAnnotations]
 """Reports a batch's objects, given them as they were read, and where they have come to lie."""

@@ -1,6 +1,6 @@
 """The fused image pass: window, resize, window and flips, pointwise steps, then layout and cast.
 
-Operators only add to a recipe; two kernels for each target do the rest.
+Operators only add to the edits; two kernels for each target do the rest.
 """
 
 import dataclasses
@@ -27,6 +27,7 @@ from arraykit.ops.core.declaration import Draw
 from arraykit.ops.core.geometry import Images, Motion, Move
 from arraykit.ops.core.samples import Buffer, Placement, Windows
 from arraykit.ops.passes.base import Address, Call, Pass, Work
+from arraykit.ops.passes.edits import Edits
 from arraykit.ops.passes.images import (
     Axes,
     ImageOperator,
@@ -36,14 +37,13 @@ from arraykit.ops.passes.images import (
     image_shapes,
     is_planar,
 )
-from arraykit.ops.passes.recipe import Recipe
 from arraykit.types import Layout
 
 _LARGEST_FLOAT16 = 65504
 
 
 class Action(enum.Flag):
-    """What an operator adds to a recipe."""
+    """What an operator adds to the edits."""
 
     WINDOW = enum.auto()
     RESAMPLE = enum.auto()
@@ -59,7 +59,7 @@ _GEOMETRY = Action.WINDOW | Action.RESAMPLE | Action.FLIP
 class FusedOperator(ImageOperator):
     actions: ClassVar[Action] = Action(0)
 
-    def record(self, recipe: Recipe, source: Field) -> None:
+    def record(self, edits: Edits, source: Field) -> None:
         """Adds its part. The varying arguments have been drawn."""
 
     def keeps_size(self) -> bool:
@@ -69,14 +69,14 @@ class FusedOperator(ImageOperator):
         return Motion.AFFINE if self.actions & _GEOMETRY else Motion.SAME
 
     def geometry(self, images: Images) -> Sequence[Move]:
-        recipe = Recipe(images.sides)
-        self.record(recipe, images.field)
-        return [recipe.move()]
+        edits = Edits(images.sides)
+        self.record(edits, images.field)
+        return [edits.move()]
 
     def typical_sides(self, source: Field) -> tuple[int, ...]:
-        recipe = Recipe(np.array([super().typical_sides(source)]), is_typical=True)
-        self.typical().record(recipe, source)
-        return int(recipe.height[0]), int(recipe.width[0])
+        edits = Edits(np.array([super().typical_sides(source)]), is_typical=True)
+        self.typical().record(edits, source)
+        return int(edits.height[0]), int(edits.width[0])
 
     def prepare(self, source: Field, target: Field) -> list[Pass]:
         """Resampling takes interleaved pixels and rounds to their dtype."""
@@ -143,24 +143,24 @@ class ImagePass(Pass):
         return ImagePass([*self.operators, *following.operators], self.sources, following.target, between)
 
     def work(self, shapes: Sequence[np.ndarray], draw: Draw) -> "ImageWork":
-        recipe = Recipe(checked_sides(self.operators[0].name, self.sources[0], shapes[0]))
+        edits = Edits(checked_sides(self.operators[0].name, self.sources[0], shapes[0]))
         fields, pairings = [self.sources[0], *self.between, self.target], []
         for index, each in enumerate(self.operators):
             if index and (
                 self.operators[index - 1].actions & ~_GEOMETRY or fields[index].dtype != fields[index - 1].dtype
             ):
-                recipe.round(fields[index].dtype)
-            pairings += each.pairings(recipe.table["height"], recipe.table["width"])
+                edits.round(fields[index].dtype)
+            pairings += each.pairings(edits.table["height"], edits.table["width"])
             drawn = each.drawn(draw)
-            recipe.passed = None if drawn.when is None else drawn.passed_rows(len(recipe.table))
-            drawn.record(recipe, fields[index])
-            recipe.passed = None
-        recipe.adjusts |= len({field.dtype for field in fields}) > 1  # so that a cast there and back is not a copy
+            edits.passed = None if drawn.when is None else drawn.passed_rows(len(edits.table))
+            drawn.record(edits, fields[index])
+            edits.passed = None
+        edits.adjusts |= len({field.dtype for field in fields}) > 1  # so that a cast there and back is not a copy
         # The kernels' quickest paths, which take bytes and no steps, do not saturate by themselves.
-        is_quick = fields[0].dtype.itemsize == 1 and not recipe.steps
-        if is_quick and self.target.dtype == np.float16 and recipe.largest_from_bytes() > _LARGEST_FLOAT16:
-            recipe.round(self.target.dtype)
-        work = ImageWork(recipe, self.sources[0], self.target)
+        is_quick = fields[0].dtype.itemsize == 1 and not edits.steps
+        if is_quick and self.target.dtype == np.float16 and edits.largest_from_bytes() > _LARGEST_FLOAT16:
+            edits.round(self.target.dtype)
+        work = ImageWork(edits, self.sources[0], self.target)
         work.pairings = pairings
         return work
 
@@ -185,17 +185,17 @@ def _cuda_launch(
 class ImageWork(Work):
     divisible = True
 
-    def __init__(self, recipe: Recipe, source: Field, target: Field) -> None:
-        self.recipe, self.samples, self._source, self._target = recipe, recipe.table, source, target
-        self._channels, self._step_count = channel_count(source), len(recipe.steps)
+    def __init__(self, edits: Edits, source: Field, target: Field) -> None:
+        self.edits, self.samples, self._source, self._target = edits, edits.table, source, target
+        self._channels, self._step_count = channel_count(source), len(edits.steps)
         # Each sample's steps lie together.
-        columns = [step.view(np.uint8).reshape(len(step), -1) for step in recipe.steps]
+        columns = [step.view(np.uint8).reshape(len(step), -1) for step in edits.steps]
         self._steps = np.concatenate(columns, axis=1).ravel() if columns else np.empty(0, np.uint8)
         self._steps_address = address_of(self._steps)
         self.shapes = image_shapes(target, self.samples["height"], self.samples["width"])
         self._height, self._width = self.shapes[:, Axes.of(target).sides].max(axis=0).tolist()
         variant, sizes = (source.dtype, target.dtype, self._channels), (len(self.samples), self._height, self._width)
-        self._form = variant, sizes, recipe.filter, recipe.antialias, bool(recipe.steps)
+        self._form = variant, sizes, edits.filter, edits.antialias, bool(edits.steps)
 
     def twin(self) -> Self:
         """A copy, whose ``samples`` can be changed. Only of a pass that does not resample, before it has run."""
@@ -208,7 +208,7 @@ class ImageWork(Work):
         return np.concatenate([samples, self._steps]) if self._step_count else samples
 
     def source_windows(self) -> Windows:
-        corners, sides = self.recipe.footprints()
+        corners, sides = self.edits.footprints()
         shapes = image_shapes(self._source, *sides.T)
         windows = Windows.unflipped(np.zeros_like(shapes), shapes)
         windows.corners[:, Axes.of(self._source).sides] = corners
@@ -217,7 +217,7 @@ class ImageWork(Work):
     def bind(self, sources: Sequence[Placement], target: Placement, windows: Windows | None = None) -> None:
         table, (source,), axes = self.samples, sources, Axes.of(self._source)
         # With windows, an offset is that of where the corner would be.
-        origins = self.recipe.origins - (windows.corners[:, axes.sides] if windows else 0)
+        origins = self.edits.origins - (windows.corners[:, axes.sides] if windows else 0)
         table["source"] = source.offsets + (origins * source.strides[:, axes.sides]).sum(axis=1)
         table["target"], table["source_row"] = target.offsets, source.strides[:, axes.rows]
         if is_planar(self._source):
@@ -230,11 +230,11 @@ class ImageWork(Work):
     def _target_dtype(self) -> int:
         """As the CPU's kernel takes it."""
         source, target, table = self._source, self._target, self.samples
-        kinds = self.recipe.kinds
+        kinds = self.edits.kinds
         if source.dtype == target.dtype and is_planar(source) == is_planar(target):
-            if not (kinds or self.recipe.adjusts):
+            if not (kinds or self.edits.adjusts):
                 return COPY
-            if kinds == {Step.ERASE} and self._step_count == 1 and not self.recipe.adjusts:
+            if kinds == {Step.ERASE} and self._step_count == 1 and not self.edits.adjusts:
                 return ERASED
             is_even = all((table[name][:, : self._channels] == table[name][:, :1]).all() for name in ("centre", "gain"))
             if not kinds and is_even and not (table["flips"] & MIRROR).any() and table["width"].min() >= FLAT_LANES:
@@ -260,7 +260,7 @@ class ImageWork(Work):
         return first, second, row
 
     def between_bytes(self) -> int:
-        return self._height * self._halves[2] if self.recipe.filter is not None and self._halves else 0
+        return self._height * self._halves[2] if self.edits.filter is not None and self._halves else 0
 
     def calls(
         self, sources: Sequence[Address], target: Address, start: Address, stop: Address, stream: bool,
@@ -268,8 +268,8 @@ class ImageWork(Work):
     ) -> list[Call]:  # fmt: skip
         variant, rows = (self._source.dtype, self._channels), (start, stop, *bands)
         out = target, self._target_row, self._target_plane, self._target_dtype, stream
-        steps, filtering = (self._steps_address, self._step_count), (self.recipe.filter, self.recipe.antialias)
-        if self.recipe.filter is None:
+        steps, filtering = (self._steps_address, self._step_count), (self.edits.filter, self.edits.antialias)
+        if self.edits.filter is None:
             return [(convert(*variant), (address_of(self.samples), *rows, sources[0], *steps, *out))]
         if self._halves is None:
             return [(resample(*variant), (address_of(self.samples), *rows, sources[0], *out[:2], *filtering))]

@@ -7,8 +7,8 @@ from arraykit.kernels.filters import LINEAR, NEAREST
 from arraykit.kernels.pixels import MAX_SIDE
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import argument
+from arraykit.ops.passes.edits import Edits
 from arraykit.ops.passes.image import Action, FusedOperator
-from arraykit.ops.passes.recipe import Recipe
 
 
 class Shrink(FusedOperator):
@@ -22,10 +22,10 @@ class Shrink(FusedOperator):
     enlarges: bool = argument(checks.FLAG, False)
     """Whether an image that has room grows, in eighths up to twice its size, as libjpeg-turbo scales it for rocAL."""
 
-    def record(self, recipe: Recipe, source: Field) -> None:
-        fit = np.minimum(self.max_height / recipe.height, self.max_width / recipe.width)
-        sides = [side * np.minimum(fit, 1) for side in (recipe.height, recipe.width)]
+    def record(self, edits: Edits, source: Field) -> None:
+        fit = np.minimum(self.max_height / edits.height, self.max_width / edits.width)
+        sides = [side * np.minimum(fit, 1) for side in (edits.height, edits.width)]
         if self.enlarges:
-            eighths = np.minimum(8 * self.max_height // recipe.height, 8 * self.max_width // recipe.width).clip(8, 16)
+            eighths = np.minimum(8 * self.max_height // edits.height, 8 * self.max_width // edits.width).clip(8, 16)
             sides = [np.where(eighths > 8, np.ceil(side * eighths / 8), side) for side in sides]
-        recipe.resize(self.name, sides[0], sides[1], NEAREST if source.kind == Kind.MASK else LINEAR)
+        edits.resize(self.name, sides[0], sides[1], NEAREST if source.kind == Kind.MASK else LINEAR)

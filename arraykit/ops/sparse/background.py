@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from arraykit.device import BFLOAT16, Array
-from arraykit.kernels.bitmask import Span
+from arraykit.kernels.bitmask import KeyRange
 from arraykit.ops.core import checks
 from arraykit.ops.core.operands import module_of
 
@@ -36,7 +36,7 @@ class Background(NamedTuple):
         """Whether the kernels can tell these elements, which takes a real dtype of up to 64 bits."""
         return self.dtype.kind != "c" and self.dtype.itemsize <= 8
 
-    def span(self) -> Span:
+    def span(self) -> KeyRange:
         return _span(self)
 
     def kept(self, x: Array) -> Array:
@@ -120,10 +120,10 @@ def _rounded_threshold(background: Background) -> Any:
 
 
 @functools.lru_cache(maxsize=64)
-def _span(background: Background) -> Span:
+def _span(background: Background) -> KeyRange:
     dtype, fill, threshold = background
     if dtype.kind in "biu":
-        return Span.between(*_integer_range(background), flip=0)
+        return KeyRange.between(*_integer_range(background), flip=0)
     flip, bits_dtype = 2 ** (8 * dtype.itemsize - 1) - 1, np.dtype(f"i{dtype.itemsize}")
 
     def key_of(value: Any) -> int:
@@ -136,11 +136,11 @@ def _span(background: Background) -> Span:
 
     centre, lowest, highest = key_of(fill_scalar(fill, dtype)), key_of(-math.inf), key_of(math.inf)
     if centre > highest:  # the NaNs follow the one infinity, and wrap round to end before the other
-        return Span.between(highest + 1, lowest - 1, flip)
+        return KeyRange.between(highest + 1, lowest - 1, flip)
     if threshold is None:
-        return Span.between(centre, centre, flip)
+        return KeyRange.between(centre, centre, flip)
     # The ends are searched for, so that they are those of `abs(x - fill) <= threshold` with all its rounding.
-    return Span.between(_last_near(centre, lowest, is_far), _last_near(centre, highest, is_far), flip)
+    return KeyRange.between(_last_near(centre, lowest, is_far), _last_near(centre, highest, is_far), flip)
 
 
 def _last_near(near: int, far: int, is_far: Callable[[int], bool]) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 
 from arraykit.device import Array, address_of, device_of, require_cuda
 from arraykit.kernels import cuda
-from arraykit.kernels.bitmask import Span, tile_count, word_count
+from arraykit.kernels.bitmask import KeyRange, tile_count, word_count
 from arraykit.kernels.cpu import sparse as cpu_kernels
 from arraykit.memory import TensorPool, default_pool, outputs
 from arraykit.ops.core.operands import OnDevice, compact, result_array
@@ -32,7 +32,7 @@ def _last(offsets: Array) -> int:
     return int(total[0])
 
 
-def _parts(dense: Array, span: Span | None, pool: TensorPool | None) -> tuple[Array, ...]:
+def _parts(dense: Array, span: KeyRange | None, pool: TensorPool | None) -> tuple[Array, ...]:
     """The values and the index of the elements outside ``span``, or with None of those that have a bit set."""
     device, size = device_of(dense), dense.size
     mask = outputs.empty((word_count(size),), UINT64, device, pool)

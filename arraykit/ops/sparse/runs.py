@@ -18,7 +18,7 @@ from arraykit.ops.core.operands import OnDevice
 from arraykit.ops.sparse.packed import Packed, index_dtype, masked_index, placed, takes_list
 
 
-class Run(NamedTuple):
+class ElementRun(NamedTuple):
     """Consecutive elements of a tensor, in C order."""
 
     source: Packed
@@ -29,22 +29,24 @@ class Run(NamedTuple):
     """Where they lie in it: their places, or a bool for each element."""
 
 
-def run_of(source: Packed, start: int, stop: int) -> Run:
+def run_of(source: Packed, start: int, stop: int) -> ElementRun:
     """The elements from ``start`` to ``stop``."""
     if source.is_listed:
         indices = source.parts[1]
         with OnDevice(indices):
             own = slice(*(bisect.bisect_left(indices, end, key=int) for end in (start, stop)))
-        return Run(source, stop - start, own, placed(indices[own], "cpu").astype(np.int64) - start)
+        return ElementRun(source, stop - start, own, placed(indices[own], "cpu").astype(np.int64) - start)
     _, mask, offsets = source.parts
     tile, skipped = divmod(start, TILE)
     words = placed(mask[tile * TILE // 64 : ceil_div(stop, 64)], "cpu")
     flags = np.unpackbits(words.view(np.uint8), count=skipped + stop - start, bitorder="little").view(bool)
     first = int(placed(offsets[tile : tile + 1], "cpu")[0]) + int(np.count_nonzero(flags[:skipped]))
-    return Run(source, stop - start, slice(first, first + int(np.count_nonzero(flags[skipped:]))), flags[skipped:])
+    return ElementRun(
+        source, stop - start, slice(first, first + int(np.count_nonzero(flags[skipped:]))), flags[skipped:]
+    )
 
 
-def joined(like: Packed, shape: tuple[int, ...], runs: Iterable[Run], nnz: int) -> Packed:
+def joined(like: Packed, shape: tuple[int, ...], runs: Iterable[ElementRun], nnz: int) -> Packed:
     """The runs end to end, which have ``nnz`` values in all. It has the dtype, device and fill of ``like``."""
     device, size = device_of(like.values), math.prod(shape)
     is_listed = takes_list(size, nnz)

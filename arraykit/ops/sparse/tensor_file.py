@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arraykit.files import safetensors
-from arraykit.files.safetensors import CODES, LENGTH_BYTES, METADATA, Entry
+from arraykit.files.safetensors import CODES, LENGTH_BYTES, METADATA, TensorEntry
 from arraykit.files.vectored import read_into
 from arraykit.memory import outputs
 from arraykit.ops.core import checks
@@ -59,7 +59,7 @@ class Form(NamedTuple):
         return sum([nbytes for _, _, nbytes in self.layout()])
 
 
-class Header(NamedTuple):
+class SparseHeader(NamedTuple):
     key: Any
     form: Form
     checksum: int
@@ -95,7 +95,7 @@ def header_bytes(key: str, form: Form, checksum: int) -> bytes:
     for name, (shape, dtype, nbytes) in zip(_PART_NAMES[len(layout)], layout, strict=True):
         if dtype.kind == "c":  # as pairs of floats: safetensors has no complex128, and only lately complex64
             shape, dtype = (*shape, 2), np.dtype(f"f{dtype.itemsize // 2}")
-        entries[name] = Entry(start, start + nbytes, CODES[dtype], shape)
+        entries[name] = TensorEntry(start, start + nbytes, CODES[dtype], shape)
         start += nbytes
     return safetensors.encode_header(entries, metadata, _ALIGNMENT)
 
@@ -106,7 +106,7 @@ def starts_as_one(path: str) -> bool:
         return file.read(LENGTH_BYTES + len(_OPENING)).startswith(_OPENING, LENGTH_BYTES)
 
 
-def read_header(fd: int, decode_key: Callable[[str], Any]) -> Header:
+def read_header(fd: int, decode_key: Callable[[str], Any]) -> SparseHeader:
     """``decode_key`` makes the key of its JSON. A ``ValueError`` says why the file is not one of these."""
     head = os.pread(fd, _FIRST_READ, 0)
     if not head.startswith(_OPENING, LENGTH_BYTES):
@@ -124,7 +124,7 @@ def read_header(fd: int, decode_key: Callable[[str], Any]) -> Header:
         if len(fill := bytes.fromhex(metadata.get("fill", ""))) not in (0, dtype.itemsize):
             raise ValueError(f"its fill is no {dtype}")
         form = Form(shape, dtype, nnz, fill, metadata.get("framework") == "torch")
-        return Header(decode_key(metadata["key"]), form, int(metadata["crc32"], 16), LENGTH_BYTES + len(text))
+        return SparseHeader(decode_key(metadata["key"]), form, int(metadata["crc32"], 16), LENGTH_BYTES + len(text))
     except (LookupError, TypeError, RecursionError, json.JSONDecodeError) as error:
         raise ValueError(f"its header is damaged ({error!r})") from None
 
@@ -133,7 +133,7 @@ def host_empty(shape: tuple[int, ...], dtype: np.dtype, nbytes: int) -> np.ndarr
     return np.empty(shape, dtype) if nbytes < POOLED_BYTES else outputs.empty(shape, dtype, "cpu")
 
 
-def read(path: str, decode_key: Callable[[str], Any] = str) -> tuple[Header, np.ndarray | Packed]:
+def read(path: str, decode_key: Callable[[str], Any] = str) -> tuple[SparseHeader, np.ndarray | Packed]:
     """The tensor on the host, packed if it was stored so. All is checked, and damage is a ``ValueError``."""
     with open(path, "rb", buffering=0) as file:
         header = read_header(file.fileno(), decode_key)

@@ -8,7 +8,7 @@ from arraykit.errors import Failures
 from arraykit.ops.core.declaration import Draw
 from arraykit.ops.core.pairing import check_pairings
 from arraykit.ops.core.samples import Placement, Room, Windows
-from arraykit.ops.core.targets import Computed, Facts, Input
+from arraykit.ops.core.targets import Computed, ComputedInput, Facts
 from arraykit.ops.passes.base import Work
 from arraykit.pipeline.engine.limits import check_size
 from arraykit.pipeline.engine.tracking import Tracked
@@ -125,7 +125,7 @@ class Arrangement:
         """What a ``Computed`` node is told, if its inputs are the nodes with those ids."""
         places = (self.plan.places[id] for id in inputs)
         values = ((self.plan.values[place], self.placements[place].shapes) for place in places)
-        given = [Input(value.node.declaration, value.field, shapes) for value, shapes in values]
+        given = [ComputedInput(value.node.declaration, value.field, shapes) for value, shapes in values]
         return Facts(labels, classes, self._draw, given)
 
     def numbers(self, labels: np.ndarray, classes: int) -> dict[int, np.ndarray]:

@@ -21,7 +21,7 @@ from arraykit.pipeline.engine.scheduler import Stage
 from arraykit.pipeline.engine.targets import Made
 from arraykit.pipeline.engine.timing import Clock
 from arraykit.pipeline.graph.nodes import Settings
-from arraykit.sources.contracts import Packed
+from arraykit.sources.contracts import EncodedLoading
 from arraykit.tasks import TaskList, noting_python
 
 
@@ -148,7 +148,7 @@ class CudaTarget(_OnStream):
     ) -> Generator[Stage, None, Made | None]:
         earlier = loans.holds()  # which have the memory of the batches that the consumer has let go
         tables = {index: table for index, work in batch.works.items() if (table := work.table()) is not None}
-        packed = {index: loading for index, loading in batch.loadings.items() if isinstance(loading, Packed)}
+        packed = {index: loading for index, loading in batch.loadings.items() if isinstance(loading, EncodedLoading)}
         sizes = {index: int(batch.placements[index].ends[-1]) for index in batch.loadings if index not in packed}
         with self._active():
             own = [index for index, loading in batch.loadings.items() if loading.on_gpu]
@@ -198,7 +198,7 @@ class CudaTarget(_OnStream):
         now = self._clock.charge("transfer", now)
         buffers = dict(on_gpu)
         for index, loading in batch.loadings.items():
-            if isinstance(loading, Packed):
+            if isinstance(loading, EncodedLoading):
                 placement = batch.placements[index]
                 buffers[index] = Buffer.of(samples := self._scratch(int(placement.ends[-1])))
                 loading.unpack(uploaded + staged.starts[index], placement, samples, self._scratch)

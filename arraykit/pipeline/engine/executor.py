@@ -13,7 +13,7 @@ from arraykit.kernels.counting import ceil_div
 from arraykit.kernels.cpu.threads import get_num_threads
 from arraykit.launchers import ranks_sharing_cpus
 from arraykit.memory import TensorPool, default_pool
-from arraykit.ops.core.targets import Annotated, Computed
+from arraykit.ops.core.targets import BatchAnnotations, Computed
 from arraykit.pipeline.batch import Batch
 from arraykit.pipeline.engine import program
 from arraykit.pipeline.engine.annotations import components_of
@@ -22,7 +22,7 @@ from arraykit.pipeline.engine.cpu import CpuTarget
 from arraykit.pipeline.engine.cuda import CudaTarget, UploadingTarget
 from arraykit.pipeline.engine.feeds import Feeds
 from arraykit.pipeline.engine.program import errors_of, labels_of
-from arraykit.pipeline.engine.scheduler import Stage, Steps
+from arraykit.pipeline.engine.scheduler import Stage, Stages
 from arraykit.pipeline.engine.targets import Made, Target
 from arraykit.pipeline.engine.timing import Clock
 from arraykit.pipeline.graph.nodes import Graph, Settings
@@ -109,12 +109,12 @@ class Executor:
         """Of a thread, at a time. Every thread gets one, since a network file system needs many reads under way."""
         return min(ceil_div(rows, self._threads), 64)
 
-    def _annotated(self, batch: Arrangement, labels: np.ndarray) -> Generator[Stage, None, Annotated]:
+    def _annotated(self, batch: Arrangement, labels: np.ndarray) -> Generator[Stage, None, BatchAnnotations]:
         """A job that makes the batch's boxes, masks and training targets."""
         if self._annotator and batch.tracked and self._feeds.routes:
             annotated = self._annotator(batch.tracked.objects, batch.tracked.scenes[self._feeds.routes.end])
         else:
-            annotated = Annotated({}, {}, {}, [])
+            annotated = BatchAnnotations({}, {}, {}, [])
         for step in self._always:
             if isinstance(step, Computed):
                 annotated.arrays[step.name] = step.numbers(batch.facts(labels, self.classes))
@@ -123,7 +123,7 @@ class Executor:
             yield Stage.of(TaskList(tasks, even_chunks(batch.count, self._share(batch.count)), self.clock.add))
         return annotated
 
-    def make(self, request: Request) -> Steps:
+    def make(self, request: Request) -> Stages:
         """A job that makes one batch, and whose result is an ``Outcome``."""
         seed, position, constants, filler = request
         indices, draw_indices, padding = self._sampler.select(seed, position, filler)
@@ -131,7 +131,7 @@ class Executor:
         substitute = functools.partial(self._sampler.substitute, seed, position) if self._skips else None
         return (yield from self.make_rows(choice, padding, substitute))
 
-    def make_rows(self, choice: Choice, padding: int, substitute: Callable[[int, int], int] | None) -> Steps:
+    def make_rows(self, choice: Choice, padding: int, substitute: Callable[[int, int], int] | None) -> Stages:
         """As ``make``, for any samples. ``substitute(row, attempt)`` replaces a bad one, in ``choice`` too.
 
         Where the sampler leaves bad samples out, the batch is shorter instead, and may be empty.
@@ -196,7 +196,7 @@ class Executor:
 
 
 def _outputs(
-    batch: Arrangement, made: Made, numbers: dict[int | str, Array], annotated: Annotated
+    batch: Arrangement, made: Made, numbers: dict[int | str, Array], annotated: BatchAnnotations
 ) -> Iterator[tuple[Array, np.ndarray]]:
     """Each with its samples' shapes. ``numbers`` are by an output's place, or else by its declaration's name."""
     for place, output in enumerate(batch.plan.outputs):

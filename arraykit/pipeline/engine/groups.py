@@ -12,7 +12,7 @@ from arraykit.errors import StorageError
 from arraykit.memory import TensorPool, outputs
 from arraykit.pipeline.batch import Batch
 from arraykit.pipeline.engine.executor import Executor, Outcome, Request
-from arraykit.pipeline.engine.scheduler import Steps
+from arraykit.pipeline.engine.scheduler import Stages
 from arraykit.pipeline.graph.plan import Plan
 from arraykit.sources.contracts import Choice
 from arraykit.sources.randomness import Keys
@@ -50,7 +50,7 @@ class Groups:
         """Work has been thrown away, and may be again: a program may change a parameter before each batch."""
         self._fitting = self._last = 1
 
-    def make(self, requests: Sequence[Request]) -> Steps:
+    def make(self, requests: Sequence[Request]) -> Stages:
         """A job whose result has an ``Outcome`` or an error for each request."""
         if len(requests) > 1:
             try:
@@ -77,7 +77,7 @@ class Groups:
             nbytes = max(sum(output.nbytes for output in batch.outputs), 1)
             self._fitting = min(batches * self._most_bytes // nbytes, batches * _MOST_ROWS // len(batch))
 
-    def _together(self, requests: Sequence[Request]) -> Steps:
+    def _together(self, requests: Sequence[Request]) -> Stages:
         seed, position, constants, _ = requests[0]
         selections = [self._sampler.select(seed, request.position, request.filler) for request in requests]
         indices, draw_indices, paddings = zip(*selections, strict=True)

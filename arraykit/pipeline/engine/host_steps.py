@@ -14,7 +14,7 @@ from arraykit.ops.core.declaration import Declaration
 from arraykit.ops.passes.base import Operator
 from arraykit.pipeline.engine.program import HostProgram
 from arraykit.pipeline.graph.nodes import Node
-from arraykit.sources.contracts import Choice, Feed, Index, Loader, Source
+from arraykit.sources.contracts import Choice, Feed, Index, MakeLoading, Source
 from arraykit.sources.in_memory import WHOLE_IMAGES, ArrayLoading
 from arraykit.tasks import Account, Task
 
@@ -57,7 +57,7 @@ class HostNode(Source):
     def feed(self, upstream: Upstream) -> Feed:
         raise NotImplementedError
 
-    def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
+    def loader(self, node_id: int, *, whole: bool, stream: Any) -> MakeLoading:
         return lambda table, keys: ArrayLoading(table)
 
 

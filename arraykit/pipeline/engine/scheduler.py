@@ -28,11 +28,11 @@ class Stage(NamedTuple):
         return cls(tasks.run, max(tasks.chunks, 1), tasks.stop)
 
 
-Steps = Generator[Stage, None, Any]
+Stages = Generator[Stage, None, Any]
 """A job: it is resumed when a stage is complete, and returns its result."""
 
 
-def run_now(steps: Steps) -> Any:
+def run_now(steps: Stages) -> Any:
     """A job's result, made on the calling thread."""
     while True:
         try:
@@ -49,7 +49,7 @@ _END = Stage(_START.run, width=0)
 class _Job:
     """All fields are guarded by the scheduler's lock."""
 
-    def __init__(self, key: Hashable, steps: Steps) -> None:
+    def __init__(self, key: Hashable, steps: Stages) -> None:
         self.key, self.steps = key, steps
         self.stage = _START
         self.seats = 1  # how many more threads may join the stage
@@ -75,7 +75,7 @@ class _Job:
 class Scheduler:
     """Nothing here refers to the pipeline, so dropping that is what stops the threads."""
 
-    def __init__(self, make: Callable[[Any], Steps], threads: int, gate: int, start: Callable[[], None]) -> None:
+    def __init__(self, make: Callable[[Any], Stages], threads: int, gate: int, start: Callable[[], None]) -> None:
         """Each thread calls ``start`` before its first task."""
         self._make, self._gate = make, gate
         self._start = start

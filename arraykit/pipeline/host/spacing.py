@@ -12,7 +12,7 @@ from arraykit.ops.core.samples import Placement, Room, Windows
 from arraykit.ops.volumes.resampling import require_affine, shape_of_spacing
 from arraykit.pipeline.engine.host_steps import HostNode, Upstream, host_feed
 from arraykit.pipeline.engine.program import OUTPUTS
-from arraykit.sources.contracts import Choice, Feed, Loader
+from arraykit.sources.contracts import Choice, Feed, MakeLoading
 from arraykit.tasks import Task
 from arraykit.types import Layout
 
@@ -42,7 +42,7 @@ class VoxelSpacing(HostNode):
 
         return host_feed(spacings, Field(np.dtype(bool), Layout.NONE, (0,) * 4))
 
-    def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
+    def loader(self, node_id: int, *, whole: bool, stream: Any) -> MakeLoading:
         return lambda table, keys: _ShapesAlone(shape_of_spacing(np.stack(table[ARRAY].tolist())))
 
 

@@ -10,9 +10,9 @@ from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import Declaration, argument
 from arraykit.ops.cropping import MirrorNormalize
 from arraykit.ops.normalization import Normalize
+from arraykit.ops.passes.edits import Edits
 from arraykit.ops.passes.image import Action, FusedOperator
 from arraykit.ops.passes.images import LAYOUT, channel_count
-from arraykit.ops.passes.recipe import Recipe
 from arraykit.ops.rearranging import FlipAxes
 from arraykit.ops.rescaling import PercentileNormalize
 from arraykit.pipeline.graph.nodes import Graph, Node, Settings
@@ -29,7 +29,7 @@ def scaling_of(settings: Settings) -> tuple[list[float], list[float]]:
     return multiplier.tolist(), (0.0 - np.array(settings.mean or (0.0,)) * multiplier).tolist()
 
 
-class Conversion(NamedTuple):
+class OutputFormat(NamedTuple):
     """What a pipeline or an iterator was asked to do to its images. None leaves that as the graph made it."""
 
     layout: Layout | None = None
@@ -72,20 +72,20 @@ class _Convert(FusedOperator):
     multiplier: tuple[float, ...] | None = argument(_NUMBERS, None)
     offset: tuple[float, ...] | None = argument(_NUMBERS, None)
 
-    def record(self, recipe: Recipe, source: Field) -> None:
+    def record(self, edits: Edits, source: Field) -> None:
         if not (self.multiplier or self.offset):
             return
         gains, shifts = (
             np.resize(each, channel_count(source)) for each in (self.multiplier or 1.0, self.offset or 0.0)
         )
         if gains.all():
-            recipe.adjust(tuple(-shifts / gains), tuple(gains))
+            edits.adjust(tuple(-shifts / gains), tuple(gains))
         else:
-            recipe.adjust(gain=tuple(gains))
-            recipe.adjust(centre=tuple(-shifts))
+            edits.adjust(gain=tuple(gains))
+            edits.adjust(centre=tuple(-shifts))
 
 
-def _still_to_scale(caller: str, asked: Conversion, graph: Graph, output: int, field: Field) -> bool:
+def _still_to_scale(caller: str, asked: OutputFormat, graph: Graph, output: int, field: Field) -> bool:
     """False if the graph has normalized that output in the same way already. Raises where scaling would spoil it."""
     channels = channel_count(field)
     pair = [np.array(asked.multiplier or (1.0,)), np.array(asked.offset or (0.0,))]
@@ -125,7 +125,7 @@ class Ending(NamedTuple):
     outputs: tuple[int, ...]
 
 
-def _steps(caller: str, asked: Conversion, graph: Graph, output: int, field: Field) -> Iterator[Declaration]:
+def _steps(caller: str, asked: OutputFormat, graph: Graph, output: int, field: Field) -> Iterator[Declaration]:
     if asked.reverse_channels:
         yield FlipAxes(axes=(0 if field.layout == Layout.NCHW else -1,))
     scales = asked.scales() and _still_to_scale(caller, asked, graph, output, field)
@@ -145,7 +145,7 @@ def _steps(caller: str, asked: Conversion, graph: Graph, output: int, field: Fie
         yield _Convert(output_layout=layout, output_dtype=dtype)
 
 
-def ending(caller: str, asked: Conversion, graph: Graph, plan: Plan) -> Ending:
+def ending(caller: str, asked: OutputFormat, graph: Graph, plan: Plan) -> Ending:
     """Converts each output of images of the graph, whose own ``plan`` is given. Masks and all others stay."""
     packed = {id for id, step, _ in graph.nodes if step.is_last}
     fields = {place: plan.values[each].field for place, each in enumerate(plan.outputs) if isinstance(each, int)}

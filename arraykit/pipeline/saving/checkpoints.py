@@ -35,7 +35,7 @@ _LISTING = frozenset(
 _IN_THE_STATE = frozenset(["deal", "filler", "follows_seed", "shard_by_rank"])
 
 
-class State(NamedTuple):
+class PipelineState(NamedTuple):
     seed: int
     position: Position
     constants: dict[int, float]
@@ -102,7 +102,7 @@ def signature(graph: Graph, listing: Listing, batch_size: int) -> Checkpoint:
     )  # fmt: skip
 
 
-def write(own: Checkpoint, state: State, filename: Any) -> bytes:
+def write(own: Checkpoint, state: PipelineState, filename: Any) -> bytes:
     epoch, dealt, step, rules = state.position
     assert rules
     message = Checkpoint(
@@ -119,7 +119,7 @@ def _upgrade(saved: Checkpoint, reader: Sampling) -> None:
     saved.deal, saved.shared_seed, saved.filler = "ranges", reader.shuffle_seed, True
 
 
-def read(own: Checkpoint, graph: Graph, seed: int, data: Any, filename: Any) -> State:
+def read(own: Checkpoint, graph: Graph, seed: int, data: Any, filename: Any) -> PipelineState:
     """``own``, ``graph`` and ``seed`` are the signature, graph and seed of the pipeline that restores."""
     with sealing.unseal("restore_checkpoint", Checkpoint, FORMAT_VERSION, data, filename) as saved:
         if not saved.HasField("checksum"):
@@ -153,4 +153,4 @@ def read(own: Checkpoint, graph: Graph, seed: int, data: Any, filename: Any) -> 
             )
         if set(changed) - {"shard_id"}:
             position = position._replace(dealt=saved.used, step=0)
-        return State(saved.seed, position, dict(saved.constants), saved.used)
+        return PipelineState(saved.seed, position, dict(saved.constants), saved.used)

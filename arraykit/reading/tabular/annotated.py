@@ -22,7 +22,7 @@ from arraykit.reading.tabular import values
 from arraykit.reading.tabular.cells import BadCell, Cells, ListCells
 from arraykit.reading.tabular.reader import VALUES, ColumnArrays, ColumnFiles, ColumnReader
 from arraykit.reading.tabular.rows import Rows
-from arraykit.reading.tabular.values import Labeller, Value
+from arraykit.reading.tabular.values import Labeller, ValueSpec
 from arraykit.sources.contracts import Index
 from arraykit.tasks import Account, Task
 
@@ -52,7 +52,7 @@ def rows_by_name(names: Sequence[str]) -> dict[str, list[int]]:
 class _ObjectCells:
     """The cells of one field of objects, whose key is the ``name`` of ``field``."""
 
-    def __init__(self, rows: Rows, field: Value) -> None:
+    def __init__(self, rows: Rows, field: ValueSpec) -> None:
         self.key = field.name
         self._columns = [self._cells(rows, column, len(field.columns) > 1) for column in field.columns]
         is_label = field.kind == values.LABEL
@@ -91,7 +91,7 @@ class _ObjectCells:
 
 class _Annotated(CanvasReader, ColumnReader):
     objects: tuple[str, ...] = argument(VALUES)
-    """A ``Value.text()`` for each field of objects. Its name is its key in ``Batch.objects``."""
+    """A ``ValueSpec.text()`` for each field of objects. Its name is its key in ``Batch.objects``."""
     box_format: str = argument(FORMAT, "xyxy")
     boxes_are_fractions: bool = argument(checks.FLAG, False)
     keypoint_format: str | None = argument(KEYPOINT_FORMAT, None)
@@ -115,7 +115,7 @@ class _Annotated(CanvasReader, ColumnReader):
         return {index: members for members in by_name.values() for index in members}.__getitem__
 
     def _index(self, rows: Rows) -> Index:
-        data, described = super()._index(rows), list(map(Value.parse, self.objects))
+        data, described = super()._index(rows), list(map(ValueSpec.parse, self.objects))
         fields, members_of = [_ObjectCells(rows, each) for each in described], self._members(data, rows.count)
         forms = Forms(self.box_format, self.boxes_are_fractions, self.keypoint_format, self.keypoints_are_fractions)
 

@@ -24,18 +24,18 @@ from arraykit.reading.tabular.block_cells import blocks_of
 from arraykit.reading.tabular.cells import BadCell, Cells, Regular, is_missing
 from arraykit.reading.tabular.contents import CellPaths, Content, content_of, unwrapped
 from arraykit.reading.tabular.rows import Rows
-from arraykit.reading.tabular.values import Value, cast
+from arraykit.reading.tabular.values import ValueSpec, cast
 from arraykit.reading.tabular.wrapped import WrappedRows
 from arraykit.remote import Access
 from arraykit.sources.blocks import BlockSampler
-from arraykit.sources.contracts import OPENED, FolderReader, Index, Loader, Loading, Source, require_like
+from arraykit.sources.contracts import OPENED, FolderReader, Index, Loading, MakeLoading, Source, require_like
 from arraykit.sources.in_memory import ArrayLoading, StridedLoading
 from arraykit.tasks import Account, Task
 from arraykit.types import Layout
 
 _SHAPE, _STEPS = Column("cell shape"), Column("cell steps")
 _TEXTS = checks.many(checks.TEXT)
-VALUES = checks.many(checks.TEXT.where("a field as data.table describes it", lambda text: bool(Value.parse(text))))
+VALUES = checks.many(checks.TEXT.where("a field as data.table describes it", lambda text: bool(ValueSpec.parse(text))))
 
 Fill = Callable[[Table, int, int, Any], None]
 """``fill(table, row, index, cell)`` puts a cell in the table. It may raise ``SampleError`` or ``BadCell``."""
@@ -65,7 +65,7 @@ class ColumnReader(FolderReader):
     label: str = argument(checks.TEXT, "")
     """The column of the labels, whose names are ``classes``."""
     values: tuple[str, ...] = argument(VALUES, ())
-    """A ``Value.text()`` for each further field."""
+    """A ``ValueSpec.text()`` for each further field."""
 
     def callable_name(self) -> str | None:
         return self.form if self.is_in_memory else None
@@ -114,7 +114,7 @@ class ColumnReader(FolderReader):
         data = self.index_of_column(rows, Listing("", rows.places, np.broadcast_to(np.int64(0), rows.count), ()))
         if not self.leads:  # with no root, its samples pair with the leader's by their places
             return data._replace(listing=data.listing._replace(root=""))
-        data = targets.added(data, rows, self.label, self.classes, list(map(Value.parse, self.values)))
+        data = targets.added(data, rows, self.label, self.classes, list(map(ValueSpec.parse, self.values)))
         if blocks := blocks_of([rows.column(each) for each in self.columns]):
             data = data._replace(sampler=functools.partial(BlockSampler, blocks))
         return data
@@ -274,7 +274,7 @@ class ColumnArrays(ColumnReader, Source):
         fast = functools.partial(_take_regular, regular, listed) if regular and regular.dtype == field.dtype else None
         return Index(listed, fast or take, lambda index: (*rows.identity(index), self.column), field)
 
-    def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
+    def loader(self, node_id: int, *, whole: bool, stream: Any) -> MakeLoading:
         def load(table: Table, keys: object) -> Loading:
             if ARRAY in table:
                 return ArrayLoading(table)

@@ -11,7 +11,7 @@ from arraykit.errors import SampleError
 from arraykit.reading.tabular import values
 from arraykit.reading.tabular.cells import ListCells
 from arraykit.reading.tabular.rows import Rows
-from arraykit.reading.tabular.values import Labeller, Lookup, Value
+from arraykit.reading.tabular.values import Labeller, Lookup, ValueSpec
 from arraykit.sources.contracts import Index
 from arraykit.tasks import Account, Task
 
@@ -21,7 +21,7 @@ def _labels(rows: Rows, column: str, classes: Sequence[str]) -> tuple[np.ndarray
         return values.labels_of(rows.column(column), classes, rows.classes_of(column))
 
 
-def _lookup(rows: Rows, value: Value) -> Lookup:
+def _lookup(rows: Rows, value: ValueSpec) -> Lookup:
     """All of the column is checked now, so that a bad cell does not end a run after hours."""
     if value.kind == values.LABEL:
         return _labels(rows, value.columns[0], value.classes or ())[0].__getitem__
@@ -36,7 +36,7 @@ def _lookup(rows: Rows, value: Value) -> Lookup:
     return (np.stack(found, axis=1) if value.kind == values.VECTOR else found[0]).__getitem__
 
 
-def added(data: Index, rows: Rows, label: str, classes: Sequence[str], others: Sequence[Value]) -> Index:
+def added(data: Index, rows: Rows, label: str, classes: Sequence[str], others: Sequence[ValueSpec]) -> Index:
     """``data`` with the labels in the column ``label``, if that is not empty, and with the ``others`` as values."""
     if rows.is_lazy:
         return _annotating(data, rows, label, classes, others)
@@ -54,14 +54,14 @@ def _labeller(rows: Rows, column: str, classes: Sequence[str]) -> Labeller:
     return Labeller(classes, own)
 
 
-def _annotating(data: Index, rows: Rows, label: str, classes: Sequence[str], others: Sequence[Value]) -> Index:
+def _annotating(data: Index, rows: Rows, label: str, classes: Sequence[str], others: Sequence[ValueSpec]) -> Index:
     """For a table whose labels and values can be read only together with their sample."""
-    fields = [Value("", values.LABEL, [label], classes=classes)] * bool(label) + list(others)
+    fields = [ValueSpec("", values.LABEL, [label], classes=classes)] * bool(label) + list(others)
     labelled = (field for field in fields if field.kind == values.LABEL)
     labellers = {field.name: _labeller(rows, field.columns[0], field.classes or ()) for field in labelled}
     columns = {column: rows.column(column) for field in fields for column in field.columns}
 
-    def value_of(field: Value, index: int, cells: dict[str, Any]) -> Any:
+    def value_of(field: ValueSpec, index: int, cells: dict[str, Any]) -> Any:
         found = []
         for column in field.columns:
             if isinstance(cell := cells[column], SampleError):

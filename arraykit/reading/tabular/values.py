@@ -19,7 +19,7 @@ Lookup = Callable[[np.ndarray], Any]
 _EMPTY = "and a number is needed; mend it, or say what stands for it, as in ak.data.Array(column, missing=0)"
 
 
-class Value(NamedTuple):
+class ValueSpec(NamedTuple):
     """How one field comes from its columns. A pipeline file holds it as JSON, so the names can never change."""
 
     name: str
@@ -69,7 +69,7 @@ def cast(array: np.ndarray, dtype: Any) -> np.ndarray:
     return result
 
 
-def numbers_of(cells: Cells, value: Value, allows_nan: bool) -> np.ndarray | None:
+def numbers_of(cells: Cells, value: ValueSpec, allows_nan: bool) -> np.ndarray | None:
     """A whole column, or None if it is a bare one that is not of numbers. Raises ``BadCell``."""
     array = cells.numbers(value.decimal, must=value.kind != BARE)
     if array is not None and array.dtype.kind == "f" and (absent := np.isnan(array)).any():

@@ -42,7 +42,7 @@ SEGMENT_BLOCKS = 48
 _get, _put = getter("int64"), setter("int64")
 
 
-class Layout(NamedTuple):
+class McuGrid(NamedTuple):
     """How an image is cut into MCUs and segments."""
 
     rows: int
@@ -52,11 +52,11 @@ class Layout(NamedTuple):
 
 
 @inline
-def layout(height: int, width: int, across: int, down: int, planes: int) -> Layout:
+def layout(height: int, width: int, across: int, down: int, planes: int) -> McuGrid:
     """``across`` and ``down`` count the luma blocks of an MCU, and ``planes`` the components."""
     rows, columns = (height + 8 * down - 1) // (8 * down), (width + 8 * across - 1) // (8 * across)
     step = SEGMENT_BLOCKS // (across * down + planes - 1)
-    return Layout(rows, columns, step, (columns + step - 1) // step)
+    return McuGrid(rows, columns, step, (columns + step - 1) // step)
 
 
 @inline
@@ -69,7 +69,7 @@ def covering(first: int, count: int, side: int, blocks: int) -> tuple[int, int]:
 
 
 @inline
-def record_bytes(grid: Layout) -> int:
+def record_bytes(grid: McuGrid) -> int:
     return ENTRIES + 8 * (grid.rows * grid.per_row + 1) + TAIL_BYTES
 
 
@@ -118,7 +118,7 @@ def seal(record: int, nbytes: int) -> None:
 
 
 @inline
-def fits(record: int, nbytes: int, grid: Layout, scan_bytes: int) -> bool:
+def fits(record: int, nbytes: int, grid: McuGrid, scan_bytes: int) -> bool:
     """Whether it has an entry for each segment, and their positions ascend within the scan."""
     if nbytes != record_bytes(grid):
         return False

@@ -24,7 +24,7 @@ _HALFWAY_LIMIT = 1 << 14
 _INT = types.int64
 
 
-class _Lanes:
+class _Vector:
     """A vector of integers, with operators that write the code."""
 
     def __init__(self, builder: ir.IRBuilder, value: ir.Value) -> None:
@@ -64,14 +64,14 @@ def _interleaved(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, half: int) -> 
     return shuffle(builder, a, lanes, b)
 
 
-def _weighted(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, half: int, weights: list[int]) -> _Lanes:
+def _weighted(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, half: int, weights: list[int]) -> _Vector:
     """A weighted sum of two rows of int16, as int32, for which CPUs have one instruction. ``half`` is as above."""
     wide = ir.VectorType(I32, 16)
     products = builder.mul(builder.sext(_interleaved(builder, a, b, half), wide), ir.Constant(wide, weights * 8))
-    return _Lanes(builder, builder.add(*(shuffle(builder, products, range(i, 16, 2)) for i in (0, 1))))
+    return _Vector(builder, builder.add(*(shuffle(builder, products, range(i, 16, 2)) for i in (0, 1))))
 
 
-def _joined(builder: ir.IRBuilder, left: _Lanes, right: _Lanes) -> ir.Value:
+def _joined(builder: ir.IRBuilder, left: _Vector, right: _Vector) -> ir.Value:
     """The row of int16 that has these two halves. It saturates."""
     order = [half + block + x for block in (0, 4) for half in (0, 8) for x in range(4)]
     return shuffle(builder, left.clamped(-32768, 32767, I16), order, right.clamped(-32768, 32767, I16))
@@ -89,15 +89,15 @@ def _inverse_dct(builder: ir.IRBuilder, rows: list[ir.Value], places: int, level
     Rows are int16, and results saturate.
     """
 
-    def of_half(half: int) -> list[_Lanes]:
-        def weighted(weights: list[int], a: int, b: int) -> _Lanes:
+    def of_half(half: int) -> list[_Vector]:
+        def weighted(weights: list[int], a: int, b: int) -> _Vector:
             return _weighted(builder, rows[a], rows[b], half, [weights[a], weights[b]])
 
         weights, bias = _weights(), (1 << places - 1) + (level << places)
         difference = weighted(weights[1], 0, 4) + bias
         # Weighted like the others, the total would be compiled to shifts and a horizontal sum, which are slower.
         both = builder.bitcast(_interleaved(builder, rows[0], rows[4], half), ir.VectorType(I32, 8))
-        total = difference + (_Lanes(builder, builder.and_(both, constant(both, -1 << 16))) >> 2)
+        total = difference + (_Vector(builder, builder.and_(both, constant(both, -1 << 16))) >> 2)
         near, far = (weighted(row, 2, 6) for row in weights[:2])
         even = total + near, difference + far, difference - far, total - near
         pairs = [(a, weighted(row, 1, 5) + weighted(row, 3, 7)) for a, row in zip(even, weights, strict=True)]
@@ -118,7 +118,7 @@ def _transform_pair(
     signs = functools.reduce(builder.or_, (builder.add(row, constant(row, _HALFWAY_LIMIT)) for row in rows))
     beyond = builder.bitcast(builder.icmp_signed("<", signs, constant(signs, 0)), I16)
     for row in _transposed(builder, _inverse_dct(builder, _transposed(builder, rows), 18, 128)):
-        write(builder, target, _Lanes(builder, row).clamped())
+        write(builder, target, _Vector(builder, row).clamped())
         target = builder.add(target, pitch)
     return builder.icmp_unsigned("==", beyond, I16(0))
 
@@ -130,42 +130,42 @@ It returns False if the coefficients are so large that libjpeg-turbo may overflo
 """
 
 
-def _samples(builder: ir.IRBuilder, address: ir.Value, count: int, offset: int = 0) -> _Lanes:
-    return _Lanes(
+def _samples(builder: ir.IRBuilder, address: ir.Value, count: int, offset: int = 0) -> _Vector:
+    return _Vector(
         builder, builder.zext(read(builder, address, ir.VectorType(I8, count), offset), ir.VectorType(I16, count))
     )
 
 
-def _upsampled(builder: ir.IRBuilder, near: ir.Value, far: ir.Value, bias: ir.Value, across: int) -> _Lanes:
+def _upsampled(builder: ir.IRBuilder, near: ir.Value, far: ir.Value, bias: ir.Value, across: int) -> _Vector:
     """Three parts of the nearer sample to one of the farther, down and then across."""
     count = RUN // across
 
-    def down(offset: int) -> _Lanes:
+    def down(offset: int) -> _Vector:
         return _samples(builder, near, count, offset) * 3 + _samples(builder, far, count, offset)
 
     first, second = (
-        _Lanes(builder, repeat(builder, builder.trunc(part, I16), count))
+        _Vector(builder, repeat(builder, builder.trunc(part, I16), count))
         for part in (builder.and_(bias, bias.type(0xFF)), builder.lshr(bias, bias.type(8)))
     )
     if across == 1:
         return (down(0) + first) >> 2
     left, right = (down(0) * 3 + down(-1) + first) >> 4, (down(0) * 3 + down(1) + second) >> 4
-    return _Lanes(builder, shuffle(builder, left.value, (x // 2 + x % 2 * count for x in range(RUN)), right.value))
+    return _Vector(builder, shuffle(builder, left.value, (x // 2 + x % 2 * count for x in range(RUN)), right.value))
 
 
-def _scaled(x: _Lanes, factor: int) -> _Lanes:
+def _scaled(x: _Vector, factor: int) -> _Vector:
     """``x * factor + 32768 >> 16`` for int16 of up to 14 bits, in a form that needs no wider lanes."""
     builder, whole = x.builder, round(factor / 65536)
-    wide = _Lanes(builder, builder.sext((x + x).value, like(x.value, I32))) * (factor - (whole << 16)) >> 16
-    return (_Lanes(builder, builder.trunc(wide.value, x.value.type)) + 1 >> 1) + x * whole
+    wide = _Vector(builder, builder.sext((x + x).value, like(x.value, I32))) * (factor - (whole << 16)) >> 16
+    return (_Vector(builder, builder.trunc(wide.value, x.value.type)) + 1 >> 1) + x * whole
 
 
-def _green_offset(cb: _Lanes, cr: _Lanes) -> _Lanes:
+def _green_offset(cb: _Vector, cr: _Vector) -> _Vector:
     builder, weights, rows = cb.builder, [GREEN_FROM_CB, GREEN_FROM_CR + 65536], []
     for first in range(0, RUN, 16):
         a, b = (shuffle(builder, each.value, range(first, first + 16)) for each in (cb, cr))
         rows.append(_joined(builder, *(_weighted(builder, a, b, half, weights) + 32768 >> 16 for half in (0, 1))))
-    return _Lanes(builder, concatenate(builder, rows)) - cr
+    return _Vector(builder, concatenate(builder, rows)) - cr
 
 
 def rgb_maker(across: int) -> Intrinsic:

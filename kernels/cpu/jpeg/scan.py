@@ -13,7 +13,7 @@ from arraykit.kernels.cpu.compile import Kernel, inline
 from arraykit.kernels.cpu.jpeg import huffman
 from arraykit.kernels.cpu.jpeg.buffers import part
 from arraykit.kernels.cpu.jpeg.header import AC_TABLE, ACROSS, DC_TABLE, DOWN, QUANTIZER
-from arraykit.kernels.cpu.jpeg.record import Layout, entry_of, level_of
+from arraykit.kernels.cpu.jpeg.record import McuGrid, entry_of, level_of
 from arraykit.kernels.cpu.jpeg.samples import PAIR_BYTES, transform_pair
 
 MANY_BYTES = 6_000  # of data, from which a table that skips several symbols repays its building
@@ -32,7 +32,7 @@ class Scan(NamedTuple):
     end: int  # of the file
     planes: int  # the number of components
     interval: int  # the MCUs between restart markers, or 0
-    grid: Layout
+    grid: McuGrid
 
 
 class Patch(NamedTuple):

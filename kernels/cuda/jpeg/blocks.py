@@ -12,7 +12,7 @@ from arraykit.kernels.cuda.access import PIECE, copy_piece, load_longs, load_wor
 from arraykit.kernels.cuda.code import traced
 from arraykit.kernels.cuda.compile import Function, Kernel, inline
 from arraykit.kernels.cuda.jpeg import huffman
-from arraykit.kernels.cuda.jpeg.huffman import END_OF_BLOCK, ENTRIES, LIMITS, Reader, Tables
+from arraykit.kernels.cuda.jpeg.huffman import END_OF_BLOCK, ENTRIES, LIMITS, BitReader, Tables
 from arraykit.kernels.jpeg import (
     BLOCK_BYTES,
     IMAGE,
@@ -79,8 +79,8 @@ def _transform(coefficients: np.ndarray, own: int, target: int) -> None:
 
 @inline
 def _read_block(
-    data: int, reader: Reader, tables: Tables, component: int, level: int, coefficients: np.ndarray, own: int
-) -> tuple[int, bool, Reader]:
+    data: int, reader: BitReader, tables: Tables, component: int, level: int, coefficients: np.ndarray, own: int
+) -> tuple[int, bool, BitReader]:
     """Dequantizes a block into ``coefficients[own:]``. Gives its DC, whether it is an ordinary one, and the reader."""
     for piece in range(8):
         _store_words(coefficients, uint32(2 * own) + PIECE * piece, (0, 0, 0, 0))

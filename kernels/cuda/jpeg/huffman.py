@@ -19,7 +19,7 @@ from arraykit.kernels.cuda.compile import inline
 from arraykit.kernels.elements import I32
 from arraykit.kernels.jpeg import DEFINITION_BYTES
 
-Reader = tuple[int, int, int, int, int]
+BitReader = tuple[int, int, int, int, int]
 Tables = tuple[np.ndarray, np.ndarray, np.ndarray]
 """In shared memory: the definitions as they were staged; ``LIMITS`` int32; and ``ENTRIES`` uint16."""
 
@@ -87,13 +87,13 @@ def build(tables: Tables, count: int) -> None:
 
 
 @inline
-def _reader(data: int, bits: int, held: int, at: int) -> Reader:
+def _reader(data: int, bits: int, held: int, at: int) -> BitReader:
     word = uint32(at & -4)
     return uint64(bits), int32(held), uint32(at), _load_word(data, word)[0], _load_word(data + 4, word)[0]
 
 
 @inline
-def _refilled(data: int, reader: Reader) -> Reader:
+def _refilled(data: int, reader: BitReader) -> BitReader:
     """With at least 32 bits. A symbol takes at most 31."""
     while reader[1] < 32:
         bits, held, at, low, high = reader
@@ -112,27 +112,27 @@ def _refilled(data: int, reader: Reader) -> Reader:
 
 
 @inline
-def opened(data: int, position: int) -> Reader:
+def opened(data: int, position: int) -> BitReader:
     """A reader at that bit of ``data``."""
     bits, held, at, low, high = _refilled(data, _reader(data, 0, 0, position >> 3))
     return uint64(bits << uint32(position & 7)), int32(held - (position & 7)), at, low, high
 
 
 @inline
-def restarted(data: int, reader: Reader) -> Reader:
+def restarted(data: int, reader: BitReader) -> BitReader:
     """After the restart marker that is due. The reader has stopped at that, and what it holds is padding."""
     return _reader(data, 0, 0, reader[2] + 2)
 
 
 @inline
-def bounded(reader: Reader, end: int) -> Reader:
+def bounded(reader: BitReader, end: int) -> BitReader:
     """Moved back to ``end`` if it has passed that, which only a wrong index can cause."""
     bits, held, at, low, high = reader
     return bits, held, uint32(min(at, uint32(end))), low, high
 
 
 @inline
-def read_symbol(data: int, reader: Reader, tables: Tables, table: int) -> tuple[int, int, Reader]:
+def read_symbol(data: int, reader: BitReader, tables: Tables, table: int) -> tuple[int, int, BitReader]:
     """The next number; how many coefficients on it belongs, which is over 64 if there is no code; and the reader."""
     bits, held, at, low, high = _refilled(data, reader)
     front = uint32(bits >> uint32(32))

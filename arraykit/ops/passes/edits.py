@@ -16,7 +16,7 @@ _NO_CHANGE = np.array((Step.ADJUST, 0, [0] * MAX_CHANNELS + [1] * MAX_CHANNELS +
 _EMPTY_BOX = np.array((Step.ERASE, 0, 0), STEP)
 
 
-class Recipe:
+class Edits:
     """In order: a window, resampled; a window of that, flipped; steps; and an adjustment.
 
     Each argument of its methods is one number, or one for each sample.
