@@ -3,7 +3,7 @@
 A fork copies every lock but only the calling thread, so a lock that another thread held would stay held for good.
 The locks made here are the interpreter's own, at no extra cost to take, and a child finds them free. The other thread
 may have left the guarded data half changed. Where that matters, hold the lock across the fork instead, with
-``os.register_at_fork``, as `arraykit.memory.lifetime` does.
+``os.register_at_fork``, as `arraykit.memory.policy.lifetime` does.
 """
 
 import os

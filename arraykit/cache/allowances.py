@@ -6,7 +6,7 @@ import time
 import weakref
 
 from arraykit import launchers
-from arraykit.cache import room
+from arraykit.cache import system_limits
 from arraykit.cache.base import BOOKS_LOCK
 
 _GRANT = 32 << 20  # how much may be added before the machine is looked at again
@@ -47,7 +47,7 @@ class Allowance:
         return math.inf
 
 
-def _spare_memory(memory: room.Memory) -> int:
+def _spare_memory(memory: system_limits.Memory) -> int:
     return memory.available - memory.total // 8
 
 
@@ -63,7 +63,7 @@ class MemoryAllowance(Allowance):
             _in_memory.add(self)
 
     def _spare(self) -> int:
-        memory = room.memory()
+        memory = system_limits.memory()
         with BOOKS_LOCK:
             taken = self.used + sum(other.used + other._granted for other in _in_memory if other is not self)
         ranks = launchers.local_ranks()
@@ -81,7 +81,7 @@ class DiskAllowance(Allowance):
 
     def __init__(self, folder: str) -> None:
         super().__init__()
-        self._folder, self._is_in_memory = folder, room.is_in_memory(folder)
+        self._folder, self._is_in_memory = folder, system_limits.is_in_memory(folder)
         disk = shutil.disk_usage(folder)
         self._kept = max(disk.free // 2, min(disk.total // 20, _MOST_DISK_KEPT))
 
@@ -91,4 +91,4 @@ class DiskAllowance(Allowance):
         except FileNotFoundError:  # the user has removed it, and the next entry makes it again
             return _GRANT
         spare = disk.free - self._kept if disk.total else math.inf  # some network file systems give no figures
-        return min(spare, _spare_memory(room.memory())) if self._is_in_memory else spare
+        return min(spare, _spare_memory(system_limits.memory())) if self._is_in_memory else spare

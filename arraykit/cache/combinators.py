@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from arraykit.cache.base import RETURN_NONE_IF, Cache, CacheStats, NoCache, is_miss
-from arraykit.cache.folder_cache import FolderCache
+from arraykit.cache.disk.folder_cache import FolderCache
 from arraykit.ops.core import checks
 
 _SYNC_MODES = {False: False, "none": False, "precedence": "precedence", "all": "all", True: "all"}

@@ -3,12 +3,12 @@
 from collections.abc import Hashable, Iterator, MutableMapping
 from typing import Any
 
-from arraykit.cache import room
+from arraykit.cache import system_limits
 from arraykit.cache.base import Cache, CacheStats
 from arraykit.cache.bounds import Bound
-from arraykit.cache.codecs import PickleCodec, TensorCodec
 from arraykit.cache.local_stores import LocalStore, TensorStore
-from arraykit.cache.shared_store import SharedStore
+from arraykit.cache.shared.codecs import PickleCodec, TensorCodec
+from arraykit.cache.shared.store import SharedStore
 from arraykit.cache.tensor_cache import TensorCache
 from arraykit.cache.tensors import FromTorch, Tensor, home_of, unmarked
 from arraykit.device import require_cuda
@@ -110,7 +110,7 @@ class TensorDictCache(TensorCache, DictCache):
 
     def _capacity(self) -> int:
         if self.device == "cpu":
-            return room.memory().total
+            return system_limits.memory().total
         return require_cuda().cuda.runtime.getDeviceProperties(int(self.device.removeprefix("cuda:")))["totalGlobalMem"]
 
     def _set(self, descriptor: Hashable, tensor: Tensor | FromTorch) -> None:

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from arraykit.cache.base import Cache
-from arraykit.cache.file_names import is_hashed, key_in_name
-from arraykit.cache.folder_cache import FolderCache
+from arraykit.cache.disk.file_names import is_hashed, key_in_name
+from arraykit.cache.disk.folder_cache import FolderCache
+from arraykit.cache.disk.private_folders import private_folder
 from arraykit.cache.keys import decode_key, encode_key
-from arraykit.cache.private_folders import private_folder
 
 _KEY_ENDING = ".key"
 

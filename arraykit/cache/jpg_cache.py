@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import Image
 
-from arraykit.cache.hooked_cache import Hook, HookedCache
+from arraykit.cache.disk.hooked_cache import Hook, HookedCache
 from arraykit.cache.tensors import Tensor, as_tensor, channels_first, dense_on
 from arraykit.ops.core import checks
 

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from arraykit.cache.sealed_cache import SealedCache
+from arraykit.cache.disk.sealed_cache import SealedCache
 from arraykit.cache.tensors import Tensor, as_any_tensor, dense_on
 from arraykit.device import BFLOAT16
 from arraykit.files.npy import parses_headers

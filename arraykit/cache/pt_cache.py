@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from types import ModuleType
 from typing import Any, BinaryIO
 
-from arraykit.cache.hooked_cache import Hook, HookedCache
+from arraykit.cache.disk.hooked_cache import Hook, HookedCache
 from arraykit.cache.tensors import SPARSE, Tensor, as_tensor, dense_bytes, dense_on, in_stored_form, on_device
 from arraykit.memory.handover.frameworks import as_ordered_tensor
 from arraykit.ops import SparseTensor, sparsify

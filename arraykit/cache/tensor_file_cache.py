@@ -7,9 +7,10 @@ import shutil
 from collections.abc import Hashable
 from typing import Any
 
-from arraykit.cache import entry_file, ledger
+from arraykit.cache import ledger
 from arraykit.cache.base import BOOKS_LOCK, CacheStats
-from arraykit.cache.folder_cache import FolderCache
+from arraykit.cache.disk import entry_file
+from arraykit.cache.disk.folder_cache import FolderCache
 from arraykit.cache.keys import encode_key
 from arraykit.cache.tensor_cache import TensorCache
 from arraykit.cache.tensors import FromTorch, Tensor, form_of, marked

@@ -20,6 +20,11 @@ from arraykit.cli.terminal import error_text, printable
 
 BAD_FILES, MISTAKE = 1, 2
 INTERRUPTED = 128 + signal.SIGINT
+_IN_ONE_FILE = ("info", "preview")  # every other command has a folder
+
+
+def _module_of(command: str) -> str:
+    return f"{__package__}.{command}" if command in _IN_ONE_FILE else f"{__package__}.{command}.command"
 
 
 def _import_for_good(name: str) -> ModuleType:
@@ -38,8 +43,8 @@ def main(words: Sequence[str], load: Callable[[str], ModuleType] = importlib.imp
     given = arguments.parse(words)
     try:
         if given.command == "run":  # the program has its own output and status, and inherits the environment as it is
-            return importlib.import_module(f"{__package__}.run").run(given, load is _import_for_good)
-        report = load(f"{__package__}.{given.command}").run(given)
+            return importlib.import_module(_module_of("run")).run(given, load is _import_for_good)
+        report = load(_module_of(given.command)).run(given)
         print(json.dumps(report.data) if given.json else "\n".join(map(printable, report.lines)), flush=True)
     except BrokenPipeError:  # the reader has had enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

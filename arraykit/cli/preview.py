@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from arraykit.cli.output_files import picture_format, protect
 from arraykit.cli.terminal import Report, counted, printable
-from arraykit.cli.writing import picture_format, protect
 from arraykit.data import sheets
 from arraykit.data.sheets import Tile
 from arraykit.device import resolve

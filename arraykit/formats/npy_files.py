@@ -15,7 +15,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from arraykit.cache import entry_file
+from arraykit.cache.disk import entry_file
 from arraykit.errors import SampleError, blaming
 from arraykit.files import paths
 from arraykit.files.npy import parses_headers

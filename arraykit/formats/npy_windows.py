@@ -6,7 +6,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from arraykit.cache import entry_file
+from arraykit.cache.disk import entry_file
 from arraykit.device import Array, address_of, device_of
 from arraykit.errors import SampleError, blaming
 from arraykit.files import paths

@@ -9,7 +9,7 @@ from arraykit.device import require_cuda
 from arraykit.imports import when_imported
 from arraykit.memory.limits import Limit, parse_limit
 from arraykit.memory.pool import TensorPool, pool_device, source_of
-from arraykit.memory.source import Source, flag
+from arraykit.memory.resource import Source, flag
 
 _LIMIT_VARIABLE = "CUPY_GPU_MEMORY_LIMIT"
 _SLACK = 0.1
@@ -58,7 +58,7 @@ def _make(device: str) -> TensorPool:
         return every if require_cuda().cuda.runtime.getDeviceCount() == 1 else _DefaultPool(device, source_of(every))
     if device != "cuda":
         return _DefaultPool(device, source_of(TensorPool(device)))
-    from arraykit.memory.cuda_source import CudaSource
+    from arraykit.memory.cuda.resource import CudaSource
 
     limit = parse_limit(os.environ.get(_LIMIT_VARIABLE) or None, _LIMIT_VARIABLE)
     return _DefaultPool(device, CudaSource(limit, _SLACK, "auto", spill=False))
@@ -78,7 +78,7 @@ def install(limit: int | str | None = None, *, spill: bool = False, torch: bool 
     parsed = None if limit is None else parse_limit(limit)
     spill, torch = flag(spill, "spill"), flag(torch, "torch")
     require_cuda()
-    from arraykit.memory.cupy_facade import cupys_limit
+    from arraykit.memory.cuda.cupy_facade import cupys_limit
 
     if torch:
         share_with_torch()
@@ -96,7 +96,7 @@ def _cuda_pool() -> TensorPool:
 
 def serve_cupy(limit: Limit | None, spill: bool) -> TensorPool:
     """``install`` without the checks. It does not start the driver, so the program may yet choose devices, or fork."""
-    from arraykit.memory import cupy_facade, peers
+    from arraykit.memory.cuda import cupy_facade, peers
 
     pool = _cuda_pool()
     source: Any = source_of(pool)
@@ -113,7 +113,7 @@ def serve_cupy(limit: Limit | None, spill: bool) -> TensorPool:
 def share_with_torch() -> None:
     """Makes the default CUDA pool torch's allocator. It does not start the driver either."""
     importlib.import_module("torch")  # first, since under `arraykit run` that import comes back here
-    from arraykit.memory import torch_allocator
+    from arraykit.memory.torch import allocator as torch_allocator
 
     torch_allocator.put_in_place(_cuda_pool(), default_pool)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arraykit.memory.backing import Segments
+from arraykit.memory.policy.backing import Segments
 
 _UNITS = {"": 1, "B": 1} | {
     prefix + suffix: base**power

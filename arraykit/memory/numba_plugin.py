@@ -12,7 +12,7 @@ from cupy.cuda import runtime
 from numba import cuda
 
 from arraykit.memory.core.library import hold_of
-from arraykit.memory.cupy_facade import InstalledPool
+from arraykit.memory.cuda.cupy_facade import InstalledPool
 from arraykit.memory.defaults import default_pool
 from arraykit.memory.pool import TensorPool, source_of
 

@@ -15,7 +15,7 @@ from arraykit.memory.pool import TensorPool, source_of
 @functools.cache
 def _cuda() -> ModuleType:
     require_cuda()
-    from arraykit.memory import cuda_outputs
+    from arraykit.memory.cuda import outputs as cuda_outputs
 
     return cuda_outputs
 

@@ -8,14 +8,14 @@ from types import MethodType
 from typing import Any
 
 from arraykit.device import Array, cuda_available, require_cuda, resolve
-from arraykit.memory.arena import Arena
 from arraykit.memory.core.library import hold_of
 from arraykit.memory.core.records import Block
 from arraykit.memory.handover import loans
-from arraykit.memory.host_source import pageable_source
+from arraykit.memory.host.resource import pageable_source
 from arraykit.memory.limits import Limit, parse_limit
+from arraykit.memory.policy.arena import Arena
 from arraykit.memory.reports import LiveBlock, PoolStats
-from arraykit.memory.source import Source, count, flag
+from arraykit.memory.resource import Source, count, flag
 
 _BACKINGS = ("auto", "pages", "malloc")
 
@@ -106,11 +106,11 @@ class TensorPool:
         if device == "cpu":
             self._source = pageable_source(*options)
         elif device == "pinned":
-            from arraykit.memory.pinned_source import PinnedSource
+            from arraykit.memory.cuda.pinned_resource import PinnedSource
 
             self._source = PinnedSource(*options)
         else:
-            from arraykit.memory.cuda_source import CudaSource
+            from arraykit.memory.cuda.resource import CudaSource
 
             self._source = CudaSource(*options, spill)
         self._bind(device)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from arraykit.cache import entry_file
+from arraykit.cache.disk import entry_file
 from arraykit.columns import PATH, Column, Table
 from arraykit.device import Array
 from arraykit.errors import Failures, SampleError, printable

@@ -1,4 +1,12 @@
-"""Named parameters on one device, their files, and a CPU copy that keeps itself fresh."""
+"""Named parameters on one device, their files, and a CPU copy that keeps itself fresh.
+
+- ``store``, ``paths``, ``variable``, ``initializers`` and ``cpu_copy`` have the public classes.
+- ``table`` is the state that a store and its paths share, and ``cells`` the state behind each variable.
+- ``loading`` checks named values and fills variables with them. ``torch_bridge`` shares memory with torch.
+- ``files/`` reads and writes checkpoints, ``values/`` copies and checks arrays, and ``cloning/`` serves `WithCpuCopy`.
+
+The pickle of a store names modules of this folder, so they must not move.
+"""
 
 from arraykit.variables.cpu_copy import WithCpuCopy
 from arraykit.variables.initializers import Const, Init, Kaiming, Orthogonal, Randn, Uniform

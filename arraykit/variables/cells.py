@@ -12,9 +12,9 @@ from arraykit.device import Array, device_of
 from arraykit.locks import new_rlock
 from arraykit.memory import outputs
 from arraykit.memory.handover import loans
-from arraykit.variables.dtypes import DIFFERENTIABLE
-from arraykit.variables.intake import bridge, can_share, is_torch
-from arraykit.variables.transfers import Source, among_others, copy_of, cuda, on_cuda, write
+from arraykit.variables.values.dtypes import DIFFERENTIABLE
+from arraykit.variables.values.intake import bridge, can_share, is_torch
+from arraykit.variables.values.transfers import Source, among_others, copy_of, cuda, on_cuda, write
 
 
 @dataclasses.dataclass(frozen=True)

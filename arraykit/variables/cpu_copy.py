@@ -7,11 +7,11 @@ from typing import Any, Generic, TypeVar
 
 from arraykit.device import resolve
 from arraykit.locks import new_lock
-from arraykit.variables.contents import Contents
-from arraykit.variables.equality import equal
-from arraykit.variables.intake import bridge, is_torch
-from arraykit.variables.mirror import Mirror, array_of, reading
-from arraykit.variables.transfers import copy_of
+from arraykit.variables.cloning.contents import Contents
+from arraykit.variables.cloning.equality import equal
+from arraykit.variables.cloning.mirror import Mirror, array_of, reading
+from arraykit.variables.values.intake import bridge, is_torch
+from arraykit.variables.values.transfers import copy_of
 
 T = TypeVar("T")
 

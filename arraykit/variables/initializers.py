@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from arraykit.ops.core import checks
-from arraykit.variables.draws import Draws, Key
-from arraykit.variables.dtypes import DIFFERENTIABLE
-from arraykit.variables.intake import numbers_of
-from arraykit.variables.transfers import Source, write
+from arraykit.variables.values.draws import Draws, Key
+from arraykit.variables.values.dtypes import DIFFERENTIABLE
+from arraykit.variables.values.intake import numbers_of
+from arraykit.variables.values.transfers import Source, write
 
 SEED = checks.integer(0, 2**64 - 1)
 

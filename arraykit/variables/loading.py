@@ -7,10 +7,10 @@ import numpy as np
 
 from arraykit.device import Array
 from arraykit.variables.cells import Cell, locked, replace
-from arraykit.variables.dtypes import drops_imaginary, native
-from arraykit.variables.overflow import overflow
-from arraykit.variables.prefixes import hints
-from arraykit.variables.transfers import Source, same_values, write
+from arraykit.variables.files.prefixes import hints
+from arraykit.variables.values.dtypes import drops_imaginary, native
+from arraykit.variables.values.overflow import overflow
+from arraykit.variables.values.transfers import Source, same_values, write
 
 
 class TensorNameNotFound(KeyError, ValueError):

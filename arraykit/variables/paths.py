@@ -9,12 +9,12 @@ import numpy as np
 from arraykit.device import BFLOAT16, Array
 from arraykit.ops.core import checks
 from arraykit.variables.cells import Cell, Traits, locked
-from arraykit.variables.draws import Key
-from arraykit.variables.dtypes import FLOAT32, KIND, native
 from arraykit.variables.initializers import Const, Init, Kaiming, Orthogonal, Randn, Uniform, initial_values
-from arraykit.variables.intake import bridge, can_share, is_torch, numbers_of
 from arraykit.variables.table import Table
-from arraykit.variables.transfers import Source, write
+from arraykit.variables.values.draws import Key
+from arraykit.variables.values.dtypes import FLOAT32, KIND, native
+from arraykit.variables.values.intake import bridge, can_share, is_torch, numbers_of
+from arraykit.variables.values.transfers import Source, write
 from arraykit.variables.variable import Variable, cell_of
 
 Dims: TypeAlias = int | Sequence[int]

@@ -11,16 +11,16 @@ import numpy as np
 
 from arraykit.device import Array, device_of, resolve
 from arraykit.memory import TensorPool
-from arraykit.variables import checkpoints, safetensors_files
 from arraykit.variables.cells import Cell, Traits, locked
-from arraykit.variables.dtypes import native
+from arraykit.variables.files import checkpoints, safetensors_files
+from arraykit.variables.files.prefixes import unwrapped
 from arraykit.variables.initializers import SEED
-from arraykit.variables.intake import bridge, is_torch, numbers_of
 from arraykit.variables.loading import TensorNameNotFound, Unusable, fill
 from arraykit.variables.paths import Path
-from arraykit.variables.prefixes import unwrapped
 from arraykit.variables.table import Table, serves
-from arraykit.variables.transfers import copy_of, write
+from arraykit.variables.values.dtypes import native
+from arraykit.variables.values.intake import bridge, is_torch, numbers_of
+from arraykit.variables.values.transfers import copy_of, write
 from arraykit.variables.variable import Variable, cell_of
 
 FileName: TypeAlias = str | os.PathLike[str]

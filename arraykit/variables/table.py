@@ -9,9 +9,9 @@ from arraykit.device import Array
 from arraykit.locks import new_rlock
 from arraykit.memory import TensorPool
 from arraykit.variables.cells import Cell, locked, replace
-from arraykit.variables.dtypes import FLOAT32, FLOATING, drops_imaginary
-from arraykit.variables.overflow import overflow
-from arraykit.variables.transfers import allocate, write
+from arraykit.variables.values.dtypes import FLOAT32, FLOATING, drops_imaginary
+from arraykit.variables.values.overflow import overflow
+from arraykit.variables.values.transfers import allocate, write
 from arraykit.variables.variable import Variable, cell_of
 
 

@@ -12,7 +12,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from arraykit.device import BFLOAT16, Array, as_dtype
 from arraykit.files.safetensors import FLOAT8S
 from arraykit.memory.foreign import as_array
-from arraykit.variables.fingerprints import quick_checksum
+from arraykit.variables.values.fingerprints import quick_checksum
 
 _BEYOND_NUMPY = frozenset([BFLOAT16, *FLOAT8S.values()])
 

@@ -8,12 +8,12 @@ import numpy as np
 from arraykit.device import BFLOAT16, Array
 from arraykit.ops.core import checks
 from arraykit.variables.cells import Cell, locked
-from arraykit.variables.draws import Key
-from arraykit.variables.dtypes import drops_imaginary
 from arraykit.variables.initializers import SEED, Init, initial_values
-from arraykit.variables.intake import bridge, numbers_of
-from arraykit.variables.overflow import overflow
-from arraykit.variables.transfers import on_cuda
+from arraykit.variables.values.draws import Key
+from arraykit.variables.values.dtypes import drops_imaginary
+from arraykit.variables.values.intake import bridge, numbers_of
+from arraykit.variables.values.overflow import overflow
+from arraykit.variables.values.transfers import on_cuda
 
 
 class Variable:

@@ -11,7 +11,8 @@ import safetensors
 import safetensors.numpy
 from PIL import Image
 
-from arraykit.cache import JPGCache, NPYCache, NPZCache, PTCache, TensorFileCache, entry_file
+from arraykit.cache import JPGCache, NPYCache, NPZCache, PTCache, TensorFileCache
+from arraykit.cache.disk import entry_file
 from arraykit.cache.tensors import DTYPES, Form
 from arraykit.device import BFLOAT16
 from arraykit.ops.sparse import wrap

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from arraykit import launchers
-from arraykit.cache import TensorDictCache, allowances, room
+from arraykit.cache import TensorDictCache, allowances, system_limits
 
 MiB = 1 << 20
 
@@ -20,8 +20,8 @@ def machine(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{text}\n")
 
-    monkeypatch.setattr(room, "_PROC", tmp_path / "proc")
-    monkeypatch.setattr(room, "physical_memory", lambda: 1024 * MiB)
+    monkeypatch.setattr(system_limits, "_PROC", tmp_path / "proc")
+    monkeypatch.setattr(system_limits, "physical_memory", lambda: 1024 * MiB)
     monkeypatch.setattr(allowances, "_in_memory", type(allowances._in_memory)())
     for name in (*launchers.LOCAL_COUNTS, "WORLD_SIZE"):
         monkeypatch.delenv(name, raising=False)
@@ -34,7 +34,7 @@ def taken_by(allowance):
 
 
 def test_a_parent_cgroup_of_version_2_limits_memory(machine, tmp_path):
-    assert room.memory() == (1024 * MiB, 900 * MiB)
+    assert system_limits.memory() == (1024 * MiB, 900 * MiB)
     machine({
         "proc/self/cgroup": "0::/job/step",
         "proc/self/mountinfo": f"30 23 0:26 / {tmp_path}/cg rw shared:4 - cgroup2 cgroup2 rw",
@@ -43,7 +43,7 @@ def test_a_parent_cgroup_of_version_2_limits_memory(machine, tmp_path):
         "cg/job/memory.current": 390 * MiB,
         "cg/job/memory.stat": f"anon {90 * MiB}\nactive_file {100 * MiB}\ninactive_file {200 * MiB}",
     })  # fmt: skip
-    assert room.memory() == (400 * MiB, 310 * MiB)
+    assert system_limits.memory() == (400 * MiB, 310 * MiB)
     assert TensorDictCache(max_bytes="25%").max_bytes == 100 * MiB
 
 
@@ -56,7 +56,7 @@ def test_a_container_of_version_1_limits_memory(machine, tmp_path, mounted):
         "cg/memory.usage_in_bytes": 150 * MiB,
         "cg/memory.stat": f"inactive_file 1\ntotal_inactive_file {50 * MiB}",
     })  # fmt: skip
-    assert room.memory() == (200 * MiB, 100 * MiB)
+    assert system_limits.memory() == (200 * MiB, 100 * MiB)
 
 
 @pytest.mark.parametrize(

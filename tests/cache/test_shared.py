@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 from arraykit.cache import DictCache, TensorDictCache
-from arraykit.cache.codecs import TensorCodec
+from arraykit.cache.shared.codecs import TensorCodec
 from arraykit.cache.tensors import DTYPES
 from arraykit.ops.sparse import densify, packed_of, sparsify
 from tests.arrays import assert_same_bytes

@@ -49,6 +49,6 @@ def shrink_blocks(monkeypatch):
 
     def shrink(block=600, part=2400, whole=2000):
         for name, value in {"BLOCK_BYTES": block, "PART_BYTES": part, "WHOLE_BYTES": whole}.items():
-            monkeypatch.setattr(f"arraykit.cli.blocks.{name}", value)
+            monkeypatch.setattr(f"arraykit.cli.inputs.blocks.{name}", value)
 
     return shrink

@@ -12,7 +12,7 @@ import zarr
 from PIL import Image
 
 import arraykit as ak
-from arraykit.cli.array_maker import Maker
+from arraykit.cli.prep.blockwise.steps import Maker
 from tests.cli.trees import results, write_arrays
 
 RNG = np.random.default_rng(0)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import arraykit as ak
-from arraykit.cli import check
+from arraykit.cli.check import command as check
 from arraykit.cli.check import families, kernels, pools
 from arraykit.cli.check.findings import Wrong
 from tests.processes import run_python
@@ -113,7 +113,8 @@ def test_a_cuda_kernel_that_does_nothing_is_found(cupy, kernel, name):
     """In a new process, whose memory holds no right result of an earlier test."""
     printed = run_python(
         f"""
-        from arraykit.cli import check, main
+        from arraykit.cli import main
+        from arraykit.cli.check import command as check
         from tests.cli.test_check import cuda_kernels
 
         cuda_kernels()[{kernel!r}]._load = lambda *key: lambda *arguments: None
@@ -141,7 +142,8 @@ def test_a_pool_that_ignores_other_streams_is_found(softgpu, monkeypatch):
 def test_a_driver_whose_waits_for_the_device_do_nothing_is_found(softgpu):
     code = """
         from cuda.bindings import driver
-        from arraykit.cli import check, main
+        from arraykit.cli import main
+        from arraykit.cli.check import command as check
 
         driver.cuCtxRecordEvent = lambda context, event: driver.cuEventRecord(event, 0)
         check._checks = lambda _, every=check._checks("cuda"): {"hand-over": every["hand-over"]}
@@ -160,7 +162,8 @@ def test_a_pool_that_gives_a_block_twice_is_found(monkeypatch):
 def test_only_the_given_device_is_touched(softgpu):
     code = """
         import softgpu
-        from arraykit.cli import check, main
+        from arraykit.cli import main
+        from arraykit.cli.check import command as check
 
         names = "resize", "pool", "hand-over"
         check._checks = lambda _, every=check._checks("cuda"): {name: every[name] for name in names}

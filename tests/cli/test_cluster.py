@@ -100,7 +100,7 @@ def test_a_worker_with_a_gpu(cli, cupy, photos):
 
 
 def test_a_scheduler_that_does_not_answer(cli, photos, monkeypatch):
-    monkeypatch.setattr("arraykit.cli.cluster._CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("arraykit.cli.parallel.cluster._CONNECT_SECONDS", 0.2)
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"

@@ -102,4 +102,4 @@ def test_a_missing_extra_is_named(cli, photos, monkeypatch, module, words, extra
 
 
 def test_arrays_do_not_wait_for_the_engine():
-    run_python("import sys, arraykit.cli.prep; assert 'arraykit.pipeline' not in sys.modules")
+    run_python("import sys, arraykit.cli.prep.command; assert 'arraykit.pipeline' not in sys.modules")

@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from arraykit.cli.destination import keys_of
+from arraykit.cli.prep.destination import keys_of
 from tests.cli.trees import contents, identities, results, started, wait_for, write_arrays, write_slow_images
 from tests.pipelines import photo, pillow
 from tests.processes import complaints

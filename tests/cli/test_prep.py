@@ -14,9 +14,9 @@ from PIL import Image
 import arraykit as ak
 from arraykit import fn, types
 from arraykit.cache import TensorFileCache
-from arraykit.cli.converter import converter
-from arraykit.cli.prep_flags import PrepFlags
-from arraykit.cli.trees import Input, Tree
+from arraykit.cli.inputs.trees import Input, Tree
+from arraykit.cli.prep.batched.converter import converter
+from arraykit.cli.prep.flags import PrepFlags
 from arraykit.columns import ARRAY, PATH
 from arraykit.device import BFLOAT16
 from arraykit.errors import blaming

@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 
 import arraykit as ak
 from arraykit import fn
-from arraykit.cli import replay
+from arraykit.cli.trace import replay
 from arraykit.data import sheets
 from arraykit.device import cuda_available
 from tests.arrays import noise

@@ -115,7 +115,10 @@ def test_idle_memory_is_taken_and_freed_without_python(pool):
     kept = [pool.alloc(size, "uint8") for size in (KiB, MiB, 3 * KiB, 2 * MiB)]
     del kept
     sys.setprofile(None)
-    assert "arraykit.memory.pool" in called and not called & {"arraykit.memory.arena", "arraykit.memory.cupy_allocator"}
+    assert "arraykit.memory.pool" in called and not called & {
+        "arraykit.memory.policy.arena",
+        "arraykit.memory.cuda.cupy_allocator",
+    }
 
 
 def test_arrays_outlive_their_pool(make_pool):

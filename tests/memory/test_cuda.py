@@ -107,7 +107,7 @@ def test_more_than_the_device_has_is_refused_before_any_is_taken(cupy, softgpu, 
 def test_other_failures_of_the_driver_are_cupys_errors(cupy):
     from cuda.bindings import driver
 
-    from arraykit.memory.cuda_calls import checked
+    from arraykit.memory.cuda.driver_calls import checked
 
     with pytest.raises(cupy.cuda.driver.CUDADriverError, match="INVALID_DEVICE"):
         checked(driver.cuDeviceGet(1000))

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from arraykit.memory import TensorPool
-from arraykit.memory.arena import Arena
-from arraykit.memory.backing import Segments
 from arraykit.memory.core.library import hold_of
 from arraykit.memory.core.records import SMALL
-from arraykit.memory.lanes import Lane
-from arraykit.memory.observers import Observers
+from arraykit.memory.policy.arena import Arena
+from arraykit.memory.policy.backing import Segments
+from arraykit.memory.policy.lanes import Lane
+from arraykit.memory.tracing.observers import Observers
 from tests.memory.contents import MiB
 
 UNIT = 2 * SMALL

@@ -75,7 +75,7 @@ def test_contents_survive_reuse_across_streams(cupy, backing, limit):
 def test_they_do_not_without_the_waits(cupy, softgpu, monkeypatch):
     pool, ignore = TensorPool("cuda", slack=0), ctypes.CFUNCTYPE(ctypes.c_int)(lambda: 0)
     source_of(pool).arena(None).books.stream_wait_event = ctypes.cast(ignore, ctypes.c_void_p).value
-    monkeypatch.setattr("arraykit.memory.streams.StreamLane.follow", lambda lane, mark: None)
+    monkeypatch.setattr("arraykit.memory.cuda.streams.StreamLane.follow", lambda lane, mark: None)
     assert damaged_blocks(cupy, pool) > 0
 
 

@@ -10,7 +10,8 @@ import pytest
 from PIL import Image
 
 from arraykit import Pipeline, fn, types
-from arraykit.cache import allowances, entry_file, room
+from arraykit.cache import allowances, system_limits
+from arraykit.cache.disk import entry_file
 from arraykit.columns import PATH
 from arraykit.files.spans import WholeFiles
 from arraykit.formats import image_files
@@ -31,7 +32,8 @@ def cropped(root, **options):
 def test_the_default_bound_follows_the_memory(photos, monkeypatch, caplog, opened):
     monkeypatch.setattr(allowances, "_in_memory", type(allowances._in_memory)())
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
-    monkeypatch.setattr(room, "memory", lambda: room.Memory(2 * 2 * 4 * 4096, 1 << 30))  # four samples for each rank
+    memory = system_limits.Memory(2 * 2 * 4 * 4096, 1 << 30)  # four samples for each rank
+    monkeypatch.setattr(system_limits, "memory", lambda: memory)
     batches = take(cropped(photos), 4)
     assert len(opened) == 10 + 6 and caplog.text.count("fn.cache in memory is full") == 1
     assert_same_batches(batches[:2], batches[2:])

@@ -20,7 +20,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import arraykit as ak
-from arraykit.variables import TensorNameNotFound, VarStore, safetensors_files
+from arraykit.variables import TensorNameNotFound, VarStore
+from arraykit.variables.files import safetensors_files
 from tests.arrays import VIEWS, assert_same_bytes, noise, view_of
 from tests.processes import ROOT
 from tests.variables.stores import assert_holds, assortment, blank, store_of, values_of

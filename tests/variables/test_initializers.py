@@ -67,8 +67,8 @@ def test_orthogonal_has_no_favourite_sign():
 @pytest.mark.parametrize("init", EVERY, ids=repr)
 def test_values_depend_on_neither_device_nor_order_nor_pieces(device, init, kind, monkeypatch):
     expected = made(init, (7, 9), kind="float64", seed=5).astype(kind)
-    monkeypatch.setattr("arraykit.variables.transfers._HOST_PIECE", 56)
-    monkeypatch.setattr("arraykit.variables.transfers._CUDA_PIECE", 28)
+    monkeypatch.setattr("arraykit.variables.values.transfers._HOST_PIECE", 56)
+    monkeypatch.setattr("arraykit.variables.values.transfers._CUDA_PIECE", 28)
     store = VarStore(device, seed=5)
     store.set_kind(kind)
     store.root().randn("earlier", [3])

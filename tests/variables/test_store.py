@@ -150,8 +150,8 @@ def test_add_shares_and_var_copy_copies(device, xp):
 
 @pytest.mark.parametrize("view", VIEWS)
 def test_assign_takes_any_layout_in_pieces(device, xp, view, monkeypatch):
-    monkeypatch.setattr("arraykit.variables.transfers._HOST_PIECE", 88)
-    monkeypatch.setattr("arraykit.variables.transfers._CUDA_PIECE", 88)
+    monkeypatch.setattr("arraykit.variables.values.transfers._HOST_PIECE", 88)
+    monkeypatch.setattr("arraykit.variables.values.transfers._CUDA_PIECE", 88)
     values = noise((2, 7, 5), "float64")
     for ours, theirs in [(device, np), ("cpu", xp), (device, xp)]:
         variable = VarStore(ours).root().zeros("w", values.shape)

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable
 
-from arraykit.cache import entry_file
+from arraykit.cache.disk import entry_file
 from arraykit.files import listing, paths
 from arraykit.files.listing import Listing
 from arraykit.formats.arrays import zarr

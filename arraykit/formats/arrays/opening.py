@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arraykit.cache import entry_file
+from arraykit.cache.disk import entry_file
 from arraykit.errors import SampleError
 from arraykit.files import paths
 from arraykit.formats import deep_images, image_files, signatures

@@ -14,7 +14,7 @@ import cupy
 from cupy.cuda import get_current_stream
 
 from arraykit.device import Array, on_device
-from arraykit.memory.cupy_allocator import lanes_of
+from arraykit.memory.cuda.cupy_allocator import lanes_of
 from arraykit.memory.handover import loans, ordering
 
 

@@ -12,7 +12,7 @@ import cupy
 from cuda.bindings import driver
 from cupy.cuda import runtime
 
-from arraykit.memory.cuda_calls import checked
+from arraykit.memory.cuda.driver_calls import checked
 
 _CONTEXT_EVENTS_SINCE = 12050  # the driver of CUDA 12.5 brought cuCtxRecordEvent
 _TORCH_POOL_SIZE = 32  # torch.cuda.Stream() deals out this many streams in turn

@@ -1,0 +1,65 @@
+"""Dealing a tree's files to threads, and taking the results back in order."""
+
+import collections
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+from arraykit.cli.inputs.trees import Input
+from arraykit.kernels.cpu.threads import work_alone
+
+_MOST_FILES = 32
+_BYTES_A_FILE = 256 << 10  # a share of larger files has fewer of them
+_AHEAD = 4  # shares for each thread, so that one slow file does not leave the others idle
+
+T = TypeVar("T")
+
+
+class Failure(NamedTuple):
+    """The result for a file that cannot be used."""
+
+    problem: str
+
+
+Job = Callable[[list[Input]], list[Any]]
+"""Takes a share of the inputs, and gives a result for each. It is called from several threads at once, and is pickled
+for Dask."""
+
+Results = Generator[list[tuple[Input, Any]], None, None]
+"""In the inputs' order. Closing it stops the work."""
+
+
+def shares(inputs: Iterable[Input], count: int, takers: int, most: int) -> Iterator[list[Input]]:
+    """Runs of up to ``most`` of the ``count`` inputs, short enough that each taker gets several."""
+    length = min(max(count // (_AHEAD * takers), 1), most)
+    share: list[Input] = []
+    nbytes = 0
+    for each in inputs:
+        share.append(each)
+        nbytes += each.size
+        if len(share) == length or nbytes >= most * _BYTES_A_FILE:
+            yield share
+            share, nbytes = [], 0
+    if share:
+        yield share
+
+
+def ahead(started: Iterable[T], takers: int) -> Iterator[T]:
+    """The same items, drawn a bounded way before they are given."""
+    waiting: collections.deque[T] = collections.deque()
+    for each in started:
+        waiting.append(each)
+        if len(waiting) > _AHEAD * takers:
+            yield waiting.popleft()
+    while waiting:
+        yield waiting.popleft()
+
+
+def on_threads(job: Job, inputs: Iterable[Input], count: int, threads: int) -> Results:
+    pool = ThreadPoolExecutor(threads, "arraykit-command", initializer=work_alone)
+    try:
+        started = ((share, pool.submit(job, share)) for share in shares(inputs, count, threads, _MOST_FILES))
+        for share, future in ahead(started, threads):
+            yield list(zip(share, future.result(), strict=True))
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,1 @@
+"""``arraykit show``: ``command`` describes pipelines, checkpoints and variables, and ``array_files`` arrays."""

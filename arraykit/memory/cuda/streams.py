@@ -1,0 +1,289 @@
+"""CUDA streams as lanes: one lazy event each, and an identity that outlives the handle."""
+
+import threading
+from typing import Any, NamedTuple
+
+import cupy
+from cuda.bindings import driver
+from cupy.cuda import runtime
+
+from arraykit.device import on_device
+from arraykit.memory.core.library import hold_of
+from arraykit.memory.core.records import Block
+from arraykit.memory.cuda.driver_calls import checked
+from arraykit.memory.cuda.graphs import Graphs, a_capture_is_open
+from arraykit.memory.handover import ordering
+from arraykit.memory.policy.arena import Arena
+from arraykit.memory.policy.lanes import Lane, Mark
+
+_LEGACY = runtime.streamLegacy
+_PER_THREAD = runtime.streamPerThread
+_ACTIVE = driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE
+_KEPT_STREAMS = 32  # beyond this many, streams without a live block are let go
+
+
+class BareStream(NamedTuple):
+    """Another library's stream, of which there is no object. The names are those of CuPy's streams."""
+
+    ptr: int
+    device_id: int
+    lasts: bool
+    """Whether it is never destroyed."""
+
+
+def as_stream(stream: Any) -> Any:
+    if isinstance(stream, cupy.cuda.Stream | cupy.cuda.ExternalStream):
+        return stream
+    if hasattr(stream, "__cuda_stream__"):
+        return cupy.cuda.Stream.from_external(stream)
+    raise TypeError(f"stream must be a CuPy stream or have __cuda_stream__, got {stream!r}")
+
+
+def is_capturing(stream: Any) -> bool:
+    """Never raises, as CuPy's own does once a capture is spoiled."""
+    return stream.ptr > _LEGACY and driver.cuStreamIsCapturing(stream.ptr)[1] == _ACTIVE
+
+
+def _identity(handle: int) -> object:
+    """What tells a live stream from every other that has had its handle, or will.
+
+    The driver refuses a capturing stream's id, and may spoil the capture. Meanwhile the stream is another one.
+    """
+    if driver.cuStreamIsCapturing(handle)[1]:
+        return handle, int(driver.cuStreamGetCaptureInfo(handle)[2])
+    return int(checked(driver.cuStreamGetId(handle)))
+
+
+class StreamLane(Lane):
+    """A stream that we keep alive, so that its event can be recorded at any later time.
+
+    A bare handle may be destroyed or reissued behind our back. It is touched only while a caller
+    presents it; otherwise its work is waited for with the whole device's, on the host.
+    """
+
+    handle: int
+
+    def __init__(self, table: "Lanes", device: int, handle: int, identity: object = None) -> None:
+        super().__init__()
+        self.device = device
+        self.handle = handle
+        self.identity = identity  # None for streams that never die, as the default ones
+        self.stream: Any = None
+        self.table = table
+        self._event: Any = None
+        record = self.record
+        record.upcoming = 1
+        record.handle = handle
+        # Handle 2 is another stream in each thread. The legacy stream waits for all of them.
+        record.target = _LEGACY if handle == _PER_THREAD else handle
+        self._set_stream(None)
+
+    def follow(self, mark: Mark) -> None:
+        core = self.table.arena.core
+        for lane, number in mark.items():
+            if not core.must_follow(self.record, lane.record, number):
+                continue
+            if number <= lane.record.recorded or lane._record_if_alive():
+                with on_device(self.device):
+                    runtime.streamWaitEvent(self.handle, lane._event.ptr)
+                core.note_followed(self.record, lane.record)
+            else:
+                lane.wait(number)
+
+    def capturing(self) -> bool:
+        if not self.alive():
+            return self.table.any_capturing(self.device)
+        with on_device(self.device):
+            # For the legacy stream, a blocking stream's capture shows as an error.
+            error, status = driver.cuStreamIsCapturing(self.record.target)
+        return bool(error or status)
+
+    def poll(self, number: int) -> bool:
+        record = self.record
+        if number <= record.finished:
+            return True
+        in_flight = self.in_flight()
+        if number > record.finished and self.alive() and not self.capturing():
+            with on_device(self.device):
+                idle = self.handle != _PER_THREAD and runtime.streamQuery(self.handle) == 0
+            if idle:
+                self._finish_all()
+            elif not in_flight:
+                self._record()
+        return number <= record.finished
+
+    def wait(self, number: int) -> None:
+        if number <= self.record.recorded or self._record_if_alive():
+            with on_device(self.device):
+                self._event.synchronize()
+            self.record.finished = self.record.recorded
+        else:
+            with on_device(self.device):
+                runtime.deviceSynchronize()
+            self._finish_all()
+
+    def presented(self) -> None:
+        """A caller vouches for the handle: for a bare one, the only chance to cover earlier frees."""
+        if not self.record.reachable and not self.in_flight():
+            self._record()
+
+    def keep(self, stream: Any) -> None:
+        """Keeps the stream alive, if this object does."""
+        if self.identity is not None and isinstance(stream, cupy.cuda.Stream):
+            self._set_stream(stream)
+
+    def let_go(self) -> None:
+        """Covers the stream's work with a last event, and stops keeping it alive."""
+        self._record_if_alive()
+        self._set_stream(None)
+
+    def in_flight(self) -> bool:
+        """Whether the event is recorded and not complete. To record over it could put it off for ever."""
+        record = self.record
+        if record.recorded > record.finished:
+            with on_device(self.device):
+                if self._event.done:
+                    record.finished = record.recorded
+        return record.recorded > record.finished
+
+    def alive(self) -> bool:
+        if self.stream is not None and not _is_cupys(self.stream) and self._closed():
+            self._set_stream(None)
+        return bool(self.record.reachable)
+
+    def _set_stream(self, stream: Any) -> None:
+        lasts = self.identity is None
+        direct = self.device == self.table.device and (lasts or _is_cupys(stream))
+        self.record.direct, self.record.reachable, self.stream = direct, lasts or stream is not None, stream
+
+    def _record(self) -> None:
+        """Records the upcoming event. The stream is alive and is not capturing."""
+        record = self.record
+        with on_device(self.device):
+            if self._event is None:
+                event = cupy.cuda.Event(disable_timing=True)
+                self._event, record.event = event, event.ptr
+            runtime.eventRecord(record.event, record.target)
+        record.recorded, record.upcoming = record.upcoming, record.upcoming + 1
+
+    def _finish_all(self) -> None:
+        record = self.record
+        record.finished, record.upcoming = record.upcoming, record.upcoming + 1
+
+    def _closed(self) -> bool:
+        """Whether another library's stream is gone. Its owner is asked first: the driver may crash on a dead handle."""
+        try:
+            if self.stream._foreign_stream_ref.__cuda_stream__()[1] != self.handle:
+                return True
+            with on_device(self.device):
+                return not driver.cuStreamIsCapturing(self.handle)[1] and _identity(self.handle) != self.identity
+        except Exception:  # each library has its own way to say so
+            return True
+
+    def _record_if_alive(self) -> bool:
+        if alive := self.alive():
+            self._record()
+        return alive
+
+
+def _is_cupys(stream: Any) -> bool:
+    """Whether the handle lives exactly as long as this object."""
+    return isinstance(stream, cupy.cuda.Stream) and stream._foreign_stream_ref is None
+
+
+class Lanes:
+    """The streams of one arena. Guarded by the arena's lock, but the tables may be read without it."""
+
+    def __init__(self, arena: Arena, device: int | None) -> None:
+        """``device`` is the arena's, or None for pinned memory."""
+        self.arena = arena
+        self.device = device
+        self.graphs = Graphs(arena, self.any_capturing)
+        self._known: dict[tuple[int, int], StreamLane] = {}  # by the device, and a handle that cannot be reissued
+        self._by_identity: dict[tuple[int, object], StreamLane] = {}
+        self._thread = threading.local()
+        self._sweep_at = _KEPT_STREAMS
+
+    def of(self, stream: Any) -> StreamLane:
+        """The lane of a CuPy stream or a ``BareStream``, as the calling thread and the current device see it."""
+        device, handle = stream.device_id, stream.ptr
+        if device < 0:
+            device = runtime.getDevice()
+        if lane := self._known.get((device, handle)):
+            return lane
+        core, identity = self.arena.core, None
+        name: object
+        if handle == _PER_THREAD:
+            name, key = self._thread.__dict__.setdefault("token", object()), core.key_of_this_thread()
+        elif handle <= _LEGACY or (isinstance(stream, BareStream) and stream.lasts):
+            name = key = max(handle, _LEGACY)
+        else:
+            with on_device(device):
+                identity = _identity(handle)
+            name, key = (identity,), 0
+            if isinstance(identity, int):
+                key = handle if _is_cupys(stream) else core.key_of_stream_id(identity)
+        with self.arena.lock:
+            if (lane := self._by_identity.get((device, name))) is None:
+                if len(self._by_identity) >= self._sweep_at:
+                    self.arena.holding(self._sweep)
+                lane = self._by_identity[device, name] = StreamLane(self, device, handle, identity)
+            lane.keep(stream)
+            if device == self.device:
+                lane.key = key
+            if key > 0:
+                self._known[device, handle] = lane
+        return lane
+
+    def declare(self, holder: Any, stream: Any) -> None:
+        """Notes that the stream uses a holder's block. If it is capturing, the graph keeps the holder alive."""
+        if is_capturing(stream):
+            self.graphs.of(stream).owners.append(holder)
+        else:
+            self.declare_block(hold_of(holder).block, stream)
+
+    def declare_block(self, block: Block, stream: Any) -> None:
+        """Notes that a stream which is not capturing uses a live block."""
+        with self.arena.lock:
+            self.arena.read(self._declare, block, self.of(stream))
+
+    def _declare(self, block: Block, lane: StreamLane) -> None:
+        self.arena.declare(block, lane)
+        lane.presented()
+
+    def unknown(self, device: int) -> StreamLane:
+        """A lane for work that may be on any stream of the device."""
+        with self.arena.lock:
+            if (lane := self._by_identity.get((device, None))) is None:
+                lane = self._by_identity[device, None] = StreamLane(self, device, -1, identity=-1)
+        return lane
+
+    def any_capturing(self, device: int) -> bool:
+        """Whether a wait for the whole device would spoil a capture that we can see."""
+        with on_device(device):
+            if a_capture_is_open() or ordering.sees_a_capture(device):
+                return True
+        return any(lane.alive() and lane.capturing() for lane in list(self._by_identity.values()))
+
+    def _sweep(self) -> None:
+        """Lets go of the streams that no block refers to, and forgets the lanes that nothing refers to."""
+        arena, core = self.arena, self.arena.core
+        core.empty_lists(arena.books)
+        awaited = {lane for gift in list(arena.gifts.waiting.values()) for lane in gift.lanes}
+        for name, lane in list(self._by_identity.items()):
+            if not (lane.record.blocks or lane in awaited or lane.handle <= _LEGACY or lane.capturing()):
+                del self._by_identity[name]
+                if self._known.get((lane.device, lane.handle)) is lane:
+                    del self._known[lane.device, lane.handle]
+                lane.key = 0
+                core.set_key(arena.books, lane.record, 0)
+                core.forget_followed(lane.record, True)
+                lane.let_go()
+        current = {*self._by_identity.values(), arena.host}
+        retired = [lane for lane in arena.ranges.lanes.values() if isinstance(lane, StreamLane) and lane not in current]
+        finished = [lane.record for lane in retired if not lane.in_flight()]
+        arena.ranges.forget_followed()
+        for record in finished:
+            if not (record.blocks or record.marks or record.followed):
+                del arena.ranges.lanes[record]
+        self._sweep_at = max(_KEPT_STREAMS, 2 * len(self._by_identity))

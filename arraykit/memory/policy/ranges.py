@@ -1,0 +1,216 @@
+"""An arena's idle memory, as Python sees it: finding a spot, backing it, and giving idle chunks back."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from arraykit.memory.core import records
+from arraykit.memory.core.library import load
+from arraykit.memory.core.records import ArenaRecord, Block, LaneRecord, Space
+from arraykit.memory.policy.extents import SMALL_CHUNK, Extent, Extents, stretches
+from arraykit.memory.policy.lanes import Lane, Mark, can_finish, finish
+
+_LARGE_RANGES = 8
+_TRAPPED = 0.05  # the share of a limit, idle in chunks that live blocks touch, at which smaller ones pay
+
+
+class Spot(NamedTuple):
+    """Where a block could go."""
+
+    cost: int
+    """The new memory that it needs."""
+    space: Space
+    run: Block | None
+    """The block below the run, or None for a new extent."""
+    address: int
+
+
+class Run(NamedTuple):
+    """An idle run, as it was when it was listed."""
+
+    below: Block
+    extent: Extent
+    start: int
+    size: int
+
+
+class Ranges:
+    """The spaces of an arena, and its lanes. Only the arena's holder may use it."""
+
+    def __init__(self, books: ArenaRecord, extents: Extents) -> None:
+        self.small = books.small = Space()
+        self.donated = books.donated = Space()
+        self.spilled = Space()
+        self.large: list[Space] = []
+        self.former: list[Space] = []  # those of graphs that are gone, while they have blocks
+        self.lanes: dict[LaneRecord, Lane] = {}  # every lane that a record of the core may point to
+        self._spot = books.spot = records.Spot()
+        self._books = books
+        self._extents = extents
+        self._core = load()
+        self._dealt = 0
+
+    @property
+    def shared(self) -> list[Space]:
+        """The spaces of the arena's own memory that any lane may use."""
+        return [self.small, self.donated, *self.large, *self.former]
+
+    def enrol(self, lane: Lane) -> None:
+        """Must be called before the core is given the lane."""
+        self.lanes[lane.record] = lane
+        if lane.record.key != lane.key:
+            self._core.set_key(self._books, lane.record, lane.key)
+
+    def forget_followed(self, everything: bool = False) -> None:
+        """Makes each lane forget the finished events that it came after, or all of them."""
+        for record in list(self.lanes):
+            self._core.forget_followed(record, everything)
+
+    def home_of(self, lane: Lane) -> Space:
+        """The lane's range for large blocks: its own, until there are too many."""
+        if not lane.record.space:
+            if len(self.large) < _LARGE_RANGES:
+                self.large.append(space := Space(large=True))
+                if len(self.large) > 1:
+                    self.large[-2].next = space
+                self._books.large = self.large[0]
+            lane.record.space = self.large[self._dealt % len(self.large)]
+            self._dealt += 1
+        return self.large[self.large.index(lane.record.space)]
+
+    def mark(self, link: records.Mark) -> Mark:
+        mark = {}
+        while link:
+            mark[self.lanes[link.lane]] = link.number
+            link = link.next
+        return mark
+
+    def runs(self, spaces: Iterable[Space], at_least: int = 1) -> Iterator[Run]:
+        """In each space, the best fit first."""
+        for space in spaces:
+            found = self._core.first_fit(space, at_least)
+            while found:
+                below = Block.from_address(found)
+                yield Run(below, self._extents.of(below), below.address + below.size, below.idle)
+                found = self._core.next_run(space, below)
+
+    # Finding a spot
+
+    def best_in(self, space: Space, size: int, lane: Lane) -> Spot:
+        """The best fit that the lane can use, or else a new extent."""
+        return self._search("best_in", space, size, lane.record)
+
+    def choose(self, home: Space, size: int, lane: Lane, at_limit: bool = False) -> Spot:
+        """The core's choice, which `arraykit.memory.core.placement.choose` describes."""
+        return self._search("choose", home, size, lane.record, at_limit)
+
+    def _search(self, search: str, space: Space, *arguments: object) -> Spot:
+        books, spot = self._books, self._spot
+        while True:
+            books.in_doubt = LaneRecord.from_address(0)
+            getattr(self._core, search)(books, space, *arguments)
+            if not (record := books.in_doubt):
+                # A new extent keeps its space alive, so it needs the object that owns the record.
+                return Spot(spot.cost, spot.space if spot.run else space, spot.run or None, spot.address)
+            record.recordable, record.asked_in_turn = not self.lanes[record].capturing(), books.turn
+
+    def cheapest(self, size: int, lane: Lane) -> Spot | None:
+        """Of both ends of every run that fits, in any range, the one that needs the least new memory."""
+        spots = [
+            Spot(self._core.missing(run.extent.record, address, size), run.extent.space, run.below, address)
+            for run in self.runs(self.shared, size)
+            if can_finish(self.mark(run.below.mark), lane)
+            for address in (run.start, run.start + run.size - size)
+        ]
+        return min(spots, key=lambda spot: spot.cost, default=None)
+
+    def back(self, spot: Spot, size: int) -> Spot | None:
+        """The spot, in an extent and with memory under it, unless the limit or the system refuses."""
+        extents = self._extents
+        if spot.cost and not extents.allows(spot.cost):
+            return None
+        if spot.run is None:
+            if (extent := extents.open(size, spot.space)) is None:
+                return None
+            spot = spot._replace(run=extent.floor, address=extent.address)
+        assert spot.run is not None
+        return spot if not spot.cost or extents.back(extents.of(spot.run), spot.address, size) else None
+
+    def exact_segment(self, space: Space, size: int) -> Spot | None:
+        """For when the limit leaves room for the block, but not for a whole chunk."""
+        self._extents.settle()
+        return start_of(self._extents.open_segment(size, space))
+
+    # Giving memory back
+
+    def release(
+        self,
+        nbytes: float,
+        spare: tuple[int, int] = (0, 0),
+        only: Lane | None = None,
+        spaces: Iterable[Space] | None = None,
+    ) -> None:
+        """Releases idle chunks, the highest first, but for those that a block at ``spare`` would touch."""
+        extents = self._extents
+        goal = extents.total - nbytes
+        runs = self.runs(self.shared if spaces is None else spaces)
+        for below, extent, start, size in sorted(runs, key=lambda run: (run.extent.record.number, run.start))[::-1]:
+            if extents.total <= goal:
+                break
+            if start <= spare[0] < start + size:  # at one end or the other
+                start, size = start + spare[1] * (start == spare[0]), size - spare[1]
+            first, stop = extent.inside(start, size)
+            if extent.backed.find(1, first, stop) < 0:
+                continue
+            mark = self.mark(below.mark)
+            if (only and only not in mark) or not can_finish(mark):
+                continue
+            finish(mark)  # unmapping does not wait for queued work
+            if not extent.paged:
+                extents.close(extent)
+                continue
+            for low, high in stretches(extent.backed, 1, first, stop):
+                wanted = min((high - low) * extent.chunk, extents.total - goal)
+                if wanted > 0:
+                    extents.unback(extent, high - math.ceil(wanted / extent.chunk), high)
+
+    def refine(self) -> None:
+        """For the approach to a limit: changes to small chunks, if large ones trap much idle memory.
+
+        A large one can be exchanged only while it is idle, so waiting until the limit is reached is too late.
+        """
+        extents = self._extents
+        if extents.pages is None:
+            return
+        fine = max(SMALL_CHUNK, extents.pages.granule)
+        runs = [run for run in self.runs(self.large) if run.extent.paged]
+        trapped = 0
+        for run in runs:
+            first, stop = run.extent.inside(run.start, run.size)
+            trapped += run.size - max(0, stop - first) * run.extent.chunk
+        for below, extent, start, size in runs:
+            if extent.chunk > fine and trapped > _TRAPPED * extents.limit:
+                extent.refine(fine)
+            pieces = list(stretches(extent.tied, 1, *extent.inside(start, size)))
+            if pieces and can_finish(mark := self.mark(below.mark)):
+                finish(mark)
+                for first, stop in pieces:
+                    extents.unback(extent, first, stop)
+
+    def close_empty(self) -> None:
+        """Gives back the addresses of extents that hold no memory."""
+        for extent in self._extents:
+            if extent.floor.idle == extent.size and 1 not in extent.backed:
+                self._extents.close(extent)
+        in_use = {extent.space for extent in self._extents}
+        self.former = [space for space in self.former if space in in_use]
+
+    def count_backed(self) -> int:
+        """How many idle runs hold some of the arena's own memory."""
+        runs = (run for run in self.runs(self.shared) if not run.extent.record.spilled)
+        return sum(run.extent.backed.find(1, *run.extent.touching(run.start, run.size)) >= 0 for run in runs)
+
+
+def start_of(segment: Extent | None) -> Spot | None:
+    """The spot at the start of a segment that has just been opened."""
+    return None if segment is None else Spot(segment.size, segment.space, segment.floor, segment.address)

@@ -1,0 +1,111 @@
+"""What ``TensorPool`` needs of a kind of memory: arrays in, arrays out, and an arena for each device."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from arraykit.device import Array, as_dtype
+from arraykit.memory.limits import Limit
+from arraykit.memory.policy.arena import Arena
+from arraykit.memory.policy.donations import Gift
+from arraykit.memory.policy.lanes import Lane
+from arraykit.memory.tracing.observers import Observers
+
+
+def count(value: Any, name: str) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, got {value!r}") from None
+    if number < 0:
+        raise ValueError(f"{name} must be 0 or more, got {number}")
+    return number
+
+
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype, int]:
+    """A checked shape and dtype, and the bytes that they take."""
+    if not isinstance(dtype, np.dtype):
+        dtype = as_dtype(dtype)
+    try:
+        sizes = tuple(map(operator.index, shape))
+    except TypeError:
+        try:
+            sizes = (operator.index(shape),)
+        except TypeError:
+            raise TypeError(f"shape must be an integer or a sequence of integers, got {shape!r}") from None
+    for size in sizes:
+        if size < 0:
+            raise ValueError(f"shape must have no negative size, got {shape!r}")
+    if dtype.hasobject or not dtype.itemsize:
+        raise TypeError(f"dtype must have a fixed size and hold no Python objects, got {dtype}")
+    return sizes, dtype, math.prod(sizes) * dtype.itemsize
+
+
+class Source:
+    """Live memory keeps its source alive, and the source's death closes its arenas.
+
+    ``device`` is a CUDA device's index, or None for the current one. Host memory has only None.
+    """
+
+    def __init__(self) -> None:
+        self.observers = Observers()
+
+    def arena(self, device: int | None) -> Arena:
+        raise NotImplementedError
+
+    def tidy(self, device: int | None) -> None:
+        """Takes back what is kept for graphs that are gone."""
+
+    def set_limit_everywhere(self, limit: Limit) -> None:
+        self.set_limit(limit, None)
+
+    def set_limit(self, limit: Limit, device: int | None) -> None:
+        arena = self.arena(device)
+        arena.extents.limit = nbytes = limit.in_bytes(arena.extents.segments)
+        if nbytes:
+            arena.trim(down_to=nbytes)
+
+    def empty(self, shape: Any, dtype: Any, device: int | None = None) -> Array:
+        raise NotImplementedError
+
+    def clear(self, array: Array) -> None:
+        """Zeroes an array that ``empty`` gave."""
+        raise NotImplementedError
+
+    def gift(self, array: Array, device: int | None) -> tuple[Arena, Gift] | None:
+        """What donating the array would give, and to whom; None if it is some pool's already, or empty."""
+        raise NotImplementedError
+
+    def malloc_for(self, device: int | None) -> Callable[[Any, int], Any]:
+        """``malloc``, as a function of the pool and the size."""
+        return _no_malloc
+
+    def swap_allocator(self, allocator: Any) -> Any:
+        """Sets CuPy's allocator of this kind of memory, and returns the one before."""
+        raise _no_cuda("installed", "use empty() or alloc()")
+
+    def lane(self, stream: Any, device: int | None) -> Lane:
+        raise _no_cuda("free_all_blocks(stream)", "leave the stream out")
+
+    def record_stream(self, array: Array, stream: Any) -> None:
+        raise _no_cuda("record_stream", "CUDA is done with pageable memory when a copy returns")
+
+    def release_graph(self, handle: int | None) -> None:
+        raise _no_cuda("release_graph", "a graph cannot use pageable memory")
+
+
+def _no_malloc(pool: Any, nbytes: int) -> Any:
+    raise _no_cuda("malloc", "use empty() or alloc()")
+
+
+def _no_cuda(call: str, remedy: str) -> ValueError:
+    return ValueError(f'{call} needs a "cuda" or a "pinned" pool, and this one is "cpu": {remedy}')

@@ -1,0 +1,5 @@
+"""How ``WithCpuCopy`` clones and compares a model of any class.
+
+``contents`` finds the arrays that an object holds, and copies the object around them. ``mirror`` keeps the host copies
+of those arrays up to date, and ``equality`` compares two objects by their arrays' bits.
+"""
