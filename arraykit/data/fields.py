@@ -43,7 +43,7 @@ def _is_volume(entry: SampleField) -> bool:
     return getattr(entry.node.builder.declaration(entry.node.id), "output_layout", None) in VOLUMES
 
 
-class DatasetField:
+class Field:
     """What a column means. ``column`` is its name, or whatever else picks it in that kind of data set.
 
     A subclass keeps each argument in the attribute of that name, which is None if it was not given.
@@ -83,7 +83,7 @@ class DatasetField:
         return f"{type(self).__name__}({column:.200}{options})"
 
 
-class Pixels(DatasetField):
+class Pixels(Field):
     """What images and masks share."""
 
     def __init__(self, column: Any, dtype: Any, layout: str | None, page: int | None, key: str | None) -> None:
@@ -207,7 +207,7 @@ class Mask(Pixels):
         return SampleField(self.role, decoders.mask(files, dtype=dtype, colors=self.colors, page=self.page))
 
 
-class Array(DatasetField):
+class Array(Field):
     """Numbers of any shape: the values, or the path or bytes of a file. A list of names gives a vector.
 
     A file is ``.npy``, ``.npz``, TIFF, NIfTI, HDF5 or Zarr, and comes as it is stored. ``key`` names one of its arrays.
@@ -239,7 +239,7 @@ class Array(DatasetField):
         return SampleField(self.role, probe.decoder(dtype=self.dtype, key=self.key))
 
 
-class Label(DatasetField):
+class Label(Field):
     """The number of a class, as int64. Integers stay as they are, and texts are numbered in sorted order.
 
     ``classes`` names each label instead. Give a validation set those of its training set, in case it lacks one.
@@ -258,7 +258,7 @@ class Label(DatasetField):
         self.classes: tuple[str, ...] | None = checks.optional(CLASSES)("Label", "classes", classes)
 
 
-class Text(DatasetField):
+class Text(Field):
     """A text, even if it looks like a number. An empty cell is an empty text.
 
     Example::

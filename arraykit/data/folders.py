@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from arraykit.data.dataset import Dataset
-from arraykit.data.fields import Array, DatasetField, Image, Mask
+from arraykit.data.fields import Array, Field, Image, Mask
 from arraykit.data.sample import BATCH_LABELS, Role, Sample, SampleField
 from arraykit.files import paths
 from arraykit.files.listing import CLASSES
@@ -44,7 +44,7 @@ class Folder(Dataset):
         return Sample(entries)
 
 
-def _path(name: str, field: DatasetField) -> str:
+def _path(name: str, field: Field) -> str:
     return paths.normalized(paths.absolute(checks.PATH("folder", name, field.column)))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from arraykit.data import objects
 from arraykit.data.dataset import Dataset
-from arraykit.data.fields import DatasetField, Label
+from arraykit.data.fields import Field, Label
 from arraykit.data.objects import BY_NAME, LABELS, OF_EACH_OBJECT, Boxes, PerObject
 from arraykit.reading.tabular import annotated, values
 from arraykit.reading.tabular.annotated import AnnotatedColumnArrays, AnnotatedColumnFiles
@@ -24,18 +24,18 @@ class ObjectLabels(PerObject):
         self.classes = classes
 
 
-def object_fields(fields: Mapping[str, DatasetField], has_image: bool) -> dict[str, PerObject]:
+def object_fields(fields: Mapping[str, Field], has_image: bool) -> dict[str, PerObject]:
     """Those that are of objects. Beside an image, a bare column is so by its name, as in a transform's dict."""
     found: dict[str, PerObject] = {}
     for name, field in fields.items():
         if isinstance(field, PerObject):
             found[name] = field
-        elif type(field) is DatasetField and name in BY_NAME and has_image:
+        elif type(field) is Field and name in BY_NAME and has_image:
             found[name] = BY_NAME[name](field.column)
     for name, field in fields.items() if found else ():
-        if name == LABELS and (type(field) is DatasetField or isinstance(field, Label)):
+        if name == LABELS and (type(field) is Field or isinstance(field, Label)):
             found[name] = ObjectLabels(field.column, getattr(field, "classes", None))
-        elif name in OF_EACH_OBJECT and type(field) is DatasetField:
+        elif name in OF_EACH_OBJECT and type(field) is Field:
             found[name] = PerObject(field.column)
     return found
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from arraykit.data.fields import DatasetField
+from arraykit.data.fields import Field
 from arraykit.data.sample import Role, Sample, SampleField
 from arraykit.ops.boxes import formats
 from arraykit.ops.core import checks
@@ -19,7 +19,7 @@ OF_EACH_OBJECT = "iscrowd", "area"
 """Beside boxes, the names of further fields that have an item for each object, as in COCO's targets."""
 
 
-class PerObject(DatasetField):
+class PerObject(Field):
     """Numbers or texts of which each object has one, such as ids or areas. They are dropped along with their objects.
 
     Beside ``Boxes``, ``InstanceMasks`` or ``Keypoints``, the field that is called ``labels`` is one without saying.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from arraykit.data.dataset import Dataset
-from arraykit.data.fields import Array, DatasetField, Image, Label, Pixels, Text
+from arraykit.data.fields import Array, Field, Image, Label, Pixels, Text
 from arraykit.data.sample import BATCH_LABELS, Role, Sample, SampleField
 from arraykit.errors import printable
 from arraykit.files import paths
@@ -36,23 +36,19 @@ def _component(name: str, batch: Batch) -> Any:
     return _stacked(list(batch.components.get(name, ())))
 
 
-def _field(name: str, given: Any) -> DatasetField:
+def _field(name: str, given: Any) -> Field:
     """A bare extension is an image or an array if it is of those, and else a value."""
-    if not isinstance(given, DatasetField):
+    if not isinstance(given, Field):
         ending = _EXTENSION(_NAME, name, given).lower().partition(";")[0].rpartition(".")[2]
         is_key = "json." in given.lower()
         return (
-            Image
-            if f".{ending}" in image_files.EXTENSIONS and not is_key
-            else Array
-            if ending == "npy"
-            else DatasetField
+            Image if f".{ending}" in image_files.EXTENSIONS and not is_key else Array if ending == "npy" else Field
         )(given)
     _EXTENSION(_NAME, f"the column of {name}", given.column)
     return given
 
 
-def _described(name: str, field: DatasetField) -> ShardField:
+def _described(name: str, field: Field) -> ShardField:
     column = field.column.lstrip(".")
     if isinstance(field, Pixels) or (isinstance(field, Array) and column.lower().endswith("npy")):
         return ShardField(name, FILE, column)
@@ -61,9 +57,9 @@ def _described(name: str, field: DatasetField) -> ShardField:
         return ShardField(name, ARRAY, column, dtype=None if field.dtype is None else field.dtype.name)
     if isinstance(field, Label):
         return ShardField(name, LABEL, column, classes=field.classes)
-    if type(field) in (DatasetField, Text):
+    if type(field) in (Field, Text):
         return ShardField(name, TEXT if isinstance(field, Text) else VALUE, column)
-    if type(field).decoded is DatasetField.decoded:
+    if type(field).decoded is Field.decoded:
         raise TypeError(
             f"{_NAME}: {name} is {field!r}, which shards cannot give; take its values with a bare extension"
         )
@@ -71,7 +67,7 @@ def _described(name: str, field: DatasetField) -> ShardField:
 
 
 class Shards(Dataset):
-    def __init__(self, arguments: dict[str, Any], fields: dict[str, DatasetField]) -> None:
+    def __init__(self, arguments: dict[str, Any], fields: dict[str, Field]) -> None:
         """``arguments`` are those of the reader, apart from the fields."""
         self._fields = fields
         described = sorted((_described(*pair) for pair in fields.items()), key=lambda field: field.kind != FILE)
@@ -109,7 +105,7 @@ def webdataset(
     storage_options: Mapping[str, Any] | None = None,
     index_paths: Any = None,
     shuffle_run: int | None = None,
-    **fields: DatasetField | str,
+    **fields: Field | str,
 ) -> Dataset:
     """The samples in WebDataset's tar files, whose files share the start of their name, as ``7.jpg`` and ``7.cls`` do.
 

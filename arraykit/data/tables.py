@@ -11,7 +11,7 @@ import numpy as np
 
 from arraykit.data import object_columns, objects
 from arraykit.data.dataset import Dataset
-from arraykit.data.fields import Array, DatasetField, Image, Label, Mask, Pixels, Text
+from arraykit.data.fields import Array, Field, Image, Label, Mask, Pixels, Text
 from arraykit.data.objects import Boxes, Keypoints, PerObject
 from arraykit.data.sample import BATCH_LABELS, Role, Sample, SampleField
 from arraykit.errors import SampleError
@@ -67,11 +67,11 @@ def _is_several(column: Any) -> bool:
     return isinstance(column, list | tuple | range) or (np.ndim(column) == 1 and len(column) > 0)
 
 
-def _columns(owner: str, name: str, field: DatasetField) -> list[str]:
+def _columns(owner: str, name: str, field: Field) -> list[str]:
     """The columns that a field is made of."""
     if not _is_several(field.column):
         return [_column(owner, name, field.column)]
-    if type(field) not in (DatasetField, Array, Boxes, Keypoints) or not len(field.column):
+    if type(field) not in (Field, Array, Boxes, Keypoints) or not len(field.column):
         raise TypeError(f"{owner}: {name} is {field!r}, but only an Array, Boxes or Keypoints can be a list of columns")
     return [_column(owner, name, each) for each in field.column]
 
@@ -92,9 +92,7 @@ class Columns(Dataset):
     def __init__(self, form: str, source: Any, fields: Mapping[str, Any], **where: Any) -> None:
         self._form = form
         self._source = source
-        self._fields = {
-            name: given if isinstance(given, DatasetField) else DatasetField(given) for name, given in fields.items()
-        }
+        self._fields = {name: given if isinstance(given, Field) else Field(given) for name, given in fields.items()}
         self._where = {"form": form, "is_in_memory": source is not None, **where}
         if not self._fields:
             with (rows := self._rows()).access.entered():
@@ -128,9 +126,9 @@ class Columns(Dataset):
         return ColumnValues(**self._arguments()).rows(callables)
 
     @cached_property
-    def _ways(self) -> dict[str, tuple[DatasetField, ReaderField | ValueSpec]]:
+    def _ways(self) -> dict[str, tuple[Field, ReaderField | ValueSpec]]:
         """What each field is, once its cells have been looked at, and how it is read."""
-        rows, ways = self._rows(), dict[str, tuple[DatasetField, ReaderField | ValueSpec]]()
+        rows, ways = self._rows(), dict[str, tuple[Field, ReaderField | ValueSpec]]()
         with rows.access.entered():
             for name, given in self._fields.items():
                 columns = _columns(self._form, name, given)
@@ -140,7 +138,7 @@ class Columns(Dataset):
                     key = objects.keys_of(self._form, self._objects)[name]
                     ways[name] = self._objects[name], object_columns.described(key, self._objects[name], rows, columns)
                     continue
-                field = self._meant(name, given, rows, columns[0]) if type(given) is DatasetField else given
+                field = self._meant(name, given, rows, columns[0]) if type(given) is Field else given
                 ways[name] = field, _way(name, field, rows, columns)
         reads = [(field, way.arguments) for field, way in ways.values() if isinstance(way, ReaderField)]
         if any(isinstance(field, Image) and own.get("output_layout") in VOLUMES for field, own in reads):
@@ -149,7 +147,7 @@ class Columns(Dataset):
                     own["output_layout"] = Layout.NCDHW
         return ways
 
-    def _meant(self, name: str, field: DatasetField, rows: Rows, column: str) -> DatasetField:
+    def _meant(self, name: str, field: Field, rows: Rows, column: str) -> Field:
         """What a bare column is. In a table it stays as it is, but integers may be the labels."""
         if _is_several(field.column):
             return Array(field.column)
@@ -213,10 +211,10 @@ def _names_file(text: str) -> bool:
     return is_array_file(text.rstrip("/")) or os.path.splitext(text)[1].lower() in EXTENSIONS
 
 
-def _way(name: str, field: DatasetField, rows: Rows, columns: list[str]) -> ReaderField | ValueSpec:
+def _way(name: str, field: Field, rows: Rows, columns: list[str]) -> ReaderField | ValueSpec:
     if isinstance(field, Label):
         return ValueSpec(name, values.LABEL, columns, classes=field.classes)
-    if type(field) is DatasetField or isinstance(field, Text):
+    if type(field) is Field or isinstance(field, Text):
         return ValueSpec(name, values.TEXT if isinstance(field, Text) else values.BARE, columns)
     first = unwrapped(rows.first(columns[0]))
     content = content_of(first)
@@ -236,7 +234,7 @@ def _way(name: str, field: DatasetField, rows: Rows, columns: list[str]) -> Read
     return ReaderField(ColumnArrays, _of_arrays(field, rows, columns[0], content == Content.PILLOW))
 
 
-def _of_arrays(field: DatasetField, rows: Rows, column: str, are_pillow: bool) -> dict[str, Any]:
+def _of_arrays(field: Field, rows: Rows, column: str, are_pillow: bool) -> dict[str, Any]:
     """The arguments of a ``ColumnArrays``."""
     if are_pillow:
         field.allow_only("Pillow images", "dtype", "mode", "background")
@@ -252,23 +250,23 @@ def _of_arrays(field: DatasetField, rows: Rows, column: str, are_pillow: bool) -
     return arguments
 
 
-def _all_columns(rows: Rows) -> dict[str, DatasetField]:
+def _all_columns(rows: Rows) -> dict[str, Field]:
     """A field for each column. Images, and labels that have names, are recognised."""
     if rows.is_lazy and rows.names[0] == "0":
         if len(rows.names) > 2:
             raise ValueError(f"wrap: an item has {len(rows.names)} parts; name them, as in image=0, mask=1, label=2")
         second = rows.first("1") if len(rows.names) == 2 else None
         if isinstance(second, Mapping) and not second.keys().isdisjoint(objects.BY_NAME):  # a detector's target
-            return {"image": DatasetField("0")} | {key: DatasetField(f"1.{key}") for key in second}
+            return {"image": Field("0")} | {key: Field(f"1.{key}") for key in second}
         is_mask = content_of(second) == Content.PILLOW or (isinstance(second, np.ndarray) and second.ndim > 1)
         if is_mask:
             raise ValueError("wrap: an item has two images or arrays; say what they are, as in image=0, mask=1")
-        return dict(zip(("image", "label"), map(DatasetField, rows.names), strict=False))
-    fields: dict[str, DatasetField] = {}
+        return dict(zip(("image", "label"), map(Field, rows.names), strict=False))
+    fields: dict[str, Field] = {}
     for column in filter(None, rows.names):
         first = rows.first(column)
         is_image = content_of(unwrapped(first)) == Content.BYTES or unwrapped(first) is not first
-        kind = Label if rows.classes_of(column) and not rows.is_lazy else DatasetField
+        kind = Label if rows.classes_of(column) and not rows.is_lazy else Field
         kind = (Mask if column == "mask" else Image) if is_image or content_of(first) == Content.PILLOW else kind
         fields[column] = kind(column)
     return fields
@@ -341,8 +339,8 @@ def arrays(*, storage_options: Any = None, **sources: Any) -> Dataset:
     options = STORAGE_OPTIONS("arrays", "storage_options", storage_options)
     fields, stored, in_memory = {}, {}, {}
     for name, given in sources.items():
-        fields[name] = (given if isinstance(given, DatasetField) else DatasetField(given)).of_column(name)
-        source = given.column if isinstance(given, DatasetField) else given
+        fields[name] = (given if isinstance(given, Field) else Field(given)).of_column(name)
+        source = given.column if isinstance(given, Field) else given
         if _is_path(source):
             path, options = options.keeping_secrets_of(os.fspath(source))
             stored[name] = Access(options).bound(stored_arrays.split)(path)
