@@ -1,4 +1,4 @@
-"""The errors of a single sample and of a storage, and how they show a path."""
+"""The errors of a single sample and of a storage, and the safe way to show a path in a message."""
 
 import contextlib
 import re
@@ -14,9 +14,10 @@ URL_SIGNATURE = re.compile(
 
 
 def printable(text: str) -> str:
-    """With control characters and undecodable bytes spelled out, so that a file's name cannot steer a terminal.
+    """Returns ``text`` as it is safe to show.
 
-    The passwords and signatures of URLs are left out.
+    Control characters and undecodable bytes are spelled out, so that a file's name cannot steer a terminal. The
+    passwords and signatures of URLs are left out.
     """
     if "://" in text:
         text = URL_SIGNATURE.sub("", URL_PASSWORD.sub("", text))
@@ -24,7 +25,20 @@ def printable(text: str) -> str:
 
 
 class SampleError(RuntimeError):
-    """A file that cannot be used. With ``on_error="skip"`` another sample takes its place."""
+    """A sample that cannot be read, decoded or transformed. It is raised when the sample's batch is due.
+
+    With ``on_error="skip"``, a ``Pipeline`` or ``Loader`` passes over the sample instead, and lists it in ``skipped``.
+
+    Args:
+        path: The sample's file or record, which is kept in the attribute ``path``.
+        problem: What is wrong with it, which is kept in the attribute ``problem``.
+
+    Example:
+        try:
+            sample = ak.data.folder("photos")[0]
+        except ak.SampleError as error:
+            print(error.path, error.problem)
+    """
 
     def __init__(self, path: str, problem: str) -> None:
         path = printable(path) if "://" in path else path
@@ -37,9 +51,14 @@ class SampleError(RuntimeError):
 
 
 class StorageError(RuntimeError):
-    """A server that has failed on every attempt, or refuses to answer.
+    """A server has failed on every attempt, or refuses to answer.
 
-    That is no fault of a file, so it is neither a ``SampleError`` nor an ``OSError``, and nothing ever skips it.
+    No file is at fault, so this is neither a ``SampleError`` nor an ``OSError``, and ``on_error="skip"`` never skips
+    it.
+
+    Args:
+        url: What was asked for. The attribute ``url`` has it without passwords and signatures.
+        problem: What went wrong, which is kept in the attribute ``problem``.
     """
 
     def __init__(self, url: str, problem: str) -> None:
@@ -51,12 +70,15 @@ class StorageError(RuntimeError):
 
 
 Failures = dict[int, SampleError]
-"""By row."""
+"""The error of each row of a batch that has failed."""
 
 
 @contextlib.contextmanager
 def blaming(path: str, problem: str) -> Iterator[None]:
-    """Parsers raise all kinds of exception for a damaged file. A lack of memory or a server is not its fault."""
+    """Turns an exception in the block into a ``SampleError`` for ``path``, as parsers raise all kinds.
+
+    A lack of memory and a ``StorageError`` pass unchanged, since the file is not at fault.
+    """
     try:
         yield
     except (SampleError, StorageError, MemoryError):

@@ -1,9 +1,11 @@
-"""rocAL's constants, with its numbers."""
+"""rocAL's constants, with rocAL's numbers. Each member of an enum is also a name here, as in ``types.NCHW``."""
 
 from enum import IntEnum
 
 
 class Status(IntEnum):
+    """The result of ``Pipeline.rocal_run``."""
+
     OK = 0
     CONTEXT_INVALID = 1
     RUNTIME_ERROR = 2
@@ -12,17 +14,23 @@ class Status(IntEnum):
 
 
 class Mode(IntEnum):
+    """rocAL's names for the two kinds of device."""
+
     GPU = 0
     CPU = 1
 
 
 class MemoryType(IntEnum):
+    """Where an array is: in ordinary host memory, on the GPU, or in page-locked host memory."""
+
     HOST_MEMORY = 0
     DEVICE_MEMORY = 1
     PINNED_MEMORY = 2
 
 
 class DataType(IntEnum):
+    """rocAL's names for dtypes. ``FLOAT`` is float32."""
+
     FLOAT = 0
     FLOAT16 = 1
     UINT8 = 2
@@ -30,6 +38,8 @@ class DataType(IntEnum):
 
 
 class ColorFormat(IntEnum):
+    """The channels that a decoder gives. ``RGB_PLANAR`` is RGB with the channels first."""
+
     RGB = 0
     BGR = 1
     GRAY = 2
@@ -37,6 +47,12 @@ class ColorFormat(IntEnum):
 
 
 class Layout(IntEnum):
+    """The order of a batch's axes.
+
+    N is the samples, C the channels, and D, H and W are depth, height and width. F is the frames of a clip, or beside
+    T, which is time, the frequencies of a spectrogram. ``NONE`` gives the axes no meaning.
+    """
+
     NHWC = 0
     NCHW = 1
     NFHWC = 2
@@ -50,6 +66,8 @@ class Layout(IntEnum):
 
 
 class DecodeSizePolicy(IntEnum):
+    """How a decoder uses ``max_decoded_width`` and ``max_decoded_height``."""
+
     MAX_SIZE = 0
     USER_GIVEN_SIZE = 1
     MOST_FREQUENT_SIZE = 2
@@ -58,6 +76,8 @@ class DecodeSizePolicy(IntEnum):
 
 
 class DecoderType(IntEnum):
+    """rocAL's choice of a decoding library. Here a file's content picks the decoder."""
+
     DECODER_TJPEG = 0
     DECODER_OPENCV = 1
     DECODER_VIDEO_FFMPEG_SW = 2
@@ -67,11 +87,15 @@ class DecoderType(IntEnum):
 
 
 class DecodeDevice(IntEnum):
+    """rocAL's choice between decoding video in hardware and in software."""
+
     HARDWARE_DECODE = 0
     SOFTWARE_DECODE = 1
 
 
 class ScalingMode(IntEnum):
+    """How ``resize`` treats the aspect ratio."""
+
     SCALING_MODE_DEFAULT = 0
     SCALING_MODE_STRETCH = 1
     SCALING_MODE_NOT_SMALLER = 2
@@ -80,6 +104,8 @@ class ScalingMode(IntEnum):
 
 
 class Interpolation(IntEnum):
+    """The filter with which an image is resampled."""
+
     NEAREST_NEIGHBOR_INTERPOLATION = 0
     LINEAR_INTERPOLATION = 1
     CUBIC_INTERPOLATION = 2
@@ -89,36 +115,48 @@ class Interpolation(IntEnum):
 
 
 class LastBatchPolicy(IntEnum):
+    """What becomes of an epoch's short last batch: it is filled with repeats, left out, or delivered short."""
+
     LAST_BATCH_FILL = 0
     LAST_BATCH_DROP = 1
     LAST_BATCH_PARTIAL = 2
 
 
 class MissingComponents(IntEnum):
+    """What a WebDataset reader does with a sample that lacks one of the files that were asked for."""
+
     MISSING_COMPONENT_ERROR = 0
     MISSING_COMPONENT_SKIP = 1
     MISSING_COMPONENT_EMPTY = 2
 
 
 class ExternalSourceMode(IntEnum):
+    """What an external source gives: paths, the bytes of encoded files, or decoded arrays."""
+
     EXTSOURCE_FNAME = 0
     EXTSOURCE_RAW_COMPRESSED = 1
     EXTSOURCE_RAW_UNCOMPRESSED = 2
 
 
 class Border(IntEnum):
+    """rocAL's names for what lies outside an array: zeros, the nearest value, or a reflection."""
+
     ZERO = 0
     CLAMP = 1
     REFLECT = 2
 
 
 class OutOfBounds(IntEnum):
+    """What a window that passes an array's edge does: it is padded, is cut to fit, or raises an error."""
+
     PAD = 0
     TRIMTOSHAPE = 1
     ERROR = 2
 
 
 class MelScale(IntEnum):
+    """The formula that turns frequencies into mels."""
+
     MELSCALE_SLANEY = 0
     MELSCALE_HTK = 1
 

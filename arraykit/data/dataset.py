@@ -1,4 +1,4 @@
-"""What every data set is, and the parts of one."""
+"""``Dataset``, the base class of all data sets, and ``Subset``."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -22,24 +22,35 @@ _FRACTION = checks.real(rounded=False).where("a number between 0 and 1, such as 
 class Dataset:
     """Samples with named fields. The functions of ``arraykit.data`` make one, and ``Loader`` reads it.
 
-    ``data[i]`` is one decoded sample, as a dict of NumPy arrays, numbers and texts. A data set lists its samples once,
-    at its first use, and pickles without that list.
+    ``len(data)`` is the number of samples, and ``data[i]`` is one decoded sample, as a dict of NumPy arrays, numbers
+    and texts. A data set lists its samples once, at its first use, and pickles without that list.
 
-    A new kind is a subclass that holds its arguments and implements ``add_fields``. All else follows from that.
+    To add a kind of data set, write a subclass that keeps its arguments and implements ``add_fields``. Indexing,
+    splitting and loading all follow from that method.
 
-    Example::
-
+    Example:
         data = ak.data.folder("photos")
-        train, val = data.split(0.1, stratify="label")
-        print(len(train), data.fields, data.classes, data[0]["image"].shape)
+        print(len(data), data.fields, data.classes, data[0]["image"].shape)
     """
 
     def add_fields(self, sampling: Mapping[str, Any]) -> Sample:
-        """Adds readers and decoders to the current pipeline. The readers get the shard keywords ``sampling``."""
+        """Adds the data set's readers and decoders to the current pipeline. A subclass implements this.
+
+        It may be called many times: once for each loader, and once for indexing.
+
+        Args:
+            sampling: The shard keywords, which must be passed on to every reader.
+
+        Returns:
+            A ``Sample`` that has each field.
+        """
         raise NotImplementedError
 
     def add_to_graph(self, sampling: Mapping[str, Any]) -> Sample:
-        """As ``add_fields``, but the pipeline shares what the data set has opened, and so lists nothing again."""
+        """Calls ``add_fields``, but lets the pipeline reuse the listings that the data set has made.
+
+        ``Loader`` calls this method. Its argument and result are those of ``add_fields``.
+        """
         current("Dataset").add_source("Dataset", self._opened, OPENED)
         return dataclasses.replace(
             self.add_fields(sampling), find_scales=lambda: self._scales, is_repeatable=lambda: self._is_repeatable
@@ -67,7 +78,7 @@ class Dataset:
         return subsets.stamp_of(self._reading.listing)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without its cached properties, which are all made again from its arguments."""
+        """Leaves out the cached properties, which are all made again from the arguments."""
         kind = type(self)
         return {
             name: value for name, value in vars(self).items() if not isinstance(getattr(kind, name, 0), cached_property)
@@ -87,7 +98,7 @@ class Dataset:
         return list(self._reading.listing.classes)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        """One sample, with images channels first. Raises ``SampleError`` if it cannot be read."""
+        """Returns one sample, with images channels first. Raises ``SampleError`` if it cannot be read."""
         if isinstance(index, bool) or not hasattr(index, "__index__") or np.ndim(index):
             raise TypeError(f"Dataset: an index must be an integer, got {index!r:.100}; for several, call subset")
         return self._sample(int(splitting.checked_indices("Dataset", [int(index)], len(self))[0]))
@@ -96,12 +107,17 @@ class Dataset:
         return self._reading.sample(index)
 
     def values(self, field: str) -> Any:
-        """One field of all samples, as an array or a list. It must be labels, numbers or texts: nothing is decoded.
+        """Returns one field of all samples, without decoding any.
 
-        Example, with weights that draw each class equally often::
+        Args:
+            field: The name of a field of labels, numbers or texts, or ``"name"``.
 
+        Returns:
+            An array with a row for each sample, or a list for texts and for values of unequal shapes.
+
+        Example:
             labels = data.values("label")
-            loader = ak.Loader(data, weights=1 / np.bincount(labels)[labels])
+            balanced = ak.Loader(data, weights=1 / np.bincount(labels)[labels])
         """
         return self._values(field, np.arange(len(self)))
 
@@ -109,16 +125,34 @@ class Dataset:
         return self._reading.values(field, indices)
 
     def subset(self, indices: Any) -> "Dataset":
-        """The samples at ``indices``, in that order. That is a list, an array, a slice, or a flag for each sample."""
+        """Returns a data set of the samples at ``indices``, in that order.
+
+        Args:
+            indices: A list or array of integers, a slice, or a boolean for each sample.
+
+        Example:
+            first_class = data.subset(data.values("label") == 0)
+        """
         return Subset(self, splitting.checked_indices("subset", indices, len(self)))
 
     def split(
         self, fraction: float, *, stratify: str | Sequence[Any] | np.ndarray | None = None, seed: int = 0
     ) -> tuple["Dataset", "Dataset"]:
-        """Two parts that share no sample: the rest, and then ``fraction`` of the samples, picked at random.
+        """Splits the data set at random into two parts that share no sample.
 
-        ``stratify`` names a field, or has a value for each sample. Each of its values is then divided in that ratio,
-        to within one sample. Both parts keep their order, and depend only on ``seed`` and the data.
+        Both parts keep the order of their samples, and depend only on ``seed`` and the data.
+
+        Args:
+            fraction: The fraction of the samples that go to the second part, between 0 and 1.
+            stratify: The name of a field, or a value for each sample. The samples of each value are then divided in
+                that ratio, to within one sample.
+            seed: Decides which samples are picked.
+
+        Returns:
+            The rest, and then the part of that ``fraction``.
+
+        Example:
+            train, val = ak.data.folder("photos").split(0.25, stratify="label")
         """
         fraction, seed = _FRACTION("split", "fraction", fraction), SEED("split", "seed", seed)
         strata = self.values(stratify) if isinstance(stratify, str) else stratify
@@ -131,7 +165,7 @@ class Dataset:
 
 
 class Subset(Dataset):
-    """Some samples of another data set. ``indices`` are their places in ``whole``."""
+    """The samples of the data set ``whole`` that are at ``indices``."""
 
     def __init__(self, whole: Dataset, indices: np.ndarray) -> None:
         self.whole: Dataset = whole.whole if isinstance(whole, Subset) else whole

@@ -24,7 +24,7 @@ _EXTRAS = checks.many(checks.one_of(*_OF_IMAGES, "iscrowd", "area"))
 
 
 class Annotated(Dataset):
-    """Images with boxes and labels, from a reader of that ``kind`` with those ``arguments``."""
+    """The data set that ``coco`` and ``yolo`` return. Its reader is of the class ``kind``, with ``arguments``."""
 
     def __init__(
         self, kind: type[CanvasReader], arguments: dict[str, Any], image: Image, extras: Sequence[str] = ()
@@ -48,9 +48,10 @@ class Annotated(Dataset):
 
     @property
     def flip_order(self) -> list[int]:
-        """The argument of ``SwapKeyPoints``: YOLO's ``flip_idx``, or what follows from the names of COCO's keypoints.
+        """For each keypoint, the one that it becomes in a mirrored image. ``SwapKeyPoints`` takes this list.
 
-        It is empty if the annotations do not tell.
+        It is YOLO's ``flip_idx``, or follows from the names of COCO's keypoints. It is empty if the annotations do not
+        tell.
         """
         return list(self._facts()["flip_order"])
 

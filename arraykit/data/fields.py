@@ -44,36 +44,50 @@ def _is_volume(entry: SampleField) -> bool:
 
 
 class Field:
-    """What a column means. ``column`` is its name, or whatever else picks it in that kind of data set.
+    """Says what a column of a data set means. ``Image``, ``Label`` and the others are its subclasses.
 
-    A subclass keeps each argument in the attribute of that name, which is None if it was not given.
+    ``column`` is the column's name, or whatever else picks it in that kind of data set, such as an extension in a
+    WebDataset. A plain ``Field`` gives the cells as they are.
+
+    A subclass sets ``role``, and keeps each argument in the attribute of that name, which is None if it was not given.
+    If its cells can be files, it implements ``decoded``, which the data set calls while it builds a graph.
     """
 
     role: ClassVar[Role] = Role.VALUE
+    """What the field is to transforms, which decides the ones that apply to it."""
 
     def __init__(self, column: Any) -> None:
         self.column = column
 
     def decoded(self, files: NodeHandle) -> SampleField:
-        """Adds a decoder for the cells, which a reader gives as ``files``. It may look at a few to choose one."""
+        """Adds a decoder for the cells, which a reader gives as ``files``, and returns its ``SampleField``.
+
+        It may look at a few of the files to choose the decoder.
+        """
         raise TypeError(f"{self!r}: its cells cannot be files")
 
     def entries(self, name: str, files: NodeHandle, earlier: Mapping[str, SampleField]) -> dict[str, SampleField]:
-        """As ``decoded``, for the field ``name`` of a sample that has the ``earlier`` ones. It may give more."""
+        """Returns the result of ``decoded`` under ``name``, and any others that the files bring, as NIfTI's ``affine``.
+
+        ``earlier`` has the fields that the sample has so far.
+        """
         return {name: self.decoded(files), **_affine(Probe(files), earlier)}
 
     def of_column(self, column: Any) -> Self:
-        """The same field, of another column."""
+        """Returns a copy of the field for another column."""
         other = copy.copy(self)
         other.column = column
         return other
 
     def given(self) -> dict[str, Any]:
-        """The options that the user gave."""
+        """Returns the options that the user gave, by name."""
         return {name: value for name, value in vars(self).items() if name != "column" and value is not None}
 
     def allow_only(self, cells: str, *options: str) -> None:
-        """Refuses the other options, which would have no effect on a column that holds ``cells``."""
+        """Raises ``ValueError`` if an option other than ``options`` was given.
+
+        ``cells`` says in words what the column holds, on which the other options would have no effect.
+        """
         if idle := [name for name in self.given() if name not in options]:
             raise ValueError(f"{self!r}: {idle[0]} does not apply, since its cells are {cells}; leave it out")
 
@@ -84,7 +98,7 @@ class Field:
 
 
 class Pixels(Field):
-    """What images and masks share."""
+    """The base class of ``Image`` and ``Mask``."""
 
     def __init__(self, column: Any, dtype: Any, layout: str | None, page: int | None, key: str | None) -> None:
         super().__init__(column)
@@ -95,7 +109,7 @@ class Pixels(Field):
         self.key = _KEY(name, "key", key)
 
     def layout_of(self, shape: tuple[int, ...]) -> Layout:
-        """Where the channels are in a cell of that shape."""
+        """Returns the layout of a cell of that shape: the one that was given, or else a guess."""
         wanted = len(self.layout) if self.layout else min(max(len(shape), 2), 4)
         if len(shape) != wanted:
             raise ValueError(f"{self!r}: a cell must have {wanted} dimensions, got shape {shape}; or make it an Array")
@@ -104,7 +118,7 @@ class Pixels(Field):
         return image_layout(shape, is_mask=False) if layout is None else layout
 
     def _as_arrays(self, probe: Probe, **arguments: Any) -> SampleField:
-        """With all that the files hold: their depth, their bands and their pages."""
+        """Decodes the files as arrays, which keeps their bit depth, their bands and their pages."""
         is_mask = self.role == Role.MASK
         if self.given().keys() <= {"layout"} and self.layout != "DHW" and (shape := probe.small_npy_shape()):
             layout = self.layout_of(shape)
@@ -117,21 +131,25 @@ class Pixels(Field):
 
 
 class Image(Pixels):
-    """An image: a path, a file's bytes, Hugging Face's struct of both, a Pillow image, or an array.
+    """A field of images. A cell is a path, a file's bytes, Hugging Face's struct of both, a Pillow image or an array.
 
     8-bit photos come as RGB. If all of a few files from across the data set have deeper samples, further bands or
-    further pages, those are kept. Arrays stay as they are.
+    further pages, those are kept. Arrays stay as they are. A file may also hold an array: ``.npy``, ``.npz``, NIfTI,
+    HDF5 or Zarr.
 
-    For files, ``mode`` asks for 8 bits in any case, as ``"RGB"`` or as grey ``"L"``. ``background`` lays transparent
-    images on a colour; without it alpha is dropped. ``page`` and ``bands`` choose parts, and ``deep_range`` is the
-    black and white that become 0 and 255.
+    Args:
+        column: The column that holds the images.
+        mode: ``"RGB"``, or ``"L"`` for grey. Either one gives 8 bits, whatever the files hold.
+        background: The colour that transparent images are laid on. Without it, alpha is dropped.
+        page: The page to take from a file that has several, from 0.
+        bands: The indices of the bands to take.
+        deep_range: The black and white of deep images, which become 0 and 255.
+        layout: The axes of arrays and deep images: ``"HWC"``, ``"CHW"``, ``"DHW"``, ``"DHWC"`` or ``"CDHW"``. By
+            default it is what the file says, or else the channels are the shorter of the first and the last axis.
+        dtype: The dtype that arrays and deep images are cast to.
+        key: The name of the array, in a file that has several.
 
-    A file may also hold an array: ``.npy``, ``.npz``, NIfTI, HDF5 or Zarr. ``key`` names one of several. For those,
-    deep images and arrays, ``layout`` is ``"HWC"``, ``"CHW"``, ``"DHW"``, ``"DHWC"`` or ``"CDHW"``. By default it is
-    what the file says, or else the channels are the shorter of the first and the last axis. ``dtype`` casts them.
-
-    Example::
-
+    Example:
         ak.data.table("train.csv", image=ak.data.Image("path", background="white"))
     """
 
@@ -167,16 +185,22 @@ class Image(Pixels):
 
 
 class Mask(Pixels):
-    """A label for each pixel, in any form that an ``Image`` has. It follows geometry, and is never interpolated.
+    """A field with a label for each pixel, in any form that an ``Image`` has.
 
-    A file gives its grey levels or its palette's indices, as uint8, or as uint16 if the first file has over 8 bits.
-    TIFF and files of arrays keep their dtype and their pages. ``dtype`` chooses otherwise. ``colors`` is the (red,
-    green, blue) of each index, for masks that are painted in colours. ``page``, ``key`` and ``layout`` are as for
-    ``Image``.
+    A mask is cropped, resized and flipped along with its image, and is never interpolated. An image file gives its grey
+    levels or its palette's indices, as uint8, or as uint16 if the first file has over 8 bits. TIFF and files of arrays
+    keep their dtype and their pages.
 
-    Example::
+    Args:
+        column: The column that holds the masks.
+        colors: The (red, green, blue) of each label, for masks that are painted in colours.
+        dtype: The dtype of the result.
+        page: The page to take from a file that has several, from 0.
+        layout: The axes of an array, as for ``Image``.
+        key: The name of the array, in a file that has several.
 
-        ak.data.table("train.csv", image=ak.data.Image("photo"), mask=ak.data.Mask("segmentation"))
+    Example:
+        ak.data.table("train.csv", image=ak.data.Image("path"), mask=ak.data.Mask("segmentation"))
     """
 
     role = Role.MASK
@@ -189,7 +213,7 @@ class Mask(Pixels):
         self.colors = colors
 
     def entries(self, name: str, files: NodeHandle, earlier: Mapping[str, SampleField]) -> dict[str, SampleField]:
-        """Beside a volume, three axes are depth, height and width."""
+        """As ``Field.entries``. If the sample has a volume, a mask's three axes are depth, height and width."""
         probe = Probe(files)
         if self.colors is not None or not any(map(_is_volume, earlier.values())):
             return {name: self.decoded(files), **_affine(probe, earlier)}
@@ -208,15 +232,18 @@ class Mask(Pixels):
 
 
 class Array(Field):
-    """Numbers of any shape: the values, or the path or bytes of a file. A list of names gives a vector.
+    """A field of numbers of any shape. A cell holds the values, or the path or bytes of a file.
 
-    A file is ``.npy``, ``.npz``, TIFF, NIfTI, HDF5 or Zarr, and comes as it is stored. ``key`` names one of its arrays.
+    A file is ``.npy``, ``.npz``, TIFF, NIfTI, HDF5 or Zarr, and its array comes as it is stored.
 
-    ``dtype`` casts values. For columns of single numbers, ``missing`` takes the place of an empty cell, which is
-    otherwise an error, and ``decimal`` is ``"."`` or ``","`` for a text file that does not show which it uses.
+    Args:
+        column: The column that holds the arrays, or a list of columns of numbers, which gives a vector.
+        dtype: The dtype that the values are cast to.
+        missing: The value of an empty cell in a column of single numbers. Without it, an empty cell is an error.
+        decimal: ``"."`` or ``","``, for a text file that does not show which decimal mark it uses.
+        key: The name of the array, in a file that has several.
 
-    Example::
-
+    Example:
         ak.data.table("train.csv", target=ak.data.Array(["x", "y"], dtype="float32", missing=float("nan")))
     """
 
@@ -240,13 +267,16 @@ class Array(Field):
 
 
 class Label(Field):
-    """The number of a class, as int64. Integers stay as they are, and texts are numbered in sorted order.
+    """A field of class numbers, as int64. Integers stay as they are, and texts are numbered in sorted order.
 
-    ``classes`` names each label instead. Give a validation set those of its training set, in case it lacks one.
+    Args:
+        column: The column that holds the labels.
+        classes: The name of each label in order, or a dict from names to labels. Give a validation set the ``classes``
+            of its training set, in case it lacks one.
 
-    Example::
-
-        ak.data.table("val.csv", label=ak.data.Label("breed", classes=train.classes))
+    Example:
+        train = ak.data.table("train.csv", label=ak.data.Label("breed"))
+        val = ak.data.table("val.csv", label=ak.data.Label("breed", classes=train.classes))
     """
 
     role = Role.LABEL
@@ -259,9 +289,11 @@ class Label(Field):
 
 
 class Text(Field):
-    """A text, even if it looks like a number. An empty cell is an empty text.
+    """A field of texts, even where they look like numbers. An empty cell is an empty text.
 
-    Example::
+    Args:
+        column: The column that holds the texts.
 
+    Example:
         ak.data.table("train.csv", zip_code=ak.data.Text("zip"))
     """

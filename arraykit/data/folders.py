@@ -16,7 +16,7 @@ from arraykit.remote import STORAGE_OPTIONS, StorageOptions
 
 
 class Folder(Dataset):
-    """What ``folder`` gives. The column of each field is its folder or pattern."""
+    """The data set that ``folder`` returns. The ``column`` of each of its fields is a folder or a pattern."""
 
     def __init__(
         self, images: Image | Array, masks: Mask | None, classes: tuple[str, ...], options: StorageOptions
@@ -56,20 +56,24 @@ def folder(
     background: Any = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
-    """The images under ``root``, with the fields ``image``, ``label`` and, if there are ``masks``, ``mask``.
+    """Opens a folder of images, with a subfolder for each class.
 
-    They may also be arrays in ``.npy``, ``.npz``, NIfTI, HDF5 or Zarr files. NIfTI adds the field ``affine``.
+    The files may also be arrays in ``.npy``, ``.npz``, NIfTI, HDF5 or Zarr.
 
-    Each folder in ``root`` is a class, numbered in sorted order or as in ``classes``. If the images lie in ``root``
-    itself, there is no ``label``.
+    Args:
+        root: The folder's path or URL. For further options, give an ``Image`` or ``Array`` whose column is the folder.
+        classes: The subfolder of each label in order, or a dict from subfolders to labels. By default the subfolders
+            are numbered in sorted order.
+        masks: A folder of masks, in which ``1.jpg`` pairs with ``1.png``, or with ``1_mask.png`` where all share one
+            suffix. It may also be a pattern, such as ``"masks/seg_{stem}.png"``, or a ``Mask`` of either.
+        background: The colour that transparent images are laid on.
+        storage_options: The keys and settings for URLs, as fsspec takes them.
 
-    ``masks`` is a folder, in which ``1.jpg`` pairs with ``1.png``, or with ``1_mask.png`` where all share one suffix.
-    It may also be a pattern, such as ``"masks/seg_{stem}.png"``. ``background`` lays transparent images on a colour.
-    For further options, give ``root`` as an ``Image`` or ``Array``, or ``masks`` as a ``Mask``. Either may be a URL,
-    whose keys and settings are in ``storage_options``.
+    Returns:
+        A data set with the fields ``image`` and ``label``, and with ``masks`` also ``mask``. If the images lie in
+        ``root`` itself, there is no ``label``. NIfTI files add the field ``affine``.
 
-    Example::
-
+    Example:
         train = ak.data.folder("photos/train")
         val = ak.data.folder("photos/val", classes=train.classes)
         roads = ak.data.folder("images", masks=ak.data.Mask("masks", colors=[(0, 0, 0), (255, 0, 0)]))

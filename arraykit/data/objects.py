@@ -16,37 +16,42 @@ from arraykit.reading.given_objects import KEYPOINT_FORMAT, Forms
 
 LABELS = "labels"
 OF_EACH_OBJECT = "iscrowd", "area"
-"""Beside boxes, the names of further fields that have an item for each object, as in COCO's targets."""
+"""In a sample with boxes, fields of these names have an item for each object, as in COCO's targets."""
 
 
 class PerObject(Field):
-    """Numbers or texts of which each object has one, such as ids or areas. They are dropped along with their objects.
+    """A field with a number or text for each object of an image, such as its id or area.
 
-    Beside ``Boxes``, ``InstanceMasks`` or ``Keypoints``, the field that is called ``labels`` is one without saying.
+    A transform that drops an object drops its item too. The sample must also have ``Boxes``, ``InstanceMasks`` or
+    ``Keypoints``. In such a sample, a bare column for the field ``labels`` is taken as a ``PerObject``.
 
-    Example::
+    Args:
+        column: The column that holds a list for each image.
 
-        ak.data.table("cars.jsonl", image=ak.data.Image("file"), boxes=ak.data.Boxes("boxes"), ids=PerObject("tracks"))
+    Example:
+        boxes, ids = ak.data.Boxes("boxes"), ak.data.PerObject("tracks")
+        ak.data.table("cars.jsonl", image=ak.data.Image("file"), boxes=boxes, ids=ids)
     """
 
     role = Role.OBJECTS
     key: ClassVar[str | None] = None
-    """What it is called in ``Batch.objects``, if not by its own name."""
+    """The field's key in ``Batch.objects``. None means the field's own name."""
 
 
 class Boxes(PerObject):
-    """The boxes of the first image, of shape (K, 4). A batch has them as left, top, right and bottom, in pixels.
+    """A field with the K boxes of the sample's first image, of shape (K, 4).
 
-    A cell is an array, nested lists, or a text of those. An empty cell has no boxes, and four columns give one box.
+    A batch has them as left, top, right and bottom, in pixels. A cell is an array, nested lists, or a text that spells
+    such lists. An empty cell has no boxes.
 
     Args:
+        column: The column that holds the boxes, or a list of four columns, which give one box for each row.
         format: What a cell's four numbers are: ``"xyxy"``, ``"xywh"`` as in COCO, or ``"cxcywh"`` as in YOLO.
-        normalized: Whether they are fractions of the image's width and height.
-        group: For a table in which several rows name one image file. True makes one sample of them, with all their
-            objects, and False a sample of each. By default such a table is an error.
+        normalized: Whether the numbers are fractions of the image's width and height.
+        group: For a table in which several rows name one image file. True makes one sample of those rows, with all
+            their objects, and False a sample of each. By default such a table is an error.
 
-    Example::
-
+    Example:
         ak.data.table("train.parquet", image=ak.data.Image("image"), boxes=ak.data.Boxes("objects.bbox", "xywh"))
     """
 
@@ -62,16 +67,16 @@ class Boxes(PerObject):
 
 
 class Keypoints(PerObject):
-    """Points on the first image: (K, P, 2) for K objects, or (P, 2) for the image as a whole.
+    """A field of P points on the sample's first image: (K, P, 2) for K objects, or (P, 2) for the whole image.
 
-    A third number for each point is its visibility. A point where that is 0 is not labelled, and is never moved.
+    A third number for each point is its visibility. A point whose visibility is 0 is not labelled, and is never moved.
 
     Args:
+        column: The column that holds the points, or a list of columns with one number each.
         format: ``"xy"`` or ``"xyv"``, for cells in which the points' numbers follow each other in one list.
         normalized: Whether x and y are fractions of the image's width and height. A batch has pixels.
 
-    Example::
-
+    Example:
         ak.data.table("faces.csv", image=ak.data.Image("file"), eyes=ak.data.Keypoints(["x1", "y1", "x2", "y2"], "xy"))
     """
 
@@ -84,12 +89,12 @@ class Keypoints(PerObject):
 
 
 class InstanceMasks(PerObject):
-    """A mask for each object: an array of shape (K, height, width), or K segmentations as COCO has them.
+    """A field with a mask for each of K objects. A batch has uint8 of shape (K, height, width), 1 on the object.
 
-    A batch has uint8 of that shape, which is 1 on the object.
+    Args:
+        column: The column whose cells are arrays of that shape, or K segmentations as COCO has them.
 
-    Example::
-
+    Example:
         ak.data.wrap(samples, image=ak.data.Image("image"), masks=ak.data.InstanceMasks("segmentation"))
     """
 
@@ -97,11 +102,11 @@ class InstanceMasks(PerObject):
 
 
 BY_NAME: Mapping[Any, type[PerObject]] = {BOXES: Boxes, MASKS: InstanceMasks, KEYPOINTS: Keypoints}
-"""What a field is that has one of these names, and no kind of its own."""
+"""The kind of a field that is given as a bare column under one of these names."""
 
 
 def keys_of(owner: str, fields: Mapping[str, PerObject]) -> dict[str, str]:
-    """For each field's name, its key in ``Batch.objects``. Raises ``ValueError`` if they cannot go together."""
+    """Returns each field's key in ``Batch.objects``. Raises ``ValueError`` if the fields cannot go together."""
     keys = {name: field.key or name for name, field in fields.items()}
     if not any(field.key for field in fields.values()):
         raise ValueError(f"{owner}: {next(iter(fields))} is a PerObject, which needs Boxes, InstanceMasks or Keypoints")
@@ -124,12 +129,12 @@ def forms_of(fields: Mapping[str, PerObject]) -> Forms:
 
 @dataclasses.dataclass(frozen=True)
 class ObjectField:
-    """The ``read`` of an entry whose role is ``OBJECTS``."""
+    """Takes a per-object field from a batch. It is the ``read`` of a ``SampleField`` whose role is ``OBJECTS``."""
 
     key: str
-    """In ``Batch.objects``."""
+    """The field's key in ``Batch.objects``."""
     format: str = "xyxy"
-    """Of boxes."""
+    """The format in which boxes are given."""
     dtype: np.dtype | None = None
     """What ``ToDtype`` has asked for."""
 
@@ -146,5 +151,5 @@ def entry_of(key: str, format: str = "xyxy") -> SampleField:
 
 
 def object_fields(sample: Sample) -> dict[str, ObjectField]:
-    """By the fields' names."""
+    """The sample's per-object fields, by name."""
     return {name: entry.read for name, entry in sample.entries.items() if isinstance(entry.read, ObjectField)}

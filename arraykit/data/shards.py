@@ -27,7 +27,7 @@ _EXTENSION = checks.TEXT.where('an extension such as "jpg", "jpg;png" or "json.k
 
 
 def _stacked(values: list[Any]) -> Any:
-    """Numbers, and arrays of one shape, as an array. Anything else stays a list."""
+    """Returns numbers, or arrays of one shape, as one array. Anything else stays a list."""
     is_numeric = all(type(value) is int or isinstance(value, np.ndarray | np.number) for value in values)
     return np.array(values) if values and is_numeric and len(set(map(np.shape, values))) == 1 else values
 
@@ -37,7 +37,7 @@ def _component(name: str, batch: Batch) -> Any:
 
 
 def _field(name: str, given: Any) -> Field:
-    """A bare extension is an image or an array if it is of those, and else a value."""
+    """Returns the field that was given. A bare extension means an ``Image`` or ``Array`` if it is one of theirs."""
     if not isinstance(given, Field):
         ending = _EXTENSION(_NAME, name, given).lower().partition(";")[0].rpartition(".")[2]
         is_key = "json." in given.lower()
@@ -67,6 +67,8 @@ def _described(name: str, field: Field) -> ShardField:
 
 
 class Shards(Dataset):
+    """The data set that ``webdataset`` returns."""
+
     def __init__(self, arguments: dict[str, Any], fields: dict[str, Field]) -> None:
         """``arguments`` are those of the reader, apart from the fields."""
         self._fields = fields
@@ -107,19 +109,22 @@ def webdataset(
     shuffle_run: int | None = None,
     **fields: Field | str,
 ) -> Dataset:
-    """The samples in WebDataset's tar files, whose files share the start of their name, as ``7.jpg`` and ``7.cls`` do.
+    """Opens WebDataset's tar files, in which a sample's files share the start of their name: ``7.jpg``, ``7.cls``.
 
-    ``urls`` is a shard, a folder of them, a pattern such as ``"s3://bucket/train-{000..127}.tar"``, or a list. Shards
-    may be compressed. Each of ``fields`` names an extension, and ``"json.key"`` a value within a JSON file. Without
-    any, a sample has its ``image``, and the ``label`` in its ``cls`` if there is one.
+    Args:
+        urls: A shard, a folder of shards, a pattern such as ``"s3://bucket/train-{000..127}.tar"``, or a list. Shards
+            may be compressed.
+        storage_options: The keys and settings for URLs, as fsspec takes them.
+        index_paths: The index files that DALI's ``wds2idx`` writes, which save reading the shards to list them.
+        shuffle_run: A shuffled epoch keeps runs of this many neighbours near each other, so that one request brings
+            them all. By default it is up to 16 for a large remote data set, and otherwise 1, which is a plain shuffle.
+        **fields: For each field's name, an extension, or a field such as ``Image("jpg")``. ``"json.key"`` names a value
+            within a JSON file.
 
-    ``storage_options`` has the keys and settings for URLs. ``index_paths`` are the index files that DALI's ``wds2idx``
-    writes, which save reading the shards to list them. A shuffled epoch keeps runs of ``shuffle_run`` neighbours near
-    each other, so that one request brings them all. By default that is up to 16 for a large remote data set, and 1,
-    which is a plain shuffle, for any other.
+    Returns:
+        A data set with those fields. If none is named, it has ``image``, and ``label`` if samples have a ``cls`` file.
 
-    Example::
-
+    Example:
         data = ak.data.webdataset("shards/{000..127}.tar", image=ak.data.Image("jpg"), caption="txt")
     """
     if "name" in fields:

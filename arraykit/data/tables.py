@@ -77,16 +77,17 @@ def _columns(owner: str, name: str, field: Field) -> list[str]:
 
 
 class ReaderField(NamedTuple):
-    """A field that has a reader of its own."""
+    """How a field of files or arrays is read: by a reader of its own, of this class and with these arguments."""
 
     kind: type[ColumnReader]
     arguments: dict[str, Any]
 
 
 class Columns(Dataset):
-    """``where`` has the readers' arguments that say which table it is, and ``source`` is the user's object, if any.
+    """The data set that ``table``, ``arrays`` and ``wrap`` return. ``form`` is the name of that function.
 
-    Without ``fields``, each column is one.
+    ``source`` is the user's object, if the data is in memory, and ``where`` has the readers' arguments that locate it
+    otherwise. Without ``fields``, each column becomes a field.
     """
 
     def __init__(self, form: str, source: Any, fields: Mapping[str, Any], **where: Any) -> None:
@@ -104,7 +105,10 @@ class Columns(Dataset):
 
     @cached_property
     def _is_repeatable(self) -> bool:
-        """A user's class may augment at random. One that flips half of its items passes once in 65,536 times."""
+        """Reads a few items twice, since a user's class may augment at random.
+
+        A class that flips half of its items passes this test once in 65,536 times.
+        """
         if self._form != "wrap" or not len(self):
             return True
         for index in np.linspace(0, len(self) - 1, _REPEATS, dtype=int).tolist():
@@ -121,7 +125,7 @@ class Columns(Dataset):
         return self._where | {"columns": list(dict.fromkeys(columns))}
 
     def _rows(self) -> Rows:
-        """With no fields yet, it has all columns, and is not kept."""
+        """Opens the table. While there are no fields yet, the result has all columns, and is not cached."""
         callables = {OPENED: self._opened if self._fields else {}, self._form: self._source}
         return ColumnValues(**self._arguments()).rows(callables)
 
@@ -148,7 +152,7 @@ class Columns(Dataset):
         return ways
 
     def _meant(self, name: str, field: Field, rows: Rows, column: str) -> Field:
-        """What a bare column is. In a table it stays as it is, but integers may be the labels."""
+        """Infers the field for a bare column. In a table it stays as it is, but integers may be the labels."""
         if _is_several(field.column):
             return Array(field.column)
         if name == "name":
@@ -212,6 +216,7 @@ def _names_file(text: str) -> bool:
 
 
 def _way(name: str, field: Field, rows: Rows, columns: list[str]) -> ReaderField | ValueSpec:
+    """Decides from a field's first cell whether it is a plain value, or needs a reader of files or of arrays."""
     if isinstance(field, Label):
         return ValueSpec(name, values.LABEL, columns, classes=field.classes)
     if type(field) is Field or isinstance(field, Text):
@@ -286,21 +291,22 @@ def _root(owner: str, root: Any) -> str:
 def table(
     source: Any, *, root: Any = None, encoding: str | None = None, storage_options: Any = None, **fields: Any
 ) -> Dataset:
-    """A sample for each row of a table, with the ``fields`` that you name.
+    """Opens a table, with a sample for each row.
 
-    ``source`` is a CSV, TSV, JSON Lines or Parquet file, a pattern or a list of those, a pandas or polars frame, an
-    Arrow table, a Hugging Face data set, or a dict of lists.
+    Args:
+        source: A CSV, TSV, JSON Lines or Parquet file, or a pattern or list of such files, as paths or URLs. It may
+            also be a pandas or polars frame, an Arrow table, a Hugging Face data set, or a dict of lists.
+        root: The folder that paths in the table start from. By default it is the folder of the table's file, or the
+            current folder for a table in memory.
+        encoding: The encoding of a text file that is not UTF-8 and has no byte-order mark.
+        storage_options: The keys and settings for URLs, as fsspec takes them.
+        **fields: For each field's name, a field such as ``Image(column)`` or ``Label(column)``. A bare column name
+            gives the numbers or texts as they are, and a list of names gives a vector.
 
-    Each field is an ``Image``, ``Mask``, ``Array``, ``Label``, ``Text``, ``Boxes`` or ``Keypoints`` of a column. A bare
-    name gives the column's numbers or texts as they are, and a list of names gives a vector. With no fields, each
-    column is one.
+    Returns:
+        A data set with those fields. If none is named, it has a field for each column.
 
-    Paths in the table start from ``root``, which by default is the folder of its file. ``encoding`` is that of a text
-    file which is neither UTF-8 nor has a byte-order mark. Any path may be a URL, whose keys and settings are in
-    ``storage_options``.
-
-    Example::
-
+    Example:
         data = ak.data.table("train.csv", image=ak.data.Image("path"), label=ak.data.Label("breed"), age="age")
     """
     encoding = checks.optional(_ENCODING)("table", "encoding", encoding)
@@ -323,16 +329,19 @@ def table(
 
 
 def arrays(*, storage_options: Any = None, **sources: Any) -> Dataset:
-    """A field for each source, whose first axis is the samples.
+    """Makes a data set of arrays whose first axis is the samples. Files are read as their samples are needed.
 
-    A source is an array or a list, or the path of an array in a ``.npy``, ``.npz``, HDF5 or Zarr file, as in
-    ``"train.h5/images"``. Files are read as their samples are needed. ``image``, ``mask`` and ``label`` are taken for
-    those; for any other name, say so with ``Image(source)``, ``Mask(source)`` or ``Label(source)``.
-    ``storage_options`` is for paths that are URLs.
+    Args:
+        storage_options: The keys and settings for URLs, as fsspec takes them.
+        **sources: For each field's name, an array, a list, or the path of an array in a ``.npy``, ``.npz``, HDF5 or
+            Zarr file, as in ``"train.h5/images"``. The names ``image``, ``mask`` and ``label`` give fields of those
+            kinds. Under another name, say the kind with ``Image(source)``, ``Mask(source)`` or ``Label(source)``.
 
-    Example::
+    Returns:
+        A data set with a field for each source.
 
-        data = ak.data.arrays(image="x_train.npy", label=np.load("y_train.npy"))
+    Example:
+        data = ak.data.arrays(image=np.zeros((100, 32, 32, 3), np.uint8), label=np.arange(100) % 10)
     """
     if not sources:
         raise TypeError("arrays: give at least one source, as in arrays(image=x, label=y)")
@@ -353,16 +362,22 @@ def arrays(*, storage_options: Any = None, **sources: Any) -> Dataset:
 
 
 def wrap(dataset: Any, *, storage_options: Any = None, **fields: Any) -> Dataset:
-    """The items of anything with ``__len__`` and ``__getitem__``, such as a torch data set.
+    """Makes a data set of any object with ``__len__`` and ``__getitem__``, such as a torch data set.
 
-    Fields are as for ``table``, and pick by key from a dict, or by place from a tuple. ``image``, ``mask`` and
-    ``label`` are taken for those. With no fields, a pair is an image and its label, and each key of a dict is a field.
+    Several threads call ``dataset[i]`` at once. Let it return paths or bytes if it can, since those are decoded much
+    faster.
 
-    Several threads call ``dataset[i]`` at once. Let it return paths or bytes if it can: those are decoded much faster.
-    ``storage_options`` is for paths that are URLs.
+    Args:
+        dataset: The object, whose items are dicts, tuples or single values.
+        storage_options: The keys and settings for URLs, as fsspec takes them.
+        **fields: As for ``table``. A column is a key of a dict, or an index into a tuple. The names ``image``, ``mask``
+            and ``label`` give fields of those kinds.
 
-    Example::
+    Returns:
+        A data set with those fields. If none is named, a pair is an image and its label, and each key of a dict is a
+        field.
 
+    Example:
         data = ak.data.wrap(torchvision.datasets.VOCSegmentation("voc"), image=0, mask=1)
     """
     if any(isinstance(field, Boxes) and field.group for field in fields.values()):

@@ -26,7 +26,11 @@ def _exportable(array: np.ndarray) -> np.ndarray:
 
 
 class BatchConversion:
-    """Gives a batch NumPy's or CuPy's arrays. A subclass gives those of a framework."""
+    """Moves a batch's arrays to the loader's device, as NumPy's or CuPy's. ``Epoch.fields`` calls it.
+
+    A subclass gives a framework's arrays instead. It overrides the three ``from_`` methods, and is listed in
+    ``CONVERSIONS``.
+    """
 
     packs = True
     """Whether the host arrays of a list go to the GPU as one, whose parts are then views."""
@@ -39,18 +43,18 @@ class BatchConversion:
         return {name: self._value(name, value) for name, value in fields.items()}
 
     def from_host(self, name: str, array: np.ndarray) -> Any:
-        """A NumPy array of the field ``name``, as the user gets it."""
+        """Converts a NumPy array of the field ``name`` to what the user gets."""
         if self.device == "cpu":
             return array
         with on_device(int(self.device[5:])):
             return outputs.upload(_exportable(array))
 
     def from_device(self, name: str, array: Array) -> Any:
-        """As ``from_host``, for a CuPy array whose values are complete."""
+        """Converts a CuPy array, whose values are complete, to what the user gets."""
         return array
 
     def from_packed(self, name: str, tensor: SparseTensor) -> Any:
-        """As ``from_host``, for a sparse tensor on the loader's device."""
+        """Converts a sparse tensor on the loader's device to what the user gets."""
         return tensor
 
     def _value(self, name: str, value: Any) -> Any:
@@ -88,7 +92,7 @@ class _ToTorch(BatchConversion):
 
 
 class _ToJax(BatchConversion):
-    """Without its 64-bit types, JAX takes such arrays as 32-bit ones. An integer that would change is an error."""
+    """Gives JAX arrays. By default JAX narrows 64-bit types to 32 bits; an integer that would change is an error."""
 
     packs = False  # JAX would compile a program for each slice
 
@@ -125,4 +129,4 @@ class _ToJax(BatchConversion):
 
 
 CONVERSIONS: dict[str | None, type[BatchConversion]] = {None: BatchConversion, "torch": _ToTorch, "jax": _ToJax}
-"""By the loader's ``to``."""
+"""The conversion for each value of the loader's ``to``."""

@@ -1,7 +1,7 @@
 """Hugging Face's ``Trainer``, for data sets that are ``Loader`` objects.
 
-The original makes a ``DataLoader`` of its own, and assumes that all ranks have batches of one size. This one takes a
-loader's batches as they are, resumes by its epoch and step, and gathers each validation sample once, in order.
+The original makes a ``DataLoader`` of its own, and assumes that all ranks have batches of one size. This subclass takes
+a loader's batches as they are, resumes by its epoch and step, and gathers each validation sample once, in order.
 """
 
 import dataclasses
@@ -22,12 +22,12 @@ __all__ = ["Trainer"]
 Fields = dict[str, Any]
 
 _ARGUMENTS = {"image": "pixel_values", "mask": "labels", "label": "labels"}
-"""What models call the fields. Of two fields for one argument the first has it, as a folder with masks has labels."""
+"""The model's argument for each field. A batch may have both ``mask`` and ``label``, and then the mask is used."""
 
 
 @dataclasses.dataclass
 class _Training:
-    """What the trainer asks of a ``DataLoader``."""
+    """Stands in for the training ``DataLoader``, with the members that the trainer uses."""
 
     loader: Loader
     inputs: Callable[[Fields], Fields]
@@ -49,7 +49,11 @@ class _Training:
 
 
 class _Evaluation(DataLoaderStateMixin):
-    """As ``_Training``. All ranks take the same steps, since they gather after each, and ``gather`` undoes that."""
+    """Stands in for the validation ``DataLoader``.
+
+    All ranks must take the same number of steps, since they gather after each. A rank with no sample for a step runs an
+    earlier batch again, and ``gather`` drops those results.
+    """
 
     def __init__(self, loader: Loader, inputs: Callable[[Fields], Fields]) -> None:
         self.loader, self.dataset, self._inputs = loader, loader.dataset, inputs

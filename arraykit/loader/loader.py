@@ -1,4 +1,4 @@
-"""The class that users hold."""
+"""``Loader``, which turns a data set and a transform into batches for a model."""
 
 import contextlib
 import copy
@@ -31,11 +31,13 @@ _SETTINGS = Settings.arguments()
 
 
 class _Shard(Sampling):
+    """A loader's shard keywords. Errors about them name ``Loader``."""
+
     name = "Loader"
 
 
 class _Place(NamedTuple):
-    """All that a loader's pipeline depends on, and that can change while the loader lives."""
+    """The settings that can change while a loader lives. A change makes it build a new pipeline."""
 
     rank: int
     world_size: int
@@ -44,33 +46,40 @@ class _Place(NamedTuple):
 
 
 class Loader:
-    """Batches of a data set, as dicts. ``docs/loader.md`` is its guide.
+    """Reads a data set, transforms it, and gives batches as dicts. ``docs/loader.md`` is its guide.
 
-    Each ``for`` loop is a whole epoch, the next one. Under several ranks, each gets its share of it. Threads start
-    with the first batch, and stop when the loader is closed or dropped. Use it from one thread at a time.
+    A batch has a key for each field of the data set, and ``name``. Images are channels first. Texts, and fields whose
+    samples differ in shape, are lists.
+
+    Each ``for`` loop runs the next epoch from its start. Under several ranks, each rank gets its share of the epoch.
+    Threads start with the first batch, and stop when the loader is closed or dropped. Use a loader from one thread at a
+    time.
 
     Args:
         data: A data set of ``arraykit.data``.
-        transform: One of ``arraykit.transforms``, or None for the samples as they are.
-        batch_size: The samples of a batch, on each rank.
+        transform: A transform of ``arraykit.transforms``, or None for the samples as they are.
+        batch_size: The number of samples in a batch, on each rank.
         shuffle: Whether each epoch has a new order.
         drop_last: Whether the samples that do not fill a last batch on every rank are left out.
         weights: A number for each sample. An epoch is then ``len(data)`` draws in that proportion, with replacement.
-        seed: Decides the order and all draws of the transform. It must be the same on all ranks.
+        seed: Decides the order and all random values of the transform. It must be the same on all ranks.
         device: ``"cpu"``, ``"cuda"``, ``"cuda:N"``, or ``"auto"`` for this rank's GPU if there is one.
-        to: ``"torch"`` or ``"jax"`` for their arrays. By default they are NumPy's, or CuPy's on a GPU.
-        num_threads: By default the CPUs, shared among the ranks of this machine.
-        rank, world_size: By default those of ``torch.distributed``, or else of the launcher's variables.
-        on_error: ``"skip"`` passes over samples that cannot be read, and lists them in ``skipped``.
+        to: ``"torch"`` or ``"jax"`` for that framework's arrays. By default arrays are NumPy's, or CuPy's on a GPU.
+        num_threads: The number of worker threads. By default the CPUs are shared among the ranks of this machine.
+        rank: This process's rank. By default it comes from ``torch.distributed``, or else from the launcher's
+            variables.
+        world_size: The number of ranks. Give it together with ``rank``; ``world_size=1`` alone reads everything.
+        on_error: With ``"raise"``, a sample that cannot be read raises ``SampleError``. With ``"skip"`` it is passed
+            over, and listed in ``skipped``.
 
-    Example::
-
-        loader = ak.Loader(ak.data.folder("photos"), T.RandomResizedCrop(224), 256, shuffle=True, to="torch")
+    Example:
+        loader = ak.Loader(ak.data.folder("photos"), T.RandomResizedCrop(224), batch_size=4, shuffle=True)
         for batch in loader:
-            loss = criterion(model(batch["image"]), batch["label"])
+            print(batch["image"].shape, batch["label"])
     """
 
-    batch_sampler = None  # which Lightning reads of any loader that has a sampler
+    batch_sampler = None
+    """Always None. Lightning reads this attribute of any loader that has a ``sampler``."""
 
     def __init__(
         self, data: Dataset, transform: Transform | None = None, batch_size: int = 1, *, shuffle: bool = False,
@@ -120,18 +129,22 @@ class Loader:
 
     @property
     def dataset(self) -> Dataset:
+        """The data set that the loader reads."""
         return self._data
 
     @property
     def batch_size(self) -> int:
+        """The number of samples in a full batch, on each rank."""
         return self._batch_size
 
     @property
     def rank(self) -> int:
+        """This process's rank, from 0: as it was given, or as the launcher has it now."""
         return (self._given_ranks or placement.launched_ranks())[0]
 
     @property
     def world_size(self) -> int:
+        """The number of ranks that share each epoch: as it was given, or as the launcher has it now."""
         return (self._given_ranks or placement.launched_ranks())[1]
 
     @property
@@ -141,7 +154,7 @@ class Loader:
 
     @property
     def epoch(self) -> int:
-        """The epoch of the next batch: that of a state just loaded, or of the loop under way, or the one to come."""
+        """The number of the epoch that the next batch belongs to, from 0."""
         return self._reached.epoch + self._reached.finished
 
     @property
@@ -172,7 +185,7 @@ class Loader:
         }  # fmt: skip
 
     def _sampler(self) -> Sampler:
-        """One that counts steps as the pipeline's does, and needs no pipeline."""
+        """A sampler that counts steps as the pipeline's does, without building a pipeline."""
         return Sampler(_Shard(**self._sampling()), len(self._data), self._batch_size)
 
     @property
@@ -191,7 +204,7 @@ class Loader:
         return self._running[1]
 
     def close(self) -> None:
-        """Lets go of the threads and the prefetched batches. A later loop starts them again."""
+        """Stops the threads and frees the prefetched batches. A later loop starts them again."""
         self._skipped = dict.fromkeys(self.skipped)
         self._running = None
 
@@ -200,9 +213,16 @@ class Loader:
         return self.pipeline.explain()
 
     def preview(self, path: Any, count: int = 16) -> None:
-        """Draws the first ``count`` samples of the next loop, with their masks, boxes and points, to an image file.
+        """Draws the first samples of the next epoch, with their masks, boxes and keypoints, to an image file.
 
-        It does not move the loader. ``Normalize`` is undone in the picture.
+        The loader stays where it is. ``Normalize`` is undone in the picture.
+
+        Args:
+            path: A file name that ends in ``.png``, ``.jpg`` or ``.webp``.
+            count: How many samples to draw, up to 1,024.
+
+        Example:
+            loader.preview("preview.png")
         """
         preview.picture_format(path)
         count = checks.integer(1, 1024)("preview", "count", count)
@@ -218,7 +238,7 @@ class Loader:
         preview.draw(path, rows, twin._outputs.sample, self._data.classes)
 
     def __len__(self) -> int:
-        """This rank's batches in a whole epoch."""
+        """The number of batches that this rank gets in a whole epoch."""
         sampler = self._sampler()
         return sampler.steps() - self._lacks_sample(sampler, sampler.last_position())
 
@@ -227,9 +247,13 @@ class Loader:
         return not self._shuffle and sampler.is_only_filler(position)
 
     def set_epoch(self, epoch: int, step: int = 0) -> None:
-        """Makes the next loop that epoch, without its first ``step`` batches.
+        """Chooses the epoch that the next loop runs. Without this call, each loop runs the following epoch.
 
         After ``load_state_dict``, asking for the state's own epoch changes nothing: the loop gives the rest of it.
+
+        Args:
+            epoch: The number of the epoch, from 0.
+            step: How many of its first batches to leave out.
         """
         epoch, step = EPOCH("set_epoch", "epoch", epoch), checks.integer(0)("set_epoch", "step", step)
         if self._is_restored and epoch == self._start.epoch and not step:
@@ -263,14 +287,27 @@ class Loader:
         return Order(signature.sample_count, signature.data_digest.hex(), self._shuffle, weights)
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch that was delivered, as a small dict that is the same on every rank."""
+        """Returns the position after the last batch that was delivered, for ``load_state_dict``.
+
+        It is a small dict of numbers, flags and texts, which is the same on every rank.
+
+        Example:
+            state = loader.state_dict()
+            loader.load_state_dict(state)
+        """
         return LoaderState(self._seed, self._reached, self._order).as_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Makes the next loop go on where the state was taken, with its seed. A refusal changes nothing.
+        """Makes the next loop go on from where ``state_dict()`` was called, with the seed of that time.
 
-        The number of ranks, the batch size, the device and the transform may differ. Within an epoch, the samples,
-        ``shuffle`` and ``weights`` must be the same.
+        The number of ranks, the batch size, the device and the transform may have changed.
+
+        Args:
+            state_dict: What ``state_dict()`` returned, on any rank.
+
+        Raises:
+            ValueError: If the state is from the middle of an epoch, and the samples, ``shuffle`` or ``weights`` differ.
+                The loader then stays as it was.
         """
         state = read_state(state_dict)
         if state.progress.is_within_epoch():
@@ -288,10 +325,10 @@ def _progress_at(sampler: Sampler, progress: Progress, position: Position) -> Pr
 
 
 class Epoch(Iterator[dict[str, Any]]):
-    """One loop over a loader. It has a place of its own, so another loop over the same loader does not disturb it.
+    """One loop over a loader. It keeps its own position, so another loop over the same loader does not disturb it.
 
-    It takes its epoch at the first batch, since Lightning calls ``iter`` more than once, and before ``set_epoch``.
-    It is no generator, so it can go on after a batch that raised.
+    The epoch is chosen at the first batch, since Lightning calls ``iter`` more than once, and before ``set_epoch``.
+    This is not a generator, so a loop can go on after a batch that raised an error.
     """
 
     def __init__(self, loader: Loader) -> None:
@@ -310,7 +347,7 @@ class Epoch(Iterator[dict[str, Any]]):
         return self._progress
 
     def step(self) -> Batch | None:
-        """The next of the steps that all ranks share. It is None if this rank has no sample for it."""
+        """Takes the next of the steps that all ranks share. Returns None if this rank has no sample for that step."""
         progress = self._progress or self._begin()
         run, position = self._run, progress.position()
         if progress.finished or position.step >= run.sampler.steps(position.dealt):
@@ -329,7 +366,7 @@ class Epoch(Iterator[dict[str, Any]]):
         return batch or None
 
     def fields(self, batch: Batch) -> dict[str, Any]:
-        """A batch that ``step`` gave, as the user gets it."""
+        """Turns a batch from ``step`` into the dict that the user gets."""
         return self._convert(self._loader._outputs(batch))
 
 

@@ -1,7 +1,7 @@
 """How far a job has come in its data, and the ``state_dict`` that stores that. ``docs/formats.md`` describes it.
 
-Ranks are dealt an epoch's samples in turn. So after any step, all ranks together have used the start of the epoch's
-sequence, and the length of that start is all that another number of ranks needs to know.
+Ranks are dealt an epoch's samples in turn. So after any step, all ranks together have used a prefix of the epoch's
+sequence. To resume with another number of ranks, the length of that prefix is enough.
 """
 
 from collections.abc import Mapping
@@ -29,10 +29,10 @@ class Order(NamedTuple):
 
     samples: int
     data_digest: str
-    """Of the samples' names and labels."""
+    """A hash of the samples' names and labels."""
     shuffle: bool
     weights_digest: str
-    """Empty without weights."""
+    """A hash of the weights, or empty if there are none."""
 
 
 class Progress(NamedTuple):
@@ -40,7 +40,7 @@ class Progress(NamedTuple):
 
     epoch: int
     batching: Batching
-    """What ``step`` is counted in."""
+    """The number of ranks and the batch size that ``step`` counts by."""
     dealt: int = 0
     """The samples of the epoch that were used before the job had this ``batching``."""
     step: int = 0
@@ -60,12 +60,14 @@ class Progress(NamedTuple):
 
 
 class LoaderState(NamedTuple):
+    """All that a ``state_dict`` holds."""
+
     seed: int
     progress: Progress
     order: Order
 
     def as_dict(self) -> dict[str, Any]:
-        """Only numbers, flags and texts, so that JSON and ``torch.load(weights_only=True)`` take it."""
+        """Returns a dict of only numbers, flags and texts, which JSON and ``torch.load(weights_only=True)`` take."""
         progress = self.progress._asdict()
         batching = progress.pop("batching")._asdict()
         return {"format_version": FORMAT_VERSION, "seed": self.seed, **progress, **batching, **self.order._asdict()}

@@ -1,4 +1,4 @@
-"""What a pipeline delivers."""
+"""``Batch``, which is what a pipeline delivers."""
 
 import dataclasses
 from typing import Any, Self
@@ -10,40 +10,54 @@ from arraykit.device import Array
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Batch:
-    """N samples. Its arrays are the user's: nothing overwrites them while they are referenced.
+    """The N samples of one step of a ``Pipeline``, with their labels, names and annotations.
 
-    On CUDA they are complete, and so ready for work on any stream.
+    The arrays are yours: nothing overwrites them while you refer to them. On CUDA their values are complete, so they
+    are ready for work on any stream. ``len(batch)`` is N.
+
+    With a reader of boxes, the lists from ``boxes`` to ``objects`` have an item for each image, which covers that
+    image's K objects. They are on the host, in the coordinates of the first output that comes from the reader. An
+    annotation that the pipeline does not make is None.
+
+    Example:
+        for batch in pipe:
+            images, labels = batch.outputs[0], batch.labels
     """
 
     outputs: tuple[Array, ...]
-    """An array for each output. Samples of unequal size are in the corners of their slots, among zeros.
+    """A NumPy or CuPy array for each output, whose first axis is the samples.
 
-    That of ``fn.sparsify`` is a ``SparseTensor``, whose samples are among its fill.
+    Samples of unequal size are padded with zeros at the end of each axis. The output of ``fn.sparsify`` is a
+    ``SparseTensor``, which is padded with its fill value.
     """
     shapes: tuple[np.ndarray, ...]
-    """For each output, the N true shapes."""
+    """For each output, an array of shape (N, rank) with each sample's shape before padding."""
     labels: Any
-    """int64, on the outputs' device. An external source's targets may also be floats, vectors, or a list of objects."""
+    """The N labels as int64, on the outputs' device. A sample that has none gets -1.
+
+    The targets of an external source may also be floats, vectors, or a list of objects.
+    """
     names: list[str]
-    """Relative to the root."""
+    """Each sample's name. For a file, that is its path relative to the reader's root."""
     padding: int
-    """How many of the last samples are filler."""
+    """How many of the last samples are filler, which repeats samples to complete an epoch's last batch."""
     substituted: np.ndarray
     """For each sample, whether it stands in for one that could not be read."""
     image_sizes: np.ndarray | None
-    """The height and width of each image file, as the first decoder saw it."""
+    """The height and width of each image as the first decoder saw it, or None if no image is decoded."""
     components: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
-    """By name, what else each sample's record holds."""
+    """The other values in the samples' records, such as captions. Each name has a value for each sample."""
     one_hot_labels: Array | None = None
-    """int32 of shape (N, classes), on the outputs' device."""
+    """The result of ``fn.one_hot``: int32 of shape (N, classes), on the outputs' device."""
 
-    # With a reader of boxes, each list has an item for each image, and that a row for each of its K objects. They are
-    # on the host, and lie on the first output that comes from the reader.
     boxes: list[np.ndarray] | None = None
     """float32 of shape (K, 4): left, top, right and bottom in pixels, unless the reader asks for another form."""
     box_labels: list[np.ndarray] | None = None
+    """The label of each box."""
     crowds: list[np.ndarray] | None = None
+    """For each box, whether it is marked ``iscrowd``."""
     image_ids: np.ndarray | None = None
+    """Each image's id in the annotation file."""
     polygons: list[list[list[np.ndarray]]] | None = None
     """For each object, its polygons as float32 rows of x and y."""
     masks: list[np.ndarray] | None = None
@@ -51,23 +65,27 @@ class Batch:
     pixelwise_masks: list[np.ndarray] | None = None
     """int32 of shape (height, width): the label of the last object that covers the pixel, or 0."""
     objects: dict[str, list[np.ndarray]] = dataclasses.field(default_factory=dict)
-    """In place of all those but ``image_ids``, the objects of a data set of ``arraykit.data``, by the field's name."""
+    """The boxes, masks and other per-object fields of an ``arraykit.data`` data set, by the field's name.
 
-    # For A anchors, on the outputs' device.
+    Such a data set fills this dict in place of the attributes from ``boxes`` to ``pixelwise_masks``, except
+    ``image_ids``.
+    """
+
     encoded_boxes: Array | None = None
-    """float32 of shape (N, A, 4)."""
+    """The boxes of ``fn.box_encoder`` for A anchors: float32 of shape (N, A, 4), on the outputs' device."""
     encoded_labels: Array | None = None
+    """The labels of ``fn.box_encoder``: int32 of shape (N, A), on the outputs' device."""
     matched_indices: Array | None = None
-    """Both are int32 of shape (N, A)."""
+    """The result of ``fn.box_iou_matcher``: int32 of shape (N, A), on the outputs' device."""
 
     indices: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0, np.int64))
-    """Each sample's place in the data set."""
+    """Each sample's index in the data set."""
 
     def __len__(self) -> int:
         return len(self.names)
 
     def first(self, count: int) -> Self:
-        """A view of at most that many samples."""
+        """Returns a batch of the first ``count`` samples, or of all if there are fewer. Its arrays are views."""
         if count >= len(self):
             return self
         parts: dict[str, Any] = {"padding": max(self.padding - (len(self) - count), 0)}

@@ -1,4 +1,4 @@
-"""``pipeline_def``."""
+"""``pipeline_def``, the decorator that defines a pipeline by a function."""
 
 import functools
 import inspect
@@ -12,10 +12,25 @@ _CONSTRUCTOR = inspect.signature(Pipeline).parameters.keys()
 
 
 def pipeline_def(fn: Callable[..., Any] | None = None, **defaults: Any) -> Callable[..., Any]:
-    """Turns a function that returns a graph's outputs into a maker of unbuilt pipelines.
+    """Decorates a function that returns a graph's outputs, so that calling it gives a ``Pipeline``.
 
-    A keyword of a call goes to the function if that names it, and to the constructor if that does. There it
-    replaces the one given here.
+    Each keyword of such a call goes to the function if the function has that parameter, and to ``Pipeline`` if the
+    constructor has it. The function therefore cannot take ``**kwargs``.
+
+    Args:
+        fn: The function, which calls ``arraykit.fn`` and returns one output or a tuple of them.
+        **defaults: Arguments of ``Pipeline``, which a call may replace.
+
+    Returns:
+        A function that makes a new, unbuilt pipeline at each call.
+
+    Example:
+        @ak.pipeline_def(batch_size=4)
+        def thumbnails(root):
+            files, _ = fn.readers.file(root)
+            return fn.resize(fn.decoders.image(files), resize_shorter=64)
+
+        pipe = thumbnails("photos", seed=3)
     """
     if fn is None:
         return functools.partial(pipeline_def, **defaults)

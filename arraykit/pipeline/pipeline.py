@@ -1,4 +1,4 @@
-"""The class that users hold."""
+"""``Pipeline``, which holds a graph of ``fn`` calls and delivers its batches."""
 
 import contextlib
 import itertools
@@ -30,11 +30,12 @@ from arraykit.types import DataType, Layout
 
 
 def _picked(seed: Any) -> Any:
+    """Returns ``seed``, or a random seed in place of None or -1."""
     return secrets.randbits(31) if seed is None or seed == -1 else seed
 
 
 def _warn(message: str) -> None:
-    """At the user's own line, however deep in the package the first use of a pipeline was."""
+    """Warns at the user's own line, however deep in the package the first use of a pipeline was."""
     packages = (
         str(frame.f_globals.get("__package__")).partition(".")[0] for frame, _ in traceback.walk_stack(sys._getframe())
     )
@@ -44,7 +45,45 @@ def _warn(message: str) -> None:
 class Pipeline(RocalMethods):
     """A graph of ``fn`` calls, and the threads that turn it into batches. ``docs/pipeline.md`` is its guide.
 
-    Use it from one thread at a time. Its threads stop when it is closed or dropped.
+    Call ``fn`` functions inside ``with pipeline:``, name the results with ``set_outputs``, and iterate to get each
+    ``Batch``. Use a pipeline from one thread at a time. Its threads stop when it is closed or dropped; the end of the
+    ``with`` block does not close it.
+
+    Args:
+        batch_size: The number of samples in a batch. It must be given.
+        num_threads: The number of worker threads. 0 means ``get_num_threads()``, shared among the processes that
+            torchrun started on this machine.
+        device_id: The index of the GPU.
+        seed: Decides the shuffling and all random values. -1 picks a seed, which the property ``seed`` tells.
+        exec_pipelined: False turns prefetching off.
+        prefetch_queue_depth: How many batches are made ahead. ``{"cpu_size": a, "gpu_size": b}`` keeps ``b`` batches on
+            the GPU and ``a`` more in pinned memory.
+        exec_async: False turns prefetching off.
+        bytes_per_sample: Reserves CUDA staging memory for decoded samples of this size.
+        rocal_cpu: True runs on the CPU. Otherwise the pipeline runs on the GPU, or warns and uses the CPU if there is
+            none.
+        max_streams: Has no effect, since a pipeline uses one stream.
+        default_cuda_stream_priority: The priority of that stream.
+        tensor_layout: The layout to convert the finished images to. This argument and the next four apply to iteration
+            and to the iterators of ``arraykit.plugin``, but not to ``run``.
+        reverse_channels: True reverses the order of the images' channels.
+        mean: Subtracted from the images. It has one value, or one for each channel, on the pixels' own scale.
+        std: Divides the images after ``mean`` has been subtracted.
+        tensor_dtype: The dtype to convert the images to.
+        output_memory_type: ``types.HOST_MEMORY``, ``PINNED_MEMORY`` or ``DEVICE_MEMORY``. By default the outputs stay
+            where the operators run.
+        deserialized_pipeline_handle: A finished graph to run, from another pipeline's ``get_handle``.
+        enable_checkpointing: True allows ``checkpoint`` and ``restore_checkpoint``.
+        on_error: With ``"raise"``, a bad file raises ``SampleError`` when its batch is due. With ``"skip"``, another
+            sample takes its place, and ``skipped`` lists it.
+        pool: The ``TensorPool`` that allocates the outputs.
+
+    Example:
+        with ak.Pipeline(batch_size=4) as pipe:
+            files, labels = fn.readers.file("photos", random_shuffle=True)
+            pipe.set_outputs(fn.resize(fn.decoders.image(files), resize_width=64, resize_height=64))
+        for batch in pipe:
+            print(batch.outputs[0].shape, batch.labels)
     """
 
     def __init__(
@@ -97,22 +136,38 @@ class Pipeline(RocalMethods):
         self._builder.leave()
 
     def set_outputs(self, *outputs: Any) -> None:
-        """Each is a result of ``fn``: images or arrays, a reader's labels, or a parameter."""
+        """Names the values that each batch has as its ``outputs``.
+
+        Args:
+            *outputs: Results of ``fn`` functions: images or arrays, a reader's labels, or parameters.
+        """
         self._builder.set_outputs(outputs)
 
     def define_graph(self) -> Any:
-        """A subclass may build its graph here, and return the outputs."""
+        """Override this in a subclass to call the ``fn`` functions, and return the outputs.
+
+        The pipeline calls it at its first use, unless ``set_outputs`` has been called.
+        """
         raise NotImplementedError("Pipeline: call set_outputs, or override define_graph in a subclass")
 
     def get_handle(self) -> Graph:
-        """The graph, which another ``Pipeline`` takes as ``deserialized_pipeline_handle``."""
+        """Returns the graph, which another ``Pipeline`` takes as ``deserialized_pipeline_handle``."""
         if not self._builder.outputs and type(self).define_graph is not Pipeline.define_graph:
             with self:
                 self._builder.set_returned(self.define_graph())
         return self._builder.graph()
 
     def build(self, fuse: bool = True) -> Self:
-        """Lists the data and starts to prefetch. ``fuse=False`` gives the same bytes, with a pass for each operator."""
+        """Lists the data and starts to prefetch. Any first use of a pipeline does this too.
+
+        The graph cannot change afterwards.
+
+        Args:
+            fuse: Whether neighbouring operators share one pass over the data. The results are the same either way.
+
+        Returns:
+            The pipeline itself.
+        """
         if self._closed:
             raise RuntimeError("Pipeline: it is closed; make a new one")
         before = self._run
@@ -143,7 +198,11 @@ class Pipeline(RocalMethods):
     rocal_release = close
 
     def _advance(self, filler: bool | None = True, ending: Ending | None = None) -> Batch:
-        """The next batch, by default as ``run`` gives it. A ``filler`` of None leaves the last to the reader."""
+        """Returns the next batch, and makes it the current one for rocAL's getters.
+
+        ``filler`` says whether an epoch's last batch is filled up; None leaves that to the reader's
+        ``last_batch_policy``. ``ending`` has the steps that convert the images, if any.
+        """
         run = self._built()
         while run.steps_left():
             self._batch = None  # so that its memory can serve a later batch
@@ -154,18 +213,33 @@ class Pipeline(RocalMethods):
         raise StopIteration
 
     def run(self) -> TensorList:
-        """The next batch, as rocAL's tensors. Raises ``StopIteration`` at the end of an epoch, until it is reset."""
+        """Moves to the next batch, as rocAL's ``run`` does.
+
+        An epoch's last batch is filled up, unless the reader's ``last_batch_policy`` says otherwise.
+
+        Returns:
+            A list with a ``Tensor`` for each output. Its ``array`` is the NumPy or CuPy array.
+
+        Raises:
+            StopIteration: At the end of an epoch, until ``reset`` is called.
+
+        Example:
+            images = pipe.run()[0].array
+        """
         self._advance()
         return self.get_output_tensors()
 
     def __iter__(self) -> Iterator[Batch]:
-        """The rest of this epoch or, if it is finished, the next. After an error it goes on with the next batch."""
+        """Iterates over the rest of this epoch or, if it is finished, over the next.
+
+        After a batch that raised an error, the iterator goes on with the following batch.
+        """
         if not self._built().steps_left():
             self.reset()
         return _Epoch(lambda: self._advance(filler=None, ending=self._built().own_ending))
 
     def __len__(self) -> int:
-        """The batches of an epoch."""
+        """The number of batches in an epoch."""
         return self._built().sampler.steps(self._built().position.dealt)
 
     def __bool__(self) -> bool:
@@ -173,35 +247,39 @@ class Pipeline(RocalMethods):
 
     @property
     def epoch(self) -> int:
+        """The number of the current epoch, from 0."""
         return self._built().position.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Goes to the start of that epoch. Right after a restore into the middle of it, the position is kept."""
+        """Goes to the start of ``epoch``.
+
+        Right after ``restore_checkpoint``, asking for the checkpoint's own epoch keeps the restored position.
+        """
         run, epoch = self._built(), checks.integer(0, 2**63 - 2)("set_epoch", "epoch", epoch)
         if epoch != run.position.epoch or run.position is not self._restored or not run.steps_left():
             run.position = Position(epoch)
             run.prefetch()
 
     def reset(self) -> None:
-        """Starts the next epoch. At the start of one it does nothing."""
+        """Starts the next epoch. If no batch of the current epoch has been taken, nothing changes."""
         if self._built().position != Position(self.epoch):
             self.set_epoch(self.epoch + 1)
 
     rocal_reset_loaders = reset
 
     def _start_epoch(self) -> None:
-        """For an iterator's ``iter()``: as ``reset``, but a position that was just restored is kept."""
+        """Starts an epoch for an iterator's ``iter()``. Unlike ``reset``, it keeps a position just restored."""
         run = self._built()
         if run.position is not self._restored or not run.steps_left():
             self.reset()
 
     @property
     def seed(self) -> int:
-        """The one that was given, or picked for -1."""
+        """The pipeline's seed. If -1 was given, this is the seed that was picked."""
         return self._settings.seed
 
     def set_seed(self, seed: int = 0) -> None:
-        """For the draws from the next batch on, and for the order of each epoch that has not begun."""
+        """Changes the seed from the next batch on. An epoch that has begun keeps its order. -1 picks a seed."""
         self._settings = self._settings.replaced(seed=_picked(seed))
         if self._run:
             was_restored = self._run.position is self._restored
@@ -215,31 +293,55 @@ class Pipeline(RocalMethods):
 
     @property
     def classes(self) -> list[str]:
-        """The name of each label: its folder, or its category. Empty if labels are only numbers."""
+        """The name of each label: its folder, or its category. The list is empty if labels are only numbers."""
         return list(self._built().listing.classes)
 
     @property
     def skipped(self) -> list[str]:
-        """The bad records that were left out, and the bad files that delivered batches have passed over, each once."""
+        """The names of the bad samples that ``on_error="skip"`` has passed over so far, each once.
+
+        The list has the files of delivered batches, and the records and folders that ``build`` left out.
+        """
         return list(self._built().skipped)
 
     @property
     def parameters(self) -> list[ParameterHandle]:
-        """The graph's constant parameters in the order of their first use, to update those of a loaded pipeline."""
+        """The graph's constant parameters, in the order of their first use.
+
+        Set a parameter's ``value`` to change it, for instance in a pipeline that ``deserialize`` gave.
+        """
         return [handle for _, handle in sorted(self._builder.constants().items())]
 
     def explain(self) -> str:
-        """Prints the plan, and returns it. Once a batch has been taken, it marks the steps that have run in Python."""
+        """Prints the passes that make a batch, with the operators that each one fuses, and returns that text.
+
+        Once a batch has been taken, the steps that have needed Python are marked "in Python".
+        """
         reader = self._built().graph.reader
         shard = f", shard {reader.shard_id} of {reader.num_shards}" if reader.num_shards > 1 else ""
         print(text := f"on {self.device}{shard}\n{self._built().describe()}")
         return text
 
     def timing_info(self) -> TimingInfo:
+        """Returns the time spent on each stage since the pipeline was built, and names the bottleneck.
+
+        Example:
+            print(pipe.timing_info().bottleneck)
+        """
         return self._built().executor.clock.read()
 
     def serialize(self, filename: Any = None) -> bytes:
-        """The graph, its classes and the constructor's arguments, but no position. A file is written atomically."""
+        """Saves the graph, its classes and the constructor's arguments. ``checkpoint`` saves the position.
+
+        Args:
+            filename: A file to write as well. It is replaced atomically.
+
+        Returns:
+            A protobuf message, which ``deserialize`` takes.
+
+        Example:
+            pipe.serialize("pipeline.pb")
+        """
         if isinstance(reader := self.get_handle().reader, FolderReader) and not (reader.classes or self._run):
             with contextlib.suppress(
                 OSError, ValueError, SampleError, StorageError
@@ -251,11 +353,21 @@ class Pipeline(RocalMethods):
     def deserialize(
         cls, serialized_pipeline: bytes | None = None, filename: Any = None, **overrides: Any
     ) -> "Pipeline":
-        """A built pipeline, from the bytes or the file. Loading runs no code from them.
+        """Loads a pipeline that ``serialize`` or rocAL saved. Loading runs no code from the file.
 
-        Keywords replace what was stored: the constructor's, and ``file_root``, ``annotations_file``, ``classes``,
-        ``shard_id`` and ``num_shards``. ``callables`` gives the graph's Python functions and sources again, by name,
-        and ``storage_options`` those of its readers, which a file never holds.
+        Args:
+            serialized_pipeline: The bytes that ``serialize`` returned.
+            filename: The file to read, in place of the bytes.
+            **overrides: Values that replace the stored ones: the constructor's arguments, and ``file_root``,
+                ``annotations_file``, ``classes``, ``shard_id`` and ``num_shards``. Two things are never stored, and
+                must be given again if they were used: ``callables``, a dict of the graph's Python functions and sources
+                by name, and the readers' ``storage_options``.
+
+        Returns:
+            A built pipeline, at the start of epoch 0.
+
+        Example:
+            pipe = ak.Pipeline.deserialize(filename="pipeline.pb", batch_size=2)
         """
         graph, settings = serialization.read(serialized_pipeline, filename)
         shards: dict[str, Any] = {name: overrides.pop(name) for name in ("shard_id", "num_shards") if name in overrides}
@@ -287,12 +399,38 @@ class Pipeline(RocalMethods):
         return self._built()
 
     def checkpoint(self, filename: Any = None) -> bytes:
-        """The position after the last batch delivered, whatever was prefetched. A file is written atomically."""
+        """Saves the position after the last batch that was delivered. Prefetched batches do not count.
+
+        The pipeline must have ``enable_checkpointing=True``.
+
+        Args:
+            filename: A file to write as well. It is replaced atomically.
+
+        Returns:
+            A protobuf message, which ``restore_checkpoint`` takes.
+
+        Example:
+            pipe = ak.Pipeline.deserialize(filename="pipeline.pb", enable_checkpointing=True)
+            next(iter(pipe))
+            pipe.checkpoint("position.ckpt")
+        """
         run = self._checkpointed("checkpoint")
         return checkpoints.write(run.signature, run.state(), filename)
 
     def restore_checkpoint(self, serialized_ckpt: bytes | None = None, filename: Any = None) -> None:
-        """Goes on with the next unseen batch, with the checkpoint's seed and constants. A refusal changes nothing."""
+        """Goes on with the first batch after a checkpoint, with its seed and constant parameters.
+
+        Args:
+            serialized_ckpt: The bytes that ``checkpoint`` returned.
+            filename: The file to read, in place of the bytes.
+
+        Raises:
+            RuntimeError: If the checkpoint is damaged, or is of another graph or data set. Another batch size or number
+                of shards is refused too, unless the reader has ``global_shuffle``. The pipeline then stays as it was.
+
+        Example:
+            pipe.restore_checkpoint(filename="position.ckpt")
+        """
         run = self._checkpointed("restore_checkpoint")
         run.restore(checkpoints.read(run.signature, run.graph, run.seed, serialized_ckpt, filename))
         self.set_seed(run.seed)
@@ -301,7 +439,7 @@ class Pipeline(RocalMethods):
 
 
 class _Epoch(Iterator[Batch]):
-    """Not a generator, which an error would end."""
+    """The iterator of one epoch. It is not a generator, since an error would end a generator for good."""
 
     def __init__(self, advance: Callable[[], Batch]) -> None:
         self._advance = advance

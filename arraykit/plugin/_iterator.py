@@ -1,4 +1,4 @@
-"""What the iterators share."""
+"""The base classes of the iterators in ``generic``, ``pytorch`` and ``jax``."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -12,6 +12,7 @@ from arraykit.pipeline.rocal.conversion import OutputFormat
 
 
 def only(pipelines: Pipeline | Sequence[Pipeline]) -> Pipeline:
+    """Returns the one pipeline that was given, alone or in a list."""
     given = [pipelines] if isinstance(pipelines, Pipeline) else pipelines
     if not isinstance(given, list | tuple) or len(given) != 1 or not isinstance(given[0], Pipeline):
         raise ValueError(f"an iterator takes one Pipeline, got {pipelines!r:.200}; use a process for each GPU")
@@ -24,10 +25,10 @@ def warn_of_display(display: bool) -> None:
 
 
 class BatchIterator(Iterator[Any]):
-    """Gives ``(outputs, labels)``, in new memory for each batch, and leaves the pipeline usable when it is dropped.
+    """Gives a pipeline's batches as ``(outputs, labels)``. A subclass implements ``_convert`` for its arrays.
 
-    Each ``iter()``, and so each ``for`` loop, starts a whole epoch, except right after a restore. ``next()`` goes on
-    from where the pipeline is.
+    Each batch has new memory, and the pipeline stays usable when the iterator is dropped. Each ``iter()``, and so each
+    ``for`` loop, starts a whole epoch, except right after a restore. ``next()`` goes on from where the pipeline is.
     """
 
     _resets_itself = False
@@ -48,6 +49,7 @@ class BatchIterator(Iterator[Any]):
         return batch
 
     def _convert(self, array: Array) -> Any:
+        """Converts a NumPy array, a CuPy array or a ``SparseTensor`` to what the iterator gives."""
         raise NotImplementedError
 
     def _labels(self, batch: Batch) -> Any:
@@ -77,10 +79,11 @@ class BatchIterator(Iterator[Any]):
         return (outputs, self._labels(batch)) if self._has_labels else outputs
 
     def next(self) -> Any:
+        """Returns the next batch, as ``next(iterator)`` does. Raises ``StopIteration`` at the end of an epoch."""
         return next(self)
 
     def reset(self) -> None:
-        """Starts the next epoch. At the start of one it does nothing."""
+        """Starts the next epoch. If no batch of the current epoch has been taken, nothing changes."""
         self.loader.reset()
 
     def __len__(self) -> int:
@@ -89,7 +92,7 @@ class BatchIterator(Iterator[Any]):
 
 
 class _Epoch(Iterator[Any]):
-    """One pass. Unlike the iterator's own, its ``iter()`` starts nothing, so ``islice`` and ``zip`` go on with it."""
+    """One epoch of an iterator. Its own ``iter()`` starts no new epoch, so ``islice`` and ``zip`` go on with it."""
 
     def __init__(self, batches: BatchIterator) -> None:
         self._batches, self._has_ended = batches, False
@@ -111,7 +114,7 @@ class _Epoch(Iterator[Any]):
 
 
 class DeviceIterator(BatchIterator):
-    """With a device for its arrays."""
+    """An iterator that moves its arrays to the device that ``device`` and ``device_id`` name."""
 
     def __init__(
         self, pipeline: Pipeline | Sequence[Pipeline], device: Any = "cpu", device_id: int = 0, *,
@@ -126,11 +129,7 @@ class DeviceIterator(BatchIterator):
 
 
 class ClassificationArguments(DeviceIterator):
-    """The constructor of rocAL's ``ROCALClassificationIterator``.
-
-    ``size`` ends each epoch after that many samples of this shard. ``fill_last_batch=False`` delivers no filler, and
-    ``True`` the batches of ``Pipeline.run``; by default the reader's ``last_batch_policy`` decides.
-    """
+    """The constructor that the two classes called ``ROCALClassificationIterator`` share."""
 
     def __init__(
         self, pipelines: Pipeline | Sequence[Pipeline], size: int = 0, auto_reset: bool = False,

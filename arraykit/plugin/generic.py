@@ -24,9 +24,25 @@ class _ArrayIterator(DeviceIterator):
 
 
 class ROCALGenericIterator(_ArrayIterator):
-    """Gives ``(outputs, labels)``, with images as ``x * multiplier + offset`` in the layout and dtype that are given.
+    """Gives each batch as ``(outputs, labels)``, in NumPy or CuPy arrays, and can convert its images.
 
-    An argument that is left out is the pipeline's. If you take batches with ``next()``, ``reset()`` after each epoch.
+    Each ``for`` loop runs a whole epoch. If you take batches with ``next()``, call ``reset()`` after each epoch. An
+    argument that is None takes the pipeline's own setting.
+
+    Args:
+        pipeline: The ``Pipeline`` to read.
+        tensor_layout: ``types.NCHW`` or ``types.NHWC``, for the images.
+        reverse_channels: True reverses the order of the images' channels.
+        multiplier: Images become ``x * multiplier + offset``. It has one value, or one for each channel.
+        offset: See ``multiplier``.
+        tensor_dtype: The dtype of the images, such as ``types.FLOAT16``.
+        display: Has no effect but a warning.
+        device: ``"cpu"`` for NumPy arrays, or ``"gpu"`` or ``"cuda"`` for CuPy's.
+        device_id: The index of the GPU.
+
+    Example:
+        for (images,), labels in ROCALGenericIterator(pipe, tensor_layout=ak.types.NCHW):
+            print(images.shape, labels)
     """
 
     def __init__(
@@ -40,10 +56,43 @@ class ROCALGenericIterator(_ArrayIterator):
 
 
 class ROCALClassificationIterator(ClassificationArguments, _ArrayIterator):
-    """Gives ``(outputs, labels)``. With ``next()``, call ``reset()`` after each epoch, or pass ``auto_reset``."""
+    """Gives each batch as ``(outputs, labels)``, in NumPy or CuPy arrays.
+
+    Each ``for`` loop runs a whole epoch. Images are converted as the pipeline's ``mean``, ``tensor_layout`` and the
+    like say.
+
+    Args:
+        pipelines: The ``Pipeline`` to read, alone or in a list of one.
+        size: Ends each epoch after this many samples of the shard. 0 means all.
+        auto_reset: Whether ``next()`` goes on with the next epoch after it has raised ``StopIteration``. Otherwise,
+            call ``reset()``.
+        fill_last_batch: False delivers no filler, and True the batches of ``Pipeline.run``. By default the reader's
+            ``last_batch_policy`` decides.
+        dynamic_shape: Has no effect.
+        last_batch_padded: Has no effect.
+        display: Has no effect but a warning.
+        device: ``"cpu"`` for NumPy arrays, or ``"gpu"`` or ``"cuda"`` for CuPy's.
+        device_id: The index of the GPU.
+
+    Example:
+        for (images,), labels in ROCALClassificationIterator(pipe):
+            print(images.shape, labels)
+    """
 
 
 class ROCALNumpyIterator(_ArrayIterator):
-    """Gives the list of outputs. With ``next()``, call ``reset()`` after each epoch."""
+    """Gives each batch as the list of its outputs, without labels, in NumPy or CuPy arrays.
+
+    Each ``for`` loop runs a whole epoch. If you take batches with ``next()``, call ``reset()`` after each epoch.
+
+    Args:
+        pipeline: The ``Pipeline`` to read.
+        device: ``"cpu"`` for NumPy arrays, or ``"gpu"`` or ``"cuda"`` for CuPy's.
+        device_id: The index of the GPU.
+
+    Example:
+        for (arrays,) in ROCALNumpyIterator(pipe):
+            print(arrays.shape)
+    """
 
     _has_labels = False

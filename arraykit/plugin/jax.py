@@ -16,7 +16,7 @@ __all__ = ["ROCALJaxIterator"]
 
 
 def _parts(sharding: Any) -> int:
-    """Into how many parts it cuts a batch's first axis."""
+    """The number of parts into which ``sharding`` cuts a batch's first axis."""
     if not isinstance(sharding, jax.sharding.NamedSharding) or not sharding.spec:
         return 1
     first = jax.sharding.NamedSharding(sharding.mesh, jax.sharding.PartitionSpec(sharding.spec[0]))
@@ -25,9 +25,19 @@ def _parts(sharding: Any) -> int:
 
 
 class ROCALJaxIterator(BatchIterator):
-    """Gives ``[*outputs, labels]``, as rocAL's does, where the pipeline made them or moved to a ``sharding``.
+    """Gives each batch as the list ``[*outputs, labels]``, in JAX arrays.
 
-    It resets itself. Arrays have 32 bits at most, unless JAX's 64-bit types are on.
+    Each ``for`` loop runs a whole epoch, and the iterator resets itself after it. Arrays have 32 bits at most, unless
+    JAX's 64-bit types are on.
+
+    Args:
+        pipelines: The ``Pipeline`` to read, alone or in a list of one.
+        sharding: A ``jax.sharding.Sharding`` to move each array to. By default arrays stay where the pipeline made
+            them.
+
+    Example:
+        for images, labels in ROCALJaxIterator(pipe):
+            print(images.shape, labels)
     """
 
     _resets_itself = True

@@ -1,4 +1,4 @@
-"""Iterators that give torch tensors. One that is on the iterator's device already is not copied."""
+"""Iterators that give torch tensors. An array that is on the iterator's device already is not copied."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +18,7 @@ __all__ = ["ROCALClassificationIterator", "ROCALGenericIterator", "ROCALNumpyIte
 
 class _TensorIterator(DeviceIterator):
     def _labels(self, batch: Batch) -> Any:
-        """As in rocAL, a WebDataset's components take their place."""
+        """As in rocAL, a WebDataset's components take the place of the labels."""
         as_components = self.loader._reader == "WebDataset" and batch.one_hot_labels is None
         return list(map(list, batch.components.values())) if as_components else super()._labels(batch)
 
@@ -31,9 +31,25 @@ class _TensorIterator(DeviceIterator):
 
 
 class ROCALGenericIterator(_TensorIterator):
-    """Gives ``(outputs, labels)``, with images as ``x * multiplier + offset`` in the layout and dtype that are given.
+    """Gives each batch as ``(outputs, labels)``, in torch tensors, and can convert its images.
 
-    An argument that is left out is the pipeline's. It resets itself after each epoch.
+    Each ``for`` loop runs a whole epoch, and the iterator resets itself after it. An argument that is None takes the
+    pipeline's own setting.
+
+    Args:
+        pipeline: The ``Pipeline`` to read.
+        tensor_layout: ``types.NCHW`` or ``types.NHWC``, for the images.
+        reverse_channels: True reverses the order of the images' channels.
+        multiplier: Images become ``x * multiplier + offset``. It has one value, or one for each channel.
+        offset: See ``multiplier``.
+        tensor_dtype: The dtype of the images, such as ``types.FLOAT16``.
+        device: Where the tensors go: ``"cpu"``, or ``"cuda"`` or ``"gpu"``.
+        device_id: The index of the GPU.
+        display: Has no effect but a warning.
+
+    Example:
+        for (images,), labels in ROCALGenericIterator(pipe, tensor_layout=ak.types.NCHW):
+            print(images.shape, labels)
     """
 
     _resets_itself = True
@@ -49,13 +65,45 @@ class ROCALGenericIterator(_TensorIterator):
 
 
 class ROCALClassificationIterator(ClassificationArguments, _TensorIterator):
-    """Gives ``(outputs, labels)``, and resets itself after each epoch."""
+    """Gives each batch as ``(outputs, labels)``, in torch tensors.
+
+    Each ``for`` loop runs a whole epoch, and the iterator resets itself after it. Images are converted as the
+    pipeline's ``mean``, ``tensor_layout`` and the like say.
+
+    Args:
+        pipelines: The ``Pipeline`` to read, alone or in a list of one.
+        size: Ends each epoch after this many samples of the shard. 0 means all.
+        auto_reset: Has no effect, since this iterator always resets itself.
+        fill_last_batch: False delivers no filler, and True the batches of ``Pipeline.run``. By default the reader's
+            ``last_batch_policy`` decides.
+        dynamic_shape: Has no effect.
+        last_batch_padded: Has no effect.
+        display: Has no effect but a warning.
+        device: Where the tensors go: ``"cpu"``, or ``"cuda"`` or ``"gpu"``.
+        device_id: The index of the GPU.
+
+    Example:
+        for (images,), labels in ROCALClassificationIterator(pipe):
+            print(images.shape, labels)
+    """
 
     _resets_itself = True
 
 
 class ROCALNumpyIterator(_TensorIterator):
-    """Gives the list of outputs. With ``next()``, call ``reset()`` after each epoch."""
+    """Gives each batch as the list of its outputs, without labels, in torch tensors.
+
+    Each ``for`` loop runs a whole epoch. If you take batches with ``next()``, call ``reset()`` after each epoch.
+
+    Args:
+        pipeline: The ``Pipeline`` to read.
+        device: Where the tensors go: ``"cpu"``, or ``"cuda"`` or ``"gpu"``.
+        device_id: The index of the GPU.
+
+    Example:
+        for (arrays,) in ROCALNumpyIterator(pipe):
+            print(arrays.shape)
+    """
 
     _has_labels = False
 

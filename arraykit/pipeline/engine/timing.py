@@ -11,29 +11,37 @@ _STAGES = ("load", "decode", "process", "transfer")
 
 @dataclasses.dataclass(frozen=True)
 class TimingInfo:
-    """Microseconds since the pipeline was built, summed over its threads. GPU time is not in them."""
+    """The result of ``Pipeline.timing_info``: microseconds since the pipeline was built, summed over its threads.
+
+    All are times on the host. They do not include what the GPU spends on queued work.
+    """
 
     load_time: int
-    """Reading image files, and headers."""
+    """Spent reading files and their headers."""
     decode_time: int
-    """Decoding images, or reading arrays."""
+    """Spent decoding images, or reading arrays."""
     process_time: int
-    """Running the operators, or queueing them on the GPU."""
+    """Spent running the operators, or queueing them on the GPU."""
     transfer_time: int
-    """Queueing copies between host and device."""
+    """Spent queueing copies between host and device."""
     wait_time: int
-    """For which the consumer waited for batches."""
+    """Spent by your program in waiting for batches."""
     bottleneck: str
-    """The longest of the four stages, or ``"consumer"`` if that spent under a tenth of its time waiting."""
+    """``"consumer"`` if your program waited for under a tenth of its time, or else the longest stage.
+
+    The stages are ``"load"``, ``"decode"``, ``"process"`` and ``"transfer"``.
+    """
 
 
 class Clock:
+    """Sums the seconds that any thread spends on each stage."""
+
     def __init__(self) -> None:
         self._lock = new_lock()
         self._seconds = dict.fromkeys((*_STAGES, "wait", "consumer"), 0.0)  # guarded by the lock
 
     def charge(self, stage: str, since: float) -> float:
-        """Adds the time from ``since`` until now, and returns now."""
+        """Adds the time from ``since`` until now to ``stage``, and returns the present time."""
         now = time.perf_counter()
         with self._lock:
             self._seconds[stage] += now - since

@@ -40,6 +40,7 @@ class OutputFormat(NamedTuple):
 
     @classmethod
     def checked(cls, caller: str, layout: Any, dtype: Any, reverse_channels: Any, multiplier: Any, offset: Any) -> Self:
+        """Makes an output format from a user's arguments. Errors name ``caller``."""
         return cls(
             checks.optional(LAYOUT)(caller, "tensor_layout", layout),
             _DTYPE(caller, "tensor_dtype", dtype),
@@ -50,14 +51,14 @@ class OutputFormat(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        """From the arguments of ``Pipeline``. A layout of volumes or clips concerns no image."""
+        """The format that ``Pipeline``'s arguments ask for. A layout of volumes or clips is not applied."""
         asked = {name: getattr(settings, name) for name in settings.conversions}
         layout = asked.get("tensor_layout") if settings.tensor_layout in (Layout.NHWC, Layout.NCHW) else None
         scaling = scaling_of(settings) if asked.get("mean") or asked.get("std") else (None, None)
         return cls.checked("Pipeline", layout, asked.get("tensor_dtype"), asked.get("reverse_channels"), *scaling)
 
     def over(self, other: Self) -> Self:
-        """This one, with the other's values where it has none."""
+        """Returns this format, with the values of ``other`` wherever this one has None."""
         return other._replace(**{name: value for name, value in self._asdict().items() if value is not None})
 
     def scales(self) -> bool:
@@ -65,7 +66,7 @@ class OutputFormat(NamedTuple):
 
 
 class _Convert(FusedOperator):
-    """``x * multiplier + offset``, if they are given, in the result's layout and dtype. No file holds this step."""
+    """Computes ``x * multiplier + offset``, and changes the layout and dtype. This step is never serialized."""
 
     name, actions = "convert", Action.STEP
 
@@ -86,7 +87,10 @@ class _Convert(FusedOperator):
 
 
 def _still_to_scale(caller: str, asked: OutputFormat, graph: Graph, output: int, field: Field) -> bool:
-    """False if the graph has normalized that output in the same way already. Raises where scaling would spoil it."""
+    """Whether ``output`` still needs the scaling, since the graph has not normalized it in the same way.
+
+    Raises ``ValueError`` where scaling would spoil the images.
+    """
     channels = channel_count(field)
     pair = [np.array(asked.multiplier or (1.0,)), np.array(asked.offset or (0.0,))]
     if any(len(values) != channels and len(set(values)) > 1 for values in pair):
@@ -146,7 +150,7 @@ def _steps(caller: str, asked: OutputFormat, graph: Graph, output: int, field: F
 
 
 def ending(caller: str, asked: OutputFormat, graph: Graph, plan: Plan) -> Ending:
-    """Converts each output of images of the graph, whose own ``plan`` is given. Masks and all others stay."""
+    """Returns the steps that convert each image output of ``graph``. Masks and other outputs stay as they are."""
     packed = {id for id, step, _ in graph.nodes if step.is_last}
     fields = {place: plan.values[each].field for place, each in enumerate(plan.outputs) if isinstance(each, int)}
     images = {

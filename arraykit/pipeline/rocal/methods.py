@@ -1,4 +1,4 @@
-"""The part of rocAL's ``Pipeline`` that is a view of the current ``Batch``, or another name for something of ours."""
+"""The methods that rocAL's ``Pipeline`` has. Each reads the current ``Batch``, or is another name for a feature."""
 
 import os
 from typing import Any
@@ -45,6 +45,11 @@ def _one_hot_classes(run: Run) -> int | None:
 
 
 class RocalMethods(RocalAnnotations):
+    """A base class of ``Pipeline``, which implements ``_built`` and ``_advance`` for it.
+
+    The getters read the current batch, which is the latest that ``run``, ``rocal_run`` or iteration has given.
+    """
+
     _settings: Settings
     _batch: Batch | None
 
@@ -81,13 +86,22 @@ class RocalMethods(RocalAnnotations):
         return self._batch
 
     def rocal_run(self) -> Status:
-        """Moves to the next batch. Gives ``RUNTIME_ERROR`` at the end of the epoch; real errors are raised."""
+        """Moves to the next batch, which the getters then read.
+
+        Returns:
+            ``types.OK``, or ``types.RUNTIME_ERROR`` at the end of the epoch. Real errors are raised.
+
+        Example:
+            while pipe.rocal_run() == ak.types.OK:
+                print(pipe.get_output_tensors()[0].dimensions(), pipe.get_image_labels())
+        """
         if self.is_empty():
             return Status.RUNTIME_ERROR
         self._advance()
         return Status.OK
 
     def get_output_tensors(self) -> TensorList:
+        """Returns a ``Tensor`` for each output of the current batch. Nothing is copied."""
         batch, plan = self._current(), self._built().plan
         layouts = (
             plan.values[output].field.layout if isinstance(output, int) else Layout.NONE for output in plan.outputs
@@ -95,18 +109,23 @@ class RocalMethods(RocalAnnotations):
         return TensorList(map(Tensor, batch.outputs, batch.shapes, layouts))
 
     def get_remaining_images(self) -> int:
-        """In this epoch, counting the last batch as full."""
+        """Returns how many samples are left in this epoch, counting the last batch as full."""
         return self._built().steps_left() * self._settings.batch_size
 
     def is_empty(self) -> int:
+        """Returns 1 if this epoch has no batch left, and otherwise 0."""
         return int(not self._built().steps_left())
 
     def get_last_batch_padded_size(self) -> int:
-        """The places of the epoch's last batch that have no sample of their own."""
+        """Returns how many samples this shard lacks to fill the epoch's last batch."""
         return self._built().sampler.filler_count(self._built().position)
 
     def get_image_labels(self) -> np.ndarray:
-        """As int32. Raises for targets that this would change."""
+        """Returns the current batch's labels as a NumPy array of int32.
+
+        Raises:
+            ValueError: If the labels are not integers that int32 can hold. ``Batch.labels`` has those.
+        """
         labels = self._current().labels
         values = None if isinstance(labels, list) else on_host(labels)
         if values is None or values.dtype != np.int64 or (values.astype(np.int32) != values).any():
@@ -117,13 +136,16 @@ class RocalMethods(RocalAnnotations):
         return [os.fsencode(os.path.basename(name)) for name in self._current().names]
 
     def get_image_name_length(self, array: np.ndarray) -> int:
-        """Fills ``array`` with the bytes of each base name, and returns their sum."""
+        """Fills ``array`` with the length in bytes of each sample's base name, and returns their sum."""
         lengths = np.array([len(name) for name in self._base_names()])
         fill("get_image_name_length", array, lengths)
         return int(lengths.sum())
 
     def get_image_name(self, total: int) -> bytes:
-        """The first ``total`` bytes of the base names, joined."""
+        """Returns the first ``total`` bytes of the samples' base names, joined with no separator.
+
+        ``get_image_name_length`` gives the lengths at which to cut them apart.
+        """
         return b"".join(self._base_names())[:total]
 
     def get_img_sizes(self, array: np.ndarray) -> None:
@@ -142,7 +164,20 @@ class RocalMethods(RocalAnnotations):
         self, array: Any, multiplier: Any, offset: Any, reverse_channels: bool, tensor_format: Any, tensor_dtype: Any,
         max_roi_height: int = 0, max_roi_width: int = 0,
     ) -> None:  # fmt: skip
-        """Writes ``x * multiplier + offset`` of the only output to ``array``, one value for each of its channels."""
+        """Writes ``x * multiplier + offset`` of the current batch to ``array``.
+
+        The pipeline must have one output, of uint8 images.
+
+        Args:
+            array: The array to write, on either device. It has the result's shape, or is flat and large enough.
+            multiplier: One factor, or one for each channel.
+            offset: One number to add, or one for each channel.
+            reverse_channels: True reverses the order of the channels first.
+            tensor_format: ``types.NCHW`` or ``types.NHWC``, for the result.
+            tensor_dtype: The dtype of ``array``. Integers are rounded and clipped.
+            max_roi_height: If it is not 0, only that many top rows of each image are written.
+            max_roi_width: If it is not 0, only that many left columns are written.
+        """
         name, tensors = "copyToExternalTensor", self.get_output_tensors()
         if len(tensors) != 1 or tensors[0].dtype() != "uint8" or tensors[0].layout() not in ("NHWC", "NCHW"):
             raise ValueError(f"{name}: the pipeline must have one output, of uint8 images, got {tensors}")
@@ -164,24 +199,44 @@ class RocalMethods(RocalAnnotations):
 
     @classmethod
     def create_int_param(cls, value: int = 1) -> ParameterHandle:
+        """Makes an integer parameter that starts at ``value``, and can be changed between batches.
+
+        Returns:
+            The parameter, to give to operators in place of a number, and to ``update_int_param``.
+        """
         return ParameterHandle.constant(value, integer=True)
 
     @classmethod
     def create_float_param(cls, value: float = 1.0) -> ParameterHandle:
+        """Makes a float parameter that starts at ``value``, and can be changed between batches.
+
+        Returns:
+            The parameter, to give to operators in place of a number, and to ``update_float_param``.
+
+        Example:
+            gain = ak.Pipeline.create_float_param(1.0)
+            with ak.Pipeline(batch_size=4) as pipe:
+                pipe.set_outputs(fn.brightness(fn.decoders.image(fn.readers.file("photos")[0]), brightness=gain))
+            pipe.update_float_param(0.8, gain)
+        """
         return ParameterHandle.constant(value, integer=False)
 
     @classmethod
     def update_int_param(cls, value: int = 1, param: Any = 1) -> None:
+        """Sets ``param``, from ``create_int_param``, to ``value`` from the next batch that is delivered."""
         _constant("update_int_param", param, integer=True).value = value
 
     @classmethod
     def update_float_param(cls, value: float = 1.0, param: Any = 1) -> None:
+        """Sets ``param``, from ``create_float_param``, to ``value`` from the next batch that is delivered."""
         _constant("update_float_param", param, integer=False).value = value
 
     @classmethod
     def get_int_value(cls, param: Any) -> int:
+        """Returns the present value of a parameter from ``create_int_param``."""
         return int(_constant("get_int_value", param, integer=True).value)
 
     @classmethod
     def get_float_value(cls, param: Any) -> float:
+        """Returns the present value of a parameter from ``create_float_param``."""
         return _constant("get_float_value", param, integer=False).value

@@ -1,4 +1,4 @@
-"""The operator classes that rocAL itself can save and load, to and from ours."""
+"""Translates between our nodes and the few operator classes that rocAL itself can save and load."""
 
 import dataclasses
 import itertools
@@ -16,7 +16,7 @@ from arraykit.schemas.pipeline_pb2 import Arguments, OperatorDef, PipelineDef
 from arraykit.types import Layout
 
 DTYPES = ("float32", "float16", "uint8", "int8", "uint32", "int32", "int16")
-"""By their number in a file."""
+"""The dtypes, in the order of their numbers in rocAL's files."""
 
 BRIGHTNESS_RANGES = {"brightness": (0.1, 1.95), "brightness_shift": (0.0, 25.0)}
 """What rocAL draws from when a parameter is omitted."""
@@ -26,13 +26,13 @@ _WHOLE_LOADER = "ImageLoaderNode"
 
 
 def class_name(declaration: Declaration) -> str:
-    """It must have no underscore."""
+    """The name of a node's class in a file. It has no underscore, since rocAL takes what follows one for an index."""
     known = {FileReader: _READER, ImageDecoder: _LOADER, Brightness: _BRIGHTNESS}
     return known.get(type(declaration)) or "".join(filter(str.isalnum, declaration.name.title())) + "Node"
 
 
 def arguments_for(declaration: Declaration, reader: Any, settings: Settings, threads: int) -> list[Arguments]:
-    """In rocAL's order. Nothing for a class that it cannot load."""
+    """A node's arguments in rocAL's form and order. The list is empty for a class that rocAL cannot load."""
     if type(declaration) is FileReader:
         return [
             wire.encode("source_path", declaration.file_list or declaration.file_root, "char_str"),
@@ -80,6 +80,8 @@ def arguments_for(declaration: Declaration, reader: Any, settings: Settings, thr
 
 
 class _Import:
+    """Collects our nodes from the operators of a file that rocAL wrote."""
+
     def __init__(self) -> None:
         self.reader: dict[str, Any] = {}
         self.nodes: list[Node] = []
@@ -149,7 +151,7 @@ class _Import:
 
 
 def read(message: PipelineDef) -> tuple[Graph, Settings]:
-    """Of a file that has none of our fields."""
+    """Returns the graph and settings of a file that rocAL wrote, and that therefore has none of our fields."""
     found = _Import()
     for operator in message.operators:
         found.add(operator)

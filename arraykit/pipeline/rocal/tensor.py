@@ -14,7 +14,7 @@ from arraykit.types import Layout, MemoryType
 
 
 def copy_into(out: Array, array: Array) -> None:
-    """Between any two devices."""
+    """Copies ``array`` to ``out``. Each may be on the host or on a GPU."""
     if isinstance(out, np.ndarray):
         out[...] = on_host(array)
         return
@@ -24,7 +24,7 @@ def copy_into(out: Array, array: Array) -> None:
 
 
 def array_at(caller: str, address: Any, memory_type: Any, shape: tuple[int, ...], dtype: np.dtype) -> Array:
-    """A view of memory that the caller vouches for."""
+    """Returns an array over the memory at ``address``. The caller vouches that it is there and large enough."""
     address, nbytes = getattr(address, "value", address), int(np.prod(shape)) * dtype.itemsize
     if not address:
         raise ValueError(f"{caller}: the address must not be null, got {address!r}")
@@ -34,16 +34,17 @@ def array_at(caller: str, address: Any, memory_type: Any, shape: tuple[int, ...]
 
 
 class Tensor:
-    """What ``Pipeline.run`` gives for each output. ``array`` is the NumPy or CuPy array itself.
+    """One output of a batch, with rocAL's methods. ``Pipeline.run`` gives one for each output.
 
-    After ``fn.sparsify`` it is the ``SparseTensor``, and the methods that copy or export values unpack it.
+    The attribute ``array`` is the NumPy or CuPy array itself. After ``fn.sparsify`` it is a ``SparseTensor``, which the
+    methods that copy or export values unpack.
     """
 
     def __init__(self, array: Array, shapes: np.ndarray, layout: Layout) -> None:
         self.array, self._shapes, self._layout = array, shapes, layout
 
     def dense(self) -> Array:
-        """``array``, unpacked if it is a ``SparseTensor``."""
+        """Returns ``array``, unpacked if it is a ``SparseTensor``."""
         return densify(self.array) if isinstance(self.array, SparseTensor) else self.array
 
     @property
@@ -51,37 +52,42 @@ class Tensor:
         return self.array.device if isinstance(self.array, SparseTensor) else device_of(self.array)
 
     def _extent_axes(self) -> list[int]:
-        """Columns, then rows, for an image; otherwise all the axes of a sample."""
+        """The axes of a sample that rocAL reports: width and height for an image, and otherwise all."""
         rank = self.array.ndim - 1
         if self._layout in (Layout.NHWC, Layout.NCHW, Layout.NHW):
             return [2, 1] if self._layout == Layout.NCHW and rank == 3 else [1, 0]
         return list(range(rank))
 
     def dimensions(self) -> list[int]:
+        """Returns the shape of the whole batch."""
         return list(self.array.shape)
 
     def max_shape(self) -> list[int]:
-        """Width and height, for images."""
+        """Returns the padded size of a sample: its width and height for images, and otherwise its shape."""
         return [self.array.shape[axis + 1] for axis in self._extent_axes()]
 
     def batch_size(self) -> int:
+        """Returns the number of samples."""
         return len(self.array)
 
     def layout(self) -> str:
+        """Returns the name of the layout, such as ``"NHWC"``."""
         return self._layout.name
 
     def dtype(self) -> str:
+        """Returns the name of the dtype, such as ``"uint8"``."""
         return self.array.dtype.name
 
     def at(self, index: int) -> np.ndarray:
-        """One sample on the host, at the full size of its slot."""
+        """Returns one sample as a NumPy array, with its padding."""
         return on_host(densify(self.array[index]) if isinstance(self.array, SparseTensor) else self.array[index, ...])
 
     def roi_dims_size(self) -> int:
+        """Returns how many axes ``copy_roi`` describes, which is 2 for images."""
         return len(self._extent_axes())
 
     def copy_roi(self, array: np.ndarray) -> None:
-        """For each sample, a corner of zeros and then its extent: x, y, width and height, for images."""
+        """Fills ``array`` with each sample's corner, which is 0, and its size: x, y, width and height for images."""
         extents = self._shapes[:, self._extent_axes()]
         fill("copy_roi", array, np.concatenate([np.zeros_like(extents), extents], axis=1))
 
@@ -123,6 +129,7 @@ class Tensor:
         return (densify(self.array[:0]) if isinstance(self.array, SparseTensor) else self.array).__dlpack_device__()
 
     def dlpack_device(self, device_id: int = 0) -> tuple[int, int]:
+        """Returns DLPack's device type and id. For a batch on a GPU, ``device_id`` must be that GPU's."""
         if self._device not in ("cpu", f"cuda:{device_id}"):
             raise ValueError(f"dlpack_device: the batch is on {self._device}, got device_id {device_id}")
         return self.__dlpack_device__()
@@ -132,12 +139,14 @@ class Tensor:
 
 
 class TensorList(list[Tensor]):
+    """A list with a ``Tensor`` for each output, which also has rocAL's ``at``."""
+
     def at(self, index: int) -> Tensor:
         return self[index]
 
 
 def fill(caller: str, out: Array, values: Array) -> None:
-    """Writes the start of a caller's array, which may be flat, and longer for a batch that is not full."""
+    """Writes ``values`` to the start of the user's array ``out``, which may be flat, or longer than a short batch."""
     if out.shape[1:] == values.shape[1:] and out.ndim and len(out) >= len(values):
         copy_into(out[: len(values)], values)
     elif out.flags.c_contiguous and out.size >= values.size and (out.ndim == 1 or out.size == values.size):
