@@ -1,7 +1,7 @@
-"""A batch while it is being opened: a table with a row for each sample.
+"""A batch while it is being read: a table with a row for each sample.
 
-Readers and decoders add columns to it with array operations, and return the tasks that fill in the rest. So a sample
-is never a Python object, unless its reader or its format is written in Python.
+Readers and decoders add columns to the table with array operations, and return the tasks that fill in the rest. So a
+sample is never a Python object, unless its reader or its format is written in Python.
 """
 
 import ctypes
@@ -29,11 +29,11 @@ class Column(NamedTuple):
 
 
 PATH = Column("path")
-"""What errors call the sample. Every table has it."""
+"""The name by which errors refer to the sample. Every table has this column."""
 BYTES = Column("bytes", spans.BYTES)
 """The address and size of the sample's file in memory, for a decoder."""
 ARRAY = Column("array")
-"""The sample itself, where that is in memory already."""
+"""The sample as an array, if it is in memory already."""
 
 NAME = Column("name")
 LABEL = Column("label")
@@ -42,12 +42,15 @@ COMPONENTS = Column("components")
 OBJECTS = Column("objects")
 """The annotations of the sample's image."""
 ANNOTATIONS = NAME, LABEL, COMPONENTS, OBJECTS
-"""Only a pipeline's leading reader gives these, and only if its listing does not say all. They pass through caches and
-Python functions with their rows."""
+"""The columns that describe a sample beside its data.
+
+Only a pipeline's leading reader fills them, and only if its listing does not have all of this. They pass through caches
+and Python functions with their rows.
+"""
 
 
 def _kept(column: Column) -> Column:
-    """Beside a column like ``BYTES``, the Python objects that it points to, where Python has read the row."""
+    """The column that keeps alive the ``bytes`` objects that a column like ``BYTES`` points to."""
     return Column(f"{column.name}, kept")
 
 
@@ -56,20 +59,23 @@ def _blank(count: int, dtype: np.dtype) -> np.ndarray:
 
 
 class Table:
-    """Threads may fill different rows at once."""
+    """The columns of a batch of ``count`` rows, each a NumPy array. Threads may fill different rows at once."""
 
     def __init__(self, count: int) -> None:
         self.count = count
         self.errors: dict[int, SampleError] = {}
-        """By row. The other columns of such a row mean nothing."""
+        """The error of each row that has failed. The other columns of such a row mean nothing."""
         self.owners: list[object] = []
         """Keeps alive the memory that the columns point into."""
         self.afterwards: list[Callable[[], None]] = []
-        """Called once all tasks have run, for what is done to a whole column at once."""
+        """Functions that ``finish`` calls once all tasks have run, for work on a whole column at once."""
         self._columns: dict[Column, np.ndarray] = {}
 
     def add(self, column: Column, values: Any = None) -> np.ndarray:
-        """Returns that column. If it is new, it holds ``values``, or zeros or None. An array keeps its own dtype."""
+        """Returns the array of ``column``, after adding it if the table lacks it.
+
+        A new column holds ``values``, or else zeros, or None for objects. An array is used as it is, in its own dtype.
+        """
         if column in self._columns:
             return self._columns[column]
         if values is None:
@@ -90,7 +96,7 @@ class Table:
             self.afterwards.pop(0)()
 
     def drop(self, columns: Iterable[Column]) -> None:
-        """Removes those of the columns that it has."""
+        """Removes ``columns``, and ignores any that the table lacks."""
         for column in columns:
             self._columns.pop(column, None)
 
@@ -98,7 +104,7 @@ class Table:
         return [row for row in range(self.count) if row not in self.errors]
 
     def take(self, rows: Sequence[int]) -> Self:
-        """A table of those rows."""
+        """Returns a new table with copies of ``rows``."""
         other = type(self)(len(rows))
         other._columns = {column: values[rows] for column, values in self._columns.items()}
         other.errors = {place: self.errors[row] for place, row in enumerate(rows) if row in self.errors}
@@ -106,7 +112,7 @@ class Table:
         return other
 
     def put(self, rows: Sequence[int], other: Self, columns: Iterable[Column] | None = None) -> None:
-        """Replaces those rows, and their errors, by the other table's: in all its columns, or in those of these."""
+        """Replaces ``rows``, and their errors, by the rows of ``other``: in all columns, or only in ``columns``."""
         for column in other._columns if columns is None else filter(other.__contains__, columns):
             self.add(column, _blank(self.count, other[column].dtype))[rows] = other[column]
         for place, row in enumerate(rows):
@@ -120,9 +126,10 @@ class Table:
             self.owners += other.owners
 
     def each_row(self, function: Callable[[int], object], where: np.ndarray | None = None) -> Task:
-        """A Python task that calls ``function(row)`` for each row that has no error yet, and whose ``where`` is set.
+        """Returns a Python task that calls ``function(row)`` for each row that has no error yet.
 
-        A ``SampleError`` from it becomes the row's error.
+        With ``where``, only the rows whose flag is set are taken. A ``SampleError`` from ``function`` becomes the row's
+        error.
         """
 
         def run(start: int, stop: int) -> None:
@@ -154,6 +161,6 @@ class Table:
         return copies
 
     def bytes_at(self, row: int, column: Column = BYTES) -> bytes:
-        """A row of a column like ``BYTES``."""
+        """Returns the bytes of one row, in a column like ``BYTES``."""
         kept = self._columns.get(_kept(column))
         return ctypes.string_at(*self[column][row].tolist()) if kept is None or kept[row] is None else kept[row]

@@ -1,4 +1,4 @@
-"""What a device is, and the few things that NumPy's and CuPy's arrays do differently."""
+"""Names of devices, CUDA contexts, and the few things that NumPy's and CuPy's arrays do differently."""
 
 import atexit
 import ctypes
@@ -26,7 +26,7 @@ _word_at = ctypes.c_size_t.from_address
 
 @functools.cache
 def _cuda_problem() -> str | None:
-    """Why CUDA cannot be used, or None if it can. Makes no context."""
+    """Why CUDA cannot be used, or None if it can. Asking makes no CUDA context."""
     try:
         import cupy
     except ImportError:
@@ -42,18 +42,19 @@ def _cuda_problem() -> str | None:
 
 
 def cuda_available() -> bool:
+    """Whether CuPy is installed and finds a GPU. Asking makes no CUDA context."""
     return _cuda_problem() is None
 
 
 def require_cuda() -> ModuleType:
-    """The ``cupy`` module, or an error that says what to install."""
+    """Returns the ``cupy`` module, or raises a ``RuntimeError`` that says what to install."""
     if problem := _cuda_problem():
         raise RuntimeError(f"CUDA was asked for, but {problem}")
     return sys.modules["cupy"]
 
 
 def resolve(device: str) -> str:
-    """``"cpu"`` or ``"cuda:N"``, for any spelling of a device."""
+    """Returns ``"cpu"`` or ``"cuda:N"`` for any spelling of a device. ``"auto"`` is the current GPU if there is one."""
     if device == "auto":
         device = "cuda" if cuda_available() else "cpu"
     if device == "cpu":
@@ -153,11 +154,12 @@ def is_worker() -> bool:
 
 
 def device_of(array: Array) -> str:
+    """Returns ``"cpu"`` for a NumPy array, and ``"cuda:N"`` for a CuPy one."""
     return "cpu" if isinstance(array, np.ndarray) else f"cuda:{array.device.id}"
 
 
 def on_host(array: Array) -> np.ndarray:
-    """The array itself, or a copy of a CuPy one, which waits for the current stream."""
+    """Returns a NumPy array as it is, and copies a CuPy array to the host. The copy waits for the current stream."""
     if isinstance(array, np.ndarray):
         return array
     with on_device(array.data.device_id):
@@ -165,7 +167,7 @@ def on_host(array: Array) -> np.ndarray:
 
 
 def address_of(array: Array) -> int:
-    """Where the array's first element is."""
+    """Returns the address of the array's first element."""
     if isinstance(array, np.ndarray):
         return _word_at(id(array) + _OBJECT_HEADER).value
     return array.data.ptr

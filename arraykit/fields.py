@@ -11,7 +11,7 @@ from arraykit.types import Layout
 
 
 class Kind(enum.Enum):
-    """What the samples of a value mean. It decides which nodes can take the value, and whether they may interpolate."""
+    """What the samples of a value mean. The kind decides which nodes take the value, and whether they interpolate."""
 
     ARRAY = enum.auto()
     """Numbers of any rank, about which nothing more is known."""
@@ -45,7 +45,7 @@ class Takes(NamedTuple):
     inputs: tuple[Set[Kind], ...]
     """For each input in turn, the kinds that it may be of."""
     expected: str
-    """The same in words. An error says that the input "must be" this."""
+    """The same rule in words, for an error that says what the input "must be"."""
     more: Set[Kind] = frozenset()
     """The kinds of any number of further inputs."""
 
@@ -55,7 +55,7 @@ class Takes(NamedTuple):
 
     @classmethod
     def samples(cls, count: int) -> Self:
-        """That many decoded images or arrays."""
+        """The rule for ``count`` inputs that are decoded images or arrays."""
         expected = "one decoded image or array" if count == 1 else f"{count} decoded images or arrays"
         return cls((SAMPLES,) * count, f"{expected}; put fn.decoders.image after fn.readers.file")
 

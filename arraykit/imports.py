@@ -25,6 +25,8 @@ def when_imported(name: str, action: Action) -> None:
 
 
 class _Finder:
+    """An import hook that gives each awaited module a ``_Loader``, which runs the actions."""
+
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         search = threading.get_ident(), name

@@ -24,7 +24,7 @@ _USUAL_LOCAL_RANKS = 8
 
 
 class Launch(NamedTuple):
-    """This process's place among those that one launcher started."""
+    """This process's rank among the processes that one launcher started."""
 
     launcher: str
     rank: int
@@ -47,7 +47,7 @@ def _from_variables(launcher: str, rank: str, ranks: str, is_one_job: bool = Fal
 
 
 def _from_slurm() -> Launch | None:
-    """A batch script and an interactive shell are one process, though they see the whole job's SLURM_NTASKS."""
+    """The launch of ``srun``. A batch script or a shell is one process, though it sees the job's SLURM_NTASKS."""
     is_script = "SLURM_JOB_ID" in os.environ and not any(name.startswith("SLURM_STEP") for name in os.environ)
     if (is_script or "SLURM_PTY_PORT" in os.environ) and os.environ.get("SLURM_PROCID") == "0":
         return None
@@ -56,7 +56,7 @@ def _from_slurm() -> Launch | None:
 
 
 def current_launch() -> Launch | None:
-    """The innermost launcher of this process, if that started several ranks."""
+    """Returns the innermost launch of this process, or None unless that has several ranks."""
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         found = [Launch("torch.distributed", distributed.get_rank(), distributed.get_world_size(), True)]

@@ -26,12 +26,12 @@ _last_compiled = -math.inf
 
 
 def cache_root() -> Path:
-    """The folder under which code that is compiled on demand is kept. Without a home, it is one that cannot exist."""
+    """The folder for code that is compiled on demand. For a user with no home, it is a path that cannot exist."""
     return Path(os.environ.get("NUMBA_CACHE_DIR") or Path(user_caches() or os.devnull, "numba"))
 
 
 def version_of(sources: Iterable[Path], compiler: str) -> str:
-    """A name that changes with these files, with the compiler's version and with Python's binary interface."""
+    """Returns a digest that changes with ``sources``, with the compiler's version and with Python's ABI."""
     digest = hashlib.sha256(
         f"{compiler} {sys.implementation.cache_tag}{sys.abiflags} {sysconfig.get_platform()}".encode()
     )
@@ -50,7 +50,7 @@ def read(path: Path) -> bytes | None:
 
 
 def _announced(build: Callable[[], bytes]) -> bytes:
-    """Says why the program is about to pause, once for each run of compilations."""
+    """Calls ``build``, and first logs why the program will pause, once for each run of compilations."""
     global _last_compiled
     if time.monotonic() - _last_compiled > _QUIET_SECONDS:
         logging.getLogger("arraykit.compiler").warning(COMPILING)

@@ -1,8 +1,8 @@
-"""Work on the rows of a batch, as a list that any number of threads run without the GIL.
+"""Work on the rows of a batch, as a list of tasks that any number of threads run without the GIL.
 
-Python plans a whole batch, and writes a ``Task`` for each step. The rows are cut into chunks. A thread claims a chunk,
-takes it through all the tasks while it is in the cache, and claims the next. It returns to Python only for a task that
-is written in Python.
+Python plans a whole batch, and writes a ``Task`` for each thing to do. The rows are cut into chunks. A thread claims a
+chunk, takes it through all the tasks while its data is in the CPU's cache, and claims the next. The thread returns to
+Python only for a task that is written in Python.
 """
 
 import array
@@ -23,7 +23,7 @@ from arraykit.memory import outputs
 
 
 class Account(enum.IntEnum):
-    """What a task's time counts as."""
+    """The total of ``Pipeline.timing_info`` that a task's time is added to."""
 
     LOAD = 0
     DECODE = 1
@@ -34,14 +34,14 @@ _SPARE = loop.TIMES + len(Account)  # in a thread's state, where the cursor ends
 
 
 class ThreadMemory(threading.local):
-    """Memory of which each thread has its own, and keeps it from batch to batch."""
+    """A scratch buffer for each thread, which the thread keeps from batch to batch."""
 
     def __init__(self, zeroed: bool = False) -> None:
         self._array = np.empty(0, np.uint8)
         self._zeroed = zeroed
 
     def at_least(self, nbytes: int) -> np.ndarray:
-        """The calling thread's. When it has to grow, its content is lost."""
+        """Returns the calling thread's buffer, with at least ``nbytes``. Growing it loses its content."""
         if nbytes > self._array.size:
             self._array = outputs.empty((nbytes + nbytes // 4,), np.uint8, "cpu")
             if self._zeroed:
@@ -50,10 +50,11 @@ class ThreadMemory(threading.local):
 
 
 class Late:
-    """An argument whose value is known only once a thread has claimed a chunk.
+    """An argument of a kernel whose value is known only once a thread has claimed a chunk.
 
-    It is ``constant + per_start * start + per_stop * stop - origins[start]``, plus the address of the thread's
-    ``memory``, which must have ``nbytes``.
+    For the chunk of rows from ``start`` to ``stop``, the value is ``constant + per_start * start + per_stop * stop -
+    origins[start]``. With ``memory``, the address of the thread's buffer is added, and that buffer has at least
+    ``nbytes``.
     """
 
     __slots__ = ("constant", "memory", "nbytes", "origins", "per_start", "per_stop")
@@ -76,7 +77,7 @@ class Late:
         self.nbytes = nbytes
 
     def __mul__(self, factor: int) -> "Late":
-        """Only for ``START`` and ``STOP``."""
+        """Scales ``START`` or ``STOP``. Any other terms are dropped."""
         return Late(per_start=self.per_start * factor, per_stop=self.per_stop * factor)
 
     def __add__(self, other: "Late | int") -> "Late":
@@ -95,20 +96,22 @@ START, STOP = Late(per_start=1), Late(per_stop=1)
 
 
 class Task(NamedTuple):
-    """One step, for each chunk of rows."""
+    """One piece of work, which is done for each chunk of rows."""
 
     kernel: Callable[..., Any]
-    """A CPU kernel, or a Python function of ``(start, stop)``. If that returns False, the chunk's later tasks are
-    passed over."""
+    """A CPU kernel, or a Python function of ``(start, stop)``.
+
+    If the function returns False, the chunk's later tasks are skipped.
+    """
     arguments: Sequence[Any] = ()
-    """Of a kernel: integers, flags, ``Late`` values, or contiguous arrays, which stand for their addresses."""
+    """The kernel's arguments: integers, flags, ``Late`` values, or contiguous arrays, passed by address."""
     account: Account = Account.PROCESS
     where: np.ndarray | None = None
-    """A byte for each row. The task runs only on chunks that have one that is not 0 by then."""
+    """A flag byte for each row, which earlier tasks may set. The task runs only on chunks that have a flag set."""
     owner: object = None
     """Keeps alive whatever the integers point to."""
     is_upkeep: bool = False
-    """Of a Python task that does no sample's work, such as one that finds more memory."""
+    """True for a Python task that works on no sample, such as one that finds more memory. ``explain`` ignores it."""
 
     def is_python(self) -> bool:
         return not kernel_address(self.kernel)
@@ -120,7 +123,7 @@ def _note_and_run(noted: set[int], step: int, function: Callable[[int, int], Any
 
 
 def noting_python(tasks: Sequence[Task], noted: set[int], step: int) -> list[Task]:
-    """The same tasks, but ``step`` is added to ``noted`` when one that is written in Python runs."""
+    """Returns ``tasks``, wrapped so that ``step`` is added to ``noted`` when a Python one runs, for ``explain``."""
     return [
         Task(functools.partial(_note_and_run, noted, step, task.kernel), *task[1:])
         if task.is_python() and not task.is_upkeep
@@ -130,12 +133,12 @@ def noting_python(tasks: Sequence[Task], noted: set[int], step: int) -> list[Tas
 
 
 def even_chunks(count: int, rows: int) -> np.ndarray:
-    """The bounds of chunks of that many rows."""
+    """Returns the bounds that cut ``count`` rows into chunks of ``rows`` each."""
     return np.array([*range(0, count, max(rows, 1)), count])
 
 
 class TaskList:
-    """Tasks, and the chunks that are still to be taken through them."""
+    """Runs a list of tasks on every chunk of a batch. Threads share the chunks by calling ``run``."""
 
     def __init__(
         self, tasks: Sequence[Task], bounds: np.ndarray, charge: Callable[[Sequence[float]], None] | None = None

@@ -32,7 +32,7 @@ def image_file(origin: Origin) -> ImageFile:
 
 
 def _is_more_than_a_photo(origin: Origin) -> bool:
-    """What a TIFF's header shows, so that a large file is not read whole just to be asked."""
+    """Whether a TIFF is deep, vast, or has further pages or bands. Only its header is read."""
     try:
         array = open_tiff(origin, "")
     except SampleError as error:
@@ -66,7 +66,7 @@ def _reaching(method: Callable[Concatenate["Probe", P], T]) -> Callable[Concaten
 
 
 class Probe:
-    """The files that a reader gives. Bad ones are passed over here, since each is reported in its own batch."""
+    """Looks at a few of the files that a reader gives. Bad ones are passed over, as each is reported in its batch."""
 
     def __init__(self, files: NodeHandle) -> None:
         self.files = files
@@ -85,7 +85,7 @@ class Probe:
 
     @property
     def format(self) -> opening.Format:
-        """Of the first file."""
+        """The format of the first file that can be read."""
         return self.first[1] if self.first else opening.PICTURE
 
     def __iter__(self) -> Iterator[tuple[Origin, opening.Format]]:
@@ -97,7 +97,7 @@ class Probe:
 
     @_reaching
     def small_npy_shape(self) -> tuple[int, ...] | None:
-        """Of the first file, if that is a ``.npy`` file which is best read whole."""
+        """The shape of the first file, if that is a ``.npy`` file which is best read whole, or else None."""
         if not self.first or self.format != opening.NPY:
             return None
         origin = self.first[0]
@@ -106,7 +106,7 @@ class Probe:
 
     @_reaching
     def are_photos(self, one_page: bool) -> bool:
-        """Whether any is one, or none can be read. One deep file among photos is a photo too."""
+        """Whether to decode as 8-bit photos: if any probed file is such a photo, or if none can be read."""
         is_any_deep = False
         for origin, kind in self:
             with contextlib.suppress(SampleError):
@@ -117,7 +117,7 @@ class Probe:
 
     @_reaching
     def first_bits(self) -> int:
-        """Of a sample of the first image file that can be read."""
+        """The bit depth of the first image file that can be read."""
         for origin, _ in self:
             with contextlib.suppress(SampleError):
                 return header.bits if (header := image_file(origin).header) else 8
@@ -125,7 +125,7 @@ class Probe:
 
     @_reaching
     def are_tiffs_of_one_band(self) -> bool:
-        """Stacks of pages among them."""
+        """Whether all probed files are TIFFs of one band. They may have several pages."""
         axes = []
         for origin, kind in self:
             with contextlib.suppress(SampleError):
@@ -134,7 +134,7 @@ class Probe:
 
     @_reaching
     def decoder(self, **arguments: Any) -> NodeHandle:
-        """Adds an ``ArrayDecoder``, and has the reader leave the files to that if it can."""
+        """Adds an ``ArrayDecoder``. If the reader can, it then gives only paths, and the decoder opens the files."""
         builder, given = self.files.builder, {name: each for name, each in arguments.items() if each is not None}
         given["casts"] = "rounding" if "dtype" in given else "never"
         settled = ArrayDecoder(**given, jpeg_xmp=True).settled(self._data)

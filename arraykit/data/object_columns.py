@@ -1,4 +1,4 @@
-"""Which fields of a ``table``, of ``arrays`` or of ``wrap`` are of objects, and how they are read."""
+"""Finds the per-object fields of ``table``, ``arrays`` and ``wrap``, and decides how they are read."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -25,7 +25,7 @@ class ObjectLabels(PerObject):
 
 
 def object_fields(fields: Mapping[str, Field], has_image: bool) -> dict[str, PerObject]:
-    """Those that are of objects. Beside an image, a bare column is so by its name, as in a transform's dict."""
+    """Returns the per-object fields. Beside an image, a bare column is one if its name says so, as ``boxes`` does."""
     found: dict[str, PerObject] = {}
     for name, field in fields.items():
         if isinstance(field, PerObject):
@@ -52,7 +52,7 @@ def described(key: str, field: PerObject, rows: Rows, columns: list[str]) -> Val
 def reading(
     plain: type[ColumnReader], fields: Mapping[str, PerObject], ways: list[ValueSpec]
 ) -> tuple[type[ColumnReader], dict[str, Any]]:
-    """The reader that takes the place of the first image's, and its further arguments."""
+    """Returns the reader that replaces the first image's, so as to give its objects too, and the further arguments."""
     arguments: dict[str, Any] = objects.forms_of(fields)._asdict()
     del arguments["clamps"]
     arguments |= {"objects": [way.text() for way in ways], "groups": bool(_group_of(fields))}
@@ -66,7 +66,10 @@ def _group_of(fields: Mapping[str, PerObject]) -> bool | None:
 def grouped(
     data: Dataset, fields: Mapping[str, PerObject], others: list[str], where: Callable[[int], str]
 ) -> Dataset:  # fmt: skip
-    """``data``, or with ``Boxes(group=True)`` the first row of each image. ``others`` are its plain fields."""
+    """Returns ``data`` or, with ``Boxes(group=True)``, its subset with the first row of each image.
+
+    ``others`` are the plain fields, in which the rows of one image must agree. ``where(row)`` names a row in an error.
+    """
     if (group := _group_of(fields)) is False:
         return data
     repeated = annotated.rows_by_name(data.values("name"))

@@ -17,7 +17,7 @@ Read = Callable[[Batch], Any]
 
 
 def _corner(slot: SparseTensor, shape: list[int]) -> SparseTensor:
-    """The sample in a packed slot. On a GPU it is complete, as all of a batch is."""
+    """Returns the sample of ``shape`` in a padded sparse slot. On a GPU it waits, as a batch must be complete."""
     dense = densify(slot)
     sample = sparsify(dense[tuple(map(slice, shape))], fill_value=slot.fill_value)
     if slot.device != "cpu":
@@ -79,7 +79,7 @@ def _row(entry: SampleField | None, values: Any, row: int) -> Any:
 
 
 def _reading(entry: SampleField, builder: Builder, nodes: list[NodeHandle]) -> Read:
-    """What takes the field from a batch. The outputs that it needs are appended to ``nodes``."""
+    """Returns the function that takes the field from a batch, and appends the outputs that it needs to ``nodes``."""
     if entry.views:
         reads = [_reading(view, builder, nodes) for view in entry.views]
         return lambda batch: [read(batch) for read in reads]

@@ -66,7 +66,7 @@ def _view(value: Any, entry: SampleField, view: int) -> np.ndarray:
 
 
 def _normalizations(entry: SampleField) -> Iterator[Standardize]:
-    """Those that the field has been through, the latest first."""
+    """Yields the normalizations that the field has been through, the latest first."""
     node = entry.node
     while node is not None and node.id is not None:
         if isinstance(step := node.builder.declaration(node.id), Standardize):
@@ -101,7 +101,7 @@ def _caption(row: Mapping[str, Any], sample: Sample, classes: Sequence[str]) -> 
 
 
 def _colour(number: int) -> tuple[int, ...]:
-    """Bright, and far from those of the numbers near it."""
+    """A bright colour for ``number``, which is far from the colours of neighbouring numbers."""
     return ImageColor.getrgb(f"hsv({int(number) * 137.5 % 360:.0f}, 85%, 100%)")
 
 
@@ -116,7 +116,7 @@ def _tint(pixels: np.ndarray, mask: np.ndarray, colour_of: Any) -> None:
 
 
 def _marked(tile: Tile, row: Mapping[str, Any], name: str, view: int, sample: Sample, classes: Sequence[str]) -> Tile:
-    """The tile of the field ``name``, with all that lies on it."""
+    """Returns the tile of the field ``name``, with the sample's masks, boxes and keypoints drawn on it."""
     pixels = np.broadcast_to(tile.values, (*tile.values.shape[:2], 3)).astype(np.float32)
     for other, entry in sample.having(Role.MASK).items():
         _tint(pixels, sheets.picture(_view(row[other], entry, view))[..., 0], _colour)

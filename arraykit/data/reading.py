@@ -53,9 +53,9 @@ class Reading:
         return self._outputs.row(self._packing(outcome).batch)
 
     def sides(self, index: int) -> dict[str, tuple[int, ...]]:
-        """The height and width of a sample's images and masks, for which their headers are enough.
+        """Returns the height and width of each image and mask of a sample, by field. Only headers are read.
 
-        It is empty if the sample is bad, or too large to load whole.
+        The dict is empty if the sample is bad, or too large to load whole.
         """
         pixels = self._outputs.sample.having(Role.IMAGE, Role.MASK)
         ids = {name: entry.node.id for name, entry in pixels.items() if entry.node and entry.node.id is not None}

@@ -14,7 +14,7 @@ from arraykit.pipeline.batch import Batch
 from arraykit.pipeline.graph.builder import NodeHandle
 
 BATCH_LABELS = operator.attrgetter("labels")
-"""The ``read`` of a field that is the reader's own labels. Transforms know it by this."""
+"""The ``read`` of the field that has the reader's own labels. Transforms recognize that field by it."""
 
 
 class Role(enum.Enum):
@@ -44,19 +44,21 @@ class SampleField:
     views: tuple["SampleField", ...] = ()
     """After ``Views``, the field is a list with an item for each of these."""
     finish: Callable[[Batch, Any], Any] | None = None
-    """Makes the field of a batch and the output of ``node``, where that alone is not it."""
+    """``finish(batch, output)`` makes the field's value, if that is not simply the output of ``node``."""
     scale: int = 1
-    """Where the images and masks of a sample differ by whole factors, how many times the smallest this one is."""
+    """If a sample's images and masks differ in size by whole factors, this one's factor over the smallest."""
     least_side: int = 1
-    """What earlier transforms have made sure that the height and width are at least. A crop that fits can fuse."""
+    """A lower bound on the height and width, which earlier transforms ensure. A crop within it can fuse."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Sample:
+    """The fields of a sample, as nodes of a graph. A data set makes one, and each transform makes another from it."""
+
     entries: Mapping[str, SampleField]
-    """By the field's name, in the order in which a batch has them."""
+    """The fields by name, in the order in which a batch has them."""
     find_scales: Callable[[], Mapping[str, int]] | None = None
-    """Gives the ``scale`` of the fields, until ``with_scales`` has set them. It may decode a few samples."""
+    """Finds each field's ``scale``, and may open a few samples for that. It is None after ``with_scales``."""
     is_repeatable: Callable[[], bool] = lambda: True
     """Says whether reading a sample again gives the same values. It may decode a few samples."""
     is_lone: bool = False
@@ -75,7 +77,7 @@ class Sample:
         return {name: entry for name, entry in self.entries.items() if entry.role in roles}
 
     def with_nodes(self, nodes: Mapping[str, NodeHandle]) -> Self:
-        """A sample in which the fields with those names are computed by those nodes."""
+        """Returns a sample in which the fields named in ``nodes`` are computed by those nodes."""
         changed = {
             name: dataclasses.replace(self.entries[name], node=node, read=None, views=())
             for name, node in nodes.items()

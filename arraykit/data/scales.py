@@ -6,7 +6,7 @@ _PROBED = 3  # samples, which must agree
 
 
 def scales_of(sides: Mapping[str, Sequence[int]]) -> dict[str, int]:
-    """For each field, how many times the smallest it is, given their heights and widths. Empty if unrelated."""
+    """Returns each field's size as a whole multiple of the smallest field's. The dict is empty if one is not."""
     height, width = min(map(tuple, sides.values()))
     scales = {name: own[0] // max(height, 1) for name, own in sides.items()}
     is_whole = all(tuple(own) == (height * scales[name], width * scales[name]) for name, own in sides.items())
@@ -14,7 +14,10 @@ def scales_of(sides: Mapping[str, Sequence[int]]) -> dict[str, int]:
 
 
 def probed_scales(sides_at: Callable[[int], Mapping[str, Sequence[int]]], count: int) -> dict[str, int]:
-    """``scales_of`` a few samples from across a data set. Empty unless all agree. A bad sample has no sides."""
+    """Returns ``scales_of`` a few samples from across a data set, or an empty dict if they disagree.
+
+    ``sides_at(index)`` gives a sample's heights and widths, or nothing for a bad sample.
+    """
     found = []
     for index in {count * part // _PROBED for part in range(_PROBED)} if count else ():
         if sides := sides_at(index):

@@ -23,16 +23,18 @@ Box = Sequence[float]
 
 class Tile(NamedTuple):
     values: np.ndarray
-    """Of shape (height, width, 1 or 3), on the sample's own scale."""
+    """The picture, of shape (height, width, 1 or 3), on the sample's own scale."""
     is_pixels: bool
-    """Whether it is colours of 0 to 255, which are drawn as they are."""
+    """Whether ``values`` are colours from 0 to 255, which are drawn as they are."""
     caption: str
     boxes: Sequence[Box] = ()
-    """In the tile's pixels."""
+    """The boxes to draw, in the tile's pixels."""
 
 
 def picture(sample: np.ndarray) -> np.ndarray:
-    """An image, whichever end has its channels. Of anything else, the middle slice across its shortest axes."""
+    """Returns a sample as (height, width, 1 or 3). One that is no image gives its middle slice across its shortest
+    axes.
+    """
     sample = np.atleast_2d(sample.squeeze())
     if sample.ndim > 3 and sample.shape[0] in _COLOUR_COUNTS and sample.shape[-1] not in _COLOUR_COUNTS:
         sample = np.moveaxis(sample, 0, -1)
@@ -48,7 +50,7 @@ def picture(sample: np.ndarray) -> np.ndarray:
 
 
 def tile(sample: Array, caption: str = "", boxes: Sequence[Box] = (), side: int = SIDE) -> Tile:
-    """``boxes`` are in the sample's pixels. The tile holds none of the sample's memory."""
+    """Scales a sample to a tile, which shares no memory with it. ``boxes`` are in the sample's pixels."""
     if not sample.size:
         return Tile(np.zeros((1, 1, 1), np.float32), False, caption)
     shown = picture(on_host(sample))
@@ -64,7 +66,7 @@ def tile(sample: Array, caption: str = "", boxes: Sequence[Box] = (), side: int 
 
 
 def samples_of(batch: Batch, output: int) -> list[Array]:
-    """Without filler, and without the zeros around each."""
+    """Returns the samples of one output, without filler and without padding."""
     slots = batch.outputs[output]
     slots = densify(slots) if isinstance(slots, SparseTensor) else slots
     pairs = zip(slots, batch.shapes[output][: len(batch) - batch.padding].tolist(), strict=False)
@@ -79,7 +81,7 @@ def _ends(arrays: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _fitted(caption: str, font: ImageFont.ImageFont | ImageFont.FreeTypeFont, side: int) -> str:
-    """Its end, which tells names apart."""
+    """Shortens a caption to ``side`` pixels. It keeps the end, which tells names apart."""
     text = printable(caption)[-side:]
     while font.getlength(text) > side:
         text = "..." + text[4:]
@@ -87,9 +89,10 @@ def _fitted(caption: str, font: ImageFont.ImageFont | ImageFont.FreeTypeFont, si
 
 
 def as_pixels(tiles: Sequence[Tile]) -> list[Tile]:
-    """Colours share one range a channel, which undoes a normalization and keeps the differences between samples.
+    """Stretches tiles to the range from 0 to 255.
 
-    A grey tile has its own.
+    Colour tiles share one range for each channel, which undoes a normalization and keeps the differences between
+    samples. Each grey tile has its own range.
     """
     coloured = [each.values for each in tiles if each.values.shape[2] == 3]
     shared = _ends(coloured) if coloured else None
@@ -103,7 +106,7 @@ def as_pixels(tiles: Sequence[Tile]) -> list[Tile]:
 
 
 def draw(outputs: Sequence[Sequence[Tile]], side: int = SIDE, most_columns: int = _COLUMNS) -> Image.Image:
-    """A sample's tiles, one from each output, lie side by side."""
+    """Draws a sheet on which a sample's tiles, one from each output, lie side by side."""
     tiles = [each for sample in zip(*map(as_pixels, outputs), strict=True) for each in sample]
     columns = min(len(tiles), max(most_columns // len(outputs), 1) * len(outputs))
     width, height = side + _GAP, side + _GAP + _CAPTION * any(each.caption for each in tiles)

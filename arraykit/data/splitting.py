@@ -11,7 +11,10 @@ _SPLIT, _TIES = -101, -102  # what is drawn for. Users rely on a split staying t
 
 
 def checked_indices(caller: str, given: Any, count: int) -> np.ndarray:
-    """A new int64 array of places from 0 to ``count``, from a slice, flags, or indices that may count from the end."""
+    """Returns indices below ``count`` as a new int64 array.
+
+    ``given`` is a slice, flags, or possibly negative indices.
+    """
     if isinstance(given, slice):
         return np.arange(count)[given].copy()
     indices = np.asarray(on_host(given) if hasattr(given, "__cuda_array_interface__") else given)
@@ -40,7 +43,7 @@ def _numbered(strata: Any, count: int) -> np.ndarray:
 
 
 def picked(count: int, fraction: float, strata: Any, seed: int) -> np.ndarray:
-    """A flag for each of ``count`` samples, which is set for ``fraction`` of them, and of each value in ``strata``."""
+    """Returns a flag for each of ``count`` samples, set for ``fraction`` of them and of each value in ``strata``."""
     if count < 2:
         raise ValueError(f"split: it needs at least 2 samples, and the data set has {count}")
     wanted = min(max(round(count * fraction), 1), count - 1)

@@ -16,11 +16,11 @@ from arraykit.pipeline.engine.targets import Made
 from arraykit.pipeline.graph.nodes import Graph
 
 Make = Callable[[Sequence[Request]], Stages]
-"""Gives a job whose result has an ``Outcome`` or an error for each request."""
+"""Makes a job whose result has an ``Outcome`` or an error for each request."""
 
 
 class Packing:
-    """Turns the outcome of a graph's plan into that of the graph. ``stream`` is the pipeline's, if it has a GPU."""
+    """Packs the dense outputs that a graph asks to have sparse. ``stream`` is the pipeline's, if it has a GPU."""
 
     def __init__(self, graph: Graph, pool: TensorPool | None = None, stream: Any = None) -> None:
         steps = {node.id: node.declaration for node in graph.nodes}
@@ -29,7 +29,10 @@ class Packing:
         self._stream = stream
 
     def __call__(self, outcome: Outcome) -> Outcome:
-        """With those outputs packed, and their dense arrays let go. On a GPU it waits, as a batch must be complete."""
+        """Returns ``outcome`` with those outputs packed.
+
+        On a GPU it waits for the work, as a batch must be complete.
+        """
         batch, made, skipped = outcome
         if not self._steps or not batch.outputs:
             return outcome
@@ -48,7 +51,10 @@ class Packing:
         return Outcome(packed, Made(values, [*made.numbers, *on_gpu]), skipped)
 
     def after(self, make: Make) -> Make:
-        """``make``, with jobs that end by packing. So a worker does that, and the queue holds only packed batches."""
+        """Wraps ``make`` so that each job ends by packing.
+
+        A worker then does that, and the queue holds packed batches.
+        """
 
         def make_packed(requests: Sequence[Request]) -> Stages:
             results = yield from make(requests)

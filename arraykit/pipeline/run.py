@@ -1,4 +1,4 @@
-"""A built pipeline: its data, its plan, its threads, and where it is."""
+"""A built pipeline: its data, its plan, its threads and its position."""
 
 import os
 import time
@@ -29,13 +29,17 @@ from arraykit.sources.sampler import Position, Sampler
 def _requests(
     sampler: Sampler, seed: int, first: Position, constants: tuple[tuple[int, float], ...], filler: bool | None
 ) -> Iterator[Request]:
-    """From that position on. It must not refer to the run, whose death is what stops the threads."""
+    """Yields the requests from ``first`` on. It must not refer to the ``Run``, or that could never be freed."""
     for position in sampler.upcoming(first):
         yield Request(seed, position, constants, sampler.has_filler(position, filler))
 
 
 class Run:
-    """Seed, position and constants may be changed between batches: whatever was made for others is dropped."""
+    """All that ``Pipeline.build`` opens and starts. Dropping it stops the threads.
+
+    Seed, position and constants may be changed between batches. Whatever was prefetched for other values is then
+    dropped.
+    """
 
     def __init__(
         self,
@@ -53,7 +57,7 @@ class Run:
         self.sampler = self.feeds.data.sampler(graph.reader, len(self.listing.names), settings.batch_size)
         self._plain, self._plain_plan = Ending((), graph.outputs), self.feeds.plan(graph.outputs)
         self.own_ending = self._ending = self.ending_for("Pipeline", OutputFormat())
-        """What the pipeline's own arguments ask to have done to its images."""
+        """The steps that convert the images as the pipeline's own arguments ask."""
         self.plan = self._plan_for(self._ending)
         self.seed, self.position = settings.seed, Position(0)
         self.filler: bool | None = None
@@ -64,14 +68,14 @@ class Run:
         self._start()
 
     def ending_for(self, caller: str, asked: OutputFormat) -> Ending:
-        """The steps for that conversion, whose values come before the pipeline's own."""
+        """Returns the steps that convert the images as ``asked``, or where that has None as the pipeline asks."""
         return ending(caller, asked.over(OutputFormat.of(self._settings)), self.graph, self._plain_plan)
 
     def _plan_for(self, wanted: Ending) -> Plan:
         return self.feeds.plan(wanted.outputs, wanted.nodes) if wanted.nodes else self._plain_plan
 
     def end_with(self, wanted: Ending | None) -> None:
-        """Makes the batches from the next on with those steps, or with none. A change drops what was prefetched."""
+        """Makes later batches end with the steps ``wanted``, or with none. A change drops what was prefetched."""
         if (wanted := wanted or self._plain) != self._ending:
             self.plan, self._ending = self._plan_for(wanted), wanted
             self.close()
@@ -92,14 +96,16 @@ class Run:
         return checkpoints.signature(self.graph, self.listing, self._settings.batch_size)
 
     def describe(self) -> str:
-        """Before the first batch, marks would depend on how far prefetching has come."""
+        """Returns the plan as text. Python steps are marked only after a batch, as earlier marks would depend on
+        timing.
+        """
         return self.plan.describe(marks_python=self._left is not None)
 
     def steps_left(self) -> int:
         return max(self.sampler.steps(self.position.dealt) - self.position.step, 0)
 
     def prefetch(self, at_least: int = 0) -> None:
-        """At an epoch's end it goes on with the next."""
+        """Sets the workers to make the coming batches. At an epoch's end, those are the next epoch's."""
         if self._scheduler.pid != os.getpid():  # a forked child has none of the threads
             self._start()
         constants = tuple((id, handle.value) for id, handle in self.constants.items())
@@ -117,7 +123,7 @@ class Run:
         return checkpoints.PipelineState(self.seed, self.position._replace(rules=rules), constants, used)
 
     def _go_on(self, seed: int, position: Position) -> None:
-        """With that seed from that position, whose ``rules`` are kept if its epoch has begun."""
+        """Goes on with ``seed`` from ``position``, whose ``rules`` are kept if its epoch has begun."""
         own = position._replace(rules=None)
         keeps = (own.step or own.dealt) and position.rules != self.sampler.rules(seed, own)
         self.seed, self.position = seed, position if keeps else own
@@ -131,7 +137,7 @@ class Run:
             handle.value = int(state.constants[id]) if handle.parameter.integer else state.constants[id]
 
     def next_batch(self, filler: bool | None = None) -> Batch:
-        """A batch that fails is passed over. An interrupted wait changes nothing."""
+        """Returns the next batch. If that fails, the position still moves on; an interrupted wait changes nothing."""
         self.filler = filler
         if not (self.position.step or self.sampler.has_filler(self.sampler.last_position(), filler)):
             self.sampler.require_even()

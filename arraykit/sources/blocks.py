@@ -24,15 +24,15 @@ _BLOCKS_A_LANE = 8  # at least, since a block that two lanes share is read twice
 
 
 class Blocks(NamedTuple):
-    """How a data set's samples lie. Sizes may be in any unit, such as bytes."""
+    """How a data set's samples are grouped into blocks. Sizes may be in any unit, such as bytes."""
 
     starts: np.ndarray
     """The index of each block's first sample, and then the number of samples."""
     sizes: np.ndarray
     window: float
-    """How much is mixed at a time. Up to half as much again, or one block more, may be in use."""
+    """The total size of the blocks that are mixed at a time. Half as much again, or one block more, may be in use."""
     announce: Callable[[np.ndarray], None] | None = None
-    """Is told the indices of samples that will be needed soon. It must not wait."""
+    """The sampler calls this with the indices of samples that will be needed soon. It must not wait."""
 
 
 def _lanes(sizes: np.ndarray, window: float) -> int:
@@ -52,7 +52,7 @@ def _spread(blocks: np.ndarray, sizes: np.ndarray, window: float, uniform: np.nd
 
 
 def shuffled(blocks: Blocks, samples: np.ndarray, seed: int, epoch: int) -> np.ndarray:
-    """A permutation of the places of ``samples``, which are indices and may repeat."""
+    """Returns a permutation of ``range(len(samples))``. ``samples`` are indices in the data set, and may repeat."""
     count, own = len(samples), np.searchsorted(blocks.starts, samples, "right") - 1
     order = hashes(seed, epoch, SHUFFLE, np.arange(count)).argsort()
     counts = np.bincount(own, minlength=len(blocks.sizes))
@@ -75,7 +75,7 @@ def _order(
     blocks: Blocks, samples: np.ndarray, sampling: Sampling, running_weights: np.ndarray, rules: Rules, epoch: int,
     dealt: int,
 ) -> np.ndarray:  # fmt: skip
-    """As the sampler's own. With weights, the epoch's samples are drawn first, and then put in order."""
+    """As ``sampler._order``, but by blocks. With weights, the epoch's samples are drawn first, and then ordered."""
     count = len(samples)
     share = sampler.places_of(sampling, count, epoch, dealt) or range(count - 1, count)
     seed = rules.shared_seed if sampling.global_shuffle or sampling.num_shards > 1 else rules.own_seed
@@ -86,7 +86,7 @@ def _order(
 
 
 class BlockSampler(Sampler):
-    """Give an ``Index`` ``functools.partial(BlockSampler, blocks)`` as its ``sampler``."""
+    """A sampler that shuffles by blocks. An ``Index`` takes ``partial(BlockSampler, blocks)`` as its ``sampler``."""
 
     def __init__(self, blocks: Blocks, sampling: Sampling, count: int, batch_size: int) -> None:
         super().__init__(sampling, count, batch_size)

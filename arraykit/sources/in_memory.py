@@ -15,7 +15,7 @@ WHOLE_IMAGES = Column("whole images", np.dtype(bool))
 
 
 class Strided:
-    """Samples whose elements lie at equal steps along each axis. A ``Loading`` of them adds ``tasks``."""
+    """A base for a ``Loading`` of samples whose elements are evenly spaced on each axis. A subclass adds ``tasks``."""
 
     on_gpu = False
     encoded_bytes: np.ndarray | None = None
@@ -24,7 +24,7 @@ class Strided:
     def __init__(self, shapes: np.ndarray, steps: np.ndarray) -> None:
         self.shapes = shapes
         self.steps = steps
-        """In elements. After ``narrow``, they are negative along the axes that are flipped."""
+        """Each sample's strides, in elements. After ``narrow``, they are negative along the axes that are flipped."""
         self.firsts = np.zeros(len(shapes), np.int64)
         """How many elements lie between the start of each whole sample and the first that is loaded."""
 

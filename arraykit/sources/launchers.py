@@ -5,9 +5,10 @@ from arraykit.sources.sampler import Sampling
 
 
 def own_shard(reader: Sampling) -> dict[str, int]:
-    """The ``shard_id`` and ``num_shards`` that keep this rank from repeating another's batches, or nothing.
+    """Returns the ``shard_id`` and ``num_shards`` that keep this rank from repeating another's batches.
 
-    A reader that neither shuffles nor has shards stays whole, as for a validation that one rank runs.
+    The dict is empty if the reader is to stay as it is. One that neither shuffles nor has shards stays whole, as for a
+    validation that one rank runs.
     """
     shuffles = reader.random_shuffle or reader.global_shuffle or reader.weights
     if not (reader.shard_by_rank and (shuffles or reader.num_shards > 1) and (launch := current_launch())):

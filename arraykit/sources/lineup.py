@@ -30,7 +30,10 @@ def _second_targets(reader: Reader, leader: Reader) -> ValueError:
 
 
 def _leader(readers: Sequence[Reader], data: Sequence[Index]) -> int:
-    """The place of the first that has boxes; or else that is an iterator; or has targets; or reads files."""
+    """Returns the index of the leading reader.
+
+    That is the first that has boxes; or else the first that is an iterator; or that has targets; or that reads files.
+    """
     places, targets = range(len(readers)), [each.has_targets() for each in data]
 
     def rank(at: int) -> tuple[bool, ...]:
@@ -51,7 +54,10 @@ def _leader(readers: Sequence[Reader], data: Sequence[Index]) -> int:
 
 
 def _order(reader: Reader, data: Index, leading: Index) -> list[int] | None:
-    """Files pair by their names. The samples of an external source have none, and pair by their places."""
+    """For each sample of ``leading``, the index of its partner in ``data``. None means the same index.
+
+    Files pair by their names. The samples of an external source have none, and pair by their indices.
+    """
     if data.listing.root and leading.listing.root:
         return partners(leading.listing, data.listing)
     if (count := len(data.listing.names)) != (wanted := len(leading.listing.names)):
@@ -63,7 +69,7 @@ def _order(reader: Reader, data: Index, leading: Index) -> list[int] | None:
 
 
 def _reindexed(data: Index, found: Listing, own: Callable[[np.ndarray], np.ndarray]) -> Index:
-    """``data`` with the listing ``found``. ``own`` turns indices of that into those of ``data``."""
+    """Returns ``data`` with the listing ``found``. ``own`` turns indices of ``found`` into those of ``data``."""
 
     def values_of(values: Callable[[np.ndarray], Any]) -> Callable[[np.ndarray], Any]:
         return lambda indices: values(own(indices))
@@ -77,7 +83,7 @@ def _reindexed(data: Index, found: Listing, own: Callable[[np.ndarray], np.ndarr
 
 
 def _following(reader: Reader, data: Index, leader: Reader, leading: Index) -> Index:
-    """``data``, indexed as ``leading`` is, and without annotations."""
+    """Returns ``data`` in the order of ``leading``, and without annotations."""
     order, found = _order(reader, data, leading), data.listing
     places = None if order is None else np.array(order)
     if order is not None:
@@ -89,7 +95,7 @@ def _following(reader: Reader, data: Index, leader: Reader, leading: Index) -> I
         return indices if places is None else places[indices]
 
     def drop_annotations(table: Table) -> None:
-        """Only the first samples were looked at when the reader was opened."""
+        """Refuses a follower's labels. Only its first samples were checked when it was opened."""
         for row in table.good_rows() if LABEL in table else ():
             if not np.array_equal(table[LABEL][row], -1) or (COMPONENTS in table and table[COMPONENTS][row]):
                 raise _second_targets(reader, leader)
@@ -111,9 +117,9 @@ def _together(makers: Sequence[Callable[..., Sampler]], sampling: Sampling, coun
 
 
 def lined_up(readers: Sequence[Reader], data: Sequence[Index]) -> tuple[int, list[Index]]:
-    """The place of the leading reader, and each reader's index in the order of that one's, or of its ``subset``.
+    """Returns which reader leads, and every reader's index in the order of the leader's samples or ``subset``.
 
-    Raises ``ValueError`` if their samples do not pair, or if the labels of one would be lost.
+    Raises ``ValueError`` if the readers' samples do not pair, or if the labels of one would be lost.
     """
     place, whole = _in_one_order(readers, data)
     if not (subset := readers[place].subset):

@@ -23,7 +23,7 @@ def _shared_start(rows: Sequence[Words]) -> Words:
 
 
 def _distinctive(names: Sequence[str]) -> tuple[list[Words], set[str]]:
-    """Each stem's words and numbers, without those that all begin or end with; and those."""
+    """Returns each stem's words and numbers without those that all stems begin or end with, and the removed ones."""
     rows = [tuple(_WORD.findall(_stem(name))) for name in names]
     start = _shared_start(rows)
     end = _shared_start([row[len(start) :][::-1] for row in rows])

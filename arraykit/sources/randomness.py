@@ -1,4 +1,4 @@
-"""What a pipeline's draws are keyed by. Stored pipelines and checkpoints depend on it, so it must never change."""
+"""The keys of a pipeline's draws. Stored pipelines and checkpoints depend on them, so they must never change."""
 
 from typing import NamedTuple
 
@@ -11,21 +11,24 @@ SHUFFLE, WEIGHTS, SUBSTITUTE, DEAL = -1, -2, -3, -4
 
 
 class Keys(NamedTuple):
-    """What the draws of a batch depend on."""
+    """What the draws of a batch depend on. A draw is a hash of seed, epoch, purpose and sample, so there is no state.
+
+    A purpose is the id of a node or parameter, or one of the negative constants above.
+    """
 
     seed: int
     epoch: int
     indices: np.ndarray
 
     def streams(self, purpose: int) -> np.ndarray:
-        """A hash for each sample."""
+        """Returns a hash for each sample, from which a kernel can make any number of draws."""
         return hashes(self.seed, self.epoch, purpose, self.indices)
 
     def uniform(self, purpose: int, count: int = 1) -> np.ndarray:
-        """``count`` values in [0, 1) for each sample."""
+        """Returns ``count`` values in [0, 1) for each sample, as an array of shape (N, count)."""
         return uniforms(self.streams(purpose), count)
 
 
 def pick(weights: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-    """Indices in proportion to weights, which are given as their running sum."""
+    """Turns ``uniform`` values into indices, in proportion to weights. ``weights`` is their cumulative sum."""
     return weights.searchsorted(uniform * weights[-1], "right")

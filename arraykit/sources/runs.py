@@ -33,7 +33,10 @@ def _order(sampling: Sampling, count: int, run: int, rules: Rules, epoch: int, d
 
 
 class RunSampler(Sampler):
-    """Its ``global_shuffle`` keeps runs of that many neighbours near each other. Any other order is as usual."""
+    """A sampler whose ``global_shuffle`` keeps runs of ``run`` neighbours near each other.
+
+    Other orders are as usual.
+    """
 
     def __init__(self, sampling: Sampling, count: int, batch_size: int, run: int) -> None:
         super().__init__(sampling, count, batch_size)

@@ -32,7 +32,10 @@ EPOCH = 1 << 32
 
 
 class Sampling(Declaration):
-    """The arguments that every reader has."""
+    """The shard keywords, which every reader has: they choose the samples of each batch.
+
+    ``docs/pipeline.md`` describes the public ones, under "Epochs and shards".
+    """
 
     shard_id: int = argument(checks.integer(0), 0)
     num_shards: int = argument(checks.integer(1), 1)
@@ -45,9 +48,12 @@ class Sampling(Declaration):
     stick_to_shard: bool = argument(checks.FLAG, True)
     shard_size: int = argument(checks.integer(-1).where("positive, or -1 for the whole shard", bool), -1)
     seed: int = argument(SEED, 0)
-    """For the order of samples within a shard; 0 means the pipeline's."""
+    """The seed of the order within a shard. 0 means the pipeline's seed."""
     subset: str = argument(subsets.SUBSET, "")
-    """The samples that are used, if not all: see ``subsets``. Shards and ``weights`` are then of these alone."""
+    """The samples that are used, as ``subsets.encode`` spells them, or empty for all.
+
+    Shards and ``weights`` then cover only the subset.
+    """
 
     # These record what follows from the keywords that a program left out; see `implied_by`.
     deal: str = argument(checks.one_of(*DEALS), "ranges", public=False)
@@ -58,14 +64,18 @@ class Sampling(Declaration):
     shard_by_rank: bool = argument(checks.FLAG, False, public=False)
     """Whether a launcher's rank chooses the shard."""
     exact: bool = argument(checks.FLAG, False, public=False)
-    """Whether epochs are those of ``Loader``. Samples are dealt in turn even if unshuffled, by the pipeline's seed. A
-    shard may run out, or have no sample at all. An unshuffled epoch leaves a bad sample out, with no substitute."""
+    """Whether epochs follow the rules of ``Loader``.
+
+    Samples are then dealt to the shards in turn even if they are not shuffled, and a shuffle uses the pipeline's seed.
+    A shard may run out, or have no sample at all. An unshuffled epoch leaves a bad sample out, with no substitute.
+    """
 
     def sampling(self) -> dict[str, Any]:
+        """Returns the shard keywords, by name."""
         return {name: getattr(self, name) for name in Sampling.arguments()}
 
     def implied_by(self, given: Container[str]) -> dict[str, Any]:
-        """The arguments that users do not give, for a reader that was given the shard keywords with these names."""
+        """Returns the non-public arguments, which follow from which shard keywords the user has ``given``."""
         return {
             "deal": "once" if "stick_to_shard" in given and self.stick_to_shard else "each epoch",
             "filler": "last_batch_policy" in given,
@@ -75,7 +85,10 @@ class Sampling(Declaration):
 
 
 class Rules(NamedTuple):
-    """What an epoch's layout depends on. An epoch ends by the rules that it began with, so that it stays whole."""
+    """The settings that decide an epoch's order.
+
+    An epoch ends by the rules that it began with, so that it stays whole.
+    """
 
     deal: str
     own_seed: int
@@ -86,7 +99,7 @@ class Rules(NamedTuple):
 
 
 class Position(NamedTuple):
-    """The batch that comes next."""
+    """Identifies the batch that comes next."""
 
     epoch: int
     dealt: int = 0
@@ -101,24 +114,31 @@ class Selection(NamedTuple):
 
     indices: np.ndarray
     draw_indices: np.ndarray
-    """What keys their draws: the index, unless a sample can come twice in an epoch."""
+    """The indices that key the samples' draws. With ``weights`` a sample can repeat, so these are places in the epoch.
+    """
     padding: int
 
 
 class Sampler:
-    """Selects each batch of one shard. All shards take the same number of steps.
+    """Selects the samples of each batch of one shard. All shards take the same number of steps.
 
-    Without filler, a shard that would run out one step early holds its last sample back for that step.
+    Filler is the repeated samples that complete an epoch's last batch. Without filler, a shard that would run out one
+    step early holds its last sample back for that step.
+
+    The engine makes one through ``Index.sampler``, and calls ``select`` on any worker thread. A subclass may change the
+    order, as ``BlockSampler`` does.
     """
 
     resumes = True
+    """Whether any position can be reached directly, as a checkpoint needs. That is false for an iterator."""
     companions: Sequence["Sampler"] = ()
     """The samplers of a pipeline's other iterators, which ``prepare`` must keep in step."""
 
     def __init__(self, sampling: Sampling, count: int, batch_size: int, groups: np.ndarray | None = None) -> None:
-        """With ``groups``, a batch is of one group as far as that can be.
+        """``count`` is the number of samples, or of those in the ``subset`` if there is one.
 
-        There is one for each sample of the whole data set, while ``count`` is that of its ``subset``.
+        ``groups`` has a number for each sample of the whole data set. With it, a batch has samples of one group as far
+        as possible.
         """
         if groups is not None and sampling.subset:
             groups = groups[subsets.decode(sampling.subset, len(groups))]
@@ -155,7 +175,7 @@ class Sampler:
         return min(asked, length) if sampling.last_batch_policy == _DROP else asked
 
     def steps(self, dealt: int = 0) -> int:
-        """The batches of an epoch, which are the same for all shards."""
+        """The number of batches in an epoch, after ``dealt`` samples of it. It is the same for all shards."""
         return self._divided(self._length(dealt), self._batch_size)
 
     def last_position(self) -> Position:
@@ -167,11 +187,12 @@ class Sampler:
         return min(len(places), self._length(position.dealt))
 
     def filler_count(self, position: Position) -> int:
-        """The places of the epoch's last batch that have no sample of their own."""
+        """How many samples this shard lacks to fill the epoch's last batch."""
         missing = self.steps(position.dealt) * self._batch_size - self.shard_samples(position)
         return min(max(missing, 0), self._batch_size)
 
     def rules(self, seed: int, position: Position) -> Rules:
+        """The rules of the epoch at ``position``, for a pipeline with that ``seed``."""
         if position.rules:
             return position.rules
         sampling = self._sampling
@@ -186,9 +207,9 @@ class Sampler:
         return self._sampling.shard_size > ceil_div(self._count, self._sampling.num_shards)
 
     def has_filler(self, position: Position, asked: bool | None) -> bool:
-        """The ``filler`` for ``select``, where the consumer ``asked`` for that, or with None left it to the reader.
+        """Returns the ``filler`` to pass to ``select``. ``asked`` is the consumer's wish, or None for the reader's.
 
-        It is true wherever it makes no difference, so that prefetched batches serve any consumer.
+        The result is True wherever it makes no difference, so that prefetched batches serve any consumer.
         """
         if position.step < self.steps(position.dealt) - 2 or self._is_stretched():
             return True
@@ -220,13 +241,13 @@ class Sampler:
         return position.dealt + position.step * self._batch_size * self._sampling.num_shards - held
 
     def upcoming(self, position: Position) -> Iterator[Position]:
-        """From ``position`` on, through all later epochs."""
+        """Yields the positions from ``position`` on, through all later epochs."""
         while True:
             yield from (position._replace(step=step) for step in range(position.step, self.steps(position.dealt)))
             position = Position(position.epoch + 1)
 
     def prepare(self, current: Position, upcoming: Iterable[Position]) -> None:
-        """On the consumer's thread, before those batches are made."""
+        """A hook that the consumer's thread calls before the ``upcoming`` batches are made. Iterators read there."""
 
     def _shard(self, seed: int, position: Position) -> np.ndarray:
         return self._order(self.rules(seed, position), position.epoch, position.dealt)
@@ -236,6 +257,7 @@ class Sampler:
         return self._shard(seed, position)[: self.shard_samples(position)]
 
     def select(self, seed: int, position: Position, filler: bool = True) -> Selection:
+        """Returns the samples of the batch at ``position``. ``filler`` says whether a last batch is filled up."""
         sampling, size = self._sampling, self._batch_size
         places = places_of(sampling, self._count, position.epoch, position.dealt)
         order, real = self._shard(seed, position), self.shard_samples(position)
@@ -255,14 +277,14 @@ class Sampler:
         return self._sampling.exact and not self._sampling.global_shuffle
 
     def substitute(self, seed: int, position: Position, slot: int, attempt: int) -> int:
-        """A sample of the same shard, for a slot whose own cannot be read."""
+        """Picks a sample of the same shard, for the row ``slot`` whose own sample cannot be read."""
         order = self._shard(seed, position)
         place = np.array([position.step * self._batch_size + slot])
         return int(order[int(Keys(seed, position.epoch, place).uniform(SUBSTITUTE, attempt + 1)[0, -1] * len(order))])
 
 
 def places_of(sampling: Sampling, count: int, epoch: int, dealt: int) -> range:
-    """The shard's share of the epoch's sequence of samples."""
+    """Returns the places in the epoch's sequence of samples that this shard takes."""
     shards = sampling.num_shards
     if sampling.global_shuffle or sampling.exact:  # dealt in turn, so that the steps so far have used a prefix of it
         return range(dealt + sampling.shard_id, count, shards)
@@ -271,7 +293,10 @@ def places_of(sampling: Sampling, count: int, epoch: int, dealt: int) -> range:
 
 
 def _grouped(order: np.ndarray, groups: np.ndarray | None, batch_size: int) -> np.ndarray:
-    """Each batch comes when its first sample would have. What is left over of each group comes last."""
+    """Reorders samples into batches of one group each.
+
+    A batch comes when its first sample would have come. What is left over of each group comes last.
+    """
     if groups is None:
         return order
     due = np.full(len(order), len(order))
@@ -285,7 +310,10 @@ def _grouped(order: np.ndarray, groups: np.ndarray | None, batch_size: int) -> n
 def _order(
     sampling: Sampling, count: int, running_weights: np.ndarray, rules: Rules, epoch: int, dealt: int
 ) -> np.ndarray:
-    """The shard's samples for an epoch. One that has none left after a move takes its filler from the last."""
+    """Returns the shard's samples for an epoch.
+
+    A shard may have none left after the job has moved to more shards. It then gets the epoch's last, as filler.
+    """
     share = places_of(sampling, count, epoch, dealt) or range(count - 1, count)
     places = np.arange(share.start, share.stop, share.step)
     seed = rules.shared_seed if sampling.global_shuffle else rules.own_seed

@@ -19,14 +19,14 @@ SUBSET = checks.TEXT.where("what Dataset.subset makes", lambda text: not text or
 
 
 def stamp_of(whole: Listing) -> str:
-    """How many samples a data set has, and a checksum of their names, or of many from all over it."""
+    """Returns a text with the number of samples and a checksum of their names, or of up to 65,536 of them."""
     total = len(whole.names)
     names = whole.names_at(np.arange(0, total, total // _MOST_NAMES + 1))
     return f"{total} named {zlib.crc32(chr(0).join(names).encode(errors='surrogateescape')):08x}"
 
 
 def require_same(stamp: str, now: str) -> None:
-    """Indices into a data set that has changed would let training samples into the validation set."""
+    """Raises ``ValueError`` if the stamps differ: old indices could put training samples in a validation set."""
     before, total = (int(each.split()[0]) for each in (stamp, now))
     if stamp != now:
         found = "other samples" if total == before else f"{total:,}"

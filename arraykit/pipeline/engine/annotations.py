@@ -1,4 +1,4 @@
-"""From the columns of labels and components to what a batch has."""
+"""Turns a table's columns of labels and components into the form that a ``Batch`` has."""
 
 import numbers
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 
 def stacked(targets: Sequence[Any]) -> np.ndarray:
-    """One array of numbers, or of vectors of one length, with integers as int64. Any other targets are objects."""
+    """Returns numbers, or vectors of one length, as one array, with integers as int64. Other targets stay objects."""
     if all(type(target) is int and -(2**63) <= target < 2**63 for target in targets):
         return np.array(targets, np.int64)
     forms = {getattr(each, "shape", ()) if isinstance(each, numbers.Real | np.ndarray) else None for each in targets}
@@ -20,6 +20,6 @@ def stacked(targets: Sequence[Any]) -> np.ndarray:
 
 
 def components_of(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
-    """By name, each row's value. A row that lacks one has None."""
+    """Turns a dict for each row into a list for each name. A row that lacks a name has None."""
     names = {name: None for row in rows for name in row}
     return {name: [row.get(name) for row in rows] for name in names}

@@ -21,7 +21,11 @@ _LEAST_CHANNEL_BYTES, _MOST_CHANNELS = 256 << 10, 16
 
 
 class Arrangement:
-    """Each mapping is keyed by the index of a value of the plan."""
+    """Where every sample of one batch lies in each buffer, and the work that each pass will do.
+
+    A ``Target`` then allocates the buffers and runs that work. Each mapping here is keyed by the index of a value of
+    the plan.
+    """
 
     def __init__(
         self, plan: Plan, count: int, loadings: Mapping[int, Loading], draw: Draw, tracked: Tracked | None = None,
@@ -67,7 +71,7 @@ class Arrangement:
         self.outputs = sorted(outputs)
 
     def is_held(self, index: int) -> bool:
-        """Whether it needs a buffer."""
+        """Whether the value needs a buffer. A pass that its source has already done does not."""
         return index in self.works or index in self.loadings
 
     def is_ragged(self, index: int) -> bool:
@@ -75,7 +79,7 @@ class Arrangement:
         return bool((self.placements[index].shapes != self.array_shapes[index][1:]).any())
 
     def padding_bytes(self) -> int:
-        """Of the outputs."""
+        """The bytes of padding in all outputs."""
         placements = (self.placements[index] for index in self.outputs)
         return sum(int(each.ends[-1] - each.shapes.prod(axis=1).sum() * each.dtype.itemsize) for each in placements)
 
@@ -96,9 +100,10 @@ class Arrangement:
         return max((work.between_bytes() for work in self.works.values()), default=0)
 
     def by_channel(self, index: int) -> list[tuple[Loading, Work]]:
-        """The parts of a pass and of the source that only it reads, if both can go one large channel at a time.
+        """Splits a pass and its source into a (loading, work) pair for each channel, or returns none.
 
-        A volume is then normalized while each channel is still in the cache. The values are the same.
+        That needs large channels, and a source that nothing else reads. A volume is then normalized while each channel
+        is still in the cache. The results are the same.
         """
         source, *others = self.sources[index]
         loading, placement = self.loadings.get(source), self.placements[source]
@@ -111,7 +116,7 @@ class Arrangement:
         return list(zip(loadings, works, strict=True)) if loadings and works else []
 
     def load_tasks(self, rooms: Mapping[int, Room], failures: Failures, but: Container[int] = ()) -> list[Task]:
-        """Of all sources ``but`` those."""
+        """Returns the tasks that load all sources, except the values in ``but``."""
         return [
             task
             for index, loading in self.loadings.items()
@@ -129,7 +134,10 @@ class Arrangement:
         return Facts(labels, classes, self._draw, given)
 
     def numbers(self, labels: np.ndarray, classes: int) -> dict[int, np.ndarray]:
-        """The outputs that are ``Computed``, by their place among the outputs, unless a batch has them anyway."""
+        """Computes the outputs that are ``Computed`` nodes, keyed by their index among the outputs.
+
+        A node that has a ``batch_field`` is left out, since the executor always computes those.
+        """
         return {
             place: step.numbers(self.facts(labels, classes, output.inputs))
             for place, output in enumerate(self.plan.outputs)

@@ -20,15 +20,15 @@ from arraykit.tasks import START, STOP, Late, Task, TaskList, ThreadMemory, noti
 
 
 class _Scratch(NamedTuple):
-    """A ``Room`` that has only the chunk at hand, in the memory of the thread that took the chunk."""
+    """A ``Room`` that holds only the current chunk, in the scratch memory of the thread that took the chunk."""
 
     memory: ThreadMemory
     place: int
     """Where in that memory the chunk starts."""
     nbytes: int
-    """Of all of that memory."""
+    """The size of that whole memory."""
     offsets: np.ndarray
-    """Of the samples, as if the whole batch were there."""
+    """The samples' offsets, as if the whole batch were there."""
 
     @property
     def address(self) -> Late:
@@ -39,6 +39,8 @@ class _Scratch(NamedTuple):
 
 
 class CpuTarget:
+    """The ``Target`` that computes on the CPU, and delivers NumPy arrays."""
+
     stream = None
 
     def __init__(self, pool: TensorPool | None, clock: Clock, device_id: int = 0) -> None:
@@ -90,7 +92,10 @@ class CpuTarget:
         return Made(arrays, list(numbers))
 
     def _add_scratch(self, batch: Arrangement, bounds: np.ndarray, rooms: dict[int, Room]) -> Late:
-        """Gives each value that has no room yet one for a chunk. Returns the room that passes use within themselves."""
+        """Gives scratch space for one chunk to each value that has no room yet.
+
+        Returns the address of the scratch space that passes use internally.
+        """
         starts, lasts = bounds[:-1], bounds[1:] - 1
         nbytes = aligned(int((lasts - starts).max() + 1) * batch.between_bytes())
         places = {}
@@ -104,4 +109,4 @@ class CpuTarget:
         return Late(memory=self._scratch, nbytes=nbytes)
 
     def deliver(self, made: Made) -> None:
-        """Pinned outputs were lent as they were made."""
+        """Does nothing, since pinned outputs were already lent as they were allocated."""

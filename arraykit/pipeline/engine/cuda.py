@@ -39,15 +39,15 @@ class _Staged(NamedTuple):
     spans: list[tuple[int, int]]
     """The start and the end of each run that is uploaded."""
     starts: dict[int, int]
-    """By the index of a value: of a pass's table, or of a source's samples."""
+    """The offset of each pass's table and of each source's samples, by the index of the value."""
     number_starts: list[int]
 
 
 class _OnStream:
-    """What the targets that work on a stream share.
+    """The base class of the targets that use a CUDA stream.
 
-    A worker waits for each batch's work before it calls the batch done. So a batch is ready for every stream of every
-    library, and the consumer's thread waits for no event.
+    A worker waits for each batch's GPU work before it calls the batch done. So a batch is ready for every stream of
+    every library, and the consumer's thread waits for no event.
     """
 
     def __init__(self, settings: Settings, pool: TensorPool | None, clock: Clock) -> None:
@@ -69,7 +69,9 @@ class _OnStream:
 
     @contextlib.contextmanager
     def _completed(self) -> Iterator[None]:
-        """Waits, as the block ends, for the work that it has queued. After an error too: it reads our buffers."""
+        """Waits, as the block ends, for the work that it queued. It waits after an error too, as that work reads our
+        buffers.
+        """
         try:
             yield
         finally:
@@ -107,7 +109,11 @@ class UploadingTarget(_OnStream):
 
 
 class CudaTarget(_OnStream):
-    """It reserves for a whole queue at once, so only a batch that is the largest so far calls the driver."""
+    """The ``Target`` that runs the passes on a GPU.
+
+    It reserves memory for a whole queue of batches at once, so only a batch that is the largest so far calls the
+    driver.
+    """
 
     def __init__(
         self, settings: Settings, pool: TensorPool | None, clock: Clock, to_host: bool, jobs: int, finished: int

@@ -49,6 +49,8 @@ class Request(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """A finished batch, with the arrays that ``Target.deliver`` must hand over."""
+
     batch: Batch
     made: Made
     skipped: dict[str, str]
@@ -56,7 +58,7 @@ class Outcome(NamedTuple):
 
 
 def thread_count(settings: Settings) -> int:
-    """Unless it is given, the CPUs are shared among the processes that torchrun started on this machine."""
+    """The number of worker threads. By default the CPUs are shared among torchrun's processes on this machine."""
     return settings.num_threads or max(get_num_threads() // ranks_sharing_cpus(), 1)
 
 
@@ -75,6 +77,12 @@ def _queue_sizes(settings: Settings, uses_gpu: bool) -> tuple[int, int]:
 
 
 class Executor:
+    """Makes the batch of a ``Request``: it selects the samples, opens and arranges them, and runs a ``Target``.
+
+    It replaces or leaves out bad samples if the settings ask for that. Its methods are generators of stages, which a
+    ``Scheduler`` or ``run_now`` runs.
+    """
+
     def __init__(
         self, graph: Graph, plan: Plan, feeds: Feeds, sampler: Sampler, settings: Settings, pool: TensorPool | None
     ) -> None:
@@ -103,10 +111,13 @@ class Executor:
         is_plain = not (graph.callable_names() or self._annotator or any(value.phase for value in plan.values))
         is_pageable = isinstance(self.target, CpuTarget) and not self.target.is_pinned
         self.may_join = is_plain and is_pageable and self.depth > 0
-        """Whether batches may be made together: their rows do not depend on each other, and nobody can tell."""
+        """Whether ``Groups`` may make several batches as one, since that would change none of them."""
 
     def _share(self, rows: int) -> int:
-        """Of a thread, at a time. Every thread gets one, since a network file system needs many reads under way."""
+        """How many rows a thread takes at a time.
+
+        Every thread gets some, as a network disk needs many reads at once.
+        """
         return min(ceil_div(rows, self._threads), 64)
 
     def _annotated(self, batch: Arrangement, labels: np.ndarray) -> Generator[Stage, None, BatchAnnotations]:
@@ -132,9 +143,11 @@ class Executor:
         return (yield from self.make_rows(choice, padding, substitute))
 
     def make_rows(self, choice: Choice, padding: int, substitute: Callable[[int, int], int] | None) -> Stages:
-        """As ``make``, for any samples. ``substitute(row, attempt)`` replaces a bad one, in ``choice`` too.
+        """As ``make``, for the samples of ``choice``.
 
-        Where the sampler leaves bad samples out, the batch is shorter instead, and may be empty.
+        ``substitute(row, attempt)`` picks the sample that replaces a bad one, and ``choice`` is updated with it.
+        Without ``substitute``, a bad sample raises its error. If the sampler ``leaves_out`` bad samples, the batch is
+        shorter instead, and may be empty.
         """
         self._feeds.check_constants(choice.constants)
         indices, listing = choice.indices, self._feeds.data.listing
@@ -198,7 +211,7 @@ class Executor:
 def _outputs(
     batch: Arrangement, made: Made, numbers: dict[int | str, Array], annotated: BatchAnnotations
 ) -> Iterator[tuple[Array, np.ndarray]]:
-    """Each with its samples' shapes. ``numbers`` are by an output's place, or else by its declaration's name."""
+    """Yields each output with its samples' shapes. ``numbers`` are keyed by an output's index or by its name."""
     for place, output in enumerate(batch.plan.outputs):
         if isinstance(output, int):
             yield made.values[output], batch.placements[output].shapes

@@ -39,7 +39,7 @@ def _open(callables: Mapping[str, Any], reader: Reader, skips: bool) -> Index:
 
 
 class Feeds:
-    """Opens a graph's readers, and makes its plans and programs. ``skips``: damaged samples are left out."""
+    """Opens a graph's readers, and makes its plans and programs. With ``skips``, damaged records are left out."""
 
     def __init__(self, graph: Graph, seed: int, fuse: bool, skips: bool) -> None:
         self._graph, self._seed, self._fuse = graph, seed, fuse
@@ -50,10 +50,10 @@ class Feeds:
         self._data = dict(zip(ids, data, strict=True))
         self._leader = ids[leader]
         self.data = data[leader]
-        """The leading reader's, which gives names and labels."""
+        """The index of the leading reader, which gives names and labels."""
         self.indexes = data
         self.values = {name: values for each in data for name, values in each.values.items()}
-        """Those of all readers."""
+        """The ``Index.values`` of all readers."""
         self.faults = [fault for each in data for fault in each.faults]
         self._decoded: dict[int, Field | None] = {}  # what each decoder has found its files to be
         self._feeds = {id: _feed_of(data) for id, data in self._data.items()}
@@ -70,6 +70,7 @@ class Feeds:
                     check(step.name, name, constants[given.id])
 
     def plan(self, outputs: Sequence[int], more: Sequence[Node] = ()) -> Plan:
+        """Plans the nodes ``outputs``, in the graph extended by the nodes ``more``."""
         return make_plan([*self._graph.nodes, *more], outputs, self._fed_field, self._fuse)
 
     def _fed_field(self, node: Node) -> Field | None:
@@ -82,7 +83,7 @@ class Feeds:
         return self._decoded[node.id]
 
     def program(self, plan: Plan, stream: Any = None, *, is_last: bool = False) -> Program:
-        """``is_last``: it makes the batches, and not the inputs of a host node."""
+        """Joins a plan with its feeds. ``is_last`` says that it makes the batches, not the inputs of a host node."""
         sources = {index: value.node for index, value in enumerate(plan.values) if value.work is None}
         ends = [*self.routes.choosing_for(plan.places), *[self.routes.end] * is_last] if self.routes else []
         tracker = Tracker(self.routes, ends, self._fields) if self.routes and ends else None
@@ -97,7 +98,7 @@ class Feeds:
         return {id: plan.values[plan.places[id]].field for id in ids}
 
     def _feed(self, node: Node) -> Feed:
-        """A reader's is its index, a decoder's its reader's, and a host node makes its own when it is first needed."""
+        """The feed of a source. A decoder uses its reader's, and a host node makes its own when it is first needed."""
         if isinstance(node.declaration, HostNode) and node.id not in self._feeds:
             self._feeds[node.id] = node.declaration.feed(self._upstream(node))
         return self._feeds[node.id if node.id in self._feeds else node.inputs[0]]

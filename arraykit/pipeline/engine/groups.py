@@ -1,4 +1,4 @@
-"""Making several small batches as one, and cutting that up.
+"""Making several small batches as one large batch, which is then cut up.
 
 Planning a batch takes about as much Python whatever its size, so for small batches it would be most of the work.
 """
@@ -24,7 +24,7 @@ _LEAST_GROUPS = 8  # in an epoch, so that prefetching never reaches far into the
 
 
 class Groups:
-    """Decides how many batches are made together, and makes them. Each is what it would have been by itself."""
+    """Decides how many batches are made together, and makes them. Grouping changes no batch."""
 
     def __init__(
         self, executor: Executor, plan: Plan, sampler: Sampler, threads: int, pool: TensorPool | None, may_join: bool
@@ -42,12 +42,15 @@ class Groups:
         self._last = 1  # the size of the latest group
 
     def next_size(self, first: Request) -> int:
-        """Of the group that starts with that batch. Groups grow step by step, and end with their epoch."""
+        """Returns the number of batches in the group that starts with ``first``.
+
+        A group has at most twice the batches of the one before, and ends with its epoch.
+        """
         self._last = max(min(2 * self._last, self._fitting, self._most), 1)
         return min(self._last, self._sampler.steps(first.position.dealt) - first.position.step)
 
     def start_small(self) -> None:
-        """Work has been thrown away, and may be again: a program may change a parameter before each batch."""
+        """Goes back to groups of one after work was thrown away: a program may change a parameter for each batch."""
         self._fitting = self._last = 1
 
     def make(self, requests: Sequence[Request]) -> Stages:
@@ -94,7 +97,7 @@ class Groups:
         return results
 
     def _part(self, whole: Batch, rows: slice, padding: int) -> Batch:
-        """In memory of its own, so that a batch that is kept does not keep the others."""
+        """Copies ``rows`` into a batch of their own, so that a batch that the user keeps does not keep the others."""
         shapes = tuple(each[rows].copy() for each in whole.shapes)
         arrays = []
         for output, own, least in zip(whole.outputs, shapes, self._least_shapes, strict=True):

@@ -1,7 +1,7 @@
 """The contract of a node that takes whole samples on the host, such as a cache or the user's own function.
 
-The steps before such a node are a plan of their own. That plan runs on the CPU while a batch is opened, since the
-shapes that come out of the node are not known before. To the steps after it, the node is a source.
+The nodes before such a host node are a plan of their own. That plan runs on the CPU while a batch is opened, since the
+shapes that come out of the node are not known earlier. To the nodes after it, the host node is a source.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -24,26 +24,30 @@ class Upstream(NamedTuple):
 
     node_id: int
     steps: Sequence[Node]
-    """All the nodes that it depends on, in their order."""
+    """All the nodes that the host node depends on, in the graph's order."""
     compute: HostProgram
-    """Makes its inputs for some samples."""
+    """``compute(choice)`` makes the host node's inputs for some samples, in the column ``OUTPUTS``."""
     field: Field
-    """Of its first input."""
+    """The field of the host node's first input."""
     data: list[Index]
     """The data sets of the readers among ``steps``."""
     listing: Listing
-    """Of the pipeline's leading reader."""
+    """The listing of the pipeline's leading reader."""
     annotations: Feed | None
-    """That reader's feed, if the node must pass on the ``ANNOTATIONS`` of its rows."""
+    """The leading reader's feed, if the host node must pass on the ``ANNOTATIONS`` of its rows."""
     has_boxes: bool
     """Whether boxes follow the node."""
     callables: Mapping[str, Any]
     choice_of: Callable[[int], Choice]
-    """The sample of that index, with its draws in the first epoch, for trying the steps out."""
+    """``choice_of(index)`` chooses one sample with its draws of epoch 0, for a trial run."""
 
 
 class HostNode(Source):
-    """A subclass says how it makes its ``feed``. The engine asks once for each pipeline that it builds."""
+    """A node that works on whole samples in Python, one at a time.
+
+    A subclass implements ``feed``, usually with ``host_feed``. The engine calls it once for each pipeline that it
+    builds.
+    """
 
     is_stage = True
 
@@ -55,6 +59,7 @@ class HostNode(Source):
             raise ValueError(f"{self.name}: it takes a sample at a time, so it must come before {earlier.name}")
 
     def feed(self, upstream: Upstream) -> Feed:
+        """Returns the feed that gives this node's samples in the column ``ARRAY``, computed from ``upstream``."""
         raise NotImplementedError
 
     def loader(self, node_id: int, *, whole: bool, stream: Any) -> MakeLoading:

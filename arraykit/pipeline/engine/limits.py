@@ -8,16 +8,16 @@ import numpy as np
 from arraykit.errors import printable
 
 MAX_OUTPUT_BYTES = 16 << 30
-"""Of one output of one batch, with its padding; and of one sample between two steps."""
+"""The limit on one output of one batch with its padding, and on one sample between two passes."""
 
 MAX_PADDING_BYTES, MAX_PADDING_RATIO = 1 << 30, 8
-"""The zeros that bring unequal samples to one size may pass the first only up to that many times their own bytes."""
+"""An output's padding may take these bytes, or this many times its samples' own bytes if that is more."""
 
 
 def check_size(array_shape: Sequence[int], shapes: np.ndarray, itemsize: int, path_of: Callable[[int], str]) -> None:
-    """Raises ``ValueError`` for an array that is too large to hold that many of the samples with these ``shapes``.
+    """Raises ``ValueError`` if an array of ``array_shape``, which holds samples of ``shapes``, is over a limit.
 
-    ``path_of`` gives the path of the sample in a slot.
+    ``path_of(row)`` gives a sample's path, for the message.
     """
     if (nbytes := math.prod(array_shape) * itemsize) <= MAX_PADDING_BYTES:
         return

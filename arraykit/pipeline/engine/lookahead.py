@@ -29,9 +29,10 @@ class Lookahead:
         return itertools.chain((request for request, _ in self._ready), *self._queued)
 
     def choose(self, requests: Iterator[Request], way: object, depth: int) -> None:
-        """Says which batches come next, of which ``depth`` groups are to be under way once ``start`` is called.
+        """Says which batches come next. ``depth`` groups of them will be under way once ``start`` is called.
 
-        ``way`` is whatever the later requests depend on besides the first. If neither has changed, this is quick.
+        ``way`` stands for whatever the later requests depend on besides the first request. If neither has changed since
+        the last call, this is quick.
         """
         later, self._later = self._later, None  # Ctrl-C may leave it half done
         first = next(requests)
@@ -43,7 +44,7 @@ class Lookahead:
         self._later, self._way = later, way
 
     def _keep_matching(self, requests: Iterator[Request]) -> Iterator[Request]:
-        """Drops all from the first group that is not wanted. Returns the requests that follow what is kept."""
+        """Drops the first group that is no longer wanted, and all after it. Returns the requests still to be queued."""
         pending = list(self.pending())
         wanted = list(itertools.islice(requests, len(pending)))
         matching = next((place for place, request in enumerate(pending) if request != wanted[place]), len(pending))
@@ -58,15 +59,16 @@ class Lookahead:
         return itertools.chain(wanted[kept:], requests)
 
     def start(self) -> None:
+        """Hands the chosen groups to the scheduler."""
         self._scheduler.expect(self._queued)
 
     def wait(self) -> None:
-        """Until the next batch is done. Interrupting it changes nothing."""
+        """Waits until the next batch is done. Interrupting the wait changes nothing."""
         if not self._ready:
             self._scheduler.wait()
 
     def take(self) -> Outcome:
-        """The next batch, which must be done, or its error."""
+        """Returns the next batch, which must be done, or raises its error."""
         if not self._ready:
             requests = self._queued.popleft()
             self._ready.extend(zip(requests, self._scheduler.take(), strict=True))

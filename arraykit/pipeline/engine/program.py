@@ -1,4 +1,8 @@
-"""A plan with its feeds: from a choice of samples to tables and an arrangement, or at once to arrays on the host."""
+"""A program is a plan joined with its feeds.
+
+``Program`` reads a choice of samples into tables, and arranges them for a target. ``HostProgram`` goes on to compute
+the arrays, on the calling thread.
+"""
 
 import itertools
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -22,7 +26,7 @@ from arraykit.sources.contracts import Choice, Feed, Source, tasks_reaching
 from arraykit.tasks import Task, TaskList, even_chunks, noting_python
 
 OUTPUTS = Column("outputs")
-"""A list for each row of what a ``HostProgram`` made: arrays, which may be views, or numbers."""
+"""For each row, a list of what a ``HostProgram`` made: arrays, which may be views, or numbers."""
 
 _WASTE_BYTES = 16 << 20  # of padding that is not worth avoiding
 _MOST_BYTES = 64 << 20  # of the samples and results that a ``HostProgram`` computes at once, unless one row has more
@@ -33,7 +37,7 @@ Finish = Callable[[int, list[Any]], Any]
 def filling(
     tables: Sequence[Table], tasks: Sequence[Task], together: int = 0, clock: Clock | None = None
 ) -> Generator[Stage, None, None]:
-    """Runs the tasks that fill tables of one length. A thread takes ``together`` rows at a time, or else all."""
+    """A job that runs the tasks which fill tables of one length. A thread takes ``together`` rows at a time, or all."""
     try:
         if tasks:
             count = tables[0].count
@@ -46,14 +50,14 @@ def filling(
 
 
 def opened(feed: Feed, choice: Choice) -> Table:
-    """Those rows of a feed, filled on the calling thread."""
+    """Returns a table of the chosen rows of ``feed``, filled on the calling thread."""
     table = Table(len(choice.indices))
     run_now(filling([table], feed.take(table, choice)))
     return table
 
 
 def errors_of(tables: Sequence[Table]) -> Failures:
-    """A row that failed in several tables has the error of the first."""
+    """The errors of all tables, by row. A row that failed in several tables has the error of the first."""
     return {row: error for table in reversed(tables) for row, error in table.errors.items()}
 
 
@@ -75,9 +79,9 @@ class Program:
     def __init__(
         self, plan: Plan, feeds: Mapping[int, Feed], stream: Any, annotations: Feed | None, tracker: Tracker | None
     ) -> None:
-        """``feeds`` are by the index of a value. With a CuPy ``stream``, sources may load on its GPU.
+        """``feeds`` are keyed by the index of a value. With a CuPy ``stream``, sources may load on its GPU.
 
-        ``annotations`` is a further feed, of whose rows only the ``ANNOTATIONS`` are used.
+        ``annotations`` is a further feed, which is read only for its ``ANNOTATIONS`` columns.
         """
         self.plan = plan
         self._tracker = tracker
@@ -125,7 +129,9 @@ class Program:
         return Arrangement(self.plan, count, loadings, tracked.draw, tracked, path_of)
 
     def arrange(self, tables: Sequence[Table], choice: Choice, failures: Failures) -> Arrangement | None:
-        """The rows that an operator refuses become failures, and then there is no arrangement."""
+        """Returns the arrangement of the opened rows. If an operator refuses some, it fills ``failures`` and returns
+        None.
+        """
         try:
             return self._arrangement(tables, choice)
         except ValueError:
@@ -149,10 +155,10 @@ class HostProgram:
         self._target = target or CpuTarget(None, Clock())
 
     def __call__(self, choice: Choice, finish: Finish = lambda row, outputs: outputs) -> Table:
-        """A table with ``PATH``, ``OUTPUTS`` and any ``ANNOTATIONS``.
+        """Computes the chosen samples, and returns a table with ``PATH``, ``OUTPUTS`` and any ``ANNOTATIONS``.
 
-        ``finish(row, outputs)`` is called as soon as a row is made, and its result takes the place of the outputs.
-        A caller that lets them go there needs memory for only a part of the rows.
+        ``finish(row, outputs)`` is called as soon as a row is made, and its result is stored in place of the outputs. A
+        caller that consumes the outputs there needs memory for only some of the rows at a time.
         """
         tables = run_now(self._program.open(choice))
         results = Table(len(choice.indices))
@@ -170,7 +176,7 @@ class HostProgram:
     def _compute(
         self, tables: list[Table], choice: Choice, results: Table, rows: list[int], finish: Finish
     ) -> list[list[int]]:
-        """Fills those rows of ``results``. Returns the groups of them that are still to do."""
+        """Fills ``rows`` of ``results``. Returns the groups of rows that are still to do, if it had to split them."""
         failures: Failures = {}
         halves = [rows[: len(rows) // 2], rows[len(rows) // 2 :]]
         try:

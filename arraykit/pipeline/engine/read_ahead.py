@@ -12,11 +12,11 @@ from arraykit.sources.contracts import Index
 from arraykit.sources.sampler import Position, Sampler
 
 STRIDE = 1024
-"""The rows that are announced together. Strides start at its multiples in each epoch."""
+"""How many rows are announced together. In each epoch, strides start at multiples of this number."""
 
 
 class ReadAhead:
-    """Only the consumer's thread calls it. Whatever it announces, batches are the same."""
+    """Announces coming samples to their storages, which changes no batch. Only the consumer's thread calls it."""
 
     def __init__(self, indexes: Sequence[Index], sampler: Sampler, batch_size: int) -> None:
         self._indexes = [] if any(index.is_stream for index in indexes) else indexes
@@ -38,7 +38,7 @@ class ReadAhead:
             position, first = Position(position.epoch + 1), 0
 
     def advance(self, seed: int, position: Position, pending: Iterable[object]) -> None:
-        """The consumer is at ``position``, and ``pending`` has an item for each batch that is under way from there."""
+        """Announces the strides after the consumer's ``position``. ``pending`` has an item for each batch under way."""
         remote = {index.access.storage for index in self._indexes if index.access and index.access.storage}
         if not remote:
             return

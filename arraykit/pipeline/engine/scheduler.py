@@ -16,12 +16,12 @@ class Stage(NamedTuple):
     """Work that must be complete before its job goes on."""
 
     run: Callable[[], None]
-    """Up to ``width`` threads call it at once. It returns when there is nothing left for another to take."""
+    """Up to ``width`` threads call this at once. A call returns when there is no more work for it to take."""
     width: int = 1
     stop: Callable[[], None] | None = None
     """Makes the calls of ``run`` return early."""
     gated: bool = False
-    """Whether it waits until its job is among the scheduler's first ``gate``."""
+    """Whether the stage waits until its job is among the first ``gate`` of the queue. That bounds GPU memory."""
 
     @classmethod
     def of(cls, tasks: TaskList) -> Self:
@@ -29,11 +29,11 @@ class Stage(NamedTuple):
 
 
 Stages = Generator[Stage, None, Any]
-"""A job: it is resumed when a stage is complete, and returns its result."""
+"""A job: a generator that yields each stage, is resumed once that stage is complete, and returns its result."""
 
 
 def run_now(steps: Stages) -> Any:
-    """A job's result, made on the calling thread."""
+    """Runs a job on the calling thread, and returns its result."""
     while True:
         try:
             stage = next(steps)
@@ -60,7 +60,7 @@ class _Job:
         self.error: BaseException | None = None
 
     def resume(self) -> Stage:
-        """The next stage. An error of the last is raised in the job, where it yielded that stage."""
+        """Returns the next stage. If the last stage failed, its error is raised inside the job's generator."""
         try:
             return self.steps.throw(self.stage_error) if self.stage_error else next(self.steps)
         finally:
@@ -73,10 +73,13 @@ class _Job:
 
 
 class Scheduler:
-    """Nothing here refers to the pipeline, so dropping that is what stops the threads."""
+    """Runs a queue of jobs on worker threads, which always take the oldest job that has work for them.
+
+    Nothing here refers to the pipeline, so the pipeline can be dropped, and that stops the threads.
+    """
 
     def __init__(self, make: Callable[[Any], Stages], threads: int, gate: int, start: Callable[[], None]) -> None:
-        """Each thread calls ``start`` before its first task."""
+        """``make(key)`` gives the job for a key. Each thread calls ``start`` before its first stage."""
         self._make, self._gate = make, gate
         self._start = start
         self._thread = threading.local()
@@ -92,7 +95,10 @@ class Scheduler:
             thread.start()
 
     def expect(self, keys: Iterable[Hashable]) -> None:
-        """Makes these the jobs under way, in this order. Those that are already the head of the queue go on."""
+        """Makes the jobs of ``keys`` the queue.
+
+        Jobs at its head that already match go on, and the rest are cancelled.
+        """
         with self._progress:
             keys, jobs = list(keys), self._jobs
             kept = next((i for i, (job, key) in enumerate(zip(jobs, keys, strict=False)) if job.key != key), len(keys))
@@ -107,7 +113,7 @@ class Scheduler:
             self._work_ready.notify_all()
 
     def wait(self) -> None:
-        """Until the first job is done."""
+        """Waits until the first job is done."""
         with self._progress:
             while not self._closed and not self._jobs[0].done:
                 self._progress.wait()
@@ -115,7 +121,7 @@ class Scheduler:
                 raise RuntimeError("Pipeline: it was closed while a batch was awaited")
 
     def take(self) -> Any:
-        """The result of the first job, which must be done, or its error."""
+        """Removes the first job, which must be done, and returns its result or raises its error."""
         with self._progress:
             job = self._jobs.popleft()
             self._work_ready.notify_all()  # the gate has moved

@@ -15,23 +15,31 @@ class Made(NamedTuple):
     """A batch's arrays. Their values are complete: no work on them is still queued."""
 
     values: dict[int, Array]
-    """By the index of a value of the plan."""
+    """The output arrays, keyed by the index of their value in the plan."""
     numbers: list[Array]
-    """Small host arrays, moved to where the outputs are."""
+    """The small arrays that ``make`` was given, such as labels, now on the outputs' device."""
 
 
 class Target(Protocol):
-    """Makes batches on one kind of device. The executor drives it, on the scheduler's threads."""
+    """Allocates a batch's buffers, and runs its loadings and passes, on one kind of device.
+
+    ``Executor`` picks one of ``CpuTarget``, ``CudaTarget`` and ``UploadingTarget``, and drives it on the scheduler's
+    threads, for several batches at once.
+    """
 
     stream: Any
+    """The CuPy stream that the target works on, or None on the CPU."""
 
     def start_thread(self) -> None:
-        """Called by each worker thread, before anything else."""
+        """Sets up a worker thread. Each worker calls it once, before anything else."""
 
     def make(
         self, batch: Arrangement, numbers: list[np.ndarray], failures: Failures
     ) -> Generator[Stage, None, Made | None]:
-        """Gives None if it had to add to ``failures``."""
+        """A job that makes the arrays of ``batch``, and moves ``numbers`` to the same device.
+
+        If some samples cannot be loaded, it adds their errors to ``failures`` and returns None.
+        """
 
     def deliver(self, made: Made) -> None:
-        """Called on the consumer's thread as it takes a batch, which may then go to any library and stream."""
+        """Hands the arrays over, so that any library and stream may use them. The consumer's thread calls it."""

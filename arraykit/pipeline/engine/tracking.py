@@ -27,11 +27,11 @@ class Tracked(NamedTuple):
     file_sides: np.ndarray
     """The height and width of each whole image, as the first decoder sees it."""
     scenes: dict[int, Scene]
-    """By a node's id."""
+    """The objects after each node, by the node's id."""
     windows: dict[int, np.ndarray]
-    """By a node's id, what its chooser chose."""
+    """The windows that were chosen by the boxes, by the id of the node that crops them."""
     draw: Draw
-    """As the batch's own, but a chooser draws the windows that it chose."""
+    """The batch's ``draw``, extended so that drawing a chooser gives the windows that it chose."""
 
 
 def _decodes(step: Declaration) -> TypeGuard[Source]:
@@ -39,9 +39,10 @@ def _decodes(step: Declaration) -> TypeGuard[Source]:
 
 
 class Routes:
-    """The ways from the reader to the first output that comes from it, and to each node that chooses by boxes.
+    """The paths through the graph that boxes follow.
 
-    Making it raises ``ValueError`` if boxes cannot follow a node on those ways.
+    They lead from the reader to the first output that comes from it, and to each node that chooses windows by boxes.
+    The constructor raises ``ValueError`` if boxes cannot follow some node on those paths.
     """
 
     def __init__(self, graph: Graph) -> None:

@@ -31,7 +31,7 @@ class NodeHandle:
 
     builder: "Builder"
     id: int | None
-    """None for the labels, which become a node only if they are an output."""
+    """The node's id. It is None for a reader's labels, which become a node only once something uses them."""
 
     def __repr__(self) -> str:
         return f"<{'labels' if self.id is None else self.builder.declaration(self.id).name} of a pipeline>"
@@ -64,7 +64,7 @@ _entered = _Entered()
 
 
 def current(caller: str) -> "Builder":
-    """That of the innermost ``with`` block or, as in rocAL, of the last one."""
+    """Returns the builder of the innermost ``with pipeline:`` block or, as in rocAL, of the last one that ended."""
     builder = _entered.blocks[-1] if _entered.blocks else _entered.last()
     if builder is None:
         raise RuntimeError(
@@ -74,6 +74,7 @@ def current(caller: str) -> "Builder":
 
 
 def builder_of(caller: str, value: Any) -> "Builder":
+    """Returns the builder that the node ``value`` belongs to. Raises ``TypeError`` if it is no node."""
     if not isinstance(value, NodeHandle):
         raise TypeError(
             f"{caller}: its input must be a result of another fn function, got a {type(value).__name__}; "
@@ -83,6 +84,8 @@ def builder_of(caller: str, value: Any) -> "Builder":
 
 
 class Builder:
+    """Collects the nodes of one graph. Each ``fn`` function calls ``add``, and ``graph`` gives the result."""
+
     def __init__(self) -> None:
         self._nodes: dict[int, Node] = {}
         self._fields: dict[int, Field | None] = {}
@@ -96,6 +99,7 @@ class Builder:
 
     @classmethod
     def of(cls, graph: Graph) -> Self:
+        """Returns a closed builder that holds a finished graph."""
         self = cls()
         self._nodes, self.outputs, self.closed = {node.id: node for node in graph.nodes}, graph.outputs, True
         self._parameter_ids = {ParameterHandle(p): id for id, p in {p.id: p for p in graph.parameters()}.items()}
@@ -107,10 +111,11 @@ class Builder:
 
     def leave(self) -> None:
         _entered.last = weakref.ref(_entered.blocks.pop())
+        """Returns the latest node of the class ``kind``, if there is one."""
 
     @contextlib.contextmanager
     def aside(self) -> Iterator[None]:
-        """Makes it the current builder for a block, after which the user's last pipeline is still the last."""
+        """Makes this the current builder for a block. Afterwards ``current`` gives what it gave before."""
         _entered.blocks.append(self)
         try:
             yield
@@ -130,12 +135,13 @@ class Builder:
         return [NodeHandle(self, source) for source in self._nodes[node_id].inputs]
 
     def constants(self) -> dict[int, ParameterHandle]:
+        """Returns the handle of each constant parameter, by its id."""
         return {
             id: handle for handle, id in self._parameter_ids.items() if handle.parameter.kind == Distribution.CONSTANT
         }
 
     def graph(self) -> Graph:
-        """With the constants' present values."""
+        """Returns the graph so far, with the constants' present values."""
         graph = Graph(tuple(self._nodes.values()), self.outputs, self._callables)
         return graph.with_constants({id: handle.value for id, handle in self.constants().items()})
 
@@ -159,7 +165,10 @@ class Builder:
         return dataclasses.replace(value.parameter, id=self._parameter_ids[value], operands=operands)
 
     def add(self, kind: type[Declaration], *inputs: Any, **arguments: Any) -> Any:
-        """Checks all that can be checked without the data. An argument of None is left at its default."""
+        """Adds a node of the class ``kind``, and returns its ``NodeHandle``.
+
+        All that can be checked without the data is checked here. An argument of None is left at its default.
+        """
         return self._add(kind, inputs, arguments)
 
     def _add(self, kind: type[Declaration], inputs: Sequence[Any], arguments: dict[str, Any], **own: Any) -> Any:
@@ -181,7 +190,10 @@ class Builder:
         return NodeHandle(self, node.id)
 
     def add_each(self, kind: type[Geometric], inputs: Sequence[Any], *shared: Any, **arguments: Any) -> Any:
-        """A node for each input, all with the same draws; for one input, just the node. Each also takes ``shared``."""
+        """Adds a node for each input, all with the same draws. Each node also has the inputs ``shared``.
+
+        Returns a tuple of the nodes or, for one input, just the node.
+        """
         nodes = self.add_together(kind, [(given, {}) for given in inputs], *shared, **arguments)
         return nodes[0] if len(nodes) == 1 else nodes
 
@@ -199,7 +211,7 @@ class Builder:
         return tuple(nodes)
 
     def add_alike(self, kind: type[Declaration], inputs: Iterable[Any], **arguments: Any) -> list[NodeHandle]:
-        """A node for each input, all with the same draws. Unlike in ``add_each``, their sizes may differ."""
+        """Adds a node for each input, all with the same draws. Unlike in ``add_each``, their sizes may differ."""
         nodes: list[NodeHandle] = []
         common: dict[str, Any] = {}
         for given in inputs:
@@ -209,7 +221,10 @@ class Builder:
         return nodes
 
     def add_callable(self, caller: str, function: Any, name: str | None) -> str:
-        """The name by which a pipeline file knows it. One that is not given is the function's own, made unique."""
+        """Registers a user's function, and returns the name by which a pipeline file knows it.
+
+        Without ``name``, that is the function's own name, made unique.
+        """
         if not callable(function):
             raise TypeError(f"{caller}: function must be callable, got {function!r:.200}")
         if name is not None and self._callables.get(name, function) != function:
@@ -232,11 +247,11 @@ class Builder:
         return next((NodeHandle(self, id) for id, step, _ in nodes if isinstance(step, kind)), None)
 
     def mixes_in(self, mixed: NodeHandle) -> list[NodeHandle]:
-        """The mixes that the images of the mix ``mixed`` have been through, from that one back."""
+        """Returns the mixing node ``mixed`` and each earlier mix that its images have been through, latest first."""
         return [NodeHandle(self, id) for id in mixes.mixes_in(self._nodes[self._own("mixup", mixed)], self._nodes)]
 
     def _settle(self, caller: str, reader: Declaration, given: Iterable[str], before: dict[str, Any]) -> dict[str, Any]:
-        """The checked values of the given arguments, which must be those that they were given before."""
+        """Returns the reader's checked values of the arguments ``given``. They must agree with any in ``before``."""
         values = {name: getattr(reader, name) for name in given}
         for name in values.keys() & before.keys():
             old, new = before[name], values[name]
@@ -249,7 +264,7 @@ class Builder:
         return values
 
     def _share(self, arguments: dict[str, Any]) -> None:
-        """Shard keywords that any reader is given hold for them all."""
+        """Applies the shard keywords among ``arguments`` to all readers, since they must agree."""
         self._sampling = {name: value for name, value in arguments.items() if name in Sampling.arguments()}
         for id in self._explicit:
             node = self._nodes[id]
@@ -257,7 +272,7 @@ class Builder:
             self._nodes[id] = node._replace(declaration=reader.replaced(**reader.implied_by(self._sampling)))
 
     def amend_reader(self, caller: str, reader: NodeHandle, arguments: dict[str, Any]) -> None:
-        """For rocAL's habit of giving paths and shard keywords to the decoder."""
+        """Changes arguments of a reader that was added before, as rocAL gives paths and shards to the decoder."""
         node = self._nodes[self._own(caller, reader)]
         old, given = node.declaration, {name: value for name, value in arguments.items() if value is not None}
         if unknown := sorted(arguments.keys() - {name for name, each in old.arguments().items() if each.public}):
@@ -269,14 +284,14 @@ class Builder:
         self._share(self._sampling | settled)
 
     def keep_classes(self, classes: Sequence[str]) -> None:
-        """Writes the classes that the leading reader found into it, so that its labels hold for any other folder."""
+        """Stores the classes that the leading reader found in its node, so that labels hold for another folder."""
         readers = [(node, step) for node in self._nodes.values() if isinstance(step := node.declaration, Reader)]
         node, _ = max(readers, key=lambda pair: pair[1].gives_boxes())
         if isinstance(node.declaration, FolderReader) and not node.declaration.classes and set(classes) - {LOOSE}:
             self._nodes[node.id] = node._replace(declaration=node.declaration.replaced(classes=classes))
 
     def as_node(self, value: Any) -> Any:
-        """A parameter becomes a node of its values."""
+        """Turns a parameter into a node of its values. Anything else is returned as it is."""
         return self.add(ParameterValues, parameter=value) if isinstance(value, ParameterHandle) else value
 
     def set_outputs(self, values: Iterable[Any]) -> None:

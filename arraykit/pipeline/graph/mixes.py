@@ -1,4 +1,4 @@
-"""Which mixes a graph's images have been through, so that their soft labels describe their pixels."""
+"""Checks that the soft labels of ``mixup`` and ``cutmix`` still describe the pixels that a graph delivers."""
 
 from collections.abc import Mapping, Sequence
 
@@ -16,7 +16,7 @@ def _pastes(node: Node) -> bool:
 
 
 def mixes_in(node: Node, earlier: Mapping[int, Node]) -> tuple[int, ...]:
-    """The ids of the mixes that the images of the mix ``node`` have been through, from that one back."""
+    """The ids of the mixing ``node`` and of each earlier mix that its images have been through, latest first."""
     chains: dict[int, tuple[int, ...]] = {}
     for id, step, inputs in [*ancestors(node, earlier), node]:
         before, *others = [chains[source] for source in inputs] or [()]
@@ -31,7 +31,7 @@ def mixes_in(node: Node, earlier: Mapping[int, Node]) -> tuple[int, ...]:
 
 
 def _crops(node: Node, fields: Mapping[int, Field | None]) -> bool:
-    """Whether it is known to cut part of its images off. A window as large as they are does not."""
+    """Whether ``node`` is known to cut off part of its images. A window as large as the images does not."""
     step = node.declaration
     if not (isinstance(step, FusedOperator) and Action.WINDOW in step.actions):
         return False

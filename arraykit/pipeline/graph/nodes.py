@@ -60,7 +60,7 @@ class Settings(Declaration):
     enable_checkpointing: bool = argument(checks.FLAG, False)
     on_error: str = argument(checks.one_of("raise", "skip"), "raise")
     conversions: tuple[str, ...] = argument(checks.many(checks.one_of(*CONVERSIONS)), (), public=False)
-    """The names of those of ``CONVERSIONS`` that were given, and so apply to the images of iteration."""
+    """The names among ``CONVERSIONS`` that the user gave. Only those convert the images of iteration."""
 
     def as_given(self) -> dict[str, Any]:
         """The keywords with which ``Pipeline`` has these settings."""
@@ -107,8 +107,10 @@ class ParameterValues(Computed):
 
 
 class Node(NamedTuple):
+    """A declaration, and the ids of the nodes that are its inputs."""
+
     id: int
-    """Keys the node's draws. Parameters take theirs from the same sequence."""
+    """The id also keys the node's draws. Parameters take their ids from the same sequence."""
     declaration: Declaration
     inputs: tuple[int, ...] = ()
 
@@ -163,7 +165,7 @@ def check_node(node: Node, earlier: Mapping[int, Node]) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Graph:
-    """Nodes come after their inputs."""
+    """A checked, immutable graph. Each node comes after its inputs, and ``outputs`` are ids of nodes."""
 
     nodes: tuple[Node, ...]
     outputs: tuple[int, ...]
@@ -201,7 +203,7 @@ class Graph:
 
     @property
     def reader(self) -> Any:
-        """The one that gives boxes, or else the first. All have its shard keywords."""
+        """The reader that gives boxes, or else the first. All readers have the same shard keywords."""
         return max(self.readers, key=lambda reader: reader.gives_boxes())
 
     def ancestors(self, node: Node) -> list[Node]:
@@ -212,12 +214,12 @@ class Graph:
         return {name for _, step, _ in self.nodes if (name := step.callable_name()) is not None}
 
     def parameters(self) -> Iterator[Parameter]:
-        """Those that are drawn or constant: a computed parameter is represented by what it is made of."""
+        """Yields the random and the constant parameters. A computed one is represented by its operands."""
         varying = (given for node in self.nodes for given in node.declaration.varying())
         return (leaf for given in varying if isinstance(given, Parameter) for leaf in given.leaves())
 
     def with_readers(self, arguments: Sequence[Mapping[str, Any]]) -> Self:
-        """With other arguments, which are given for the first readers in turn."""
+        """Returns a graph in which each of the first readers has the changes of one item of ``arguments``."""
         changes = iter(arguments)
         nodes = (
             node._replace(declaration=node.declaration.replaced(**next(changes, {})))
@@ -228,10 +230,12 @@ class Graph:
         return dataclasses.replace(self, nodes=tuple(nodes))
 
     def with_reader(self, arguments: Mapping[str, Any]) -> Self:
-        """With other arguments for ``reader``."""
+        """Returns a graph in which ``reader`` has these ``arguments`` changed."""
         return self.with_readers([arguments if each is self.reader else {} for each in self.readers])
 
     def with_constants(self, values: Mapping[int, float]) -> Self:
+        """Returns a graph in which the constant parameters have these ``values``, which are keyed by id."""
+
         def updated(declaration: Declaration) -> Declaration:
             changes = {
                 name: given.with_constants(values)

@@ -1,4 +1,4 @@
-"""Arguments that vary: by sample, or between batches. rocAL has the first three kinds."""
+"""Parameters: arguments of operators that are drawn for each sample, or that change between batches."""
 
 import dataclasses
 import functools
@@ -35,6 +35,8 @@ _OPERATIONS: dict[str, np.ufunc] = _TESTS | {
 
 
 class Distribution(IntEnum):
+    """The kinds of parameter. rocAL has the first three."""
+
     CONSTANT = 0
     UNIFORM = 1
     DISCRETE = 2
@@ -44,9 +46,10 @@ class Distribution(IntEnum):
 
 @dataclasses.dataclass(frozen=True)
 class Parameter(Varying):
-    """As a graph holds it. ``values`` are the constant, the low and high end, the choices, or mean and deviation.
+    """A parameter as a graph holds it. Users hold a ``ParameterHandle``.
 
-    A computed parameter has no ``values``: it is the result of ``operation`` on two ``operands``.
+    By ``kind``, ``values`` are the constant, the low and high end, the choices, or the mean and standard deviation. A
+    computed parameter has no ``values``: it is the result of ``operation`` on two ``operands``.
     """
 
     kind: Distribution
@@ -88,7 +91,7 @@ class Parameter(Varying):
         return self.kind != Distribution.COMPUTED or self.operation in _TESTS
 
     def leaves(self, is_leaf: "Callable[[Parameter], bool]" = lambda each: not each.operands) -> "Iterator[Parameter]":
-        """The parameters that it is computed from, however indirectly; or itself, if it is not computed."""
+        """Yields the parameters that this one is computed from, however indirectly, or itself if it is not computed."""
         if is_leaf(self):
             yield self
             return
@@ -97,7 +100,7 @@ class Parameter(Varying):
                 yield from operand.leaves(is_leaf)
 
     def with_constants(self, values: Mapping[int, float]) -> Self:
-        """With those values for the constants that have those ids."""
+        """Returns a copy whose constants have these ``values``, which are keyed by id."""
         if not self.operands:
             return dataclasses.replace(self, values=(values[self.id],)) if self.id in values else self
         operands = (each.with_constants(values) if isinstance(each, Parameter) else each for each in self.operands)
@@ -112,7 +115,7 @@ class Parameter(Varying):
             return result.astype(np.int32 if fits else np.float32)
 
     def _corners(self) -> tuple[float, ...]:
-        """Its values for every combination of its operands' extremes; nothing if there are too many."""
+        """The values for every combination of the operands' extremes, or none if there are too many."""
         ends = {leaf: leaf.extremes() for leaf in self.leaves(lambda each: each.is_bounded)}
         if math.prod(map(len, ends.values())) > _MAX_CORNERS or len(ends) > 16:
             return ()
@@ -133,7 +136,7 @@ class Parameter(Varying):
         return self.values
 
     def draw(self, keys: Keys, constants: Mapping[int, float], known: dict["Parameter", Any]) -> Any:
-        """Its values for a batch. ``known`` keeps those of each parameter, which formulas may use many times."""
+        """Returns the values for a batch. ``known`` caches them by parameter, as a formula may use one many times."""
         if (values := known.get(self)) is None:
             values = known[self] = self._drawn(keys, constants, known)
         return values
@@ -163,10 +166,13 @@ def drawing(keys: Keys, constants: Mapping[int, float]) -> Callable[[Any], Any]:
 
 
 class ParameterHandle:
-    """What a user holds. Using one handle twice gives a sample the same value twice.
+    """A value that varies, which operators take in place of a number.
 
-    ``+ - * / // %`` with a number or another parameter give a new parameter, such as ``1 - coin``. So do comparisons,
-    and ``& | ^ ~``, which are logical. Those give 0 or 1, as ``when`` takes it: ``when=(u < 0.3) & ~coin``.
+    ``fn.uniform``, ``fn.random`` and ``Pipeline.create_float_param`` make one. Using one handle twice gives a sample
+    the same value twice.
+
+    ``+ - * / // %`` with a number or another parameter give a new parameter, such as ``1 - coin``. So do comparisons
+    and the logical ``& | ^ ~``, which give 0 or 1, as ``when`` takes it: ``when=(u < 0.3) & ~coin``.
     """
 
     def __init__(self, parameter: Parameter, operands: "tuple[ParameterHandle | float, ...]" = ()) -> None:
@@ -223,7 +229,7 @@ class ParameterHandle:
 
     @property
     def value(self) -> float:
-        """Of a constant. Setting it takes effect at the next batch delivered."""
+        """The value of a constant parameter. Setting it takes effect at the next batch that is delivered."""
         self._require_constant()
         return self.parameter.values[0]
 
@@ -250,5 +256,5 @@ class ParameterHandle:
 
 
 def random_key() -> ParameterHandle:
-    """What a random operator's draws follow from. Operators that share one make the same draws."""
+    """Makes the parameter that seeds a random operator's draws. Operators that share one make the same draws."""
     return ParameterHandle(Parameter(Distribution.UNIFORM, True, (0, MAX_KEY)))

@@ -86,10 +86,11 @@ class SampleStore:
 
 
 def digests_of(steps: Sequence[Node]) -> tuple[str, str]:
-    """What stands for these steps in a key; and the same, if they were of the lenient kind.
+    """Returns the digest that stands for ``steps`` in a key, and the digest of their lenient kind.
 
     A lenient decoder flattens deep samples, drops pages, ignores a JPEG's XMP and misreads some rare files. A lenient
-    crop shrinks to fit its image. Entries that such steps stored are still used, but only where both kinds agree.
+    crop shrinks to fit its image. Entries that lenient steps stored are still used, but only where both kinds give the
+    same result.
     """
     lenient = checkpoints.describe_steps(steps)
     decoders = "".join(f"\n{step.refuses} {step.jpeg_xmp}" for _, step, _ in steps if isinstance(step, Decoder))
@@ -98,7 +99,7 @@ def digests_of(steps: Sequence[Node]) -> tuple[str, str]:
 
 
 def stamp_of(steps: Sequence[Node]) -> str:
-    """What stands for these steps in ``prep``'s ledger. ``prep`` makes an earlier version's results again anyway."""
+    """Returns the digest that stands for ``steps`` in the ledger of ``prep``."""
     decoders = [step for _, step, _ in steps if isinstance(step, Decoder)]
     strict = "".join(f"\n{step.refuses} {step.jpeg_xmp}" for step in decoders if step.refuses or step.jpeg_xmp)
     trims = any(vars(step).get("out_of_bounds_policy") == OutOfBounds.TRIMTOSHAPE for _, step, _ in steps)
@@ -106,7 +107,7 @@ def stamp_of(steps: Sequence[Node]) -> str:
 
 
 def _must_fit(step: Any) -> bool:
-    """Whether it is a crop that refuses an image which is too small. The description of the steps does not tell."""
+    """Whether ``step`` is a crop that refuses too small an image, which ``describe_steps`` does not tell."""
     return "out_of_bounds_policy" in step.immaterial(Bearing.ERRORS)
 
 
@@ -141,11 +142,11 @@ def _is_decoded_alike(data: Index, index: int) -> bool:
 
 
 class Caching:
-    """A feed that gives the stored samples, and has ``before`` compute the others.
+    """Takes the chosen samples from ``store``, and has ``before`` compute those that are missing.
 
-    A sample's key is its identity in each of ``data``, then ``digest``, which stands for the steps before.
-    ``lenient_digest`` is the second result of ``digests_of``. An entry with that is used only if ``accepts(array)``,
-    and if its files are decoded alike by both kinds of decoder.
+    A sample's key is its identity in each index of ``data``, and then ``digest``, which stands for the earlier steps.
+    ``lenient_digest`` is the second result of ``digests_of``. An entry under that digest is used only if
+    ``accepts(array)``, and if both kinds of decoder read its files alike.
     """
 
     def __init__(
@@ -201,7 +202,7 @@ class Caching:
 
 
 def _with_annotations(caching: Callable[[Choice], Table], reader: Feed, choice: Choice) -> Table:
-    """A cache holds only arrays. The records of the rows that it had are read again, but not decoded."""
+    """Adds the annotations of cached rows, since a cache holds only arrays. Their records are read, not decoded."""
     table = caching(choice)
     names = table.add(NAME)
     if hits := [row for row in table.good_rows() if names[row] is None]:

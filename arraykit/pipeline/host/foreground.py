@@ -24,10 +24,10 @@ _POINT_BYTES = 256 << 20  # of the points of all masks
 
 @declare("foreground")
 class Foreground(HostNode):
-    """With ``probability``, a point of one of its input's classes, for a window along ``count`` axes.
+    """With ``probability``, picks a point of a random class of each mask, for a window along ``count`` axes.
 
-    A window must be known before any sample is loaded, when there are only shapes. So its sample has no elements,
-    and the shape ``(0, *(point + 1))``, which is all 0 for no point.
+    A window must be known before any sample is loaded, when the engine knows only shapes. So the point travels in a
+    shape: this node's sample is an empty array of shape ``(0, *(point + 1))``. All zeros means no point.
     """
 
     narrows = False
@@ -43,7 +43,7 @@ class Foreground(HostNode):
         return Kind.POINTS
 
     def feed(self, upstream: Upstream) -> Feed:
-        """A mask is searched once, unless it may change."""
+        """Each mask is searched once and its points are cached, unless an earlier step may change it."""
         mask = upstream.field
         self.points_in(np.zeros([1] * len(mask.shape)), mask)  # which refuses axes that the masks lack
 
@@ -59,7 +59,7 @@ class Foreground(HostNode):
         return host_feed(pointers, Field(np.dtype(bool), Layout.NONE, (0,) * (1 + self.count)))
 
     def points_in(self, mask: np.ndarray, field: Field) -> np.ndarray:
-        """For each value but 0, evenly spaced ones of the places that have it."""
+        """For each value of ``mask`` but 0, returns the coordinates of evenly spaced elements that have it."""
         axes, places = chosen_axes("random_window", self.axes, self.count, field), np.flatnonzero(mask)
         values = mask.ravel()[places]
         order = np.argsort(values, kind="stable")
@@ -69,7 +69,7 @@ class Foreground(HostNode):
         return np.stack([point[axis] for axis in axes], axis=-1).astype(np.int32)
 
     def pointers(self, node_id: int, points: Callable[[Choice], Table], listing: Listing, choice: Choice) -> Table:
-        """Its samples. ``points`` gives those that hold what ``points_in`` found."""
+        """Returns a table of this node's samples. ``points(choice)`` gives a table of the results of ``points_in``."""
         table = Table(len(choice.indices))
         table.add(PATH, listing.paths(choice.indices))
         for row, (wanted, which, where) in enumerate(choice.keys.uniform(node_id, 3).tolist()):

@@ -19,7 +19,10 @@ from arraykit.types import Layout
 
 @declare("voxel_spacing")
 class VoxelSpacing(HostNode):
-    """The lengths of an affine's first three columns. Its samples have no elements, and carry those in their shapes."""
+    """The lengths of an affine's first three columns.
+
+    Planning sees only shapes, so the lengths are encoded in the shape of an empty sample.
+    """
 
     narrows = False
 

@@ -1,4 +1,4 @@
-"""Checkpoints. Randomness has no state, so one holds only a position, and what it is a position in."""
+"""Checkpoints. Randomness has no state, so one holds only a position and a signature of the graph and the data."""
 
 import hashlib
 import itertools
@@ -44,7 +44,7 @@ class PipelineState(NamedTuple):
 
 
 def _spell(value: Any) -> str:
-    """Stored checkpoints hold this text, so it must never change."""
+    """Returns an argument's value as text. Stored checkpoints hold this text, so it must never change."""
     if isinstance(value, Parameter) and value.operands:
         return value.operation + _spell(value.operands)
     if isinstance(value, Parameter):
@@ -60,7 +60,7 @@ def _spell(value: Any) -> str:
 def _describe(
     node: Node, omitted: Container[str] = _PLACES | _LISTING | _IN_THE_STATE, ignored: Bearing = Bearing.RESULTS
 ) -> str:
-    """Defaults are left out, so that a declaration can gain arguments."""
+    """Returns a node as one line of text. Defaults are left out, so that a declaration can gain arguments."""
     declared, immaterial = node.declaration.arguments(), node.declaration.immaterial(ignored)
     spelled = {name: _spell(value) for name, value in vars(node.declaration).items() if name not in omitted}
     arguments = sorted(
@@ -72,7 +72,7 @@ def _describe(
 
 
 def describe_steps(nodes: Sequence[Node]) -> str:
-    """All that the result of these nodes depends on besides the files, if none of them is random."""
+    """Returns a text of all that the result of ``nodes`` depends on besides the files, if none is random."""
     ids = {node.id: place for place, node in enumerate(nodes)}
     omitted = _PLACES | _LISTING | Sampling.arguments().keys()
     renumbered = (Node(ids[id], declaration, tuple(map(ids.__getitem__, inputs))) for id, declaration, inputs in nodes)
@@ -80,7 +80,7 @@ def describe_steps(nodes: Sequence[Node]) -> str:
 
 
 def _digest_of(listing: Listing) -> Any:
-    """The hash of its names, joined by NULs, and then its labels. Millions of names are never in memory together."""
+    """Hashes a listing's names, joined by NULs, and then its labels. It takes the names a part at a time."""
     data, names, joint = hashlib.sha256(), iter(listing.names), ""
     while some := list(itertools.islice(names, 1 << 16)):
         data.update((joint + "\0".join(some)).encode(errors="surrogateescape"))
@@ -91,7 +91,7 @@ def _digest_of(listing: Listing) -> Any:
 
 
 def signature(graph: Graph, listing: Listing, batch_size: int) -> Checkpoint:
-    """A checkpoint without its state."""
+    """Returns the part of a checkpoint that identifies the graph, the data set and the shard."""
     lines = [*map(_describe, graph.nodes), f"outputs {', '.join(f'#{output}' for output in graph.outputs)}"]
     data = _digest_of(listing)
     whole = hashlib.sha256("\n".join(lines).encode() + data.digest())
@@ -103,6 +103,7 @@ def signature(graph: Graph, listing: Listing, batch_size: int) -> Checkpoint:
 
 
 def write(own: Checkpoint, state: PipelineState, filename: Any) -> bytes:
+    """Returns a checkpoint of ``state`` for the signature ``own``, and writes it to ``filename`` if there is one."""
     epoch, dealt, step, rules = state.position
     assert rules
     message = Checkpoint(
@@ -120,7 +121,10 @@ def _upgrade(saved: Checkpoint, reader: Sampling) -> None:
 
 
 def read(own: Checkpoint, graph: Graph, seed: int, data: Any, filename: Any) -> PipelineState:
-    """``own``, ``graph`` and ``seed`` are the signature, graph and seed of the pipeline that restores."""
+    """Returns the state in a checkpoint, or raises ``RuntimeError`` if it does not fit the pipeline that restores.
+
+    ``own``, ``graph`` and ``seed`` are that pipeline's signature, graph and seed.
+    """
     with sealing.unseal("restore_checkpoint", Checkpoint, FORMAT_VERSION, data, filename) as saved:
         if not saved.HasField("checksum"):
             raise ValueError("it is cut off, or not a checkpoint of arraykit's; rocAL's own cannot be resumed")

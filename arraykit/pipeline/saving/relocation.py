@@ -12,13 +12,16 @@ from arraykit.remote import STORAGE_OPTIONS, Access
 
 
 def _beside(path: str, old_root: str, root: str) -> str:
-    """What lay at some place from the old root, if something is at that place from the new."""
+    """Returns the path that lies to ``root`` as ``path`` did to ``old_root`` if that exists, or else ``path``."""
     new = paths.normalized(os.path.join(root, os.path.relpath(path, old_root or os.path.dirname(path) or ".")))
     return new if paths.exists(new) else path
 
 
 def _move(reader: Any, root: str) -> dict[str, Any]:
-    """A list that lies in the data moves with it, and so do annotations and indexes that lie in it or near it."""
+    """Returns a reader's arguments for a new ``root``.
+
+    Its list file, annotations and indexes move along if they can.
+    """
     root, options = reader.storage_options.keeping_secrets_of(root)
     with Access(options).entered():
         return {**_moves(reader, urls.turned(root)), "storage_options": options}
@@ -38,7 +41,10 @@ def _moves(reader: Any, root: str) -> dict[str, Any]:
 
 
 def moved(graph: Graph, file_root: Any, shards: dict[str, Any]) -> Graph:
-    """``file_root`` has a folder for each reader, or is the one that takes the place of the folder that holds all."""
+    """Returns ``graph`` with another ``file_root``, unless that is None, and with the shard keywords ``shards``.
+
+    ``file_root`` is a list with a folder for each reader, or one folder, which replaces the folder that held them all.
+    """
     readers = graph.readers
     if file_root is None:
         return graph.with_readers([shards] * len(readers))
@@ -54,7 +60,7 @@ def moved(graph: Graph, file_root: Any, shards: dict[str, Any]) -> Graph:
 
 
 def with_storage_options(graph: Graph, given: Any) -> Graph:
-    """``given`` is one dict for all readers, or a list with one for each."""
+    """Gives the readers their ``storage_options``. ``given`` is one dict for all, or a list with one for each."""
     each = given if isinstance(given, list | tuple) else [given] * len(graph.readers)
     if len(each) != len(graph.readers):
         raise ValueError(
@@ -75,7 +81,7 @@ def with_annotations(graph: Graph, path: Any) -> Graph:
 
 
 def with_classes(graph: Graph, classes: Any) -> Graph:
-    """With none, the folders give the classes again."""
+    """Replaces the stored classes, unless ``classes`` is None. With an empty list, the folders give them again."""
     if classes is None:
         return graph
     if not hasattr(graph.reader, "classes"):

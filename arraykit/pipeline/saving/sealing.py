@@ -19,7 +19,7 @@ _Message = TypeVar("_Message", PipelineDef, Checkpoint, TransformFile)
 
 
 def seal(message: PipelineDef | Checkpoint | TransformFile, filename: Any) -> bytes:
-    """The message with its checksum. If there is a ``filename``, that has all of it or is left as it was."""
+    """Returns the message's bytes with their checksum. With a ``filename``, it also writes them atomically."""
     message.checksum = zlib.crc32(message.SerializeToString(deterministic=True))
     data = message.SerializeToString(deterministic=True)
     if filename is not None:
@@ -30,7 +30,10 @@ def seal(message: PipelineDef | Checkpoint | TransformFile, filename: Any) -> by
 
 @contextlib.contextmanager
 def unseal(caller: str, kind: type[_Message], version: int, data: Any, filename: Any) -> Iterator[_Message]:
-    """Parses the bytes or the file. A ``ValueError`` in the block becomes a ``RuntimeError`` that names it."""
+    """Yields the checked message in ``data`` or in the file.
+
+    A ``ValueError`` in the block becomes a ``RuntimeError`` that names the file.
+    """
     if (data is None) == (filename is None):
         raise ValueError(f"{caller}: give either the bytes or a filename, not {'both' if filename else 'neither'}")
     if data is None:

@@ -36,7 +36,7 @@ FORMAT_VERSION = 1
 
 
 def _tensor(name: int, field: Field | None, color: int, settings: Settings) -> InputOutput:
-    """As rocAL describes one. It is there for rocAL and other tools: our own loading does not read it."""
+    """Describes a node's result as rocAL does. That is for rocAL and other tools; our own loading does not read it."""
     dims = [settings.batch_size, *(field.shape if field else ())]
     tensor = InputOutput(
         name=str(name), is_argument_input=False, device=0 if settings.rocal_cpu else 2, dims=dims, num_dims=len(dims)
@@ -49,6 +49,7 @@ def _tensor(name: int, field: Field | None, color: int, settings: Settings) -> I
 
 
 def write(graph: Graph, settings: Settings, filename: Any) -> bytes:
+    """Returns the bytes of a pipeline file, and writes them to ``filename`` if there is one."""
     threads = thread_count(settings)
     message = PipelineDef(
         num_threads=threads, batch_size=settings.batch_size, device_id=settings.device_id, seed=settings.seed,
@@ -80,7 +81,7 @@ def write(graph: Graph, settings: Settings, filename: Any) -> bytes:
 
 
 def read(data: Any, filename: Any) -> tuple[Graph, Settings]:
-    """Runs no code from the file: a node is the name of a declaration, and plain values that it checks."""
+    """Parses a pipeline file. It runs no code from it: a node is a declaration's name and plain, checked values."""
     with sealing.unseal("deserialize", PipelineDef, FORMAT_VERSION, data, filename) as message:
         check_node_count(len(message.operators))
         if not message.format_version and not any(operator.declaration for operator in message.operators):

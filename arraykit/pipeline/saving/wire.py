@@ -1,4 +1,4 @@
-"""Arguments in rocAL's encodings."""
+"""Encodes the arguments of declarations as rocAL's protobuf messages, and decodes them."""
 
 from collections.abc import Iterable
 from typing import Any, TypeVar
@@ -39,7 +39,7 @@ def _type_of(value: Any) -> str:
 
 
 def encode(name: str, value: Any, type_name: str = "") -> Arguments:
-    """``type_name`` is one of rocAL's types, or the name of an enum. By default it follows from the value."""
+    """Encodes one argument. ``type_name`` is one of rocAL's types or an enum's name; by default the value decides."""
     argument = Arguments(name=name, is_vector=isinstance(value, tuple))
     if isinstance(value, Parameter):
         argument.type, argument.instance_name = "int" if value.integer else "float", _INSTANCES[value.kind]
@@ -84,7 +84,7 @@ def decode(argument: Arguments) -> Any:
 
 
 def encode_all(declaration: Declaration) -> list[Arguments]:
-    """Defaults are written too, so that a file never depends on them. Only None and secrets are left out."""
+    """Encodes all arguments but None and secrets. Defaults are written too, so that a file never depends on them."""
     stored = (pair for pair in vars(declaration).items() if not isinstance(pair[1], StorageOptions | None))
     return [encode(name, value) for name, value in stored]
 
