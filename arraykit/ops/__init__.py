@@ -15,6 +15,7 @@ from arraykit.ops import (  # noqa: F401
     rearranging,
     rescaling,
     scaling,
+    temporal,
     volume_resizing,
     volumes,
     warping,

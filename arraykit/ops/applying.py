@@ -19,7 +19,7 @@ from arraykit.ops.core.pairing import Geometric, refuse_lone_mask_fill
 from arraykit.ops.core.randomness import SEED, Random, hashes
 from arraykit.ops.mixing import CLASSES, Mix
 from arraykit.ops.passes.base import Operator
-from arraykit.ops.passes.images import Axes, ImageOperator
+from arraykit.ops.passes.images import FRAME_LAYOUTS, Axes, ImageOperator
 from arraykit.types import Layout
 
 # The functions of `fn` that are another operator, with some arguments set.
@@ -31,7 +31,7 @@ _ALIASES: dict[str, tuple[str, dict[str, Any]]] = {
     "tensor_mul_scalar_float": ("scalar_arithmetic", {"operation": "multiply"}),
 }
 _ANY_LAYOUT = checks.choice(Layout)
-_IMAGE_LAYOUT = checks.choice([Layout.NHWC, Layout.NCHW, Layout.NHW])
+_IMAGE_LAYOUT = checks.choice([Layout.NHWC, Layout.NCHW, Layout.NHW, *FRAME_LAYOUTS])
 
 
 def _runs_eagerly(kind: type | None) -> bool:
@@ -40,6 +40,10 @@ def _runs_eagerly(kind: type | None) -> bool:
 
 def _is_one_image(kind: type[Operator], x: Array, layout: Layout | None) -> bool:
     """Whether ``x`` is one image and not a batch. It is an error if it could be either. ``layout`` is as given."""
+    if layout in FRAME_LAYOUTS:
+        if x.ndim not in (4, 5):
+            raise ValueError(f"{kind.name}: one clip has four axes, and a batch of them five, got shape {x.shape}")
+        return x.ndim == 4
     if not issubclass(kind, ImageOperator):
         has_axes = issubclass(kind, Geometric) or "axes" in kind.arguments()
         if has_axes and layout is None and x.ndim == 3 and x.dtype == np.uint8 and x.shape[2] in (3, 4):
@@ -100,6 +104,7 @@ def apply(
 
     An image operator also takes one image, and then gives one. Three dimensions are one image if ``input_layout``, by
     default NHWC, leaves it at most 4 channels. With ``input_layout="NHW"`` they are a batch of grey images.
+    With ``"NFHWC"`` or ``"NFCHW"`` it takes a batch of clips, or one clip, and all frames of a clip get the same draws.
 
     An argument that takes a random parameter there takes one value for each sample here. A random operator repeats
     its draws only if it is given a ``seed``. Results of unequal size lie in the corners of their slots, among zeros.
@@ -125,7 +130,7 @@ def apply(
     seed = SEED(name, "seed", arguments.pop("seed")) if issubclass(kind, Random) and "seed" in arguments else None
     values = eager.take_values(kind, len(batches[0]), arguments)
     call = eager.prepare(kind, layout, single, *(part for x in inputs for part in (x.dtype, x.shape)), **arguments)
-    _check_labels(call.operator, inputs[0], layout)
+    _check_labels(call.operator, inputs[0], FRAME_LAYOUTS.get(layout, layout))
     if call.operator.is_random():
         keys = hashes(secrets.randbits(63) if seed is None else seed, 0, 0, np.arange(len(batches[0]))) >> 33
         values["key"] = keys.astype(np.float64)

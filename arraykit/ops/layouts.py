@@ -46,6 +46,9 @@ class ChannelsFirst(ArrayOperator):
     squeezes: bool = argument(checks.FLAG, False)
     """Whether an image of one channel is given as (height, width), as a mask is, and a volume likewise."""
 
+    def works_on_frames(self) -> bool:
+        return not self.squeezes
+
     def result(self, *sources: Field) -> Field:
         source = sources[0]
         if _is_image(source):

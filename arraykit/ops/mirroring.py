@@ -17,6 +17,9 @@ class Mirror(ViewOperator):
 
     vertical: bool = argument(checks.FLAG, False)
 
+    def works_on_frames(self) -> bool:
+        return True
+
     def keeps_size(self) -> bool:
         return True
 

@@ -73,6 +73,9 @@ class ToDtype(ArrayOperator):
     dtype: np.dtype | None = argument(checks.optional(DTYPE), None)
     scale: bool = argument(checks.FLAG, False)
 
+    def works_on_frames(self) -> bool:
+        return True
+
     def _gain(self, source: np.dtype, target: np.dtype) -> float:
         if not self.scale or target.kind == "b":
             return 1.0
@@ -136,6 +139,9 @@ class Standardize(ArrayOperator, Precise):
     std: tuple[float, ...] = argument(_NUMBERS.where(DEVIATIONS.expected, lambda values: min(values) > 1e-30))
     dtype: np.dtype | None = argument(checks.optional(checks.dtype(checks.FLOATS)), None)
     """That of the result, if it is not the usual one."""
+
+    def works_on_frames(self) -> bool:
+        return True
 
     def _check_scale(self, source: Field) -> None:
         white = known_white(source)

@@ -94,6 +94,9 @@ class LinearTransformation(ArrayOperator):
                 f"{count:,} and {entries:,} values"
             )
 
+    def works_on_frames(self) -> bool:
+        return True
+
     def result(self, *sources: Field) -> Field:
         image = _AsImage().result(*sources)
         return image._replace(dtype=FLOAT32, white=None)

@@ -84,6 +84,7 @@ RESHAPE = {
     "pad": {"before": 1},
     "transpose": {"perm": [1, 0, 2]},
 }
+OF_CLIPS = {"sequence_rearrange", "temporal_subsample"}
 RESHAPE_SOME = {
     **dict.fromkeys(["resize_to", "resize_to_fit", "scale_jitter", "resized_crop"], SMALL),
     **dict.fromkeys(["crop_or_pad", "random_padded_crop"], SMALL),
@@ -113,7 +114,7 @@ def assert_chooses(name, batch, arguments):
 
 def test_every_operator_has_a_case():
     eager = {name for name, kind in DECLARED.items() if issubclass(kind, Operator) and kind.is_eager}
-    assert eager == {*ON_BYTES, *ON_FLOATS, *CHANGE_NOTHING, *RESHAPE, *RESHAPE_SOME}
+    assert eager == {*ON_BYTES, *ON_FLOATS, *CHANGE_NOTHING, *RESHAPE, *RESHAPE_SOME, *OF_CLIPS}
 
 
 @pytest.mark.parametrize("name", [*ON_BYTES, *ON_FLOATS, *CHANGE_NOTHING])

@@ -84,6 +84,9 @@ class Mosaic(Aligned, Operator, Random):
         origins = np.where(_IS_AFTER, 0, sides[images] - centres)
         return _Quarters(wholes, images.ravel(), *(each.reshape(-1, 2) for each in (corners, sizes, origins)))
 
+    def works_on_frames(self) -> bool:
+        return True
+
     def keeps_size(self) -> bool:
         return False
 

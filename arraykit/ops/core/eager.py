@@ -19,6 +19,7 @@ from arraykit.ops.core.operands import OnDevice, compact, result_array
 from arraykit.ops.core.remembering import remembered
 from arraykit.ops.core.samples import Buffer, Placement, contiguous_strides
 from arraykit.ops.passes.base import ArrayPass, ArrayWork, Copy, Operator, Pass, Work
+from arraykit.ops.passes.clips import FramesPass, suited_to
 from arraykit.ops.passes.image import Action, ImagePass, ImageWork, Revisable
 from arraykit.ops.passes.images import Axes, ImageOperator
 from arraykit.types import Layout
@@ -71,7 +72,11 @@ def take_values(kind: type[Declaration], count: int, arguments: dict[str, Any]) 
 
 def _fits_kernel(step: Pass, batch: Array, field: Field) -> bool:
     """Image kernels take any steps between rows, planes and samples, but a row must be contiguous."""
-    if batch.flags.c_contiguous or not isinstance(step.operators[0], ImageOperator):
+    if batch.flags.c_contiguous:
+        return True
+    if isinstance(step, FramesPass):  # whose frames may go through any kind of pass
+        return False
+    if not isinstance(step.operators[0], ImageOperator):
         return True
     in_row = len(field.shape) - Axes.of(field).columns
     row = batch[(0,) * (batch.ndim - in_row)]
@@ -174,12 +179,13 @@ class EagerCall:
     def __init__(self, operator: Operator, count: int, single: bool, *sources: Field) -> None:
         """With ``single`` there is one sample, and the arrays have no axis for it."""
         self.operator, self._count, self._single = operator, count, single
-        self._target, self._preparations, prepared = operator.checked_result(*sources), [], list(sources)
+        suited = suited_to(operator, sources)
+        self._target, self._preparations, prepared = suited.checked_result(*sources), [], list(sources)
         for place, source in enumerate(sources):
-            for step in operator.prepare(source, self._target):
+            for step in suited.prepare(source, self._target):
                 self._preparations.append((place, _Launcher(step, count)))
                 prepared[place] = step.target
-        passes = operator.passes(prepared, self._target) or Copy().passes(prepared, self._target)
+        passes = suited.passes(prepared, self._target) or Copy().passes(prepared, self._target)
         *self._earlier, self._last = (_Launcher(step, count) for step in passes)
         self._is_one_launch = count > 0 and len(sources) == 1 and not (self._preparations or self._earlier)
         self._is_one_launch &= self._last.is_kept

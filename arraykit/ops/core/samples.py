@@ -98,7 +98,9 @@ class Placement(NamedTuple):
         return int((self.offsets + ((self.shapes - 1) * self.strides).sum(axis=1)).max()) + self.dtype.itemsize
 
     def is_even(self) -> bool:
-        return bool((self.shapes == self.shapes[0]).all())
+        """Whether the samples have one shape and lie at equal distances, so that they can be one array."""
+        distances = self.offsets[1:] - self.offsets[:-1]
+        return bool((self.shapes == self.shapes[0]).all() and (distances == distances[:1]).all())
 
     def samples(self, buffer: Buffer, start: int, stop: int) -> list[Array]:
         parts = (each[start:stop].tolist() for each in (self.offsets, self.shapes, self.strides))

@@ -169,6 +169,10 @@ class Operator(Declaration):
             return result if states_white or result.white == source.white else result._replace(white=None)
         raise ValueError(f"{self.name}: when needs a result of the input's shape and dtype, but {problem}")
 
+    def works_on_frames(self) -> bool:
+        """Whether a clip is given to it a frame at a time, as images. If not, a clip is one sample of four axes."""
+        return False
+
     def keeps_size(self) -> bool:
         """Whether results are padded to the size that a decoder was told, as its input is."""
         return True
@@ -273,7 +277,7 @@ class ArrayWork(Work):
             self._operator.drawn(lambda given: self._values[given][start : start + len(out)]).run(out, *samples)
 
     def bind(self, sources: Sequence[Placement], target: Placement, windows: Windows | None = None) -> None:
-        self._placements, self._even = [target, *sources], all(source.is_even() for source in sources)
+        self._placements, self._even = [target, *sources], all(map(Placement.is_even, [target, *sources]))
 
     def on_cpu(
         self, sources: Sequence[Buffer], target: Buffer, start: int, stop: int, stream: bool,

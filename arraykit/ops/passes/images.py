@@ -17,7 +17,13 @@ from arraykit.ops.passes.base import Operator
 from arraykit.types import Interpolation, Layout
 
 MAX_BANDS = 65535
-LAYOUT = checks.choice([Layout.NHWC, Layout.NCHW])
+FRAME_LAYOUTS = {Layout.NFHWC: Layout.NHWC, Layout.NFCHW: Layout.NCHW}
+"""For each layout of clips, that of their frames."""
+_STILL_OR_CLIP = checks.choice([Layout.NHWC, Layout.NCHW, *FRAME_LAYOUTS])
+LAYOUT = checks.Check(
+    "types.NHWC or types.NCHW", lambda given: FRAME_LAYOUTS.get(layout := _STILL_OR_CLIP.convert(given), layout)
+)
+"""Where the channels go. A layout of clips stands for that of their frames."""
 SIDE = checks.integer(0, MAX_SIDE)
 SIZE = checks.many(checks.integer(1, MAX_SIDE), [2], f"two positive integers up to {MAX_SIDE:,}")
 SHARE = checks.real(0, 1)
@@ -32,6 +38,23 @@ FILTERS = dict(
 )
 
 
+def is_clip(field: Field) -> bool:
+    """Whether its samples are sequences of frames."""
+    return field.layout in FRAME_LAYOUTS and len(field.shape) == 4
+
+
+def frame_field(field: Field) -> Field:
+    """The field of one frame of such clips. Any other field is returned as it is."""
+    return field._replace(layout=FRAME_LAYOUTS[field.layout], shape=field.shape[1:]) if is_clip(field) else field
+
+
+def clip_field(frame: Field, length: int) -> Field:
+    """The field of clips of ``length`` such frames."""
+    return frame._replace(
+        layout=Layout.NFCHW if frame.layout == Layout.NCHW else Layout.NFHWC, shape=(length, *frame.shape)
+    )
+
+
 class Axes(NamedTuple):
     """Where a sample has its rows, columns and channels. A two-dimensional one has no channels."""
 
@@ -43,6 +66,8 @@ class Axes(NamedTuple):
     def of(cls, field: Field) -> Self:
         if len(field.shape) == 2:
             return cls(0, 1, None)
+        if is_clip(field):
+            return cls(2, 3, 1) if field.layout == Layout.NFCHW else cls(1, 2, 3)
         return cls(1, 2, 0) if field.layout == Layout.NCHW else cls(0, 1, 2)
 
     @property
@@ -134,6 +159,9 @@ def wrong_layout(owner: str, field: Field) -> ValueError:
 class ImageOperator(Operator):
     output_layout: Layout | None = argument(LAYOUT, Layout.NHWC)
     output_dtype: np.dtype | None = argument(checks.optional(checks.dtype(PIXEL_DTYPES)), None)
+
+    def works_on_frames(self) -> bool:
+        return True
 
     def check(self, source: Field) -> None:
         """Raises ``ValueError`` if the arguments do not suit such images."""

@@ -50,7 +50,7 @@ def _plane(placement: Placement, channel: int | np.ndarray) -> Placement:
     return placement._replace(offsets=offsets, shapes=placement.shapes[:, 1:], strides=placement.strides[:, 1:])
 
 
-def _joined(tables: Sequence[np.ndarray | None]) -> tuple[np.ndarray, list[int]]:
+def joined_tables(tables: Sequence[np.ndarray | None]) -> tuple[np.ndarray, list[int]]:
     """As one table, and where each starts in that."""
     parts = [np.asarray(table).view(np.uint8).ravel() for table in tables]
     parts = [np.pad(part, (0, aligned(part.nbytes) - part.nbytes)) for part in parts]
@@ -86,7 +86,7 @@ class _PlanesWork(Work):
         ]
 
     def table(self) -> np.ndarray:
-        table, self._starts = _joined([work.table() for work in self._works])
+        table, self._starts = joined_tables([work.table() for work in self._works])
         return table
 
     def on_cuda(self, sources: Sequence[Buffer], target: Buffer, table: int) -> None:
@@ -129,7 +129,7 @@ class _SeparatingWork(Work):
         return [(move(self._unit), copy), *self._planes.calls([planes], target, start, stop, stream, bands, rest)]
 
     def table(self) -> np.ndarray:
-        table, self._starts = _joined([self._copy, self._planes.table()])
+        table, self._starts = joined_tables([self._copy, self._planes.table()])
         return table
 
     def on_cuda(self, sources: Sequence[Buffer], target: Buffer, table: int) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from arraykit.fields import Field, Kind
 from arraykit.ops.core.declaration import Declaration
 from arraykit.ops.passes.base import Copy, Operator, Pass
+from arraykit.ops.passes.clips import suited_to
 from arraykit.ops.passes.image import conversion
 from arraykit.ops.passes.images import Axes, image_field
 from arraykit.pipeline.graph.nodes import Node
@@ -79,9 +80,9 @@ def node_field(declaration: Declaration, sources: Sequence[Field | None]) -> Fie
     if isinstance(declaration, Source) and (field := declaration.field(declaration.known_fed(sources))):
         return passes[-1].target if (passes := _after_loading(declaration, field)) else field
     known = [source for source in sources if source]
-    return (
-        declaration.checked_result(*known) if isinstance(declaration, Operator) and len(known) == len(sources) else None
-    )
+    if not isinstance(declaration, Operator) or len(known) < len(sources):
+        return None
+    return suited_to(declaration, known).checked_result(*known)
 
 
 def _needed(nodes: Sequence[Node], outputs: Sequence[int]) -> list[Node]:
@@ -119,12 +120,13 @@ class _Planner:
 
     def add_operator(self, node: Node, operator: Operator, sources: list[int], only_uses: list[bool]) -> int:
         fields, sides = [self.values[source].field for source in sources], self.values[sources[0]].least_sides
-        target = operator.checked_result(*fields)
+        suited = suited_to(operator, fields)
+        target = suited.checked_result(*fields)
         prepared = [
-            self.add(node, [source], operator.prepare(field, target), only_use)
+            self.add(node, [source], suited.prepare(field, target), only_use)
             for source, field, only_use in zip(sources, fields, only_uses, strict=True)
         ]
-        passes = operator.passes([self.values[source].field for source in prepared], target)
+        passes = suited.passes([self.values[source].field for source in prepared], target)
         place = self.add(node, prepared, passes, only_uses[0] or prepared[0] != sources[0])
         return self._at_least(place, sides if operator.keeps_size() else (0, 0))
 

@@ -13,7 +13,7 @@ from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import argument, declare
 from arraykit.ops.core.geometry import Motion
 from arraykit.ops.core.operands import operand
-from arraykit.ops.passes.images import Axes
+from arraykit.ops.passes.images import Axes, clip_field, is_clip
 from arraykit.pipeline.engine.host_steps import HostNode, Upstream, host_feed
 from arraykit.pipeline.engine.program import OUTPUTS, HostProgram
 from arraykit.sources.contracts import Choice, Feed, first_usable
@@ -56,6 +56,8 @@ class PythonFunction(HostNode):
         layout = source.layout if array.ndim == len(source.shape) else Layout.NONE
         layout = layout if self.output_layout is None else self.output_layout
         field = Field(array.dtype, layout, array.shape, source.kind if array.dtype == source.dtype else Kind.ARRAY)
+        if is_clip(source) and array.ndim == 4 and layout in (Layout.NHWC, Layout.NCHW):
+            field = clip_field(field._replace(shape=array.shape[1:]), len(array))
         if upstream.has_boxes:
             call.sides = Axes.of(source).sides, Axes.of(field).sides
         return host_feed(call, field)
