@@ -35,7 +35,22 @@ def normalize(
     With ``nonzero``, zeros count for nothing and stay zero. NaN is left out too, and stays NaN. With
     ``nan_policy="propagate"`` it spoils its sample's statistics, and with ``"raise"`` it is an error.
     """
-    return add(Normalize, locals())
+    return add(
+        Normalize,
+        x,
+        axes=axes,
+        mean=mean,
+        stddev=stddev,
+        scale=scale,
+        shift=shift,
+        epsilon=epsilon,
+        nonzero=nonzero,
+        nan_policy=nan_policy,
+        white=white,
+        device=device,
+        output_datatype=output_datatype,
+        when=when,
+    )
 
 
 def percentile_normalize(
@@ -52,7 +67,19 @@ def percentile_normalize(
     when: Integer | None = None,
 ) -> NodeHandle:
     """Maps each sample's two percentiles, over ``axes`` or all of it, to ``output_range``."""
-    return add(PercentileNormalize, locals())
+    return add(
+        PercentileNormalize,
+        x,
+        percentiles=percentiles,
+        axes=axes,
+        output_range=output_range,
+        clip=clip,
+        nonzero=nonzero,
+        nan_policy=nan_policy,
+        device=device,
+        output_datatype=output_datatype,
+        when=when,
+    )
 
 
 def min_max_normalize(
@@ -67,7 +94,18 @@ def min_max_normalize(
     when: Integer | None = None,
 ) -> NodeHandle:
     """Maps each sample's least and greatest value, over ``axes`` or all of it, to ``output_range``."""
-    return add(PercentileNormalize, locals() | {"percentiles": (0, 100)})
+    return add(
+        PercentileNormalize,
+        x,
+        percentiles=(0, 100),
+        axes=axes,
+        output_range=output_range,
+        nonzero=nonzero,
+        nan_policy=nan_policy,
+        device=device,
+        output_datatype=output_datatype,
+        when=when,
+    )
 
 
 def cast(
@@ -77,7 +115,7 @@ def cast(
 
     With ``overflow="raise"`` that is an error instead, and with ``"infinity"`` floats overflow as in NumPy.
     """
-    return add(elementwise.Cast, locals())
+    return add(elementwise.Cast, x, dtype=dtype, overflow=overflow, device=device, when=when)
 
 
 def clip(
@@ -89,14 +127,14 @@ def clip(
     when: Integer | None = None,
 ) -> NodeHandle:
     """To between the two, of which either may be left out."""
-    return add(elementwise.Clip, locals())
+    return add(elementwise.Clip, x, low=low, high=high, device=device, when=when)
 
 
 def log1p(
     x: NodeHandle, *, device: str | None = None, output_datatype: Any = DataType.FLOAT, when: Integer | None = None
 ) -> NodeHandle:
     """``ln(1 + abs(x))``."""
-    return add(elementwise.Log1p, locals())
+    return add(elementwise.Log1p, x, device=device, output_datatype=output_datatype, when=when)
 
 
 def gaussian_noise(
@@ -110,7 +148,7 @@ def gaussian_noise(
     when: Integer | None = None,
 ) -> NodeHandle:
     """Adds normal noise to each element. ``stddev`` must be given, on the samples' own scale."""
-    return add(elementwise.GaussianNoise, locals())
+    return add(elementwise.GaussianNoise, x, mean=mean, stddev=stddev, white=white, seed=seed, device=device, when=when)
 
 
 def _as(product: NodeHandle, dtype: Any, when: Integer | None) -> NodeHandle:
@@ -126,8 +164,8 @@ def tensor_mul_scalar_float(
     when: Integer | None = None,
 ) -> NodeHandle:
     """``x * scalar``."""
-    given = {"x": x, "scalar": scalar, "device": device, "operation": "multiply", "when": when}
-    return _as(add(elementwise.ScalarArithmetic, given), output_datatype, when)
+    product = add(elementwise.ScalarArithmetic, x, scalar=scalar, device=device, operation="multiply", when=when)
+    return _as(product, output_datatype, when)
 
 
 def tensor_add_tensor_float(
@@ -152,7 +190,7 @@ def tensor_add_tensor_float(
 
 def copy(x: NodeHandle, *, device: str | None = None, when: Integer | None = None) -> NodeHandle:
     """The same values, in an array of their own."""
-    return add(Copy, locals())
+    return add(Copy, x, device=device, when=when)
 
 
 def nop(x: NodeHandle, *, device: str | None = None) -> NodeHandle:

@@ -2,7 +2,7 @@
 
 from typing import Any, Unpack
 
-from arraykit.fn._nodes import Coloured, Common, Integer, Number, add
+from arraykit.fn._nodes import Coloured, Common, Integer, Number, add, or_uniform
 from arraykit.ops import color, mixing
 from arraykit.pipeline.graph.builder import NodeHandle
 from arraykit.pipeline.graph.parameters import ParameterHandle
@@ -22,7 +22,17 @@ def brightness(
     when: Integer | None = None,
 ) -> NodeHandle:
     """``x * brightness + brightness_shift``. None means random: from 0.1 to 1.95, and from 0 to 25."""
-    return add(color.Brightness, locals(), **BRIGHTNESS_RANGES)
+    return add(
+        color.Brightness,
+        x,
+        brightness=or_uniform(brightness, *BRIGHTNESS_RANGES["brightness"]),
+        brightness_shift=or_uniform(brightness_shift, *BRIGHTNESS_RANGES["brightness_shift"]),
+        white=white,
+        device=device,
+        output_layout=output_layout,
+        output_dtype=output_dtype,
+        when=when,
+    )
 
 
 def brightness_fixed(
@@ -37,7 +47,17 @@ def brightness_fixed(
     when: Integer | None = None,
 ) -> NodeHandle:
     """``x * brightness + brightness_shift``."""
-    return add(color.Brightness, locals())
+    return add(
+        color.Brightness,
+        x,
+        brightness=brightness,
+        brightness_shift=brightness_shift,
+        white=white,
+        device=device,
+        output_layout=output_layout,
+        output_dtype=output_dtype,
+        when=when,
+    )
 
 
 def contrast(
@@ -48,7 +68,13 @@ def contrast(
     **keywords: Unpack[Coloured],
 ) -> NodeHandle:
     """``(x - center) * contrast + center``. None means from 0.1 to 1.95, and from 60 to 90."""
-    return add(color.Contrast, locals(), contrast=(0.1, 1.95), contrast_center=(60.0, 90.0))
+    return add(
+        color.Contrast,
+        x,
+        contrast=or_uniform(contrast, 0.1, 1.95),
+        contrast_center=or_uniform(contrast_center, 60.0, 90.0),
+        **keywords,
+    )
 
 
 def color_twist(
@@ -61,34 +87,36 @@ def color_twist(
     **keywords: Unpack[Coloured],
 ) -> NodeHandle:
     """Hue in degrees and saturation, then ``x * brightness + contrast``: as in rocAL, ``contrast`` is added."""
-    return add(color.ColorTwist, locals())
+    return add(
+        color.ColorTwist, x, brightness=brightness, contrast=contrast, hue=hue, saturation=saturation, **keywords
+    )
 
 
 def hue(x: NodeHandle, *, hue: Number | None = None, **keywords: Unpack[Coloured]) -> NodeHandle:
     """Turns the hue. None means from -359 to 359 degrees."""
-    return add(color.Hue, locals(), hue=(-359.0, 359.0))
+    return add(color.Hue, x, hue=or_uniform(hue, -359.0, 359.0), **keywords)
 
 
 def saturation(x: NodeHandle, *, saturation: Number = 1.0, **keywords: Unpack[Coloured]) -> NodeHandle:
     """Multiplies the saturation."""
-    return add(color.Saturation, locals())
+    return add(color.Saturation, x, saturation=saturation, **keywords)
 
 
 def gamma_correction(x: NodeHandle, *, gamma: Number = 0.5, **keywords: Unpack[Coloured]) -> NodeHandle:
     """``white * (x / white)**gamma``."""
-    return add(color.GammaCorrection, locals())
+    return add(color.GammaCorrection, x, gamma=gamma, **keywords)
 
 
 def exposure(x: NodeHandle, *, exposure: Number = 0.5, **keywords: Unpack[Coloured]) -> NodeHandle:
     """``x * 2**exposure``."""
-    return add(color.Exposure, locals())
+    return add(color.Exposure, x, exposure=exposure, **keywords)
 
 
 def color_temp(x: NodeHandle, *, adjustment_value: Number = 50, **keywords: Unpack[Coloured]) -> NodeHandle:
     """Adds the value to red, and takes it from blue."""
-    return add(color.ColorTemp, locals())
+    return add(color.ColorTemp, x, adjustment_value=adjustment_value, **keywords)
 
 
 def blend(x: NodeHandle, other: NodeHandle, *, ratio: Number | None = None, **keywords: Unpack[Common]) -> NodeHandle:
     """``ratio * x + (1 - ratio) * other``, at the size of ``x``. None means from 0.1 to 0.9."""
-    return add(mixing.Blend, {"x": x, "ratio": ratio, **keywords}, other, ratio=(0.1, 0.9))
+    return add(mixing.Blend, x, other, ratio=or_uniform(ratio, 0.1, 0.9), **keywords)

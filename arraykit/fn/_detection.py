@@ -31,10 +31,9 @@ def _builder(caller: str, inputs: Sequence[Any]) -> Builder:
     return builder
 
 
-def _add(kind: type[Declaration], given: dict[str, Any]) -> NodeHandle:
-    check_device(kind.name, given["device"])
-    arguments = {name: value for name, value in given.items() if name in kind.arguments()}
-    return _builder(kind.name, [*given["inputs"], given.get("labels")]).add(kind, **arguments)
+def _add(kind: type[Declaration], inputs: Sequence[Any], device: str | None, **arguments: Any) -> NodeHandle:
+    check_device(kind.name, device)
+    return _builder(kind.name, inputs).add(kind, **arguments)
 
 
 def random_bbox_crop(
@@ -66,7 +65,21 @@ def random_bbox_crop(
     crop_shape = checks.optional(checks.many(checks.integer(1)))(name, "crop_shape", crop_shape) or None
     if checks.one_of("", "WH", "HW")(name, "shape_layout", shape_layout) == "HW" and crop_shape:
         crop_shape = crop_shape[::-1]
-    window = _add(RandomBoxCrop, locals())
+    window = _add(
+        RandomBoxCrop,
+        [*inputs, labels],
+        device,
+        all_boxes_above_threshold=all_boxes_above_threshold,
+        allow_no_crop=allow_no_crop,
+        aspect_ratio=aspect_ratio,
+        threshold_type=threshold_type,
+        thresholds=thresholds,
+        crop_shape=crop_shape,
+        num_attempts=num_attempts,
+        scaling=scaling,
+        seed=seed,
+        total_num_attempts=total_num_attempts,
+    )
     boxes, box_labels = (window.builder.last(kind) or window.builder.add(kind) for kind in (Boxes, BoxLabels))
     return window, window, boxes, box_labels
 
@@ -87,7 +100,20 @@ def ssd_random_crop(
 ) -> Nodes:
     """As ``random_bbox_crop``, of images that are decoded already. A side is from 0.3 of the image's to all."""
     checks.FLAG(SsdRandomCrop.name, "ltrb", ltrb)
-    return add_each(SsdRandomCrop, {name: value for name, value in locals().items() if name != "ltrb"})
+    return add_each(
+        SsdRandomCrop,
+        x,
+        others,
+        p_threshold=p_threshold,
+        crop_area_factor=crop_area_factor,
+        crop_aspect_ratio=crop_aspect_ratio,
+        crop_pos_x=crop_pos_x,
+        crop_pos_y=crop_pos_y,
+        num_attempts=num_attempts,
+        all_boxes_above_threshold=all_boxes_above_threshold,
+        allow_no_crop=allow_no_crop,
+        **keywords,
+    )
 
 
 def box_encoder(
@@ -107,7 +133,17 @@ def box_encoder(
 
     They are in each ``Batch``, and the two results may also be outputs.
     """
-    boxes = _add(BoxEncoder, locals())
+    boxes = _add(
+        BoxEncoder,
+        inputs,
+        device,
+        anchors=anchors,
+        criteria=criteria,
+        means=means,
+        offset=offset,
+        scale=scale,
+        stds=stds,
+    )
     return boxes, boxes.builder.add(EncodedLabels, boxes)
 
 
@@ -123,7 +159,15 @@ def box_iou_matcher(
 
     They are in each ``Batch``, and the first result may also be an output.
     """
-    return _add(BoxMatcher, locals()), []
+    return _add(
+        BoxMatcher,
+        inputs,
+        device,
+        anchors=anchors,
+        high_threshold=high_threshold,
+        low_threshold=low_threshold,
+        allow_low_quality_matches=allow_low_quality_matches,
+    ), []
 
 
 def one_hot(labels: NodeHandle | None = None, num_classes: int = 0, *, device: str | None = None) -> NodeHandle:
@@ -148,14 +192,14 @@ def iou_crop(
 
     ``scale`` is the range of each side's fraction, and ``ratio`` of width over height. A threshold of 1 is no crop.
     """
-    return add_each(IouCrop, locals())
+    return add_each(IouCrop, x, others, scale=scale, ratio=ratio, thresholds=thresholds, trials=trials, **keywords)
 
 
 def sanitize_boxes(
     x: NodeHandle, *, min_size: float = 1.0, min_area: float = 1.0, when: Integer | None = None
 ) -> NodeHandle:
     """The same images, without the objects whose boxes have a side under ``min_size`` or an area under ``min_area``."""
-    return add(SanitizeBoxes, locals())
+    return add(SanitizeBoxes, x, min_size=min_size, min_area=min_area, when=when)
 
 
 def mosaic(
@@ -173,4 +217,14 @@ def mosaic(
     The result has the height and width ``size``, or twice the image's. ``center`` is the range of the point's fraction
     of each side.
     """
-    return add_each(Mosaic, locals())
+    return add_each(
+        Mosaic,
+        x,
+        others,
+        size=size,
+        center=center,
+        fill_value=fill_value,
+        mask_fill_value=mask_fill_value,
+        seed=seed,
+        when=when,
+    )

@@ -7,7 +7,7 @@ Without an ``interpolation_type`` they are linear, but refuse an input that look
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from arraykit.fn._nodes import Colour, Common, Integer, Nodes, Number, Range, Seeded, add_each
+from arraykit.fn._nodes import Colour, Common, Integer, Nodes, Number, Range, Seeded, add_each, or_uniform
 from arraykit.ops import cropping, rearranging, resizing, warping
 from arraykit.ops.cropping import CropMirrorNormalize
 from arraykit.ops.resizing import Resize
@@ -43,7 +43,22 @@ def resize(
     output_dtype: Any = None,
 ) -> Nodes:
     """To a width and height, or by one of them or the shorter or the longer side. The dtype stays unless given."""
-    return add_each(Resize, locals())
+    return add_each(
+        Resize,
+        x,
+        others,
+        max_size=max_size,
+        resize_longer=resize_longer,
+        resize_shorter=resize_shorter,
+        resize_width=resize_width,
+        resize_height=resize_height,
+        scaling_mode=scaling_mode,
+        interpolation_type=interpolation_type,
+        antialias=antialias,
+        device=device,
+        output_layout=output_layout,
+        output_dtype=output_dtype,
+    )
 
 
 def crop_mirror_normalize(
@@ -68,7 +83,25 @@ def crop_mirror_normalize(
 
     Unlike rocAL's, it mirrors only if ``mirror`` is given, and gives float32 by default.
     """
-    return add_each(CropMirrorNormalize, locals())
+    return add_each(
+        CropMirrorNormalize,
+        x,
+        others,
+        crop=crop,
+        crop_pos_x=crop_pos_x,
+        crop_pos_y=crop_pos_y,
+        crop_w=crop_w,
+        crop_h=crop_h,
+        mean=mean,
+        std=std,
+        mirror=mirror,
+        white=white,
+        out_of_bounds_policy=out_of_bounds_policy,
+        device=device,
+        output_layout=output_layout,
+        output_dtype=output_dtype,
+        when=when,
+    )
 
 
 def resize_mirror_normalize(
@@ -83,7 +116,18 @@ def resize_mirror_normalize(
     **keywords: Unpack[Sizing],
 ) -> Nodes:
     """``resize``, then as ``crop_mirror_normalize``, which by default does not mirror and gives float32."""
-    return add_each(resizing.ResizeMirrorNormalize, locals())
+    return add_each(
+        resizing.ResizeMirrorNormalize,
+        x,
+        others,
+        resize_width=resize_width,
+        resize_height=resize_height,
+        mean=mean,
+        std=std,
+        mirror=mirror,
+        white=white,
+        **keywords,
+    )
 
 
 def resize_crop_mirror(
@@ -97,7 +141,17 @@ def resize_crop_mirror(
     **keywords: Unpack[Sizing],
 ) -> Nodes:
     """The middle window of that size, resized and mirrored."""
-    return add_each(resizing.ResizeCropMirror, locals())
+    return add_each(
+        resizing.ResizeCropMirror,
+        x,
+        others,
+        resize_width=resize_width,
+        resize_height=resize_height,
+        crop_w=crop_w,
+        crop_h=crop_h,
+        mirror=mirror,
+        **keywords,
+    )
 
 
 def roi_resize(
@@ -112,7 +166,18 @@ def roi_resize(
     **keywords: Unpack[Sizing],
 ) -> Nodes:
     """A window, resized. Positions are shares of the slack."""
-    return add_each(resizing.RoiResize, locals())
+    return add_each(
+        resizing.RoiResize,
+        x,
+        others,
+        resize_width=resize_width,
+        resize_height=resize_height,
+        roi_w=roi_w,
+        roi_h=roi_h,
+        roi_pos_x=roi_pos_x,
+        roi_pos_y=roi_pos_y,
+        **keywords,
+    )
 
 
 def resize_crop(
@@ -129,7 +194,20 @@ def resize_crop(
     **keywords: Unpack[Sizing],
 ) -> Nodes:
     """A random window, resized. The drifts are shares of the slack, and by default random."""
-    return add_each(resizing.ResizeCrop, locals())
+    return add_each(
+        resizing.ResizeCrop,
+        x,
+        others,
+        resize_width=resize_width,
+        resize_height=resize_height,
+        crop_area_factor=crop_area_factor,
+        crop_aspect_ratio=crop_aspect_ratio,
+        x_drift=x_drift,
+        y_drift=y_drift,
+        num_attempts=num_attempts,
+        seed=seed,
+        **keywords,
+    )
 
 
 def random_resized_crop(
@@ -144,7 +222,18 @@ def random_resized_crop(
     **keywords: Unpack[Seeded],
 ) -> Nodes:
     """A random window, resized to ``size``: (height, width), or the side of a square."""
-    return add_each(resizing.RandomResizedCrop, locals())
+    return add_each(
+        resizing.RandomResizedCrop,
+        x,
+        others,
+        size=size,
+        random_area=random_area,
+        random_aspect_ratio=random_aspect_ratio,
+        num_attempts=num_attempts,
+        interpolation_type=interpolation_type,
+        antialias=antialias,
+        **keywords,
+    )
 
 
 def random_crop(
@@ -158,7 +247,17 @@ def random_crop(
     **keywords: Unpack[Seeded],
 ) -> Nodes:
     """A random window. The positions, in rocAL's spelling, are shares of the slack, and by default random."""
-    return add_each(cropping.RandomCrop, locals())
+    return add_each(
+        cropping.RandomCrop,
+        x,
+        others,
+        crop_area_factor=crop_area_factor,
+        crop_aspect_ratio=crop_aspect_ratio,
+        crop_pox_x=crop_pox_x,
+        crop_pox_y=crop_pox_y,
+        num_attempts=num_attempts,
+        **keywords,
+    )
 
 
 def crop(
@@ -175,7 +274,20 @@ def crop(
     **keywords: Unpack[Seeded],
 ) -> Nodes:
     """A window of ``crop``, which is (height, width), by default in the middle. With no size, a random one."""
-    return add_each(cropping.Crop, locals())
+    return add_each(
+        cropping.Crop,
+        x,
+        others,
+        crop=crop,
+        crop_pos_x=crop_pos_x,
+        crop_pos_y=crop_pos_y,
+        crop_pos_z=crop_pos_z,
+        crop_w=crop_w,
+        crop_h=crop_h,
+        crop_d=crop_d,
+        out_of_bounds_policy=out_of_bounds_policy,
+        **keywords,
+    )
 
 
 def center_crop(
@@ -189,7 +301,17 @@ def center_crop(
     **keywords: Unpack[Common],
 ) -> Nodes:
     """The middle window of ``crop``, which is (height, width)."""
-    return add_each(cropping.CenterCrop, locals())
+    return add_each(
+        cropping.CenterCrop,
+        x,
+        others,
+        crop=crop,
+        crop_h=crop_h,
+        crop_w=crop_w,
+        crop_d=crop_d,
+        out_of_bounds_policy=out_of_bounds_policy,
+        **keywords,
+    )
 
 
 def flip(
@@ -202,14 +324,13 @@ def flip(
     **keywords: Unpack[Seeded],
 ) -> Nodes:
     """An image left to right, upside down or both. Or, of any rank, each of ``axes`` with ``probability``."""
-    given = {"x": x, "others": others, "keywords": keywords}
     if axes is None and probability is None:
-        return add_each(cropping.Flip, given | {"horizontal": horizontal, "vertical": vertical})
+        return add_each(cropping.Flip, x, others, horizontal=horizontal, vertical=vertical, **keywords)
     if axes is None or (horizontal, vertical) != (0, 0):
         raise ValueError(
             "flip: give either horizontal and vertical, which take fn.random.coin_flip(), or axes and probability"
         )
-    return add_each(rearranging.FlipAxes, given | {"axes": axes, "probability": probability})
+    return add_each(rearranging.FlipAxes, x, others, axes=axes, probability=probability, **keywords)
 
 
 def rotate(
@@ -224,7 +345,18 @@ def rotate(
     **keywords: Unpack[Common],
 ) -> Nodes:
     """Counter-clockwise about the centre. None means from 0 to 180 degrees."""
-    return add_each(warping.Rotate, locals(), angle=(0.0, 180.0))
+    return add_each(
+        warping.Rotate,
+        x,
+        others,
+        angle=or_uniform(angle, 0.0, 180.0),
+        dest_width=dest_width,
+        dest_height=dest_height,
+        interpolation_type=interpolation_type,
+        fill_value=fill_value,
+        mask_fill_value=mask_fill_value,
+        **keywords,
+    )
 
 
 def warp_affine(
@@ -240,7 +372,19 @@ def warp_affine(
     **keywords: Unpack[Common],
 ) -> Nodes:
     """``matrix`` is two rows of three numbers or parameters, which map the result to the source."""
-    return add_each(warping.WarpAffine, locals())
+    return add_each(
+        warping.WarpAffine,
+        x,
+        others,
+        dest_width=dest_width,
+        dest_height=dest_height,
+        matrix=matrix,
+        inverse_map=inverse_map,
+        interpolation_type=interpolation_type,
+        fill_value=fill_value,
+        mask_fill_value=mask_fill_value,
+        **keywords,
+    )
 
 
 def lens_correction(
@@ -251,11 +395,13 @@ def lens_correction(
     **keywords: Unpack[Common],
 ) -> Nodes:
     """As OpenCV's ``undistort``."""
-    return add_each(warping.LensCorrection, locals())
+    return add_each(
+        warping.LensCorrection, x, others, camera_matrix=camera_matrix, distortion_coeffs=distortion_coeffs, **keywords
+    )
 
 
 def fish_eye(
     x: NodeHandle, *others: NodeHandle, fill_value: Colour = 0.0, mask_fill_value: int = 0, **keywords: Unpack[Common]
 ) -> Nodes:
     """As if seen in a glass ball."""
-    return add_each(warping.FishEye, locals())
+    return add_each(warping.FishEye, x, others, fill_value=fill_value, mask_fill_value=mask_fill_value, **keywords)

@@ -24,7 +24,7 @@ def cache(
     By default the caches of a process take at most half of the machine's or the container's memory, divided among the
     machine's ranks, and a cache in ``directory`` at most half of the disk's free space.
     """
-    return add(CacheNode, locals())
+    return add(CacheNode, x, max_bytes=max_bytes, directory=directory, sparse=sparse)
 
 
 def _refuse_batch_function(function: Any) -> None:
@@ -64,5 +64,6 @@ def python_function(
     _refuse_batch_function(function)
     builder = builder_of(PythonFunction.name, x)
     name = builder.add_callable(PythonFunction.name, function, name)
-    given = {"x": x, "function": name, "output_layout": output_layout, "device": device}
-    return add(PythonFunction, given, *map(builder.as_node, others))
+    return add(
+        PythonFunction, x, *map(builder.as_node, others), function=name, output_layout=output_layout, device=device
+    )

@@ -50,27 +50,41 @@ def check_device(caller: str, device: Any) -> None:
     _DEVICE(caller, "device", device)
 
 
-def _arguments(caller: str, given: dict[str, Any], omitted: dict[str, tuple[float, float]]) -> dict[str, Any]:
-    arguments = {name: value for name, value in given.items() if name not in ("x", "others", "keywords")}
-    arguments |= given.get("keywords", {})
-    check_device(caller, arguments.pop("device", None))
-    for name, ends in omitted.items():
-        if arguments[name] is None:
-            arguments[name] = ParameterHandle(Parameter(Distribution.UNIFORM, isinstance(ends[0], int), ends))
-    return arguments
+def or_uniform(value: Any, low: float, high: float) -> Any:
+    """Returns ``value``, or for None a random parameter from ``low`` to ``high``, which is an integer if they are."""
+    if value is not None:
+        return value
+    return ParameterHandle(Parameter(Distribution.UNIFORM, isinstance(low, int), (low, high)))
 
 
-def add(kind: type[Declaration], given: dict[str, Any], *more: Any, **omitted: tuple[float, float]) -> NodeHandle:
-    """A node of ``x`` and ``more``. ``given`` is the wrapper's ``locals()``, whose other names are the declaration's.
+def add(
+    kind: type[Declaration], x: NodeHandle, /, *more: Any, device: str | None = None, **arguments: Any
+) -> NodeHandle:
+    """Adds a node of ``kind``, with the inputs ``x`` and ``more``, to the pipeline that ``x`` belongs to.
 
-    An argument that is None is drawn from its range in ``omitted``: an integer, if the ends are.
+    An argument that is None is left at its default. Random parameters are numbered in the order of ``arguments``, and
+    their numbers key their draws, so a wrapper must never change that order.
     """
-    return builder_of(kind.name, given["x"]).add(kind, given["x"], *more, **_arguments(kind.name, given, omitted))
+    builder = builder_of(kind.name, x)
+    check_device(kind.name, device)
+    return builder.add(kind, x, *more, **arguments)
 
 
-def add_each(kind: type[Geometric], given: dict[str, Any], *more: Any, **omitted: tuple[float, float]) -> Nodes:
-    """As ``add``, for ``x`` and for each of the wrapper's ``others``."""
-    builder, inputs = builder_of(kind.name, given["x"]), [given["x"], *given["others"]]
-    if len(inputs) == 1:
-        refuse_lone_mask_fill(kind.name, given)
-    return builder.add_each(kind, inputs, *more, **_arguments(kind.name, given, omitted))
+def add_each(
+    kind: type[Geometric],
+    x: NodeHandle,
+    others: Sequence[NodeHandle],
+    /,
+    *shared: Any,
+    device: str | None = None,
+    **arguments: Any,
+) -> Nodes:
+    """Like ``add``, but adds one node for ``x`` and one for each of ``others``, all with the same random draws.
+
+    The nodes in ``shared`` become further inputs of every new node.
+    """
+    builder = builder_of(kind.name, x)
+    if not others:
+        refuse_lone_mask_fill(kind.name, arguments)
+    check_device(kind.name, device)
+    return builder.add_each(kind, [x, *others], *shared, **arguments)

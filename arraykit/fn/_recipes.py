@@ -26,7 +26,16 @@ def color_jitter(
     One number is how far the range reaches from 1 with ``convention="torchvision"``, and the factor itself with
     ``convention="rocal"``. Without a convention it is an error.
     """
-    return add(jitter.ColorJitter, locals())
+    return add(
+        jitter.ColorJitter,
+        x,
+        brightness=brightness,
+        contrast=contrast,
+        saturation=saturation,
+        hue=hue,
+        convention=convention,
+        **keywords,
+    )
 
 
 def photometric_distort(
@@ -40,7 +49,16 @@ def photometric_distort(
     **keywords: Unpack[SeededColoured],
 ) -> NodeHandle:
     """Changes each of the four with probability ``p``, by a factor from its range."""
-    return add(jitter.PhotometricDistort, locals())
+    return add(
+        jitter.PhotometricDistort,
+        x,
+        brightness=brightness,
+        contrast=contrast,
+        saturation=saturation,
+        hue=hue,
+        p=p,
+        **keywords,
+    )
 
 
 def rand_augment(
@@ -55,7 +73,18 @@ def rand_augment(
     **keywords: Unpack[SeededColoured],
 ) -> Nodes:
     """``num_ops`` random operations."""
-    return add_each(policies.RandAugment, locals())
+    return add_each(
+        policies.RandAugment,
+        x,
+        others,
+        num_ops=num_ops,
+        magnitude=magnitude,
+        num_magnitude_bins=num_magnitude_bins,
+        interpolation_type=interpolation_type,
+        fill_value=fill_value,
+        mask_fill_value=mask_fill_value,
+        **keywords,
+    )
 
 
 def trivial_augment(
@@ -68,7 +97,16 @@ def trivial_augment(
     **keywords: Unpack[SeededColoured],
 ) -> Nodes:
     """One random operation, at a random magnitude."""
-    return add_each(policies.TrivialAugment, locals())
+    return add_each(
+        policies.TrivialAugment,
+        x,
+        others,
+        num_magnitude_bins=num_magnitude_bins,
+        interpolation_type=interpolation_type,
+        fill_value=fill_value,
+        mask_fill_value=mask_fill_value,
+        **keywords,
+    )
 
 
 def auto_augment(
@@ -81,7 +119,16 @@ def auto_augment(
     **keywords: Unpack[SeededColoured],
 ) -> Nodes:
     """A random pair of operations from the policy that was learned on ``"imagenet"``, ``"cifar10"`` or ``"svhn"``."""
-    return add_each(policies.AutoAugment, locals())
+    return add_each(
+        policies.AutoAugment,
+        x,
+        others,
+        policy=policy,
+        interpolation_type=interpolation_type,
+        fill_value=fill_value,
+        mask_fill_value=mask_fill_value,
+        **keywords,
+    )
 
 
 def aug_mix(
@@ -104,16 +151,27 @@ def aug_mix(
     """
     width = policies.MIXTURE_WIDTH("aug_mix", "mixture_width", mixture_width)
     alpha = CONCENTRATION("aug_mix", "alpha", alpha)
-    shared = {"when": keywords.get("when"), "seed": keywords.get("seed")}
-    chain = {
-        "x": x, "severity": severity, "chain_depth": chain_depth, "all_ops": all_ops,
-        "interpolation_type": interpolation_type, "fill_value": fill_value, "white": white, **shared,
-    }  # fmt: skip
-    mixed = add(policies.AugMixChain, chain)
-    for count in range(1, width):  # of a Dirichlet draw, the first shares' part in a few more is an independent beta
-        blend = {"x": mixed, "alpha": count * alpha, "beta": alpha, **shared}
-        mixed = add(mixing.RandomBlend, blend, add(policies.AugMixChain, chain))
-    return add(mixing.RandomBlend, {"x": x, "alpha": alpha, "beta": alpha, **keywords}, mixed)
+    when, seed = keywords.get("when"), keywords.get("seed")
+
+    def chain() -> NodeHandle:
+        return add(
+            policies.AugMixChain,
+            x,
+            severity=severity,
+            chain_depth=chain_depth,
+            all_ops=all_ops,
+            interpolation_type=interpolation_type,
+            fill_value=fill_value,
+            white=white,
+            when=when,
+            seed=seed,
+        )
+
+    mixed = chain()
+    # Blending in one chain after another, each by its own beta draw, gives weights that follow a Dirichlet.
+    for count in range(1, width):
+        mixed = add(mixing.RandomBlend, mixed, chain(), alpha=count * alpha, beta=alpha, when=when, seed=seed)
+    return add(mixing.RandomBlend, x, mixed, alpha=alpha, beta=alpha, **keywords)
 
 
 def random_erase(
@@ -126,19 +184,20 @@ def random_erase(
     **keywords: Unpack[Seeded],
 ) -> NodeHandle:
     """With probability ``p``, covers a random box with ``value``, which may be ``"random"``."""
-    return add(erasing.RandomErase, locals())
+    return add(erasing.RandomErase, x, p=p, scale=scale, ratio=ratio, value=value, **keywords)
 
 
 def gaussian_blur(
     x: NodeHandle, *, kernel_size: int | Sequence[int], sigma: Range = (0.1, 2.0), **keywords: Unpack[Seeded]
 ) -> NodeHandle:
     """``kernel_size`` is one odd side, or (width, height). ``sigma`` is a number, or a range to draw from."""
-    return add(blurring.GaussianBlur, locals())
+    return add(blurring.GaussianBlur, x, kernel_size=kernel_size, sigma=sigma, **keywords)
 
 
-def _mix(kind: type[mixing.Mix], given: dict[str, Any]) -> tuple[NodeHandle, NodeHandle]:
-    labels, classes = given.pop("labels"), given.pop("num_classes")
-    builder = builder_of(kind.name, given["x"])
+def _mix(
+    kind: type[mixing.Mix], x: NodeHandle, labels: NodeHandle | None, classes: int | None, /, **arguments: Any
+) -> tuple[NodeHandle, NodeHandle]:
+    builder = builder_of(kind.name, x)
     # The graph knows which mixes came before, so the labels are only checked.
     is_own = isinstance(labels, NodeHandle) and labels.builder is builder
     if labels is not None and not (
@@ -148,7 +207,7 @@ def _mix(kind: type[mixing.Mix], given: dict[str, Any]) -> tuple[NodeHandle, Nod
             f"{kind.name}: labels must be those of the pipeline's reader or of an earlier mix, got {labels!r:.200}"
         )
     checks.optional(mixing.CLASSES)(kind.name, "num_classes", classes)
-    images = add(kind, given)
+    images = add(kind, x, **arguments)
     return images, builder.add(SoftLabels, *builder.mixes_in(images), num_classes=classes)
 
 
@@ -162,7 +221,7 @@ def mixup(
     **keywords: Unpack[Seeded],
 ) -> tuple[NodeHandle, NodeHandle]:
     """Each image blended with the one before it, and the soft labels, for ``set_outputs``."""
-    return _mix(mixing.MixUp, dict(locals()))
+    return _mix(mixing.MixUp, x, labels, num_classes, alpha=alpha, whole_batch=whole_batch, **keywords)
 
 
 def cutmix(
@@ -175,7 +234,7 @@ def cutmix(
     **keywords: Unpack[Seeded],
 ) -> tuple[NodeHandle, NodeHandle]:
     """Each image with a box from the one before it, and the soft labels, for ``set_outputs``."""
-    return _mix(mixing.CutMix, dict(locals()))
+    return _mix(mixing.CutMix, x, labels, num_classes, alpha=alpha, whole_batch=whole_batch, **keywords)
 
 
 def mixup_or_cutmix(
@@ -190,4 +249,14 @@ def mixup_or_cutmix(
     **keywords: Unpack[Seeded],
 ) -> tuple[NodeHandle, NodeHandle]:
     """Each batch after ``mixup`` or after ``cutmix``, and the soft labels, for ``set_outputs``."""
-    return _mix(mixing.MixUpOrCutMix, dict(locals()))
+    return _mix(
+        mixing.MixUpOrCutMix,
+        x,
+        labels,
+        num_classes,
+        alpha=alpha,
+        cutmix_alpha=cutmix_alpha,
+        cutmix_probability=cutmix_probability,
+        whole_batch=whole_batch,
+        **keywords,
+    )

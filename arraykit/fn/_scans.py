@@ -40,7 +40,26 @@ def warp_volume(
 
         x, y = fn.warp_volume(x, y, angles=[fn.uniform([-30, 30]) for _ in range(3)], elastic=6)
     """
-    return add_each(warping.WarpVolume, locals())
+    return add_each(
+        warping.WarpVolume,
+        x,
+        others,
+        angles=angles,
+        scales=scales,
+        shears=shears,
+        shifts=shifts,
+        matrix=matrix,
+        size=size,
+        elastic=elastic,
+        elastic_spacing=elastic_spacing,
+        interpolation_type=interpolation_type,
+        padding_mode=padding_mode,
+        fill_value=fill_value,
+        mask_fill_value=mask_fill_value,
+        seed=seed,
+        device=device,
+        when=when,
+    )
 
 
 def resample_volume(
@@ -62,22 +81,38 @@ def resample_volume(
 
         x, y, affine = fn.resample_volume(x, y, spacing=1.5, affine=affine)
     """
-    given = {name: value for name, value in locals().items() if name != "affine"}
     if (affine is None) == (source_spacing is None):
         raise ValueError("resample_volume: give either affine or source_spacing, to say what the spacing is now")
     if affine is None:
-        return add_each(resampling.Resample, given)
-    del given["source_spacing"]
+        return add_each(
+            resampling.Resample,
+            x,
+            others,
+            spacing=spacing,
+            source_spacing=source_spacing,
+            interpolation_type=interpolation_type,
+            device=device,
+            when=when,
+        )
     builder = builder_of("resample_volume", x)
     builder_of("resample_volume", affine)
     resampling.SPACING("resample_volume", "spacing", spacing)
-    nodes = add_each(resampling.ResampleByAffine, given, builder.add(VoxelSpacing, affine))
+    nodes = add_each(
+        resampling.ResampleByAffine,
+        x,
+        others,
+        builder.add(VoxelSpacing, affine),
+        spacing=spacing,
+        interpolation_type=interpolation_type,
+        device=device,
+        when=when,
+    )
     return *(nodes if others else [nodes]), builder.add(resampling.ResampledAffine, affine, spacing=spacing, when=when)
 
 
 def blur_volume(x: NodeHandle, *, sigma: PerAxis, device: str | None = None, when: Integer | None = None) -> NodeHandle:
     """A Gaussian blur of a volume. ``sigma`` is in voxels: one number or parameter, or one for each axis."""
-    return add(blurring.BlurVolume, locals())
+    return add(blurring.BlurVolume, x, sigma=sigma, device=device, when=when)
 
 
 def intensity_window(
@@ -92,7 +127,17 @@ def intensity_window(
     when: Integer | None = None,
 ) -> NodeHandle:
     """Maps the values from ``low`` to ``high``, or ``width`` about ``level``, to ``output_range``, and clips others."""
-    return add(intensities.IntensityWindow, locals())
+    return add(
+        intensities.IntensityWindow,
+        x,
+        low=low,
+        high=high,
+        level=level,
+        width=width,
+        output_range=output_range,
+        device=device,
+        when=when,
+    )
 
 
 def nan_to_num(
@@ -105,4 +150,4 @@ def nan_to_num(
     when: Integer | None = None,
 ) -> NodeHandle:
     """Replaces NaN and the infinities. By default the latter get the largest and the least value of the dtype."""
-    return add(intensities.NanToNum, locals())
+    return add(intensities.NanToNum, x, nan=nan, posinf=posinf, neginf=neginf, device=device, when=when)

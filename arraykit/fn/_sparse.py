@@ -13,4 +13,4 @@ def sparsify(
     It stores the elements that are not ``fill_value`` or, with a ``threshold``, not within that distance of it. Samples
     of unequal size lie among the fill.
     """
-    return add(Sparsify, locals())
+    return add(Sparsify, x, fill_value=fill_value, threshold=threshold, device=device)

@@ -36,28 +36,28 @@ def resize_to(
     **keywords: Unpack[Filtered],
 ) -> Nodes:
     """To ``size``, which is (height, width), or by the shorter side, with the longer at most ``max_size``."""
-    return add_each(scaling.ResizeTo, locals())
+    return add_each(scaling.ResizeTo, x, others, size=size, shorter=shorter, max_size=max_size, **keywords)
 
 
 def resize_within(
     x: NodeHandle, *others: NodeHandle, shorter: Integer, max_size: int | None = None, **keywords: Unpack[Filtered]
 ) -> Nodes:
     """By one factor, as ``RandomShortestSize`` rounds it."""
-    return add_each(scaling.ResizeWithin, locals())
+    return add_each(scaling.ResizeWithin, x, others, shorter=shorter, max_size=max_size, **keywords)
 
 
 def resize_to_fit(
     x: NodeHandle, *others: NodeHandle, size: Sequence[int], cover: bool = False, **keywords: Unpack[Filtered]
 ) -> Nodes:
     """By one factor, so that the image just fits within ``size``, or just covers it."""
-    return add_each(scaling.ResizeToFit, locals())
+    return add_each(scaling.ResizeToFit, x, others, size=size, cover=cover, **keywords)
 
 
 def scale_jitter(
     x: NodeHandle, *others: NodeHandle, size: Sequence[int], scale: Number = 1.0, **keywords: Unpack[Filtered]
 ) -> Nodes:
     """To ``scale`` times the size at which the image just fits within ``size``."""
-    return add_each(scaling.ScaleJitter, locals())
+    return add_each(scaling.ScaleJitter, x, others, size=size, scale=scale, **keywords)
 
 
 def resized_crop(
@@ -70,14 +70,14 @@ def resized_crop(
     **keywords: Unpack[Filtered],
 ) -> Nodes:
     """A random window as torchvision draws it, resized to ``size``, which is (height, width)."""
-    return add_each(scaling.ResizedCrop, locals())
+    return add_each(scaling.ResizedCrop, x, others, size=size, scale=scale, ratio=ratio, seed=seed, **keywords)
 
 
 def mirror(
     x: NodeHandle, *others: NodeHandle, vertical: bool = False, device: str | None = None, when: Integer | None = None
 ) -> Nodes:
     """Left to right, or upside down."""
-    return add_each(mirroring.Mirror, locals())
+    return add_each(mirroring.Mirror, x, others, vertical=vertical, device=device, when=when)
 
 
 def crop_or_pad(
@@ -92,7 +92,18 @@ def crop_or_pad(
     **keywords: Unpack[Filled],
 ) -> Nodes:
     """A window of ``size``, by default in the middle. A smaller image is padded; without ``pads`` the crop fuses."""
-    return add_each(CropOrPad, locals())
+    return add_each(
+        CropOrPad,
+        x,
+        others,
+        size=size,
+        top=top,
+        left=left,
+        round_down=round_down,
+        pads=pads,
+        padding_mode=padding_mode,
+        **keywords,
+    )
 
 
 def random_padded_crop(
@@ -106,7 +117,17 @@ def random_padded_crop(
     **keywords: Unpack[Filled],
 ) -> Nodes:
     """A window of ``size`` at a uniform place in the padded image."""
-    return add_each(RandomPaddedCrop, locals())
+    return add_each(
+        RandomPaddedCrop,
+        x,
+        others,
+        size=size,
+        padding=padding,
+        pad_if_needed=pad_if_needed,
+        padding_mode=padding_mode,
+        seed=seed,
+        **keywords,
+    )
 
 
 def pad_sides(
@@ -117,7 +138,7 @@ def pad_sides(
     **keywords: Unpack[Filled],
 ) -> Nodes:
     """A border at the left, top, right and bottom: "constant", "edge", "reflect" or "symmetric"."""
-    return add_each(PadSides, locals())
+    return add_each(PadSides, x, others, padding=padding, padding_mode=padding_mode, **keywords)
 
 
 def zoom_out(
@@ -129,7 +150,7 @@ def zoom_out(
     **keywords: Unpack[Filled],
 ) -> Nodes:
     """The image at a random place on a larger canvas."""
-    return add_each(ZoomOut, locals())
+    return add_each(ZoomOut, x, others, side_range=side_range, padding_mode=padding_mode, seed=seed, **keywords)
 
 
 def affine(
@@ -147,7 +168,21 @@ def affine(
     **keywords: Unpack[Filled],
 ) -> Nodes:
     """Sheared, scaled and turned clockwise about ``center``, and translated by fractions of the sides."""
-    return add_each(projecting.ShearScaleRotate, locals())
+    return add_each(
+        projecting.ShearScaleRotate,
+        x,
+        others,
+        angle=angle,
+        translate_x=translate_x,
+        translate_y=translate_y,
+        scale=scale,
+        shear_x=shear_x,
+        shear_y=shear_y,
+        center=center,
+        expand=expand,
+        interpolation=interpolation,
+        **keywords,
+    )
 
 
 def random_perspective(
@@ -159,7 +194,15 @@ def random_perspective(
     **keywords: Unpack[Filled],
 ) -> Nodes:
     """Each corner moves inwards at random."""
-    return add_each(projecting.RandomPerspective, locals())
+    return add_each(
+        projecting.RandomPerspective,
+        x,
+        others,
+        distortion_scale=distortion_scale,
+        interpolation=interpolation,
+        seed=seed,
+        **keywords,
+    )
 
 
 def elastic(
@@ -172,14 +215,16 @@ def elastic(
     **keywords: Unpack[Filled],
 ) -> Nodes:
     """The pixels shift by a smooth random field."""
-    return add_each(projecting.Elastic, locals())
+    return add_each(
+        projecting.Elastic, x, others, alpha=alpha, sigma=sigma, interpolation=interpolation, seed=seed, **keywords
+    )
 
 
 def to_dtype(
     x: NodeHandle, *, dtype: Any = None, scale: bool = False, device: str | None = None, when: Integer | None = None
 ) -> NodeHandle:
     """To ``dtype``, by default a float. With ``scale``, white stays white."""
-    return add(ranges.ToDtype, locals())
+    return add(ranges.ToDtype, x, dtype=dtype, scale=scale, device=device, when=when)
 
 
 def standardize(
@@ -192,4 +237,4 @@ def standardize(
     when: Integer | None = None,
 ) -> NodeHandle:
     """``(x - mean) / std`` for each channel, with integers first taken to 0..1."""
-    return add(ranges.Standardize, locals())
+    return add(ranges.Standardize, x, mean=mean, std=std, dtype=dtype, device=device, when=when)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from arraykit.fn._nodes import Integer, Nodes, add, add_each
+from arraykit.fn._nodes import Integer, Nodes, add, add_each, or_uniform
 from arraykit.ops import rearranging
 from arraykit.ops.volume_resizing import ResizeVolume
 from arraykit.pipeline.graph.builder import NodeHandle, builder_of
@@ -36,14 +36,30 @@ def random_window(
     With ``foreground_probability``, by default a third, it is centred as nearly as fits on a point of a random class
     of the mask ``foreground``, which is by default the last input.
     """
-    given = {name: value for name, value in locals().items() if not name.startswith("foreground")}
-    if foreground is None and foreground_probability is None:
-        return add_each(rearranging.RandomWindow, given)
-    pointer = builder_of("random_window", x).add(
-        Foreground, foreground or (x, *others)[-1], count=len(rearranging.WINDOW("random_window", "shape", shape)),
-        axes=axes, probability=1 / 3 if foreground_probability is None else foreground_probability,
-    )  # fmt: skip
-    return add_each(rearranging.BiasedWindow, given, pointer)
+    kind, centres = rearranging.RandomWindow, []
+    if foreground is not None or foreground_probability is not None:
+        kind = rearranging.BiasedWindow
+        centres.append(
+            builder_of("random_window", x).add(
+                Foreground,
+                foreground or (x, *others)[-1],
+                count=len(rearranging.WINDOW("random_window", "shape", shape)),
+                axes=axes,
+                probability=1 / 3 if foreground_probability is None else foreground_probability,
+            )
+        )
+    return add_each(
+        kind,
+        x,
+        others,
+        *centres,
+        shape=shape,
+        axes=axes,
+        fill_value=fill_value,
+        mask_fill_value=mask_fill_value,
+        seed=seed,
+        device=device,
+    )
 
 
 def rot90(
@@ -55,14 +71,14 @@ def rot90(
     when: Integer | None = None,
 ) -> Nodes:
     """``k`` quarter turns in the plane of two axes, as NumPy's. None means random, from 0 to 3."""
-    return add_each(rearranging.QuarterTurns, locals(), k=(0, 3))
+    return add_each(rearranging.QuarterTurns, x, others, k=or_uniform(k, 0, 3), axes=axes, device=device, when=when)
 
 
 def transpose(
     x: NodeHandle, *, perm: Sequence[int], output_layout: Layout | None = None, device: str | None = None
 ) -> NodeHandle:
     """Axis i of the result is axis ``perm[i]`` of the sample."""
-    return add(rearranging.Transpose, locals())
+    return add(rearranging.Transpose, x, perm=perm, output_layout=output_layout, device=device)
 
 
 def slice(
@@ -77,16 +93,31 @@ def slice(
     device: str | None = None,
 ) -> Nodes:
     """``shape`` elements from ``anchor``, along ``axes`` or the first ones. Each item is an integer or a parameter."""
-    given = dict(locals())
+
+    def cut(inputs: Sequence[NodeHandle], anchor: Any, shape: Any, axes: Sequence[int]) -> Nodes:
+        return add_each(
+            rearranging.Slice,
+            inputs[0],
+            inputs[1:],
+            anchor=anchor,
+            shape=shape,
+            axes=axes,
+            fill_values=fill_values,
+            mask_fill_value=mask_fill_value,
+            out_of_bounds_policy=out_of_bounds_policy,
+            device=device,
+        )
+
+    inputs = [x, *others]
     anchors, lengths = (np.array(each, object).ravel().tolist() for each in (anchor, shape))
     if not any(isinstance(item, ParameterHandle) for item in anchors + lengths):
-        return add_each(rearranging.Slice, given)
+        return cut(inputs, anchor, shape, axes)
     if len({len(anchors), len(lengths), len(axes) or len(anchors)}) > 1:
         raise ValueError(f"slice: anchor, shape and axes must be equally long, got {anchor}, {shape} and {axes}")
     # A node takes parameters for one axis, and the planner fuses the nodes.
     for axis, start, length in zip(axes or range(len(anchors)), anchors, lengths, strict=True):
-        nodes = add_each(rearranging.Slice, given | {"axes": [axis], "anchor": start, "shape": length})
-        given["x"], *given["others"] = nodes if others else [nodes]
+        nodes = cut(inputs, start, length, [axis])
+        inputs = nodes if others else [nodes]
     return nodes
 
 
@@ -103,7 +134,19 @@ def pad(
     device: str | None = None,
 ) -> Nodes:
     """Adds ``before`` and ``after`` elements, then more at the end: up to ``shape``, and to a multiple of ``align``."""
-    return add_each(rearranging.Pad, locals())
+    return add_each(
+        rearranging.Pad,
+        x,
+        others,
+        before=before,
+        after=after,
+        shape=shape,
+        align=align,
+        axes=axes,
+        fill_value=fill_value,
+        mask_fill_value=mask_fill_value,
+        device=device,
+    )
 
 
 def resize_volume(
@@ -116,4 +159,13 @@ def resize_volume(
     device: str | None = None,
 ) -> Nodes:
     """To ``size``, along axes as for ``random_window``. With three sides it is trilinear."""
-    return add_each(ResizeVolume, locals())
+    return add_each(
+        ResizeVolume,
+        x,
+        others,
+        size=size,
+        axes=axes,
+        interpolation_type=interpolation_type,
+        antialias=antialias,
+        device=device,
+    )

@@ -60,8 +60,10 @@ def _amend_reader(caller: str, files: NodeHandle, keywords: dict[str, Any]) -> N
     builder.amend_reader(caller, files, keywords)
 
 
-def _add(kind: type[Decoder], given: dict[str, Any], *window: NodeHandle) -> NodeHandle:
-    files, keywords = given.pop("files"), given.pop("reader_keywords")
+def _add(
+    kind: type[Decoder], files: NodeHandle, keywords: dict[str, Any], *window: NodeHandle, **given: Any
+) -> NodeHandle:
+    """Adds a decoder of ``files`` with the arguments ``given``. ``keywords`` are for the reader, except rocAL's two."""
     _DECODER_TYPE(kind.name, "decoder_type", keywords.pop("decoder_type", DecoderType.DECODER_TJPEG))
     _apply_size_policy(kind.name, keywords.pop("decode_size_policy", DecodeSizePolicy.USER_GIVEN_SIZE_ORIG), given)
     given |= {"jpeg_xmp": True, "refuses": refused(given["page"], given.get("bands"), given.get("deep_range"))}
@@ -97,7 +99,20 @@ def image(
     the values of black and white in files of over 8 bits. Alpha is dropped, unless ``background`` gives a colour to
     lay the image on. ``docs/images.md`` has the details.
     """
-    return _add(ImageDecoder, dict(locals()))
+    return _add(
+        ImageDecoder,
+        files,
+        reader_keywords,
+        output_type=output_type,
+        adjust_orientation=adjust_orientation,
+        device=device,
+        max_decoded_width=max_decoded_width,
+        max_decoded_height=max_decoded_height,
+        page=page,
+        bands=bands,
+        deep_range=deep_range,
+        background=background,
+    )
 
 
 def image_random_crop(
@@ -121,7 +136,23 @@ def image_random_crop(
 
     Its share of the area is uniform, and its width over height log-uniform, within those ranges.
     """
-    return _add(RandomCropDecoder, dict(locals()))
+    return _add(
+        RandomCropDecoder,
+        files,
+        reader_keywords,
+        random_area=random_area,
+        random_aspect_ratio=random_aspect_ratio,
+        num_attempts=num_attempts,
+        output_type=output_type,
+        adjust_orientation=adjust_orientation,
+        device=device,
+        max_decoded_width=max_decoded_width,
+        max_decoded_height=max_decoded_height,
+        page=page,
+        bands=bands,
+        deep_range=deep_range,
+        background=background,
+    )
 
 
 def image_slice(
@@ -145,13 +176,24 @@ def image_slice(
 
     In a pipeline that has none it is ``image_random_crop``, and only then do that one's arguments count.
     """
-    given = {name: value for name, value in locals().items() if name != "window"}
     chosen = list(dict.fromkeys(window or filter(None, [builder_of(SliceDecoder.name, files).last(RandomBoxCrop)])))
-    if not chosen:
-        return _add(RandomCropDecoder, given)
-    for name in RandomCropDecoder.arguments().keys() - SliceDecoder.arguments().keys():
-        del given[name]
-    return _add(SliceDecoder, given, *chosen)
+    drawing = {"random_area": random_area, "random_aspect_ratio": random_aspect_ratio, "num_attempts": num_attempts}
+    return _add(
+        SliceDecoder if chosen else RandomCropDecoder,
+        files,
+        reader_keywords,
+        *chosen,
+        **({} if chosen else drawing),
+        output_type=output_type,
+        adjust_orientation=adjust_orientation,
+        device=device,
+        max_decoded_width=max_decoded_width,
+        max_decoded_height=max_decoded_height,
+        page=page,
+        bands=bands,
+        deep_range=deep_range,
+        background=background,
+    )
 
 
 def mask(
@@ -169,7 +211,15 @@ def mask(
     With ``colors``, a list of (red, green, blue), a pixel's index is its colour's place in that. Masks are always
     resampled by nearest neighbour.
     """
-    return _add(MaskDecoder, dict(locals()))
+    return _add(
+        MaskDecoder,
+        files,
+        reader_keywords,
+        dtype=dtype,
+        adjust_orientation=adjust_orientation,
+        colors=colors,
+        page=page,
+    )
 
 
 def array(

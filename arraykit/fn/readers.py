@@ -135,12 +135,17 @@ def coco(
     Boxes and masks follow the images through the graph by themselves, and arrive in each ``Batch``.
     ``docs/detection.md`` has the arguments.
     """
-    given = {name: value for name, value in locals().items() if name in CocoReader.arguments()}
-    given |= {"by_id": True, "mends_boxes": True, "fits_boxes": True}
     checks.FLAG(CocoReader.name, "is_box_encoder", is_box_encoder)
     checks.FLAG(CocoReader.name, "is_box_iou_matcher", is_box_iou_matcher)
-    builder, paths = current(CocoReader.name), {name: given[name] or None for name in ("annotations_file", "file_root")}
-    return builder.add(CocoReader, **given | paths, **shard_keywords), builder.add(Boxes), builder.add(BoxLabels)
+    builder = current(CocoReader.name)
+    files = builder.add(
+        CocoReader, annotations_file=annotations_file or None, ltrb=ltrb, masks=masks, ratio=ratio,
+        avoid_class_remapping=avoid_class_remapping, pixelwise_masks=pixelwise_masks,
+        aspect_ratio_grouping=aspect_ratio_grouping, file_root=file_root or None, skip_empty=skip_empty,
+        annotated_upright=annotated_upright, classes=classes, storage_options=storage_options, by_id=True,
+        mends_boxes=True, fits_boxes=True, **shard_keywords,
+    )  # fmt: skip
+    return files, builder.add(Boxes), builder.add(BoxLabels)
 
 
 def _of_records(kind: type[RecordReader], path: Any, options: Any, gives_boxes: bool = False) -> dict[str, Any]:

@@ -111,10 +111,26 @@ class Pipeline(RocalMethods):
         on_error: str = "raise",
         pool: TensorPool | None = None,
     ) -> None:
-        given = {name: value for name, value in locals().items() if name in Settings.arguments()}
-        given = {name: value for name, value in given.items() if value is not None or name not in CONVERSIONS}
-        given.update(seed=_picked(seed), conversions=[name for name in CONVERSIONS if name in given])
-        self._settings = Settings(**given)
+        asked = zip(CONVERSIONS, (tensor_layout, tensor_dtype, reverse_channels, mean, std), strict=True)
+        conversions = {name: value for name, value in asked if value is not None}
+        given: dict[str, Any] = {
+            "batch_size": batch_size,
+            "num_threads": num_threads,
+            "seed": _picked(seed),
+            "device_id": device_id,
+            "exec_pipelined": exec_pipelined,
+            "prefetch_queue_depth": prefetch_queue_depth,
+            "exec_async": exec_async,
+            "bytes_per_sample": bytes_per_sample,
+            "rocal_cpu": rocal_cpu,
+            "max_streams": max_streams,
+            "default_cuda_stream_priority": default_cuda_stream_priority,
+            "output_memory_type": output_memory_type,
+            "enable_checkpointing": enable_checkpointing,
+            "on_error": on_error,
+            "conversions": list(conversions),
+        }
+        self._settings = Settings(**given | conversions)
         graph = deserialized_pipeline_handle
         if not isinstance(graph, Graph | None):
             raise TypeError(

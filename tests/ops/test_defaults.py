@@ -234,6 +234,8 @@ def test_a_masks_fill_is_never_lost():
     with pytest.raises(ValueError, match=r"mask_fill_value is 255, but .* there is only one input"):
         outputs("cpu", lambda x: fn.rotate(x, angle=9, mask_fill_value=255))
     with pytest.raises(ValueError, match="mask_fill_value is 255"):
+        outputs("cpu", lambda x: fn.pad_sides(x, padding=1, mask_fill_value=255))
+    with pytest.raises(ValueError, match="mask_fill_value is 255"):
         apply("pad", IMAGES, after=1, mask_fill_value=255)
 
 
