@@ -112,7 +112,7 @@ class Pipeline(RocalMethods):
         pool: TensorPool | None = None,
     ) -> None:
         asked = zip(CONVERSIONS, (tensor_layout, tensor_dtype, reverse_channels, mean, std), strict=True)
-        conversions = {name: value for name, value in asked if value is not None}
+        conversions: dict[str, Any] = {name: value for name, value in asked if value is not None}
         given: dict[str, Any] = {
             "batch_size": batch_size,
             "num_threads": num_threads,
