@@ -1,4 +1,4 @@
-"""What the readers and writers of files share."""
+"""Storages, listings, paths and atomic writes: what all readers and writers of files share."""
 
 from arraykit.files.atomic import replacing
 

@@ -1,4 +1,4 @@
-"""Doing the same for many files, several at a time where each has to wait for a server."""
+"""Calling a function for many files, on several threads if each call has to wait for a server."""
 
 import concurrent.futures
 from collections.abc import Callable, Iterable, Iterator

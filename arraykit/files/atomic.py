@@ -11,10 +11,10 @@ from typing import Any, BinaryIO
 
 @contextlib.contextmanager
 def replacing(filename: Any) -> Iterator[BinaryIO]:
-    """A new file, which takes the place of ``filename`` and its permissions if the block succeeds.
+    """Yields a new binary file, which replaces ``filename`` if the block succeeds, and keeps its permissions.
 
     The file and its folder are synced, so a power cut leaves the old file or, once the block has ended, the new one. A
-    pipe or a device is written to as it is. An error of the system names ``filename``.
+    pipe or a device is written to as it is. An ``OSError`` names ``filename``, and not the temporary file.
     """
     name = os.fsdecode(filename)
     is_special = os.path.exists(name) and not os.path.isfile(name)

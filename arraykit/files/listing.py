@@ -18,13 +18,13 @@ from arraykit.ops.core import checks
 _HIDDEN = re.compile(rf"(?:^|/)(?:\.|(?:{'|'.join(map(re.escape, LITTER))})(?:/|$))")
 _NAMES_AT_ONCE = 1 << 16
 SPLITS = frozenset(["train", "training", "val", "valid", "validation", "dev", "test", "testing"])
-"""What the parts of a data set are called that must not be read as one."""
+"""The usual names of a data set's splits. A folder that has several of them must not be read as one data set."""
 LOOSE = "."
 """The class of the files that lie in the root itself."""
 
 
 def _class_name(name: Any) -> str:
-    """Bytes that are no UTF-8 are spelled out, so that a pipeline file can hold the name."""
+    """Spells out any bytes of ``name`` that are not UTF-8, so that a pipeline file can hold it."""
     return str(checks.TEXT.convert(name)).encode(errors="backslashreplace").decode()
 
 
@@ -41,9 +41,13 @@ CLASSES = checks.Check("a list of distinct names, or a dict of names to the labe
 
 
 class Names(Sequence[str]):
-    """Names that are made only when they are asked for, as a data set may have many millions."""
+    """A sequence of names that are made only when they are asked for, as a data set may have many millions.
+
+    A subclass implements ``__len__`` and ``at``. A ``Listing`` takes one as its ``names``.
+    """
 
     def at(self, indices: np.ndarray) -> list[str]:
+        """Returns the names at ``indices``."""
         raise NotImplementedError
 
     def __getitem__(self, index: Any) -> Any:
@@ -67,7 +71,7 @@ class _Chosen(Names):
 
 
 class Numbered(Names):
-    """The names of records that have only a place: ``file#0``, ``file#1`` and so on, for each file in turn."""
+    """Names for records that have only a number: ``file#0``, ``file#1`` and so on, for each file in turn."""
 
     def __init__(self, files: Sequence[str], counts: Sequence[int]) -> None:
         self._files = files
@@ -83,7 +87,7 @@ class Numbered(Names):
         return file, index - self._starts[file]
 
     def locate_all(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """As ``locate``, for many."""
+        """As ``locate``, for an array of indices."""
         files = np.searchsorted(self._start_array, indices, side="right") - 1
         return files, indices - self._start_array[files]
 
@@ -101,13 +105,16 @@ class Listing(NamedTuple):
 
     root: str
     names: Sequence[str]
-    """Relative to the root, with forward slashes; or else whole paths or URLs."""
+    """Each sample's path relative to ``root``, with forward slashes, or else its absolute path or URL."""
     labels: np.ndarray
+    """Each sample's label, as int64."""
     classes: tuple[str, ...]
+    """The name of each label, or nothing if labels are only numbers."""
     digest: bytes = b""
-    """Of any annotations, which a checkpoint covers as it does labels."""
+    """A hash of any annotations, so that a checkpoint notices when they change, as it does for labels."""
 
     def path(self, index: int) -> str:
+        """Returns the whole path or URL of one sample."""
         name = self.names[index]
         return name if name.startswith("/") or "://" in name else self._folder() + name
 
@@ -115,7 +122,7 @@ class Listing(NamedTuple):
         return self.root if self.root.endswith("://") else f"{self.root.rstrip('/')}/"
 
     def paths(self, indices: np.ndarray) -> list[str]:
-        """As ``path``, with no Python call for each."""
+        """As ``path``, for an array of indices."""
         folder = self._folder()
         return [name if name[:1] == "/" or "://" in name else folder + name for name in self.names_at(indices)]
 
@@ -125,12 +132,12 @@ class Listing(NamedTuple):
         return list(map(self.names.__getitem__, indices.tolist()))
 
     def chosen(self, indices: np.ndarray) -> "Listing":
-        """The listing of those samples, in that order."""
+        """Returns the listing of the samples at ``indices``, in that order."""
         return self._replace(names=_Chosen(self, indices), labels=self.labels[indices])
 
 
 def matcher(patterns: Sequence[str]) -> Callable[[str], object]:
-    """Whether a path's last part fits one of the shell patterns, in any case."""
+    """Returns a test of whether a path's last part fits one of the shell ``patterns``, ignoring case."""
     match = re.compile("|".join(map(fnmatch.translate, patterns)), re.IGNORECASE).match
     return lambda path: match(os.path.basename(path))
 
@@ -146,10 +153,11 @@ def require_folder(owner: str, root: str) -> None:
 def scan_folder(
     root: str, wanted: Callable[[str], object], errors: list[OSError] | None = None, whole: str = ""
 ) -> Listing:
-    """Each folder in ``root`` is a class, in bytewise order. Files in ``root`` itself are a last class, ``"."``.
+    """Lists the files under ``root`` whose paths pass ``wanted``, with their labels.
 
-    With ``errors``, what cannot be looked into is added to them and passed over. A folder whose name ends in ``whole``
-    counts as one file.
+    Each folder in ``root`` is a class, in bytewise order. Files in ``root`` itself are a last class, ``"."``. A folder
+    that cannot be read raises an error, or with ``errors`` is added to that list and passed over. A folder whose name
+    ends in ``whole`` counts as one file.
     """
     met: list[OSError] = []
     listed = paths.storage_of(root).list(root, met)
@@ -175,9 +183,9 @@ def scan_folder(
 
 
 def labelled(owner: str, found: Listing, classes: Sequence[str]) -> Listing:
-    """A listing of folders, with each label as its folder's place in ``classes``, if there are any.
+    """Renumbers the labels of ``found`` by each folder's index in ``classes``, unless that is empty.
 
-    Files in a root that has no class folders have no label, which is -1.
+    Files in a root that has no class folders then have no label, which is -1.
     """
     if not classes:
         return found

@@ -21,7 +21,7 @@ from arraykit.ops.core.samples import aligned
 from arraykit.tasks import START, STOP, Account, Task
 
 LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
-"""Folders that never hold samples, like those whose names start with a dot."""
+"""Folders that systems leave behind, which never hold samples. Names that start with a dot are skipped too."""
 
 
 class LocalFile:
@@ -35,7 +35,7 @@ class LocalFile:
 
 
 def _walk(folder: str, prefix: str, errors: list[OSError], above: frozenset[str]) -> Iterator[str]:
-    """A dangling link is a file, so that reading it reports it."""
+    """Yields the paths under ``folder``. A dangling link counts as a file, so that reading it reports the fault."""
     if (real := os.path.realpath(folder)) in above:  # a link back up the tree
         return
     with os.scandir(folder) as entries:
@@ -72,7 +72,7 @@ class LocalStorage(Storage):
         return open(path, "rb")
 
     def read(self, spans: Spans, into: Destination) -> Sequence[Task]:
-        """Rows share one block of memory. Those that it has no room for get a block of their own."""
+        """Reads all rows into one block of memory. Rows that do not fit in it get a further block."""
         table, read_spans = _kernel_spans(spans, into.table), kernels.read_spans()
         columns = table, into.rows, into.statuses
 
@@ -92,9 +92,9 @@ LOCAL = LocalStorage()
 
 
 def c_strings(paths: Sequence[str], table: Table) -> np.ndarray:
-    """The address of each path as a kernel takes it, in memory that ``table`` keeps alive.
+    """Returns the address of each path as a C string, in memory that ``table`` keeps alive.
 
-    If one is no possible path, all addresses are 0, which leaves the rows to Python and its better errors.
+    If any path cannot be encoded, all addresses are 0. That leaves the rows to Python, whose errors are clearer.
     """
     try:
         text = np.frombuffer(os.fsencode("\0" + "\0".join(paths) + "\0"), np.uint8)
@@ -122,7 +122,10 @@ def _kernel_spans(spans: Spans, table: Table) -> np.ndarray:
 
 
 def _room(table: Table, nbytes: int) -> np.ndarray:
-    """New memory, as ``read_spans`` takes it."""
+    """Allocates memory that ``table`` keeps alive.
+
+    Returns its start and end addresses, as ``read_spans`` takes them.
+    """
     memory = outputs.empty((nbytes,), np.uint8, "cpu")
     table.owners.append(memory)
     return np.array([address_of(memory), address_of(memory) + nbytes], np.int64)

@@ -1,7 +1,8 @@
 """Reading ``.npy`` headers in several threads.
 
-NumPy parses them with ``ast``, whose depth count CPython 3.11.7, among others, shares between threads: it raises a
-``SystemError`` if a finalizer lets a second thread in. A lock would not do, since any code in the process may use it.
+NumPy parses headers with ``ast``. Some versions of CPython, such as 3.11.7, share that parser's depth count between
+threads, and raise a ``SystemError`` if a finalizer lets a second thread in. A lock would not help, since any code in
+the process may use ``ast``.
 """
 
 import contextlib
@@ -16,7 +17,7 @@ _ATTEMPTS = 100
 
 
 def parses_headers(read: Callable[P, T]) -> Callable[P, T]:
-    """Decorates a function that can start again, so that it does so after that error."""
+    """Decorates a function that is safe to repeat, so that it is called again after such a ``SystemError``."""
 
     @functools.wraps(read)
     def retried(*args: P.args, **kwargs: P.kwargs) -> T:

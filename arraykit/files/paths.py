@@ -1,7 +1,7 @@
-"""Which storage a path is in, and the questions that readers ask about one path.
+"""Finding the storage that a path is in, and the questions that readers ask about one path.
 
-A path that starts with ``scheme://`` is in the storage that was registered for that scheme, or else is remote: see
-``arraykit.remote``. Any other is local.
+A path that starts with ``scheme://`` is in the storage that was registered for that scheme. If none was, it is remote:
+see ``arraykit.remote``. Any other path is local.
 """
 
 import contextlib
@@ -33,7 +33,10 @@ _reach: contextvars.ContextVar[Reach | None] = contextvars.ContextVar("reach", d
 
 
 def register(scheme: str, storage: Storage) -> None:
-    """From now on, every reader finds the paths that start with ``scheme://`` in ``storage``."""
+    """Makes every reader find the paths that start with ``scheme://`` in ``storage``.
+
+    Call it before a pipeline is built. ``docs/architecture.md`` has an example.
+    """
     if not _SCHEME.fullmatch(f"{scheme}://"):
         raise ValueError(f"register: scheme must be a word such as 's3', got {scheme!r}")
     _storages[f"{scheme}://"] = storage
@@ -55,7 +58,7 @@ def reaching(reach: Reach | None) -> Iterator[None]:
 
 
 def call_reaching(reach: Reach | None, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-    """Calls the function as if within ``reaching(reach)``."""
+    """Calls ``function`` as if within ``reaching(reach)``."""
     token = _reach.set(reach)
     try:
         return function(*args, **kwargs)
@@ -64,12 +67,12 @@ def call_reaching(reach: Reach | None, function: Callable[..., T], /, *args: Any
 
 
 def bound(function: Callable[..., T]) -> Callable[..., T]:
-    """A function that reaches URLs as the calling thread does now, whenever and wherever it is called."""
+    """Wraps ``function`` so that it reaches URLs as the calling thread does now, wherever it is called later."""
     return functools.partial(call_reaching, _reach.get(), function)
 
 
 def storage_of(path: str) -> Storage:
-    """Raises ``FileNotFoundError`` for a scheme that has no storage."""
+    """Returns the storage that ``path`` is in. Raises ``FileNotFoundError`` for a scheme that has none."""
     if (prefix := prefix_of(path)) in _storages:
         return _storages[prefix]
     if not _fallbacks:
@@ -83,12 +86,12 @@ def unsupported(prefix: str, path: str) -> FileNotFoundError:
 
 
 def absolute(path: str) -> str:
-    """A path that does not depend on the working folder, and to which names can be appended."""
+    """Returns ``path`` in a form that does not depend on the working folder, and to which names can be appended."""
     return urls.turned(path) if prefix_of(path) else os.path.join(os.getcwd(), os.path.expanduser(path))
 
 
 def normalized(path: str) -> str:
-    """As ``os.path.normpath``, which would spoil a ``scheme://``."""
+    """As ``os.path.normpath``, but it keeps the two slashes of ``scheme://``."""
     prefix = prefix_of(path)
     rest = path.removeprefix(prefix)
     return prefix + os.path.normpath(rest) if rest or not prefix else prefix
@@ -99,7 +102,7 @@ def is_folder(path: str) -> bool:
 
 
 def version_of(path: str) -> Version | None:
-    """None if there is no such file."""
+    """Returns the file's version, or None if there is no such file."""
     try:
         return storage_of(path).version(path)
     except (OSError, ValueError):
@@ -115,7 +118,7 @@ def exists(path: str) -> bool:
 
 
 def is_current(path: str, earlier: Version) -> bool:
-    """Whether the file still has the content that it had."""
+    """Whether the file still has the content that it had at the version ``earlier``."""
     now = version_of(path)
     return now is not None and now.has_content_of(earlier)
 
@@ -131,7 +134,7 @@ def stream(path: str) -> IO[bytes]:
 
 
 def read_file(path: str) -> bytes:
-    """A whole file, or a ``SampleError`` that says why not."""
+    """Returns a whole file's bytes, or raises a ``SampleError`` that says why it cannot be read."""
     try:
         file = storage_of(path).open(path)
         if file.size > MAX_BYTES:

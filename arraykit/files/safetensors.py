@@ -32,7 +32,7 @@ DTYPES = {
     "C64": np.dtype("complex64"),
     **FLOAT8S,
 }
-"""By the format's code for each."""
+"""The NumPy dtype for each of the format's codes."""
 CODES = {dtype: code for code, dtype in DTYPES.items()}
 METADATA = "__metadata__"
 """The header's one field that is not a tensor."""
@@ -86,10 +86,10 @@ def header_text(fd: int, head: bytes) -> bytes:
 
 
 def json_object(text: bytes, *, refuse_repeats: bool = True) -> dict[str, Any]:
-    """Parses a header, or an index of shards.
+    """Parses the JSON object of a header, or of an index of shards.
 
-    Of a repeated name ``json`` would keep the last. Looking for repeats takes time, which a caller that has a
-    checksum may save.
+    If a name is repeated, ``json`` keeps the last value in silence. Refusing repeats takes time, which a caller that
+    has a checksum may save.
     """
     try:
         parsed = json.loads(text.decode(), object_pairs_hook=_without_repeats if refuse_repeats else None)

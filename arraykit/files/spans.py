@@ -15,7 +15,7 @@ from arraykit.ops.core.samples import ALIGNMENT, aligned
 from arraykit.tasks import Account, Task
 
 PATHS_ONLY = Column("paths only", np.dtype(bool))
-"""A table that has this column before its reader fills it gets ``PATH``, and its files are left unread."""
+"""Add this column to a table before its reader fills it, to get only ``PATH`` and leave the files unread."""
 
 _SPARE = 1.25  # times the room that the rows before have needed
 
@@ -40,7 +40,7 @@ def read_spans(
 ) -> list[Task]:
     """Adds a column like ``BYTES``, and returns the tasks that fill it from ``spans``, whose sizes are known.
 
-    A row that the storage leaves goes to ``read_row(row)``, which gives its bytes or raises ``SampleError``.
+    A row that the storage leaves unread goes to ``read_row(row)``, which returns its bytes or raises ``SampleError``.
     """
     sizes = np.broadcast_to(spans.sizes, table.count)
     return _tasks(storage, spans, Destination(table, column, int(aligned(sizes[sizes <= MAX_BYTES]).sum())), read_row)
@@ -60,7 +60,7 @@ class WholeFiles:
         paths, into = table[PATH].tolist(), Destination(table, BYTES, int(self._row_bytes * table.count))
 
         def learn() -> None:
-            """It forgets a large batch slowly, so that sizes that vary do not overflow the room again and again."""
+            """Updates the estimate. It falls slowly, so that batches of varying size seldom overflow their memory."""
             mean = int(into.rows["size"].sum()) / table.count + ALIGNMENT
             self._row_bytes = max(_SPARE * mean, 0.95 * self._row_bytes)
 

@@ -1,6 +1,6 @@
 """The contract of a storage: a place that holds files, such as this machine's disks.
 
-Readers list and read only through it, so a new kind of storage is one subclass and a call of ``paths.register``.
+Readers list and read only through a ``Storage``, so a new kind is one subclass and a call of ``paths.register``.
 """
 
 import abc
@@ -20,25 +20,28 @@ WHOLE = -1
 
 
 class File(Protocol):
-    """An open file. Any number of threads may read it at once, and it closes when the last lets go of it."""
+    """An open file, as ``Storage.open`` returns it.
+
+    Any number of threads may read it at once. It has no ``close``: it must free its resources when it is dropped.
+    """
 
     size: int
 
     def read(self, offset: int, nbytes: int) -> bytes:
-        """Gives fewer bytes only where the file ends. It may raise ``OSError``."""
+        """Returns ``nbytes`` from ``offset``, or fewer only where the file ends. It may raise ``OSError``."""
 
 
 class Spans(NamedTuple):
-    """A run of bytes in some file, for each row of a table."""
+    """For each row of a table, a range of bytes in some file."""
 
     files: Sequence[str | int]
-    """Paths. Only the local storage is ever given an integer, which is the descriptor of an open file."""
+    """The paths of the files. The local storage may also be given the descriptor of an open file."""
     numbers: np.ndarray
-    """Each row's place in ``files``."""
+    """Each row's index in ``files``."""
     offsets: np.ndarray | int = 0
     sizes: np.ndarray | int = WHOLE
     versions: np.ndarray | None = None
-    """For each of ``files``, the ``Version.words()`` that it must still have. A descriptor's are zeros."""
+    """For each of ``files``, the ``Version.words()`` that it must still have. Those of a descriptor are zeros."""
 
     def at(self, row: int) -> tuple[str | int, int, int, list[int] | None]:
         """One row's file, offset and size, and the ``Version.words()`` that the file must have, if any."""
@@ -55,7 +58,7 @@ class Destination:
         self.rows = table.add(column)
         self.statuses = np.full(table.count, UNREAD, np.uint8)
         self.expected_bytes = expected_bytes
-        """What all rows will probably need together."""
+        """An estimate of the bytes of all rows together."""
         self._column = column
 
     def put(self, row: int, data: bytes) -> None:
@@ -65,49 +68,56 @@ class Destination:
 
 
 class Storage(abc.ABC):
-    """Every path that it is given is whole, with its ``scheme://``. Its methods are called from several threads."""
+    """Lists, measures and opens the files of one kind of place.
+
+    A subclass implements ``is_folder``, ``list``, ``version`` and ``open``. It may also override ``read`` and
+    ``preload``, for speed. Readers and decoders call it through ``files.paths`` and ``files.spans``, from several
+    threads at once. Every path that it is given is whole, with its ``scheme://``.
+    """
 
     is_slow = False
     """Whether each call waits for a server, so that it pays to make many at once."""
 
     @abc.abstractmethod
-    def is_folder(self, path: str) -> bool: ...
+    def is_folder(self, path: str) -> bool:
+        """Whether ``path`` is a folder. It is False for a file, and for a path that does not exist."""
 
     def may_be_folder(self, path: str) -> bool:
-        """Whether files may lie under it. A web server can have such files, and yet no folder to show."""
+        """Whether files may lie under ``path``. A web server can have such files, and yet show no folder."""
         return self.is_folder(path)
 
     @abc.abstractmethod
     def list(self, root: str, errors: list[OSError]) -> Iterable[str]:
-        """The files under a folder, to any depth and in any order, relative to it and with forward slashes.
+        """Returns the files under ``root``, to any depth and in any order, relative to it and with forward slashes.
 
-        An empty folder may be given too, with a slash at its end. What cannot be looked into is added to ``errors``.
+        An empty folder may be given too, with a slash at its end. For a folder that cannot be read, add an error to
+        ``errors``.
         """
 
     @abc.abstractmethod
     def version(self, path: str) -> Version:
-        """Numbers that change when the file's content does. Raises ``OSError`` if the path is not that of a file."""
+        """Returns numbers that change when the file's content does. Raises ``OSError`` if ``path`` is no file."""
 
     @abc.abstractmethod
     def open(self, path: str) -> File:
         """Opens a file for random access, or raises ``OSError``."""
 
     def stream(self, path: str) -> IO[bytes]:
-        """As ``open``, but a Python file object, for a format's library. The caller closes it."""
+        """Opens a file as a Python file object, for a format's library. The caller closes it."""
         return stream_of(self.open(path), path)
 
     def read(self, spans: Spans, into: Destination) -> Sequence[Task]:
-        """Returns tasks that read many spans faster than ``open`` would, one at a time.
+        """Returns tasks that read many spans into a column, faster than ``open`` would one at a time.
 
-        They may leave any row unread, and must leave one that fails or whose file has another version. Such a row is
-        then read through ``open``, which also words its error. By default all rows are.
+        The tasks may leave any row unread, and must leave a row that fails or whose file has another version. Such a
+        row is then read through ``open``, which also gives its error. By default, all rows go that way.
         """
         return []
 
     def preload(self, table: Table, paths: Sequence[str]) -> Sequence[Task]:
         """Returns tasks that fetch a small file for each row, so that ``open`` is quick for as long as ``table`` lives.
 
-        It is for a reader that parses its files in Python. A storage that is quick anyway does nothing.
+        A reader that parses its files in Python calls this method. A storage that is quick anyway does nothing.
         """
         return []
 
@@ -143,5 +153,5 @@ class _Stream(io.RawIOBase):
         return len(data)
 
     def readall(self) -> bytes:
-        """In one request, where the inherited method would make one for every few kilobytes."""
+        """Reads the rest in one request. The inherited method would make one for every few kilobytes."""
         return self.read(max(self._file.size - self._position, 0)) or b""

@@ -1,7 +1,8 @@
 """The text of URLs: chains of them, and the passwords and signatures that they may hold.
 
-fsspec writes a file within an archive as ``zip://cats/1.jpg::s3://bucket/all.zip``. A name cannot be appended to that,
-so readers work with the same path turned round: ``zip://::s3://bucket/all.zip::/cats/1.jpg``.
+fsspec writes a file within an archive as the chain ``zip://cats/1.jpg::s3://bucket/all.zip``. A name cannot be appended
+to that, so readers work with the turned form, which has the inner path last:
+``zip://::s3://bucket/all.zip::/cats/1.jpg``.
 """
 
 import re
@@ -21,20 +22,23 @@ _ORIGIN = re.compile(rf"{_WORD}://[^/?]*")
 
 
 def turned(url: str) -> str:
-    """A chained URL with the path within the archive at its end. Any other is returned as it is."""
+    """Returns a chained URL with the path within the archive moved to its end. Any other URL stays as it is."""
     if "::" not in url or _TURNED.match(url) or not (chain := _CHAIN.fullmatch(url)):
         return url
     return f"{chain[1]}::{chain[3]}::/{chain[2].lstrip('/')}"
 
 
 def prefix_of(url: str) -> str:
-    """What names its file system: ``scheme://``, or in a turned chain all up to ``::/``. Nothing for a local path."""
+    """Returns the part that names the file system: ``scheme://``, or in a turned chain all up to ``::/``.
+
+    The prefix of a local path is empty.
+    """
     found = ("::" in url and _TURNED.match(url)) or _SCHEME.match(url)
     return found[0] if found else ""
 
 
 def archive_of(prefix: str) -> tuple[str, str] | None:
-    """For the prefix of a turned chain, its scheme and the archive's own path."""
+    """Returns the scheme and the archive's own path in the prefix of a turned chain, or None for any other."""
     if not _TURNED.fullmatch(prefix):
         return None
     scheme, _, archive = prefix.partition("://::")
@@ -46,12 +50,12 @@ def has_secret(url: str) -> bool:
 
 
 def without_secrets(url: str) -> str:
-    """Without its user and password, and without its query if that holds a signature or a token."""
+    """Returns ``url`` without its user and password, and without its query if that holds a signature or a token."""
     return URL_SIGNATURE.sub("", URL_PASSWORD.sub("", url)) if "://" in url else url
 
 
 def secrets_of(url: str) -> Iterator[tuple[str, str]]:
-    """Pairs of a URL without secrets, and the same with them.
+    """Yields a pair for each secret in ``url``: the URL that it holds for, without the secret and with it.
 
     A password holds for its whole server, and the signature of a pattern for the folder that its files lie in.
     """
@@ -64,7 +68,7 @@ def secrets_of(url: str) -> Iterator[tuple[str, str]]:
 
 
 def with_secrets(url: str, signed: Mapping[str, str]) -> str:
-    """The URL with the secrets of the nearest of ``signed`` that it lies in. Those are pairs from ``secrets_of``."""
+    """Puts back into ``url`` the secrets of the nearest URL above it in ``signed``, which ``secrets_of`` fills."""
     known = url
     while signed and "://" in known:
         if whole := signed.get(known):

@@ -1,7 +1,7 @@
 """Reading and writing several buffers at one place in a file, with no copy on the way.
 
-A buffer is bytes or a contiguous NumPy array, and ``nbytes`` is the size of them all. One system call moves at most
-2 GiB, and a write to a disk that fills up stops short before it fails, so both go on until all is done.
+A buffer is bytes or a contiguous NumPy array, and ``nbytes`` is the size of all buffers. One system call moves at most
+2 GiB, and a write to a disk that fills up stops short before it fails, so both functions repeat the call as needed.
 """
 
 import os
@@ -12,7 +12,7 @@ import numpy as np
 
 
 def read_into(fd: int, buffers: Sequence[Any], offset: int, nbytes: int) -> bool:
-    """False if the file ends first."""
+    """Fills ``buffers`` from ``offset`` on. Returns False if the file ends first."""
     while 0 < (done := os.preadv(fd, buffers, offset)) < nbytes:
         buffers, offset, nbytes = _after(buffers, done), offset + done, nbytes - done
     return done == nbytes

@@ -40,18 +40,18 @@ class Conversion(NamedTuple):
     def asked(
         cls, page: int | None = None, bands: Sequence[int] | None = None, deep_range: Sequence[float] | None = None
     ) -> Self:
-        """From a user's arguments, each of which may be None."""
+        """Makes a conversion from a user's arguments, each of which may be None."""
         return cls(page or 0, tuple(bands or ()), tuple(deep_range or ()), refused(page, bands, deep_range))
 
 
 def refused(page: int | None, bands: Sequence[int] | None, deep_range: Sequence[float] | None) -> tuple[str, ...]:
-    """The losses that a user has not asked for by giving these arguments."""
+    """Returns the ``LOSSES`` to refuse: each one whose argument the user has not given."""
     given = page, bands, deep_range
     return tuple(loss for loss, value in zip(LOSSES, given, strict=True) if value is None or not np.size(value))
 
 
 def has_few_levels(pixels: np.ndarray, margin: int = 0) -> bool:
-    """Of uint8. A look at some rows settles it for nearly every photo."""
+    """Whether uint8 ``pixels`` use only a few distinct values. A look at some rows settles it for most photos."""
     parts = pixels[:: max(len(pixels) // 8, 1)], pixels
     return all(np.count_nonzero(np.bincount(part.ravel())) <= _FEW_LEVELS + margin for part in parts)
 
@@ -87,7 +87,7 @@ def _stretched(values: np.ndarray, black: float, white: float) -> np.ndarray:
 
 
 def _high_bytes(values: np.ndarray, white: float) -> np.ndarray:
-    """As if stretched to 16 bits first."""
+    """Returns the high byte of each value, after stretching ``white`` to 65,535."""
     return ((values if white == 0xFFFF else np.rint(values / white * 0xFFFF).astype(np.uint16)) >> 8).astype(np.uint8)
 
 

@@ -43,22 +43,22 @@ _DEEP_RANGE = checks.many(checks.real(), [0, 2]).where(
 
 
 class Decoder(Source):
-    """Its input is a reader of files."""
+    """The base class of the decoders of image files. Its input is a reader of files."""
 
     decodes = True
 
     adjust_orientation: bool = argument(checks.FLAG, True)
     jpeg_xmp: bool = argument(checks.FLAG, False)
-    """Whether a JPEG is turned by its XMP where its EXIF is silent, as files of the other formats are."""
+    """Whether a JPEG with no EXIF orientation takes that of its XMP, as files of the other formats do."""
     page: int = argument(checks.integer(0), 0)
     refuses: tuple[str, ...] = argument(checks.many(checks.one_of(*LOSSES)), ())
-    """What a file must not lose on its way to the result."""
+    """The ``LOSSES`` that are errors: dropping a file's further pages or bands, or flattening its levels."""
 
     def gives(self) -> Kind:
         return Kind.IMAGE
 
     def turning(self) -> int:
-        """Which of a file's ``turns`` it applies."""
+        """The index into ``ImageFile.turns`` of the orientation that this decoder applies."""
         return 0 if not self.adjust_orientation else 1 if self.jpeg_xmp else 2
 
     def motion(self) -> Motion:
@@ -127,13 +127,13 @@ class ImagePages:
 class ImageDecoder(Decoder):
     output_type: ColorFormat = argument(checks.choice(ColorFormat), ColorFormat.RGB)
     device: str = argument(checks.one_of("cpu", "gpu", "auto"), "cpu", usual="auto")
-    """Unless it is "cpu", a pipeline that runs on a GPU decodes baseline JPEGs there. The pixels are the same."""
+    """Unless this is "cpu", a pipeline that runs on a GPU decodes baseline JPEGs there. The pixels are the same."""
     max_decoded_height: int = argument(SIDE, 0)
     max_decoded_width: int = argument(SIDE, 0)
     bands: tuple[int, ...] = argument(_BANDS, ())
     deep_range: tuple[float, ...] = argument(_DEEP_RANGE, ())
     background: tuple[int, ...] = argument(BACKGROUND, ())
-    """Red, green and blue of what shows through a transparent image. With none, alpha is dropped."""
+    """The red, green and blue that show through a transparent image. If it is empty, alpha is dropped."""
     enlarges: bool = argument(checks.FLAG, False)
     """Whether a small image grows towards the maximum, as under rocAL's ``USER_GIVEN_SIZE``."""
 
@@ -145,7 +145,7 @@ class ImageDecoder(Decoder):
         return shrink and shrink.replaced(enlarges=self.enlarges)
 
     def field(self, fed: Field | None) -> Field:
-        """As loaded. The planner adds the passes that shrink it and that separate planes."""
+        """The images as they are loaded. The planner adds the passes that shrink them and that separate planes."""
         sides = self.max_decoded_height or TYPICAL_SIDE, self.max_decoded_width or TYPICAL_SIDE
         return Field(
             np.dtype(np.uint8), Layout.NHWC, (*sides, 1 if self.output_type == ColorFormat.GRAY else 3), Kind.IMAGE
@@ -155,7 +155,10 @@ class ImageDecoder(Decoder):
         return self.output_type == ColorFormat.RGB_PLANAR
 
     def windows(self, sizes: np.ndarray, streams: Callable[[], np.ndarray]) -> np.ndarray:
-        """A window of each upright image, given their heights and widths. ``streams`` is as in ``Images``."""
+        """Returns the top, left, height and width to decode of each upright image, given their ``sizes``.
+
+        ``streams()`` gives a hash for each image, from which a subclass draws its window.
+        """
         return np.concatenate([np.zeros_like(sizes), sizes], axis=1)
 
     def loader(self, node_id: int, *, whole: bool, stream: Any) -> MakeLoading:
@@ -210,10 +213,10 @@ class SliceDecoder(ImageDecoder):
 
 
 class _Means(NamedTuple):
-    """What a decoder can use besides Pillow, and how."""
+    """The decoders that can be used besides Pillow."""
 
     huffman_tables: ThreadMemory | None
-    """Of our own kernel, which takes baseline JPEGs. None if it cannot give what is wanted."""
+    """The scratch memory of our own kernel for baseline JPEGs, or None if that cannot give what is wanted."""
     codec: CodecDecoder | None
     whole: bool
     """Whether whole images are decoded, and cropped afterwards."""
@@ -257,7 +260,7 @@ class _Decoding:
         return self.tasks_for(np.ones(len(self.shapes), bool), placement, target, failures)
 
     def tasks_for(self, rows: np.ndarray, placement: Placement, target: Room, failures: Failures) -> list[Task]:
-        """Our own kernel comes first, then nvImageCodec, then Pillow. Each takes what those before have left."""
+        """Tries our own kernel, then nvImageCodec, then Pillow. Each takes the rows that the earlier ones have left."""
         headers, means, stored = self.headers, self._means, self.stored_windows()
         left, tasks = rows.astype(np.uint8), []
         if means.huffman_tables and (rows & (headers["jpeg"] == Jpeg.BASELINE)).any():
@@ -287,7 +290,10 @@ class _Decoding:
                 outs[row][...] = upright(pixels[top - y :, first - x :][:height, :width], self.turns[row])
 
     def _region(self, row: int, window: list[int], out: Array) -> Region:
-        """Straight into ``out``, unless the pixels must be turned or cropped afterwards."""
+        """The region for nvImageCodec.
+
+        It is decoded straight into ``out``, unless it must then be rotated or cropped.
+        """
         file = self._pages.file_at(row)
         if self.turns[row] == 1 and not self._means.whole:
             return file, window[0], window[1], out

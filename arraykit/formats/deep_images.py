@@ -22,7 +22,7 @@ def _is_photo(samples: Samples) -> bool:
 
 
 def is_photo(file: ImageFile) -> bool:
-    """Whether 8-bit RGB holds all of it but its transparency."""
+    """Whether 8-bit RGB holds all of the file but its transparency."""
     if (header := file.header) is None or header.has_pages or header.bits > 8 or header.is_plain:
         return header is None or not (header.has_pages or header.bits > 8)
     with image_files.decoding(file.path):
@@ -30,7 +30,7 @@ def is_photo(file: ImageFile) -> bool:
 
 
 def _values(samples: Samples) -> np.ndarray:
-    """The stored numbers, unless they are a palette's indices or inks. Those become RGB."""
+    """Returns the stored values. A palette's indices and inks become RGB."""
     if samples.palette is not None or (samples.colours not in ("L", "RGB") and _is_photo(samples)):
         return np.asarray(conversion.to_image(samples, conversion.Conversion(refuses=())).convert("RGB"))
     if samples.is_inverted and samples.values.dtype.kind == "u":
@@ -43,7 +43,7 @@ def _stored(samples: Samples) -> np.ndarray:
 
 
 def _pages(file: ImageFile, convert: Callable[[Samples], np.ndarray]) -> Iterator[np.ndarray]:
-    """All of them, upright."""
+    """Yields all pages, upright."""
     if file.header and file.header.format == "TIFF":
         for header, samples in tiff.all_samples(file.data):
             yield upright(convert(samples), header.orientation)
@@ -70,9 +70,10 @@ def _stacked(pages: Iterator[np.ndarray]) -> np.ndarray:
 
 
 def values_of(file: ImageFile, page: int | None, in_colours: bool) -> np.ndarray:
-    """Upright, as (height, width, bands); or (pages, height, width, bands) if it has several and ``page`` is None.
+    """Decodes a file to the values that it stores, upright.
 
-    They are the stored numbers. With ``in_colours``, a palette's indices and inks become RGB, and 0 is always black.
+    The shape is (height, width, bands), or (pages, height, width, bands) if there are several pages and ``page`` is
+    None. With ``in_colours``, a palette's indices and inks become RGB, and 0 is always black.
     """
     convert = _values if in_colours else _stored
     with image_files.decoding(file.path):

@@ -19,7 +19,7 @@ assert MAX_SIDE >= 1 << 16  # so a JPEG's sides need no check
 
 
 def header_of(file: ImageFile) -> tuple[object, ...]:
-    """Its row of ``HEADER``."""
+    """Returns the file's row of ``HEADER``."""
     return file.height, file.width, file.turns, file.jpeg or kernels.OTHER
 
 
@@ -41,7 +41,7 @@ def probe(table: Table) -> list[Task]:
 
 
 def file_at(table: Table, row: int) -> ImageFile:
-    """A probed row, for code that is written in Python."""
+    """Returns the ``ImageFile`` of a row that ``probe`` has filled."""
     if file := table[PARSED][row]:
         return file
     height, width, turns, jpeg = table[HEADER][row].tolist()
@@ -49,7 +49,7 @@ def file_at(table: Table, row: int) -> ImageFile:
 
 
 def upright_sides(headers: np.ndarray, turns: np.ndarray) -> np.ndarray:
-    """The height and width of each image after its turn."""
+    """Returns the height and width of each image after its orientation in ``turns`` is applied."""
     sides = np.empty((len(headers), 2), np.int64)
     sides[:, 0], sides[:, 1] = headers["height"], headers["width"]
     return np.where((turns > 4)[:, None], sides[:, ::-1], sides) if turns.max(initial=0) > 4 else sides

@@ -1,4 +1,7 @@
-"""JPEG 2000. Pillow rescales samples that have not 8 bits and takes any fourth band for alpha; imagecodecs does not."""
+"""JPEG 2000.
+
+Pillow rescales values of other than 8 bits and takes any fourth band for alpha, so imagecodecs reads those.
+"""
 
 import struct
 from typing import NamedTuple

@@ -27,7 +27,7 @@ _UNEVENNESS = 4  # an image gets at most this many times the mean number of bloc
 
 
 class HostDecoding(Protocol):
-    """The same batch as the host would decode it. It knows the files and their windows."""
+    """What ``GpuDecoding`` needs of the host's ``Loading`` for the same batch, which knows the files and windows."""
 
     shapes: np.ndarray
     encoded_bytes: np.ndarray | None
@@ -48,14 +48,18 @@ class HostDecoding(Protocol):
 
 
 def _grid(blocks: np.ndarray) -> tuple[int, int]:
-    """For images that need those numbers of blocks. One huge image must not cost every other one idle blocks."""
+    """The grid for images that need these numbers of ``blocks``.
+
+    It is capped, so one huge image leaves few blocks idle.
+    """
     return len(blocks), min(int(blocks.max()), ceil_div(_UNEVENNESS * int(blocks.sum()), len(blocks)), _MOST_BLOCKS)
 
 
 class GpuDecoding(EncodedLoading):
-    """It stages an ``IMAGE`` for each row, then a byte for each that the GPU sets to decline it, then the rows' data.
+    """Decodes a batch's baseline JPEGs on the GPU, and has ``host`` decode the other rows.
 
-    ``order`` is "RGB", "BGR" or "L". With ``whole``, images are decoded whole and cropped afterwards.
+    The staged memory has an ``IMAGE`` for each row, then a byte for each row that the GPU sets to decline it, and then
+    the rows' data. ``order`` is "RGB", "BGR" or "L". With ``whole``, images are decoded whole and cropped afterwards.
     """
 
     def __init__(self, host: HostDecoding, tables: ThreadMemory, order: str, whole: bool) -> None:
@@ -78,7 +82,10 @@ class GpuDecoding(EncodedLoading):
         return self._host.narrow(windows)
 
     def reserve(self) -> int:
-        """Small windows of large files get less room than the files. A row that then finds none goes to the host."""
+        """Small windows of large files reserve less than the files' size.
+
+        A row that then does not fit goes to the host.
+        """
         headers, windows = self._host.headers, self._host.stored_windows()
         shares = _DENSITY * (windows[:, 2:] + _MARGINS).prod(axis=1) / (headers["height"] * headers["width"])
         rooms = staging.room_for(

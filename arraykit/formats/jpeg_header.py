@@ -23,7 +23,10 @@ class JpegHeader(NamedTuple):
 
 
 def parse(data: bytes) -> JpegHeader | None:
-    """None unless it is a whole, ordinary, grey or colour JPEG: Pillow judges anything else."""
+    """Returns the header of a whole, ordinary, grey or colour JPEG.
+
+    For anything else it is None, and Pillow decides.
+    """
     if not data.startswith(b"\xff\xd8"):
         return None
     at, frame, exif, xmp = 2, None, None, None

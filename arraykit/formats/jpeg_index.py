@@ -24,7 +24,7 @@ FOLDER_VARIABLE, LIMIT_VARIABLE = "ARRAYKIT_JPEG_INDEX", "ARRAYKIT_JPEG_INDEX_LI
 DEFAULT_LIMIT = 4 << 30
 
 LEAST_FILE_BYTES = 2048
-"""The CPU decodes a smaller file as fast as it could look it up."""
+"""A smaller file is not indexed, since the CPU decodes it as fast as it could look it up."""
 
 _OFF = "off", "0", "false", "no", "none"
 _ON = "", "on", "1", "true", "yes"
@@ -104,11 +104,11 @@ class JpegIndex:
         self.handle[[store.TABLE, store.RECORDS, store.LEVELS]] = *self._descriptors, levels
 
     def nbytes(self) -> int:
-        """The size of its files."""
+        """The size of the index's files."""
         return sum(os.fstat(descriptor).st_size for descriptor in self._descriptors)
 
     def was_removed(self) -> bool:
-        """Whether its files have been deleted or replaced, by a user or by another process that needed room."""
+        """Whether the index's files have been deleted or replaced, by a user or by a process that needed room."""
         try:
             pairs = zip(self.paths, self._descriptors, strict=False)
             return not all(os.path.samestat(os.stat(path), os.fstat(descriptor)) for path, descriptor in pairs)
@@ -116,12 +116,14 @@ class JpegIndex:
             return True
 
     def is_in_the_way(self) -> bool:
-        """Whether it is full, mostly of what earlier runs left, and lacks more of this run's files than it has."""
+        """Whether the index is full, mostly of earlier runs' records, and lacks more of this run's files than it
+        has.
+        """
         limit, found, refused = self.handle[[store.LIMIT, store.FOUND, store.REFUSED]].tolist()
         return refused > found and self.inherited > limit // 2
 
     def remove(self) -> None:
-        """Deletes its files. Whoever has them open goes on with them unharmed."""
+        """Deletes the index's files. A process that has them open goes on with them unharmed."""
         for path in self.paths:
             with contextlib.suppress(OSError):
                 os.unlink(path)

@@ -27,9 +27,10 @@ Region = tuple[ImageFile, int, int, Array]
 def baseline_rows(
     files: np.ndarray, headers: np.ndarray, turns: np.ndarray, windows: np.ndarray, whole: bool
 ) -> np.ndarray:
-    """The table of our own kernel, but for its targets. ``windows`` are of the stored images.
+    """Returns the table for our own decoding kernel, with all but its targets filled in.
 
-    It passes over ``files`` whose address is 0. With ``whole``, each image is decoded whole and cropped afterwards.
+    ``windows`` are in the stored images. The kernel passes over ``files`` whose address is 0. With ``whole``, each
+    image is decoded whole and cropped afterwards.
     """
     rows = np.zeros(len(files), kernels.ROW)
     rows["address"] = files["address"]
@@ -54,7 +55,7 @@ def baseline_rows(
 
 
 def baseline_task(rows: np.ndarray, left: np.ndarray, target: int | Late, tables: ThreadMemory, bgr: bool) -> Task:
-    """Decodes those rows with our own kernel, and clears ``left`` for each that it does not decline."""
+    """Returns a task that decodes ``rows`` with our own kernel, and clears ``left`` for each row that it decodes."""
     own_tables, index = Late(memory=tables, nbytes=TABLES_BYTES), jpeg_index.current()
     arguments = kernel_address(decode_windows()), rows, left, START, STOP, target, own_tables, bgr, index.handle
     return Task(kernels.decode_rows(), arguments, Account.DECODE, owner=index)
@@ -73,11 +74,12 @@ class CodecDecoder(threading.local):
         self._decoder: Any = None  # made at first use: it prints a line for each GPU library that it lacks
 
     def accepts(self, kinds: np.ndarray, widths: np.ndarray) -> np.ndarray:
-        """Which files it takes, given the ``jpeg`` of their headers and the widths of their regions."""
+        """Returns a flag for each file that this decoder takes, given the kinds of JPEG and the regions' widths."""
         # libjpeg-turbo upsamples the colour of a very narrow region otherwise than that of the whole image.
         return (kinds == Jpeg.PROGRESSIVE) & (widths >= 8)
 
     def decode(self, regions: Sequence[Region]) -> Sequence[int]:
+        """Decodes ``regions``, and returns whether each one worked."""
         codec = library("nvidia.nvimgcodec")
         if self._decoder is None:
             self._decoder = codec.Decoder(codec.NVIMGCODEC_DEVICE_CPU_ONLY, 1, [codec.Backend(codec.CPU_ONLY)])

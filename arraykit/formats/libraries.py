@@ -15,7 +15,7 @@ os.register_at_fork(before=_IMPORTING.acquire, after_in_parent=_IMPORTING.releas
 
 
 def _make_fork_safe(module: Any) -> None:
-    """In Python 3.11 each ``functools.cached_property`` has a lock, which a forked child may find held for good."""
+    """Replaces the locks of a module's cached properties, which in Python 3.11 a forked child may find held."""
     classes = (each for each in vars(module).values() if isinstance(each, type))
     for attribute in (each for kind in classes for each in vars(kind).values()):
         if type(attribute).__name__ == "cached_property" and hasattr(attribute, "lock"):
@@ -24,7 +24,7 @@ def _make_fork_safe(module: Any) -> None:
 
 @functools.cache
 def library(name: str) -> Any:
-    """The module of that name."""
+    """Imports the module ``name`` in a way that is safe around a fork, and returns it."""
     with _IMPORTING:
         module = importlib.import_module(name)
         _make_fork_safe(module)
@@ -34,7 +34,7 @@ def library(name: str) -> Any:
 
 
 def optional_library(name: str, extra: str, purpose: str) -> Any:
-    """As ``library``, for one that is in an extra. If it is missing, the error says how to install it."""
+    """As ``library``, for a package in the ``extra``. If it is missing, the error says how to install it."""
     try:
         return library(name)
     except ModuleNotFoundError as error:

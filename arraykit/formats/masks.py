@@ -65,7 +65,7 @@ def _by_colour(file: ImageFile, colours: np.ndarray) -> np.ndarray:
 
 
 def _stored_indices(file: ImageFile, refuses_bands: bool) -> np.ndarray:
-    """Of shape (height, width, 1), in the file's own dtype."""
+    """Returns the mask's indices, of shape (height, width, 1), in the file's own dtype."""
     header, samples = file.header, image_files.samples_of(file)
     values, opaque = samples.values, samples.opaque_bands()
     indices = values[..., opaque[0] : opaque[0] + 1]

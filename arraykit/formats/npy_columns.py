@@ -32,23 +32,23 @@ OpenedArray = NpyFile | ArrayFile
 
 @functools.cache
 def _texts(dtype: np.dtype, rank: int) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The words of NumPy's header as ``probe_headers`` takes them, and the memory that holds them."""
+    """The fixed parts of NumPy's header as C strings for ``probe_headers``: their addresses, and their memory."""
     starts = [f"{{'descr': '{dtype.str}', 'fortran_order': {order}, 'shape': (" for order in (False, True)]
     texts = [np.frombuffer(f"{text}\0".encode(), np.uint8) for text in (*starts, ",), }" if rank == 1 else "), }")]
     return np.array(list(map(address_of, texts)), np.int64), texts
 
 
 def add_headers(table: Table, field: Field) -> np.ndarray:
-    """Adds an empty ``HEADER`` for samples of that rank, and returns it."""
+    """Adds an empty ``HEADER`` for samples of the rank of ``field``, and returns it."""
     headers = table.add(HEADER, np.zeros(table.count, kernels.header_dtype(len(field.shape))))
     headers["descriptor"] = -1
     return headers
 
 
 def probe_task(headers: np.ndarray, field: Field, declined: np.ndarray, files: np.ndarray | None = None) -> Task:
-    """Parses the usual headers of the field's dtype and rank, and clears ``declined`` for those rows.
+    """Returns a task that parses the usual headers of the field's dtype and rank, and clears ``declined`` for them.
 
-    ``files`` is a column like ``BYTES``. Without it, the files are those that ``headers`` has the paths of.
+    ``files`` is a column like ``BYTES``. Without it, the task opens the files at the paths in ``headers``.
     """
     rank = len(field.shape)
     expected = rank, field.dtype.itemsize, _texts(field.dtype, rank)[0]
@@ -66,7 +66,7 @@ def steps_of(headers: np.ndarray) -> np.ndarray:
 
 
 def _middle_planes(files: Iterable[OpenedArray], read: Read) -> Iterator[np.ndarray]:
-    """The middle of each file's middle plane, for as long as the files could hold labels."""
+    """Yields the centre of each file's middle plane. It stops at the first file that cannot be a mask."""
     for file in files:
         if file.dtype.kind not in "iuf" or file.is_sparse or len(file.shape) < 2 or 1 < file.shape[-1] <= MAX_CHANNELS:
             return
@@ -82,7 +82,7 @@ def _middle_planes(files: Iterable[OpenedArray], read: Read) -> Iterator[np.ndar
 
 
 def image_layout(shape: tuple[int, ...], is_mask: bool) -> Layout:
-    """Where an array that is said to be an image or a mask has its channels: at its shorter end, if it has any."""
+    """Guesses where an image or mask of ``shape`` has its channels: at its shorter end, if it has any."""
     if len(shape) == 2:
         return Layout.NHW
     is_last = shape[-1] <= MAX_CHANNELS or (shape[-1] < shape[0] and not is_mask)
@@ -96,9 +96,10 @@ def image_layout(shape: tuple[int, ...], is_mask: bool) -> Layout:
 def field_of(
     owner: str, first: OpenedArray, layout: Layout, mask: bool | None, read: Read, others: Iterable[OpenedArray] = ()
 ) -> Field:
-    """What the samples are, given the first and what the user has said.
+    """Returns the field of a data set's arrays, given the ``first`` and the user's ``layout`` and ``mask``.
 
-    ``read(file, window, out)`` reads a part of a file. The ``others`` are looked at only while all so far are blank.
+    If ``mask`` is None, the values decide whether the arrays look like masks. ``read(file, window, out)`` reads a part
+    of a file for that. The ``others`` are looked at only while all so far are blank.
     """
     if layout != Layout.NONE and len(first.shape) not in _RANKS.get(layout, (4,)):
         raise ValueError(

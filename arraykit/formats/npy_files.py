@@ -26,17 +26,19 @@ _LOCAL_HEADER = 30  # of a zip member; it ends with the lengths of its name and 
 
 
 class NpyFile(NamedTuple):
+    """The header of an array in a ``.npy`` file, a member of ``.npz``, or an entry of a cache."""
+
     path: str
     shape: tuple[int, ...]
     stored_dtype: np.dtype
     fortran_order: bool
     offset: int
-    """Of the elements: in the file or, if it is compressed, in the member."""
+    """Where the elements start: in the file or, if that is compressed, in the member."""
     compressed_member: str | None = None
     is_entry: bool = False
     is_sparse: bool = False
     version: Version | None = None
-    """Of the file, from before its header was read."""
+    """The file's version from before its header was read."""
     checksums: tuple[int, int] | None = None
     """For an uncompressed member of an ``.npz``: the CRC-32 of its header, and that of header and elements."""
 
@@ -98,7 +100,7 @@ def member_names(archive: zipfile.ZipFile) -> list[str]:
 
 
 def open_member(archive: zipfile.ZipFile, key: str) -> NpyFile:
-    """An empty ``key`` is for the only member."""
+    """Reads the header of the member ``key`` of an ``.npz`` file. An empty ``key`` chooses the only member."""
     path = str(archive.filename)
     if (f"{key}.npy" not in archive.NameToInfo) if key else len(member_names(archive)) != 1:
         wanted = f"no member {key!r}" if key else "not exactly one member, so key must name one"

@@ -47,7 +47,10 @@ def _row_of(source: int, axes: list[_Axis]) -> np.ndarray:
 
 
 def _read_local(file: NpyFile, first: int, axes: list[_Axis], out: np.ndarray) -> None:
-    """``first`` is the offset of the window's first element, and ``axes`` are in the file's order."""
+    """Reads a window in a kernel.
+
+    ``first`` is the offset of its first element, and ``axes`` are in the file's order.
+    """
     is_whole = out.size == math.prod(file.shape) and all(axis.file_step == axis.target_step for axis in axes)
     mover = 0 if is_whole else kernel_address(move(out.itemsize))
     header, row, left = np.zeros(1, kernels.header_dtype(0)), _row_of(first, axes), np.ones(1, np.uint8)
@@ -83,7 +86,7 @@ def _read_stream(file: NpyFile, stream: IO[bytes], first: int, axes: list[_Axis]
 
 
 def _read_entry(file: NpyFile, window: NpyWindow, out: Array) -> None:
-    """Whole, and so checked. One that is packed stays so until it is on the device of ``out``."""
+    """Reads a cache's entry whole, which checks it. A packed entry is unpacked on the device of ``out``."""
     _, tensor = entry_file.read(file.path)
     if (tensor.shape, tensor.dtype, isinstance(tensor, SparseTensor)) != (file.shape, file.dtype, file.is_sparse):
         raise SampleError(file.path, "it was replaced while it was read")
@@ -96,7 +99,10 @@ def _read_entry(file: NpyFile, window: NpyWindow, out: Array) -> None:
 
 
 def read_window(file: NpyFile, window: NpyWindow, out: Array, stream: IO[bytes] | None = None) -> None:
-    """``out`` is contiguous, of the window's shape and the file's dtype. A ``stream`` is read in place of the path."""
+    """Reads a window into ``out``, which is contiguous, and has the window's shape and the file's dtype.
+
+    If there is a ``stream``, that is read in place of the file's path.
+    """
     if not out.size:
         return
     if not file.is_sparse and not isinstance(out, np.ndarray):
@@ -111,7 +117,7 @@ def read_window(file: NpyFile, window: NpyWindow, out: Array, stream: IO[bytes] 
 
 
 def _check_sum(file: NpyFile, window: NpyWindow, out: np.ndarray) -> None:
-    """``out`` holds the whole array, still in the file's byte order."""
+    """Checks the CRC of a member of ``.npz``. ``out`` holds the whole array, still in the file's byte order."""
     if file.checksums:
         stored = window.of(out, out.shape)  # flipped back
         elements = np.ascontiguousarray(stored.T if file.fortran_order else stored).reshape(-1).view(np.uint8)

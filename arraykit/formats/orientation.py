@@ -1,4 +1,7 @@
-"""How an image must be turned to stand upright. In every format EXIF says so or, where EXIF is silent, XMP."""
+"""An image's orientation: how it must be rotated or flipped to stand upright.
+
+In every format, EXIF gives the orientation as a number from 1 to 8. Where EXIF has none, XMP may.
+"""
 
 import contextlib
 import functools
@@ -22,12 +25,12 @@ _XMP = re.compile(rb"""tiff:Orientation\s*(?:=\s*["']|>)\s*([1-8])""")
 
 
 def valid(orientation: object) -> int:
-    """A value that is none of the eight turns nothing."""
+    """Returns ``orientation`` if it is one of the eight, and otherwise 1, which changes nothing."""
     return int(orientation) if isinstance(orientation, int) and orientation in TURNS else 1
 
 
 def of_exif(exif: bytes) -> int | None:
-    """None if it has no such tag. Damaged EXIF is common and leaves the pixels whole, so that is no error."""
+    """Returns the orientation in an EXIF block, or None. Damaged EXIF is common and harmless, so it is no error."""
     exif = exif.removeprefix(b"Exif\0\0")
     order = "<" if exif.startswith(b"II") else ">"
     with contextlib.suppress(struct.error):
@@ -51,7 +54,7 @@ def reversals(turns: np.ndarray) -> np.ndarray:
 
 
 def stored_windows(windows: np.ndarray, heights: np.ndarray, widths: np.ndarray, turns: np.ndarray) -> np.ndarray:
-    """Where windows of upright images lie in the stored ones. Each is a top, a left, a height and a width."""
+    """Returns where windows of upright images lie in the stored ones. Each is a top, left, height and width."""
     if turns.max() == 1:
         return windows
     rows_reversed, columns_reversed, swapped = reversals(turns)
@@ -62,7 +65,7 @@ def stored_windows(windows: np.ndarray, heights: np.ndarray, widths: np.ndarray,
 
 
 def upright(pixels: Array, turn: int) -> Array:
-    """A view of stored pixels, whose first axes are height and width."""
+    """Returns an upright view of stored ``pixels``, whose first axes are height and width."""
     rows_reversed, columns_reversed, swapped = TURNS[turn]
     pixels = pixels[:: -1 if rows_reversed else 1, :: -1 if columns_reversed else 1]
     return pixels.swapaxes(0, 1) if swapped else pixels
@@ -70,7 +73,7 @@ def upright(pixels: Array, turn: int) -> Array:
 
 @functools.cache
 def unit_maps() -> np.ndarray:
-    """For each EXIF orientation, the 3 by 3 matrix that takes a stored image whose sides are 1 to the upright one."""
+    """For each EXIF orientation, the 3 by 3 matrix that maps a stored unit square to the upright one."""
     maps = np.tile(np.eye(3), (9, 1, 1))
     for turn, (rows_reversed, columns_reversed, swapped) in TURNS.items():
         rows = [[-1, 0, 1] if columns_reversed else [1, 0, 0], [0, -1, 1] if rows_reversed else [0, 1, 0]]

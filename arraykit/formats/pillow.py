@@ -1,4 +1,4 @@
-"""The formats that Pillow reads, and the ways round what it does to their stored numbers."""
+"""The formats that Pillow reads, with workarounds for the cases in which it changes their stored values."""
 
 import functools
 import io
@@ -29,7 +29,7 @@ def _register() -> None:
 
 
 def _with_its_palette(data: bytes, image: Any) -> Any:
-    """Pillow drops a BMP's palette of greys, and may then read its pixels at the wrong depth."""
+    """Restores a BMP's palette of greys. Pillow drops it, and may then read the pixels at the wrong depth."""
     (header_bytes,) = struct.unpack_from("<I", data, 14)
     (bits,) = struct.unpack_from("<H", data, 24 if header_bytes == 12 else 28)
     if bits == (1 if image.mode == "1" else 8):
@@ -42,13 +42,13 @@ def _with_its_palette(data: bytes, image: Any) -> Any:
 
 
 def opened(data: bytes) -> Any:
-    """The first page, not yet decoded."""
+    """Opens the first page with Pillow, without decoding it."""
     _register()
     return Image.open(io.BytesIO(data), formats=list(PLUGINS))
 
 
 def loaded(data: bytes, header: PageHeader) -> Image.Image:
-    """The page, decoded, as it is stored."""
+    """Decodes the page of ``header``, in its stored orientation."""
     image = opened(data)
     if header.page:
         image.seek(header.page)
@@ -69,7 +69,7 @@ def _pnm_white(image: Any) -> int:
 
 
 def _has_another_pnm(data: bytes, image: Any) -> bool:
-    """A binary PNM file may hold several images, one after another."""
+    """Whether another image follows the first, as a binary PNM file allows."""
     decoder, _, start, _ = image.tile[0]
     if decoder == "ppm_plain":
         return False
@@ -87,7 +87,7 @@ def _bits(data: bytes, image: Any) -> int:
 
 
 def is_deep_avif(data: bytes) -> bool:
-    """Pillow gives every AVIF 8 bits. The codec's configuration box has a flag for more."""
+    """Whether an AVIF has over 8 bits, by a flag in its configuration box. Pillow gives 8 bits for all."""
     at = data.find(b"av1C")
     return at >= 0 and bool(data[at + 6] & 0x40)
 
@@ -111,7 +111,7 @@ def header(data: bytes, page: int) -> PageHeader:
 
 
 def _pnm_samples(data: bytes, image: Any) -> Samples:
-    """Pillow stretches values to the full range, so it is given a grey image that claims to have that."""
+    """Reads a PNM's stored values. Pillow would stretch them, so it gets a grey header with the full range."""
     white, bands, (decoder, _, start, _) = _pnm_white(image), len(image.getbands()), image.tile[0]
     magic = "P2" if decoder == "ppm_plain" else "P5"
     head = f"{magic} {image.width * bands} {image.height} {255 if white < 256 else 65535}\n"
@@ -120,7 +120,7 @@ def _pnm_samples(data: bytes, image: Any) -> Samples:
 
 
 def _deep_png_samples(data: bytes, header: PageHeader) -> Samples:
-    """Pillow keeps one byte of each sample, so it is asked for the other too."""
+    """Reads a 16-bit colour PNG. Pillow keeps one byte of each value, so it is asked for each byte in turn."""
     if header.page:
         raise Refusal("only the first frame of a 16-bit colour PNG can be read in full depth; save its frames apart")
 

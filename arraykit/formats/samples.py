@@ -1,4 +1,7 @@
-"""What each format's module says of a file: its header, and its samples as they are stored."""
+"""What each format's module says of a file: its header, and its samples as they are stored.
+
+Here, as in TIFF, a sample is the value of one band at one pixel.
+"""
 
 from typing import NamedTuple
 
@@ -6,7 +9,7 @@ import numpy as np
 
 MAX_PIXELS = 1 << 27
 MAX_SAMPLE_BYTES = 1 << 31
-"""Of all bands of one page together."""
+"""The limit on all bands of one page together."""
 
 
 class Refusal(ValueError):
@@ -14,27 +17,29 @@ class Refusal(ValueError):
 
 
 class PageHeader(NamedTuple):
-    """Of one page of a file. A frame of an animation is a page too."""
+    """The header of one page of a file. A frame of an animation is a page too."""
 
     format: str
-    """Pillow's name for it."""
+    """Pillow's name for the format."""
     height: int
     width: int
-    """As stored, before any orientation is applied."""
+    """The height and width are as stored, before any orientation is applied."""
     orientation: int = 1
     page: int = 0
-    """Counted as the format's library counts, thumbnails included."""
+    """The page's number as the format's library counts, thumbnails included."""
     has_pages: bool = False
     """Whether the file has other pages than this."""
     bits: int = 8
-    """Of a sample, as the file declares."""
+    """The bits of a sample, as the file declares them."""
     is_plain: bool = True
     """Whether Pillow gives the right 8-bit pixels, and drops no band but alpha."""
 
 
 class Samples(NamedTuple):
+    """The stored values of one page, and what they mean."""
+
     values: np.ndarray
-    """Height, width and bands, with the numbers that the file holds."""
+    """The values, of shape (height, width, bands)."""
     white: float
     """The value of full intensity."""
     colours: str
@@ -52,7 +57,7 @@ class Samples(NamedTuple):
 
 
 def white_of(dtype: np.dtype, bits: int) -> float:
-    """Floats run to 1, and integers to the largest number of ``bits`` bits."""
+    """The value of white: 1 for floats, and the largest number of ``bits`` bits for integers."""
     return 1.0 if dtype.kind in "fc" else (1 << (bits - (dtype.kind == "i"))) - 1
 
 

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 BYTES = 132
-"""How many are enough."""
+"""How many of a file's first bytes are enough to recognise it."""
 
 
 class Signature(NamedTuple):

@@ -35,7 +35,7 @@ THUMBNAIL_OR_MASK = 0b101  # bits of NewSubfileType
 
 
 def _opened(data: bytes) -> Any:
-    """Each of tifffile's special cases that would look at other files, or read whole series, is off."""
+    """Opens a file with tifffile, without its special cases that look at other files or read whole series."""
     return library("tifffile").TiffFile(io.BytesIO(data), is_ome=False, is_lsm=False, is_scanimage=False)
 
 
@@ -47,7 +47,10 @@ def _planes(file: Any, page: Any) -> int:
 
 
 def _images(file: Any) -> Iterator[tuple[Any, int, int]]:
-    """Each image's page, its plane in that, and its number among all planes. Overviews and masks are no images."""
+    """Yields each image's page, its plane in that page, and its number among all planes.
+
+    Overviews and transparency masks do not count as images.
+    """
     number, found = 0, False
     for page in file.pages:
         planes = _planes(file, page)
@@ -126,7 +129,7 @@ def samples(data: bytes, header: PageHeader) -> Samples:
 
 
 def all_samples(data: bytes) -> Iterator[tuple[PageHeader, Samples]]:
-    """Each page in turn. The file is parsed once, where a call of ``samples`` for each would parse it each time."""
+    """Yields each page in turn. The file is parsed once, where calling ``samples`` would parse it for each page."""
     with _opened(data) as file:
         for page, plane, number in list(_images(file)):
             found = _header(file, page, number, has_pages=True)

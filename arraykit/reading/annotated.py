@@ -24,14 +24,14 @@ from arraykit.tasks import Task
 
 
 def _is_like(claimed: tuple[int, int], real: tuple[int, int]) -> bool:
-    """Whether one is the other resized, with its sides rounded."""
+    """Whether one size is the other resized, up to rounding."""
     return abs(claimed[0] * real[1] - claimed[1] * real[0]) <= max(*claimed, *real)
 
 
 def frame_of(file: ImageFile, claimed: tuple[int, int], upright: bool, source: str) -> tuple[tuple[int, int], bool]:
-    """The height and width that annotations are of, and whether that is the image as a viewer turns it.
+    """Returns the height and width that annotations refer to, and whether that is the upright image.
 
-    The sides that the annotation file ``source`` has ``claimed`` tell, if they can, and otherwise ``upright`` does.
+    The size that the annotation file ``source`` has ``claimed`` tells, if it can. Otherwise ``upright`` decides.
     """
     guesses = upright, not upright
     if not all(claimed):
@@ -54,9 +54,10 @@ def annotated_files(
     companion: Callable[[str], str] | None = None,
     **facts: Any,
 ) -> Index:
-    """The index of image files with objects. ``objects_of(index, file)`` may raise ``SampleError``.
+    """Returns the index of image files that have objects. ``objects_of(index, file)`` may raise ``SampleError``.
 
-    ``companion(image's path)`` is a small file that it will probably read, which is fetched ahead if it is remote.
+    ``companion(path)`` names a small file that ``objects_of`` will probably read for an image. It is fetched ahead if
+    it is remote.
     """
     files = WholeFiles(storage := paths.storage_of(listed.root))
 

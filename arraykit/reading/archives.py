@@ -41,7 +41,7 @@ class Archive:
         self.size = self._file.size
 
     def read(self, offset: int, nbytes: int) -> bytes:
-        """Fewer bytes, where the file ends."""
+        """Returns ``nbytes`` from ``offset``, or fewer where the file ends."""
         return self._file.read(offset, nbytes)
 
     def unrecognised(self, kind: str) -> SampleError:
@@ -62,10 +62,10 @@ class _UnpackedArchive(Archive):
 
 
 class Archives:
-    """The files of a data set, of which the latest few stay open.
+    """The archive files of a data set, of which the latest few stay open.
 
-    The places of records hold only for the files as they were when this was made. So once a file has changed, its
-    samples are errors.
+    The offsets of records hold only for the files as they were when this object was made. So once a file has changed,
+    its samples are errors.
     """
 
     def __init__(self, root: str, names: list[str]) -> None:
@@ -83,13 +83,13 @@ class Archives:
         self._storing = new_lock()
 
     def each(self, function: Callable[[int], T]) -> Iterator[T]:
-        """``function(number)`` for each archive, in order. Of remote archives several are under way at once."""
+        """Yields ``function(number)`` for each archive, in order. Several remote archives are under way at once."""
         return at_once(self._storage, function, range(len(self.names)), _SCANNED_AT_ONCE)
 
     def unpacked(self, number: int, is_plain: Callable[[Archive], bool], faults: list[SampleError]) -> Archive:
-        """As ``open``, but a compressed file is unpacked, and read so from then on. Call it once for each.
+        """As ``open``, but a compressed file is unpacked, and later reads use that copy. Call it once for each archive.
 
-        ``is_plain`` recognises the format itself, whose first bytes may look like a compressor's.
+        ``is_plain`` recognises the uncompressed format, whose first bytes may look like a compressor's.
         """
         archive = self.open(number)
         compression = unpacking.compression_of(archive.read(0, 8))
@@ -102,7 +102,7 @@ class Archives:
         return archive
 
     def read(self, number: int, offset: int, nbytes: int, record: str) -> bytes:
-        """All those bytes, or an error that names the ``record``."""
+        """Returns exactly ``nbytes`` of an archive, or raises a ``SampleError`` that names the ``record``."""
         if nbytes > MAX_RECORD_BYTES:
             raise SampleError(record, f"it claims {nbytes:,} bytes, and the limit is {MAX_RECORD_BYTES:,}")
         try:
@@ -156,13 +156,14 @@ class Archives:
         return tasks
 
     def identify(self, number: int, record: str) -> Identity:
+        """Returns a record's ``Identity``, or raises ``OSError`` if its archive has changed."""
         if not self._is_current(number):
             raise OSError(f"{record} has changed")
         return record, *self._versions[number][:3]
 
 
 def find(owner: str, path: str, wanted: Callable[[str], object], kind: str) -> tuple[str, list[str]]:
-    """A folder, and the wanted files under it. ``path`` may also be one file."""
+    """Returns a folder, and the names of the ``wanted`` files under it. ``path`` may also be one file."""
     shown = printable(path := paths.absolute(path))
     if paths.is_file(path):
         return os.path.dirname(path), [os.path.basename(path)]
@@ -174,10 +175,12 @@ def find(owner: str, path: str, wanted: Callable[[str], object], kind: str) -> t
 
 
 class ArchiveReader(Reader):
+    """The base class of readers whose files each hold many records."""
+
     file_root: str = argument(checks.PATH, "")
-    """A folder of archives, or one."""
+    """A folder of archives, or one archive."""
     files: tuple[str, ...] = argument(checks.many(checks.PATH), ())
-    """Only these, under the root."""
+    """The archives to read, relative to ``file_root``. If it is empty, the folder is listed."""
 
     def found(self, wanted: Callable[[str], object], kind: str) -> tuple[str, list[str]]:
         """A folder, and the names of its archives. ``kind`` is what errors call the ``wanted`` files."""
@@ -194,12 +197,12 @@ class ArchiveReader(Reader):
 
 
 class RecordReader(ArchiveReader):
-    """Its records hold an image file, and whatever else belongs to the sample."""
+    """The base class of readers whose records hold an image file, and whatever else belongs to the sample."""
 
     gives_files = True
 
     unpacks: bool = argument(checks.FLAG, False)
-    """Whether it takes compressed archives."""
+    """Whether the reader takes compressed archives."""
     strict: bool = argument(checks.FLAG, False)
     """Whether it is an error for an image or a label to be lost, or for a mask to stand in for the image."""
     follows_reader: bool = argument(checks.FLAG, False)
@@ -211,7 +214,7 @@ class RecordReader(ArchiveReader):
 
 
 def located(owner: str, path: Any, storage_options: Any = None) -> dict[str, Any]:
-    """An ``ArchiveReader``'s arguments, for a path, a pattern of paths, or a list of those."""
+    """Returns an ``ArchiveReader``'s arguments for a path, a pattern of paths, or a list of either."""
     path, options = STORAGE_OPTIONS(owner, "storage_options", storage_options).keeping_secrets_of(path)
     with Access(options).entered():
         return {**_root_and_files(owner, path), "storage_options": options}

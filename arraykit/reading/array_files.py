@@ -21,7 +21,7 @@ from arraykit.tasks import Task
 
 
 def paths_only(data: Index) -> Index:
-    """The same index, whose ``take`` leaves the files unread."""
+    """Returns ``data`` with a ``take`` that gives only paths, and leaves the files unread."""
 
     def take(table: Table, indices: np.ndarray) -> list[Task]:
         table.add(PATHS_ONLY)
@@ -34,7 +34,7 @@ class PathReader(Reader):
     """A reader of files whose ``take`` heeds ``PATHS_ONLY``."""
 
     gives_paths: bool = argument(checks.FLAG, False)
-    """Whether it leaves the files to its decoders."""
+    """Whether the reader gives only paths, and leaves it to its decoders to open the files."""
 
     def index(self, callables: Mapping[str, Any]) -> Index:
         if not self.gives_paths:
@@ -77,7 +77,7 @@ class ArrayFiles(FolderReader):
         return self.index_of(listing.labelled(self.name, found, self.classes))._replace(unlisted=unlisted)
 
     def index_of(self, found: Listing) -> Index:
-        """The index of exactly these files, wherever the reader's own root is."""
+        """Returns the index of exactly the files in ``found``, wherever the reader's own root is."""
 
         def take(table: Table, indices: np.ndarray) -> list[Task]:
             table.add(PATH, found.paths(indices))

@@ -47,7 +47,7 @@ _PROBED_FILES = 16  # the most that are looked at, to tell whether they hold lab
 
 
 def without_twins(found: Listing) -> Listing:
-    """Without each ``.npz`` file that was unpacked into a ``.npy`` file beside it, as nnU-Net does."""
+    """Drops each ``.npz`` file that was unpacked into a ``.npy`` file beside it, as nnU-Net does."""
     names = set(found.names)
     kept = [at for at, name in enumerate(found.names) if not (name.endswith(".npz") and f"{name[:-1]}y" in names)]
     return found._replace(names=[found.names[at] for at in kept], labels=found.labels[kept])
@@ -61,7 +61,7 @@ class NumpyReader(FolderReader, Source):
     key: str = argument(checks.TEXT, "")
     mask: bool | None = argument(checks.optional(checks.FLAG), None)
     every_kind: bool = argument(checks.FLAG, False)
-    """Whether it lists all three kinds of file together, and not only the first kind that a folder has."""
+    """Whether ``.npy``, ``.npz`` and cache entries are listed together, and not only the first kind that is found."""
 
     def validate(self) -> None:
         if self.key and self.files and self.file_root.lower().endswith(".npz") and self.every_kind:
@@ -110,7 +110,7 @@ class NumpyReader(FolderReader, Source):
         return self.index_of(listing.labelled(self.name, found, self.classes), members)._replace(unlisted=unlisted)
 
     def index_of(self, found: Listing, members: Sequence[NpyFile | SampleError] | None = None) -> Index:
-        """The index of exactly these files, or of those ``members`` of the ``.npz`` file that is their root."""
+        """Returns the index of exactly the files in ``found``, or of ``members`` of the ``.npz`` that is its root."""
         root = found.root
 
         def open_any(index: int) -> NpyFile:
@@ -206,7 +206,7 @@ class _NpyLoading(Strided):
         self._table[_READ][row](file, NpyWindow(self._windows.corners[row], self._windows.flips[row]), out)
 
     def _probed(self, row: int, dtype: np.dtype) -> NpyFile:
-        """What the kernel found of that file, with the version that it had then."""
+        """Returns the header that the kernel read for ``row``, with the version that the file had then."""
         header = self._headers[row]
         links, owner, group, mode, _ = header["access"].tolist()
         size, written, changed, inode = header["version"].tolist()

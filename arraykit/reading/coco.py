@@ -23,7 +23,7 @@ from arraykit.sources.sampler import Sampler
 
 
 def _names(given: Any) -> tuple[str, ...]:
-    """Unlike folders, categories may share a name."""
+    """Converts the names of categories. Unlike folders, two categories may share a name."""
     return (
         checks.many(checks.TEXT).convert(given) if isinstance(given, list | tuple) else listing.CLASSES.convert(given)
     )
@@ -33,7 +33,10 @@ CATEGORY_NAMES = checks.Check("a list of names, or a dict of names to the labels
 
 
 def outline_of(shape: Runs | list[np.ndarray], sides: tuple[int, int]) -> Outline:
-    """A segmentation, checked. Raises ``ValueError`` if it does not fit an image of that height and width."""
+    """Checks a segmentation, and returns its outline.
+
+    Raises ``ValueError`` if it does not fit an image of ``sides``.
+    """
     return outlines.of_runs(*shape, sides) if isinstance(shape, Runs) else outlines.of_polygons(shape)
 
 
@@ -52,7 +55,7 @@ class CocoReader(FolderReader):
     skip_empty: bool = argument(checks.FLAG, False)
     annotated_upright: bool = argument(checks.FLAG, False)
     classes: tuple[str, ...] = argument(CATEGORY_NAMES, ())
-    """The category's name for each label. With none, the labels follow from the file."""
+    """The category's name for each label. If it is empty, the labels follow from the file."""
     by_id: bool = argument(checks.FLAG, False)
     """Whether labels count the categories in the order of their ids, and not of the file's list."""
     mends_boxes: bool = argument(checks.FLAG, False)

@@ -1,6 +1,6 @@
-"""A COCO annotation file, as columns.
+"""Reads a COCO annotation file into columns.
 
-Each annotation goes into them as soon as it is parsed, so that its Python objects never pile up.
+Each annotation goes into the columns as soon as it is parsed, so that Python objects never pile up.
 """
 
 import array
@@ -27,7 +27,7 @@ _LARGEST_SHARE = 1.5  # YOLO's centre and size, read as a corner and a size, rea
 
 
 class Options(NamedTuple):
-    """How to read a file. Most are the readers' arguments of those names."""
+    """How to read a file. Most fields are the readers' arguments of the same names."""
 
     masks: bool
     remap: bool
@@ -41,14 +41,17 @@ class Options(NamedTuple):
 
 
 class Runs(NamedTuple):
-    """A mask as the file has it, unchecked."""
+    """A run-length mask as the file has it, unchecked."""
 
     size: list[int]
     counts: str | Sequence[int]
 
 
 class Annotations(NamedTuple):
-    """Image ``i`` has the objects from ``starts[i]`` to ``starts[i + 1]``, in the file's order."""
+    """A whole file's columns.
+
+    Image ``i`` has the objects from ``starts[i]`` to ``starts[i + 1]``, in the file's order.
+    """
 
     names: list[str]
     ids: list[Id]
@@ -61,14 +64,14 @@ class Annotations(NamedTuple):
     classes: tuple[str, ...]
     shapes: "Shapes"
     rows: np.ndarray
-    """Each object's in ``shapes``, ``points`` and ``object_ids``."""
+    """Each object's row in ``shapes``, ``points`` and ``object_ids``."""
     points: "Points"
     object_ids: list[Any]
     areas: np.ndarray
     category_ids: dict[int, Id]
-    """By label."""
+    """The id of each label's category."""
     keypoint_names: list[list[str]]
-    """Of the categories that have any."""
+    """The names of the keypoints, for each category that has any."""
     spoiled: dict[Id, SampleError]
     """By an image's id, the fault of one of its annotations."""
 
@@ -129,11 +132,14 @@ class Points:
     def __init__(self) -> None:
         self._numbers, self._ends = array.array("d"), array.array("q", [0])
         self.most = 0
-        """How many the annotation with the most has."""
+        """The largest number of keypoints in any annotation."""
 
     @staticmethod
     def checked(given: Any) -> list[float]:
-        """An annotation's x, y and visibility in turn. They may also come in rows of three."""
+        """Returns an annotation's keypoints as a flat list of x, y and visibility.
+
+        They may be given in rows of three.
+        """
         try:
             is_nested = given and isinstance(given[0], list) and set(map(len, given)) == {3}
             numbers = list(map(float, itertools.chain(*given) if is_nested else given or ()))
@@ -149,7 +155,7 @@ class Points:
         self.most = max(self.most, len(numbers) // 3)
 
     def of(self, rows: Sequence[int]) -> np.ndarray:
-        """Of shape (rows, ``most``, 3). An annotation that has fewer ends in points that are not labelled."""
+        """Returns the keypoints of ``rows``, of shape (rows, ``most``, 3), padded with points that are not labelled."""
         points = np.zeros((len(rows), self.most * 3))
         for place, row in enumerate(rows):
             own = self._numbers[self._ends[row] : self._ends[row + 1]]
@@ -164,7 +170,7 @@ class _Row(int):
 
 
 def _box_around(segmentation: Any) -> list[float]:
-    """x, y, width and height."""
+    """Returns the x, y, width and height of the smallest box around a segmentation."""
     (shapes := Shapes()).add(segmentation)
     if isinstance(shape := shapes[0], Runs):
         if len(shape.size) != 2 or not 0 < min(shape.size) <= max(shape.size) <= MAX_SIDE:
@@ -192,7 +198,7 @@ def _area(item: dict[str, Any], box: list[float]) -> float:
 
 
 def _rotation(item: dict[str, Any]) -> float:
-    """In degrees. CVAT writes a turned box as the upright one, with its angle about the centre as an attribute."""
+    """Returns a box's angle in degrees. CVAT writes a rotated box upright, with its angle as an attribute."""
     attributes = item.get("attributes")
     try:
         return float(attributes["rotation"]) % 180 if attributes and "rotation" in attributes else 0.0
@@ -201,7 +207,7 @@ def _rotation(item: dict[str, Any]) -> float:
 
 
 def _turned(box: list[float], degrees: float) -> list[float]:
-    """The least upright box that holds it."""
+    """Returns the smallest upright box that holds ``box`` rotated about its centre."""
     x, y, width, height = box
     cos, sin = (abs(round(function(math.radians(degrees)), 15)) for function in (math.cos, math.sin))
     across, down = width * cos + height * sin, width * sin + height * cos
@@ -209,7 +215,7 @@ def _turned(box: list[float], degrees: float) -> list[float]:
 
 
 def _file_name(image: dict[str, Any]) -> str:
-    """LVIS has only a URL, whose last two parts are the folder and the file."""
+    """Returns an image's path. LVIS has only a URL, whose last two parts are the folder and the file."""
     if image.get("file_name") or "coco_url" not in image:
         return image["file_name"].replace("\\", "/").removeprefix("./")
     return "/".join(filter(None, urllib.parse.unquote(urllib.parse.urlsplit(image["coco_url"]).path).split("/")[-2:]))
@@ -225,7 +231,10 @@ class _Columns:
         self.categories: list[Any] = []
 
     def take(self, item: dict[str, Any]) -> Any:
-        """Called for every JSON object. One that cannot be added stays, to be judged once its place is known."""
+        """The JSON parser's object hook.
+
+        An annotation that cannot be added stays a dict, to be reported by its index.
+        """
         try:
             return self.add(item) if "bbox" in item or "segmentation" in item else item
         except ValueError:
@@ -267,7 +276,7 @@ class _Columns:
 
 
 def _text(name: Any) -> str:
-    """As a pipeline file can hold it."""
+    """Returns ``name`` as a text that a pipeline file can hold."""
     return str(name).encode(errors="backslashreplace").decode()
 
 
@@ -276,7 +285,7 @@ def _in_order(id: Id) -> tuple[bool, Id]:
 
 
 def _places(values: list[Any], ids: Sequence[Id]) -> np.ndarray:
-    """Of each value among the ids, or -1."""
+    """Returns each value's index in ``ids``, or -1."""
     places = {id: place for place, id in enumerate(ids)}
     return np.array([places.get(value if type(value) is int else plain_id(value), -1) for value in values], np.int64)
 
@@ -332,7 +341,7 @@ class _File:
         return list(names.values()), list(names), np.array(sides, np.int64).reshape(-1, 2)
 
     def categories(self) -> dict[Id, tuple[int, str]]:
-        """The label and the name of each. A file that lists none has those of its annotations."""
+        """Returns each category's label and name, by id. A file that lists none has those that its annotations use."""
         remap, by_id = self._options.remap, self._options.by_id
         used = () if (listed := self.items("categories")) else set(map(plain_id, self.columns.categories))
         listed = listed or [{"id": id} for id in sorted(used, key=_in_order)]
@@ -356,7 +365,7 @@ class _File:
         return self._by_name(found) if self._options.classes else found
 
     def _by_name(self, found: dict[Id, tuple[int, str]]) -> dict[Id, tuple[int, str]]:
-        """With each label as its name's place among the classes. Categories of one name take its last places."""
+        """Relabels categories by their names' indices in ``classes``. Categories of one name take its last indices."""
         places, used = collections.defaultdict(list), set(map(plain_id, self.columns.categories))
         for place, name in enumerate(classes := self._options.classes):
             places[name].append(place)
@@ -387,7 +396,7 @@ class _File:
 
 
 def _classes(categories: dict[Id, tuple[int, str]]) -> tuple[str, ...]:
-    """By label. Labels that are too far apart for a list have no names."""
+    """Returns the name of each label, or nothing if the labels are too far apart for a list."""
     names = dict(categories.values())
     if not names or not 0 <= min(names) <= max(names) < _MOST_NAMES:
         return ()
@@ -395,7 +404,7 @@ def _classes(categories: dict[Id, tuple[int, str]]) -> tuple[str, ...]:
 
 
 def read(owner: str, path: str, options: Options, faults: list[SampleError]) -> Annotations:
-    """Images and annotations that cannot be used are added to ``faults``."""
+    """Reads the file at ``path``. Images and annotations that cannot be used are added to ``faults``."""
     file = _File(owner, path, options, faults)
     (names, ids, sides), (places, rows), columns = file.images(), file.rows(), file.columns
     categories = file.categories()

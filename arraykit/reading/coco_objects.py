@@ -26,7 +26,7 @@ _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 
 def flip_order_of(names: Sequence[str]) -> tuple[int, ...]:
-    """For each keypoint, the one whose name has the other side, as ``right_eye`` for ``left_eye``; or else itself."""
+    """For each keypoint, the index of its mirror image by name, as ``right_eye`` for ``left_eye``, or its own."""
     words = [re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[LR])(?=[A-Z][a-z])", "_", name).lower() for name in names]
     others = (_SIDE.sub(lambda side: _OTHER_SIDE[side[0]], word) for word in words)
     return tuple(
@@ -35,7 +35,9 @@ def flip_order_of(names: Sequence[str]) -> tuple[int, ...]:
 
 
 def _root_of(path: str, names: Sequence[str]) -> str:
-    """The first of the places where COCO, LVIS, CVAT and Roboflow keep their images that has one of ``names``."""
+    """Finds the images' folder: the first place where COCO, LVIS, CVAT or Roboflow keep them that has one of
+    ``names``.
+    """
     folder, stem = os.path.dirname(path), os.path.splitext(os.path.basename(path))[0]
     above, split = os.path.dirname(folder), stem.rpartition("_")[2]
     places = folder, f"{folder}/images", f"{above}/{split}", f"{above}/images/{split}", f"{above}/images", above

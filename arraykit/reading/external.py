@@ -31,13 +31,16 @@ _FREE_IN_A_STREAM = "last_batch_policy", "pad_last_batch", "stick_to_shard", "se
 
 
 def load_pixels(image: Image.Image) -> None:
-    """Pillow reads a file only when its pixels are asked for, and two batches may ask at once."""
+    """Loads a Pillow image under a lock, since Pillow reads lazily and two batches may ask at once."""
     with _LOAD_LOCKS[id(image) % len(_LOAD_LOCKS)]:
         image.load()
 
 
 def item_of(name: str, source: Any, index: int) -> Item:
-    """An ``OSError`` is the sample's fault, as when Pillow cannot read it."""
+    """Returns ``source[index]`` as an ``Item``.
+
+    An ``OSError``, as from Pillow, becomes the sample's ``SampleError``.
+    """
     try:
         item = items.unpacked(source[index])
         if isinstance(item.data, Image.Image):
@@ -63,17 +66,20 @@ def _no_identity(index: int) -> NoReturn:
 
 
 class ExternalReader(Reader):
+    """The base class of the readers behind ``fn.external_source``. A subclass implements ``opener``."""
+
     source: str = argument(checks.TEXT)
-    """Its name among the graph's callables."""
+    """The name of the user's object among the graph's callables."""
     mode: ExternalSourceMode = argument(checks.choice(ExternalSourceMode))
     color_format: ColorFormat = argument(checks.choice(ColorFormat), ColorFormat.RGB)
     num_samples: int = argument(checks.integer(0), 0)
 
     def is_random(self) -> bool:
-        """For all that is known."""
+        """Nothing is known of the user's object, so it counts as random."""
         return True
 
     def opener(self, item_at: Callable[[int], Item], count: int) -> tuple[Fill, Field | None]:
+        """Returns the function that puts an item in a table, and the samples' field if they need no decoder."""
         raise NotImplementedError
 
     def _stream(self, source: Any) -> Stream:
@@ -133,7 +139,7 @@ class ExternalFiles(ExternalReader):
 
 
 def _layout(shape: tuple[int, ...]) -> Layout:
-    """Three axes are an image, if the last or the first could be its channels."""
+    """Guesses a layout: three axes are an image if the last or the first could be its channels."""
     if len(shape) != 3 or min(shape[0], shape[2]) > MAX_CHANNELS:
         return Layout.NONE
     return Layout.NHWC if shape[2] <= MAX_CHANNELS else Layout.NCHW

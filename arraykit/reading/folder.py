@@ -26,7 +26,7 @@ class FileReader(FolderReader):
     file_list: str = argument(checks.PATH, "")
     file_filters: tuple[str, ...] = argument(checks.many(checks.TEXT), ())
     every_kind: bool = argument(checks.FLAG, False)
-    """Whether it lists every kind of image file, and not only JPEG, PNG, WebP, TIFF, BMP and PNM."""
+    """Whether the reader lists every kind of image file, and not only JPEG, PNG, WebP, TIFF, BMP and PNM."""
 
     def wanted(self) -> Callable[[str], object]:
         """A test of whether the file at a path is one of this reader's samples."""
@@ -53,7 +53,7 @@ class FileReader(FolderReader):
         return self.index_of(found)._replace(unlisted=unlisted)
 
     def index_of(self, found: Listing) -> Index:
-        """The index of exactly these files, wherever the reader's own root is."""
+        """Returns the index of exactly the files in ``found``, wherever the reader's own root is."""
         files = WholeFiles(paths.storage_of(found.root))
 
         def take(table: Table, indices: np.ndarray) -> list[Task]:

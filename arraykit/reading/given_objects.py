@@ -40,7 +40,7 @@ class Forms(NamedTuple):
 
 
 def listed(value: Any) -> Any:
-    """An array or a list. An empty cell is an empty list, and a single value is a list of one."""
+    """Returns a value as an array or a list. An empty cell gives an empty list, and a single value a list of one."""
     if isinstance(value, str):
         value = _parsed(value.strip())
     if value is None or (isinstance(value, float) and math.isnan(value)):
@@ -113,7 +113,7 @@ def _keypoints(value: Any, forms: Forms, sides: tuple[int, int]) -> np.ndarray:
 
 
 def _outline(value: Any, sides: tuple[int, int]) -> Outline:
-    """Of an array of the image's size, or of a segmentation as COCO has it."""
+    """Returns the outline of a mask, which is an array of the image's size or a segmentation as COCO has it."""
     if hasattr(value, "__dlpack__") and getattr(value, "ndim", 0) == 2 and tuple(value.shape) == sides:
         mask = listed(value)
         if mask.dtype != bool and mask.any() and np.ptp(mask[mask != 0]):
@@ -141,9 +141,10 @@ def _of_each(name: str, value: Any) -> np.ndarray:
 
 
 def objects_of(values: Mapping[str, Any], forms: Forms, image: ImageFile | tuple[int, int]) -> Objects:
-    """``values`` has any of "boxes", "masks" and "keypoints", and whatever else has an item for each object.
+    """Returns the objects of one image, from the user's ``values``.
 
-    They are of the image as a viewer turns it. ``image`` is its file, or the height and width of its array.
+    ``values`` has any of "boxes", "masks" and "keypoints", and any other fields with an item for each object. They are
+    in the coordinates of the upright image. ``image`` is the image's file, or the height and width of its array.
     """
     if isinstance(image, ImageFile):
         sides, stored, turns = image.sides(image.turns[True]), (image.height, image.width), image.turns
@@ -168,7 +169,7 @@ def objects_of(values: Mapping[str, Any], forms: Forms, image: ImageFile | tuple
 
 
 def joined(parts: Sequence[Objects]) -> Objects:
-    """The objects of several results of ``objects_of`` for one image. Keypoints beside a single box become its own."""
+    """Joins several results of ``objects_of`` for one image. Keypoints beside a single box belong to that box."""
     parts = [each for each in parts if len(each.boxes)] or parts[:1]
     first, given = parts[0], [each.keypoints for each in parts if each.keypoints is not None]
     points = [own if own.ndim == 3 else own[None][: len(first.boxes)] for own in given]

@@ -32,7 +32,7 @@ def _stem(name: str) -> str:
 
 
 def _scan(root: str, is_other: Callable[[str], object], unlisted: list[OSError] | None = None) -> Listing:
-    """The images, and the files of arrays if those are more: a stray ``labels.npy`` among photos is no sample."""
+    """Lists the images. Files of arrays are listed too only if they are the majority, unlike a stray ``labels.npy``."""
     of_arrays = set[str]()
 
     def is_sample(path: str) -> bool:
@@ -60,7 +60,7 @@ def _scan(root: str, is_other: Callable[[str], object], unlisted: list[OSError] 
 
 
 class ImageFolder(FolderReader, PathReader):
-    """What both readers have. Each lists the images, so that they agree on the samples and their order."""
+    """The base class of both readers. Each lists the images, so that they agree on the samples and their order."""
 
     gives_files = True
 
@@ -73,7 +73,7 @@ class ImageFolder(FolderReader, PathReader):
         return self.masks if paths.prefix_of(self.masks) else paths.normalized(os.path.join(root, self.masks))
 
     def _is_mask(self, root: str) -> Callable[[str], object]:
-        """A test of the paths under ``root``, which may hold the masks too."""
+        """Returns a test of whether a path under ``root`` is a mask's, since the masks may lie among the images."""
         masks = self.masks_path()
         if self.masks and STEM in masks:
             return re.compile(".+".join(map(re.escape, masks.split(STEM)))).fullmatch
@@ -81,7 +81,7 @@ class ImageFolder(FolderReader, PathReader):
         return lambda path: is_inside and path.startswith(os.path.join(masks, ""))
 
     def images(self) -> tuple[Listing, list[SampleError], list[OSError]]:
-        """The images; those that lie outside the class folders, if there are any; and what could not be listed."""
+        """Returns the listing, an error for each image outside the class folders, and the folders that failed."""
         root, unlisted = paths.normalized(paths.absolute(self.file_root)), list[OSError]()
         if not paths.is_folder(root):
             raise FileNotFoundError(f"folder: {printable(root)} is not a folder; give the one that holds the images")
@@ -123,7 +123,7 @@ class FolderImages(ImageFolder):
 
 
 def _suffix(stems: Sequence[str], masks: Sequence[str]) -> str:
-    """What most of the ``masks`` have after one of the images' ``stems``. Of several that fit alike, the shortest."""
+    """Returns the suffix that most ``masks`` have after one of the images' ``stems``."""
     known = set(stems)
     counts = collections.Counter(
         mask[end:] for mask in masks for end in range(len(mask), 0, -1) if mask[:end] in known
@@ -140,7 +140,7 @@ def _suffix(stems: Sequence[str], masks: Sequence[str]) -> str:
 
 
 def _in_folder(images: Listing, folder: str) -> list[str | SampleError]:
-    """Each image's mask. That is at the same place in ``folder``, or else anywhere if no two images share a stem."""
+    """Finds each image's mask: at the same relative path in ``folder``, or else anywhere if its stem is unique."""
     if not paths.is_folder(folder):
         raise FileNotFoundError(f"folder: masks must be a folder or a pattern with {STEM}, got {printable(folder)}")
     if folder == images.root:
@@ -175,7 +175,10 @@ def _in_folder(images: Listing, folder: str) -> list[str | SampleError]:
 
 
 def _by_pattern(images: Listing, pattern: str) -> list[str | SampleError]:
-    """``{stem}`` is an image's name without its extension: with its folders, or else without if that is unique."""
+    """Finds each image's mask by ``pattern``.
+
+    ``{stem}`` is the image's name without its extension: with its subfolders, or else without them if that is unique.
+    """
     stems = list(map(_stem, images.names))
     sharing = collections.Counter(stems)
     nested = [pattern.replace(STEM, arrays.bare_name(name)) for name in images.names]
@@ -192,7 +195,7 @@ def _by_pattern(images: Listing, pattern: str) -> list[str | SampleError]:
 
 @declare("readers.folder_masks")
 class FolderMasks(ImageFolder):
-    """Its samples are in the order of the images. An image that has no mask fails in its own batch."""
+    """Gives the masks, in the order of the images. An image that has no mask fails in its own batch."""
 
     def open(self) -> Index:
         images, where = self.images()[0], self.masks_path()

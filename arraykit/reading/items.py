@@ -27,7 +27,7 @@ _EXPECTED = {
 
 class Item(NamedTuple):
     data: Any
-    """Once it is ``owned``: a path, bytes or an array."""
+    """The sample. After ``owned``, it is a path, bytes or an array."""
     label: Any
     """An integer, a float, a vector, or any other target as it was given. It is -1 only if there was none."""
     components: Mapping[str, Any]
@@ -37,14 +37,14 @@ class Item(NamedTuple):
 
 
 def is_indexable(source: Any) -> bool:
-    """torch's iterable data sets inherit a ``__getitem__`` that only raises."""
+    """Whether ``source`` has a length and an index. torch's iterable data sets inherit one that only raises."""
     iterable = getattr(sys.modules.get("torch.utils.data"), "IterableDataset", ())
     has_index = hasattr(source, "__getitem__") and hasattr(source, "__len__")
     return has_index and not hasattr(source, "__next__") and not isinstance(source, iterable)
 
 
 def _target(value: Any) -> Any:
-    """An integer as an ``int``; other numbers and vectors as NumPy's, copied; anything else as it is."""
+    """Returns an integer as an ``int``, other numbers and vectors as NumPy copies, and anything else as it is."""
     if isinstance(value, numbers.Integral | None):
         return -1 if value is None else int(value)
     if isinstance(value, list | tuple) and value and all(isinstance(each, numbers.Real) for each in value):
@@ -56,7 +56,10 @@ def _target(value: Any) -> Any:
 
 
 def unpacked(given: Any) -> Item:
-    """A sample, a tuple of one and its target, or a dict. All but the sample and an integer label is a component."""
+    """Makes an ``Item`` of a sample, a tuple of a sample and its target, or a dict.
+
+    Everything but the sample and an integer label becomes a component.
+    """
     if isinstance(given, Mapping):
         if not (key := next((key for key in _SAMPLE_KEYS if key in given), None)):
             raise TypeError(
@@ -83,7 +86,7 @@ def mode_of(data: Any) -> ExternalSourceMode:
 
 
 def _array(data: Any, color: ColorFormat) -> np.ndarray:
-    """A Pillow image is given as a decoder would give it, unless it has more than 8 bits."""
+    """Returns a sample as an array. A Pillow image gives what a decoder would, unless it has more than 8 bits."""
     if not isinstance(data, Image.Image):
         return np.array(on_host(operand(data)))
     image = data if data.mode[0] in "IF" else data.convert("L" if color == ColorFormat.GRAY else "RGB")
@@ -92,7 +95,7 @@ def _array(data: Any, color: ColorFormat) -> np.ndarray:
 
 
 def owned(data: Any, mode: ExternalSourceMode, color: ColorFormat) -> Any:
-    """A copy, since a source may use one buffer again and again."""
+    """Returns a copy of a sample in the form of ``mode``, since a source may reuse its buffer."""
     if mode == FNAME and isinstance(data, str | bytes | os.PathLike) and b"\0" not in os.fsencode(data):
         return os.fsdecode(data)
     if mode == COMPRESSED == mode_of(data):
@@ -116,7 +119,11 @@ def _window(buffer: np.ndarray, planar: bool, height: int, width: int, *buffer_s
 
 
 def of_batch(batch: Any, mode: ExternalSourceMode, color: ColorFormat) -> Iterator[Item]:
-    """rocAL's tuple: samples and labels; then lengths of bytes, or heights, widths and the two of the buffers."""
+    """Yields the items of a batch in rocAL's form.
+
+    That is a tuple of samples and labels. Encoded samples may be followed by their lengths, and decoded ones by their
+    heights, their widths, and the height and width of their buffers.
+    """
     columns = list(batch) if isinstance(batch, tuple | list) else [batch]
     samples, labels, *sizes = columns + [None] * (2 - len(columns))
     count = len(samples) if hasattr(samples, "__len__") and not isinstance(samples, str | bytes) else 0

@@ -47,7 +47,10 @@ def _entry(line: str, root: str, classes: dict[str, int]) -> tuple[str, int] | N
 
 
 def read_list(owner: str, path: str, root: str, classes: Sequence[str] = ()) -> Listing:
-    """Titles and a header may come before the first entry. A label is an integer, or one of ``classes``."""
+    """Reads a list file.
+
+    Titles and a header may precede the first entry. A label is an integer, or one of ``classes``.
+    """
     names: list[str] = []
     labels: list[int] = []
     places = {name: place for place, name in enumerate(classes)}

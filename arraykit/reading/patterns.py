@@ -20,7 +20,7 @@ def _count(group: str) -> int:
 
 
 def _choices(group: str) -> list[str]:
-    """As in a shell, an end that starts with 0 pads all numbers to the longer end's width."""
+    """Expands a group in braces. As in a shell, an end that starts with 0 pads all numbers to the same width."""
     if "," in group:
         return group.split(",")
     ends = group.split("..")
@@ -31,7 +31,7 @@ def _choices(group: str) -> list[str]:
 
 
 def _matches(pattern: str) -> list[str]:
-    """The paths that fit a shell's wildcards. A storage other than the local one is listed from the first of them."""
+    """Returns the paths that fit a shell's wildcards. For a URL, the folder before the first wildcard is listed."""
     if not paths.prefix_of(pattern):
         return glob.glob(os.path.expanduser(pattern))
     prefix = paths.prefix_of(pattern)
@@ -42,7 +42,7 @@ def _matches(pattern: str) -> list[str]:
 
 
 def expanded(owner: str, path: str) -> list[str]:
-    """The paths that its ranges, lists in braces and wildcards stand for. A local file stands for itself."""
+    """Expands the ranges, lists in braces and wildcards in ``path``. A local file that exists stands for itself."""
     if is_url := bool(paths.prefix_of(path)):  # a server may refuse to say whether a pattern exists
         path = paths.absolute(path)
     elif paths.exists(paths.absolute(path)):

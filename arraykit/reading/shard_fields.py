@@ -36,7 +36,7 @@ class ScannedShards:
         self.scan = scan
         self.access = access
         self.fields = [field for field, part in zip(fields, scan.parts, strict=False) if part.extensions]
-        """Without a default label that the samples do not have."""
+        """The fields, without the default label if the samples do not have one."""
         self.parsers: dict[str, Parse] = {}
         self.classes: dict[str, Sequence[str]] = {}
         every = np.arange(len(scan.table))
@@ -86,11 +86,11 @@ class ScannedShards:
 @declare("readers.shard_fields")
 class ShardFields(WebDatasetReader):
     fields: tuple[str, ...] = argument(_FIELDS, ())
-    """Each is a ``ShardField``. The first is a file, if any is."""
+    """Each ``ShardField``, as JSON. Fields of files come first."""
     place: int = argument(checks.integer(0), 0)
-    """Of the field whose files this reader gives."""
+    """The index of the field whose files this reader gives."""
     shuffle_run: int = argument(checks.integer(0), 1)
-    """How many neighbours a shuffle keeps near each other. With 0 it follows from their number and sizes."""
+    """How many neighbours a shuffle keeps near each other. 0 chooses by the samples' number and sizes."""
 
     def validate(self) -> None:
         if self.place >= len(self.fields):
@@ -103,7 +103,7 @@ class ShardFields(WebDatasetReader):
         return [field.component() for field in self._fields() if field.column]
 
     def parts(self, samples: list[SampleMembers]) -> list[Part]:
-        """One for each field, and then the empty one that stands for ``WebDatasetReader``'s label."""
+        """Returns a part for each field, and then an empty one in place of ``WebDatasetReader``'s label."""
         present = sorted({component for sample in samples for component in sample})
         parts = []
         for field in self._fields():
@@ -139,7 +139,7 @@ class ShardFields(WebDatasetReader):
         return None
 
     def contents(self, callables: Mapping[str, Any]) -> ScannedShards:
-        """They are kept in ``callables[OPENED]``, for the readers of the other fields."""
+        """Scans the shards. The result is cached in ``callables[OPENED]``, for the readers of the other fields."""
         opened = callables.get(OPENED, {})
         key = ScannedShards, self.file_root, self.files, self.index_paths, self.fields, self.storage_options
         if key not in opened:
@@ -148,7 +148,10 @@ class ShardFields(WebDatasetReader):
         return opened[key]
 
     def _run(self, table: np.ndarray) -> int:
-        """A power of two, so that runs end where the strides of reading ahead do."""
+        """The length of a shuffled run.
+
+        By default it is a power of two, so that runs end where read-ahead strides do.
+        """
         if self.shuffle_run or len(table) <= 2 * LANES * _LONGEST_RUN:  # so few lie close enough in any order
             return self.shuffle_run or 1
         fitting = _RUN_BYTES * len(table) // max(int(table[:, 2::2].sum()), 1)

@@ -42,7 +42,7 @@ class ShardField(NamedTuple):
         return within[1] if within else self.column
 
     def raw(self, data: bytes) -> Any:
-        """The text of its file, or what lies at its keys in a JSON file."""
+        """Returns the text of the field's file, or for JSON the value at the field's keys."""
         try:
             text = data.decode("utf-8-sig")
         except UnicodeDecodeError:
@@ -92,7 +92,7 @@ def _class_name(value: Any) -> str:
 
 
 def _array(value: Any, dtype: np.dtype) -> np.ndarray:
-    """From a JSON value, or from a text of numbers with spaces or commas between them."""
+    """Parses an array from a JSON value, or from a text of numbers with spaces or commas between them."""
     with contextlib.suppress(ValueError, TypeError, OverflowError):
         if isinstance(value, str):
             words = [
@@ -107,7 +107,7 @@ def _array(value: Any, dtype: np.dtype) -> np.ndarray:
 
 
 def _usable(parse: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    """The results for those that it does not refuse. Each of the others is reported in its own batch."""
+    """Returns ``parse(item)`` for each item that it does not refuse. The others are reported in their own batches."""
     results = []
     for item in items:
         with contextlib.suppress(ValueError):

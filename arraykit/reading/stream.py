@@ -1,4 +1,4 @@
-"""An iterator as a data set. It is only ever called from the consumer's thread, a few batches ahead."""
+"""An iterator as a data set. Only the consumer's thread ever calls the iterator, a few batches ahead."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -11,7 +11,7 @@ from arraykit.sources.sampler import EPOCH, Position, Sampler, Sampling, Selecti
 
 
 class Stream:
-    """Keeps what it has drawn until that has been delivered, so that a batch can be made again."""
+    """Buffers an iterator's samples until they have been delivered, so that a batch can be made again."""
 
     def __init__(self, name: str, source: Iterable[Any], unpack: Callable[[Any], Iterable[Item]], count: int) -> None:
         self._name, self._source, self._unpack = name, source, unpack
@@ -35,7 +35,10 @@ class Stream:
             ) from None
 
     def draw(self, start: int, stop: int) -> None:
-        """Has these samples of one epoch ready. An error is kept for the batch that it belongs to."""
+        """Buffers the samples from ``start`` to ``stop``, of one epoch.
+
+        An error is kept for the batch that it belongs to.
+        """
         first = start // EPOCH * EPOCH
         stop = min(stop, first + self.count)
         try:
@@ -51,11 +54,11 @@ class Stream:
             self._next = stop
 
     def release(self, start: int) -> None:
-        """Forgets the samples before this one."""
+        """Forgets the samples before ``start``."""
         self._held = {index: item for index, item in self._held.items() if index >= start}
 
     def __getitem__(self, index: int) -> Item:
-        """Past an epoch's end it gives the rest of the source's last batch, and then the last sample again."""
+        """Returns a buffered sample. Past an epoch's end come the rest of the source's last batch, and then repeats."""
         item = self._held.get(index) or self._held[index // EPOCH * EPOCH + self.count - 1]
         if isinstance(item, Exception):
             raise item
@@ -63,7 +66,7 @@ class Stream:
 
 
 class StreamSampler(Sampler):
-    """The source decides the order. A bad sample's substitute is from its own batch, as no others are at hand."""
+    """Keeps the iterator's own order. A bad sample's substitute is from its own batch, as no others are at hand."""
 
     resumes = False
 

@@ -46,7 +46,7 @@ def _text(field: bytes) -> bytes:
 
 
 def size_in(header: bytes) -> int | None:
-    """The size of the file that follows. None unless it is a whole header with the right checksum."""
+    """Returns the size of the file after ``header``, or None unless that is whole and has the right checksum."""
     # Adler's first sum is one more than that of the bytes, and half a block cannot make it wrap.
     total = (zlib.adler32(header[:148]) & 0xFFFF) + (zlib.adler32(header[156:345]) & 0xFFFF)
     total += (zlib.adler32(header[345:]) & 0xFFFF) - 3 + 8 * ord(" ")
@@ -62,7 +62,7 @@ def size_in(header: bytes) -> int | None:
 
 
 def have_sizes(headers: list[bytearray], sizes: list[int]) -> list[bool]:
-    """For each header, whether ``size_in`` gives that size. It is called only for those that are written unusually."""
+    """For each header, whether ``size_in`` would give its size in ``sizes``. Usual headers take a faster check."""
     blocks = np.frombuffer(b"".join([header.ljust(BLOCK) for header in headers]), np.uint8).reshape(-1, BLOCK)
     totals = (blocks.sum(axis=1) - blocks[:, 148:156].sum(axis=1) + 8 * ord(" ")).tolist()
     return [
@@ -105,7 +105,7 @@ def _linked(archive: Archive, files: dict[bytes, Member], links: dict[str, str])
 
 
 def scan(archive: Archive, follows_links: bool = False, start: int = 0) -> Iterator[Member | SampleError]:
-    """Its files in order, and what is wrong between them. After damage it goes on at the next sound header.
+    """Yields an archive's files in order, and an error for each damaged stretch. It goes on at the next sound header.
 
     With ``follows_links``, symbolic links come last. Otherwise they are passed over.
     """

@@ -18,7 +18,7 @@ from arraykit.reading.tar_files import Member
 SPLITS = "first_dot", "last_dot", "auto"
 
 SampleMembers = dict[str, Member]
-"""By component, in lower case."""
+"""A sample's files, by their component in lower case."""
 
 _MOST_UNNAMED = 100  # components; more are files like cat.0.jpg and cat.1.jpg, which were meant as samples
 _JPEG, _LOSSY = ("jpg", "jpeg"), ("jpg", "jpeg", "jpe", "jfif", "webp", "avif")
@@ -43,7 +43,7 @@ def _is_array(component: str) -> bool:
 
 
 def _dots(name: str) -> Iterator[int]:
-    """The places of the dots in its last part."""
+    """Yields the indices of the dots in the last part of ``name``."""
     at = name.rfind("/") + 1
     while (at := name.find(".", at + 1)) > 0:
         yield at
@@ -94,7 +94,7 @@ class Splitter:
         self._components |= {word for word, count in collections.Counter(joined).items() if 2 * count > samples}
 
     def _of_image(self, name: str, stems: dict[str, str]) -> tuple[str, str]:
-        """``stems`` has each image by its name without the extension."""
+        """Splits an image's name. ``stems`` has each image's name, under that name without its extension."""
         stem, _, extension = name.rpartition(".")
         if owner := next((stems[name[:at]] for at in _dots(stem) if name[:at] in stems), None):  # x.png, for x.1.png
             key = self._of_image(owner, stems)[0]
@@ -121,7 +121,10 @@ class Splitter:
 
 
 def grouped(members: Sequence[Member], splits: Sequence[tuple[str, str]]) -> list[SampleMembers]:
-    """A sample's files need not be neighbours. A name that comes again starts another sample."""
+    """Groups files into samples by key.
+
+    They need not be neighbours; a component that comes again starts a new sample.
+    """
     samples: list[SampleMembers] = []
     latest: dict[str, SampleMembers] = {}
     for member, (key, component) in zip(members, splits, strict=True):
@@ -138,7 +141,7 @@ class Part(NamedTuple):
 
     name: str
     extensions: tuple[str, ...]
-    """Any of them will do."""
+    """The component may have any of these."""
 
     @classmethod
     def named(cls, name: str) -> "Part":
@@ -149,7 +152,7 @@ class Part(NamedTuple):
 
 
 def _the_image(owner: str, images: list[Part], are_named: bool) -> Part:
-    """The one that is the photo. Among those that the user named, a JPEG or else the first."""
+    """Picks the photo among a sample's ``images``. Among those that the user named, it is a JPEG or else the first."""
     pool = [part for part in images if not _NOT_THE_IMAGE.search(part.extensions[0])] or images * are_named
     preferences = [
         lambda name: name.partition(".")[0] in _IMAGE_WORDS,
@@ -202,6 +205,6 @@ def parts_of(owner: str, ext: tuple[str, ...], samples: list[SampleMembers], str
 
 
 def unread_image(sample: SampleMembers, image: Part, members: Sequence[Member | None]) -> str | None:
-    """A component that is none of the ``members`` that will be read, and is an image or, like ``image``, an array."""
+    """Returns a component that would be lost: an image, or an array if ``image`` is one, that is not in ``members``."""
     unread = (name for name, member in sample.items() if member not in members)
     return next((name for name in unread if _is_image(name) or (_is_array(name) and _is_array(image.name))), None)

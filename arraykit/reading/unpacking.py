@@ -36,7 +36,7 @@ def can_unpack(compression: str | None) -> bool:
 
 
 def without_twins(names: list[str]) -> list[str]:
-    """Without each compressed file that lies beside its unpacked self, which would give every sample twice."""
+    """Drops each compressed file that lies beside its unpacked copy, which would give every sample twice."""
     present = set(names)
 
     def has_twin(name: str) -> bool:
@@ -72,7 +72,10 @@ class Unpacked:
         self.descriptor = self._file.fileno()
 
     def add(self, path: str, compression: str, faults: list[SampleError]) -> tuple[int, int]:
-        """Returns the content's offset and size. Of a damaged file, it is what precedes the damage."""
+        """Unpacks an archive, and returns its content's offset and size.
+
+        A damaged file gives what precedes the damage.
+        """
         start, pieces, room = self._file.tell(), _pieces(path, compression), 0
         while True:
             try:

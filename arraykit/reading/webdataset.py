@@ -34,7 +34,7 @@ _COMPRESSED = [*(f"*.tar{ending}" for ending in unpacking.ENDINGS), *(f"*{end}" 
 
 
 def _extensions(value: Any) -> tuple[str, ...]:
-    """rocAL puts all components in one set, which has them in sorted order."""
+    """Flattens ``ext`` to a list. rocAL puts all components in one set, whose items are taken in sorted order."""
     groups = [value] if isinstance(value, str | set | frozenset) else value
     names = [name for group in groups for name in (sorted(group) if isinstance(group, set | frozenset) else [group])]
     return checks.many(checks.TEXT.where("", lambda name: all(name.split(";")))).convert(names)
@@ -55,7 +55,7 @@ class ShardScan(NamedTuple):
     """The image, the components and the label."""
     found: Listing
     table: np.ndarray
-    """A sample's row has its archive, and then an offset and a size for each part: zeros if it lacks it."""
+    """A row for each sample: its archive's number, then an offset and a size for each part, or zeros if it has none."""
     faults: list[SampleError]
 
 
@@ -94,7 +94,7 @@ class _Shards:
                 tasks += self._archives.read_column(table, numbers, starts, lengths, _bytes_of("header", part))
 
         def finish() -> None:
-            """Its errors replace those of a decoder's probe, but not those of reading, which leave no address."""
+            """Adds the annotations. Their errors replace those of a decoder's probe, but not those of reading."""
             is_read = (table[BYTES]["address"] != 0) | (sizes[:, 0] == 0)
             for part in self._read_parts[1:]:
                 is_read &= table[_bytes_of("content", part)]["size"] == sizes[:, part]
@@ -201,7 +201,7 @@ class WebDatasetReader(RecordReader):
         return members, names, faults
 
     def named_components(self) -> Sequence[str]:
-        """Those that the user asked for."""
+        """The components that the user asked for."""
         return self.ext
 
     def parts(self, samples: list[SampleMembers]) -> list[Part]:
@@ -217,7 +217,10 @@ class WebDatasetReader(RecordReader):
     def fault(
         self, path: str, sample: SampleMembers, parts: list[Part], members: list[Member | None]
     ) -> SampleError | None:
-        """Why the sample cannot be read as the others are. It always needs the image, and never the label."""
+        """Returns why a sample cannot be read as the others are, or None.
+
+        It always needs an image, and never a label.
+        """
         needed = 1 if self.missing_components_behavior == MissingComponents.MISSING_COMPONENT_EMPTY else -1
         if None in members[:needed]:
             lacking = parts[members.index(None)].name

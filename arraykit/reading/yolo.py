@@ -19,7 +19,7 @@ _TRIED_IMAGES = 2000
 
 
 def _listing(folder: str, images: list[str], classes: tuple[str, ...]) -> listing.Listing:
-    """Names are relative to the data set's folder, or else to the deepest that has all images."""
+    """Lists ``images`` relative to the data set's folder, or else to the deepest folder that holds them all."""
     common, first, last = folder or os.path.dirname(images[0]), min(images), max(images)
     if paths.prefix_of(last) != paths.prefix_of(first):
         raise ValueError(f"{OWNER}: all images must be in one storage, got {printable(first)} and {printable(last)}")
@@ -32,7 +32,7 @@ def _listing(folder: str, images: list[str], classes: tuple[str, ...]) -> listin
 
 @declare("readers.yolo")
 class YoloReader(CanvasReader):
-    """A label file is read with its image, so opening costs only a listing."""
+    """Reads each label file together with its image, so that opening the data set costs only a listing."""
 
     gives_files = True
 
@@ -42,7 +42,7 @@ class YoloReader(CanvasReader):
     keypoints: bool = argument(checks.FLAG, False)
 
     def _require_labels(self, images: list[str]) -> None:
-        """Some images may lack a label file. If all do, the files are most likely elsewhere."""
+        """Refuses a split in which no image has a label file, since the files are then most likely elsewhere."""
         tried = images[:: len(images) // _TRIED_IMAGES + 1]
         if self.split != "test" and not any(any(map(paths.is_file, yolo_files.label_paths(each))) for each in tried):
             raise FileNotFoundError(

@@ -37,7 +37,7 @@ def _joined(folder: str, given: str) -> str:
 
 
 def _places(folders: list[str], given: str) -> list[str]:
-    """Where a path may lead. Roboflow starts it with a ``../`` too many."""
+    """The places that a path may lead to. Roboflow starts its paths with one ``../`` too many."""
     spellings = given, given.replace("\\", "/").removeprefix("../")
     return list(dict.fromkeys(_joined(folder, each) for each in spellings for folder in folders))
 
@@ -160,7 +160,7 @@ def label_paths(image: str) -> list[str]:
 
 
 class Line(NamedTuple):
-    """One object. Coordinates are fractions of the image's sides."""
+    """One object of a label file. Coordinates are fractions of the image's width and height."""
 
     label: int
     box: list[float]
@@ -229,7 +229,10 @@ def read_labels(image: str, description: Description, needs_polygons: bool) -> l
 
 
 def keypoints_of(lines: list[Line], shape: tuple[int, ...], sides: tuple[int, int]) -> np.ndarray:
-    """Of shape (K, P, 3), in pixels. In a file without visibilities a point has 2, or 0 if it is negative."""
+    """Returns keypoints of shape (K, P, 3), in pixels.
+
+    If the file has no visibility, that is 2, or 0 for a negative point.
+    """
     given = np.array([line.points for line in lines]).reshape(len(lines), *shape)
     points = np.zeros((*given.shape[:2], 3))
     points[..., 2] = given[..., 2] if shape[1] == 3 else 2 * (given >= 0).all(axis=2)

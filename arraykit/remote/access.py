@@ -18,11 +18,13 @@ _MAKING = new_lock()
 
 
 class Access:
-    """One reader's way to its remote files. Two readers may use the same URL with other keys or another endpoint.
+    """Applies one reader's ``storage_options`` to the URLs that it reads. Two readers may use one URL with other keys.
 
     Paths are plain text, so the options go by context: within ``bound`` functions and ``entered`` blocks, all of
-    ``files.paths`` uses them. It remembers each file's version as it first saw it, so make a new one to see changes.
+    ``files.paths`` uses them. An ``Access`` remembers each file's version as it first saw it, so make a new one to see
+    changes.
 
+    Example:
         with Access({"anon": True}).entered():
             text = paths.read_file("s3://bucket/list.txt")
     """
@@ -30,7 +32,7 @@ class Access:
     def __init__(self, storage_options: Any = None, owner: str = "arraykit") -> None:
         self.options = STORAGE_OPTIONS(owner, "storage_options", storage_options)
         self.storage: RemoteStorage | None = None
-        """None until a URL has been used."""
+        """The storage of the URLs, or None until one has been used."""
 
     def _storage_for(self, path: str) -> "RemoteStorage":
         from arraykit.remote import schemes, storage  # asyncio is slow to import
@@ -45,7 +47,7 @@ class Access:
         return paths.reaching(self._storage_for)
 
     def bound(self, function: Callable[P, T]) -> Callable[P, T]:
-        """A function that does the same with these options, on whichever thread calls it."""
+        """Wraps ``function`` so that it reads URLs with these options, on whichever thread calls it."""
         return functools.partial(paths.call_reaching, self._storage_for, function)
 
 

@@ -34,7 +34,7 @@ def _texts(value: Any) -> Iterator[str]:
 
 
 class Attempts:
-    """One reader's requests. Only the loop's thread uses it."""
+    """Makes one reader's requests, and repeats those that fail. Only the loop's thread uses it."""
 
     def __init__(self, options: StorageOptions) -> None:
         self._options = options
@@ -47,7 +47,7 @@ class Attempts:
         return self._backends[prefix]
 
     def _worded(self, error: Exception) -> str:
-        """A library may repeat its arguments in an error. So its text is cleaned, and the error itself is dropped."""
+        """Returns an error's text without secrets, since a library may repeat its arguments in an error."""
         if isinstance(error, TimeoutError):
             return f"the server did not answer for {self._options.timeout:g} s"
         text = (

@@ -26,21 +26,23 @@ class RequestFailed(Exception):
 
 
 class RequestRefused(Exception):
-    """A request cannot succeed as it is, as with a wrong key. Its text ends with the remedy."""
+    """A request cannot succeed as it is, as with a wrong key. The message ends with the remedy."""
 
 
 class Answer(NamedTuple):
+    """The result of ``Backend.read``."""
+
     data: np.ndarray
-    """Bytes. They are fewer than were asked for only where the file ends."""
+    """The bytes, as uint8. They are fewer than were asked for only where the file ends."""
     version: Version
-    """Of the file that they came from."""
+    """The version of the file that the bytes came from."""
 
 
 class Page(NamedTuple):
     """A part of a folder's listing."""
 
     files: Mapping[str, Version | None]
-    """By their names, relative to the folder. A version is given only if it is the one that ``read`` gives."""
+    """The files' versions by their names, relative to the folder. A version is None unless ``read`` gives the same."""
     later: Sequence[str]
     """The tokens of the pages that follow from this one."""
 
@@ -57,7 +59,7 @@ class Deadline:
         self._timer = self._loop.call_at(self._due, self._check)
 
     def renew(self, times: float = 1) -> None:
-        """Allows that many whole time-outs from now on, which is at least one."""
+        """Moves the deadline to ``times`` time-outs from now. ``times`` must be at least 1."""
         self._due = self._loop.time() + times * self._seconds
 
     def _check(self) -> None:
@@ -71,29 +73,37 @@ class Deadline:
 
 
 class Backend(abc.ABC):
-    """Each method is one attempt, which the client times and repeats. It gets URLs with their secrets.
+    """Makes single requests to one kind of server. ``schemes.backend_for`` picks one for each URL.
 
-    A file that is not there is a ``FileNotFoundError``, and a folder in its place an ``IsADirectoryError``.
+    ``Attempts`` calls the methods on the loop's thread, with URLs that have their secrets, and times and repeats them.
+    So each method is one attempt. It raises ``FileNotFoundError`` for a missing file, ``IsADirectoryError`` for a
+    folder in a file's place, ``RequestRefused`` if no other attempt can succeed, and ``RequestFailed`` if one may.
+    While a long request makes progress, the method renews its ``deadline``.
     """
 
     shows_folders = True
     """Whether every folder that has files can be recognised."""
     width: int | None = None
-    """How many requests it can have under way, if that is limited."""
+    """How many requests the backend can have under way, if that is limited."""
 
     @abc.abstractmethod
-    async def version(self, url: str, deadline: Deadline) -> Version: ...
+    async def version(self, url: str, deadline: Deadline) -> Version:
+        """Returns the file's version, which must equal the one that ``read`` gives for the same content."""
 
     @abc.abstractmethod
     async def read(self, url: str, start: int, stop: int | None, deadline: Deadline) -> Answer:
-        """At least one byte is asked for. With no ``stop`` it is the whole file, which passes ``require_small``."""
+        """Returns the bytes from ``start`` to ``stop``, which are at least one.
+
+        With no ``stop``, it returns the whole file, whose size must first pass ``require_small``.
+        """
 
     @abc.abstractmethod
-    async def is_folder(self, url: str, deadline: Deadline) -> bool: ...
+    async def is_folder(self, url: str, deadline: Deadline) -> bool:
+        """Whether ``url`` is a folder. A failure of the server must raise an error, and not give False."""
 
     @abc.abstractmethod
     async def page(self, url: str, token: str, deadline: Deadline) -> Page:
-        """A page of the files under a folder, to any depth. The first has an empty ``token``."""
+        """Returns a page of the files under a folder, to any depth. The first page has an empty ``token``."""
 
 
 class FileFault(OSError):
@@ -106,18 +116,18 @@ def require_small(size: int) -> None:
 
 
 def version_from(size: int, stamp: Any) -> Version:
-    """``stamp`` is whatever a server says of the content, such as an ETag. Without one, ``written`` is 0."""
+    """Makes a version of a size and a server's ``stamp``, such as an ETag. Without a stamp, ``written`` is 0."""
     digest = hashlib.blake2b(str(stamp).encode(errors="replace"), digest_size=8).digest()
     return Version(size, int.from_bytes(digest) >> 1 if stamp else 0)
 
 
 def new_buffer(nbytes: int) -> np.ndarray:
-    """From the pool, whose memory has been touched before."""
+    """Allocates bytes from the pool, whose memory has been touched before and so takes no page faults."""
     return outputs.empty((nbytes,), np.uint8, "cpu")
 
 
 async def received(chunks: AsyncIterator[bytes], nbytes: int, deadline: Deadline) -> np.ndarray:
-    """A body that must have exactly that many bytes."""
+    """Collects a response's body, which must have exactly ``nbytes``."""
     buffer, at, renewed = new_buffer(nbytes), 0, 0
     view = buffer.data
     async for chunk in chunks:
@@ -134,7 +144,7 @@ async def received(chunks: AsyncIterator[bytes], nbytes: int, deadline: Deadline
 
 
 def span_of(content_range: str, start: int, stop: int | None) -> tuple[int, int]:
-    """From a ``Content-Range`` header, the length of the body and the size of the file. It must be what was asked."""
+    """Returns the body's length and the file's size in a ``Content-Range``, which must be the range asked for."""
     try:
         span, size = content_range.removeprefix("bytes ").split("/")
         first, last, total = *map(int, span.split("-")), int(size)

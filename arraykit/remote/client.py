@@ -16,7 +16,7 @@ from arraykit.remote.options import StorageOptions
 from arraykit.remote.zips import ZipArchive
 
 FIRST_SEEN = Version(-1, 0)
-"""Asks ``read`` for the version that ``version`` gives."""
+"""As the version of a ``read``, this asks for whichever version the file had when it was first seen."""
 
 _DEEPEST = 64  # levels of folders; a server that shows more has a link back up its tree
 
@@ -42,7 +42,10 @@ class Versions:
 
 
 class Client:
-    """Belongs to one process's loop. Errors are as for ``Attempts.make``, and chained URLs must have been turned."""
+    """Reads one reader's remote files, on one process's loop.
+
+    It raises the errors of ``Attempts.make``. Chained URLs must have been through ``urls.turned``.
+    """
 
     def __init__(self, options: StorageOptions, versions: Versions, cache: DiskCache | None) -> None:
         self.loop = loop.current()
@@ -69,7 +72,7 @@ class Client:
         return version
 
     async def is_folder(self, url: str, if_unknown: bool) -> bool:
-        """``if_unknown`` is the answer for a server that need not show its folders."""
+        """Whether ``url`` is a folder. ``if_unknown`` is the answer for a server that need not show its folders."""
 
         async def ask(server: Backend, url: str, deadline: Deadline) -> bool:
             return (if_unknown and not server.shows_folders) or await server.is_folder(url, deadline)
@@ -100,7 +103,10 @@ class Client:
         return names
 
     async def read(self, url: str, start: int, stop: int | None, version: Version | None) -> np.ndarray:
-        """Those bytes, or with no ``stop`` the whole file. Another ``version`` of it is an ``OSError``."""
+        """Returns the bytes from ``start`` to ``stop``, or with no ``stop`` the whole file.
+
+        Raises ``OSError`` if the file has another version than ``version``.
+        """
         if inside := self._zip(url):
             return await inside[0].read(self, inside[1], start, stop)
         if version == FIRST_SEEN:

@@ -26,7 +26,7 @@ class Cursor(threading.local):
         self._depth = 0  # how many blocks are to be on their way
 
     def read(self, client: Client, url: str, version: Version, start: int, stop: int) -> bytes:
-        """``stop`` must be within the file."""
+        """Returns the bytes from ``start`` to ``stop``, which must be within the file."""
         if self._file != (client, url, version):
             self._forget(cancels=self._file is not None and self._file[0] is client)  # others may be a parent process's
             self._file = client, url, version

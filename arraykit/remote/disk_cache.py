@@ -38,10 +38,10 @@ def name_of(url: str, version: Version, part: int | str) -> str:
 
 
 class DiskCache:
-    """Any thread may use it. What cannot be read is a miss, and what cannot be written is logged once."""
+    """The cached blocks, which any thread may use. What cannot be read is a miss, and a failed write is logged once."""
 
     def __init__(self, root: str, max_bytes: int | None) -> None:
-        """With no ``max_bytes`` it may take half of the room that its disk has for it. It may raise ``OSError``."""
+        """With no ``max_bytes``, the cache may take half of the disk's free space. It may raise ``OSError``."""
         self._folder = Folder(root)
         self._ledger = Ledger(self._folder, self._entries, lambda name: bool(_NAME.fullmatch(name)))
         self._max_bytes = max_bytes

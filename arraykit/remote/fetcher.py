@@ -95,7 +95,7 @@ def _pieces(spans: Iterable[Span]) -> dict[Span, Piece]:
 
 
 class Expected:
-    """The spans of coming batches. Dropping it forgets those that no batch has taken."""
+    """The spans of coming batches. Dropping this object forgets the spans that no batch has taken."""
 
     def __init__(self) -> None:
         self.spans: list[Span] = []
@@ -103,7 +103,7 @@ class Expected:
 
 
 class Fetcher:
-    """Any thread may call it. A piece is fetched only while something refers to it."""
+    """Turns spans into requests, for any thread. A piece is fetched only while something refers to it."""
 
     def __init__(self, client: Client, connections: int) -> None:
         self._client = client
@@ -118,7 +118,7 @@ class Fetcher:
         self._file_bytes = _PIECE_BYTES  # what a whole file is taken to have: as much as the latest had
 
     def expect(self, expected: Expected) -> None:
-        """Starts to fetch its spans, in their order."""
+        """Starts to fetch the spans of ``expected``, in their order."""
         expected.pieces = _pieces(expected.spans)
         expected.spans = []
         self._later.extend(map(weakref.ref, dict.fromkeys(expected.pieces.values())))
@@ -127,7 +127,7 @@ class Fetcher:
         self._client.loop.soon(self._hire)
 
     def need(self, spans: list[Span]) -> list[Piece]:
-        """The piece of each span, which is on its way. Those that were expected are taken from there."""
+        """Returns the piece of each span, and hurries those that have not started. Expected pieces are reused."""
         found: dict[Span, Piece] = {}
         stale = time.monotonic() - _STALE_SECONDS
         with self._lock:

@@ -86,7 +86,7 @@ class GenericBackend(Backend):
         return Answer(data, version)
 
     async def is_folder(self, url: str, deadline: Deadline) -> bool:
-        """fsspec's ``isdir`` would take a failure for a no."""
+        """Uses ``info``, since fsspec's ``isdir`` would answer False when the server fails."""
         try:
             return await in_thread(self._on_system, url, lambda system, path: system.info(path)["type"] == "directory")
         except FileNotFoundError:

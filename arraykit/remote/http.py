@@ -29,7 +29,7 @@ _NO_RANGES = (
 
 
 async def _session(**options: Any) -> aiohttp.ClientSession:
-    """With no limit of its own on connections, and buffers that do not stop the socket for each piece of a body."""
+    """Makes a session with no limit on connections, and with buffers large enough not to pause the socket often."""
     if "connector" not in options:
         options["connector"] = aiohttp.TCPConnector(limit=0)
     options.setdefault("read_bufsize", 1 << 20)
@@ -47,12 +47,12 @@ class _Links(html.parser.HTMLParser):
 
 
 def _is_page(response: aiohttp.ClientResponse) -> bool:
-    """Whether it is a folder's index. Some servers call any file that they do not know HTML."""
+    """Whether a response is a folder's index. Its type is not enough, as some servers call any unknown file HTML."""
     return response.content_type == "text/html" and not os.path.splitext(response.url.path)[1]
 
 
 def _inside(url: str, name: str) -> str:
-    """A name under a folder. A signature stays at the end."""
+    """Returns the URL of ``name`` under a folder. A signature stays at the end."""
     folder, mark, query = url.partition("?")
     return f"{folder.rstrip('/')}/{name}{mark}{query}"
 
@@ -90,7 +90,7 @@ class HttpBackend(Backend):
         return await self._read(url, start, stop, deadline, wants_data=True)
 
     async def version(self, url: str, deadline: Deadline) -> Version:
-        """It asks for one byte, since a signed URL allows no HEAD request, and a proxy may answer one otherwise."""
+        """Asks for one byte, since a signed URL allows no HEAD request, and a proxy may answer HEAD differently."""
         return (await self._read(url, 0, 1, deadline, wants_data=False)).version
 
     async def _read(self, url: str, start: int, stop: int | None, deadline: Deadline, wants_data: bool) -> Answer:
@@ -123,7 +123,7 @@ class HttpBackend(Backend):
             return Answer((await backend.received(chunks, total, deadline))[start:stop], version)
 
     async def _chunked(self, chunks: AsyncIterator[bytes], deadline: Deadline) -> np.ndarray:
-        """A body of no stated length. aiohttp raises an error if its last chunk is missing."""
+        """Collects a body of no stated length. aiohttp raises an error if its last chunk is missing."""
         data = bytearray()
         async for chunk in chunks:
             if (len(data) + len(chunk)) >> 16 > len(data) >> 16:

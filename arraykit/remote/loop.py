@@ -30,7 +30,7 @@ class Loop:
         self.shared: list[tuple[Any, Any]] = []
         """Keys, and the backends that all readers with such a key share. Only the loop's thread uses it."""
         self.closers: list[Callable[[], Awaitable[object]]] = []
-        """Called when the process ends."""
+        """Coroutine functions that are called when the process ends."""
         self.is_closed = False
         self._tasks: set[asyncio.Task[Any]] = set()  # asyncio keeps only weak references
         threading.Thread(target=self._loop.run_forever, name="arraykit-remote", daemon=True).start()
@@ -40,7 +40,7 @@ class Loop:
         return contextvars.Context().run(asyncio.run_coroutine_threadsafe, job, self._loop)
 
     def run(self, job: Coroutine[Any, Any, T]) -> T:
-        """A coroutine's result. Ctrl-C cancels it."""
+        """Runs a coroutine from another thread, and returns its result. Ctrl-C cancels it."""
         future = self.submit(job)
         try:
             return future.result()
@@ -49,7 +49,7 @@ class Loop:
             del future  # an error's traceback holds this frame
 
     def soon(self, function: Callable[[], object]) -> None:
-        """Has the loop's thread call it."""
+        """Has the loop's thread call ``function``."""
         self._loop.call_soon_threadsafe(function, context=contextvars.Context())
 
     def spawn(self, job: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
@@ -106,7 +106,7 @@ def current() -> Loop:
 
 
 def _abandon() -> None:
-    """In a forked child. Nothing of the parent's loop may be finalized here, which would say goodbye to its servers."""
+    """Leaks the parent's loop in a forked child, since finalizing it would close the parent's connections."""
     while _loops:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(_loops.pop()))
 

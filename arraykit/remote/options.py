@@ -34,13 +34,16 @@ class StorageOptions:
     for_fsspec: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
     """The arguments of the file system, such as keys."""
     signed: Mapping[str, str] = dataclasses.field(default_factory=dict, hash=False)
-    """Each URL that was given with a password or a signature, by what is left of it without them."""
+    """The URLs that were given with a password or a signature, each under its form without secrets."""
 
     def __repr__(self) -> str:
         return "<storage options>"
 
     def keeping_secrets_of(self, given: Any) -> tuple[Any, Self]:
-        """``given`` without the secrets in its URLs, if it is a URL or a list of them, and options that hold those."""
+        """Returns ``given`` without the secrets in its URLs, and options that hold those secrets.
+
+        ``given`` is a URL or a list of them. Anything else is returned as it is.
+        """
         is_list = isinstance(given, list | tuple) and bool(given) and isinstance(given[0], str | os.PathLike)
         texts = given if is_list else [given]
         secret = [text for text in texts if isinstance(text, str) and "://" in text and urls.has_secret(text)]
@@ -52,12 +55,15 @@ class StorageOptions:
 
 
 def copied(value: Any) -> Any:
-    """Dicts to any depth, since fsspec changes those of a chained URL. Other objects, such as sessions, are shared."""
+    """Copies dicts to any depth, since fsspec changes those of a chained URL.
+
+    Other objects, such as sessions, are shared.
+    """
     return {name: copied(each) for name, each in value.items()} if isinstance(value, Mapping) else value
 
 
 class _OptionsCheck(checks.Check):
-    """Unlike other checks, it never repeats a value that it refuses."""
+    """The check of ``storage_options``. It never repeats a refused value of fsspec's, which may be a secret."""
 
     def __call__(self, owner: str, name: str, value: Any) -> StorageOptions:
         if isinstance(value, StorageOptions):

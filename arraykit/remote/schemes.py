@@ -21,7 +21,10 @@ _SCHEMES = re.compile(r"(?:^|(?<=::))([A-Za-z][A-Za-z0-9+._-]+)(?=://|::(?!/))")
 
 @functools.cache
 def _is_known(scheme: str) -> bool:
-    """Imports all that it needs on the caller's thread, so that a missing package is named before any request."""
+    """Whether fsspec knows ``scheme``.
+
+    It imports the backend now, so that a missing package is named before any request.
+    """
     try:
         importlib.import_module("fsspec").get_filesystem_class(scheme)
         importlib.import_module(f"arraykit.remote.{'http' if scheme in _WEB else 's3' if scheme in _S3 else 'generic'}")
@@ -42,7 +45,7 @@ def require(url: str) -> None:
 
 
 def _meant_for(schemes: tuple[str, ...], options: Mapping[str, Any]) -> dict[str, Any]:
-    """A dict under the name of a scheme, as in ``{"s3": {"anon": True}}``, is for that scheme alone."""
+    """Returns the options for ``schemes``. A dict under a scheme's name, as in ``{"s3": {...}}``, is for it alone."""
     known = importlib.import_module("fsspec").available_protocols()
     own = {name: value for name, value in options.items() if not (name in known and isinstance(value, Mapping))}
     for scheme in schemes:
@@ -51,7 +54,7 @@ def _meant_for(schemes: tuple[str, ...], options: Mapping[str, Any]) -> dict[str
 
 
 def backend_for(prefix: str, options: StorageOptions) -> Backend:
-    """For the URLs with that ``urls.prefix_of``. Only the loop's thread calls it.
+    """Returns the backend for the URLs whose ``urls.prefix_of`` is ``prefix``. Only the loop's thread calls it.
 
     Readers with equal options share a backend for the web or S3, since connections are slow to make.
     """

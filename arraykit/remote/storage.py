@@ -74,7 +74,7 @@ def _is_known(prefix: str) -> bool:
 
 
 def _spans_of(spans: Spans) -> list[Span | None]:
-    """Each row's. None is for a row that is not for this storage to read: a local file, or one over the limit."""
+    """Returns each row's span, or None for a row that this storage leaves: a local file, or one over the limit."""
     files: Sequence[Any] = spans.files
     prefixes = list(map(urls.prefix_of, files))
     known = {prefix for prefix in set(prefixes) if _is_known(prefix)}
@@ -88,7 +88,7 @@ def _spans_of(spans: Spans) -> list[Span | None]:
 
 
 class RemoteStorage(Storage):
-    """A failure of the server is a ``StorageError``, also in the tasks of ``read``."""
+    """Reads URLs for one reader. A failure of the server is a ``StorageError``, also in the tasks of ``read``."""
 
     is_slow = True
 
@@ -110,7 +110,7 @@ class RemoteStorage(Storage):
         self._expected: dict[int, Expected] = {}  # by the thread that is within ``expecting``
 
     def session(self) -> tuple[Client, Fetcher]:
-        """This process's."""
+        """Returns this process's client and fetcher. A forked child makes its own."""
         if self._session is None or self._session[0].loop is not loop.current():
             with self._lock:
                 if self._session is None or self._session[0].loop is not loop.current():
@@ -156,7 +156,7 @@ class RemoteStorage(Storage):
     def expecting(self) -> Iterator[object]:
         """Within the block, the calling thread's ``read`` only notes its spans, which are then fetched ahead.
 
-        They are kept for the batches that will read them, for as long as the object that this gives is.
+        The bytes are kept for the batches that will read them, for as long as the object that this yields is kept.
         """
         expected = self._expected[threading.get_ident()] = Expected()
         try:

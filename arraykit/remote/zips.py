@@ -37,9 +37,9 @@ class _Directory(NamedTuple):
     version: Version
     members: dict[str, zipfile.ZipInfo]
     names: list[str]
-    """Sorted."""
+    """The members' names, sorted."""
     starts: list[int]
-    """Of all members, sorted, and then of the directory."""
+    """The offsets of all members, sorted, and then that of the directory."""
 
 
 class _Blocking:
@@ -67,7 +67,7 @@ def _directory_of(file: IO[bytes], url: str, version: Version) -> _Directory:
 
 
 def _unpacked(stored: np.ndarray, member: zipfile.ZipInfo) -> np.ndarray:
-    """``stored`` starts with the member's own header. zipfile checks the CRC."""
+    """Unpacks a member, whose ``stored`` bytes start with its local header. zipfile checks the CRC."""
     try:
         file: Any = io.BytesIO(stored[_LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack_from(stored.data)) :].data)
         return np.frombuffer(zipfile.ZipExtFile(file, "r", member).read(), np.uint8)
@@ -79,7 +79,7 @@ def _unpacked(stored: np.ndarray, member: zipfile.ZipInfo) -> np.ndarray:
 
 
 class ZipArchive:
-    """Only the loop's thread uses it. Its methods are those of ``Client``, for a path within the archive."""
+    """One zip file, with the methods of ``Client`` for a path within it. Only the loop's thread uses it."""
 
     def __init__(self, url: str) -> None:
         self._url = urls.turned(url) if urls.prefix_of(url) else f"file://{os.path.abspath(os.path.expanduser(url))}"

@@ -17,14 +17,14 @@ _GUESSED = {Layout.NHW: "YX", Layout.NHWC: "YXC", Layout.NCHW: "CYX", Layout.NDH
 
 
 class Parts(NamedTuple):
-    """Which axes of a file's array are an image's sides, and which its channels."""
+    """Which axes of a file's array are spatial (``sides``), and which holds the channels."""
 
     sides: tuple[int, ...]
     channels: int | None
 
     @classmethod
     def of(cls, array: ArrayFile, letters: str) -> Self:
-        """By ``letters``, such as ``"DHW"``; or else by what the file says; or else as ``image_layout`` guesses."""
+        """Finds the axes by ``letters``, such as ``"DHW"``, or else by what the file says, or else by a guess."""
         shape = array.shape
         if letters and len(letters) != len(shape):
             raise SampleError(array.path, f"its shape is {shape}, which does not fit the layout {letters}")
@@ -44,7 +44,7 @@ class Parts(NamedTuple):
         return cls(tuple(sides), channels[0] if channels else None)
 
     def layout(self, array: ArrayFile) -> Layout:
-        """The one that moves no elements, if there is one."""
+        """Returns the layout that moves no elements, if there is one."""
         is_last = len(self.sides) == 2 if self.channels is None else self.channels > self.sides[-1]
         is_last = is_last and (array.affine is None or self.channels is None)
         if len(self.sides) == 2:
@@ -57,9 +57,10 @@ def channel_axis(layout: Layout) -> int:
 
 
 class Arranged:
-    """``order`` has the file's axis for each of the sample's, or None for a new one. Those left out have length 1.
+    """A file's array with its axes in a sample's order, of which windows can be read.
 
-    ``bands`` are the indices to take along the sample's axis ``band_axis``.
+    ``order`` has the file's axis for each of the sample's, or None for a new axis. Any axis of the file that it leaves
+    out must have length 1. ``bands`` are the indices to take along the sample's axis ``band_axis``.
     """
 
     def __init__(
@@ -78,7 +79,7 @@ class Arranged:
 
     @classmethod
     def as_image(cls, array: ArrayFile, parts: Parts, layout: Layout, bands: Sequence[int]) -> Self:
-        """In a layout that has channels. A single page is a volume of depth 1, where volumes are wanted."""
+        """Arranges ``array`` in a layout that has channels. Where volumes are wanted, an image gets a depth of 1."""
         sides: list[int | None] = [*parts.sides]
         if layout in VOLUMES:
             sides = [None] * (3 - len(sides)) + sides

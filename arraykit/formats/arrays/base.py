@@ -31,7 +31,7 @@ class Origin(NamedTuple):
 
     path: str
     version: Version | None = None
-    """From before its header was read. A folder has none."""
+    """The file's version from before its header was read. A folder has none."""
     data: bytes | None = None
 
     @property
@@ -39,7 +39,7 @@ class Origin(NamedTuple):
         return self.version.size if self.version else len(self.data or b"")
 
     def stream(self) -> IO[bytes]:
-        """The caller closes it."""
+        """Opens the file as a Python file object, which the caller closes."""
         return paths.stream(self.path) if self.data is None else io.BytesIO(self.data)
 
 
@@ -54,7 +54,7 @@ def reading(path: str, problem: str) -> Iterator[None]:
 
 
 def chosen_member(path: str, key: str, names: Sequence[str]) -> str:
-    """``key``, or without one the only of the file's arrays."""
+    """Returns ``key`` if it is among ``names``. An empty key chooses the only array. Otherwise it raises."""
     if key in names or (not key and len(names) == 1):
         return key or names[0]
     if not names:
@@ -69,7 +69,7 @@ def refuse_key(path: str, key: str, kind: str) -> None:
 
 
 def require_sane_chunk(shape: Sequence[int], dtype: np.dtype) -> None:
-    """A chunk is decoded whole, however little of it is wanted."""
+    """Refuses chunks that are too large, since a chunk is decoded whole however little of it is wanted."""
     if (nbytes := math.prod(shape) * dtype.itemsize) > MAX_SAMPLE_BYTES:
         raise Refusal(
             f"it claims chunks of shape {tuple(shape)}, which take {nbytes:,} bytes, and the limit is "
@@ -92,10 +92,11 @@ def box_at(corner: Sequence[int], shape: Sequence[int]) -> Box:
 
 
 class ArrayFile(abc.ABC):
-    """One array in a file, of which only the header has been read. ``open_array`` gives it.
+    """One array in a file, of which only the header has been read. ``open_array`` returns one.
 
-    Several threads may call ``read`` at once. It keeps no file open, except a compressed stream, which ``close`` ends.
-    A format's subclass implements ``fill``.
+    To add a format, write a subclass that passes the header's shape, dtype and chunks to this constructor and
+    implements ``fill``. Then give it a ``Format`` in ``opening.py``. Decoders and the command line call ``read``, from
+    several threads at once. No file stays open between reads, except a compressed stream, which ``close`` ends.
     """
 
     axes = ""
@@ -105,9 +106,9 @@ class ArrayFile(abc.ABC):
     fortran_order = False
     """Whether the first axis is the fastest in the file. Blocks are then best cut along the last."""
     is_sparse = False
-    """Whether it is a packed entry of a cache, which each read unpacks whole."""
+    """Whether the array is a packed entry of a cache, which each read unpacks whole."""
     is_sequential = False
-    """Whether it is one compressed stream: a read decodes all since the last read, or since the start to go back."""
+    """Whether the array is one compressed stream. A read then decodes all since the last read, or since the start."""
 
     def __init__(self, origin: Origin, shape: Sequence[int], dtype: np.dtype, chunks: Sequence[int] | None) -> None:
         if dtype.kind not in "biufc" and dtype.name != "bfloat16":
@@ -130,18 +131,25 @@ class ArrayFile(abc.ABC):
 
     @property
     def spacing(self) -> tuple[float, ...] | None:
-        """The distance between voxels along each of the first three axes, if it has an ``affine``."""
+        """The distance between voxels along each of the first three axes, or None without an ``affine``."""
         return None if self.affine is None else tuple(np.linalg.norm(self.affine[:3, :3], axis=0).tolist())
 
     @abc.abstractmethod
     def fill(self, corner: tuple[int, ...], out: np.ndarray) -> None:
-        """Reads the window that starts at ``corner`` into ``out``, which is C-contiguous and not empty."""
+        """Reads the window that starts at ``corner`` into ``out``, which is C-contiguous and not empty.
+
+        A subclass implements this. ``read`` has checked the window, and turns an exception into a ``SampleError``.
+        """
 
     def read(self, box: Sequence[slice] = (), out: np.ndarray | None = None) -> np.ndarray:
-        """What ``array[box]`` would give, in C order. ``box`` has a slice with no step for each of the first axes.
+        """Returns what ``array[box]`` would give, in C order.
 
-        ``out`` must be C-contiguous, and of that shape and dtype. Raises ``SampleError`` if the file is damaged, or has
-        changed since it was opened.
+        Args:
+            box: A slice with no step for each of the first axes. By default the whole array is read.
+            out: The array to fill, which must be C-contiguous, and of the result's shape and dtype.
+
+        Raises:
+            SampleError: If the file is damaged, or has changed since it was opened.
         """
         if len(box) > self.ndim or any(not isinstance(each, slice) or each.step not in (None, 1) for each in box):
             raise ValueError(f"read: box must be up to {self.ndim} slices with no step, got {box!r:.200}")
@@ -163,7 +171,7 @@ class ArrayFile(abc.ABC):
         return out
 
     def close(self) -> None:  # noqa: B027
-        """Lets go of what it keeps between reads. It can still be read afterwards."""
+        """Closes any stream that is kept between reads. The array can still be read afterwards."""
 
     def __enter__(self) -> Self:
         return self
@@ -176,7 +184,7 @@ class ArrayFile(abc.ABC):
 
 
 class LoadedArray(ArrayFile):
-    """One that had to be decoded whole to be opened."""
+    """An array that had to be decoded whole to be opened."""
 
     def __init__(self, origin: Origin, values: np.ndarray, axes: str = "") -> None:
         super().__init__(Origin(origin.path), values.shape, values.dtype, values.shape)

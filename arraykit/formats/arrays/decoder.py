@@ -52,18 +52,18 @@ def spread(count: int) -> list[int]:
 class ArrayDecoder(Decoder):
     key: str = argument(checks.TEXT, "")
     dtype: np.dtype | None = argument(checks.optional(checks.dtype(checks.REALS)), None)
-    """None is that of the first file."""
+    """The dtype of the result. None means that of the first file."""
     casts: str = argument(checks.one_of("never", "exactly", "rounding"), "never")
-    """What becomes of a file of another dtype. It is always an error if an integer would change."""
+    """Whether a file of another dtype is refused, cast exactly, or cast with floats rounded. Integers never change."""
     output_layout: Layout = argument(checks.choice(Layout), Layout.NONE)
     mask: bool | None = argument(checks.optional(checks.FLAG), None)
 
     arranges: bool = argument(checks.FLAG, False)
-    """Whether the axes are moved into ``output_layout``, which otherwise only describes them. The rest is for this."""
+    """Whether the axes are moved into ``output_layout``. Otherwise that only describes them."""
     letters: str = argument(checks.one_of("", *LETTERS), "")
-    """What the files' axes are, if the user has said so."""
+    """With ``arranges``, the files' axes as the user has stated them, or empty."""
     has_page: bool = argument(checks.FLAG, False)
-    """Whether it takes only ``page``."""
+    """Whether only the page ``page`` of each file is taken."""
     bands: tuple[int, ...] = argument(BANDS, ())
 
     def gives(self) -> Kind:
@@ -83,7 +83,7 @@ class ArrayDecoder(Decoder):
         return opening.open_picture(origin, self.key, self.page if self.has_page else None, in_colours)
 
     def _probed(self, data: Index) -> Iterator[ArrayFile]:
-        """The first file that can be opened, and then those of a few others that can."""
+        """Yields the first file that can be opened, and then a few others from all over the data set."""
         count = len(data.listing.names)
         yield first_usable(lambda index: self._opened(data.sample(index), 0), count)
         for index in spread(count):
@@ -98,9 +98,10 @@ class ArrayDecoder(Decoder):
         return np.dtype(np.uint8) if self.arranges and array.dtype == bool else array.dtype
 
     def settled(self, data: Index) -> Self:
-        """With the dtype and layout that suit a few files of ``data``, so that any part of it gets the same.
+        """Returns a decoder with the dtype and layout that suit a few files of ``data``, for all its subsets alike.
 
-        Masks and NIfTI files get a dtype that holds them all. In other images the dtype also says what white is.
+        Masks and NIfTI files get a dtype that holds all those files. Other images keep the first file's, since their
+        dtype also says what white is.
         """
         settled, (first, *others) = self, self._probed(data)
         if self.arranges and self.output_layout == Layout.NONE:
@@ -142,7 +143,10 @@ class ArrayDecoder(Decoder):
         return fed
 
     def _column(self) -> Column:
-        """Of each row's ``Arranged``. One reader's files may have several decoders."""
+        """The column of each row's ``Arranged``.
+
+        It is named by the arguments, as a reader may have several decoders.
+        """
         return Column(f"arranged by {vars(self)}")
 
     def _require_fit(self, sample: Arranged, field: Field) -> None:

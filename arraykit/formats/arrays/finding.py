@@ -13,18 +13,18 @@ from arraykit.formats.arrays import zarr
 NUMPY_ENDINGS = ".npy", ".npz", entry_file.ENDING
 TIFF_ENDINGS = ".tif", ".tiff", ".btf", ".tf8", ".gtiff", ".geotiff", ".lsm", ".stk"
 VOLUME_ENDINGS = ".nii", ".nii.gz", ".h5", ".hdf5", ".hdf", ".he5", ".zarr"
-"""Of the formats that are neither NumPy's nor images."""
+"""The endings of the formats that are neither NumPy's nor images."""
 
 _DOUBLE_ENDING = re.compile(r"(?<=[^/])\.(?:nii\.gz|ome\.(?:tiff?|btf|tf8|zarr))$", re.IGNORECASE)
 
 
 def is_array_file(path: str) -> bool:
-    """Whether its name is that of NumPy's files, a cache's entry, TIFF, NIfTI, HDF5 or Zarr. Other images are not."""
+    """Whether ``path`` ends as NumPy's files, a cache's entries, TIFF, NIfTI, HDF5 or Zarr do."""
     return path.lower().endswith(NUMPY_ENDINGS + TIFF_ENDINGS + VOLUME_ENDINGS)
 
 
 def bare_name(name: str) -> str:
-    """Without its extension, which may be a double one such as ``.nii.gz``."""
+    """Returns ``name`` without its extension, which may be a double one such as ``.nii.gz``."""
     return name[: found.start()] if (found := _DOUBLE_ENDING.search(name)) else os.path.splitext(name)[0]
 
 

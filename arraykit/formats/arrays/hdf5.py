@@ -45,7 +45,7 @@ def _missing_filters(array: Any) -> list[str]:
 
 
 def _require_sources(array: Any, path: str) -> None:
-    """HDF5 gives the fill value for the part of a virtual array whose file is missing."""
+    """Refuses a virtual array with a missing source file, for which HDF5 would give the fill value in silence."""
     for name in {source.file_name for source in array.virtual_sources()} - {"."}:
         folder = os.path.dirname(path)
         places = name, os.path.join(folder, name), os.path.join(folder, os.path.basename(name))
@@ -70,7 +70,10 @@ def array_in(file: Any, path: str, key: str) -> Any:
 
 @contextlib.contextmanager
 def decoding(array: Any) -> Iterator[None]:
-    """Names the codec that a failed read lacks, if ``array`` is h5py's. A file may list one that it never used."""
+    """Names the missing codec when a read of h5py's ``array`` fails.
+
+    It is not checked beforehand, since a file may list a codec that it never used.
+    """
     try:
         yield
     except OSError:

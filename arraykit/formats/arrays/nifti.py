@@ -29,7 +29,10 @@ def header_class(start: bytes) -> str | None:
 
 
 class _Gzipped(PlainArray):
-    """libdeflate is three times as fast as a stream, but decodes only whole files. It takes a first, far read."""
+    """A gzipped array. A first read that reaches far into it decodes the whole file at once, with libdeflate.
+
+    That is about three times as fast as a stream, but cannot stop early.
+    """
 
     _was_read = False
 
@@ -89,7 +92,7 @@ class NiftiArray(ArrayFile):
 
 
 def _sheets(source: np.ndarray, target: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Two arrays of opposite orders, in pairs of parts that fit the cache. Copying those is several times as fast."""
+    """Cuts two arrays of opposite memory orders into pairs of parts that fit the cache, which copy much faster."""
     if source.ndim < 3 or source.size < _LEAST_SHEET:
         yield source, target
     elif len(source) * source.shape[-1] >= _LEAST_SHEET and source.ndim == 3:

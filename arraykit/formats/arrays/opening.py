@@ -15,12 +15,14 @@ from arraykit.formats.arrays.base import ArrayFile, LoadedArray, Origin, reading
 
 
 class Format(NamedTuple):
+    """How to open one format: ``open(origin, key)`` gives an array, and ``members(origin)`` lists the keys."""
+
     open: Callable[[Origin, str], ArrayFile]
     members: Callable[[Origin], list[str]] = lambda origin: []
 
 
 def open_picture(origin: Origin, key: str = "", page: int | None = None, in_colours: bool = False) -> ArrayFile:
-    """An image file, decoded whole and upright: all its pages, or only ``page``. See ``deep_images.values_of``."""
+    """Decodes an image file whole and upright: all its pages, or only ``page``. See ``deep_images.values_of``."""
     refuse_key(origin.path, key, "an image")
     file = image_files.from_bytes(origin.path, paths.read_file(origin.path) if origin.data is None else origin.data)
     values = deep_images.values_of(file, page, in_colours)
@@ -42,7 +44,7 @@ _NUMPYS = {".npy": NPY, ".npz": NPZ, entry_file.ENDING: NPY}
 
 
 def format_of_content(start: bytes) -> Format | None:
-    """The format of a file that starts so. It needs up to ``nifti.HEADER_BYTES``."""
+    """Returns the format of a file by its first ``nifti.HEADER_BYTES`` bytes, or None if it is unknown."""
     if start.startswith(np.lib.format.MAGIC_PREFIX):
         return NPY
     if start.startswith(b"PK\3\4"):
@@ -55,7 +57,7 @@ def format_of_content(start: bytes) -> Format | None:
 
 
 def located(path: str, data: bytes | None = None) -> tuple[Origin, Format]:
-    """Where a file is and what it is: by its content, or else its extension. Raises ``SampleError``."""
+    """Returns a file's origin and its format, by its content or else its extension. Raises ``SampleError``."""
     origin = Origin(path, paths.version_of(path) if data is None else None, data)
     if data is None and not origin.version:
         if zarr.is_zarr(path):
@@ -78,13 +80,19 @@ def located(path: str, data: bytes | None = None) -> tuple[Origin, Format]:
 
 
 def open_array(path: str, key: str = "", data: bytes | None = None) -> ArrayFile:
-    """The array in a file or Zarr folder, with the shape and dtype that its own library gives.
+    """Opens the array in a file or Zarr folder, with the shape and dtype that the format's own library gives.
 
-    ``key`` names one of several: a member of ``.npz``, HDF5 or Zarr, or a series of a TIFF. ``data`` is the file's
-    content, if that is in memory. Images other than TIFF are decoded here; of all else only the header is read.
+    Images other than TIFF are decoded here. Of all other files, only the header is read.
 
-    Raises ``SampleError`` for a bad file, ``MemberError`` for a wrong or missing key, and ``ModuleNotFoundError``,
-    with the line that installs it, for a missing library.
+    Args:
+        path: The path or URL.
+        key: Names one of several arrays: a member of ``.npz``, HDF5 or Zarr, or a series of a TIFF.
+        data: The file's content, if that is in memory.
+
+    Raises:
+        SampleError: For a bad file.
+        MemberError: For a wrong or missing key.
+        ModuleNotFoundError: For a missing library, with the command that installs it.
     """
     origin, kind = located(path, data)
     return kind.open(origin, key)

@@ -19,7 +19,7 @@ Unpack = Callable[[contextlib.ExitStack], IO[bytes]]
 
 
 def read_plain(file: NpyFile, corner: tuple[int, ...], out: np.ndarray, data: bytes | None = None) -> None:
-    """A window of the elements that ``file`` describes. With ``data``, that is the file."""
+    """Reads the window at ``corner`` of the array that ``file`` describes. ``data`` is the file, if in memory."""
     read_window(file, _window(corner), out, None if data is None else io.BytesIO(data))
 
 
@@ -28,7 +28,10 @@ def _window(corner: tuple[int, ...]) -> NpyWindow:
 
 
 class PlainArray(ArrayFile):
-    """With ``unpack``, the offset of ``file`` is in that stream, which stays open so that the next read can go on."""
+    """An array whose elements follow one another.
+
+    With ``unpack`` they are in a compressed stream, which stays open so that the next read can go on from there.
+    """
 
     def __init__(self, origin: Origin, file: NpyFile, unpack: Unpack | None = None) -> None:
         super().__init__(origin, file.shape, file.dtype, file.shape if file.is_sparse else None)

@@ -25,7 +25,7 @@ _MOST_PLANES = 1 << 24
 
 
 def _require_last_page(file: Any) -> None:
-    """tifffile only logs that the chain of pages breaks off, and gives those that it has found."""
+    """Refuses a file whose chain of pages breaks off. tifffile only logs that, and gives the pages before."""
     if not len(file.pages):
         raise Refusal("it has no page, so it is cut off or was never finished")
     file.filehandle.seek(file.pages.next_page_offset)
@@ -34,14 +34,14 @@ def _require_last_page(file: Any) -> None:
 
 
 def _require_sane_planes(file: Any) -> None:
-    """tifffile makes a list of all planes that OME's description claims. Some may be in the set's other files."""
+    """Refuses an OME description that claims a vast number of planes, as tifffile would list them all."""
     for pixels in re.findall(r"<(?:\w+:)?Pixels\b[^>]*", file.ome_metadata or ""):
         if (count := math.prod(map(int, re.findall(r"\bSize[ZTC]=[\"'](\d+)", pixels)))) > _MOST_PLANES:
             raise Refusal(f"its OME description is damaged: it claims {count:,} planes, and has {len(file.pages):,}")
 
 
 def _all_series(stream: IO[bytes], **flags: bool) -> dict[str, Any]:
-    """By their names, if each has its own, or else their numbers. Other files of an OME set are not looked at."""
+    """Returns the series by name if each has its own, or else by number. Other files of an OME set are ignored."""
     stream.seek(0)
     file = library("tifffile").TiffFile(stream, name="file.tif", _multifile=False, is_mmstack=False, **flags)
     _require_last_page(file)
@@ -88,7 +88,7 @@ def _page_axes(shape: Sequence[int], page: Sequence[int]) -> list[int | None] | 
 
 
 class TiffArray(ArrayFile):
-    """The axes of a page are tifffile's: separate bands, depth, height, width and interleaved bands."""
+    """One series. A page has tifffile's five axes: separate bands, depth, height, width and interleaved bands."""
 
     def __init__(self, origin: Origin, series: Any) -> None:
         self._page = page = series.keyframe
@@ -115,7 +115,7 @@ class TiffArray(ArrayFile):
             self.axes = "YXS"  # tifffile.imwrite makes a page of each row of an image that has over four bands
         self.is_upright = orientation.valid(page.tags.valueof(orientation.TAG) or 1) == 1
         self.holds_levels = page.photometric in (_GREY, _RGB) or (page.photometric, page.compression) == (_YCBCR, _JPEG)
-        """Whether its numbers are brightness, and not a palette's indices, inks or darkness."""
+        """Whether the values are brightness, and not a palette's indices, inks or darkness."""
 
     def _note_pages(self, series: Any, count: int, size: int) -> None:
         """Keeps where each page's segments are, so that the file can be closed."""
@@ -164,7 +164,9 @@ class TiffArray(ArrayFile):
         return list(numbers.tolist())
 
     def _segments(self, corner: Sequence[int], shape: Sequence[int]) -> Iterator[tuple[int, Any, Any]]:
-        """Each segment of a page that the window meets: its number, the part of it that does, and where that goes."""
+        """Yields each strip or tile that a window overlaps: its number, the overlap, and that part's place in the
+        window.
+        """
         axes = []
         for axis, (start, side, part) in enumerate(zip(corner, shape, self._segment, strict=True)):
             step, meetings = math.prod(self._grid[axis + 1 :]), []

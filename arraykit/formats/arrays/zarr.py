@@ -37,7 +37,7 @@ def _root(path: str) -> Any:
 
 
 def _naming_codecs(opening: Callable[[], Any]) -> Any:
-    """The result of ``opening()``. Each version of Zarr has its own error for a codec that it does not know."""
+    """Calls ``opening()``, and turns the error for an unknown codec, which varies by version, into a ``Refusal``."""
     try:
         return opening()
     except (ValueError, KeyError) as error:

@@ -52,9 +52,9 @@ class FolderStore(WrapperStore[Any]):
         self._root = root
         self._read = paths.bound(self._bytes)  # zarr reads on a thread of its own
         self.codec = ""
-        """The one that chunks are decoded by first, once the array is known."""
+        """The name of the first codec that decodes a chunk, once the array is known."""
         self.most_bytes = 0
-        """That a chunk may claim."""
+        """The most bytes that a chunk's header may claim."""
 
     def _bytes(self, key: str, wanted: Any) -> bytes | None:
         path = f"{self._root}/{key}"

@@ -23,15 +23,17 @@ class Value(NamedTuple):
 
     field: Field
     node: Node
-    """The last one that it computes."""
+    """The last node whose result the value computes. Several operators may be fused into one value."""
     work: Pass | None = None
+    """The pass that makes the value, or None if a source loads it."""
     sources: tuple[int, ...] = ()
+    """The indices of the values that the pass reads."""
     least_sides: tuple[int, int] = (0, 0)
-    """The height and width that its buffer has at least."""
+    """The least height and width of the value's buffer."""
     phase: int = 0
     """Passes run in phases, with a barrier between them. A pass that reads other samples starts a new phase."""
     narrowed: bool = False
-    """Of a source: only the window that the next pass reads is loaded."""
+    """True for a source that loads only the window that the next pass reads."""
 
     def least_shape(self) -> list[int]:
         shape = [0] * len(self.field.shape)
@@ -42,9 +44,11 @@ class Value(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
+    """The values that a batch is computed through, each after those that it reads."""
+
     values: tuple[Value, ...]
     outputs: tuple[int | Node, ...]
-    """The index of a value, or a node that has a few numbers for each sample."""
+    """For each output, the index of a value, or a node that gives a few numbers for each sample, such as labels."""
     places: Mapping[int, int]
     """For a node's id, the value that holds its result, or into which it was fused."""
     fused: bool
@@ -66,7 +70,7 @@ class Plan:
 
 
 def _after_loading(source: Source, field: Field) -> list[Pass]:
-    """The passes that make a source's result of what it loads."""
+    """The passes that turn what ``source`` loads into its result, by shrinking it or changing its layout."""
     target = image_field(field, field.dtype, Layout.NCHW) if source.separates_planes() else field
     if shrink := source.shrink():
         shrink.result(field)  # which refuses what is no image
@@ -76,7 +80,7 @@ def _after_loading(source: Source, field: Field) -> list[Pass]:
 
 
 def node_field(declaration: Declaration, sources: Sequence[Field | None]) -> Field | None:
-    """None for a node that has no samples, or whose samples depend on the data."""
+    """Returns the field of a node's result, or None if it has no samples or if they depend on the data."""
     if isinstance(declaration, Source) and (field := declaration.field(declaration.known_fed(sources))):
         return passes[-1].target if (passes := _after_loading(declaration, field)) else field
     known = [source for source in sources if source]
@@ -86,7 +90,7 @@ def node_field(declaration: Declaration, sources: Sequence[Field | None]) -> Fie
 
 
 def _needed(nodes: Sequence[Node], outputs: Sequence[int]) -> list[Node]:
-    """What comes before a source is its feed's business."""
+    """The nodes that the outputs need. The inputs of a source are left out, since its feed computes them."""
     needed = set(outputs)
     for node in reversed(nodes):
         if node.id in needed and not isinstance(node.declaration, Source):
@@ -100,7 +104,10 @@ class _Planner:
         self._fuse = fuse
 
     def add(self, node: Node, sources: Sequence[int], passes: Sequence[Pass], only_use: bool = False) -> int:
-        """The value that the passes make. ``only_use``: nothing else reads their source."""
+        """Adds ``passes``, fused where possible, and returns the index of the value that they make.
+
+        ``only_use`` says that nothing else reads their input, which fusion needs.
+        """
         for work in passes:
             before = self.values[place := sources[0]]
             fuses = self._fuse and only_use and before.work and len(before.work.operators) < _MOST_FUSED
@@ -153,7 +160,7 @@ class _Planner:
 
 
 def make_plan(nodes: Sequence[Node], outputs: Sequence[int], fed: Callable[[Node], Field | None], fuse: bool) -> Plan:
-    """``fed`` gives the field of a source's feed."""
+    """Plans the nodes that ``outputs`` need. ``fed(node)`` gives the field of a source's feed."""
     nodes, planner = _needed(nodes, outputs), _Planner(fuse)
     inputs = (source for node in nodes if not isinstance(node.declaration, Source) for source in node.inputs)
     uses = collections.Counter([*outputs, *inputs])

@@ -23,7 +23,7 @@ from arraykit.types import Layout
 @declare("python_function")
 class PythonFunction(HostNode):
     function: str = argument(checks.TEXT)
-    """Its name among the graph's callables."""
+    """The function's name among the graph's callables."""
     output_layout: Layout | None = argument(checks.optional(checks.choice(Layout)), None)
 
     def takes(self) -> Takes:
@@ -34,7 +34,7 @@ class PythonFunction(HostNode):
         return self.function
 
     def is_random(self) -> bool:
-        """Nothing is known of the function, so it may be."""
+        """Nothing is known of the function, so it counts as random."""
         return True
 
     def motion(self) -> Motion:
@@ -64,12 +64,14 @@ class PythonFunction(HostNode):
 
 
 class _Calling:
+    """Calls the user's function on each chosen sample, and checks the results."""
+
     def __init__(self, name: str, function: Callable[..., Any], before: HostProgram) -> None:
         self._name, self._function, self._before = name, function, before
         self.model: np.ndarray | None = None
-        """A result, whose dtype and rank all must have."""
+        """The first result, whose dtype and rank all others must have."""
         self.sides: tuple[slice, slice] | None = None
-        """Where its input and its result have the height and width, if those must stay."""
+        """The axes of height and width in the input and in the result, if boxes need those to stay the same."""
 
     def _result(self, path: str, inputs: list[Any]) -> np.ndarray:
         try:

@@ -60,7 +60,7 @@ class _ObjectCells:
 
     @staticmethod
     def _cells(rows: Rows, column: str, is_part: bool) -> Cells:
-        """A column of single numbers is parsed as a whole, which finds its decimal mark."""
+        """Returns a column's cells. A column of single numbers is parsed as a whole, which finds its decimal mark."""
         cells = rows.column(column)
         with rows.blaming(column):
             numbers = cells.in_memory().numbers() if is_part and not rows.is_lazy else None
@@ -71,7 +71,7 @@ class _ObjectCells:
         return list(zip(*(cells.at(indices) for cells in self._columns), strict=True))
 
     def value_of(self, cells: tuple[Any, ...]) -> Any:
-        """What ``objects_of`` takes. Several columns are the numbers of one box, or a list each of several boxes'."""
+        """Returns a row's value for ``objects_of``. Several columns each hold one coordinate, of one box or of many."""
         for cell in cells:
             if isinstance(cell, SampleError):
                 raise ValueError(cell.problem)
@@ -91,7 +91,7 @@ class _ObjectCells:
 
 class _Annotated(CanvasReader, ColumnReader):
     objects: tuple[str, ...] = argument(VALUES)
-    """A ``ValueSpec.text()`` for each field of objects. Its name is its key in ``Batch.objects``."""
+    """A ``ValueSpec.text()`` for each per-object field, whose name is its key in ``Batch.objects``."""
     box_format: str = argument(FORMAT, "xyxy")
     boxes_are_fractions: bool = argument(checks.FLAG, False)
     keypoint_format: str | None = argument(KEYPOINT_FORMAT, None)
@@ -100,7 +100,7 @@ class _Annotated(CanvasReader, ColumnReader):
     """Whether a row has the objects of all rows that name its image."""
 
     def probe_images(self, table: Table) -> list[Task]:
-        """The tasks after which ``image_at`` can be called."""
+        """Returns the tasks that must run before ``image_at`` is called."""
         return []
 
     def image_at(self, data: Index, table: Table, row: int) -> ImageFile | tuple[int, int]:

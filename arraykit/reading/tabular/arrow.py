@@ -88,7 +88,7 @@ class ArrowCells(Cells):
         return is_number(self.array.type) or is_text(self.array.type)
 
     def at(self, indices: np.ndarray) -> list[Any]:
-        """Chunk by chunk, since pyarrow's own ``take`` would join them all at each call."""
+        """Takes the cells chunk by chunk, since pyarrow's own ``take`` would join all chunks at each call."""
         if not self._is_flat():
             return [value_of(self.array[index]) for index in indices.tolist()]
         numbers = np.searchsorted(self._starts, indices, "right") - 1

@@ -29,10 +29,10 @@ class _Slot:
 
 
 class BlockCells(Cells):
-    """Keeps the blocks that were used last.
+    """A column that is read a block at a time, and caches the blocks that were used last.
 
-    ``starts`` and ``sizes`` are as in ``Blocks``, in bytes. ``read(number)`` gives a block or raises ``SampleError``,
-    and ``cell(block, row)`` gives one of its cells.
+    ``starts`` and ``sizes`` are as in ``Blocks``, in bytes. ``read(number)`` returns a block or raises ``SampleError``,
+    and ``cell(block, row)`` returns one of its cells.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class BlockCells(Cells):
         self.starts = starts
         self.sizes = sizes
         self.capacity = 0.0
-        """In bytes. It keeps two blocks in any case."""
+        """The bytes of blocks to cache. Two blocks are kept in any case."""
         self._read = read
         self._cell = cell
         self._lock = new_lock()  # guards the three below
@@ -111,7 +111,7 @@ class BlockCells(Cells):
 
 
 def blocks_of(columns: Sequence[Cells]) -> Blocks | None:
-    """How to shuffle a table of which these columns are used. It also shares the memory out among them."""
+    """Returns the blocks by which to shuffle a table that uses ``columns``, and sets each column's ``capacity``."""
     blocked = [cells for cells in columns if isinstance(cells, BlockCells) and cells.sizes.any()]
     if not blocked:
         return None

@@ -21,7 +21,7 @@ class BadCell(ValueError):
     """A cell that does not fit its column. The reader words the error, since it knows where the row is."""
 
     def __init__(self, index: int, value: Any, problem: str) -> None:
-        """``problem`` follows "the cell is ``value``,"."""
+        """``problem`` completes the sentence "the cell is ``value``, ..."."""
         super().__init__(index, value, problem)
         self.index, self.value, self.problem = index, value, problem
 
@@ -34,7 +34,7 @@ class Regular(NamedTuple):
     steps: tuple[int, ...]
     """The strides of a cell, in elements."""
     take: Callable[[Table, np.ndarray], list[Task]]
-    """As that of an ``Index``. It fills the addresses in ``BYTES``."""
+    """As ``Index.take``. It puts each cell's address in ``BYTES``."""
 
 
 def is_missing(cell: Any) -> bool:
@@ -50,7 +50,7 @@ def _number(cell: Any) -> Any:
 
 
 def each_or_error(read: Callable[[int], Any], indices: np.ndarray) -> list[Any]:
-    """``read(index)`` for each, or the ``SampleError`` that it raises."""
+    """Returns ``read(index)`` for each index, or in its place the ``SampleError`` that it raises."""
     cells = []
     for index in indices.tolist():
         try:
@@ -61,15 +61,19 @@ def each_or_error(read: Callable[[int], Any], indices: np.ndarray) -> list[Any]:
 
 
 class Cells:
-    """One column. A subclass implements ``at``, and the other methods where it can do them faster."""
+    """One column of a table. ``Rows.cells`` returns one, and the readers in ``reader.py`` call it.
+
+    A subclass implements ``at``, and overrides the other methods where it can do them faster.
+    """
 
     def __init__(self, count: int) -> None:
         self.count = count
 
     def at(self, indices: np.ndarray) -> list[Any]:
-        """The cells of those rows, as Python's or NumPy's values. Several threads may call it at once.
+        """Returns the cells of the rows ``indices``, as Python's or NumPy's values. Several threads may call it at
+        once.
 
-        An empty cell is None or an empty text. One that cannot be read is its ``SampleError``.
+        An empty cell is None or an empty text. A cell that cannot be read is given as its ``SampleError``.
         """
         raise NotImplementedError
 
@@ -82,6 +86,7 @@ class Cells:
         return False
 
     def regular(self) -> Regular | None:
+        """Returns how a kernel can copy the cells, or None unless they are arrays of one shape that allow that."""
         return None
 
     def nested(self, key: str) -> "Cells":
@@ -92,10 +97,10 @@ class Cells:
         return self.in_memory().at(np.arange(self.count))
 
     def numbers(self, decimal: str | None = None, must: bool = False) -> np.ndarray | None:
-        """The whole column, with NaN for an empty cell; or None if its cells are not single numbers.
+        """Returns the whole column as numbers, with NaN for an empty cell, or None if its cells are not single numbers.
 
-        Raises ``BadCell`` if most are numbers and one is not or, with ``must``, if any is not. ``decimal`` is the
-        mark in numbers that are written as texts.
+        Raises ``BadCell`` if most cells are numbers and one is not or, with ``must``, if any is not. ``decimal`` is the
+        decimal mark of numbers that are written as texts.
         """
         cells = [np.nan if is_missing(cell) else _number(cell) if must else cell for cell in self.all()]
         if not all(issubclass(kind, numbers.Real | np.bool_) for kind in set(map(type, cells))):
@@ -107,7 +112,10 @@ class Cells:
         return array if array.dtype != object else None  # integers of over 64 bits
 
     def distinct(self) -> tuple[np.ndarray, list[Any]]:
-        """Each cell's place among the distinct cells, and those. Raises ``BadCell`` for a list or an array."""
+        """Returns each cell's index among the distinct values, and those values.
+
+        Raises ``BadCell`` for a list or an array.
+        """
         places: dict[Any, int] = {}
         codes = np.empty(self.count, np.int64)
         for index, cell in enumerate(self.all()):
@@ -187,7 +195,7 @@ class _Nested(Cells):
 
 
 def names_in(pattern: str) -> list[str]:
-    """The columns that a pattern such as ``"train/{id}.jpg"`` names. Anything else has none."""
+    """Returns the columns that a pattern such as ``"train/{id}.jpg"`` names. Any other text names none."""
     try:
         return [name for _, name, _, _ in string.Formatter().parse(pattern) if name]
     except ValueError:
@@ -216,7 +224,7 @@ class PatternCells(Cells):
 
 
 def _spelled(cell: Any, form: str) -> str:
-    """With a form such as ``06d``, a text of digits is an integer. A float that is whole is one in any case."""
+    """Formats a cell for a pattern. A whole float counts as an integer, as do digits under a form such as ``06d``."""
     is_whole = (isinstance(cell, float) and cell.is_integer()) or (form[-1:] == "d" and str(cell).isdecimal())
     try:
         return format(int(cell) if is_whole else cell, form)

@@ -36,7 +36,7 @@ def unwrapped(cell: Any) -> Any:
 
 
 def content_of(cell: Any) -> Content:
-    """Of a cell that has been ``unwrapped``. A flat array of bytes is a file if it starts as an image does."""
+    """Tells what an ``unwrapped`` cell holds. A flat array of bytes is a file if it starts as an image does."""
     if isinstance(cell, str):
         return Content.VALUES if _LIST.match(cell) and cell.endswith("]") else Content.PATH
     if isinstance(cell, np.ndarray) and cell.ndim == 1 and cell.dtype == np.uint8:
@@ -82,7 +82,8 @@ def values_of(cell: Any) -> np.ndarray:
 class CellPaths(Names):
     """The paths in a column, with forward slashes, and relative to ``root`` unless they are absolute.
 
-    With ``beside``, a relative one starts from the folder of its own file of the table. An empty cell gives "".
+    With ``beside``, a relative path starts from the folder of the table file that its row is in. An empty cell gives
+    "".
     """
 
     def __init__(self, rows: Rows, cells: Cells, root: str, beside: bool, first: Any) -> None:
@@ -96,7 +97,9 @@ class CellPaths(Names):
             self._foreign = self._foreign_folder(name)
 
     def _foreign_folder(self, name: str) -> str:
-        """For an absolute path of Windows, its shortest start that ``root`` can stand for."""
+        """For an absolute Windows path, returns the shortest prefix that can be replaced by ``root`` to find the
+        file.
+        """
         starts = (name[: slash.end()] for slash in re.finditer("/", name))
         return next((each for each in starts if paths.is_file(self._whole(name[len(each) :]))), "")
 

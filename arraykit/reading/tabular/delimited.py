@@ -42,7 +42,7 @@ def opened(path: str) -> IO[bytes]:
 
 
 def encoding_of(path: str, given: str) -> str:
-    """The one that is given, or else the one that a byte-order mark names, or else UTF-8."""
+    """Returns the encoding that the file's first bytes show, or else the ``given`` one, or else UTF-8."""
     with opened(path) as file:
         marked = json.detect_encoding(file.read(4))
     return given if given and marked == "utf-8" else marked
@@ -55,15 +55,15 @@ class Dialect(NamedTuple):
     """The rows before the first that has data, the header among them."""
     is_quoted: bool
     is_regular: bool
-    """Whether pyarrow reads its first rows as ``csv`` does."""
+    """Whether pyarrow reads the file's first rows as ``csv`` does."""
     marks: set[str]
-    """The decimal marks in its first rows."""
+    """The decimal marks in the file's first rows."""
 
 
 class Parsed(NamedTuple):
     names: list[str]
     columns: dict[int, Any]
-    """The wanted ones by their places, as chunked arrays of trimmed texts."""
+    """The wanted columns by their indices, as chunked arrays of trimmed texts."""
     length: int
     left_out: np.ndarray
     """For each row of the file that is no sample, how many samples come before it."""
@@ -76,12 +76,15 @@ def _split(lines: Iterable[str], separator: str, is_quoted: bool = True, strict:
 
 
 def _width(row: Sequence[str]) -> int:
-    """Without the empty cells at its end."""
+    """The number of cells in a row, without the empty ones at its end."""
     return len(row) - len(list(itertools.takewhile(lambda cell: not cell.strip(), reversed(row))))
 
 
 def _header(rows: list[list[str]], columns: Sequence[str]) -> tuple[tuple[int, ...], int]:
-    """How well the rows were split, and which is the header: the first that has most of ``columns``, or is wide."""
+    """Returns a score of how well ``rows`` were split, and the index of the header.
+
+    The header is the first row that has most of ``columns``, or else the first wide one.
+    """
     filled = [sum(map(bool, row)) for row in rows]
     usual, agreeing = collections.Counter(len(row) for row in rows if any(row)).most_common(1)[0]
 
@@ -95,7 +98,7 @@ def _header(rows: list[list[str]], columns: Sequence[str]) -> tuple[tuple[int, .
 
 
 def _is_quoted(lines: list[str]) -> bool:
-    """Many programs write TSV without any quoting, and then a quotation mark is just a character."""
+    """Whether TSV ``lines`` use quoting. Many programs write none, and then a quotation mark is just a character."""
     try:
         list(_split(lines, "\t", strict=True))
     except csv.Error:
@@ -194,7 +197,7 @@ def _all_equal(columns: Sequence[Any], values: Iterable[str]) -> np.ndarray:
 
 
 def _collected(blocks: Iterator[list[Any]], dialect: Dialect, places: Sequence[int]) -> Parsed:
-    """Only the columns at ``places`` are kept. Empty rows go, and so does the header where joined files repeat it."""
+    """Joins the blocks' columns at ``places``. It drops empty rows, and the header where joined files repeat it."""
     chunks: dict[int, list[Any]] = {place: [] for place in places}
     left_out, count = [np.zeros(dialect.skipped, np.int64)], 0
     for block in blocks:
@@ -214,7 +217,7 @@ def _collected(blocks: Iterator[list[Any]], dialect: Dialect, places: Sequence[i
 
 
 def read(path: str, columns: Sequence[str], encoding: str) -> Parsed:
-    """Those columns of a file, or with none all of them. ``encoding`` may be empty."""
+    """Reads ``columns`` of a file, or all columns if that is empty. ``encoding`` may be empty."""
     encoding = encoding_of(path, encoding)
     with io.TextIOWrapper(opened(path), encoding, newline="") as file:
         lines = list(itertools.islice(file, _HEAD_LINES))

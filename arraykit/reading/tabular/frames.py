@@ -26,7 +26,7 @@ def _arrow() -> Any:
 
 
 def cells_of(name: str, values: Any) -> Cells:
-    """A column that is a list, an array of any library, or a series."""
+    """Returns the cells of a column that is a list, an array of any library, or a series."""
     if _is_from(values, "pandas") and not isinstance(getattr(values, "dtype", np.dtype(int)), np.dtype):
         values = _arrow().pa.array(values)  # which knows pandas' own missing values and categories
     elif _is_from(values, "polars") and hasattr(values, "dtype"):
@@ -49,7 +49,7 @@ def cells_of(name: str, values: Any) -> Cells:
 
 
 class MemoryRows(Rows):
-    """``column(place)`` gives the values of a column, which ``cells_of`` takes, or its ``Cells``."""
+    """A table in memory. ``column(place)`` returns a column's ``Cells``, or values that ``cells_of`` takes."""
 
     def __init__(self, origin: str, names: Sequence[Any], count: int, column: Callable[[int], Any]) -> None:
         super().__init__(list(map(str, names)), [origin], [count])
@@ -94,7 +94,7 @@ def _of_hub(origin: str, dataset: Any) -> Rows:
 
 
 def rows_of(origin: str, source: Any) -> Rows:
-    """Raises ``TypeError`` for what is no table."""
+    """Returns the rows of a table of any supported library. Raises ``TypeError`` for anything else."""
     if _is_from(source, "datasets"):
         if isinstance(source, Mapping):
             raise TypeError(f"{origin} has the splits {list(source)}; give one of them")

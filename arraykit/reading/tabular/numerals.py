@@ -46,7 +46,7 @@ def _cast(texts: Any) -> np.ndarray | None:
 
 
 def _first(flags: Any) -> int:
-    """The place of the first that is true, or -1."""
+    """The index of the first flag that is true, or -1."""
     return int(pc.index(flags, True).as_py())
 
 
@@ -70,7 +70,7 @@ class TextCells(ArrowCells):
         return None if numbers is None or (not must and self._are_ids(texts, numbers)) else numbers
 
     def _are_words(self) -> bool:
-        """A quick look at some rows, which spares a column of paths or captions the whole search."""
+        """Whether a sample of the rows has no number, which spares a column of paths or captions the whole search."""
         rows = np.linspace(0, self.count - 1, min(self.count, 1000), dtype=np.int64)
         some = set(self.at(rows)) - set(NO_VALUE)
         return bool(some) and not any(map(re.compile(f"{_pattern('.')}|{_pattern(',')}").match, some))
@@ -86,7 +86,7 @@ class TextCells(ArrowCells):
         return np.asarray(numbers if places.null_count else numbers.astype(bool))
 
     def _are_ids(self, texts: Any, numbers: np.ndarray) -> bool:
-        """Digits with leading zeros, or too many for a number, would not survive as numbers."""
+        """Whether the texts would not survive as numbers, since they have leading zeros or too many digits."""
         starts = texts.filter(pc.starts_with(texts, "0"))
         if _first(pc.match_substring_regex(starts, "^0[0-9xX][0-9a-fA-F]*$")) >= 0:
             return True
@@ -110,7 +110,7 @@ class TextCells(ArrowCells):
         return _cast(pc.replace_substring(pc.replace_substring(digits, mark, "."), "\u2212", "-"))
 
     def _mark_in_doubt(self, texts: Any) -> str:
-        """For a column that can be read with either mark. A point is a decimal point unless the file has commas."""
+        """Picks the decimal mark of a column that fits either. It is the point, unless the file has decimal commas."""
         if (row := _first(pc.match_substring_regex(texts, _IN_DOUBT))) < 0:
             return "."
         text = texts[row].as_py()

@@ -28,7 +28,7 @@ def _is_light(kind: Any) -> bool:
 
 
 class _File:
-    """Its footer is read once. Each read opens the file again, so that threads share no position."""
+    """One Parquet file. Its footer is read once, and each read opens it again, so that threads share no position."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -65,7 +65,7 @@ class _File:
         return arrow.plain(pc.struct_field(column, list(keys[1:])) if keys[1:] else column)
 
     def groups(self, keys: Sequence[str]) -> Iterator[tuple[int, int, int]]:
-        """Each row group's number, its rows, and about what that column of it takes in memory."""
+        """Yields each row group's number, its count of rows, and about what the column ``keys`` takes in memory."""
         start, schema = ".".join([self.own_name(keys[0]), *keys[1:], ""]), self.metadata.schema
         leaves = [leaf for leaf in range(len(schema)) if f"{schema.column(leaf).path}.".startswith(start)]
         for number in range(self.metadata.num_row_groups):
@@ -76,7 +76,7 @@ class _File:
 
 
 def _for_each(function: Callable[[Any], _Result], items: Sequence[Any]) -> list[_Result]:
-    """Several at once, since a server may hold a thousand files."""
+    """Maps ``function`` over ``items`` on several threads, since a server may hold a thousand files."""
     if len(items) == 1:
         return [function(items[0])]
     with concurrent.futures.ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
@@ -98,7 +98,7 @@ def _column(files: Sequence[_File], keys: Sequence[str], kind: Any) -> Cells:
 
 
 def _group_of(column: Any) -> Callable[[int], Any]:
-    """What gives each cell of a row group. A file's bytes are not copied, but are a view of the group."""
+    """Returns a function from a row of a row group to its cell. A file's bytes come as a view, with no copy."""
     is_struct = pa.types.is_struct(column.type) and set(column.type.names) == {"bytes", "path"}
     files = pc.struct_field(column, "bytes") if is_struct else column
     widths = {pa.binary(): np.int32, pa.large_binary(): np.int64}

@@ -42,26 +42,30 @@ Fill = Callable[[Table, int, int, Any], None]
 
 
 class ColumnReader(FolderReader):
-    """The arguments up to ``encoding`` say which table it is. All readers of one data set have the same."""
+    """The base class of the readers of one column. A subclass implements ``index_of_column``.
+
+    The arguments up to ``encoding`` say which table it is, and are the same for all readers of one data set.
+    """
 
     form: str = argument(checks.one_of("table", "arrays", "wrap"))
-    """The function of ``data`` that made it. It is also the name of the user's object among the graph's callables."""
+    """The function of ``data`` that made the reader. It also names the user's object among the graph's callables."""
     is_in_memory: bool = argument(checks.FLAG, False)
-    """Whether there is such an object."""
+    """Whether the table is such an object, and not only files."""
     index_paths: tuple[str, ...] = argument(checks.many(checks.PATH), ())
     """The table's files. For ``arrays``, the file of each column that is in one."""
     members: tuple[str, ...] = argument(_TEXTS, ())
-    """For each of those in turn, the column's name and the array's name within the file."""
+    """For ``arrays``, two texts for each of ``index_paths``: the column's name, and the array's name in the file."""
     columns: tuple[str, ...] = argument(_TEXTS, ())
-    """All that are used."""
+    """All columns that the data set uses."""
     encoding: str = argument(checks.TEXT, "")
 
     file_root: str = argument(checks.PATH, "")
     beside: bool = argument(checks.FLAG, False)
-    """Whether paths start from the folder of their own file of the table, which is ``file_root`` or lies in it."""
+    """Whether a path starts from the folder of the table file that its row is in, rather than from ``file_root``."""
     column: str = argument(checks.TEXT, "")
-    """The one that this reader gives."""
+    """The column that this reader gives."""
     leads: bool = argument(checks.FLAG, False)
+    """Whether this reader also gives the labels and the values."""
     label: str = argument(checks.TEXT, "")
     """The column of the labels, whose names are ``classes``."""
     values: tuple[str, ...] = argument(VALUES, ())
@@ -120,7 +124,7 @@ class ColumnReader(FolderReader):
         return data
 
     def index_of_column(self, rows: Rows, listed: Listing) -> Index:
-        """Without labels and values. ``listed`` names the rows by their places."""
+        """Returns the index of this reader's column, without labels and values. ``listed`` names the rows by number."""
         raise NotImplementedError
 
     def _by_cells(self, rows: Rows, fill: Fill) -> Callable[[Table, np.ndarray], list[Task]]:
@@ -165,7 +169,7 @@ class ColumnValues(ColumnReader):
 
 @declare("readers.column_files")
 class ColumnFiles(ColumnReader, PathReader):
-    """A column of paths or bytes, for a decoder. If it is all paths, they are the samples' names."""
+    """A column of paths or bytes, for a decoder. If all its cells are paths, those are the samples' names."""
 
     gives_files = True
 
@@ -231,10 +235,10 @@ class ColumnArrays(ColumnReader, Source):
     dtype: np.dtype | None = argument(checks.optional(checks.dtype(checks.REALS)), None)
     mode: str = argument(checks.one_of("", "RGB", "L"), "")
     background: tuple[int, ...] = argument(BACKGROUND, ())
-    """Both are for Pillow images."""
+    """``mode`` and ``background`` apply only to Pillow images."""
 
     def array_of(self, cell: Any) -> np.ndarray:
-        """Raises ``BadCell``."""
+        """Returns a cell as an array, or raises ``BadCell``."""
         if (content := content_of(cell)) == Content.PILLOW:
             return cast(contents.pixels_of(cell, self.role == "mask", self.mode, self.background), self.dtype)
         if content != Content.VALUES and not isinstance(cell, np.ndarray):
@@ -284,7 +288,7 @@ class ColumnArrays(ColumnReader, Source):
 
 
 def _common_dtype(cells: Cells, first: np.ndarray) -> np.dtype:
-    """Lists have no dtype of their own, and the first may hold only whole numbers by chance."""
+    """The dtype for a column of lists, which have none of their own. The first may hold whole numbers by chance."""
     if first.dtype != np.int64 or not isinstance(cells.at(np.array([0]))[0], str | list | tuple):
         return first.dtype
     for cell in cells.at(np.arange(min(cells.count, 1000 // first.size + 10))):

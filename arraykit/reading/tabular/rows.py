@@ -17,7 +17,7 @@ from arraykit.sources.contracts import Identity
 _PROBES = 100  # rows that may be empty or bad
 
 PLACE = "#"
-"""What a column's place follows, where that stands for its name: ``#0`` is the first."""
+"""The prefix of a column that is named by its index: ``#0`` is the first."""
 
 
 def place_of(column: str) -> int | None:
@@ -29,7 +29,7 @@ def _plain(name: str) -> str:
 
 
 def matching(column: str, names: Sequence[str]) -> list[int]:
-    """The places of the ``names`` that are ``column``: exactly, or else apart from capitals and spaces."""
+    """Returns the indices of the ``names`` that equal ``column``: exactly, or else apart from capitals and spaces."""
     if exact := [place for place, name in enumerate(names) if name == column]:
         return exact
     if (place := place_of(column)) is not None:
@@ -38,7 +38,7 @@ def matching(column: str, names: Sequence[str]) -> list[int]:
 
 
 def located(column: str, names: Sequence[str], origin: str) -> tuple[int, list[str]]:
-    """A column's place among ``names``, and the keys that follow, if it is a part such as ``objects.bbox``."""
+    """Returns a column's index in ``names`` and, for a part such as ``objects.bbox``, the keys that follow."""
     parts = column.split(".")
     for length in range(len(parts), 0, -1):
         if len(places := matching(".".join(parts[:length]), names)) == 1:
@@ -49,28 +49,35 @@ def located(column: str, names: Sequence[str], origin: str) -> tuple[int, list[s
 
 
 def plain_columns(columns: Sequence[str], names: Sequence[str]) -> list[str]:
-    """``columns``, with the columns that each pattern names in its place."""
+    """Returns ``columns``, with each pattern replaced by the columns that it names."""
     return [each for column in columns for each in ([] if column in names else names_in(column)) or [column]]
 
 
 class Rows:
-    """An opened table. A subclass implements ``cells``, and sets what it knows of the attributes."""
+    """An opened table, whatever its format. ``ColumnReader.rows`` makes one, which all readers of a data set share.
+
+    A subclass passes its columns' names and its parts to this constructor, and implements ``cells``. It may also set
+    the attributes below, where it knows better than their defaults.
+    """
 
     is_lazy = False
-    """Whether a column cannot be read without all the rest, so that even labels come with their sample."""
+    """Whether a column cannot be read without all the others, so that even labels come only with their sample."""
 
     def __init__(self, names: Sequence[str], parts: Sequence[str], counts: Sequence[int]) -> None:
-        """``names`` are the columns'. The table is the ``parts``, such as files, which have ``counts`` rows."""
+        """``names`` are the columns' names.
+
+        The table is made of ``parts``, such as files, which have ``counts`` rows.
+        """
         self.names = list(names)
         self.parts = list(parts)
         self.places = Numbered(parts, counts)
         self.count = len(self.places)
         self.class_names: Mapping[str, Sequence[str]] = {}
-        """For a column of integers, the name of each, where the table has those."""
+        """The names of the classes, for each column of integer labels for which the table has them."""
         self.files: Sequence[str] = ()
         """The paths of the parts, if they are files."""
         self.access = Access()
-        """The way to its URLs. Call its methods within ``access.entered()``."""
+        """How the table's URLs are read. Call the table's methods within ``access.entered()``."""
         self.depends_on: Sequence[str] = ()
         """The files that hold all its rows, if those are not its parts."""
         self.allows_nan = False
@@ -79,11 +86,14 @@ class Rows:
         self._token = secrets.token_hex(16)
 
     def cells(self, place: int) -> Cells:
-        """The column that has that place in ``names``. It is asked for once."""
+        """Returns the column at the index ``place`` of ``names``. It is called once for each column."""
         raise NotImplementedError
 
     def column(self, column: str) -> Cells:
-        """By name, by place, as a part of another, or as a pattern. Raises ``ValueError`` if there is none."""
+        """Returns a column by its name, its index, a path to a part, or a pattern.
+
+        Raises ``ValueError`` if there is none.
+        """
         if column not in self._columns:
             self._columns[column] = self._found(column)
         return self._columns[column]
@@ -129,17 +139,20 @@ class Rows:
         return f"{(self.files or self.parts)[part]}, row {row}"
 
     def identity(self, index: int) -> Identity:
-        """For caches. Nothing tells whether a table in memory is the one of an earlier run, so it never is."""
+        """Returns a row's identity, for caches.
+
+        A table in memory gets a random one, as it may differ from run to run.
+        """
         part, _ = self.places.locate(index)
         if not (files := self.files[part : part + 1] or self.depends_on):
             return self.where(index), self._token
         return self.where(index), *(each for file in files for each in paths.identity(file))
 
     def fetch(self, indices: np.ndarray, reader: object) -> None:
-        """Each reader calls it on a worker's thread, before it takes those rows' cells."""
+        """A hook that each ``reader`` calls on a worker's thread, before it takes the cells of ``indices``."""
 
     def first(self, column: str) -> Any:
-        """One of the first cells that is not empty and can be read, or else None."""
+        """Returns the first cell that is not empty and can be read, or None if the first rows have none."""
         cells = self.column(column)
         for index in range(min(self.count, _PROBES)):
             cell = cells.at(np.array([index]))[0]
@@ -151,7 +164,9 @@ class Rows:
 
     @contextlib.contextmanager
     def blaming(self, column: str, index: int | None = None) -> Iterator[None]:
-        """Words a ``BadCell``. With an ``index`` it is that row's ``SampleError``, and otherwise a ``ValueError``."""
+        """Turns a ``BadCell`` into the ``SampleError`` of the row ``index``, or without an index into a
+        ``ValueError``.
+        """
         try:
             yield
         except BadCell as bad:

@@ -76,7 +76,10 @@ class _NpyCells(Cells):
 
 
 def _numpy(path: str, member: str) -> Cells:
-    """What cannot be read by rows is read whole: a compressed member, or an array in Fortran order."""
+    """Opens a NumPy file.
+
+    A compressed member, or an array in Fortran order, cannot be read by rows, and is read whole.
+    """
     file = npy_files.open_array(path, member)
     if not file.shape:
         raise ValueError(f"{printable(path)} is a single number, so it has no samples")
@@ -137,7 +140,7 @@ class _Chunked(BlockCells):
 
 
 def is_sliced(array: Any) -> bool:
-    """Whether it is an array of h5py's, Zarr's or Dask's."""
+    """Whether ``array`` is one of h5py's, Zarr's or Dask's."""
     return hasattr(array, "chunks") and hasattr(array, "shape") and hasattr(array, "dtype")
 
 
@@ -155,7 +158,7 @@ def sliced_cells(array: Any, origin: str) -> Cells:
 
 
 def cells_at(path: str, member: str) -> Cells:
-    """The two results of ``split``."""
+    """Opens the array that ``split`` has located, as a column."""
     origin, kind = opening.located(path)
     name = f"{path}/{member}".rstrip("/")
     try:

@@ -37,13 +37,13 @@ def found(given: Sequence[str]) -> list[str]:
 
 
 def shared_folder(files: Sequence[str]) -> str:
-    """The deepest that holds them all, without a slash at its end."""
+    """The deepest folder that holds all ``files``, without a slash at its end."""
     folders = zip(*(file.split("/")[:-1] for file in files), strict=False)
     return "/".join(names[0] for names in itertools.takewhile(lambda names: len(set(names)) == 1, folders))
 
 
 def _short_names(files: Sequence[str]) -> list[str]:
-    """Without the folders that all share, so that the samples' names stay when the files move."""
+    """The paths without the folders that all share, so that the samples keep their names when the files move."""
     shared = shared_folder(files)
     return [file[len(shared) :].lstrip("/") for file in files]
 
@@ -60,7 +60,7 @@ def _format_of(path: str) -> str:
 
 
 def rows_of(files: Sequence[str], columns: Sequence[str], encoding: str) -> Rows:
-    """Only ``columns`` can be read from the result; with none, all can."""
+    """Opens table files of one format. Only ``columns`` can be read from the result, or all if that is empty."""
     formats = {_format_of(file): file for file in files}
     if len(formats) > 1:
         raise ValueError(printable(f"its files must have one format, got {' and '.join(formats.values())}"))

@@ -22,7 +22,7 @@ def _labels(rows: Rows, column: str, classes: Sequence[str]) -> tuple[np.ndarray
 
 
 def _lookup(rows: Rows, value: ValueSpec) -> Lookup:
-    """All of the column is checked now, so that a bad cell does not end a run after hours."""
+    """Returns the function that gives a field's values. The whole column is checked now, and not hours into a run."""
     if value.kind == values.LABEL:
         return _labels(rows, value.columns[0], value.classes or ())[0].__getitem__
     found = []
@@ -37,7 +37,7 @@ def _lookup(rows: Rows, value: ValueSpec) -> Lookup:
 
 
 def added(data: Index, rows: Rows, label: str, classes: Sequence[str], others: Sequence[ValueSpec]) -> Index:
-    """``data`` with the labels in the column ``label``, if that is not empty, and with the ``others`` as values."""
+    """Returns ``data`` with the labels of the column ``label``, unless that is empty, and with ``others`` as values."""
     if rows.is_lazy:
         return _annotating(data, rows, label, classes, others)
     if label:
@@ -47,7 +47,7 @@ def added(data: Index, rows: Rows, label: str, classes: Sequence[str], others: S
 
 
 def _labeller(rows: Rows, column: str, classes: Sequence[str]) -> Labeller:
-    """Texts can be numbered only once all have been seen."""
+    """Returns the labeller of a column. If it has texts and no classes are known, the whole column is read."""
     own = rows.classes_of(column)
     if not (classes or own) and isinstance(rows.first(column), str):
         classes = values.classes_in(rows.column(column).all())
@@ -55,7 +55,7 @@ def _labeller(rows: Rows, column: str, classes: Sequence[str]) -> Labeller:
 
 
 def _annotating(data: Index, rows: Rows, label: str, classes: Sequence[str], others: Sequence[ValueSpec]) -> Index:
-    """For a table whose labels and values can be read only together with their sample."""
+    """As ``added``, for a table whose labels and values can be read only together with their sample."""
     fields = [ValueSpec("", values.LABEL, [label], classes=classes)] * bool(label) + list(others)
     labelled = (field for field in fields if field.kind == values.LABEL)
     labellers = {field.name: _labeller(rows, field.columns[0], field.classes or ()) for field in labelled}

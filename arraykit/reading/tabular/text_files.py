@@ -53,13 +53,13 @@ class DelimitedRows(Rows):
         return TextCells(pa.chunked_array([chunk for column, _ in own for chunk in column.chunks]), marks)
 
     def where(self, index: int) -> str:
-        """With the number that a spreadsheet shows."""
+        """Names a row by the number that a spreadsheet shows for it."""
         part, row = self.places.locate(index)
         return f"{self.files[part]}, row {row + 1 + np.searchsorted(self._parsed[part].left_out, row, 'right')}"
 
 
 def _parsed(lines: bytes) -> Any:
-    """Raises ``ArrowInvalid`` if pyarrow would not read them as Python does."""
+    """Parses JSON Lines with pyarrow. Raises ``ArrowInvalid`` if the result would differ from Python's."""
     arrow_json = library("pyarrow.json")
 
     def read(schema: Any) -> Any:

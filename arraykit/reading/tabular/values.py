@@ -57,7 +57,7 @@ def together(cells: Sequence[Any]) -> Any:
 
 
 def cast(array: np.ndarray, dtype: Any) -> np.ndarray:
-    """Floats may be rounded. Raises ``BadCell``, with its place along the first axis, for any other change."""
+    """Casts ``array``, which may round floats. For any other change it raises ``BadCell``, with the row's index."""
     if dtype is None or array.dtype == dtype:
         return array
     with np.errstate(invalid="ignore", over="ignore"):
@@ -70,7 +70,7 @@ def cast(array: np.ndarray, dtype: Any) -> np.ndarray:
 
 
 def numbers_of(cells: Cells, value: ValueSpec, allows_nan: bool) -> np.ndarray | None:
-    """A whole column, or None if it is a bare one that is not of numbers. Raises ``BadCell``."""
+    """Returns a whole column as numbers, or None for a bare column that is not of numbers. Raises ``BadCell``."""
     array = cells.numbers(value.decimal, must=value.kind != BARE)
     if array is not None and array.dtype.kind == "f" and (absent := np.isnan(array)).any():
         if value.kind == BARE and absent.all() and not allows_nan:  # nothing says that it is of numbers
@@ -88,7 +88,7 @@ def text_of(cell: Any) -> str:
 
 
 def lookup_of(cells: Cells, as_texts: bool) -> Lookup:
-    """For a column that is not of single numbers."""
+    """Returns the function that gives the values of a column that is not of single numbers."""
     cells = cells.in_memory()
     if as_texts or cells.are_texts():
         return lambda indices: list(map(text_of, cells.at(indices)))
@@ -96,12 +96,12 @@ def lookup_of(cells: Cells, as_texts: bool) -> Lookup:
 
 
 def class_name(cell: Any) -> str:
-    """Spaces around it, and the way in which its accents are stored, make no other class."""
+    """Returns a cell as a class's name: without spaces around it, and with its accents in one normal form."""
     return unicodedata.normalize("NFC", text_of(cell)).strip()
 
 
 def classes_in(cells: Iterable[Any]) -> list[str]:
-    """In sorted order. It warns of two that are probably one, typed in two ways."""
+    """Returns the distinct classes in sorted order. It warns of two that are probably one, typed in two ways."""
     classes = sorted(set(map(class_name, cells)) - {""})
     spellings: dict[str, str] = {}
     for name in classes:
@@ -131,7 +131,7 @@ class Labeller:
         self._are_numerals = not own and all(name.removeprefix("-").isdecimal() for name in self.classes)
 
     def __call__(self, cell: Any) -> int:
-        """Raises ``BadCell``, with the index 0."""
+        """Returns a cell's label, or raises a ``BadCell`` whose index is 0."""
         if is_missing(cell):
             raise BadCell(0, cell, "and a label is needed; mend it or remove the row")
         cell = cell.item() if isinstance(cell, np.ndarray) and cell.size == 1 else cell

@@ -42,7 +42,10 @@ class _Latest(threading.local):
 
 
 class WrappedRows(Rows):
-    """All fields of a sample come from one call of ``__getitem__``, as a thread takes them one after another."""
+    """A user's indexable object as a table.
+
+    All fields of a sample come from one call of ``__getitem__``, since one thread takes them one after another.
+    """
 
     is_lazy = True
 
@@ -61,7 +64,7 @@ class WrappedRows(Rows):
         self._classes = classes if is_named and not isinstance(classes, str) else ()
 
     def _item(self, index: int) -> dict[str, Any]:
-        """An ``OSError`` is the sample's fault, as when Pillow cannot read it."""
+        """Returns an item as a dict. An ``OSError``, as from Pillow, becomes the sample's ``SampleError``."""
         try:
             item = self._dataset[index]
             if not isinstance(item, Mapping):
@@ -115,6 +118,6 @@ class _ItemCells(Cells):
         return self._rows.cells_at(self._name, indices)
 
     def in_memory(self) -> Cells:
-        """It gets every item. One that fails has an empty cell here, and its error in its own batch."""
+        """Gets every item. One that fails has an empty cell here, and its error in its own batch."""
         cells = [self.at(np.array([index]))[0] for index in range(self.count)]
         return ListCells([None if isinstance(cell, SampleError) else cell for cell in cells])
