@@ -1,12 +1,15 @@
 """Training preprocessing in arraykit, DALI, OpenCV and a DataLoader, as endless iterators of batches."""
 
 import collections
+import contextlib
 import itertools
 import math
+import os
 import random
 import statistics
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +19,7 @@ from PIL import Image
 
 import arraykit as ak
 from arraykit import fn, types
+from arraykit.formats.jpeg_index import FOLDER_VARIABLE
 from benchmarks.harness import THREADS
 
 BATCH = 64
@@ -65,6 +69,21 @@ def dali_endless(pipe: Any) -> Iterator[Any]:
 
 def arraykit_batches(job: Job, **settings: Any) -> Iterator[Any]:
     return endless(arraykit_pipeline(job, **settings))
+
+
+def indexed_batches(job: Job, folders: Iterable[object]) -> Iterator[Any]:
+    """Our batches, each asked for with the next of ``folders`` as the JPEG restart index."""
+    with contextlib.closing(arraykit_pipeline(job, seed=1)) as pipe:
+        batches = endless(pipe)
+        for folder in folders:
+            os.environ[FOLDER_VARIABLE] = str(folder)
+            yield next(batches)
+
+
+def first_epoch_batches(job: Job) -> Iterator[Any]:
+    """A first epoch that never ends: every batch starts with a new, empty restart index."""
+    with tempfile.TemporaryDirectory() as scratch:
+        yield from indexed_batches(job, (Path(scratch, str(number)) for number in itertools.count()))
 
 
 DALI_VARIANTS = ("window decode", "window decode, mirror in resize", "whole decode")

@@ -1,4 +1,4 @@
-"""JPEG data sets, cut from the photos that scikit-image ships."""
+"""JPEG data sets: the user's own, or ones that are cut from the photos that scikit-image ships."""
 
 import contextlib
 import itertools
@@ -20,8 +20,22 @@ _PHOTOS = (
 
 
 def chosen(options: Options, count: int, width: int, height: int) -> contextlib.AbstractContextManager[Path]:
-    """The user's own, or else generated ones."""
-    return contextlib.nullcontext(options.data) if options.data else generated(count, width, height)
+    """A folder of at least ``count`` JPEGs: the user's own at their own sizes, or else generated ones of this size."""
+    if not options.data:
+        return generated(count, width, height)
+    originals = jpegs(options.data)
+    return contextlib.nullcontext(options.data) if len(originals) >= count else _repeated(originals, count)
+
+
+@contextlib.contextmanager
+def _repeated(originals: list[Path], count: int) -> Iterator[Path]:
+    """Copies of a few JPEGs. Each gets a comment of its own, or the restart index would know a copy it had not seen."""
+    with tempfile.TemporaryDirectory() as folder:
+        for number, original in zip(range(count), itertools.cycle(originals)):
+            (own := Path(folder, original.parent.name)).mkdir(exist_ok=True)
+            data, comment = original.read_bytes(), b"\xff\xfe\x00\x0a%08d" % number
+            (own / f"{number:05}.jpg").write_bytes(data[:2] + comment + data[2:])
+        yield Path(folder)
 
 
 def jpegs(root: Path) -> list[Path]:
@@ -47,7 +61,10 @@ def linked(originals: list[Path], count: int, folder: Path) -> Path:
 
 @contextlib.contextmanager
 def generated(count: int, width: int, height: int) -> Iterator[Path]:
-    """A folder of classes of JPEGs of quality 90, with 4:2:0 colour."""
+    """A folder of classes of JPEGs of quality 96. Three in four have 4:4:4 colour, and the others 4:2:0.
+
+    Decoding costs by the byte, so files of a lower quality would flatter every job beside a data set like ImageNet.
+    """
     require("skimage")
     rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
@@ -58,7 +75,8 @@ def generated(count: int, width: int, height: int) -> Iterator[Path]:
                 scale = min(photo.width / width, photo.height / height) * rng.uniform(0.6, 1)
                 x, y = (rng.uniform(0, photo.width - width * scale), rng.uniform(0, photo.height - height * scale))
                 cut = photo.resize((width, height), Image.LANCZOS, (x, y, x + width * scale, y + height * scale))
-                cut.save(own / f"{index:05}.jpg", quality=90)
+                subsampling = "4:4:4" if index // len(_PHOTOS) % 4 else "4:2:0"
+                cut.save(own / f"{index:05}.jpg", quality=96, subsampling=subsampling, optimize=True)
         yield Path(folder)
 
 

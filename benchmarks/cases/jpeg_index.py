@@ -1,27 +1,14 @@
 """Training preprocessing on the CPU in an epoch that makes the JPEG restart index, and in those that have it."""
 
-import contextlib
 import itertools
-import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from arraykit.formats.jpeg_index import FOLDER_VARIABLE
 from benchmarks import loaders, photos
 from benchmarks.harness import Options, Result, require
-
-
-def _batches(job: loaders.Job, folders: Iterable[object]) -> Iterator[Any]:
-    """Each batch is asked for with the next of those folders as the index."""
-    with contextlib.closing(loaders.arraykit_pipeline(job, seed=1)) as pipe:
-        batches = loaders.endless(pipe)
-        for folder in folders:
-            os.environ[FOLDER_VARIABLE] = str(folder)
-            yield next(batches)
 
 
 def _check(job: loaders.Job, folder: Path) -> None:
@@ -29,9 +16,9 @@ def _check(job: loaders.Job, folder: Path) -> None:
     plain = job._replace(random=False)
     samples = loaders.PillowSamples(plain)
     expected = np.stack([samples[index] for index in range(min(len(samples), job.batch, 8))])
-    (found,) = _batches(plain, [folder])
+    (found,) = loaders.indexed_batches(plain, [folder])
     assert (np.abs(found[: len(expected)] - expected) * np.float32(loaders.STD)[:, None, None]).max() < 1.001
-    (indexed,), (unindexed,) = _batches(job, [folder]), _batches(job, ["off"])
+    (indexed,), (unindexed,) = loaders.indexed_batches(job, [folder]), loaders.indexed_batches(job, ["off"])
     assert np.array_equal(indexed, unindexed)
 
 
@@ -39,15 +26,14 @@ def _race(name: str, job: loaders.Job, rounds: int, batches: int, has_targets: b
     count = len(photos.jpegs(job.root))
     with tempfile.TemporaryDirectory() as scratch:
         kept = Path(scratch, "kept")
-        for _ in _batches(job, [kept] * -(-count // job.batch)):
+        for _ in loaders.indexed_batches(job, [kept] * -(-count // job.batch)):
             pass
         nbytes = sum(path.stat().st_size for path in kept.glob("*"))
         _check(job, kept)
         contenders = {
             "OpenCV": loaders.opencv_batches(job),
-            # A new, empty index for every batch makes a first epoch that never ends.
-            "first epoch": _batches(job, (Path(scratch, str(number)) for number in itertools.count())),
-            "later epochs": _batches(job, itertools.repeat(kept)),
+            "first epoch": loaders.first_epoch_batches(job),
+            "later epochs": loaders.indexed_batches(job, itertools.repeat(kept)),
         }
         rates = loaders.rates(contenders, rounds=rounds, batches=batches, size=job.batch)
         for source in contenders.values():

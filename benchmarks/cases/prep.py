@@ -1,4 +1,7 @@
-"""``arraykit prep`` beside a Pillow and NumPy loop that writes the same files, and ``arraykit --help``."""
+"""``arraykit prep`` beside a Pillow and NumPy script that writes the same files, and ``arraykit --help``.
+
+The script runs on threads and on processes, as many as ours has threads, and the faster counts.
+"""
 
 import os
 import shutil
@@ -6,29 +9,31 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from arraykit.formats.jpeg_index import FOLDER_VARIABLE
 from benchmarks import photos
 from benchmarks.harness import THREADS, Options, Result, interleave, require
 
 _STEPS = ["--resize", "256", "--crop", "224", "--normalize", "imagenet"]
+_WORKERS = ("threads", "processes")
 _LEVEL = 1 / 57.12  # of a pixel, once normalized
 
 # It resamples only the window that is kept, and normalizes in place along whole rows, which is NumPy's fast case.
 _LOOP = """
-import sys
+import multiprocessing.pool, sys
 from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
 MEAN = np.tile(np.float32([123.675, 116.28, 103.53]), (224, 1))
 GAIN = np.tile(1 / np.float32([58.395, 57.12, 57.375]), (224, 1))
-source, target = map(Path, sys.argv[1:])
-for path in source.rglob("*"):
-    if path.suffix.lower() not in (".jpg", ".jpeg"):
-        continue
+source, target = map(Path, sys.argv[1:3])
+
+def convert(path):
     image = Image.open(path)
     ImageOps.exif_transpose(image, in_place=True)
     image = image if image.mode == "RGB" else image.convert("RGB")
@@ -41,6 +46,10 @@ for path in source.rglob("*"):
     result = (target / path.relative_to(source)).with_suffix(".npy")
     result.parent.mkdir(parents=True, exist_ok=True)
     np.save(result, array)
+
+Pool = multiprocessing.pool.ThreadPool if sys.argv[3] == "threads" else multiprocessing.get_context("fork").Pool
+with Pool(int(sys.argv[4])) as pool:
+    pool.map(convert, [path for path in source.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg")], 16)
 """
 
 
@@ -68,19 +77,22 @@ def run(options: Options) -> Iterator[Result]:
     require("skimage")
     data = photos.chosen(options, options.pick(1000, quick=8), 500, 375)
     with data as root, tempfile.TemporaryDirectory() as scratch:
-        bytecode, ours, theirs = (Path(scratch, name) for name in ("bytecode", "ours", "theirs"))
+        bytecode, ours, theirs, index = (Path(scratch, name) for name in ("bytecode", "ours", "theirs", "index"))
+        os.environ[FOLDER_VARIABLE] = str(index)  # removed before each turn, since photos are prepared once
         words = ["prep", root, ours, *_STEPS, "--threads", THREADS, "--quiet"]
         # Each starts with its last results just removed, and that is not counted.
         turns: dict[str, Callable[[], object]] = {
-            "clear ours": lambda: shutil.rmtree(ours, ignore_errors=True),
+            "clear ours": lambda: [shutil.rmtree(folder, ignore_errors=True) for folder in (ours, index)],
             "ours": lambda: run_python("-m", "arraykit", *words, bytecode=bytecode),
-            "clear theirs": lambda: shutil.rmtree(theirs, ignore_errors=True),
-            "loop": lambda: run_python("-c", _LOOP, root, theirs, bytecode=bytecode),
         }
+        for workers in _WORKERS:
+            turns[f"clear for {workers}"] = lambda: shutil.rmtree(theirs, ignore_errors=True)
+            turns[workers] = partial(run_python, "-c", _LOOP, root, theirs, workers, THREADS, bytecode=bytecode)
         seconds = interleave(turns, rounds=options.pick(5, quick=1))
         count = _check(ours, theirs)
         helping = {"help": lambda: run_python("-m", "arraykit", "--help", bytecode=bytecode)}
         seconds |= interleave(helping, rounds=options.pick(9, quick=1))
-    detail = f"{seconds['ours']:.2f} and {seconds['loop']:.2f} s for {count:,} photos, start-up included"
-    yield Result("arraykit prep", "speed over a Pillow loop", seconds["loop"] / seconds["ours"], 2, detail=detail)
+    best = min(_WORKERS, key=seconds.__getitem__)
+    detail = f"{seconds['ours']:.2f} and {seconds[best]:.2f} s ({best}) for {count:,} photos, start-up included"
+    yield Result("arraykit prep", "speed over a Pillow script", seconds[best] / seconds["ours"], 2, detail=detail)
     yield Result("arraykit --help", "seconds", seconds["help"], at_most=0.3)
