@@ -97,8 +97,8 @@ class Probe:
 
     @_reaching
     def small_npy_shape(self) -> tuple[int, ...] | None:
-        """The shape of the first file, if that is a ``.npy`` file which is best read whole, or else None."""
-        if not self.first or self.format != opening.NPY:
+        """The first file's shape, if all probed files are ``.npy`` and that one is best read whole, or else None."""
+        if not self.first or any(kind != opening.NPY for _, kind in self):
             return None
         origin = self.first[0]
         is_small = origin.size <= _MOST_WHOLE_BYTES and origin.path.lower().endswith(".npy")

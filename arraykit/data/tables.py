@@ -212,7 +212,8 @@ class Columns(Dataset):
 
 
 def _names_file(text: str) -> bool:
-    return is_array_file(text.rstrip("/")) or os.path.splitext(text)[1].lower() in EXTENSIONS
+    """Whether a cell's text is a path or URL, and not numbers. A signed URL has no extension at its end."""
+    return "://" in text or is_array_file(text.rstrip("/")) or os.path.splitext(text)[1].lower() in EXTENSIONS
 
 
 def _way(name: str, field: Field, rows: Rows, columns: list[str]) -> ReaderField | ValueSpec:

@@ -96,3 +96,16 @@ def test_yolo_labels_are_fetched_with_their_images(web, root):
     web.delay, web.most_at_once = 0.2, 0
     assert [len(each) for each in next(iter(loader(data, COUNT, num_threads=1)))["boxes"]] == list(range(COUNT))
     assert web.most_at_once > COUNT and web.requests.count("/labels/05.txt") <= 4  # its version, and three epochs
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_array_files_are_opened_with_the_readers_keys(web, way):
+    writers = pytest.importorskip("tests.array_writers")
+    volumes = np.arange(4 * 5 * 6 * 7, dtype=np.int16).reshape(4, 5, 6, 7)
+    formats = {"0.npy": np.save, "1.tif": writers.tiff(), "2.nii.gz": writers.nifti(), "3.h5": writers.hdf5()}
+    for (name, write), volume in zip(formats.items(), volumes, strict=True):
+        write(web.root / name, volume)
+    web.admits = admits
+    url, options = WAYS[way][0](f"{web.url}/%s"), WAYS[way][1]
+    data = ak.data.table({"url": [url % name for name in formats]}, x=ak.data.Array("url"), storage_options=options)
+    np.testing.assert_array_equal(next(iter(loader(data, 4)))["x"], volumes)
