@@ -15,6 +15,7 @@ from PIL import Image
 
 from arraykit import device as devices
 from tests.cli.trees import results, started
+from tests.manual import BLOCKS, as_python, code, missing_lines
 from tests.processes import ROOT, run_command
 
 
@@ -49,16 +50,6 @@ def test_save_and_resume(photos):
     assert "all batches are the same" in run_command("examples/save_and_resume.py", photos)
 
 
-BLOCKS = {
-    page.name: re.findall(r"```(.*)\n((?s:.*?))```", page.read_text())
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-}
-
-
-def code(page, language):
-    return [block for kind, block in BLOCKS[page] if kind == language]
-
-
 NEEDS_A_GPU = re.compile(r"cupy|torch\.cuda\.(?!is_available)|\.cuda\(")
 
 TRAINERS = re.compile(
@@ -72,12 +63,37 @@ def missing_frameworks(block):
     return [name for name in FRAMEWORKS if name in imports and not importlib.util.find_spec(name)]
 
 
+TOPICS = [page for page in BLOCKS if not page.startswith("tutorials/")]
+
+
 def test_every_block_is_of_a_kind_that_is_run():
-    assert {kind for blocks in BLOCKS.values() for kind, _ in blocks} == {"python", "sh"}
+    assert {kind for page in TOPICS for kind, _ in BLOCKS[page]} == {"python", "sh"}
+    assert {kind for blocks in BLOCKS.values() for kind, _ in blocks} == {"python", "sh", "text"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.cuda] * bool(NEEDS_A_GPU.search("".join(code(page, "python")))))
+        for page in BLOCKS
+        if page not in TOPICS
+    ],
+)
+def test_a_tutorial_prints_and_draws_what_it_shows(request, page, tmp_path):
+    """Its Python and its commands run in the order of the page, in an empty folder."""
+    if request.node.get_closest_marker("cuda"):
+        request.getfixturevalue("cupy")
+    for name in ("skimage", "matplotlib", *missing_frameworks("".join(code(page, "python")))):
+        pytest.importorskip(name)
+    printed = run_command("-c", "\n".join(as_python(*block) for block in BLOCKS[page]), cwd=tmp_path)
+    assert missing_lines("".join(code(page, "text")), printed) == [], printed
+    shown = re.findall(r"\(pictures/(.+)\)", (ROOT / "docs" / page).read_text())
+    assert shown and sorted(shown) == sorted(path.name for path in tmp_path.glob("*.png"))
 
 
 # tests/memory runs those of memory.md, and checks what they print.
-@pytest.mark.parametrize("page", [page for page in BLOCKS if code(page, "python") and page != "memory.md"])
+@pytest.mark.parametrize("page", [page for page in TOPICS if code(page, "python") and page != "memory.md"])
 def test_the_code_of_a_page_runs(request, device, page, photos, tmp_path):
     """In one process, in a folder that has ``photos``, as far as the first block whose framework is missing."""
     left_out = TRAINERS if device == "cuda" else NEEDS_A_GPU
@@ -110,7 +126,7 @@ def test_the_shell_blocks_run(photos, tmp_path):
         make --touch run test
         arraykit() {{ python -m arraykit "$@"; }}
         dask() {{ python -m dask "$@" --host 127.0.0.1 --dashboard-address 127.0.0.1:0; }}
-    """ + "".join(block for page in BLOCKS for block in code(page, "sh")).replace("8786", str(port))
+    """ + "".join(block for page in TOPICS for block in code(page, "sh")).replace("8786", str(port))
     with (
         (tmp_path / "log").open("w") as log,
         started(script, program=("bash", "-ec"), cwd=tmp_path, stdout=log, stderr=subprocess.STDOUT) as shell,
