@@ -43,7 +43,8 @@ class SampleError(RuntimeError):
     def __init__(self, path: str, problem: str) -> None:
         path = printable(path) if "://" in path else path
         super().__init__(path, problem)
-        self.path, self.problem = path, problem
+        self.path = path
+        self.problem = problem
 
     def __str__(self) -> str:
         text = printable(f"{self.path}: {self.problem}")

@@ -187,7 +187,8 @@ class TaskList:
                 words[place] += address
         state = np.zeros(_SPARE + MAX_ARGUMENTS + 2, np.int64)
         state[loop.TASK] = len(self._tasks)
-        cursor, run_tasks = address_of(state), loop.run_tasks()
+        cursor = address_of(state)
+        run_tasks = loop.run_tasks()
         arguments = (
             words.buffer_info()[0], len(self._tasks), address_of(self._bounds), self.chunks, address_of(self._counter),
             cursor, cursor + 8 * _SPARE,
@@ -206,7 +207,8 @@ class TaskList:
 
     def _run_python(self, state: np.ndarray) -> None:
         chunk, number = state[: loop.TIMES].tolist()
-        task, began = self._tasks[number], time.perf_counter_ns()
+        task = self._tasks[number]
+        began = time.perf_counter_ns()
         goes_on = task.kernel(*self._bounds[chunk : chunk + 2].tolist()) is not False
         state[loop.TIMES + task.account] += time.perf_counter_ns() - began
         state[loop.TASK] = number + 1 if goes_on else len(self._tasks)

@@ -29,8 +29,10 @@ class Annotated(Dataset):
     def __init__(
         self, kind: type[CanvasReader], arguments: dict[str, Any], image: Image, extras: Sequence[str] = ()
     ) -> None:
-        self._kind, self._arguments = kind, arguments
-        self._image, self._extras = image, extras
+        self._kind = kind
+        self._arguments = arguments
+        self._image = image
+        self._extras = extras
 
     def add_fields(self, sampling: Mapping[str, Any]) -> Sample:
         files = current(self._kind.name).add(self._kind, **self._arguments, **sampling)

@@ -135,7 +135,8 @@ class Probe:
     @_reaching
     def decoder(self, **arguments: Any) -> NodeHandle:
         """Adds an ``ArrayDecoder``. If the reader can, it then gives only paths, and the decoder opens the files."""
-        builder, given = self.files.builder, {name: each for name, each in arguments.items() if each is not None}
+        builder = self.files.builder
+        given = {name: each for name, each in arguments.items() if each is not None}
         given["casts"] = "rounding" if "dtype" in given else "never"
         settled = ArrayDecoder(**given, jpeg_xmp=True).settled(self._data)
         if self._can_give_paths:

@@ -27,7 +27,8 @@ class Folder(Dataset):
         if masks and not (
             masks.key and _path("masks", masks) == _path("root", images)
         ):  # or they are in the same files
-            root, where = str(self._arguments["file_root"]), _path("masks", masks)
+            root = str(self._arguments["file_root"])
+            where = _path("masks", masks)
             is_local = not (paths.prefix_of(root) or paths.prefix_of(where))
             # A relative one moves with its images, when a saved pipeline is loaded with another file_root.
             self._arguments["masks"] = os.path.relpath(where, root) if is_local else where

@@ -86,7 +86,8 @@ def _reading(entry: SampleField, builder: Builder, nodes: list[NodeHandle]) -> R
     if entry.node is None:
         assert entry.read
         return entry.read
-    node, place = entry.node, len(nodes)
+    node = entry.node
+    place = len(nodes)
     if entry.role in (Role.IMAGE, Role.MASK) and not (node.id is not None and builder.declaration(node.id).is_last):
         node = builder.add(ChannelsFirst, node, squeezes=entry.role == Role.MASK)
     nodes.append(node)

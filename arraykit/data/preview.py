@@ -78,7 +78,8 @@ def _tile(image: np.ndarray, entry: SampleField, caption: str) -> Tile:
     """A photo gets its own colours back. Anything else is stretched from its darkest to its brightest, later."""
     if entry.role != Role.IMAGE or image.ndim != 3 or len(image) not in (1, 3):
         return sheets.tile(image, caption, side=_SIDE)
-    pixels, steps = np.moveaxis(image, 0, -1), list(_normalizations(entry))
+    pixels = np.moveaxis(image, 0, -1)
+    steps = list(_normalizations(entry))
     if pixels.dtype.kind not in "biu":
         pixels = pixels.astype(np.float32)
         for step in steps:
@@ -124,7 +125,8 @@ def _marked(tile: Tile, row: Mapping[str, Any], name: str, view: int, sample: Sa
     for number, mask in enumerate(fields[MASKS][0] if MASKS in fields else ()):
         _tint(pixels, mask, lambda value, number=number: _colour(number))
     picture = Image.fromarray(pixels.round().astype(np.uint8))
-    canvas, font = ImageDraw.Draw(picture), ImageFont.load_default()
+    canvas = ImageDraw.Draw(picture)
+    font = ImageFont.load_default()
     scale = picture.width / np.shape(row[name][view] if sample.entries[name].views else row[name])[-1]
 
     def placed(values: np.ndarray) -> list[Any]:

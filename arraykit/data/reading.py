@@ -59,7 +59,8 @@ class Reading:
         """
         pixels = self._outputs.sample.having(Role.IMAGE, Role.MASK)
         ids = {name: entry.node.id for name, entry in pixels.items() if entry.node and entry.node.id is not None}
-        plan, choice = self._feeds.plan(list(ids.values())), _choice(np.array([index]))
+        plan = self._feeds.plan(list(ids.values()))
+        choice = _choice(np.array([index]))
         tables = run_now((program := self._feeds.program(plan)).open(choice))
         if errors_of(tables) or not (batch := program.arrange(tables, choice, {})):
             return {}

@@ -132,7 +132,8 @@ class Columns(Dataset):
     @cached_property
     def _ways(self) -> dict[str, tuple[Field, ReaderField | ValueSpec]]:
         """What each field is, once its cells have been looked at, and how it is read."""
-        rows, ways = self._rows(), dict[str, tuple[Field, ReaderField | ValueSpec]]()
+        rows = self._rows()
+        ways = dict[str, tuple[Field, ReaderField | ValueSpec]]()
         with rows.access.entered():
             for name, given in self._fields.items():
                 columns = _columns(self._form, name, given)
@@ -171,7 +172,8 @@ class Columns(Dataset):
         return Label(field.column) if numbers is not None and numbers.dtype.kind in "iu" else field
 
     def add_fields(self, sampling: Mapping[str, Any]) -> Sample:
-        builder, shared = current(self._form), {**self._arguments(), **sampling}
+        builder = current(self._form)
+        shared = {**self._arguments(), **sampling}
         if self._source is not None:
             builder.add_source(self._form, self._source, self._form)
         described = {name: way for name, (_, way) in self._ways.items() if isinstance(way, ValueSpec)}

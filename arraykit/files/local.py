@@ -73,7 +73,8 @@ class LocalStorage(Storage):
 
     def read(self, spans: Spans, into: Destination) -> Sequence[Task]:
         """Reads all rows into one block of memory. Rows that do not fit in it get a further block."""
-        table, read_spans = _kernel_spans(spans, into.table), kernels.read_spans()
+        table = _kernel_spans(spans, into.table)
+        read_spans = kernels.read_spans()
         columns = table, into.rows, into.statuses
 
         def read_crowded(start: int, stop: int) -> None:

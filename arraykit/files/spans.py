@@ -57,7 +57,8 @@ class WholeFiles:
         """Adds ``BYTES``, and returns the tasks that fill it with the files in the table's ``PATH``."""
         if PATHS_ONLY in table:
             return []
-        paths, into = table[PATH].tolist(), Destination(table, BYTES, int(self._row_bytes * table.count))
+        paths = table[PATH].tolist()
+        into = Destination(table, BYTES, int(self._row_bytes * table.count))
 
         def learn() -> None:
             """Updates the estimate. It falls slowly, so that batches of varying size seldom overflow their memory."""

@@ -62,7 +62,8 @@ def _varies(values: np.ndarray) -> bool:
 
 def _default_bands(samples: Samples, refuses: bool, keeps_alpha: bool) -> tuple[list[int], str]:
     """The bands that make the picture, and their mode. Three that are not said to be colours are taken as RGB."""
-    values, opaque = samples.values, samples.opaque_bands()
+    values = samples.values
+    opaque = samples.opaque_bands()
     mode = "RGB" if samples.colours == "L" and len(opaque) == 3 else samples.colours
     used, dropped = opaque[: _BANDS[mode]], opaque[_BANDS[mode] :]
     if len(used) < _BANDS[mode]:
@@ -98,7 +99,8 @@ def _eight_bits(values: np.ndarray, white: float, conversion: Conversion) -> np.
         return values if white == 255 else _stretched(np.arange(256), 0, white)[values]
     if conversion.deep_range:
         return _stretched(values, *conversion.deep_range)
-    is_float, checks_levels = values.dtype.kind == "f", "levels" in conversion.refuses
+    is_float = values.dtype.kind == "f"
+    checks_levels = "levels" in conversion.refuses
     low, high = values.min(), values.max()
     if not checks_levels and not is_float and white >= 0x7FFF and high <= 0xFFFF:
         white = 0xFFFF  # a graph that does not check levels takes any wide integer for 16 bits

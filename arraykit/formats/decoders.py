@@ -236,7 +236,8 @@ class _Decoding:
         self._bytes = table[BYTES]
         self._pages = ImagePages(table, decoder)
         self._windows = decoder.windows(self._pages.sides, functools.partial(keys.streams, node_id))
-        self.headers, self.turns = self._pages.headers, self._pages.turns
+        self.headers = self._pages.headers
+        self.turns = self._pages.turns
         self.encoded_bytes: np.ndarray | None = self._bytes["size"]
         self.sizes: np.ndarray | None = self._pages.sides
         self.shapes = np.full((table.count, 3), 1 if self._color == ColorFormat.GRAY else 3)
@@ -261,8 +262,11 @@ class _Decoding:
 
     def tasks_for(self, rows: np.ndarray, placement: Placement, target: Room, failures: Failures) -> list[Task]:
         """Tries our own kernel, then nvImageCodec, then Pillow. Each takes the rows that the earlier ones have left."""
-        headers, means, stored = self.headers, self._means, self.stored_windows()
-        left, tasks = rows.astype(np.uint8), []
+        headers = self.headers
+        means = self._means
+        stored = self.stored_windows()
+        left = rows.astype(np.uint8)
+        tasks = []
         if means.huffman_tables and (rows & (headers["jpeg"] == Jpeg.BASELINE)).any():
             table = jpeg_regions.baseline_rows(self.baseline_files(), headers, self.turns, stored, means.whole)
             table["address"] *= rows

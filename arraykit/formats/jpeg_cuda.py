@@ -67,10 +67,13 @@ class GpuDecoding(EncodedLoading):
         self._tables = tables
         self._order = order
         self._whole = whole
-        self.shapes, self.encoded_bytes, self.sizes = host.shapes, host.encoded_bytes, host.sizes
+        self.shapes = host.shapes
+        self.encoded_bytes = host.encoded_bytes
+        self.sizes = host.sizes
 
         self._files = host.baseline_files()
-        count, self._is_baseline = len(self._files), self._files["address"] != 0
+        count = len(self._files)
+        self._is_baseline = self._files["address"] != 0
         self._records = np.zeros(count, RECORD)
         self._records["room"] = record.room_for(host.headers["height"], host.headers["width"]) * self._is_baseline
         self._declined_at = count * IMAGE.itemsize
@@ -86,7 +89,8 @@ class GpuDecoding(EncodedLoading):
 
         A row that then does not fit goes to the host.
         """
-        headers, windows = self._host.headers, self._host.stored_windows()
+        headers = self._host.headers
+        windows = self._host.stored_windows()
         shares = _DENSITY * (windows[:, 2:] + _MARGINS).prod(axis=1) / (headers["height"] * headers["width"])
         rooms = staging.room_for(
             self._files["size"], self._records["room"], 1 if self._whole else np.minimum(shares, 1)
@@ -96,7 +100,9 @@ class GpuDecoding(EncodedLoading):
         return room + OVERRUN
 
     def tasks(self, placement: Placement, target: Room, failures: Failures) -> list[Task]:
-        count, records, staged = len(self._files), self._records, target.at(0)
+        count = len(self._files)
+        records = self._records
+        staged = target.at(0)
         self._staged = staged.memory[-staged.origin :]
         self._images = self._staged[: self._declined_at].view(IMAGE)
         self._declined = self._staged[self._declined_at :][:count]
@@ -110,7 +116,8 @@ class GpuDecoding(EncodedLoading):
         requests["target"] = placement.offsets
         requests["turn"] = reversals(self._host.turns).T
 
-        index, tables = jpeg_index.current(), Late(memory=self._tables, nbytes=TABLES_BYTES)
+        index = jpeg_index.current()
+        tables = Late(memory=self._tables, nbytes=TABLES_BYTES)
         arguments = START, STOP, target.address, self._cursors, len(self._order), self._whole
         return [
             Task(index_rows(), (self._files, records, START, STOP, index.handle, tables), Account.DECODE, owner=index),
@@ -137,7 +144,9 @@ class GpuDecoding(EncodedLoading):
 
     def unpack(self, uploaded: Array, placement: Placement, target: Array, empty: Callable[[int], Array]) -> None:
         if (segments := self._images["segments"]).any():
-            kernels, planes, images = cuda.jpeg, empty(int(self._cursors["planes"])), uploaded.ptr
+            kernels = cuda.jpeg
+            planes = empty(int(self._cursors["planes"]))
+            images = uploaded.ptr
             kernels.decode_blocks()(
                 _grid(-(-segments // kernels.THREADS)), (kernels.THREADS,),
                 images, planes.data.ptr, images + self._declined_at,

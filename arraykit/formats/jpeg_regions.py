@@ -56,7 +56,8 @@ def baseline_rows(
 
 def baseline_task(rows: np.ndarray, left: np.ndarray, target: int | Late, tables: ThreadMemory, bgr: bool) -> Task:
     """Returns a task that decodes ``rows`` with our own kernel, and clears ``left`` for each row that it decodes."""
-    own_tables, index = Late(memory=tables, nbytes=TABLES_BYTES), jpeg_index.current()
+    own_tables = Late(memory=tables, nbytes=TABLES_BYTES)
+    index = jpeg_index.current()
     arguments = kernel_address(decode_windows()), rows, left, START, STOP, target, own_tables, bgr, index.handle
     return Task(kernels.decode_rows(), arguments, Account.DECODE, owner=index)
 
@@ -83,7 +84,9 @@ class CodecDecoder(threading.local):
         codec = library("nvidia.nvimgcodec")
         if self._decoder is None:
             self._decoder = codec.Decoder(codec.NVIMGCODEC_DEVICE_CPU_ONLY, 1, [codec.Backend(codec.CPU_ONLY)])
-        order, streams, images = codec.I_BGR if self._bgr else codec.I_RGB, [], []
+        order = codec.I_BGR if self._bgr else codec.I_RGB
+        streams = []
+        images = []
         try:
             for file, top, left, out in regions:
                 stream, (height, width, _) = codec.CodeStream(file.data), out.shape

@@ -66,8 +66,10 @@ def _by_colour(file: ImageFile, colours: np.ndarray) -> np.ndarray:
 
 def _stored_indices(file: ImageFile, refuses_bands: bool) -> np.ndarray:
     """Returns the mask's indices, of shape (height, width, 1), in the file's own dtype."""
-    header, samples = file.header, image_files.samples_of(file)
-    values, opaque = samples.values, samples.opaque_bands()
+    header = file.header
+    samples = image_files.samples_of(file)
+    values = samples.values
+    opaque = samples.opaque_bands()
     indices = values[..., opaque[0] : opaque[0] + 1]
     if samples.colours not in ("L", "P", "RGB") or values.dtype.kind == "c":
         raise Refusal(f"its pixels are {samples.colours} {values.dtype}, not indices; save it as a palette or grey PNG")

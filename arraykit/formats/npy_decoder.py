@@ -44,7 +44,9 @@ class NumpyDecoder(Source):
     def probe(self, table: Table, field: Field) -> list[Task]:
         if HEADER in table:  # another decoder of the same files has probed them
             return []
-        files, headers, parsed = table.add(BYTES), npy_columns.add_headers(table, field), table.add(_PARSED)
+        files = table.add(BYTES)
+        headers = npy_columns.add_headers(table, field)
+        parsed = table.add(_PARSED)
         declined = np.ones(table.count, np.uint8)
 
         def parse(row: int) -> None:

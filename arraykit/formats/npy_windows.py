@@ -53,7 +53,9 @@ def _read_local(file: NpyFile, first: int, axes: list[_Axis], out: np.ndarray) -
     """
     is_whole = out.size == math.prod(file.shape) and all(axis.file_step == axis.target_step for axis in axes)
     mover = 0 if is_whole else kernel_address(move(out.itemsize))
-    header, row, left = np.zeros(1, kernels.header_dtype(0)), _row_of(first, axes), np.ones(1, np.uint8)
+    header = np.zeros(1, kernels.header_dtype(0))
+    row = _row_of(first, axes)
+    left = np.ones(1, np.uint8)
     with open(file.path, "rb", buffering=0) as source:
         header["descriptor"] = source.fileno()
         kernels.read_windows()(
@@ -66,16 +68,20 @@ def _read_local(file: NpyFile, first: int, axes: list[_Axis], out: np.ndarray) -
 
 def _read_stream(file: NpyFile, stream: IO[bytes], first: int, axes: list[_Axis], out: np.ndarray) -> None:
     """As ``_read_local``, from a compressed member or another storage. It only ever seeks forwards."""
-    split, nbytes = len(axes), out.itemsize
+    split = len(axes)
+    nbytes = out.itemsize
     while split:  # a piece is the window along the last axes: as many as it pays to read at once
         side, step, _ = axes[split - 1]
-        wider, wanted = nbytes + abs(step) * (side - 1), out.itemsize * math.prod(a.side for a in axes[split - 1 :])
+        wider = nbytes + abs(step) * (side - 1)
+        wanted = out.itemsize * math.prod(a.side for a in axes[split - 1 :])
         most = kernels.PIECE_BYTES if nbytes >= kernels.GAP_BYTES else max(kernels.MOST_PIECE_BYTES, 4 * wanted)
         if side > 1 and (abs(step) - nbytes > kernels.GAP_BYTES or wider > most):
             break
-        split, nbytes = split - 1, wider
+        split = split - 1
+        nbytes = wider
     before = -sum(min(step, 0) * (side - 1) for side, step, _ in axes[split:])
-    row, places = _row_of(before, axes[split:]), np.array([[first - before, address_of(out)]])
+    row = _row_of(before, axes[split:])
+    places = np.array([[first - before, address_of(out)]])
     for side, *steps in axes[:split]:
         places = (places[:, None] + np.arange(side)[:, None] * steps).reshape(-1, 2)
     for at, to in sorted(places.tolist()):
@@ -133,7 +139,8 @@ def _read_window(file: NpyFile, window: NpyWindow, out: Array, given: IO[bytes] 
         order = slice(None, None, -1 if file.fortran_order else 1)
         target = out.T if file.fortran_order else out
         strides = contiguous_strides(out.dtype, file.shape[order])[1:]
-        first, axes = file.offset, []
+        first = file.offset
+        axes = []
         parts = strides, window.corner.tolist()[order], window.flips.tolist()[order], target.shape, target.strides
         for stride, corner, flip, side, target_step in zip(*parts, strict=True):
             first += stride * (corner + flip * (side - 1))

@@ -141,7 +141,9 @@ def samples(data: bytes, header: PageHeader) -> Samples:
     if header.format == "PNG" and header.bits == 16 and data[_PNG_COLOURS]:
         return _deep_png_samples(data, header)
     image = loaded(data, header)
-    values, mode, white = np.atleast_3d(np.asarray(image)), image.mode, (1 << header.bits) - 1
+    values = np.atleast_3d(np.asarray(image))
+    mode = image.mode
+    white = (1 << header.bits) - 1
     alpha = tuple(band for band, name in enumerate(image.getbands()) if name == "A" and mode != "LAB")
     if mode in ("P", "PA"):
         return Samples(values, white, "P", alpha, np.array(image.getpalette() or [], np.uint8).reshape(-1, 3))

@@ -29,7 +29,9 @@ def _text(kind: bytes, body: bytes) -> bytes:
 
 def without_metadata(data: bytes) -> tuple[bytes, int]:
     """The file without its texts, colour profile and EXIF, and the orientation that they gave."""
-    kept, kept_from, at = [], 0, len(SIGNATURE)
+    kept = []
+    kept_from = 0
+    at = len(SIGNATURE)
     exif = xmp = b""
     while at + _CHUNK.size <= len(data):
         length, kind = _CHUNK.unpack_from(data, at)
@@ -38,7 +40,8 @@ def without_metadata(data: bytes) -> tuple[bytes, int]:
             break
         if kind in _METADATA:
             kept.append(data[kept_from:at])
-            kept_from, content = end, data[at + _CHUNK.size : end - 4]
+            kept_from = end
+            content = data[at + _CHUNK.size : end - 4]
             keyword, _, body = content.partition(b"\0")
             with contextlib.suppress(zlib.error, ValueError):  # damaged metadata leaves the pixels whole
                 if kind == b"eXIf":

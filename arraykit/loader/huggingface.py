@@ -56,7 +56,9 @@ class _Evaluation(DataLoaderStateMixin):
     """
 
     def __init__(self, loader: Loader, inputs: Callable[[Fields], Fields]) -> None:
-        self.loader, self.dataset, self._inputs = loader, loader.dataset, inputs
+        self.loader = loader
+        self.dataset = loader.dataset
+        self._inputs = inputs
         self.gradient_state = GradientState()  # through which the trainer learns of the last step
         self._rows = 0  # of the latest batch
         self._indices = np.empty(0, np.int64)  # of its samples; none if it only keeps this rank in step
@@ -73,7 +75,8 @@ class _Evaluation(DataLoaderStateMixin):
         return next(iter(alone))
 
     def __iter__(self) -> Iterator[Fields]:
-        epoch, steps = iter(self.loader), self.loader._sampler().steps()
+        epoch = iter(self.loader)
+        steps = self.loader._sampler().steps()
         fields = None
         self.begin()
         try:

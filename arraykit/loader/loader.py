@@ -88,7 +88,8 @@ class Loader:
         on_error: str = "raise",
     ) -> None:  # fmt: skip
         _check_kinds(data, transform)
-        self._data, self._transform = data, transform
+        self._data = data
+        self._transform = transform
         self._batch_size: int = _SETTINGS["batch_size"].check("Loader", "batch_size", batch_size)
         self._weights = None if weights is None else _checked_weights(weights, len(data))
         self._shuffle: bool = checks.FLAG("Loader", "shuffle", shuffle) or weights is not None
@@ -228,7 +229,8 @@ class Loader:
         count = checks.integer(1, 1024)("preview", "count", count)
         twin = copy.copy(self)
         twin._is_confirmed = False  # so that it goes past an epoch that has ended
-        epoch, rows = iter(twin), list[dict[str, Any]]()
+        epoch = iter(twin)
+        rows = list[dict[str, Any]]()
         with contextlib.suppress(StopIteration):
             while len(rows) < count:
                 if batch := epoch.step():
@@ -255,7 +257,8 @@ class Loader:
             epoch: The number of the epoch, from 0.
             step: How many of its first batches to leave out.
         """
-        epoch, step = EPOCH("set_epoch", "epoch", epoch), checks.integer(0)("set_epoch", "step", step)
+        epoch = EPOCH("set_epoch", "epoch", epoch)
+        step = checks.integer(0)("set_epoch", "step", step)
         if self._is_restored and epoch == self._start.epoch and not step:
             self._is_confirmed = True
             return
@@ -320,7 +323,8 @@ class Loader:
 
 
 def _progress_at(sampler: Sampler, progress: Progress, position: Position) -> Progress:
-    used, finished = sampler.used(position, filler=False), position.step >= sampler.steps(position.dealt)
+    used = sampler.used(position, filler=False)
+    finished = position.step >= sampler.steps(position.dealt)
     return Progress(position.epoch, progress.batching, position.dealt, position.step, used, finished)
 
 
@@ -341,7 +345,8 @@ class Epoch(Iterator[dict[str, Any]]):
         return self.fields(batch)
 
     def _begin(self) -> Progress:
-        loader, pipeline = self._loader, self._loader.pipeline
+        loader = self._loader
+        pipeline = self._loader.pipeline
         self._run, self._convert = pipeline._built(), CONVERSIONS[loader._to](pipeline.device)
         self._progress = loader._begin()
         return self._progress
@@ -349,7 +354,8 @@ class Epoch(Iterator[dict[str, Any]]):
     def step(self) -> Batch | None:
         """Takes the next of the steps that all ranks share. Returns None if this rank has no sample for that step."""
         progress = self._progress or self._begin()
-        run, position = self._run, progress.position()
+        run = self._run
+        position = progress.position()
         if progress.finished or position.step >= run.sampler.steps(position.dealt):
             raise StopIteration
         following = _progress_at(run.sampler, progress, position._replace(step=position.step + 1))

@@ -36,7 +36,8 @@ class Packing:
         batch, made, skipped = outcome
         if not self._steps or not batch.outputs:
             return outcome
-        outputs, on_gpu = list(batch.outputs), list[Array]()
+        outputs = list(batch.outputs)
+        on_gpu = list[Array]()
         for place, step in self._steps.items():
             dense, shapes = batch.outputs[place], batch.shapes[place]
             if isinstance(dense, np.ndarray):

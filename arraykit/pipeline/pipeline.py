@@ -138,7 +138,8 @@ class Pipeline(RocalMethods):
             )
         if not isinstance(pool, TensorPool | None):
             raise TypeError(f"Pipeline: pool must be a TensorPool or None, got {pool!r:.200}")
-        self._builder, self._pool = Builder.of(graph) if graph else Builder(), pool
+        self._builder = Builder.of(graph) if graph else Builder()
+        self._pool = pool
         self._run: Run | None = None
         self._batch: Batch | None = None
         self._restored: Position | None = None
@@ -271,7 +272,8 @@ class Pipeline(RocalMethods):
 
         Right after ``restore_checkpoint``, asking for the checkpoint's own epoch keeps the restored position.
         """
-        run, epoch = self._built(), checks.integer(0, 2**63 - 2)("set_epoch", "epoch", epoch)
+        run = self._built()
+        epoch = checks.integer(0, 2**63 - 2)("set_epoch", "epoch", epoch)
         if epoch != run.position.epoch or run.position is not self._restored or not run.steps_left():
             run.position = Position(epoch)
             run.prefetch()

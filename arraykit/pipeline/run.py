@@ -51,15 +51,20 @@ class Run:
     ) -> None:
         if shard := launchers.own_shard(graph.reader):
             graph = graph.with_readers([shard] * len(graph.readers))
-        self.graph, self.constants, self._settings, self._pool = graph, constants, settings, pool
+        self.graph = graph
+        self.constants = constants
+        self._settings = settings
+        self._pool = pool
         self.feeds = Feeds(graph, settings.seed, fuse, settings.on_error == "skip")
         self.listing = self.feeds.data.listing
         self.sampler = self.feeds.data.sampler(graph.reader, len(self.listing.names), settings.batch_size)
-        self._plain, self._plain_plan = Ending((), graph.outputs), self.feeds.plan(graph.outputs)
+        self._plain = Ending((), graph.outputs)
+        self._plain_plan = self.feeds.plan(graph.outputs)
         self.own_ending = self._ending = self.ending_for("Pipeline", OutputFormat())
         """The steps that convert the images as the pipeline's own arguments ask."""
         self.plan = self._plan_for(self._ending)
-        self.seed, self.position = settings.seed, Position(0)
+        self.seed = settings.seed
+        self.position = Position(0)
         self.filler: bool | None = None
         """Whether the consumer wants the last batch filled. None leaves that to the reader."""
         folder = os.path.join(self.listing.root, "")

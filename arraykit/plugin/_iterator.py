@@ -43,7 +43,8 @@ class BatchIterator(Iterator[Any]):
         self._size = 0  # the samples after which an epoch is cut, or 0
 
     def _take(self) -> Batch:
-        batch, run = self.loader._advance(self._filler, self._ending), self.loader._built()
+        batch = self.loader._advance(self._filler, self._ending)
+        run = self.loader._built()
         if self._size and not run.sampler.has_filler(run.sampler.last_position(), self._filler):
             batch = batch.first(self._size - (run.position.step - 1) * self.batch_size)
         return batch
@@ -95,7 +96,8 @@ class _Epoch(Iterator[Any]):
     """One epoch of an iterator. Its own ``iter()`` starts no new epoch, so ``islice`` and ``zip`` go on with it."""
 
     def __init__(self, batches: BatchIterator) -> None:
-        self._batches, self._has_ended = batches, False
+        self._batches = batches
+        self._has_ended = False
 
     def __next__(self) -> Any:
         if self._has_ended:

@@ -65,7 +65,8 @@ def annotated_files(
         table.add(PATH, listed.paths(indices))
         table.add(NAME, listed.names_at(indices))
         table.add(LABEL, listed.labels[indices])
-        objects, numbers = table.add(OBJECTS), indices.tolist()
+        objects = table.add(OBJECTS)
+        numbers = indices.tolist()
 
         def place_objects(row: int) -> None:  # annotations may be of another size or turn than the file
             objects[row] = objects_of(numbers[row], image_columns.file_at(table, row))

@@ -55,7 +55,10 @@ class _UnpackedArchive(Archive):
     """The content of a compressed file."""
 
     def __init__(self, path: str, unpacked: unpacking.Unpacked, start: int, size: int) -> None:
-        self.path, self.size, self._unpacked, self._start = path, size, unpacked, start
+        self.path = path
+        self.size = size
+        self._unpacked = unpacked
+        self._start = start
 
     def read(self, offset: int, nbytes: int) -> bytes:
         return os.pread(self._unpacked.descriptor, max(min(nbytes, self.size - offset), 0), self._start + offset)

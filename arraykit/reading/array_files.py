@@ -63,10 +63,13 @@ class ArrayFiles(FolderReader):
     def open(self) -> Index:
         if not self.file_root and not self.files:
             raise ValueError(f"{self.name}: give file_root, files or both")
-        root, names, unlisted = paths.normalized(paths.absolute(self.file_root)), list(self.files), list[OSError]()
+        root = paths.normalized(paths.absolute(self.file_root))
+        names = list(self.files)
+        unlisted = list[OSError]()
         if not names and (paths.is_file(root) or is_zarr(root)):
             root, _, name = root.rpartition("/")
-            root, names = f"{root}/", [name]
+            root = f"{root}/"
+            names = [name]
         else:
             listing.require_folder(self.name, root)
         if names:

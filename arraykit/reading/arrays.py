@@ -101,7 +101,8 @@ class NumpyReader(FolderReader, Source):
     def open(self) -> Index:
         if not self.file_root and not self.files:
             raise ValueError(f"{self.name}: give file_root, files or both")
-        root, members = paths.absolute(self.file_root), None
+        root = paths.absolute(self.file_root)
+        members = None
         unlisted: list[OSError] = []
         if root.lower().endswith(".npz") and paths.is_file(root):
             found, members = self._list_members(root)
@@ -136,7 +137,8 @@ class NumpyReader(FolderReader, Source):
         def take(table: Table, indices: np.ndarray) -> list[Task]:
             """A kernel parses the usual headers. Python opens the rest, and words the errors."""
             names = table.add(PATH, [root] * table.count if members else found.paths(indices)).tolist()
-            headers, files = npy_columns.add_headers(table, field), table.add(NPY_FILE)
+            headers = npy_columns.add_headers(table, field)
+            files = table.add(NPY_FILE)
             table.add(_READ, np.full(table.count, paths.bound(read_window), object))
             declined = np.ones(table.count, np.uint8)
             if may_be_usual:
@@ -178,7 +180,8 @@ class _NpyLoading(Strided):
     def by_channel(self) -> Sequence["_NpyLoading"]:
         if not self._headers["path"].all() or self._headers["fortran_order"].any():
             return ()
-        parts, first_axis = [], np.arange(self.shapes.shape[1]) == 0
+        parts = []
+        first_axis = np.arange(self.shapes.shape[1]) == 0
         corners, shapes, flips = self._windows
         for channel in range(shapes[0, 0]):
             place = np.where(flips, shapes - 1 - channel, channel) * first_axis
@@ -187,11 +190,13 @@ class _NpyLoading(Strided):
         return parts
 
     def tasks(self, placement: Placement, target: Room, failures: Failures) -> list[Task]:
-        headers, left = self._headers, np.ones(len(self.shapes), np.uint8)
+        headers = self._headers
+        left = np.ones(len(self.shapes), np.uint8)
         the_rest = load_rows(self._load, placement, target, failures, left)
         if self.on_gpu or not headers["path"].any():
             return [the_rest]
-        size, is_reversed = placement.dtype.itemsize, headers["fortran_order"][:, None]
+        size = placement.dtype.itemsize
+        is_reversed = headers["fortran_order"][:, None]
         shapes, *steps = (
             np.where(is_reversed, each[:, ::-1], each) for each in (self.shapes, size * self.steps, placement.strides)
         )
@@ -211,5 +216,6 @@ class _NpyLoading(Strided):
         links, owner, group, mode, _ = header["access"].tolist()
         size, written, changed, inode = header["version"].tolist()
         version = Version(size, written, changed, inode % 2**64, (mode, owner, group, links))
-        shape, offset = tuple(header["shape"].tolist()), int(header["offset"])
+        shape = tuple(header["shape"].tolist())
+        offset = int(header["offset"])
         return NpyFile(self._table[PATH][row], shape, dtype, bool(header["fortran_order"]), offset, version=version)

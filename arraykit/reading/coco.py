@@ -97,10 +97,12 @@ class CocoReader(FolderReader):
     def open(self) -> Index:
         if not self.annotations_file:
             raise ValueError(f"{self.name}: give annotations_file, and the folder of the images as file_root")
-        path, faults = paths.absolute(self.annotations_file), list[SampleError]()
+        path = paths.absolute(self.annotations_file)
+        faults = list[SampleError]()
         root = paths.absolute(self.file_root) if self.file_root else os.path.dirname(path)
         listing.require_folder(self.name, root)
-        masks, remap = self.masks or self.pixelwise_masks, not self.avoid_class_remapping
+        masks = self.masks or self.pixelwise_masks
+        remap = not self.avoid_class_remapping
         options = coco_file.Options(masks, remap, self.by_id, self.mends_boxes, self.classes)
         found = coco_file.read(self.name, path, options, faults)
         counts = np.diff(found.starts)

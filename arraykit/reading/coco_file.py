@@ -84,18 +84,17 @@ class Shapes:
     """The segmentations, in the order of parsing."""
 
     def __init__(self) -> None:
-        self._numbers, self._polygon_ends, self._row_ends = (
-            array.array("d"),
-            array.array("q", [0]),
-            array.array("q", [0]),
-        )
+        self._numbers = array.array("d")
+        self._polygon_ends = array.array("q", [0])
+        self._row_ends = array.array("q", [0])
         self._runs: dict[int, Runs] = {}
 
     def add(self, segmentation: Any) -> None:
         """Adds a row, or raises and adds nothing."""
         try:
             if isinstance(segmentation, dict):
-                size, counts = list(map(int, segmentation["size"])), segmentation["counts"]
+                size = list(map(int, segmentation["size"]))
+                counts = segmentation["counts"]
                 counts = counts if isinstance(counts, str) else array.array("I", map(int, counts))
                 self._runs[len(self._row_ends) - 1] = Runs(size, counts)
             elif segmentation:
@@ -130,7 +129,8 @@ class Points:
     """The keypoints, in the order of parsing."""
 
     def __init__(self) -> None:
-        self._numbers, self._ends = array.array("d"), array.array("q", [0])
+        self._numbers = array.array("d")
+        self._ends = array.array("q", [0])
         self.most = 0
         """The largest number of keypoints in any annotation."""
 
@@ -223,9 +223,14 @@ def _file_name(image: dict[str, Any]) -> str:
 
 class _Columns:
     def __init__(self, options: Options) -> None:
-        self._masks, self._mends_boxes, self.shapes = options.masks, options.mends_boxes, Shapes()
-        self.boxes, self.crowds = array.array("d"), bytearray()
-        self._keypoints, self.points, self.areas = options.keypoints, Points(), array.array("f")
+        self._masks = options.masks
+        self._mends_boxes = options.mends_boxes
+        self.shapes = Shapes()
+        self.boxes = array.array("d")
+        self.crowds = bytearray()
+        self._keypoints = options.keypoints
+        self.points = Points()
+        self.areas = array.array("f")
         self.ids: list[Any] = []
         self.images: list[Any] = []
         self.categories: list[Any] = []
@@ -292,9 +297,13 @@ def _places(values: list[Any], ids: Sequence[Id]) -> np.ndarray:
 
 class _File:
     def __init__(self, owner: str, path: str, options: Options, faults: list[SampleError]) -> None:
-        self._owner, self._path, self._options, self._faults = owner, path, options, faults
+        self._owner = owner
+        self._path = path
+        self._options = options
+        self._faults = faults
         self.spoiled: dict[Id, SampleError] = {}
-        self._shown, self.columns = printable(path), _Columns(options)
+        self._shown = printable(path)
+        self.columns = _Columns(options)
         try:
             with paths.stream(path) as file:
                 self._document = json.load(file, object_hook=self.columns.take)
@@ -325,7 +334,8 @@ class _File:
         sides = []
         for place, image in enumerate(self.items("images", needed=True)):
             try:
-                id, name = plain_id(image["id"]), _file_name(image)
+                id = plain_id(image["id"])
+                name = _file_name(image)
                 size = [round(float(image.get(side) or 0)) for side in ("height", "width")]
             except (TypeError, KeyError, AttributeError, ValueError, OverflowError):
                 problem = f"it must have an id and a file_name, and numbers for any size, got {image!r:.200}"
@@ -366,7 +376,8 @@ class _File:
 
     def _by_name(self, found: dict[Id, tuple[int, str]]) -> dict[Id, tuple[int, str]]:
         """Relabels categories by their names' indices in ``classes``. Categories of one name take its last indices."""
-        places, used = collections.defaultdict(list), set(map(plain_id, self.columns.categories))
+        places = collections.defaultdict(list)
+        used = set(map(plain_id, self.columns.categories))
         for place, name in enumerate(classes := self._options.classes):
             places[name].append(place)
         named = {}
@@ -408,7 +419,8 @@ def read(owner: str, path: str, options: Options, faults: list[SampleError]) -> 
     file = _File(owner, path, options, faults)
     (names, ids, sides), (places, rows), columns = file.images(), file.rows(), file.columns
     categories = file.categories()
-    images, kinds = _places(columns.images, ids)[rows], _places(columns.categories, list(categories))[rows]
+    images = _places(columns.images, ids)[rows]
+    kinds = _places(columns.categories, list(categories))[rows]
     boxes = np.frombuffer(columns.boxes).reshape(-1, 4)[rows]
     sound = (abs(boxes) < 1e9).all(axis=1) & (boxes[:, 2:] >= 0).all(axis=1)
     usable = (images >= 0) & (kinds >= 0) & sound

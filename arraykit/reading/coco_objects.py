@@ -38,8 +38,10 @@ def _root_of(path: str, names: Sequence[str]) -> str:
     """Finds the images' folder: the first place where COCO, LVIS, CVAT or Roboflow keep them that has one of
     ``names``.
     """
-    folder, stem = os.path.dirname(path), os.path.splitext(os.path.basename(path))[0]
-    above, split = os.path.dirname(folder), stem.rpartition("_")[2]
+    folder = os.path.dirname(path)
+    stem = os.path.splitext(os.path.basename(path))[0]
+    above = os.path.dirname(folder)
+    split = stem.rpartition("_")[2]
     places = folder, f"{folder}/images", f"{above}/{split}", f"{above}/images/{split}", f"{above}/images", above
     for place in (*places, f"{folder}/{split}") if names else ():
         if any(paths.is_file(os.path.join(place, name)) for name in names[:_TRIED_IMAGES]):
@@ -73,7 +75,8 @@ class CocoObjects(CanvasReader, FolderReader):
         own = slice(*found.starts[image : image + 2].tolist())
         claimed = tuple(found.sides[image].tolist())
         sides, upright = frame_of(file, claimed, self.annotated_upright, self.annotations_file)
-        rows, outlines = found.rows[own].tolist(), []
+        rows = found.rows[own].tolist()
+        outlines = []
         for row in rows if self.masks else ():
             try:
                 outlines.append(outline_of(found.shapes[row], sides))
@@ -88,7 +91,8 @@ class CocoObjects(CanvasReader, FolderReader):
         )  # fmt: skip
 
     def open(self) -> Index:
-        path, faults = paths.absolute(self.annotations_file), list[SampleError]()
+        path = paths.absolute(self.annotations_file)
+        faults = list[SampleError]()
         options = coco_file.Options(
             self.masks, remap=not self.keep_ids, by_id=True, mends_boxes=True, classes=self.classes,
             keypoints=self.keypoints, crowds=self.crowds, keeps_flat=True,

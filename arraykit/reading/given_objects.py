@@ -97,7 +97,8 @@ def _boxes(value: Any, forms: Forms, sides: tuple[int, int]) -> np.ndarray:
 
 def _keypoints(value: Any, forms: Forms, sides: tuple[int, int]) -> np.ndarray:
     expected = "rows of x and y, or of x, y and visibility, or such rows for each object"
-    points, count = _numbers(KEYPOINTS, value, expected), len(forms.keypoint_format or "")
+    points = _numbers(KEYPOINTS, value, expected)
+    count = len(forms.keypoint_format or "")
     if not points.size:
         return points if points.ndim in (2, 3) and points.shape[-1] in (2, 3) else np.zeros((0, count or 2))
     if count and points.ndim < 3 and (points.ndim == 1 or points.shape[1] != count) and not points.shape[-1] % count:
@@ -171,7 +172,8 @@ def objects_of(values: Mapping[str, Any], forms: Forms, image: ImageFile | tuple
 def joined(parts: Sequence[Objects]) -> Objects:
     """Joins several results of ``objects_of`` for one image. Keypoints beside a single box belong to that box."""
     parts = [each for each in parts if len(each.boxes)] or parts[:1]
-    first, given = parts[0], [each.keypoints for each in parts if each.keypoints is not None]
+    first = parts[0]
+    given = [each.keypoints for each in parts if each.keypoints is not None]
     points = [own if own.ndim == 3 else own[None][: len(first.boxes)] for own in given]
     if points and (
         len({own.shape[1:] for own in points}) > 1 or sum(map(len, points)) != sum(len(each.boxes) for each in parts)

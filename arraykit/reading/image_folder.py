@@ -82,10 +82,12 @@ class ImageFolder(FolderReader, PathReader):
 
     def images(self) -> tuple[Listing, list[SampleError], list[OSError]]:
         """Returns the listing, an error for each image outside the class folders, and the folders that failed."""
-        root, unlisted = paths.normalized(paths.absolute(self.file_root)), list[OSError]()
+        root = paths.normalized(paths.absolute(self.file_root))
+        unlisted = list[OSError]()
         if not paths.is_folder(root):
             raise FileNotFoundError(f"folder: {printable(root)} is not a folder; give the one that holds the images")
-        is_mask, beside = self._is_mask(root), set[str]()
+        is_mask = self._is_mask(root)
+        beside = set[str]()
 
         def note_mask(path: str) -> object:
             if masked := is_mask(path):
@@ -164,7 +166,8 @@ def _in_folder(images: Listing, folder: str) -> list[str | SampleError]:
     sharing = collections.Counter(stems)
 
     def mask_of(index: int) -> str | SampleError:
-        place, stem = places[index] + suffix, stems[index]
+        place = places[index] + suffix
+        stem = stems[index]
         fitting = by_place.get(place) or (by_stem.get(stem + suffix, []) if sharing[stem] == 1 else [])
         if len(fitting) == 1:
             return fitting[0]
@@ -198,7 +201,8 @@ class FolderMasks(ImageFolder):
     """Gives the masks, in the order of the images. An image that has no mask fails in its own batch."""
 
     def open(self) -> Index:
-        images, where = self.images()[0], self.masks_path()
+        images = self.images()[0]
+        where = self.masks_path()
         masks = _by_pattern(images, where) if STEM in where else _in_folder(images, where)
         if all(isinstance(mask, SampleError) for mask in masks) and isinstance(first := masks[0], SampleError):
             raise ValueError(printable(f"folder: no image has a mask. Of {first.path}, {first.problem}; check masks="))

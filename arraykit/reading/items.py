@@ -69,7 +69,9 @@ def unpacked(given: Any) -> Item:
         label_key = next((name for name in _TARGET_KEYS if name in rest), "label")
     else:
         values = given if isinstance(given, tuple | list) and given else [given]
-        rest, key, label_key = {str(place): value for place, value in enumerate(values)}, "0", "1"
+        rest = {str(place): value for place, value in enumerate(values)}
+        key = "0"
+        label_key = "1"
     label = _target(rest.get(label_key))
     if type(label) is int and label_key in ("label", "1") and rest.get(label_key) is not None:
         del rest[label_key]

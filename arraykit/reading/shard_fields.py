@@ -75,7 +75,8 @@ class ScannedShards:
 
     def values(self, name: str, indices: np.ndarray) -> list[Any]:
         """One field of those samples. Raises the ``SampleError`` of the first that has none."""
-        place, values = [field.name for field in self.fields].index(name), []
+        place = [field.name for field in self.fields].index(name)
+        values = []
         for index, data in zip(indices.tolist(), self._files(place, indices), strict=True):
             if isinstance(data, SampleError):
                 raise data

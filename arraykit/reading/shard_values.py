@@ -58,7 +58,8 @@ class ShardField(NamedTuple):
             key, _, rest = (keys, "", "") if isinstance(value, Mapping) and keys in value else keys.partition(".")
             if not isinstance(value, Mapping) or key not in value:
                 raise ValueError(f"is missing, as there is no key {key!r} in {_keys_of(value)}")
-            value, keys = value[key], rest
+            value = value[key]
+            keys = rest
         return value
 
 

@@ -14,7 +14,9 @@ class Stream:
     """Buffers an iterator's samples until they have been delivered, so that a batch can be made again."""
 
     def __init__(self, name: str, source: Iterable[Any], unpack: Callable[[Any], Iterable[Item]], count: int) -> None:
-        self._name, self._source, self._unpack = name, source, unpack
+        self._name = name
+        self._source = source
+        self._unpack = unpack
         self._iterator: Iterator[Any] = iter(source)
         self._held: dict[int, Item | Exception] = {}  # workers only look items up
         self._next = 0
@@ -92,5 +94,6 @@ class StreamSampler(Sampler):
         return Selection(position.epoch * EPOCH + places, places, padding)
 
     def substitute(self, seed: int, position: Position, slot: int, attempt: int) -> int:
-        start, own = self._start(position), min(self._batch_size, self._count - position.step * self._batch_size)
+        start = self._start(position)
+        own = min(self._batch_size, self._count - position.step * self._batch_size)
         return start + int(Keys(seed, 0, np.array([start + slot])).uniform(SUBSTITUTE, attempt + 1)[0, -1] * own)

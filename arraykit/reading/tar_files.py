@@ -125,11 +125,9 @@ def scan(archive: Archive, follows_links: bool = False, start: int = 0) -> Itera
             yield SampleError(f"{archive.path}:byte {at}", f"{_problem(header)}, after {last}")
             at, extended = following, {}
             continue
-        kind, data, prefix = (
-            header[156],
-            at + BLOCK,
-            _text(header[345:500]) if header.startswith(b"ustar\0", _MAGIC) else b"",
-        )
+        kind = header[156]
+        data = at + BLOCK
+        prefix = _text(header[345:500]) if header.startswith(b"ustar\0", _MAGIC) else b""
         if kind in (_LONG_NAME, _LONG_LINK, _PAX) and size <= _MAX_EXTENSION_BYTES:
             text = archive.read(data, size)
             key = b"path" if kind == _LONG_NAME else b"linkpath"
@@ -137,7 +135,8 @@ def scan(archive: Archive, follows_links: bool = False, start: int = 0) -> Itera
         else:
             name = extended.get(b"path") or (prefix + b"/" if prefix else b"") + _text(header[:100])
             size = int(extended[b"size"]) if extended.get(b"size", b"").isdigit() else size
-            size, last = 0 if kind in _WITHOUT_DATA else size, os.fsdecode(name).removeprefix("./")
+            size = 0 if kind in _WITHOUT_DATA else size
+            last = os.fsdecode(name).removeprefix("./")
             if data + size > archive.size:
                 problem = f"it claims {size:,} bytes, but the archive is cut off after {archive.size - data:,}"
                 yield SampleError(f"{archive.path}/{last}", problem)
@@ -171,7 +170,8 @@ def read_index(owner: str, path: str, archive: Archive) -> Iterator[Member | Sam
     remedy = "make the index again, or leave index_paths out"
     if len(lines) != int(count):
         raise ValueError(f"{owner}: {path} should have {count} samples, and has {len(lines)}; {remedy}")
-    mismatch, end = ValueError(f"{owner}: {path} is not the index of {printable(archive.path)}; {remedy}"), 0
+    mismatch = ValueError(f"{owner}: {path} is not the index of {printable(archive.path)}; {remedy}")
+    end = 0
     for number, line in enumerate(lines):
         entries = list(_INDEX_ENTRY[version].finditer(line))
         if sum(len(entry[0]) for entry in entries) != len(line):

@@ -109,7 +109,8 @@ class Splitter:
                 if (key := f"{before}{word}/{after}") in stems:
                     return key, f"{folder[1]}.{extension}"
         if ending:
-            start, joint = stem[: ending.start()], stem[ending.start()]
+            start = stem[: ending.start()]
+            joint = stem[ending.start()]
             for key in (start, *(start + joint + word for word in _IMAGE_WORDS)):
                 if key in stems:
                     return key, f"{ending[1]}.{extension}"
@@ -197,7 +198,8 @@ def parts_of(owner: str, ext: tuple[str, ...], samples: list[SampleMembers], str
     image = _the_image(owner, images, bool(ext)) if strict else image
     parts.remove(image)
     if not ext and "." not in image.name:
-        known, named = image_files.EXTENSIONS if strict else image_files.BASIC_EXTENSIONS, {part.name for part in parts}
+        known = image_files.EXTENSIONS if strict else image_files.BASIC_EXTENSIONS
+        named = {part.name for part in parts}
         image = Part("image", (*image.extensions, *(each[1:] for each in sorted(known) if each[1:] not in named)))
     elif image.extensions[0] in _JPEG:
         image = image._replace(extensions=image.extensions + _JPEG)

@@ -76,7 +76,9 @@ class Unpacked:
 
         A damaged file gives what precedes the damage.
         """
-        start, pieces, room = self._file.tell(), _pieces(path, compression), 0
+        start = self._file.tell()
+        pieces = _pieces(path, compression)
+        room = 0
         while True:
             try:
                 piece = next(pieces, None)

@@ -83,14 +83,17 @@ class _Shards:
 
     def take(self, table: Table, indices: np.ndarray) -> list[Task]:
         rows = self._table[indices]
-        numbers, offsets, sizes = rows[:, 0], rows[:, 1::2], rows[:, 2::2]
+        numbers = rows[:, 0]
+        offsets = rows[:, 1::2]
+        sizes = rows[:, 2::2]
         table.add(PATH, self._found.paths(indices))
         tasks = []
         for part in self._read_parts:
             column = _bytes_of("content", part) if part else BYTES
             tasks += self._archives.read_column(table, numbers, offsets[:, part], sizes[:, part], column)
             if self._reader.index_paths:
-                starts, lengths = np.maximum(offsets[:, part] - BLOCK, 0), BLOCK * (offsets[:, part] > 0)
+                starts = np.maximum(offsets[:, part] - BLOCK, 0)
+                lengths = BLOCK * (offsets[:, part] > 0)
                 tasks += self._archives.read_column(table, numbers, starts, lengths, _bytes_of("header", part))
 
         def finish() -> None:
@@ -112,7 +115,8 @@ class _Shards:
         """The rows that have a file which is not where the index file says."""
         is_wrong = np.zeros(table.count, bool)
         for part in self._read_parts:
-            rows, headers = np.flatnonzero(offsets[:, part]), table.pop_bytes(_bytes_of("header", part))
+            rows = np.flatnonzero(offsets[:, part])
+            headers = table.pop_bytes(_bytes_of("header", part))
             headers = list(map(headers.__getitem__, rows.tolist()))
             is_wrong[rows] |= ~np.array(tar_files.have_sizes(headers, sizes[rows, part].tolist()), bool)
         return np.flatnonzero(is_wrong).tolist()
@@ -127,7 +131,8 @@ class _Shards:
                 own[name] = values
         table.add(COMPONENTS, rows)
 
-        texts, name = contents.get(self._label_part, [bytearray()] * table.count), self._reader.label
+        texts = contents.get(self._label_part, [bytearray()] * table.count)
+        name = self._reader.label
         matches = list(map((_WHOLE_NUMBER if self._reader.strict else _INTEGER).fullmatch, texts))
         table.add(LABEL, np.array([int(match[1]) if match else -1 for match in matches], np.int64))
         problems = {}
@@ -235,7 +240,8 @@ class WebDatasetReader(RecordReader):
 
     def scan(self) -> ShardScan:
         archives = self.archives(listing.matcher(["*.tar", *_COMPRESSED * self.unpacks]), ".tar files")
-        indexes, table = self._indexes(archives), array.array("q")
+        indexes = self._indexes(archives)
+        table = array.array("q")
         split = Splitter(self.split, [each for name in self.named_components() for each in Part.named(name).extensions])
         skips = self.missing_components_behavior == MissingComponents.MISSING_COMPONENT_SKIP
         faults: list[SampleError] = []
@@ -259,7 +265,8 @@ class WebDatasetReader(RecordReader):
         return ShardScan(archives, parts, found, np.frombuffer(table, np.int64).reshape(-1, 1 + 2 * len(parts)), faults)
 
     def index_for(self, scan: ShardScan) -> Index:
-        shards, annotates = _Shards(self, scan), not self.follows_reader
+        shards = _Shards(self, scan)
+        annotates = not self.follows_reader
         return Index(
             scan.found, shards.take, shards.identify, None, annotates, scan.faults, has_targets=shards.has_targets
         )

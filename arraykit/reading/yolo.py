@@ -20,7 +20,9 @@ _TRIED_IMAGES = 2000
 
 def _listing(folder: str, images: list[str], classes: tuple[str, ...]) -> listing.Listing:
     """Lists ``images`` relative to the data set's folder, or else to the deepest folder that holds them all."""
-    common, first, last = folder or os.path.dirname(images[0]), min(images), max(images)
+    common = folder or os.path.dirname(images[0])
+    first = min(images)
+    last = max(images)
     if paths.prefix_of(last) != paths.prefix_of(first):
         raise ValueError(f"{OWNER}: all images must be in one storage, got {printable(first)} and {printable(last)}")
     common = common.rstrip("/") + "/"

@@ -98,7 +98,8 @@ class Description:
 
     def _folders(self) -> list[str]:
         """Where relative paths may start. ``path`` is often of another machine, so the file's own folder counts."""
-        own, given = os.path.dirname(self.path), self._get("path")
+        own = os.path.dirname(self.path)
+        given = self._get("path")
         if given is None:
             return [own]
         if not isinstance(given, str):
@@ -115,7 +116,8 @@ class Description:
         sources = [self._get(key)] if isinstance(self._get(key), str) else self._get(key)
         if not (isinstance(sources, list) and all(isinstance(each, str) for each in sources)):
             raise self._wrong(key, "a folder, a text file that lists images, or a list of those")
-        folders, found = self._folders(), []
+        folders = self._folders()
+        found = []
         for source in sources:
             places = _places(folders, source)
             if (place := next(filter(paths.exists, places), None)) is None:

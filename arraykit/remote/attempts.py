@@ -42,7 +42,8 @@ class Attempts:
 
     def _backend(self, url: str) -> tuple[Backend, asyncio.Semaphore]:
         if (prefix := urls.prefix_of(url)) not in self._backends:
-            made, most = schemes.backend_for(prefix, self._options), self._options.connections
+            made = schemes.backend_for(prefix, self._options)
+            most = self._options.connections
             self._backends[prefix] = made, asyncio.Semaphore(min(made.width or most, most))
         return self._backends[prefix]
 
@@ -65,7 +66,8 @@ class Attempts:
         Raises ``OSError`` for what is wrong with the file itself, and ``StorageError`` for all else.
         """
         options = self._options
-        whole, attempt = urls.with_secrets(url, options.signed), 0
+        whole = urls.with_secrets(url, options.signed)
+        attempt = 0
         while not loop.current().is_closed:
             attempt += 1
             final: Exception | None = None
@@ -95,10 +97,8 @@ class Attempts:
                     url, f"the file system refuses a request ({self._worded(error)}); check storage_options"
                 )
             except Exception as error:
-                problem, asked = (
-                    self._worded(error),
-                    getattr(error, "wait", 0) if isinstance(error, RequestFailed) else 0,
-                )
+                problem = self._worded(error)
+                asked = getattr(error, "wait", 0) if isinstance(error, RequestFailed) else 0
             if final is None and attempt > options.retries:
                 times = "once" if attempt == 1 else f"{attempt} times"
                 remedy = 'check the server, or raise "retries" or "timeout" in storage_options'

@@ -128,7 +128,9 @@ def new_buffer(nbytes: int) -> np.ndarray:
 
 async def received(chunks: AsyncIterator[bytes], nbytes: int, deadline: Deadline) -> np.ndarray:
     """Collects a response's body, which must have exactly ``nbytes``."""
-    buffer, at, renewed = new_buffer(nbytes), 0, 0
+    buffer = new_buffer(nbytes)
+    at = 0
+    renewed = 0
     view = buffer.data
     async for chunk in chunks:
         if at + len(chunk) > nbytes:

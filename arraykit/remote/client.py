@@ -145,8 +145,10 @@ class Client:
 
         misses = []
         for first in range(start - start % BLOCK_BYTES, stop if stop > start else 0, BLOCK_BYTES):
-            name, last = disk_cache.name_of(url, version, first // BLOCK_BYTES), min(first + BLOCK_BYTES, version.size)
-            offset, part = max(start - first, 0), out[max(first - start, 0) : last - start]
+            name = disk_cache.name_of(url, version, first // BLOCK_BYTES)
+            last = min(first + BLOCK_BYTES, version.size)
+            offset = max(start - first, 0)
+            part = out[max(first - start, 0) : last - start]
             if not cache.read_into(name, last - first, offset, part):
                 misses.append(fill(name, first, last, offset, part))
         if misses:

@@ -96,7 +96,8 @@ class HttpBackend(Backend):
     async def _read(self, url: str, start: int, stop: int | None, deadline: Deadline, wants_data: bool) -> Answer:
         nothing = np.zeros(0, np.uint8)
         async with self._get(url, Range=backend.range_header(start, stop)) as response:
-            headers, chunks = response.headers, response.content.iter_any()
+            headers = response.headers
+            chunks = response.content.iter_any()
             stamp = headers.get("ETag") or headers.get("Last-Modified")
             if response.status == 416:  # the file is empty, or has shrunk
                 size = headers.get("Content-Range", "").rpartition("/")[2]

@@ -35,7 +35,8 @@ class _File:
         self.size = version.size
 
     def read(self, offset: int, nbytes: int) -> bytes:
-        client, stop = self._storage.session()[0], min(offset + nbytes, self.size)
+        client = self._storage.session()[0]
+        stop = min(offset + nbytes, self.size)
         return self._storage.cursor.read(client, self._url, self._version, offset, stop)
 
 
@@ -131,7 +132,8 @@ class RemoteStorage(Storage):
         return client.loop.run(client.list(urls.turned(root)))
 
     def version(self, path: str) -> Version:
-        url, client = urls.turned(path), self.session()[0]
+        url = urls.turned(path)
+        client = self.session()[0]
         return self._versions.get(url) or client.loop.run(client.version(url))
 
     def open(self, path: str) -> File:
@@ -177,7 +179,8 @@ class RemoteStorage(Storage):
         into.table.owners.append(wanted)  # the rows point into its pieces
 
         def collect(start: int, stop: int) -> None:
-            pieces, found = wanted.pieces(), [(0, 0)] * (stop - start)
+            pieces = wanted.pieces()
+            found = [(0, 0)] * (stop - start)
             is_read = [span is not None and not span[2] for span in rows[start:stop]]
             for place, span in enumerate(rows[start:stop]):
                 if span and span[2]:

@@ -46,7 +46,9 @@ class _Blocking:
     """The archive as a ``File``, for a thread other than the loop's."""
 
     def __init__(self, client: _Client, url: str, version: Version) -> None:
-        self._client, self._url, self._version = client, url, version
+        self._client = client
+        self._url = url
+        self._version = version
         self.size = version.size
 
     def read(self, offset: int, nbytes: int) -> bytes:
@@ -106,7 +108,8 @@ class ZipArchive:
         return backend.version_from(member.file_size, (member.CRC, await client.version(self._url)))
 
     async def list(self, client: _Client, path: str) -> Iterable[str]:
-        names, folder = (await self._opened(client)).names, f"{path}/" if path else ""
+        names = (await self._opened(client)).names
+        folder = f"{path}/" if path else ""
         inside = names[bisect.bisect_right(names, folder) : bisect.bisect_left(names, f"{path}0") if path else None]
         return [name[len(folder) :] for name in inside]
 
@@ -115,7 +118,8 @@ class ZipArchive:
 
     async def read(self, client: _Client, path: str, start: int, stop: int | None) -> np.ndarray:
         directory, member = await self._member(client, path)
-        at, is_plain = member.header_offset, member.compress_type == zipfile.ZIP_STORED and not member.flag_bits & 1
+        at = member.header_offset
+        is_plain = member.compress_type == zipfile.ZIP_STORED and not member.flag_bits & 1
         is_part = stop is not None and (start > 0 or stop < member.file_size)
         if stop is not None and is_part and is_plain:
             if path not in self._offsets:

@@ -53,7 +53,8 @@ def _spread(blocks: np.ndarray, sizes: np.ndarray, window: float, uniform: np.nd
 
 def shuffled(blocks: Blocks, samples: np.ndarray, seed: int, epoch: int) -> np.ndarray:
     """Returns a permutation of ``range(len(samples))``. ``samples`` are indices in the data set, and may repeat."""
-    count, own = len(samples), np.searchsorted(blocks.starts, samples, "right") - 1
+    count = len(samples)
+    own = np.searchsorted(blocks.starts, samples, "right") - 1
     order = hashes(seed, epoch, SHUFFLE, np.arange(count)).argsort()
     counts = np.bincount(own, minlength=len(blocks.sizes))
     used = blocks.sizes[counts > 0]
@@ -61,7 +62,9 @@ def shuffled(blocks: Blocks, samples: np.ndarray, seed: int, epoch: int) -> np.n
         return order
     ranks = hashes(seed, epoch, _BLOCKS, np.arange(len(counts))).argsort().argsort()
     order = order[ranks.astype(np.min_scalar_type(len(ranks)))[own[order]].argsort(kind="stable")]
-    lanes, shares, start = _lanes(used, blocks.window), blocks.sizes / np.maximum(counts, 1), 0
+    lanes = _lanes(used, blocks.window)
+    shares = blocks.sizes / np.maximum(counts, 1)
+    start = 0
     result = np.empty_like(order)
     for lane in range(lanes):
         places = order[start : start + len(result[lane::lanes])]

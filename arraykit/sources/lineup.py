@@ -34,7 +34,8 @@ def _leader(readers: Sequence[Reader], data: Sequence[Index]) -> int:
 
     That is the first that has boxes; or else the first that is an iterator; or that has targets; or that reads files.
     """
-    places, targets = range(len(readers)), [each.has_targets() for each in data]
+    places = range(len(readers))
+    targets = [each.has_targets() for each in data]
 
     def rank(at: int) -> tuple[bool, ...]:
         return readers[at].gives_boxes(), data[at].is_stream, targets[at], bool(data[at].listing.root)
@@ -84,7 +85,8 @@ def _reindexed(data: Index, found: Listing, own: Callable[[np.ndarray], np.ndarr
 
 def _following(reader: Reader, data: Index, leader: Reader, leading: Index) -> Index:
     """Returns ``data`` in the order of ``leading``, and without annotations."""
-    order, found = _order(reader, data, leading), data.listing
+    order = _order(reader, data, leading)
+    found = data.listing
     places = None if order is None else np.array(order)
     if order is not None:
         found = found._replace(names=[found.names[index] for index in order], labels=found.labels[order])

@@ -142,7 +142,9 @@ class Sampler:
         """
         if groups is not None and sampling.subset:
             groups = groups[subsets.decode(sampling.subset, len(groups))]
-        self._sampling, self._count, self._batch_size = sampling, count, batch_size
+        self._sampling = sampling
+        self._count = count
+        self._batch_size = batch_size
         name, shards = sampling.name, sampling.num_shards
         if sampling.shard_id >= shards:
             raise ValueError(f"{name}: shard_id must be below num_shards, which is {shards}, got {sampling.shard_id}")
@@ -167,7 +169,8 @@ class Sampler:
 
     def _length(self, dealt: int) -> int:
         """How many samples every shard delivers, before the last batch is filled."""
-        sampling, left = self._sampling, max(self._count - dealt, 0)
+        sampling = self._sampling
+        left = max(self._count - dealt, 0)
         length = self._divided(left, sampling.num_shards)
         if sampling.shard_size < 0:
             return length
@@ -260,7 +263,8 @@ class Sampler:
         """Returns the samples of the batch at ``position``. ``filler`` says whether a last batch is filled up."""
         sampling, size = self._sampling, self._batch_size
         places = places_of(sampling, self._count, position.epoch, position.dealt)
-        order, real = self._shard(seed, position), self.shard_samples(position)
+        order = self._shard(seed, position)
+        real = self.shard_samples(position)
         slots = np.arange(position.step * size, (position.step + 1) * size)
         last_step = self.steps(position.dealt) - 1
         if not filler and size > 1 and 0 < real == last_step * size:

@@ -97,8 +97,11 @@ class Arranged:
         if not self._bands:
             self._read(corner, out, may_round)
             return
-        axis, corner, shape = self._band_axis, list(corner), list(out.shape)
-        bands, planes = self._bands[corner[axis] :][: shape[axis]], np.moveaxis(out, axis, 0)
+        axis = self._band_axis
+        corner = list(corner)
+        shape = list(out.shape)
+        bands = self._bands[corner[axis] :][: shape[axis]]
+        planes = np.moveaxis(out, axis, 0)
         own = self._order[axis]
         are_apart = own is None or (self.array.chunks[own] == 1 if self.array.chunks else own == 0)
         for places in [[place] for place in range(len(bands))] if are_apart else [list(range(len(bands)))]:
@@ -113,7 +116,8 @@ class Arranged:
         for axis, start, side in zip(self._order, corner, out.shape, strict=True):
             if axis is not None:
                 starts[axis], shape[axis] = start, side
-        box, moved = box_at(starts, shape), [axis for axis in self._order if axis is not None and shape[axis] != 1]
+        box = box_at(starts, shape)
+        moved = [axis for axis in self._order if axis is not None and shape[axis] != 1]
         if moved == sorted(moved) and out.dtype == self.array.dtype and out.flags.c_contiguous:
             self.array.read(box, out.reshape(shape))
             return

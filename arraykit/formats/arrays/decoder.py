@@ -150,7 +150,8 @@ class ArrayDecoder(Decoder):
         return Column(f"arranged by {vars(self)}")
 
     def _require_fit(self, sample: Arranged, field: Field) -> None:
-        path, dtype = sample.array.path, self._own_dtype(sample.array)
+        path = sample.array.path
+        dtype = self._own_dtype(sample.array)
         if len(sample.shape) != len(field.shape):
             raise SampleError(path, f"its shape is {sample.shape}, but all must have the rank of {field.shape}")
         at = channel_axis(field.layout)

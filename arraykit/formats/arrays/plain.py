@@ -74,7 +74,8 @@ def npz_members(origin: Origin) -> list[str]:
 
 
 def open_npz(origin: Origin, key: str) -> ArrayFile:
-    path, key = origin.path, chosen_member(origin.path, key, npz_members(origin))
+    path = origin.path
+    key = chosen_member(origin.path, key, npz_members(origin))
     if origin.data is not None:
         with reading(path, f"its member {key} cannot be read"), zipfile.ZipFile(origin.stream()) as archive:
             return LoadedArray(origin, npy_files.from_bytes(path, archive.read(f"{key}.npy"))[1])

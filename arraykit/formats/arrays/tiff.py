@@ -47,7 +47,8 @@ def _all_series(stream: IO[bytes], **flags: bool) -> dict[str, Any]:
     _require_last_page(file)
     _require_sane_planes(file)
     found = [each for each in file.series if not each.keyframe.subfiletype & THUMBNAIL_OR_MASK] or file.series
-    first, names = found[0], [each.name for each in found]
+    first = found[0]
+    names = [each.name for each in found]
     if first.kind == "shaped" and len(found) > 1 and not any(names):
         pages = {(each.shape, each.dtype, each.size == each.keyframe.size) for each in found}
         if pages == {(first.shape, first.dtype, True)}:  # a stack that was written a page at a time
@@ -119,7 +120,8 @@ class TiffArray(ArrayFile):
 
     def _note_pages(self, series: Any, count: int, size: int) -> None:
         """Keeps where each page's segments are, so that the file can be closed."""
-        page, pages = self._page, [each for each in series if each is not None]
+        page = self._page
+        pages = [each for each in series if each is not None]
         if len(pages) != count:
             raise Refusal(f"it is cut off: some of the {count:,} pages that it describes are missing")
         self._grid = [-(-side // part) for side, part in zip(page.shaped, self._segment, strict=True)]
@@ -169,7 +171,8 @@ class TiffArray(ArrayFile):
         """
         axes = []
         for axis, (start, side, part) in enumerate(zip(corner, shape, self._segment, strict=True)):
-            step, meetings = math.prod(self._grid[axis + 1 :]), []
+            step = math.prod(self._grid[axis + 1 :])
+            meetings = []
             for at in range(start - start % part, start + side, part):
                 low, high = max(at, start), min(at + part, start + side)
                 meetings.append((at // part * step, slice(low - at, high - at), slice(low - start, high - start)))
@@ -185,7 +188,8 @@ class TiffArray(ArrayFile):
                 out[target] = self._page.nodata
                 continue
             stream.seek(start)
-            data, tables = stream.read(size), self._tables[page]
+            data = stream.read(size)
+            tables = self._tables[page]
             out[target] = self._decode(data, number, jpegtables=tables, jpegheader=self._page.jpegheader)[0][None][
                 source
             ]

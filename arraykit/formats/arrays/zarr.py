@@ -80,11 +80,13 @@ def _guarded(array: Any) -> Any:
 
 def array_at(path: str, key: str) -> tuple[Any, str]:
     """The ``zarr.Array`` of that name or, without a name, the only one; and its axes' letters, if it has them."""
-    found, kind = _root(path), library("zarr").Array
+    found = _root(path)
+    kind = library("zarr").Array
     if key and isinstance(found, kind):
         raise MemberError(path, f"it is one array, so it has no array {key!r}; leave the key out")
     with reading(path, _UNREADABLE):
-        root, names = found, list[str]()
+        root = found
+        names = list[str]()
         if key:
             found = _naming_codecs(lambda: root.get(key, root))
         if not isinstance(found, kind) and (not key or found is not root) and (pyramid := _pyramid(found)):

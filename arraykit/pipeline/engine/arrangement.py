@@ -32,7 +32,11 @@ class Arrangement:
         path_of: Callable[[int], str] = "number {}".format,
     ) -> None:  # fmt: skip
         """Raises ``ValueError`` for samples that an operator refuses, or that are too large; ``path_of`` names one."""
-        self.plan, self.count, self.loadings, self._draw, self.tracked = plan, count, loadings, draw, tracked
+        self.plan = plan
+        self.count = count
+        self.loadings = loadings
+        self._draw = draw
+        self.tracked = tracked
         works: dict[int, Work] = {}
         parts: list[Loading | Work] = []
         windows: dict[int, Windows] = {}
@@ -86,7 +90,8 @@ class Arrangement:
     def chunks(self) -> np.ndarray:
         """The bounds of runs of rows that fit a core's cache together. They do not depend on the number of threads."""
         # An output is written once, and needs no room in the cache. It counts a little, for the time that takes.
-        outputs, rows = set(self.outputs), np.arange(self.count)
+        outputs = set(self.outputs)
+        rows = np.arange(self.count)
         ends = sum(each.ends >> 4 * (index in outputs) for index, each in enumerate(self.placements))
         ends = ends + (rows + 1) * self.between_bytes()
         for loading in self.loadings.values():
@@ -106,13 +111,15 @@ class Arrangement:
         is still in the cache. The results are the same.
         """
         source, *others = self.sources[index]
-        loading, placement = self.loadings.get(source), self.placements[source]
+        loading = self.loadings.get(source)
+        placement = self.placements[source]
         if others or not placement.shapes.shape[1] or placement.strides[0, 0] < _LEAST_CHANNEL_BYTES:
             return []
         is_shared = sum(source in each for each in self.sources.values()) > 1
         if is_shared or not 1 < placement.shapes[0, 0] <= _MOST_CHANNELS or not isinstance(loading, ChannelLoading):
             return []
-        loadings, works = loading.by_channel(), self.works[index].by_channel()
+        loadings = loading.by_channel()
+        works = self.works[index].by_channel()
         return list(zip(loadings, works, strict=True)) if loadings and works else []
 
     def load_tasks(self, rooms: Mapping[int, Room], failures: Failures, but: Container[int] = ()) -> list[Task]:

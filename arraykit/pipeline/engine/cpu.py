@@ -58,7 +58,8 @@ class CpuTarget:
     def make(
         self, batch: Arrangement, numbers: list[np.ndarray], failures: Failures
     ) -> Generator[Stage, None, Made | None]:
-        values, placements = batch.plan.values, batch.placements
+        values = batch.plan.values
+        placements = batch.placements
         if self.is_pinned:  # or the pool would grow for as long as the consumer is ahead of its GPU
             loans.wait_for(loans.holds()[:-1])
         arrays = {
@@ -75,11 +76,13 @@ class CpuTarget:
         loaded_in_parts = {batch.sources[index][0] for index in parts if parts[index]}
         phases: dict[int, list[Task]] = {0: batch.load_tasks(rooms, failures, but=loaded_in_parts)}
         for index, work in batch.works.items():
-            tasks, array = phases.setdefault(values[index].phase, []), arrays.get(index)
+            tasks = phases.setdefault(values[index].phase, [])
+            array = arrays.get(index)
             if array is not None and batch.is_ragged(index):
                 tasks.append(Task(clear_rows(), (array, START, STOP, array.nbytes // batch.count)))
             stream = array is not None and array.nbytes >= STREAM_BYTES and index not in read_again
-            inputs, own = [rooms[source] for source in batch.sources[index]], []
+            inputs = [rooms[source] for source in batch.sources[index]]
+            own = []
             for loading, part in parts[index]:
                 placement = placements[batch.sources[index][0]]._replace(shapes=loading.shapes)
                 own += loading.tasks(placement, inputs[0], failures) + part.tasks(inputs, rooms[index], stream, between)

@@ -51,8 +51,11 @@ class _OnStream:
     """
 
     def __init__(self, settings: Settings, pool: TensorPool | None, clock: Clock) -> None:
-        self._cupy, self._device, self._name = require_cuda(), settings.device_id, resolve(f"cuda:{settings.device_id}")
-        self._pool, self._clock = pool, clock
+        self._cupy = require_cuda()
+        self._device = settings.device_id
+        self._name = resolve(f"cuda:{settings.device_id}")
+        self._pool = pool
+        self._clock = clock
         with on_device(self._device):
             self.stream = self._cupy.cuda.Stream(non_blocking=True, priority=settings.default_cuda_stream_priority)
 
@@ -98,7 +101,8 @@ class UploadingTarget(_OnStream):
         if staged is None:
             return None
         yield Stage(lambda: loans.wait_for(earlier), gated=True)
-        now, arrays = time.perf_counter(), {}
+        now = time.perf_counter()
+        arrays = {}
         with self._active(), self._completed():
             for index, array in staged.values.items():
                 arrays[index] = self._empty(array.shape, array.dtype)
@@ -121,7 +125,8 @@ class CudaTarget(_OnStream):
         """Up to ``jobs`` batches are under way, of which ``finished`` may have their outputs."""
         super().__init__(settings, None if to_host else pool, clock)
         self._host_pool = (default_pool("pinned") if pool is None else pool) if to_host else None
-        self._finished, self._expected_bytes = finished, settings.bytes_per_sample * settings.batch_size
+        self._finished = finished
+        self._expected_bytes = settings.bytes_per_sample * settings.batch_size
         self._lock = new_lock()  # guards the rest, and the order of work on the stream
         self._stagings = [_Staging() for _ in range(jobs)]
         self._idle = collections.deque(self._stagings)
@@ -194,7 +199,8 @@ class CudaTarget(_OnStream):
 
     def _queue(self, batch: Arrangement, staged: _Staged, on_gpu: dict[int, Buffer], numbers: list[Array]) -> Made:
         """Queues all of a batch's copies and launches. ``on_gpu`` has the sources that have loaded there."""
-        now, uploaded = time.perf_counter(), self._uploaded.data
+        now = time.perf_counter()
+        uploaded = self._uploaded.data
         for start, stop in staged.spans:
             (uploaded + start).copy_from_host_async(staged.address + start, stop - start)
         if self._host_pool is None:

@@ -86,10 +86,14 @@ class Executor:
     def __init__(
         self, graph: Graph, plan: Plan, feeds: Feeds, sampler: Sampler, settings: Settings, pool: TensorPool | None
     ) -> None:
-        self._plan, self._feeds, self._sampler, self._skips = plan, feeds, sampler, settings.on_error == "skip"
+        self._plan = plan
+        self._feeds = feeds
+        self._sampler = sampler
+        self._skips = settings.on_error == "skip"
         self.classes = len(feeds.data.listing.classes) or int(feeds.data.listing.labels.max()) + 1
         """How many classes the data set has."""
-        self.clock, on_gpu = Clock(), compute_device(settings) != "cpu"
+        self.clock = Clock()
+        on_gpu = compute_device(settings) != "cpu"
         # A pipeline that was meant for a GPU and found none runs on the CPU, in ordinary memory.
         memory = settings.output_memory_type if on_gpu or settings.rocal_cpu else None
         self.depth, self.gate = _queue_sizes(settings, uses_gpu=on_gpu or memory == MemoryType.DEVICE_MEMORY)
@@ -150,7 +154,8 @@ class Executor:
         shorter instead, and may be empty.
         """
         self._feeds.check_constants(choice.constants)
-        indices, listing = choice.indices, self._feeds.data.listing
+        indices = choice.indices
+        listing = self._feeds.data.listing
         attempts = np.zeros(len(indices), int)
         skipped: dict[str, str] = {}
         tables = yield from self._program.open(choice, self._share(len(indices)), self.clock)
@@ -176,8 +181,10 @@ class Executor:
             if substitute is None or self._sampler.leaves_out():
                 if not (kept := [row for row in range(len(indices)) if row not in failures]):
                     return Outcome(Batch((), (), [], [], 0, attempts[:0] > 0, None), Made({}, []), skipped)
-                tables, choice = [table.take(kept) for table in tables], choice.part(kept)
-                indices, attempts = choice.indices, attempts[kept]
+                tables = [table.take(kept) for table in tables]
+                choice = choice.part(kept)
+                indices = choice.indices
+                attempts = attempts[kept]
                 continue
             for slot in unopened:
                 indices[slot] = choice.keys.indices[slot] = substitute(slot, int(attempts[slot]))

@@ -42,7 +42,9 @@ class Feeds:
     """Opens a graph's readers, and makes its plans and programs. With ``skips``, damaged records are left out."""
 
     def __init__(self, graph: Graph, seed: int, fuse: bool, skips: bool) -> None:
-        self._graph, self._seed, self._fuse = graph, seed, fuse
+        self._graph = graph
+        self._seed = seed
+        self._fuse = fuse
         self.routes = Routes(graph) if graph.reader.gives_boxes() else None
         ids = [id for id, step, _ in graph.nodes if isinstance(step, Reader)]
         callables = {OPENED: {}, **graph.callables}
@@ -104,7 +106,8 @@ class Feeds:
         return self._feeds[node.id if node.id in self._feeds else node.inputs[0]]
 
     def _upstream(self, node: Node) -> Upstream:
-        plan, steps = self.plan(node.inputs), self._graph.ancestors(node)
+        plan = self.plan(node.inputs)
+        steps = self._graph.ancestors(node)
         constants = {each.id: each.values[0] for each in self._graph.parameters()}
         return Upstream(
             node_id=node.id,

@@ -89,7 +89,8 @@ class Groups:
         )
         whole, made, _ = yield from self._executor.make_rows(choice, 0, None)
         self._note(whole, len(requests))
-        results, start = [], 0
+        results = []
+        start = 0
         for rows, padding in zip(map(len, indices), paddings, strict=True):
             part = self._part(whole, slice(start, start + rows), padding)
             results.append(Outcome(part, made._replace(values={}, numbers=[]), {}))

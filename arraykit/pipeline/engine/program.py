@@ -123,7 +123,8 @@ class Program:
         )
         for index, loading in loadings.items():
             if (windows := tracked.windows.get(self.plan.values[index].node.id)) is not None:
-                corners, shapes = np.zeros_like(loading.shapes), loading.shapes.copy()
+                corners = np.zeros_like(loading.shapes)
+                shapes = loading.shapes.copy()
                 corners[:, :2], shapes[:, :2] = windows[:, :2], windows[:, 2:]
                 loading.narrow(Windows.unflipped(corners, shapes))
         return Arrangement(self.plan, count, loadings, tracked.draw, tracked, path_of)

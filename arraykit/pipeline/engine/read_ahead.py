@@ -35,7 +35,8 @@ class ReadAhead:
                 yield from ((position, start) for start in (first, *later))
             if (rows := rows - max(length - first, 0)) <= 0:
                 return
-            position, first = Position(position.epoch + 1), 0
+            position = Position(position.epoch + 1)
+            first = 0
 
     def advance(self, seed: int, position: Position, pending: Iterable[object]) -> None:
         """Announces the strides after the consumer's ``position``. ``pending`` has an item for each batch under way."""

@@ -50,7 +50,8 @@ class _Job:
     """All fields are guarded by the scheduler's lock."""
 
     def __init__(self, key: Hashable, steps: Stages) -> None:
-        self.key, self.steps = key, steps
+        self.key = key
+        self.steps = steps
         self.stage = _START
         self.seats = 1  # how many more threads may join the stage
         self.running = 0
@@ -80,12 +81,14 @@ class Scheduler:
 
     def __init__(self, make: Callable[[Any], Stages], threads: int, gate: int, start: Callable[[], None]) -> None:
         """``make(key)`` gives the job for a key. Each thread calls ``start`` before its first stage."""
-        self._make, self._gate = make, gate
+        self._make = make
+        self._gate = gate
         self._start = start
         self._thread = threading.local()
         self.pid = os.getpid()
         lock = threading.RLock()  # the collector may close a scheduler from inside any of its methods
-        self._work_ready, self._progress = threading.Condition(lock), threading.Condition(lock)
+        self._work_ready = threading.Condition(lock)
+        self._progress = threading.Condition(lock)
         self._jobs: collections.deque[_Job] = collections.deque()
         self._closed = False
         self._threads = [
@@ -100,7 +103,8 @@ class Scheduler:
         Jobs at its head that already match go on, and the rest are cancelled.
         """
         with self._progress:
-            keys, jobs = list(keys), self._jobs
+            keys = list(keys)
+            jobs = self._jobs
             kept = next((i for i, (job, key) in enumerate(zip(jobs, keys, strict=False)) if job.key != key), len(keys))
             dropped = [jobs.pop() for _ in range(kept, len(jobs))]
             for job in dropped:

@@ -107,7 +107,8 @@ class Tracker:
         scenes = {self._routes.reader: self._routes.scene_of(objects)}
         file_sides = None
         for id, step, (source,) in self._nodes:
-            scene, steps = scenes[source], list[Declaration]([step])
+            scene = scenes[source]
+            steps = list[Declaration]([step])
             if _decodes(step):
                 framing = step.framing(objects)
                 scene = scene if framing.matrix is IDENTITY else scene.moved(framing)

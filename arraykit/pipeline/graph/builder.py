@@ -175,7 +175,8 @@ class Builder:
         self._require_open(kind.name)
         kind.check_names(arguments := kind.respelled(arguments))
         given = {name: self._argument(value) for name, value in (arguments | own).items() if value is not None}
-        declaration, sources = kind(**given), tuple(self._own(kind.name, value) for value in inputs)
+        declaration = kind(**given)
+        sources = tuple(self._own(kind.name, value) for value in inputs)
         if isinstance(declaration, Random) and declaration.is_random() and "key" not in given:
             declaration = declaration.replaced(key=self._argument(random_key()))
         check_node(Node(-1, declaration, sources), self._nodes)
@@ -274,7 +275,8 @@ class Builder:
     def amend_reader(self, caller: str, reader: NodeHandle, arguments: dict[str, Any]) -> None:
         """Changes arguments of a reader that was added before, as rocAL gives paths and shards to the decoder."""
         node = self._nodes[self._own(caller, reader)]
-        old, given = node.declaration, {name: value for name, value in arguments.items() if value is not None}
+        old = node.declaration
+        given = {name: value for name, value in arguments.items() if value is not None}
         if unknown := sorted(arguments.keys() - {name for name, each in old.arguments().items() if each.public}):
             raise TypeError(f"{caller}: there is no argument {unknown[0]!r}")
         new = old.replaced(**given)

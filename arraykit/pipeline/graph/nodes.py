@@ -145,7 +145,8 @@ def _gives_boxes(declaration: Declaration) -> bool:
 
 def check_node(node: Node, earlier: Mapping[int, Node]) -> None:
     """Raises ``ValueError`` unless ``node`` can be added to a graph that has the nodes ``earlier``."""
-    declaration, name = node.declaration, node.declaration.name
+    declaration = node.declaration
+    name = node.declaration.name
     inputs = [earlier[source].declaration for source in node.inputs]
     if last := next((given for given in inputs if given.is_last), None):
         raise ValueError(f"{name}: its input is the result of {last.name}, which can only be an output; put that last")

@@ -117,7 +117,8 @@ class _Planner:
                 phase = max(self.values[source].phase for source in sources) + work.mixes()
                 self.values.append(Value(work.target, node, work, tuple(sources), phase=phase))
                 place = len(self.values) - 1
-            sources, only_use = [place], True
+            sources = [place]
+            only_use = True
         return sources[0]
 
     def add_source(self, node: Node, source: Source, field: Field) -> int:
@@ -126,7 +127,8 @@ class _Planner:
         return self._at_least(place, source.most_sides())
 
     def add_operator(self, node: Node, operator: Operator, sources: list[int], only_uses: list[bool]) -> int:
-        fields, sides = [self.values[source].field for source in sources], self.values[sources[0]].least_sides
+        fields = [self.values[source].field for source in sources]
+        sides = self.values[sources[0]].least_sides
         suited = suited_to(operator, fields)
         target = suited.checked_result(*fields)
         prepared = [
@@ -161,7 +163,8 @@ class _Planner:
 
 def make_plan(nodes: Sequence[Node], outputs: Sequence[int], fed: Callable[[Node], Field | None], fuse: bool) -> Plan:
     """Plans the nodes that ``outputs`` need. ``fed(node)`` gives the field of a source's feed."""
-    nodes, planner = _needed(nodes, outputs), _Planner(fuse)
+    nodes = _needed(nodes, outputs)
+    planner = _Planner(fuse)
     inputs = (source for node in nodes if not isinstance(node.declaration, Source) for source in node.inputs)
     uses = collections.Counter([*outputs, *inputs])
     places: dict[int, int] = {}
@@ -171,7 +174,8 @@ def make_plan(nodes: Sequence[Node], outputs: Sequence[int], fed: Callable[[Node
         if isinstance(declaration, Source) and (field := declaration.field(fed(node))):
             places[node.id] = planner.add_source(node, declaration, field)
         elif isinstance(declaration, Operator):
-            sources, only_uses = [places[each] for each in node.inputs], [each not in shared for each in node.inputs]
+            sources = [places[each] for each in node.inputs]
+            only_uses = [each not in shared for each in node.inputs]
             places[node.id] = planner.add_operator(node, declaration, sources, only_uses)
             if places[node.id] == sources[0] and not only_uses[0]:  # an operator with no pass
                 shared.add(node.id)

@@ -44,7 +44,9 @@ class SampleStore:
     """
 
     def __init__(self, max_bytes: int | str | None, directory: str | None = None, sparse: bool | str = False) -> None:
-        self._sparse, self._place, self._has_warned = sparse, repr(directory) if directory else "memory", False
+        self._sparse = sparse
+        self._place = repr(directory) if directory else "memory"
+        self._has_warned = False
         self._cache: TensorDictCache | TensorFileCache
         self._allowance = Allowance()
         if directory is None:
@@ -161,7 +163,10 @@ class Caching:
         self._accepts = accepts
         self._lenient_digest = None if lenient_digest == digest else lenient_digest
         self._alike: set[int] = set()  # hashes of the keys whose files have been found to be decoded alike
-        self._store, self._digest, self._data, self._before = store, digest, data, before
+        self._store = store
+        self._digest = digest
+        self._data = data
+        self._before = before
 
     def _key(self, index: int) -> tuple[Any, ...] | None:
         try:

@@ -60,7 +60,8 @@ class Foreground(HostNode):
 
     def points_in(self, mask: np.ndarray, field: Field) -> np.ndarray:
         """For each value of ``mask`` but 0, returns the coordinates of evenly spaced elements that have it."""
-        axes, places = chosen_axes("random_window", self.axes, self.count, field), np.flatnonzero(mask)
+        axes = chosen_axes("random_window", self.axes, self.count, field)
+        places = np.flatnonzero(mask)
         values = mask.ravel()[places]
         order = np.argsort(values, kind="stable")
         _, starts, counts = np.unique(values[order], return_index=True, return_counts=True)

@@ -67,7 +67,9 @@ class _Calling:
     """Calls the user's function on each chosen sample, and checks the results."""
 
     def __init__(self, name: str, function: Callable[..., Any], before: HostProgram) -> None:
-        self._name, self._function, self._before = name, function, before
+        self._name = name
+        self._function = function
+        self._before = before
         self.model: np.ndarray | None = None
         """The first result, whose dtype and rank all others must have."""
         self.sides: tuple[slice, slice] | None = None

@@ -37,7 +37,8 @@ class RocalAnnotations:
 
     def get_image_id(self, array: Any) -> None:
         """Fills ``array`` with each image's id."""
-        ids, out = self._field("image_ids"), as_array(array)
+        ids = self._field("image_ids")
+        out = as_array(array)
         if ids.dtype == object or (ids.astype(out.dtype) != ids).any():
             raise ValueError(f"get_image_id: {out.dtype} cannot hold the ids {ids}; a batch's image_ids has them")
         fill("get_image_id", out, ids)
@@ -107,7 +108,8 @@ class RocalAnnotations:
             array_ptr: The array to write, or its address.
             dest_device_type: The kind of memory that an address is in.
         """
-        name, labels = "get_one_hot_encoded_labels", self._field("one_hot_labels")
+        name = "get_one_hot_encoded_labels"
+        labels = self._field("one_hot_labels")
         if isinstance(array_ptr, int | ctypes.c_void_p):
             array_ptr = array_at(name, array_ptr, dest_device_type, labels.shape, labels.dtype)
         fill(name, as_array(array_ptr), labels)

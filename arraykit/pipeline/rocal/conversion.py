@@ -68,7 +68,8 @@ class OutputFormat(NamedTuple):
 class _Convert(FusedOperator):
     """Computes ``x * multiplier + offset``, and changes the layout and dtype. This step is never serialized."""
 
-    name, actions = "convert", Action.STEP
+    name = "convert"
+    actions = Action.STEP
 
     multiplier: tuple[float, ...] | None = argument(_NUMBERS, None)
     offset: tuple[float, ...] | None = argument(_NUMBERS, None)
@@ -134,10 +135,8 @@ def _steps(caller: str, asked: OutputFormat, graph: Graph, output: int, field: F
         yield FlipAxes(axes=(0 if field.layout == Layout.NCHW else -1,))
     scales = asked.scales() and _still_to_scale(caller, asked, graph, output, field)
     usual = np.dtype(np.float32) if scales and field.dtype.kind in "biu" else field.dtype
-    layout, dtype = (
-        field.layout if asked.layout is None else asked.layout,
-        usual if asked.dtype is None else asked.dtype,
-    )
+    layout = field.layout if asked.layout is None else asked.layout
+    dtype = usual if asked.dtype is None else asked.dtype
     if dtype.kind in "iu" and (scales or not np.can_cast(field.dtype, dtype)):
         raise ValueError(
             f"{caller}: tensor_dtype is {dtype}, which cannot hold the values of the images; give a float dtype, or "

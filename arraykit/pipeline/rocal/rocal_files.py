@@ -89,7 +89,8 @@ class _Import:
         self.ids = itertools.count(1)  # the reader's is 0
 
     def add(self, operator: OperatorDef) -> None:
-        kind, given = str(operator.name).partition("_")[0], {item.name: wire.decode(item) for item in operator.args}
+        kind = str(operator.name).partition("_")[0]
+        given = {item.name: wire.decode(item) for item in operator.args}
         if kind not in (_READER, _LOADER, _WHOLE_LOADER, _BRIGHTNESS):
             raise ValueError(
                 f"rocAL did not save what its operator {operator.name!r} is, or its arguments; "

@@ -25,7 +25,8 @@ def copy_into(out: Array, array: Array) -> None:
 
 def array_at(caller: str, address: Any, memory_type: Any, shape: tuple[int, ...], dtype: np.dtype) -> Array:
     """Returns an array over the memory at ``address``. The caller vouches that it is there and large enough."""
-    address, nbytes = getattr(address, "value", address), int(np.prod(shape)) * dtype.itemsize
+    address = getattr(address, "value", address)
+    nbytes = int(np.prod(shape)) * dtype.itemsize
     if not address:
         raise ValueError(f"{caller}: the address must not be null, got {address!r}")
     if memory_type != MemoryType.DEVICE_MEMORY:
@@ -41,7 +42,9 @@ class Tensor:
     """
 
     def __init__(self, array: Array, shapes: np.ndarray, layout: Layout) -> None:
-        self.array, self._shapes, self._layout = array, shapes, layout
+        self.array = array
+        self._shapes = shapes
+        self._layout = layout
 
     def dense(self) -> Array:
         """Returns ``array``, unpacked if it is a ``SparseTensor``."""
@@ -96,7 +99,8 @@ class Tensor:
 
         The last takes that window of each image, to an address in the same kind of memory as the batch.
         """
-        array, is_address = self.dense(), isinstance(target, int | ctypes.c_void_p)
+        array = self.dense()
+        is_address = isinstance(target, int | ctypes.c_void_p)
         if len(more) not in ((0, 1, 4) if is_address else (0, 4)):
             raise TypeError(
                 f"copy_data: after the target must come a memory type, or x, y, width and height, got {more}"

@@ -61,7 +61,8 @@ def _describe(
     node: Node, omitted: Container[str] = _PLACES | _LISTING | _IN_THE_STATE, ignored: Bearing = Bearing.RESULTS
 ) -> str:
     """Returns a node as one line of text. Defaults are left out, so that a declaration can gain arguments."""
-    declared, immaterial = node.declaration.arguments(), node.declaration.immaterial(ignored)
+    declared = node.declaration.arguments()
+    immaterial = node.declaration.immaterial(ignored)
     spelled = {name: _spell(value) for name, value in vars(node.declaration).items() if name not in omitted}
     arguments = sorted(
         f"{name}={text}"
@@ -81,7 +82,9 @@ def describe_steps(nodes: Sequence[Node]) -> str:
 
 def _digest_of(listing: Listing) -> Any:
     """Hashes a listing's names, joined by NULs, and then its labels. It takes the names a part at a time."""
-    data, names, joint = hashlib.sha256(), iter(listing.names), ""
+    data = hashlib.sha256()
+    names = iter(listing.names)
+    joint = ""
     while some := list(itertools.islice(names, 1 << 16)):
         data.update((joint + "\0".join(some)).encode(errors="surrogateescape"))
         joint = "\0"

@@ -41,7 +41,8 @@ def unseal(caller: str, kind: type[_Message], version: int, data: Any, filename:
         with open(source, "rb") as file:
             data = file.read(MAX_BYTES + 1) if os.fstat(file.fileno()).st_size <= MAX_BYTES else None
     elif isinstance(data, bytes | bytearray | memoryview):
-        source, data = "the given bytes", bytes(data)
+        source = "the given bytes"
+        data = bytes(data)
     else:
         raise TypeError(f"{caller}: the first argument must be bytes, got {data!r:.200}; give a path as filename=")
     try:

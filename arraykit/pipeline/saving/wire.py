@@ -75,7 +75,8 @@ def decode(argument: Arguments) -> Any:
         operands = tuple(map(decode, stored.operands))
         if not all(isinstance(operand, Parameter | int | float) for operand in operands):
             raise ValueError(f"the argument {argument.name!r} is computed from {operands}, which are not all numbers")
-        kind, integer = _KINDS[argument.instance_name], argument.type == "int"
+        kind = _KINDS[argument.instance_name]
+        integer = argument.type == "int"
         return Parameter(kind, integer, values, tuple(stored.frequency), stored.id, stored.operation, operands)
     field = _FIELDS.get(argument.type, ("", ""))[argument.is_vector]
     if not field or len(payload := getattr(argument, field)) != 1:

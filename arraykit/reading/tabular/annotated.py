@@ -115,8 +115,10 @@ class _Annotated(CanvasReader, ColumnReader):
         return {index: members for members in by_name.values() for index in members}.__getitem__
 
     def _index(self, rows: Rows) -> Index:
-        data, described = super()._index(rows), list(map(ValueSpec.parse, self.objects))
-        fields, members_of = [_ObjectCells(rows, each) for each in described], self._members(data, rows.count)
+        data = super()._index(rows)
+        described = list(map(ValueSpec.parse, self.objects))
+        fields = [_ObjectCells(rows, each) for each in described]
+        members_of = self._members(data, rows.count)
         forms = Forms(self.box_format, self.boxes_are_fractions, self.keypoint_format, self.keypoints_are_fractions)
 
         def objects_of(index: int, cells: Sequence[tuple[Any, ...]], image: Any) -> Objects:

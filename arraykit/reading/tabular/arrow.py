@@ -95,7 +95,8 @@ class ArrowCells(Cells):
         used, counts = np.unique(numbers, return_counts=True)
         if len(indices) < _WORTH_A_CALL * len(used):
             return [self.array[index].as_py() for index in indices.tolist()]
-        order, cells = numbers.argsort(kind="stable"), np.empty(len(indices), object)
+        order = numbers.argsort(kind="stable")
+        cells = np.empty(len(indices), object)
         for number, places in zip(used.tolist(), np.split(order, counts.cumsum()[:-1]), strict=False):
             cells[places] = self._chunks[number].take(indices[places] - self._starts[number]).to_pylist()
         return cells.tolist()

@@ -115,7 +115,8 @@ def blocks_of(columns: Sequence[Cells]) -> Blocks | None:
     blocked = [cells for cells in columns if isinstance(cells, BlockCells) and cells.sizes.any()]
     if not blocked:
         return None
-    heaviest, total = max(blocked, key=lambda cells: cells.sizes.sum()), sum(cells.sizes.sum() for cells in blocked)
+    heaviest = max(blocked, key=lambda cells: cells.sizes.sum())
+    total = sum(cells.sizes.sum() for cells in blocked)
     sizes = heaviest.sizes * (total / heaviest.sizes.sum())
     window = float(np.clip(_MOST_WINDOWS * sizes.max(), WINDOW_BYTES, _MOST_WINDOWS * WINDOW_BYTES))
     for cells in blocked:

@@ -23,7 +23,9 @@ class BadCell(ValueError):
     def __init__(self, index: int, value: Any, problem: str) -> None:
         """``problem`` completes the sentence "the cell is ``value``, ..."."""
         super().__init__(index, value, problem)
-        self.index, self.value, self.problem = index, value, problem
+        self.index = index
+        self.value = value
+        self.problem = problem
 
 
 class Regular(NamedTuple):

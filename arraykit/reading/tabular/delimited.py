@@ -37,7 +37,8 @@ def extension_of(path: str) -> tuple[str, str | None]:
 
 def opened(path: str) -> IO[bytes]:
     """The file's bytes, decompressed."""
-    file, compression = paths.stream(path), extension_of(path)[1]
+    file = paths.stream(path)
+    compression = extension_of(path)[1]
     return io.BufferedReader(pa.input_stream(file, compression=compression)) if compression else file
 
 
@@ -119,12 +120,14 @@ def _dialect(path: str, lines: list[str], columns: Sequence[str]) -> Dialect:
             raise ValueError(f"{printable(path)} is empty")
         found.append((*_header(rows, columns), separator, is_quoted, rows))
     _, number, separator, is_quoted, rows = max(found, key=lambda each: each[0])
-    names, skipped = rows[number][: _width(rows[number])], number + 1
+    names = rows[number][: _width(rows[number])]
+    skipped = number + 1
     if columns and all(place_of(column) is not None for column in plain_columns(columns, ())):
         if (
             max(map(len, rows)) == 1 and len(plain_columns(columns, ())) > 1
         ):  # a list of paths and labels, as ImageNet's
-            separator, rows = " ", list(_split(lines, " "))
+            separator = " "
+            rows = list(_split(lines, " "))
         names, skipped = [f"#{place}" for place in range(max(map(_width, rows[number:])))], number
     marks = numerals.marks_in(itertools.chain(*rows[skipped:])) or ({","} if separator == ";" else set())
     is_regular = not any(f'{separator} "' in line for line in lines) and len(rows) == len(lines)
@@ -137,7 +140,8 @@ class _Irregular(Exception):
 
 def _regular_blocks(path: str, encoding: str, dialect: Dialect, width: int) -> Iterator[list[Any]]:
     """The columns of each block of rows. Raises ``_Irregular`` at a row that is short or long, or has a line break."""
-    arrow_csv, names = library("pyarrow.csv"), list(map(str, range(width)))
+    arrow_csv = library("pyarrow.csv")
+    names = list(map(str, range(width)))
     options = (
         arrow_csv.ReadOptions(
             use_threads=False, block_size=_BLOCK_BYTES, skip_rows=dialect.skipped, column_names=names,
@@ -165,7 +169,8 @@ def _any_blocks(path: str, encoding: str, dialect: Dialect) -> Iterator[list[Any
         for _ in itertools.islice(_split(file, dialect.separator, dialect.is_quoted), dialect.skipped):
             pass
         lines = (line.replace(f'" {dialect.separator}', f'"{dialect.separator}') for line in file)
-        rows, number = [], dialect.skipped
+        rows = []
+        number = dialect.skipped
         try:
             for number, row in enumerate(
                 _split(lines, dialect.separator, dialect.is_quoted, True), dialect.skipped + 1
@@ -199,7 +204,8 @@ def _all_equal(columns: Sequence[Any], values: Iterable[str]) -> np.ndarray:
 def _collected(blocks: Iterator[list[Any]], dialect: Dialect, places: Sequence[int]) -> Parsed:
     """Joins the blocks' columns at ``places``. It drops empty rows, and the header where joined files repeat it."""
     chunks: dict[int, list[Any]] = {place: [] for place in places}
-    left_out, count = [np.zeros(dialect.skipped, np.int64)], 0
+    left_out = [np.zeros(dialect.skipped, np.int64)]
+    count = 0
     for block in blocks:
         columns = [pc.utf8_trim_whitespace(column) for column in block]
         if (beyond := columns[len(dialect.names) :]) and not _all_equal(beyond, itertools.repeat("")).all():

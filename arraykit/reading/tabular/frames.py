@@ -82,10 +82,12 @@ class _HubCells(Cells):
 
 
 def _of_hub(origin: str, dataset: Any) -> Rows:
-    names, schema = dataset.column_names, dataset.features.arrow_schema
+    names = dataset.column_names
+    schema = dataset.features.arrow_schema
 
     def column(place: int) -> Cells:
-        cells, kind = _HubCells(dataset, names[place]), schema.field(names[place]).type
+        cells = _HubCells(dataset, names[place])
+        kind = schema.field(names[place]).type
         return cells.in_memory() if _arrow().is_number(kind) or _arrow().is_text(kind) else cells
 
     rows = MemoryRows(origin, names, len(dataset), column)

@@ -35,7 +35,8 @@ class _File:
         self._version = paths.storage_of(path).version(path)
         self.metadata: Any = None
         with self._opened() as file:
-            self.metadata, self.schema = file.metadata, file.schema_arrow
+            self.metadata = file.metadata
+            self.schema = file.schema_arrow
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[Any]:
@@ -66,7 +67,8 @@ class _File:
 
     def groups(self, keys: Sequence[str]) -> Iterator[tuple[int, int, int]]:
         """Yields each row group's number, its count of rows, and about what the column ``keys`` takes in memory."""
-        start, schema = ".".join([self.own_name(keys[0]), *keys[1:], ""]), self.metadata.schema
+        start = ".".join([self.own_name(keys[0]), *keys[1:], ""])
+        schema = self.metadata.schema
         leaves = [leaf for leaf in range(len(schema)) if f"{schema.column(leaf).path}.".startswith(start)]
         for number in range(self.metadata.num_row_groups):
             if (group := self.metadata.row_group(number)).num_rows:
@@ -105,7 +107,8 @@ def _group_of(column: Any) -> Callable[[int], Any]:
     if files.type not in widths or files.null_count or files.num_chunks != 1:
         return lambda row: arrow.value_of(column[row])
     _, offsets, data = (chunk := files.chunk(0)).buffers()
-    ends, view = np.frombuffer(offsets, widths[files.type])[chunk.offset :].tolist(), memoryview(data or b"")
+    ends = np.frombuffer(offsets, widths[files.type])[chunk.offset :].tolist()
+    view = memoryview(data or b"")
     return lambda row: view[ends[row] : ends[row + 1]] or arrow.value_of(column[row])
 
 

@@ -174,7 +174,8 @@ class ColumnFiles(ColumnReader, PathReader):
     gives_files = True
 
     def index_of_column(self, rows: Rows, listed: Listing) -> Index:
-        cells, first = rows.column(self.column), unwrapped(rows.first(self.column))
+        cells = rows.column(self.column)
+        first = unwrapped(rows.first(self.column))
         found = CellPaths(rows, cells, paths.absolute(self.file_root), self.beside, first)
         if cells.are_texts():
             return self._of_paths(rows, found.listing)
@@ -212,7 +213,8 @@ class ColumnFiles(ColumnReader, PathReader):
         def take(table: Table, indices: np.ndarray) -> list[Task]:
             def name_rows() -> None:
                 for row, error in list(table.errors.items()):
-                    where, is_empty = rows.where(indices.item(row)), not listed.names[indices.item(row)]
+                    where = rows.where(indices.item(row))
+                    is_empty = not listed.names[indices.item(row)]
                     table.errors[row] = (
                         SampleError(where, f"its {self.column!r} is empty, so there is no sample")
                         if is_empty
@@ -251,7 +253,8 @@ class ColumnArrays(ColumnReader, Source):
             return self.array_of(rows.first(self.column))
 
     def index_of_column(self, rows: Rows, listed: Listing) -> Index:
-        cells, first = rows.column(self.column), self.first_array(rows)
+        cells = rows.column(self.column)
+        first = self.first_array(rows)
         kind = {"image": Kind.IMAGE, "mask": Kind.MASK}.get(self.role) or guessed_kind([first])
         field = Field(
             _common_dtype(cells, first) if self.dtype is None and not rows.is_lazy else first.dtype,

@@ -23,7 +23,8 @@ _MOST_BLOCK_BYTES = 256 << 20
 
 def split(path: str) -> tuple[str, str]:
     """The file or Zarr folder in a path such as ``train.h5/images``, and the array's name within it."""
-    file, member = paths.normalized(paths.absolute(path)), ""
+    file = paths.normalized(paths.absolute(path))
+    member = ""
     while not paths.exists(file) and "/" in file.removeprefix(paths.prefix_of(file)):
         file, _, last = file.rpartition("/")
         member = f"{last}/{member}".rstrip("/")
@@ -61,7 +62,8 @@ class _NpyCells(Cells):
         return ListCells(self._rows(0, self.count))
 
     def regular(self) -> Regular | None:
-        file, storage = self._file, paths.storage_of(self._file.path)
+        file = self._file
+        storage = paths.storage_of(self._file.path)
         if not (file.stored_dtype.isnative and file.version and self._row_bytes):
             return None
         known = np.array([file.version.words()], np.int64)
@@ -96,7 +98,9 @@ class _Rows:
     """An ``ArrayFile`` that is sliced as h5py's arrays are. A compressed stream is read whole, and once."""
 
     def __init__(self, array: ArrayFile) -> None:
-        self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
+        self.shape = array.shape
+        self.dtype = array.dtype
+        self.chunks = array.chunks
         self._array = array
         self._whole = array.read() if array.is_sequential else None
 
@@ -149,7 +153,8 @@ def sliced_cells(array: Any, origin: str) -> Cells:
         raise ValueError(f"{printable(origin)} is a single value, so it has no samples")
     if hasattr(array, "asstr") and library("h5py").check_string_dtype(array.dtype):
         return ListCells(array.asstr("utf-8")[:])
-    sliced, row_bytes = _Sliced(array, origin), math.prod(array.shape[1:]) * array.dtype.itemsize
+    sliced = _Sliced(array, origin)
+    row_bytes = math.prod(array.shape[1:]) * array.dtype.itemsize
     if len(array.shape) == 1 and array.dtype != object:
         return sliced.in_memory()
     length = int(np.max(array.chunks[0])) if array.chunks else 1

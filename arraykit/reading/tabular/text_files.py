@@ -79,7 +79,8 @@ def _by_arrow(path: str, encoding: str, columns: Sequence[str]) -> tuple[Any, li
     """A table of the columns that are used, and the names of all. None leaves the file to Python."""
     if encoding not in ("utf-8", "utf-8-sig"):
         return None
-    tables, names = [], dict[str, None]()
+    tables = []
+    names = dict[str, None]()
     try:
         with delimited.opened(path) as file:
             while lines := file.read(_JSON_BLOCK_BYTES) + file.readline():

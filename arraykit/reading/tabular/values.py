@@ -165,7 +165,9 @@ def labels_of(cells: Cells, classes: Sequence[str], own: Sequence[str]) -> tuple
             found = array[rows].tolist()
     if not (classes or own) and any(isinstance(cell, str | bytes) for cell in found):
         classes = classes_in(found)
-    labeller, labels, problems = Labeller(classes, own), np.zeros(len(found), np.int64), {}
+    labeller = Labeller(classes, own)
+    labels = np.zeros(len(found), np.int64)
+    problems = {}
     for place, cell in enumerate(found):
         try:
             labels[place] = labeller(cell)
