@@ -91,12 +91,14 @@ def coco(
         crowds: False leaves out the annotations that are marked ``iscrowd``.
         skip_empty: Leaves out the images that have no object.
         extras: Further fields, of ``"image_id"``, ``"original_size"``, ``"iscrowd"`` and ``"area"``.
-        annotated_upright: Whether annotations are of images as EXIF turns them, where their sizes do not tell.
+        annotated_upright: Whether annotations are of the upright images, where their sizes do not tell.
         background: The colour that transparent images are laid on.
         storage_options: For paths that are URLs, as fsspec takes them.
 
-    Example::
+    Returns:
+        A data set, which also has ``category_ids`` and ``flip_order``.
 
+    Example:
         train = ak.data.coco("annotations/instances_train2017.json", "train2017", masks=True, crowds=False)
     """
     flags = {
@@ -134,8 +136,10 @@ def yolo(
         background: The colour that transparent images are laid on.
         storage_options: For paths that are URLs, as fsspec takes them.
 
-    Example::
+    Returns:
+        A data set, which also has ``flip_order``.
 
+    Example:
         val = ak.data.yolo("birds/data.yaml", "val")
     """
     arguments = {

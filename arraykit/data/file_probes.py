@@ -23,8 +23,8 @@ from arraykit.sources.contracts import first_usable
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_MOST_WHOLE_BYTES = 1 << 18  # of a .npy file that a kernel reads whole sooner than Python reads a window of it
-_MOST_PHOTO_PIXELS = 1 << 24  # of an RGB TIFF; a larger one is a scene, of which only the window is decoded
+_MOST_WHOLE_BYTES = 1 << 18  # up to this size, a kernel reads a whole .npy file sooner than Python reads a window
+_MOST_PHOTO_PIXELS = 1 << 24  # a larger RGB TIFF is read as an array, so only its window is decoded
 
 
 def image_file(origin: Origin) -> ImageFile:

@@ -112,7 +112,7 @@ class Columns(Dataset):
         if self._form != "wrap" or not len(self):
             return True
         for index in np.linspace(0, len(self) - 1, _REPEATS, dtype=int).tolist():
-            with contextlib.suppress(SampleError):  # which its own batch reports
+            with contextlib.suppress(SampleError):  # a bad sample is reported in its own batch
                 first, second = self[index], self[index]
                 try:
                     np.testing.assert_equal(first, second)  # which goes into dicts and lists, and takes NaN for NaN
@@ -180,7 +180,7 @@ class Columns(Dataset):
         of_objects = {name: described.pop(name) for name in self._objects}
         plain = list(described.values())
         labels = (way for way in plain if way.kind == values.LABEL)
-        label = min(labels, key=lambda way: way.name != "label", default=None)  # which has the classes, and is mixed
+        label = min(labels, key=lambda way: way.name != "label", default=None)  # the one that mixup mixes
         leading: dict[str, Any] = {"leads": True, "values": [way.text() for way in plain if way is not label]}
         if label:
             leading |= {"label": label.columns[0], "classes": label.classes}

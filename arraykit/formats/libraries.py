@@ -29,7 +29,7 @@ def library(name: str) -> Any:
         module = importlib.import_module(name)
         _make_fork_safe(module)
         if codecs := sys.modules.get("imagecodecs.imagecodecs") or sys.modules.get("imagecodecs"):
-            vars(codecs)["_LOCK"] = _IMPORTING  # it holds that while it imports a codec at its first use
+            vars(codecs)["_LOCK"] = _IMPORTING  # imagecodecs holds this lock while it imports a codec
     return module
 
 

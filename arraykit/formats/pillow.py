@@ -54,7 +54,7 @@ def loaded(data: bytes, header: PageHeader) -> Image.Image:
         image.seek(header.page)
     if header.format == "BMP" and image.mode in ("1", "L"):
         return _with_its_palette(data, image)
-    turned = image.getexif().get(orientation.TAG, 1) if header.format == "TIFF" else 1  # as Pillow turns it by itself
+    turned = image.getexif().get(orientation.TAG, 1) if header.format == "TIFF" else 1  # Pillow will apply this
     image.load()
     if orientation.valid(turned) == 1:
         return image

@@ -60,8 +60,8 @@ class _Evaluation(DataLoaderStateMixin):
         self.dataset = loader.dataset
         self._inputs = inputs
         self.gradient_state = GradientState()  # through which the trainer learns of the last step
-        self._rows = 0  # of the latest batch
-        self._indices = np.empty(0, np.int64)  # of its samples; none if it only keeps this rank in step
+        self._rows = 0  # the size of the latest batch
+        self._indices = np.empty(0, np.int64)  # its samples; none if it only keeps this rank in step
 
     def __len__(self) -> int:
         return len(self.loader)

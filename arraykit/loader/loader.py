@@ -107,7 +107,7 @@ class Loader:
         self._reached = self._start  # what a state holds
         self._is_restored = False  # whether `_start` is from a state, and no loop has begun since
         self._is_confirmed = False  # whether set_epoch has asked for that very epoch since
-        self._skipped: dict[str, None] = {}  # by earlier pipelines
+        self._skipped: dict[str, None] = {}  # the samples that earlier pipelines skipped
         self._define()
 
     def _define(self) -> None:
@@ -363,7 +363,7 @@ class Epoch(Iterator[dict[str, Any]]):
         try:
             if not self._loader._lacks_sample(run.sampler, position):
                 batch = run.next_batch()
-        except (StorageError, MemoryError):  # which may pass, so the next call tries that batch again
+        except (StorageError, MemoryError):  # these may not recur, so the next call tries the batch again
             raise
         except Exception:
             self._progress = following  # the loop may go on, but a state taken now still has that batch to come

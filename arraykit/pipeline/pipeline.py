@@ -270,7 +270,7 @@ class Pipeline(RocalMethods):
     def set_epoch(self, epoch: int) -> None:
         """Goes to the start of ``epoch``.
 
-        Right after ``restore_checkpoint``, asking for the checkpoint's own epoch keeps the restored position.
+        Right after ``restore_checkpoint`` into the middle of that epoch, the restored position is kept.
         """
         run = self._built()
         epoch = checks.integer(0, 2**63 - 2)("set_epoch", "epoch", epoch)

@@ -68,7 +68,7 @@ def annotated_files(
         objects = table.add(OBJECTS)
         numbers = indices.tolist()
 
-        def place_objects(row: int) -> None:  # annotations may be of another size or turn than the file
+        def place_objects(row: int) -> None:  # annotations may be of another size or orientation than the file
             objects[row] = objects_of(numbers[row], image_columns.file_at(table, row))
 
         ahead = storage.preload(table, list(map(companion, table[PATH]))) if companion and storage.is_slow else []

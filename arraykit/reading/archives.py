@@ -82,7 +82,7 @@ class Archives:
         self._latest = np.array([version.words() for version in self._versions], np.int64)
         self._store: unpacking.Unpacked | None = None
         self._unpacked: dict[int, Archive] = {}
-        self._starts = np.full(len(names), -1)  # of each archive in the store
+        self._starts = np.full(len(names), -1)  # each archive's offset in the store, or -1
         self._storing = new_lock()
 
     def each(self, function: Callable[[int], T]) -> Iterator[T]:

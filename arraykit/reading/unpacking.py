@@ -19,7 +19,7 @@ ENDINGS = ".gz", ".gzip", ".bz2", ".xz", ".lzma", ".zst", ".zstd", ".lz4", ".z",
 TAR_ENDINGS = ".tgz", ".taz", ".tbz", ".tbz2", ".txz", ".tzst"
 
 _PIECE_BYTES = 1 << 20
-_SPARED_BYTES = 256 << 20  # of the temporary folder's disk
+_SPARED_BYTES = 256 << 20  # this much of the temporary folder's disk is left free
 _SIGNATURES = {
     "gzip": rb"\x1f\x8b\x08", "bzip2": rb"BZh", "xz": rb"\xfd7zXZ", "zlib": rb"\x78[\x01\x5e\x9c\xda]",
     "zstd": rb"\x28\xb5\x2f\xfd", "lz4": rb"\x04\x22\x4d\x18", "zip": rb"PK\x03\x04",

@@ -18,7 +18,7 @@ _VALIDATION = "val", "valid", "validation"
 _SPLITS = "train", *_VALIDATION, "test"
 _NULLS = "", "null", "Null", "NULL", "~", "None"
 _MOST_CLASSES = 1 << 20
-_LEAST, _MOST = -0.5, 1.5  # of a coordinate; beyond that it is in pixels or percent
+_LEAST, _MOST = -0.5, 1.5  # a coordinate outside this range must be in pixels or percent
 
 
 def _text_of(path: str) -> str:

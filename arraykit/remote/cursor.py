@@ -9,8 +9,8 @@ import numpy as np
 from arraykit.files.versions import Version
 from arraykit.remote.client import Client
 
-_LEAST_BYTES = 128 << 10  # of a request
-_BLOCK_BYTES = 2 << 20  # that are fetched ahead at a time
+_LEAST_BYTES = 128 << 10  # the smallest request
+_BLOCK_BYTES = 2 << 20  # the size of a request that reads ahead
 _MOST_BLOCKS = 8
 _LONGEST_STEP = 1 << 20  # after a longer jump forward, the bytes between are not worth fetching
 

@@ -63,7 +63,7 @@ class Piece:
         self.ended_at = 0.0
         self.is_needed = self.is_started = False
         self.share: _Share | None = None
-        self._done = threading.Lock()  # as an event, which costs ten times as much
+        self._done = threading.Lock()  # used as an event, since an Event costs ten times as much
         self._done.acquire()
 
     def finish(self, data: np.ndarray | None, error: BaseException | None = None) -> None:

@@ -23,7 +23,7 @@ from arraykit.files.versions import Version
 from arraykit.remote import backend, loop
 
 _LOCAL_HEADER = struct.Struct("<26xHH")  # it ends with the lengths of the member's name and extra field
-_KEPT_BYTES = 1 << 28  # of members that were unpacked for a read of a part
+_KEPT_BYTES = 1 << 28  # the limit on members that are kept unpacked, after a part of each was read
 
 
 class _Client(Protocol):

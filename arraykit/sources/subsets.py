@@ -13,7 +13,7 @@ from arraykit.files.listing import Listing
 from arraykit.ops.core import checks
 
 _HEAD = re.compile(r"([0-9]{1,18}) of (([0-9]{1,18}) named [0-9a-f]{8}):")
-_MOST_NAMES = 1 << 16  # that a stamp covers
+_MOST_NAMES = 1 << 16  # a stamp's checksum covers at most this many names
 
 SUBSET = checks.TEXT.where("what Dataset.subset makes", lambda text: not text or bool(_HEAD.match(text)))
 

@@ -18,7 +18,7 @@ GZIP = b"\x1f\x8b"
 HEADER_BYTES = 540
 
 _MAGIC = {"Nifti1Header": (344, b"n+1\0"), "Nifti2Header": (4, b"n+2\0")}
-_MOST_DEFLATION = 1032  # that deflate can reach
+_MOST_DEFLATION = 1032  # the highest compression ratio of deflate
 _MOST_BYTES_AT_ONCE = 128 << 20
 _LEAST_SHEET = 2048  # voxels that are worth a Python call
 

@@ -22,7 +22,7 @@ from arraykit.formats.samples import Refusal
 METADATA = "zarr.json", ".zarray", ".zgroup"
 
 _UNREADABLE = "it cannot be read as Zarr"
-_MOST_WIDENING = 16  # of a chunk's elements, by the filters that come before its compressor
+_MOST_WIDENING = 16  # how many times larger filters may make a chunk before it is compressed
 
 
 def is_zarr(path: str) -> bool:

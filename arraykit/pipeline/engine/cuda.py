@@ -157,7 +157,7 @@ class CudaTarget(_OnStream):
     def _make(
         self, staging: _Staging, batch: Arrangement, numbers: list[Array], failures: Failures
     ) -> Generator[Stage, None, Made | None]:
-        earlier = loans.holds()  # which have the memory of the batches that the consumer has let go
+        earlier = loans.holds()  # these hold the memory of batches that the consumer has dropped
         tables = {index: table for index, work in batch.works.items() if (table := work.table()) is not None}
         packed = {index: loading for index, loading in batch.loadings.items() if isinstance(loading, EncodedLoading)}
         sizes = {index: int(batch.placements[index].ends[-1]) for index in batch.loadings if index not in packed}

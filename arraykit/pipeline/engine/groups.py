@@ -19,8 +19,8 @@ from arraykit.sources.randomness import Keys
 from arraykit.sources.sampler import Sampler
 
 _MOST_ROWS = 256
-_BYTES_A_THREAD = 2 << 20  # of a group's outputs
-_LEAST_GROUPS = 8  # in an epoch, so that prefetching never reaches far into the next
+_BYTES_A_THREAD = 2 << 20  # a group's outputs may take this much for each thread
+_LEAST_GROUPS = 8  # an epoch has at least this many, so that prefetching never reaches far into the next
 
 
 class Groups:

@@ -28,8 +28,8 @@ from arraykit.tasks import Task, TaskList, even_chunks, noting_python
 OUTPUTS = Column("outputs")
 """For each row, a list of what a ``HostProgram`` made: arrays, which may be views, or numbers."""
 
-_WASTE_BYTES = 16 << 20  # of padding that is not worth avoiding
-_MOST_BYTES = 64 << 20  # of the samples and results that a ``HostProgram`` computes at once, unless one row has more
+_WASTE_BYTES = 16 << 20  # with more padding than this, a ``HostProgram`` splits its rows
+_MOST_BYTES = 64 << 20  # it also splits them if their samples and results take more than this
 
 Finish = Callable[[int, list[Any]], Any]
 

@@ -18,8 +18,8 @@ from arraykit.pipeline.host.caching import Caching, SampleStore
 from arraykit.sources.contracts import Choice, Feed
 from arraykit.types import Layout
 
-_POINTS = 256  # that are kept of each class of a mask
-_POINT_BYTES = 256 << 20  # of the points of all masks
+_POINTS = 256  # how many points are kept for each class of a mask
+_POINT_BYTES = 256 << 20  # the limit on the cached points of all masks
 
 
 @declare("foreground")

@@ -33,7 +33,7 @@ def marks_in(cells: Iterable[str]) -> set[str]:
 
 def _cast(texts: Any) -> np.ndarray | None:
     """Plainly spelled numbers, as int64 if all are integers. Nulls become NaN."""
-    if _first(pc.starts_with(texts, "+")) >= 0:  # which would make floats of integers
+    if _first(pc.starts_with(texts, "+")) >= 0:  # with a plus sign, pyarrow would read an integer as a float
         texts = pc.replace_substring_regex(texts, r"^\+([0-9])", r"\1")
     for kind in (pa.int64(), pa.float64()):
         try:
@@ -110,7 +110,10 @@ class TextCells(ArrowCells):
         return _cast(pc.replace_substring(pc.replace_substring(digits, mark, "."), "\u2212", "-"))
 
     def _mark_in_doubt(self, texts: Any) -> str:
-        """Picks the decimal mark of a column that fits either. It is the point, unless the file has decimal commas."""
+        """Picks the decimal mark of a column that fits either, by the file's other cells.
+
+        Raises ``BadCell`` if in doubt.
+        """
         if (row := _first(pc.match_substring_regex(texts, _IN_DOUBT))) < 0:
             return "."
         text = texts[row].as_py()
