@@ -9,15 +9,16 @@ from arraykit.formats.conversion import refused
 from arraykit.formats.decoders import Decoder, ImageDecoder, RandomCropDecoder, SliceDecoder
 from arraykit.formats.masks import MaskDecoder
 from arraykit.formats.npy_decoder import NumpyDecoder
+from arraykit.formats.raw_decoder import RawDecoder
 from arraykit.ops.boxes.crops import RandomBoxCrop
 from arraykit.ops.core import checks
 from arraykit.pipeline.graph.builder import NodeHandle, builder_of
 from arraykit.reading.archives import ArchiveReader, located
 from arraykit.types import ColorFormat, DecoderType, DecodeSizePolicy, Layout
 
-__all__ = ["array", "image", "image_random_crop", "image_slice", "mask", "numpy"]
+__all__ = ["array", "image", "image_random_crop", "image_raw", "image_slice", "mask", "numpy"]
 
-audio, image_raw = unsupported("decoders.audio", "audio"), unsupported("decoders.image_raw", "a record of raw pixels")
+audio = unsupported("decoders.audio", "audio")
 
 # rocAL's keywords that only some readers have, and the readers' own names for them.
 _OF_SOME_READERS = {
@@ -194,6 +195,43 @@ def image_slice(
         deep_range=deep_range,
         background=background,
     )
+
+
+def image_raw(
+    files: NodeHandle,
+    *,
+    output_type: ColorFormat = ColorFormat.RGB,
+    max_decoded_width: int | None = None,
+    max_decoded_height: int | None = None,
+    **reader_keywords: Any,
+) -> NodeHandle:
+    """Gives the images of records that hold bare uint8 pixels, with no header and no compression.
+
+    A TFRecord may state its sides in the features ``image/height`` and ``image/width``, or ``height`` and ``width``.
+    A record whose size does not fit its sides is a bad file.
+
+    Args:
+        files: The files of a reader, usually ``"image/encoded"`` of ``fn.readers.tfrecord``.
+        output_type: What the bytes are: ``types.RGB``, ``BGR``, ``GRAY`` or ``RGB_PLANAR``. They are not reordered.
+        max_decoded_width: The width of every image whose record states none. A wider image shrinks to fit.
+        max_decoded_height: The same for the height.
+        **reader_keywords: The reader's ``path``, ``user_feature_key_map`` and shard keywords.
+
+    Returns:
+        The uint8 images.
+
+    Example:
+        records = fn.readers.tfrecord("mnist.tfrecord", {"image/encoded": "image_raw", "image/class/label": "label"})
+        digits = fn.decoders.image_raw(
+            records["image/encoded"], output_type=types.GRAY, max_decoded_width=28, max_decoded_height=28
+        )
+    """
+    node = builder_of(RawDecoder.name, files).add(
+        RawDecoder, files, output_type=output_type, max_decoded_width=max_decoded_width,
+        max_decoded_height=max_decoded_height,
+    )  # fmt: skip
+    _amend_reader(RawDecoder.name, files, reader_keywords)
+    return node
 
 
 def mask(

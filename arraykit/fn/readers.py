@@ -7,26 +7,24 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from arraykit.fn import decoders
+from arraykit.fn._records import caffe, caffe2, mxnet, record_arguments
 from arraykit.fn._unsupported import unsupported
 from arraykit.formats.arrays.decoder import AffineDecoder
 from arraykit.ops.boxes.nodes import Boxes, BoxLabels
 from arraykit.ops.core import checks
 from arraykit.pipeline.graph.builder import NodeHandle, current
 from arraykit.reading import tfrecord as records
-from arraykit.reading.archives import ArchiveReader, RecordReader, located
+from arraykit.reading.archives import located
 from arraykit.reading.array_files import ArrayFiles
 from arraykit.reading.arrays import NumpyReader
 from arraykit.reading.cifar10 import Cifar10Reader
 from arraykit.reading.coco import CocoReader
 from arraykit.reading.folder import FileReader
 from arraykit.reading.webdataset import WebDatasetReader
-from arraykit.sources.contracts import FolderReader
 from arraykit.types import ColorFormat, Layout, MissingComponents
 
-__all__ = ["array", "cifar10", "coco", "file", "numpy", "tfrecord", "webdataset"]
+__all__ = ["array", "caffe", "caffe2", "cifar10", "coco", "file", "mxnet", "numpy", "tfrecord", "webdataset"]
 
-caffe, caffe2 = (unsupported(f"readers.{name}", "LMDB") for name in ("caffe", "caffe2"))
-mxnet = unsupported("readers.mxnet", "RecordIO")
 video, video_resize, sequence_reader = (
     unsupported(f"readers.{name}", "video") for name in ("video", "video_resize", "sequence_reader")
 )
@@ -148,12 +146,6 @@ def coco(
     return files, builder.add(Boxes), builder.add(BoxLabels)
 
 
-def _of_records(kind: type[RecordReader], path: Any, options: Any, gives_boxes: bool = False) -> dict[str, Any]:
-    """The arguments that both readers of records get."""
-    follows = any(map(current(kind.name).last, (FolderReader, ArchiveReader))) and not gives_boxes
-    return located(kind.name, path, options) | {"unpacks": True, "strict": True, "follows_reader": follows}
-
-
 def webdataset(
     path: Any,
     index_paths: Any = None,
@@ -172,7 +164,7 @@ def webdataset(
     where a name divides into sample and component: ``"first_dot"``, ``"last_dot"``, or as the archive's images show.
     """
     return current(WebDatasetReader.name).add(
-        WebDatasetReader, **_of_records(WebDatasetReader, path, storage_options), index_paths=index_paths or None,
+        WebDatasetReader, **record_arguments(WebDatasetReader, path, storage_options), index_paths=index_paths or None,
         ext=ext, missing_components_behavior=missing_components_behavior, label=label or "", split=split,
         **shard_keywords,
     )  # fmt: skip
@@ -198,8 +190,8 @@ def tfrecord(
     has_no_label = isinstance(user_feature_key_map, Mapping) and user_feature_key_map.get(records.LABEL) == ""
     own = (records.IMAGE,) if has_no_label else (records.IMAGE, records.LABEL)
     files = builder.add(
-        kind, **_of_records(kind, path, storage_options, bool(reader_type)), user_feature_key_map=user_feature_key_map,
-        reader_type=reader_type, features=[key for key in keys if key not in own], **shard_keywords,
+        kind, **record_arguments(kind, path, storage_options, bool(reader_type)), reader_type=reader_type,
+        user_feature_key_map=user_feature_key_map, features=[key for key in keys if key not in own], **shard_keywords,
     )  # fmt: skip
     handles = {records.IMAGE: files, records.LABEL: NodeHandle(builder, None)}
     if reader_type:

@@ -11,8 +11,8 @@ from PIL import Image, UnidentifiedImageError
 
 from arraykit.errors import SampleError, blaming
 from arraykit.files import paths
+from arraykit.formats import bare_pixels, jpeg2000, jpeg_header, orientation, pillow, png, signatures, tiff
 from arraykit.formats import conversion as conversions
-from arraykit.formats import jpeg2000, jpeg_header, orientation, pillow, png, signatures, tiff
 from arraykit.formats.conversion import Conversion
 from arraykit.formats.libraries import library
 from arraykit.formats.samples import MAX_PIXELS, PageHeader, Refusal, Samples, no_page
@@ -140,6 +140,8 @@ def from_bytes(path: str, data: bytes) -> ImageFile:
             return _with_header(path, data, PageHeader("JPEG", height, width, turn, bits=bits, is_plain=False))
         kind = Jpeg.PROGRESSIVE if progressive else Jpeg.BASELINE
         return _checked(ImageFile(path, data, height, width, (1, turn, exif_turn), kind))
+    if (bare := bare_pixels.pixels_in(data)) is not None and bare.size:
+        return _with_header(path, data, PageHeader("PPM", *bare.shape[:2]))
     if data.startswith(png.SIGNATURE):
         data, turn = png.without_metadata(data)
         return _with_header(path, data, _header(path, data, 0)._replace(orientation=turn))
@@ -204,6 +206,9 @@ def decode(
     Alpha is dropped, unless ``conversion`` has a background. The page is the one that ``file`` is at; see ``at_page``.
     """
     top, left, height, width = window
+    bare = None if conversion.bands else bare_pixels.pixels_in(file.data)
+    if bare is not None and bare.shape[2] == len(mode):
+        return bare[top : top + height, left : left + width]
     with decoding(file.path):
         image = _plain_image(file, conversion) or conversions.to_image(samples_of(file), conversion)
         if (height, width) != (file.height, file.width):

@@ -10,6 +10,7 @@ from arraykit.memory.handover.frameworks import as_tensor
 from arraykit.ops.sparse import SparseTensor, for_torch
 from arraykit.pipeline import Batch, Pipeline
 from arraykit.pipeline.rocal.conversion import OutputFormat
+from arraykit.plugin._boxes import padded_boxes
 from arraykit.plugin._iterator import ClassificationArguments, DeviceIterator, warn_of_display
 from arraykit.types import DataType, Layout
 
@@ -21,6 +22,13 @@ class _TensorIterator(DeviceIterator):
         """As in rocAL, a WebDataset's components take the place of the labels."""
         as_components = self.loader._reader == "WebDataset" and batch.one_hot_labels is None
         return list(map(list, batch.components.values())) if as_components else super()._labels(batch)
+
+    def _item(self, batch: Batch) -> Any:
+        """As in rocAL, the boxes of Caffe's databases and their labels follow the outputs, padded with zeros."""
+        if not (self._has_labels and self.loader._reader in ("CaffeReaderDetection", "Caffe2ReaderDetection")):
+            return super()._item(batch)
+        boxes, labels, _ = padded_boxes(batch)
+        return list(map(self._convert, batch.outputs)), self._convert(boxes), self._convert(labels)
 
     def _convert(self, array: Array) -> torch.Tensor:
         if isinstance(array, SparseTensor):

@@ -4,38 +4,26 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from arraykit.reading.messages import WireField, message_classes
 
-_Field = descriptor_pb2.FieldDescriptorProto
-_ONE, _MANY = _Field.LABEL_OPTIONAL, _Field.LABEL_REPEATED
-
-# The fields of each message, numbered from 1. On the wire a map is a list of entries.
-_MESSAGES: dict[str, list[tuple[str, Any, Any]]] = {
-    "Bytes": [("value", _MANY, _Field.TYPE_BYTES)],
-    "Floats": [("value", _MANY, _Field.TYPE_FLOAT)],
-    "Integers": [("value", _MANY, _Field.TYPE_INT64)],
-    "Feature": [("bytes", _ONE, "Bytes"), ("floats", _ONE, "Floats"), ("integers", _ONE, "Integers")],
-    "Entry": [("key", _ONE, _Field.TYPE_STRING), ("value", _ONE, "Feature")],
-    "Features": [("entries", _MANY, "Entry")],
-    "Example": [("features", _ONE, "Features")],
+# On the wire a map is a list of entries.
+_MESSAGES = {
+    "Bytes": [WireField("value", 1, "bytes", is_repeated=True)],
+    "Floats": [WireField("value", 1, "float", is_repeated=True)],
+    "Integers": [WireField("value", 1, "int64", is_repeated=True)],
+    "Feature": [WireField("bytes", 1, "Bytes"), WireField("floats", 2, "Floats"), WireField("integers", 3, "Integers")],
+    "Entry": [WireField("key", 1, "bytes"), WireField("value", 2, "Feature")],
+    "Features": [WireField("entries", 1, "Entry", is_repeated=True)],
+    "Example": [WireField("features", 1, "Features")],
 }
 
 
 @functools.cache
 def _example_class() -> Any:
-    """In a pool of its own, where it cannot clash with TensorFlow's."""
-    file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
-    for name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=name)
-        for number, (field, label, kind) in enumerate(fields, 1):
-            types = {"type": _Field.TYPE_MESSAGE, "type_name": f".{kind}"} if isinstance(kind, str) else {"type": kind}
-            message.field.add(name=field, number=number, label=label, **types)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+    return message_classes(_MESSAGES)["Example"]
 
 
 def parse(data: bytes | memoryview) -> dict[str, Sequence[Any]]:
-    """The values of each feature: bytes, floats or integers. Raises protobuf's ``DecodeError``."""
-    features = ((entry.key, entry.value) for entry in _example_class().FromString(data).features.entries)
+    """The values of each feature: bytes, floats or integers. Raises if the data is no ``Example``."""
+    features = ((entry.key.decode(), entry.value) for entry in _example_class().FromString(data).features.entries)
     return {key: feature.bytes.value or feature.integers.value or feature.floats.value for key, feature in features}

@@ -25,15 +25,17 @@ _MAX_BYTES = 1 << 30
 
 
 def remembered(
-    archive: Archive, kind: str, scan: Callable[[], Sequence[Any]], restore: Callable[[Any], Any] = int
-) -> Sequence[Any]:
+    archive: Archive, kind: str, scan: Callable[[], Sequence[Any]], restore: Callable[[Any], Any] = int,
+    reads_all: bool = False,
+) -> Sequence[Any]:  # fmt: skip
     """What ``scan()`` gives, or gave for this version of the archive. ``restore`` makes an item from its JSON value.
 
-    ``kind`` names the way of scanning. A result that holds a ``SampleError`` is not kept.
+    ``kind`` names the way of scanning. A result that holds a ``SampleError`` is not kept. ``reads_all`` says
+    that the scan reads the whole archive, and then a local archive's result is kept too.
     """
     caches = user_caches()
     storage = paths.storage_of(archive.path)
-    if not (storage.is_slow and archive.size >= LEAST_BYTES and caches):
+    if not ((storage.is_slow or reads_all) and archive.size >= LEAST_BYTES and caches):
         return scan()
     version, cache = storage.version(archive.path), None
     name = disk_cache.name_of(archive.path, version, f"{kind} {_FORMAT}")

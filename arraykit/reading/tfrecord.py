@@ -12,8 +12,9 @@ import numpy as np
 from arraykit.columns import OBJECTS, PATH, Table
 from arraykit.errors import SampleError, blaming
 from arraykit.files import listing
-from arraykit.formats import image_files
+from arraykit.formats import image_files, signatures
 from arraykit.formats.image_files import ImageFile
+from arraykit.formats.raw_decoder import STATED_SIDES
 from arraykit.kernels.cpu.crc import crc32c
 from arraykit.ops.boxes.annotator import Annotator, Style
 from arraykit.ops.core import checks
@@ -123,6 +124,13 @@ class _Features:
             self._path, f"{problem}. For no labels, map {LABEL!r} to ''; what is in features comes as a component"
         )
 
+    def raw_sides(self, data: bytes) -> tuple[int, int] | None:
+        """The height and width that the record states, if ``data`` has just that many grey or colour pixels."""
+        heights, widths = (self.get(f"image/{side}") or self.get(side) for side in ("height", "width"))
+        if not all(values and isinstance(values[0], int) and values[0] > 0 for values in (heights, widths)):
+            return None
+        return (heights[0], widths[0]) if len(data) / (heights[0] * widths[0]) in (1, 3) else None
+
     def objects(self, file: ImageFile, index: int) -> Objects:
         """Boxes are shares of the sides of the image as it is stored, which is how TensorFlow decodes it."""
         sides, crowds = [self.get(side, float) for side in SIDES], self.get(_CROWDS, int)
@@ -188,11 +196,17 @@ class _Records:
         if others and self._reader.strict:
             raise SampleError(path, f"it has {1 + len(others)} images, and a sample has one; write a record for each")
         table.set_bytes(row, data)
+        if raw_sides := features.raw_sides(data):
+            table.add(STATED_SIDES)[row] = raw_sides
         if self._reader.follows_reader:
             return
         objects = None
         if self._reader.reader_type:  # boxes are shares of the image's sides
-            objects = table.add(OBJECTS)[row] = features.objects(image_files.from_bytes(path, data), index)
+            if raw_sides and not signatures.recognised(data):
+                file = ImageFile(path, data, *raw_sides, turns=(1, 1, 1), jpeg=None)
+            else:
+                file = image_files.from_bytes(path, data)
+            objects = table.add(OBJECTS)[row] = features.objects(file, index)
         if self._reader.strict and not objects:
             label = features.label(self._has_labels, self._reader.features)
         else:

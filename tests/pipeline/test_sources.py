@@ -11,6 +11,7 @@ from arraykit import fn, types
 from tests.arrays import host
 from tests.datasets import encoded, example, pictures, record, rectangle, write_coco, write_tar
 from tests.pipelines import assert_same_batches, pipeline, take
+from tests.record_files import datum, image_record, tensor, tensors, write_lmdb, write_recordio
 
 COUNT = 11
 PICTURES = pictures(COUNT)
@@ -49,6 +50,28 @@ def write_batches(root, files):
         (root / f"data_batch_{number}.bin").write_bytes(b"".join(data))
 
 
+def write_datums(root, files):
+    write_lmdb(root / "db", list(map(datum, files, LABELS)))
+
+
+def write_tensors(root, files):
+    write_lmdb(root / "db", [tensors(tensor(files[i]), tensor(np.int32([LABELS[i]]))) for i in range(COUNT)])
+
+
+def write_recordios(root, files):
+    for number, part in enumerate(PARTS):
+        write_recordio(root / f"{number}.rec", [image_record(files[i], LABELS[i], i) for i in part], index=number)
+
+
+def write_raw_records(root, files):
+    write_records(root, [PICTURES[i].tobytes() if files[i] == FILES[i] else bytes(90) for i in range(COUNT)])
+
+
+def raw_images(root, **keywords):
+    files = fn.readers.tfrecord(root, **keywords)["image/encoded"]
+    return fn.decoders.image_raw(files, max_decoded_height=32, max_decoded_width=32)
+
+
 def listed(root):
     return [(root / f"{index:02}.png", label) for index, label in enumerate(LABELS)]
 
@@ -64,6 +87,10 @@ KINDS = {
     "webdataset": (write_shards, lambda root, **k: fn.decoders.image(fn.readers.webdataset(root, **k))),
     "tfrecord": (write_records, lambda root, **k: fn.decoders.image(fn.readers.tfrecord(root, **k)["image/encoded"])),
     "cifar10": (write_batches, lambda root, **k: fn.readers.cifar10(root, types.RGB, **k)),
+    "caffe": (write_datums, lambda root, **k: fn.decoders.image(fn.readers.caffe(root, **k)[0])),
+    "caffe2": (write_tensors, lambda root, **k: fn.decoders.image(fn.readers.caffe2(root, **k)[0])),
+    "mxnet": (write_recordios, lambda root, **k: fn.decoders.image(fn.readers.mxnet(root, **k))),
+    "raw": (write_raw_records, raw_images),
     "external": (write_files, lambda root, **k: fn.external_source(listed(root), **k)[0]),
 }
 
@@ -131,7 +158,7 @@ def test_a_bad_sample_is_named_or_skipped(data, tmp_path):
     damaged = data._replace(root=tmp_path)
     batches = iter(damaged.pipeline())
     assert indices([next(batches)]) == [0, 1, 2, 3]
-    with pytest.raises(ak.SampleError, match=r"(5\.png|#1): .*on_error") as caught:
+    with pytest.raises(ak.SampleError, match=r"(5\.png|#1|mdb#5): .*on_error") as caught:
         next(batches)
     assert indices(batches) == [8, 9, 10] and caught.value.path.startswith(str(tmp_path))
 
@@ -174,9 +201,7 @@ def test_a_wrong_path_is_named(kind, tmp_path):
         Data(kind, tmp_path / "nowhere").pipeline().build()
 
 
-@pytest.mark.parametrize(
-    "function", [fn.readers.caffe, fn.readers.mxnet, fn.readers.video, fn.decoders.audio, fn.resample]
-)
+@pytest.mark.parametrize("function", [fn.readers.video, fn.decoders.audio, fn.resample])
 def test_other_media_say_that_they_are_not_supported(function):
     with pytest.raises(NotImplementedError, match=f"{function.__name__}: .* is not supported"):
         function(path="data")

@@ -90,6 +90,9 @@ READERS = {
     "indexed": (write_indexed, lambda root: image(fn.readers.webdataset(root, index_paths=[root]))),
     "tfrecord": (KINDS["tfrecord"][0], lambda root: image(fn.readers.tfrecord(root)["image/encoded"])),
     "cifar10": (KINDS["cifar10"][0], fn.readers.cifar10),
+    "caffe": KINDS["caffe"],
+    "caffe2": KINDS["caffe2"],
+    "mxnet": KINDS["mxnet"],
     "arrays": (write_arrays, lambda root: window(fn.readers.numpy(root))),
     "any arrays": (write_arrays, lambda root: window(fn.readers.array(root))),
     "external": (KINDS["file"][0], lambda root: fn.external_source([f"{root}/05.png"])[0]),
@@ -118,7 +121,7 @@ def test_a_reader_gives_the_same_batches_and_errors(place, tmp_path, reader):
         assert place.storage.requests
 
 
-@pytest.mark.parametrize("reader", ["shards", "packed", "tfrecord", "cifar10"])
+@pytest.mark.parametrize("reader", ["shards", "packed", "tfrecord", "cifar10", "caffe", "mxnet"])
 def test_an_archive_that_changes_is_an_error(place, tmp_path, reader):
     write, read = READERS[reader]
     write(tmp_path, FILES)

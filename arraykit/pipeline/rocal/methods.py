@@ -22,7 +22,13 @@ from arraykit.types import Layout, MemoryType, Status
 
 _READERS = {
     "readers.file": "labelReader", "readers.numpy": "NumpyReader", "readers.coco": "COCOReader",
-    "readers.webdataset": "WebDataset", "readers.cifar10": "Cifar10Reader",
+    "readers.webdataset": "WebDataset", "readers.cifar10": "Cifar10Reader", "readers.mxnet": "MXNETReader",
+    "readers.tfrecord": "TFRecordReaderClassification", "readers.caffe": "CaffeReader",
+    "readers.caffe2": "Caffe2Reader",
+}  # fmt: skip
+_READERS_OF_BOXES = {
+    "readers.tfrecord": "TFRecordReaderDetection", "readers.caffe": "CaffeReaderDetection",
+    "readers.caffe2": "Caffe2ReaderDetection",
 }  # fmt: skip
 
 
@@ -33,8 +39,8 @@ def _constant(caller: str, param: Any, *, integer: bool) -> ParameterHandle:
 
 
 def _reader_name(reader: Any) -> str:
-    if reader.name == "readers.tfrecord":
-        return "TFRecordReaderDetection" if reader.gives_boxes() else "TFRecordReaderClassification"
+    if reader.name in _READERS_OF_BOXES and reader.gives_boxes():
+        return _READERS_OF_BOXES[reader.name]
     return _READERS.get(reader.name, "ExternalSource")
 
 

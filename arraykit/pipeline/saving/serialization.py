@@ -6,7 +6,7 @@ A file may name any declaration, so this imports the modules that declare reader
 from typing import Any
 
 from arraykit.fields import Field, Kind
-from arraykit.formats import masks, npy_decoder  # noqa: F401
+from arraykit.formats import masks, npy_decoder, raw_decoder  # noqa: F401
 from arraykit.formats.arrays import decoder  # noqa: F401
 from arraykit.ops.core.declaration import DECLARED
 from arraykit.pipeline.engine.executor import thread_count
@@ -17,11 +17,13 @@ from arraykit.pipeline.rocal import rocal_files
 from arraykit.pipeline.saving import sealing, wire
 from arraykit.reading import (  # noqa: F401
     array_files,
+    caffe,
     cifar10,
     coco,
     coco_objects,
     external,
     image_folder,
+    recordio,
     shard_fields,
     tfrecord,
     webdataset,
