@@ -40,6 +40,7 @@ __all__ = [
 _SUBMODULES = (
     "cache",
     "data",
+    "decoders",
     "device",
     "files",
     "fn",
@@ -47,6 +48,8 @@ _SUBMODULES = (
     "memory",
     "ops",
     "pipeline",
+    "random",
+    "readers",
     "schemas",
     "transforms",
     "types",
@@ -66,12 +69,15 @@ _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 if TYPE_CHECKING:
     from arraykit import cache as cache
     from arraykit import data as data
+    from arraykit import decoders as decoders
     from arraykit import device as device
     from arraykit import files as files
     from arraykit import fn, ops, types
     from arraykit import kernels as kernels
     from arraykit import memory as memory
     from arraykit import pipeline as pipeline
+    from arraykit import random as random
+    from arraykit import readers as readers
     from arraykit import schemas as schemas
     from arraykit import transforms as transforms
     from arraykit import variables as variables

@@ -10,6 +10,7 @@ MODULES = [
     "arraykit", "arraykit.cache", "arraykit.fn", "arraykit.fn.decoders", "arraykit.fn.random", "arraykit.fn.readers",
     "arraykit.memory", "arraykit.ops", "arraykit.pipeline", "arraykit.plugin.generic", "arraykit.plugin.jax",
     "arraykit.plugin.pytorch", "arraykit.types", "arraykit.variables", "arraykit.data", "arraykit.transforms",
+    "arraykit.plugin.tf",
 ]  # fmt: skip
 
 

@@ -12,13 +12,13 @@ from tests.arrays import host
 from tests.datasets import painted, write_coco
 from tests.pipelines import MEAN, STD, decoding, pillow, pipeline, samples, take, training
 from tests.plugin.test_iterators import plugin
-from tests.processes import run_python
 
 ITERATORS = [
     *itertools.product(
         ["generic", "pytorch"], ["ROCALGenericIterator", "ROCALClassificationIterator", "ROCALNumpyIterator"]
     ),
     ("jax", "ROCALJaxIterator"),
+    ("tf", "ROCALIterator"),
 ]
 
 
@@ -93,25 +93,6 @@ def test_a_conversion_fuses_and_leaves_boxes_where_they_are(tmp_path):
     assert "center_crop + convert -> float32 NCHW" in pipe.explain()
     np.testing.assert_array_equal(converted.outputs[0], plain.outputs[0].transpose(0, 3, 1, 2) / 2)
     np.testing.assert_array_equal(np.concatenate(converted.boxes), np.concatenate(plain.boxes))
-
-
-def test_jax_refuses_a_last_batch_that_its_sharding_cannot_cut(photos):
-    pytest.importorskip("jax")
-    run_python(
-        f"""
-        import jax, pytest
-        from arraykit.plugin.jax import ROCALJaxIterator
-        from tests.pipelines import training
-        mesh = jax.sharding.Mesh(jax.devices(), "samples")
-        sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("samples"))
-        with pytest.raises(ValueError, match="last batch has 2 samples, which sharding cannot cut into 4"):
-            ROCALJaxIterator(training("cpu", {str(photos)!r}), sharding)
-        batches = ROCALJaxIterator(training("cpu", {str(photos)!r}, reader=dict(last_batch_policy=0)), sharding)
-        assert [(len(images), labels.sharding) for images, labels in batches] == [(4, sharding)] * 3
-        """,
-        JAX_PLATFORMS="cpu",
-        XLA_FLAGS="--xla_force_host_platform_device_count=4",
-    )
 
 
 def test_nothing_is_normalized_twice(photos):

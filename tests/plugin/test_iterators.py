@@ -10,7 +10,7 @@ from tests.pipelines import pipeline, take, training
 
 
 def plugin(name):
-    if name != "generic":
+    if name not in ("generic", "tf"):
         pytest.importorskip({"pytorch": "torch"}.get(name, name))
     return importlib.import_module(f"arraykit.plugin.{name}")
 
