@@ -1,6 +1,7 @@
 """Writes ``reference.md`` and its pictures, from the operators' declarations. ``make docs`` runs it."""
 
 import inspect
+import re
 import tempfile
 import textwrap
 import typing
@@ -189,12 +190,20 @@ def spelled(value: Any) -> str:
     )
 
 
-def row(name: str, argument: Argument, default: Any) -> str:
+def sections(function: Any) -> tuple[str, dict[str, str]]:
+    """The text of a function's docstring before its sections, and what its ``Args:`` says of each argument."""
+    text, *rest = re.split(r"\n\n(?=Args:|Returns:|Example)", inspect.getdoc(function).replace("``", "`"))
+    listed = "".join(each for each in rest if each.startswith("Args:"))
+    return text, {name: " ".join(said.split()) for name, said in re.findall(r"\n {4}(\w+):(.*(?:\n {8}.*)*)", listed)}
+
+
+def row(name: str, argument: Argument | None, default: Any, meaning: str) -> str:
+    """``argument`` is None for a keyword that the function turns into others."""
     shown = "" if default is inspect.Parameter.empty else f"`{spelled(default)}`"
-    expected = argument.check.expected
+    expected = argument.check.expected if argument else ""
     if isinstance(default, IntEnum) and expected.count(" or ") > 2 and "dtype" not in name:
         expected = f"a constant of `types.{type(default).__name__}`"
-    return f"| `{name}`{'*' * bool(argument.each)} | {shown} | {expected} |"
+    return f"| `{name}`{'*' * bool(argument and argument.each)} | {shown} | {meaning} | {expected} |"
 
 
 def entry(example: str, title: str, operator: Operator) -> str:
@@ -209,20 +218,18 @@ def entry(example: str, title: str, operator: Operator) -> str:
             defaults[name] = declared[name].default if declared[name].usual is None else declared[name].usual
     if "interpolation_type" in defaults:  # None stands for it
         defaults["interpolation_type"] = declared["interpolation_type"].default
+    own, meanings = sections(function)
     rows = [
-        row(name, declared[name], default)
+        row(name, declared.get(name), default, meanings.get(name, ""))
         for name, default in defaults.items()
-        if name in declared and declared[name].public and name not in COMMON
+        if name not in COMMON and (declared[name].public if name in declared else name in meanings)
     ]
-    own, texts = inspect.getdoc(function), [inspect.getdoc(type(operator))]
-    if operator.name != function.__name__ and not title.endswith("axes"):  # it is a case of another operator
-        texts = [own]
-    elif "None means" in own:
-        texts.append(own[own.index("None means") :])
+    is_case_of_another = operator.name != function.__name__ and not title.endswith("axes")
+    texts = [own if is_case_of_another else inspect.getdoc(type(operator))]
     if "others" in parameters:
         texts.append("Further inputs get the same geometry.")
     paragraphs = (paragraph for text in texts for paragraph in text.replace("``", "`").split("\n\n"))
-    table = ["\n".join(["| Argument | Default | Must be |", "|---|---|---|", *rows])] if rows else []
+    table = ["\n".join(["| Argument | Default | Meaning | Must be |", "|---|---|---|---|", *rows])] if rows else []
     picture = f"![{title}: before and after](pictures/{file_name(title)})"
     return "\n\n".join(
         [f"### {title}", f"`{example}`", picture, *(textwrap.fill(each, 120) for each in paragraphs), *table]

@@ -30,10 +30,23 @@ def normalize(
     output_datatype: Any = DataType.FLOAT,
     when: Integer | None = None,
 ) -> NodeHandle:
-    """``(x - mean) * scale / stddev + shift``. What is not given is each sample's own, over ``axes`` or all of it.
+    """Computes ``(x - mean) * scale / sqrt(stddev**2 + epsilon) + shift`` for each sample.
 
-    With ``nonzero``, zeros count for nothing and stay zero. NaN is left out too, and stays NaN. With
-    ``nan_policy="propagate"`` it spoils its sample's statistics, and with ``"raise"`` it is an error.
+    Args:
+        axes: The axes of a sample over which the statistics are taken. By default they are taken over all axes.
+        mean: One number, or values for the axes that are not in ``axes``. By default it is each sample's own mean.
+        stddev: The standard deviation, in the same form. By default it is each sample's own.
+        scale: The factor after the division.
+        shift: What is added last.
+        epsilon: What is added to the variance.
+        nonzero: Whether zeros are left out of the statistics, and stay zero.
+        nan_policy: ``"omit"`` leaves NaN out of the statistics, ``"propagate"`` makes them NaN, and ``"raise"`` makes
+            NaN an error.
+        output_datatype: The dtype of the result.
+
+    Example::
+
+        x = fn.normalize(x, axes=(0, 1))  # each channel of an HWC image by itself
     """
     return add(
         Normalize,
@@ -66,7 +79,22 @@ def percentile_normalize(
     output_datatype: Any = DataType.FLOAT,
     when: Integer | None = None,
 ) -> NodeHandle:
-    """Maps each sample's two percentiles, over ``axes`` or all of it, to ``output_range``."""
+    """Maps two percentiles of each sample linearly to the ends of ``output_range``.
+
+    Args:
+        percentiles: The low and the high percentile, from 0 to 100.
+        axes: The axes of a sample over which the statistics are taken. By default they are taken over all axes.
+        output_range: The values that the two percentiles become.
+        clip: Whether results are clipped to ``output_range``.
+        nonzero: Whether zeros are left out of the statistics, and stay zero.
+        nan_policy: ``"omit"`` leaves NaN out of the statistics, ``"propagate"`` makes them NaN, and ``"raise"`` makes
+            NaN an error.
+        output_datatype: The dtype of the result.
+
+    Example::
+
+        x = fn.percentile_normalize(x, percentiles=(1, 99))
+    """
     return add(
         PercentileNormalize,
         x,
@@ -93,7 +121,20 @@ def min_max_normalize(
     output_datatype: Any = DataType.FLOAT,
     when: Integer | None = None,
 ) -> NodeHandle:
-    """Maps each sample's least and greatest value, over ``axes`` or all of it, to ``output_range``."""
+    """Maps the least and the greatest value of each sample linearly to the ends of ``output_range``.
+
+    Args:
+        axes: The axes of a sample over which the statistics are taken. By default they are taken over all axes.
+        output_range: The values that the least and the greatest become.
+        nonzero: Whether zeros are left out of the statistics, and stay zero.
+        nan_policy: ``"omit"`` leaves NaN out of the statistics, ``"propagate"`` makes them NaN, and ``"raise"`` makes
+            NaN an error.
+        output_datatype: The dtype of the result.
+
+    Example::
+
+        x = fn.min_max_normalize(x, output_range=(-1, 1))
+    """
     return add(
         PercentileNormalize,
         x,
@@ -111,9 +152,16 @@ def min_max_normalize(
 def cast(
     x: NodeHandle, *, dtype: Any, overflow: str = "saturate", device: str | None = None, when: Integer | None = None
 ) -> NodeHandle:
-    """The same values in another dtype. Integers are rounded half to even, and what does not fit saturates.
+    """Converts the values to another dtype, without scaling them. Conversion to integers rounds half to even.
 
-    With ``overflow="raise"`` that is an error instead, and with ``"infinity"`` floats overflow as in NumPy.
+    Args:
+        dtype: The dtype of the result.
+        overflow: What becomes of a value that does not fit. ``"saturate"`` takes the nearest that does, ``"raise"``
+            makes it an error, and ``"infinity"`` lets floats overflow as in NumPy.
+
+    Example::
+
+        x = fn.cast(x, dtype="float16")
     """
     return add(elementwise.Cast, x, dtype=dtype, overflow=overflow, device=device, when=when)
 
@@ -126,14 +174,31 @@ def clip(
     device: str | None = None,
     when: Integer | None = None,
 ) -> NodeHandle:
-    """To between the two, of which either may be left out."""
+    """Limits the values to a range. The dtype stays.
+
+    Args:
+        low: The least value of the result. None sets no lower limit.
+        high: The greatest value of the result. None sets no upper limit.
+
+    Example::
+
+        x = fn.clip(x, low=16, high=235)
+    """
     return add(elementwise.Clip, x, low=low, high=high, device=device, when=when)
 
 
 def log1p(
     x: NodeHandle, *, device: str | None = None, output_datatype: Any = DataType.FLOAT, when: Integer | None = None
 ) -> NodeHandle:
-    """``ln(1 + abs(x))``."""
+    """Computes ``ln(1 + abs(x))``, as rocAL does.
+
+    Args:
+        output_datatype: The float dtype of the result.
+
+    Example::
+
+        x = fn.log1p(x)
+    """
     return add(elementwise.Log1p, x, device=device, output_datatype=output_datatype, when=when)
 
 
@@ -147,7 +212,16 @@ def gaussian_noise(
     device: str | None = None,
     when: Integer | None = None,
 ) -> NodeHandle:
-    """Adds normal noise to each element. ``stddev`` must be given, on the samples' own scale."""
+    """Adds normal noise to each element. The dtype stays, so integers saturate.
+
+    Args:
+        mean: The mean of the noise, on the samples' own scale.
+        stddev: The standard deviation of the noise, on the samples' own scale. It must be given.
+
+    Example::
+
+        x = fn.gaussian_noise(x, stddev=fn.uniform([5, 25]))  # for uint8 pixels
+    """
     return add(elementwise.GaussianNoise, x, mean=mean, stddev=stddev, white=white, seed=seed, device=device, when=when)
 
 
@@ -163,7 +237,16 @@ def tensor_mul_scalar_float(
     output_datatype: Any = DataType.FLOAT,
     when: Integer | None = None,
 ) -> NodeHandle:
-    """``x * scalar``."""
+    """Multiplies each element by a number. You can also write ``x * scalar``.
+
+    Args:
+        scalar: The factor.
+        output_datatype: The dtype of the result.
+
+    Example::
+
+        x = fn.tensor_mul_scalar_float(x, scalar=1 / 255)
+    """
     product = add(elementwise.ScalarArithmetic, x, scalar=scalar, device=device, operation="multiply", when=when)
     return _as(product, output_datatype, when)
 
@@ -176,7 +259,16 @@ def tensor_add_tensor_float(
     output_datatype: Any = DataType.FLOAT,
     when: Integer | None = None,
 ) -> NodeHandle:
-    """``x + other``."""
+    """Adds two samples element by element. You can also write ``x + other``.
+
+    Args:
+        other: A node whose samples broadcast against those of ``x`` as in NumPy, a parameter, or a number.
+        output_datatype: The dtype of the result.
+
+    Example::
+
+        total = fn.tensor_add_tensor_float(x, y)
+    """
     builder_of("tensor_add_tensor_float", x)
     check_device("tensor_add_tensor_float", device)
     if isinstance(other, NodeHandle):
@@ -189,12 +281,22 @@ def tensor_add_tensor_float(
 
 
 def copy(x: NodeHandle, *, device: str | None = None, when: Integer | None = None) -> NodeHandle:
-    """The same values, in an array of their own."""
+    """Copies each sample into an array of its own.
+
+    Example::
+
+        twin = fn.copy(x)
+    """
     return add(Copy, x, device=device, when=when)
 
 
 def nop(x: NodeHandle, *, device: str | None = None) -> NodeHandle:
-    """``x`` itself."""
+    """Returns ``x`` itself, and adds no node. It exists for rocAL's programs.
+
+    Example::
+
+        assert fn.nop(x) is x
+    """
     builder_of("nop", x)
     check_device("nop", device)
     return x

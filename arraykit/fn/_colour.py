@@ -1,4 +1,4 @@
-"""The colour operators, in rocAL's spelling. Where an argument is None it is random."""
+"""rocAL's colour operators. Arguments that are pixel values are in 255ths of white, whatever the dtype."""
 
 from typing import Any, Unpack
 
@@ -21,7 +21,16 @@ def brightness(
     output_dtype: Any = None,
     when: Integer | None = None,
 ) -> NodeHandle:
-    """``x * brightness + brightness_shift``. None means random: from 0.1 to 1.95, and from 0 to 25."""
+    """Changes the brightness to ``x * brightness + brightness_shift``, by default at random.
+
+    Args:
+        brightness: The factor. None draws it from 0.1 to 1.95.
+        brightness_shift: What is added, in 255ths of white. None draws it from 0 to 25.
+
+    Example::
+
+        x = fn.brightness(x, brightness=fn.uniform([0.7, 1.3]), brightness_shift=0)
+    """
     return add(
         color.Brightness,
         x,
@@ -46,7 +55,16 @@ def brightness_fixed(
     output_dtype: Any = None,
     when: Integer | None = None,
 ) -> NodeHandle:
-    """``x * brightness + brightness_shift``."""
+    """Changes the brightness to ``x * brightness + brightness_shift``. Its defaults are not random.
+
+    Args:
+        brightness: The factor.
+        brightness_shift: What is added, in 255ths of white.
+
+    Example::
+
+        x = fn.brightness_fixed(x, brightness=1.2)
+    """
     return add(
         color.Brightness,
         x,
@@ -67,7 +85,16 @@ def contrast(
     contrast_center: Number | None = None,
     **keywords: Unpack[Coloured],
 ) -> NodeHandle:
-    """``(x - center) * contrast + center``. None means from 0.1 to 1.95, and from 60 to 90."""
+    """Changes the contrast, by moving each value towards or away from a fixed level.
+
+    Args:
+        contrast: The factor on the distance from ``contrast_center``. None draws it from 0.1 to 1.95.
+        contrast_center: The level that stays, in 255ths of white. None draws it from 60 to 90.
+
+    Example::
+
+        x = fn.contrast(x, contrast=fn.uniform([0.7, 1.3]), contrast_center=128)
+    """
     return add(
         color.Contrast,
         x,
@@ -86,37 +113,97 @@ def color_twist(
     saturation: Number = 1.0,
     **keywords: Unpack[Coloured],
 ) -> NodeHandle:
-    """Hue in degrees and saturation, then ``x * brightness + contrast``: as in rocAL, ``contrast`` is added."""
+    """Changes hue and saturation, and then computes ``x * brightness + contrast``.
+
+    Args:
+        brightness: The factor on each value.
+        contrast: What is added, in 255ths of white. As in rocAL, it is not a factor.
+        hue: The rotation of the hue, in whole degrees.
+        saturation: The factor on the saturation.
+
+    Example::
+
+        x = fn.color_twist(x, brightness=fn.uniform([0.8, 1.2]), hue=fn.uniform([-20, 20]))
+    """
     return add(
         color.ColorTwist, x, brightness=brightness, contrast=contrast, hue=hue, saturation=saturation, **keywords
     )
 
 
 def hue(x: NodeHandle, *, hue: Number | None = None, **keywords: Unpack[Coloured]) -> NodeHandle:
-    """Turns the hue. None means from -359 to 359 degrees."""
+    """Rotates the hue.
+
+    Args:
+        hue: The angle in degrees, from red towards green. None draws it from -359 to 359.
+
+    Example::
+
+        x = fn.hue(x, hue=fn.uniform([-20, 20]))
+    """
     return add(color.Hue, x, hue=or_uniform(hue, -359.0, 359.0), **keywords)
 
 
 def saturation(x: NodeHandle, *, saturation: Number = 1.0, **keywords: Unpack[Coloured]) -> NodeHandle:
-    """Multiplies the saturation."""
+    """Changes the saturation.
+
+    Args:
+        saturation: The factor. 0 removes all colour.
+
+    Example::
+
+        x = fn.saturation(x, saturation=fn.uniform([0.5, 1.5]))
+    """
     return add(color.Saturation, x, saturation=saturation, **keywords)
 
 
 def gamma_correction(x: NodeHandle, *, gamma: Number = 0.5, **keywords: Unpack[Coloured]) -> NodeHandle:
-    """``white * (x / white)**gamma``."""
+    """Computes ``white * (x / white)**gamma``.
+
+    Args:
+        gamma: The exponent. One below 1 brightens the image.
+
+    Example::
+
+        x = fn.gamma_correction(x, gamma=fn.uniform([0.8, 1.25]))
+    """
     return add(color.GammaCorrection, x, gamma=gamma, **keywords)
 
 
 def exposure(x: NodeHandle, *, exposure: Number = 0.5, **keywords: Unpack[Coloured]) -> NodeHandle:
-    """``x * 2**exposure``."""
+    """Changes the exposure to ``x * 2**exposure``.
+
+    Args:
+        exposure: The change in stops. Each doubles the values.
+
+    Example::
+
+        x = fn.exposure(x, exposure=fn.uniform([-0.5, 0.5]))
+    """
     return add(color.Exposure, x, exposure=exposure, **keywords)
 
 
 def color_temp(x: NodeHandle, *, adjustment_value: Number = 50, **keywords: Unpack[Coloured]) -> NodeHandle:
-    """Adds the value to red, and takes it from blue."""
+    """Makes the colours warmer or cooler.
+
+    Args:
+        adjustment_value: What is added to red and taken from blue, in 255ths of white.
+
+    Example::
+
+        x = fn.color_temp(x, adjustment_value=fn.uniform([-20, 20]))
+    """
     return add(color.ColorTemp, x, adjustment_value=adjustment_value, **keywords)
 
 
 def blend(x: NodeHandle, other: NodeHandle, *, ratio: Number | None = None, **keywords: Unpack[Common]) -> NodeHandle:
-    """``ratio * x + (1 - ratio) * other``, at the size of ``x``. None means from 0.1 to 0.9."""
+    """Blends two images as ``ratio * x + (1 - ratio) * other``. The result has the size of ``x``.
+
+    Args:
+        other: Images of the same dtype and number of channels.
+        ratio: The weight of ``x``. None draws it from 0.1 to 0.9.
+
+    Example::
+
+        x = fn.blend(x, y, ratio=0.7)
+    """
     return add(mixing.Blend, x, other, ratio=or_uniform(ratio, 0.1, 0.9), **keywords)

@@ -1,6 +1,6 @@
-"""What works on boxes and labels. ``docs/detection.md`` is its guide.
+"""The functions that work on boxes and labels. ``docs/detection.md`` is their guide.
 
-As in rocAL, a pipeline has one set of boxes, so passing a reader's boxes and labels is optional.
+As in rocAL, a pipeline has one set of boxes, so passing the reader's boxes and labels is optional.
 """
 
 from collections.abc import Sequence
@@ -20,6 +20,7 @@ _LAYOUTS = checks.one_of("", "xyXY", "xyWH")
 
 
 def _builder(caller: str, inputs: Sequence[Any]) -> Builder:
+    """Returns the builder of ``inputs``, or the current one. Raises unless they are its reader's boxes and labels."""
     handles = [each for each in inputs if isinstance(each, NodeHandle)]
     builder = handles[0].builder if handles else current(caller)
     known = [builder.last(Boxes), builder.last(BoxLabels)]
@@ -55,9 +56,33 @@ def random_bbox_crop(
     ltrb: bool = True,
     labels: NodeHandle | None = None,
 ) -> tuple[NodeHandle, NodeHandle, NodeHandle, NodeHandle]:
-    """A random window that overlaps an image's boxes by a random one of ``thresholds``, as in SSD.
+    """Chooses a random window that overlaps an image's boxes, as in SSD, for ``decoders.image_slice``.
 
-    It gives the window's start and size, for ``decoders.image_slice``, and then the boxes and their labels.
+    Each image draws one of ``thresholds``, and then windows until one overlaps its boxes by that much and holds the
+    centre of one. Boxes whose centres are outside the window are dropped. rocAL's ``bbox_layout``, ``ltrb`` and
+    ``input_shape`` have no effect, since the reader knows the boxes' format and the images' sizes.
+
+    Args:
+        *inputs: The reader's boxes and labels. They may be left out, and so may ``labels``.
+        all_boxes_above_threshold: Whether every box must reach the threshold, or only one.
+        allow_no_crop: Whether the whole image is one more choice beside the thresholds.
+        aspect_ratio: The range of the window's fraction of the width over its fraction of the height. None means 1.
+        threshold_type: ``"iou"``, or ``"overlap"`` for the fraction of a box that is inside the window.
+        thresholds: The least overlaps to choose from. None means 0, 0.1, 0.3, 0.5, 0.7 and 0.9.
+        crop_shape: A fixed (width, height), in place of ``scaling`` and ``aspect_ratio``.
+        num_attempts: How many windows are tried before another threshold is drawn.
+        scaling: The range of the window's fraction of the height and of the width. None means 1.
+        shape_layout: ``"HW"`` says that ``crop_shape`` is (height, width).
+        total_num_attempts: After this many windows the best so far is taken. 0 means 100 times ``num_attempts``.
+
+    Returns:
+        The window's start and its size, for ``decoders.image_slice``, and then the boxes and their labels.
+
+    Example::
+
+        files, boxes, labels = fn.readers.coco("instances.json")
+        start, size, boxes, labels = fn.random_bbox_crop(scaling=(0.3, 1), aspect_ratio=(0.5, 2), num_attempts=50)
+        x = fn.decoders.image_slice(files, start, size)
     """
     name = RandomBoxCrop.name
     _LAYOUTS(name, "bbox_layout", bbox_layout)
@@ -98,7 +123,25 @@ def ssd_random_crop(
     ltrb: bool = True,
     **keywords: Unpack[Seeded],
 ) -> Nodes:
-    """As ``random_bbox_crop``, of images that are decoded already. A side is from 0.3 of the image's to all."""
+    """Crops a random window that overlaps an image's boxes: ``random_bbox_crop`` for decoded images.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        p_threshold: The least overlaps to choose from. None means 0, 0.1, 0.3, 0.5, 0.7 and 0.9.
+        crop_area_factor: The range of the window's fraction of the area. With None, its height and width are each from
+            0.3 of the image's to all of it.
+        crop_aspect_ratio: The range of the window's aspect ratio. None means from 0.5 to 2.
+        crop_pos_x: Where the window lies, from 0 at the left edge to 1 at the right. None draws it.
+        crop_pos_y: Where the window lies, from 0 at the top to 1 at the bottom. None draws it.
+        num_attempts: How many windows are tried before another threshold is drawn.
+        all_boxes_above_threshold: Whether every box must reach the threshold, or only one.
+        allow_no_crop: Whether the whole image is one more choice beside the thresholds.
+        ltrb: It has no effect, since the reader knows the boxes' format.
+
+    Example::
+
+        x = fn.ssd_random_crop(x, p_threshold=(0.1, 0.3, 0.5))
+    """
     checks.FLAG(SsdRandomCrop.name, "ltrb", ltrb)
     return add_each(
         SsdRandomCrop,
@@ -129,9 +172,27 @@ def box_encoder(
     stds: Sequence[float] | None = None,
     device: str | None = None,
 ) -> tuple[NodeHandle, NodeHandle]:
-    """SSD's targets: for each anchor, the centre and size of its box or the offsets to it, and its label.
+    """Makes SSD's training targets, by matching each anchor to a box.
 
-    They are in each ``Batch``, and the two results may also be outputs.
+    Each box claims its best anchor, and any other anchor takes its best box if they overlap enough. rocAL's
+    ``bytes_per_sample_hint``, ``preserve``, ``scale`` and ``seed`` have no effect.
+
+    Args:
+        *inputs: The reader's boxes and labels. They may be left out.
+        anchors: The left, top, right and bottom of each anchor. They are pixels of the output or, if none is over 2,
+            fractions of its width and height.
+        criteria: The IoU over which an anchor takes a box.
+        means: Four numbers that are subtracted from the offsets.
+        offset: Whether to give each anchor's offsets to its box, and not the box's centre and size.
+        stds: Four numbers that the offsets are then divided by.
+
+    Returns:
+        The nodes of the anchors' boxes and of their labels, where 0 is the background. They may be outputs, and each
+        ``Batch`` has them as ``encoded_boxes`` and ``encoded_labels`` in any case.
+
+    Example::
+
+        offsets, classes = fn.box_encoder(anchors=[[0, 0, 0.5, 0.5], [0.25, 0.25, 1, 1]], offset=True)
     """
     boxes = _add(
         BoxEncoder,
@@ -155,9 +216,22 @@ def box_iou_matcher(
     allow_low_quality_matches: bool = True,
     device: str | None = None,
 ) -> tuple[NodeHandle, list[Any]]:
-    """RetinaNet's targets: for each anchor, the index of its box; -1 below the thresholds, and -2 between them.
+    """Makes RetinaNet's training targets: for each anchor, the index of the box that it overlaps most.
 
-    They are in each ``Batch``, and the first result may also be an output.
+    Args:
+        *inputs: The reader's boxes and labels. They may be left out.
+        anchors: As for ``box_encoder``.
+        high_threshold: An anchor whose best IoU is under this gets -2.
+        low_threshold: An anchor whose best IoU is under this gets -1.
+        allow_low_quality_matches: Whether an anchor that is some box's best keeps its index whatever the IoU.
+
+    Returns:
+        The node of the indices, and an empty list, as in rocAL. The node may be an output, and each ``Batch`` has the
+        indices as ``matched_indices`` in any case.
+
+    Example::
+
+        matches, _ = fn.box_iou_matcher(anchors=[[0, 0, 32, 32], [16, 16, 80, 80]])
     """
     return _add(
         BoxMatcher,
@@ -171,7 +245,19 @@ def box_iou_matcher(
 
 
 def one_hot(labels: NodeHandle | None = None, num_classes: int = 0, *, device: str | None = None) -> NodeHandle:
-    """The labels with a column for each class: by default the data set's. Iterators then give these as the labels."""
+    """Encodes the labels with a column for each class. rocAL's iterators then give these as the labels.
+
+    Args:
+        labels: The reader's labels. They may be left out.
+        num_classes: How many columns there are. 0 means one for each class of the data set.
+
+    Returns:
+        The node of the int32 labels. Each ``Batch`` has them as ``one_hot_labels``.
+
+    Example::
+
+        targets = fn.one_hot(num_classes=10)
+    """
     check_device(OneHot.name, device)
     builder = labels.builder if isinstance(labels, NodeHandle) else current(OneHot.name)
     if not (labels is None or isinstance(labels, list) or labels == NodeHandle(builder, None)):
@@ -188,9 +274,19 @@ def iou_crop(
     trials: int = 40,
     **keywords: Unpack[Seeded],
 ) -> Nodes:
-    """torchvision's ``RandomIoUCrop``: a window that holds a box's centre, and overlaps it by one of ``thresholds``.
+    """Crops a random window that holds the centre of a box, as torchvision's ``RandomIoUCrop`` does.
 
-    ``scale`` is the range of each side's fraction, and ``ratio`` of width over height. A threshold of 1 is no crop.
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        scale: The range of the window's fraction of the height and of the width.
+        ratio: The range of the window's width over its height.
+        thresholds: The least IoUs with a box to choose from, where 1 leaves the image whole. None means 0, 0.1, 0.3,
+            0.5, 0.7, 0.9 and 1.
+        trials: How many windows are tried before another threshold is drawn.
+
+    Example::
+
+        x = fn.sanitize_boxes(fn.iou_crop(x))
     """
     return add_each(IouCrop, x, others, scale=scale, ratio=ratio, thresholds=thresholds, trials=trials, **keywords)
 
@@ -198,7 +294,16 @@ def iou_crop(
 def sanitize_boxes(
     x: NodeHandle, *, min_size: float = 1.0, min_area: float = 1.0, when: Integer | None = None
 ) -> NodeHandle:
-    """The same images, without the objects whose boxes have a side under ``min_size`` or an area under ``min_area``."""
+    """Drops the objects whose boxes are too small or reach outside the image. The pixels stay as they are.
+
+    Args:
+        min_size: The least height and width of a box, in pixels.
+        min_area: The least area of a box, in pixels.
+
+    Example::
+
+        x = fn.sanitize_boxes(x, min_size=4)
+    """
     return add(SanitizeBoxes, x, min_size=min_size, min_area=min_area, when=when)
 
 
@@ -212,10 +317,18 @@ def mosaic(
     seed: int = 0,
     when: Integer | None = None,
 ) -> Nodes:
-    """Each image and the three before it in the batch, laid around a random point, with their boxes and masks.
+    """Lays each image and the three before it in the batch around a random point, with their boxes and masks.
 
-    The result has the height and width ``size``, or twice the image's. ``center`` is the range of the point's fraction
-    of each side.
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        size: The result's (height, width). By default it is twice the image's.
+        center: The range of the point's place, as a fraction of the result's height and width.
+        fill_value: The value where an image does not reach.
+        mask_fill_value: The fill for the masks among ``others``.
+
+    Example::
+
+        x = fn.mosaic(fn.resize_to_fit(x, size=(320, 320)), size=(640, 640))
     """
     return add_each(
         Mosaic,

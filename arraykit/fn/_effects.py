@@ -10,29 +10,71 @@ from arraykit.pipeline.graph.builder import NodeHandle
 def blur(
     x: NodeHandle, *, window_size: Integer | None = None, sigma: Number = 0.0, **keywords: Unpack[Common]
 ) -> NodeHandle:
-    """A box filter, by default of 3 by 3. With a ``sigma``, a Gaussian one."""
+    """Blurs with a box filter, or with a Gaussian one.
+
+    Args:
+        window_size: The filter's height and width in pixels. None means 3.
+        sigma: The Gaussian's standard deviation in pixels. With 0, all pixels in the window weigh the same.
+
+    Example::
+
+        x = fn.blur(x, window_size=5)
+    """
     return add(blurring.Blur, x, window_size=window_size, sigma=sigma, **keywords)
 
 
 def pixelate(x: NodeHandle, *, pixelate_percent: Number = 50.0, **keywords: Unpack[Common]) -> NodeHandle:
-    """Blocks, as if each side were made that much smaller and enlarged again."""
+    """Makes the image blocky, by shrinking it and enlarging it again.
+
+    Args:
+        pixelate_percent: By how many percent the height and the width shrink.
+
+    Example::
+
+        x = fn.pixelate(x, pixelate_percent=75)  # blocks of 4 by 4
+    """
     return add(warping.Pixelate, x, pixelate_percent=pixelate_percent, **keywords)
 
 
 def jitter(
     x: NodeHandle, *, kernel_size: Integer | None = None, fill_value: Colour | None = None, **keywords: Unpack[Seeded]
 ) -> NodeHandle:
-    """Each pixel becomes a random neighbour. None means from 2 to 5."""
+    """Replaces each pixel by a random neighbour.
+
+    Args:
+        kernel_size: The side of the square that the neighbour comes from. None draws it from 2 to 5.
+        fill_value: The colour of neighbours outside the image. By default the nearest pixel is taken.
+
+    Example::
+
+        x = fn.jitter(x, kernel_size=3)
+    """
     return add(warping.Jitter, x, kernel_size=or_uniform(kernel_size, 2, 5), fill_value=fill_value, **keywords)
 
 
 def vignette(x: NodeHandle, *, vignette: Number = 0.5, **keywords: Unpack[Common]) -> NodeHandle:
-    """Darkens towards the corners."""
+    """Darkens the image towards its corners.
+
+    Args:
+        vignette: The strength. 0 changes nothing.
+
+    Example::
+
+        x = fn.vignette(x, vignette=fn.uniform([0, 1]))
+    """
     return add(weather.Vignette, x, vignette=vignette, **keywords)
 
 
 def snow(x: NodeHandle, *, snow: Number = 0.5, **keywords: Unpack[Coloured]) -> NodeHandle:
-    """Bleaches what is darker than that share of white."""
+    """Bleaches the dark parts of the image, as if snow lay on them.
+
+    Args:
+        snow: The lightness below which a pixel is bleached, as a fraction of white.
+
+    Example::
+
+        x = fn.snow(x, snow=0.3)
+    """
     return add(weather.Snow, x, snow=snow, **keywords)
 
 
@@ -46,7 +88,19 @@ def rain(
     rain_slant_angle: Number = 0.0,
     **keywords: Unpack[SeededColoured],
 ) -> NodeHandle:
-    """Streaks. None means random: 5 to 15 percent, 1 or 2 wide, 15 to 17 high, and a transparency of 0.2 to 0.3."""
+    """Draws streaks of rain over the image.
+
+    Args:
+        rain: The percentage of the image that they cover. None draws it from 5 to 15.
+        rain_width: A streak's width in pixels. None draws 1 or 2.
+        rain_height: A streak's height in pixels. None draws it from 15 to 17.
+        rain_transparency: 0 makes the streaks opaque, and 1 invisible. None draws it from 0.2 to 0.3.
+        rain_slant_angle: How many degrees they lean to the right on their way down.
+
+    Example::
+
+        x = fn.rain(x, rain=5, rain_slant_angle=fn.uniform([-20, 20]))
+    """
     return add(
         weather.Rain,
         x,
@@ -62,7 +116,16 @@ def rain(
 def fog(
     x: NodeHandle, *, intensity_factor: Number = 0.5, gray_factor: Number = 0.5, **keywords: Unpack[SeededColoured]
 ) -> NodeHandle:
-    """Fades the colours, and veils the image with uneven white."""
+    """Fades the colours, and veils the image with uneven white.
+
+    Args:
+        intensity_factor: How far a pixel moves towards white, on average.
+        gray_factor: How far a pixel moves towards its grey.
+
+    Example::
+
+        x = fn.fog(x, intensity_factor=fn.uniform([0.1, 0.5]))
+    """
     return add(weather.Fog, x, intensity_factor=intensity_factor, gray_factor=gray_factor, **keywords)
 
 
@@ -75,7 +138,18 @@ def snp_noise(
     salt_val: Number = 1.0,
     **keywords: Unpack[SeededColoured],
 ) -> NodeHandle:
-    """Salt and pepper, whose values are shares of white."""
+    """Adds salt-and-pepper noise.
+
+    Args:
+        p_noise: The probability that a pixel is replaced.
+        p_salt: The probability that a replaced pixel becomes salt, and not pepper.
+        noise_val: The value of pepper, as a fraction of white.
+        salt_val: The value of salt, as a fraction of white.
+
+    Example::
+
+        x = fn.snp_noise(x, p_noise=0.02)
+    """
     return add(
         weather.SaltAndPepper, x, p_noise=p_noise, p_salt=p_salt, noise_val=noise_val, salt_val=salt_val, **keywords
     )

@@ -1,4 +1,4 @@
-"""Samples from the user's own Python object."""
+"""``fn.external_source``, which takes samples from the user's own Python object."""
 
 import functools
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ _NAME = ExternalFiles.name
 
 
 def _mode(source: Any, name: str, mode: Any) -> ExternalSourceMode:
+    """Returns ``mode`` if it is given, and otherwise what the first sample shows it to be."""
     if mode is not None:
         return checks.choice(ExternalSourceMode)(_NAME, "mode", mode)
     if not items.is_indexable(source):
@@ -42,13 +43,31 @@ def external_source(
     decode: bool = True,
     **shard_keywords: Any,
 ) -> tuple[NodeHandle, NodeHandle]:
-    """Decoded images or arrays, and their labels, from anything with an index or from an iterator of batches.
+    """Reads samples from your own object. ``docs/sources.md`` describes the forms that a sample may have.
 
-    ``mode`` says whether a sample is a path, an image file's bytes or an array. By default the first sample tells,
-    and for an iterator it is a path. A pipeline file stores only ``name``; pass the source again, as
-    ``deserialize(..., callables={name: source})``. ``page``, ``bands`` and ``deep_range`` go to
-    ``decoders.image``. With ``decode=False`` it gives the files themselves, for any of ``fn.decoders``.
-    ``docs/sources.md`` has the rest.
+    Args:
+        source: Anything with ``__len__`` and ``__getitem__``, or an iterable of batches.
+        color_format: The channels of the images, as ``output_type`` is for ``decoders.image``.
+        random_shuffle: Whether each epoch has a new random order.
+        mode: Whether a sample is a path, an image file's bytes or an array. By default the first sample tells, and an
+            iterable's samples are paths.
+        max_width: A wider image is shrunk to fit.
+        max_height: A higher image is shrunk to fit.
+        name: What a pipeline file stores in place of the source. To load such a file, pass
+            ``deserialize(..., callables={name: source})``.
+        num_samples: The length of an epoch. By default it is ``len(source)``, or an iterable's attribute ``n``.
+        output_layout: The layout of samples that are arrays.
+        pad_last_batch_repeated: rocAL's name for the shard keyword ``pad_last_batch``.
+        page: As for ``decoders.image``, and so are ``bands`` and ``deep_range``.
+        decode: False gives the files themselves, for any of ``fn.decoders``.
+        **shard_keywords: The keywords that all readers take, which ``docs/pipeline.md`` lists.
+
+    Returns:
+        The nodes of the samples and of their labels.
+
+    Example::
+
+        x, labels = fn.external_source([(np.zeros((32, 32, 3), np.uint8), label) for label in range(100)])
     """
     builder, indexable = current(_NAME), items.is_indexable(source)
     if isinstance(source, str | bytes) or not (indexable or hasattr(source, "__iter__")):

@@ -1,7 +1,6 @@
-"""The operators that crop, resize and warp, in rocAL's spelling.
+"""rocAL's operators that crop, resize, flip and warp images.
 
-Each takes further inputs, such as masks, which get the same geometry, and then gives a node for each.
-Without an ``interpolation_type`` they are linear, but refuse an input that looks like labels but is no known mask.
+Each takes further inputs, such as masks, which get the same geometry, and then returns a node for each input.
 """
 
 from collections.abc import Sequence
@@ -17,7 +16,7 @@ from arraykit.types import DataType, Interpolation, Layout, OutOfBounds, Scaling
 
 
 class Sizing(Common, total=False):
-    """The further keywords of ``resize``."""
+    """The keywords of ``resize`` that the operators which include a resize also take."""
 
     max_size: Sequence[int]
     resize_longer: int
@@ -42,7 +41,23 @@ def resize(
     output_layout: Layout = Layout.NHWC,
     output_dtype: Any = None,
 ) -> Nodes:
-    """To a width and height, or by one of them or the shorter or the longer side. The dtype stays unless given."""
+    """Resizes each image. Give the width or height or both, or else the shorter or the longer side.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        max_size: A limit on the result: ``[both sides]`` or ``[width, height]``.
+        resize_longer: The length of the longer side. The proportions stay.
+        resize_shorter: The length of the shorter side. The proportions stay.
+        resize_width: The width. With 0 it follows from the height.
+        resize_height: The height. With 0 it follows from the width.
+        scaling_mode: How the given lengths decide the size, as ``docs/operators.md`` lists.
+        interpolation_type: The filter. By default it is linear, and an input that looks like labels is an error.
+        antialias: Whether the filter widens as the image shrinks, as Pillow's does.
+
+    Example::
+
+        x = fn.resize(x, resize_shorter=256)
+    """
     return add_each(
         Resize,
         x,
@@ -79,9 +94,25 @@ def crop_mirror_normalize(
     output_dtype: Any = DataType.FLOAT,
     when: Integer | None = None,
 ) -> Nodes:
-    """A window of ``crop``, which is (height, width), as ``(x - mean) / std`` on the pixels' own scale.
+    """Crops, mirrors and normalizes in one step. The result is ``(x - mean) / std``.
 
-    Unlike rocAL's, it mirrors only if ``mirror`` is given, and gives float32 by default.
+    Unlike rocAL's, it mirrors only if ``mirror`` is given, and it gives float32 by default.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        crop: The window's (height, width). With no size at all, the whole image is kept.
+        crop_pos_x: Where the window lies, from 0 at the left edge to 1 at the right.
+        crop_pos_y: Where the window lies, from 0 at the top to 1 at the bottom.
+        crop_w: The window's width, in place of ``crop``.
+        crop_h: The window's height, in place of ``crop``.
+        mean: One number, or one for each channel, on the pixels' own scale.
+        std: The standard deviation, in the same form.
+        mirror: 1 mirrors the image left to right.
+        out_of_bounds_policy: ``types.TRIMTOSHAPE`` shrinks a window that does not fit. By default that is an error.
+
+    Example::
+
+        x = fn.crop_mirror_normalize(x, crop=(96, 96), mirror=fn.random.coin_flip(), mean=[124, 116, 104], std=58)
     """
     return add_each(
         CropMirrorNormalize,
@@ -115,7 +146,21 @@ def resize_mirror_normalize(
     white: float | str = "auto",
     **keywords: Unpack[Sizing],
 ) -> Nodes:
-    """``resize``, then as ``crop_mirror_normalize``, which by default does not mirror and gives float32."""
+    """Resizes, mirrors and normalizes in one step. It gives float32 by default.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        resize_width: The width. With 0 it follows from the height.
+        resize_height: The height. With 0 it follows from the width.
+        mean: What is subtracted: one number, or one for each channel, on the pixels' own scale.
+        std: What is then divided by, in the same form.
+        mirror: 1 mirrors the image left to right.
+        **keywords: The other keywords of ``resize``.
+
+    Example::
+
+        x = fn.resize_mirror_normalize(x, resize_width=224, resize_height=224, mean=[124, 116, 104], std=58)
+    """
     return add_each(
         resizing.ResizeMirrorNormalize,
         x,
@@ -140,7 +185,21 @@ def resize_crop_mirror(
     mirror: Integer = 1,
     **keywords: Unpack[Sizing],
 ) -> Nodes:
-    """The middle window of that size, resized and mirrored."""
+    """Crops the middle of each image, resizes that window and mirrors it.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        resize_width: The width of the result. With 0 it follows from the height.
+        resize_height: The height of the result. With 0 it follows from the width.
+        crop_w: The window's width. 0 keeps the whole width.
+        crop_h: The window's height. 0 keeps the whole height.
+        mirror: 1 mirrors the result left to right.
+        **keywords: The other keywords of ``resize``.
+
+    Example::
+
+        x = fn.resize_crop_mirror(x, crop_w=80, crop_h=80, resize_width=64, mirror=fn.random.coin_flip())
+    """
     return add_each(
         resizing.ResizeCropMirror,
         x,
@@ -165,7 +224,22 @@ def roi_resize(
     roi_pos_y: Number = 0.0,
     **keywords: Unpack[Sizing],
 ) -> Nodes:
-    """A window, resized. Positions are shares of the slack."""
+    """Crops a region of interest and resizes it.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        resize_width: The width of the result. With 0 it follows from the height.
+        resize_height: The height of the result. With 0 it follows from the width.
+        roi_w: The region's width. 0 keeps the whole width.
+        roi_h: The region's height. 0 keeps the whole height.
+        roi_pos_x: Where the region lies, from 0 at the left edge to 1 at the right.
+        roi_pos_y: Where the region lies, from 0 at the top to 1 at the bottom.
+        **keywords: The other keywords of ``resize``.
+
+    Example::
+
+        x = fn.roi_resize(x, roi_w=64, roi_h=64, roi_pos_x=0.5, resize_width=128)
+    """
     return add_each(
         resizing.RoiResize,
         x,
@@ -193,7 +267,23 @@ def resize_crop(
     seed: int = 0,
     **keywords: Unpack[Sizing],
 ) -> Nodes:
-    """A random window, resized. The drifts are shares of the slack, and by default random."""
+    """Crops a random window and resizes it.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        resize_width: The width of the result. With 0 it follows from the height.
+        resize_height: The height of the result. With 0 it follows from the width.
+        crop_area_factor: The range of the window's fraction of the image's area.
+        crop_aspect_ratio: The range of the window's width over its height.
+        x_drift: Where the window lies, from 0 at the left edge to 1 at the right. None draws it.
+        y_drift: Where the window lies, from 0 at the top to 1 at the bottom. None draws it.
+        num_attempts: How many windows are drawn in search of one that fits.
+        **keywords: The other keywords of ``resize``.
+
+    Example::
+
+        x = fn.resize_crop(x, resize_width=224, resize_height=224, crop_area_factor=(0.25, 1))
+    """
     return add_each(
         resizing.ResizeCrop,
         x,
@@ -221,7 +311,21 @@ def random_resized_crop(
     antialias: bool = True,
     **keywords: Unpack[Seeded],
 ) -> Nodes:
-    """A random window, resized to ``size``: (height, width), or the side of a square."""
+    """Crops a random window and resizes it to ``size``, as is usual for training on photos.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        size: The result's (height, width), or the side of a square.
+        random_area: The range of the window's fraction of the image's area.
+        random_aspect_ratio: The range of the window's width over its height.
+        num_attempts: How many windows are drawn in search of one that fits.
+        interpolation_type: The filter. By default it is linear, and an input that looks like labels is an error.
+        antialias: Whether the filter widens as the image shrinks, as Pillow's does.
+
+    Example::
+
+        x, mask = fn.random_resized_crop(x, mask, size=224)
+    """
     return add_each(
         resizing.RandomResizedCrop,
         x,
@@ -246,7 +350,21 @@ def random_crop(
     num_attempts: int = 20,
     **keywords: Unpack[Seeded],
 ) -> Nodes:
-    """A random window. The positions, in rocAL's spelling, are shares of the slack, and by default random."""
+    """Crops a window of random size and shape. For one of a fixed size, use ``crop``.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        crop_area_factor: The range of the window's fraction of the image's area.
+        crop_aspect_ratio: The range of the window's width over its height.
+        crop_pox_x: Where the window lies, from 0 at the left edge to 1 at the right. None draws it. The spelling is
+            rocAL's.
+        crop_pox_y: Where the window lies, from 0 at the top to 1 at the bottom. None draws it.
+        num_attempts: How many windows are drawn in search of one that fits.
+
+    Example::
+
+        x = fn.random_crop(x, crop_area_factor=(0.5, 1))
+    """
     return add_each(
         cropping.RandomCrop,
         x,
@@ -273,7 +391,23 @@ def crop(
     out_of_bounds_policy: OutOfBounds = OutOfBounds.ERROR,
     **keywords: Unpack[Seeded],
 ) -> Nodes:
-    """A window of ``crop``, which is (height, width), by default in the middle. With no size, a random one."""
+    """Crops a window of a given size, by default from the middle. With no size, the window is random.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        crop: The window's (height, width).
+        crop_pos_x: Where the window lies, from 0 at the left edge to 1 at the right.
+        crop_pos_y: Where the window lies, from 0 at the top to 1 at the bottom.
+        crop_pos_z: rocAL's position in depth. It has no effect on an image.
+        crop_w: The window's width, in place of ``crop``.
+        crop_h: The window's height, in place of ``crop``.
+        crop_d: rocAL's depth, which must be at most 4. All channels stay.
+        out_of_bounds_policy: ``types.TRIMTOSHAPE`` shrinks a window that does not fit. By default that is an error.
+
+    Example::
+
+        x = fn.crop(x, crop=(96, 96), crop_pos_x=fn.uniform([0, 1]), crop_pos_y=fn.uniform([0, 1]))
+    """
     return add_each(
         cropping.Crop,
         x,
@@ -300,7 +434,20 @@ def center_crop(
     out_of_bounds_policy: OutOfBounds = OutOfBounds.ERROR,
     **keywords: Unpack[Common],
 ) -> Nodes:
-    """The middle window of ``crop``, which is (height, width)."""
+    """Crops the middle of each image.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        crop: The window's (height, width).
+        crop_h: The window's height, in place of ``crop``.
+        crop_w: The window's width, in place of ``crop``.
+        crop_d: rocAL's depth, which must be at most 4. All channels stay.
+        out_of_bounds_policy: ``types.TRIMTOSHAPE`` shrinks a window that does not fit. By default that is an error.
+
+    Example::
+
+        x = fn.center_crop(fn.resize(x, resize_shorter=256), crop=(224, 224))
+    """
     return add_each(
         cropping.CenterCrop,
         x,
@@ -323,7 +470,22 @@ def flip(
     probability: Number | None = None,
     **keywords: Unpack[Seeded],
 ) -> Nodes:
-    """An image left to right, upside down or both. Or, of any rank, each of ``axes`` with ``probability``."""
+    """Flips an image, or reverses axes of an array of any rank.
+
+    Give either ``horizontal`` and ``vertical``, or ``axes`` and ``probability``.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        horizontal: 1 flips the image left to right.
+        vertical: 1 flips the image upside down.
+        axes: The axes to reverse.
+        probability: The probability with which each of ``axes`` is reversed. None means always.
+
+    Example::
+
+        x = fn.flip(x, horizontal=fn.random.coin_flip())
+        volume = fn.flip(volume, axes=(0, 1, 2), probability=0.5)
+    """
     if axes is None and probability is None:
         return add_each(cropping.Flip, x, others, horizontal=horizontal, vertical=vertical, **keywords)
     if axes is None or (horizontal, vertical) != (0, 0):
@@ -344,7 +506,21 @@ def rotate(
     mask_fill_value: int = 0,
     **keywords: Unpack[Common],
 ) -> Nodes:
-    """Counter-clockwise about the centre. None means from 0 to 180 degrees."""
+    """Rotates each image about its centre.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        angle: Degrees counter-clockwise. None draws it from 0 to 180.
+        dest_width: The width of the result. 0 keeps the image's.
+        dest_height: The height of the result. 0 keeps the image's.
+        interpolation_type: The filter. By default it is linear, and an input that looks like labels is an error.
+        fill_value: The colour outside the image: one number, or one for each channel. It is black by default.
+        mask_fill_value: The fill for the masks among ``others``.
+
+    Example::
+
+        x, mask = fn.rotate(x, mask, angle=fn.uniform([-15, 15]), mask_fill_value=255)
+    """
     return add_each(
         warping.Rotate,
         x,
@@ -371,7 +547,22 @@ def warp_affine(
     mask_fill_value: int = 0,
     **keywords: Unpack[Common],
 ) -> Nodes:
-    """``matrix`` is two rows of three numbers or parameters, which map the result to the source."""
+    """Warps each image by an affine matrix.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        dest_width: The width of the result. 0 keeps the image's.
+        dest_height: The height of the result. 0 keeps the image's.
+        matrix: Two rows of three numbers or parameters, which map a point (x, y) of the result to the source.
+        inverse_map: False says that ``matrix`` maps the source to the result.
+        interpolation_type: The filter. By default it is linear, and an input that looks like labels is an error.
+        fill_value: The colour outside the image: one number, or one for each channel. It is black by default.
+        mask_fill_value: The fill for the masks among ``others``.
+
+    Example::
+
+        x = fn.warp_affine(x, matrix=[[1, fn.uniform([-0.2, 0.2]), 0], [0, 1, 0]])  # a random shear
+    """
     return add_each(
         warping.WarpAffine,
         x,
@@ -394,7 +585,17 @@ def lens_correction(
     distortion_coeffs: Sequence[float],
     **keywords: Unpack[Common],
 ) -> Nodes:
-    """As OpenCV's ``undistort``."""
+    """Removes a lens's distortion, as OpenCV's ``undistort`` does.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        camera_matrix: The focal lengths and the optical centre, in pixels, as OpenCV's matrix of 3 by 3.
+        distortion_coeffs: OpenCV's radial and tangential coefficients.
+
+    Example::
+
+        x = fn.lens_correction(x, camera_matrix=[120, 0, 96, 0, 120, 64, 0, 0, 1], distortion_coeffs=[0.4, 0, 0, 0])
+    """
     return add_each(
         warping.LensCorrection, x, others, camera_matrix=camera_matrix, distortion_coeffs=distortion_coeffs, **keywords
     )
@@ -403,5 +604,15 @@ def lens_correction(
 def fish_eye(
     x: NodeHandle, *others: NodeHandle, fill_value: Colour = 0.0, mask_fill_value: int = 0, **keywords: Unpack[Common]
 ) -> Nodes:
-    """As if seen in a glass ball."""
+    """Distorts each image as if it were seen in a glass ball.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        fill_value: The colour outside the ball: one number, or one for each channel.
+        mask_fill_value: The fill for the masks among ``others``.
+
+    Example::
+
+        x = fn.fish_eye(x)
+    """
     return add_each(warping.FishEye, x, others, fill_value=fill_value, mask_fill_value=mask_fill_value, **keywords)

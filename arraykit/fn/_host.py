@@ -1,4 +1,4 @@
-"""The nodes that take whole samples on the host. The steps before them run on the CPU, on any pipeline."""
+"""The nodes that take whole samples on the host. The steps before them run on the CPU, even in a GPU pipeline."""
 
 import contextlib
 import inspect
@@ -16,13 +16,21 @@ from arraykit.types import Layout
 def cache(
     x: NodeHandle, *, max_bytes: int | str | None = None, directory: Any = None, sparse: bool | str = False
 ) -> NodeHandle:
-    """Keeps each sample of ``x``, in memory or in ``directory``, so that later epochs skip the steps before.
+    """Keeps each sample of ``x``, so that later epochs skip the steps before it.
 
-    None of those may be random. A file or a step that has changed misses. Once ``max_bytes`` are held, or the disk is
-    full, the other samples are computed each time.
+    None of those steps may be random. A sample is computed again if its file or one of the steps has changed. Once
+    ``max_bytes`` are held, or the disk is full, the remaining samples are computed in every epoch.
 
-    By default the caches of a process take at most half of the machine's or the container's memory, divided among the
-    machine's ranks, and a cache in ``directory`` at most half of the disk's free space.
+    Args:
+        max_bytes: A limit such as ``"8GiB"`` or ``"50%"``. By default the caches of a process take at most half of the
+            machine's or the container's memory, divided among the machine's ranks, and a cache in ``directory`` at most
+            half of the disk's free space.
+        directory: A folder for the samples, which other runs and shards can share. By default they are kept in memory.
+        sparse: Whether samples are stored packed, as ``docs/caches.md`` describes.
+
+    Example::
+
+        x = fn.cache(fn.resize(x, resize_shorter=256), max_bytes="8GiB")
     """
     return add(CacheNode, x, max_bytes=max_bytes, directory=directory, sparse=sparse)
 
@@ -48,10 +56,21 @@ def python_function(
     device: str | None = None,
     **unknown: NoReturn,
 ) -> NodeHandle:
-    """``function(sample, *others)`` for each sample: NumPy arrays in, and one array of any shape out.
+    """Calls your own function on each sample, as ``function(sample, *others)``.
 
-    It is called from several threads, and may be called again for a sample. A pipeline file stores only its
-    ``name``, by default its own; pass it again, as ``deserialize(..., callables={name: function})``.
+    The function takes NumPy arrays, and returns one array of any shape, always of the same dtype and rank. It is called
+    from several threads, and may be called more than once for a sample.
+
+    Args:
+        *others: Further nodes or parameters, whose values for the sample are passed too.
+        function: The function.
+        name: What a pipeline file stores in place of the function; by default its ``__name__``. To load such a file,
+            pass ``deserialize(..., callables={name: function})``.
+        output_layout: The layout of the function's results.
+
+    Example::
+
+        x = fn.python_function(x, function=lambda image: image[..., ::-1], name="to_bgr")
     """
     if unknown:
         problem = f"python_function: it has no argument {next(iter(unknown))!r}"

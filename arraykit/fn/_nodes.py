@@ -1,4 +1,4 @@
-"""What the wrappers share."""
+"""What the functions of ``fn`` share: the types of their arguments, and adding their nodes to a graph."""
 
 from collections.abc import Sequence
 from typing import Any, TypedDict
@@ -15,7 +15,7 @@ Integer = int | ParameterHandle
 Range = float | Sequence[float] | ParameterHandle
 Colour = float | Sequence[float]
 Nodes = Any
-"""A node for one input, and otherwise a tuple with one for each."""
+"""One node if the operator was given one input, and otherwise a tuple with a node for each input."""
 
 _DEVICE = checks.one_of(None, "cpu", "gpu", "mixed")
 
@@ -30,23 +30,23 @@ class Common(TypedDict, total=False):
 
 
 class Seeded(Common, total=False):
-    """Those of a random one."""
+    """The keywords of an image operator that makes random draws."""
 
     seed: int
 
 
 class Coloured(Common, total=False):
-    """Those of one that needs the level of white."""
+    """The keywords of an image operator that needs the level of white."""
 
     white: float | str
 
 
 class SeededColoured(Seeded, Coloured, total=False):
-    """Those of a random one that needs the level of white."""
+    """The keywords of an image operator that makes random draws and needs the level of white."""
 
 
 def check_device(caller: str, device: Any) -> None:
-    """As in rocAL, the pipeline decides where operators run."""
+    """Checks rocAL's ``device`` keyword. It has no effect, since the pipeline decides where operators run."""
     _DEVICE(caller, "device", device)
 
 

@@ -1,4 +1,4 @@
-"""rocAL's plain random parameter."""
+"""``fn.uniform``, the random parameter that rocAL has outside ``fn.random``."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,14 @@ _RANGE = checks.many(checks.real(), [2]).where("[low, high], with low <= high", 
 
 
 def uniform(range: Sequence[float] = (-1.0, 1.0), *, device: str | None = None) -> ParameterHandle:
-    """A random parameter: a float within the range."""
+    """Makes a parameter that gives each sample a uniform random float, anew in each epoch.
+
+    Args:
+        range: The lowest and the highest value.
+
+    Example::
+
+        x = fn.rotate(x, angle=fn.uniform([-15, 15]))
+    """
     check_device("uniform", device)
     return ParameterHandle(Parameter(Distribution.UNIFORM, False, _RANGE("uniform", "range", range)))

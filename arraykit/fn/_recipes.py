@@ -1,4 +1,4 @@
-"""The operators of today's training recipes, with torchvision's meaning. They keep their input's layout."""
+"""The augmentations of today's training recipes, with torchvision's meaning. They keep their input's layout."""
 
 from collections.abc import Sequence
 from typing import Any, Unpack
@@ -21,10 +21,19 @@ def color_jitter(
     convention: str | None = None,
     **keywords: Unpack[SeededColoured],
 ) -> NodeHandle:
-    """Random changes of colour, in a random order. Give each factor's range, as in ``brightness=(0.6, 1.4)``.
+    """Changes brightness, contrast, saturation and hue by random amounts, in a random order.
 
-    One number is how far the range reaches from 1 with ``convention="torchvision"``, and the factor itself with
-    ``convention="rocal"``. Without a convention it is an error.
+    Args:
+        brightness: The range to draw the factor from, or a parameter that is the factor. None changes nothing.
+        contrast: The same for the contrast.
+        saturation: The same for the saturation.
+        hue: The range of the rotation, as a fraction of the colour wheel. One number v means from -v to v.
+        convention: What one number for a factor means, which is otherwise an error. With ``"torchvision"`` it is how
+            far the range reaches from 1. With ``"rocal"`` it is the factor itself, and ``hue`` is in degrees.
+
+    Example::
+
+        x = fn.color_jitter(x, brightness=(0.6, 1.4), contrast=(0.6, 1.4), hue=0.1)
     """
     return add(
         jitter.ColorJitter,
@@ -48,7 +57,19 @@ def photometric_distort(
     p: float = 0.5,
     **keywords: Unpack[SeededColoured],
 ) -> NodeHandle:
-    """Changes each of the four with probability ``p``, by a factor from its range."""
+    """Changes brightness, contrast, saturation and hue, each only in some images, as SSD does.
+
+    Args:
+        brightness: The range of the factor on the brightness.
+        contrast: The range of the factor on the contrast.
+        saturation: The range of the factor on the saturation.
+        hue: The range of the rotation, as a fraction of the colour wheel.
+        p: The probability of each of the four changes.
+
+    Example::
+
+        x = fn.photometric_distort(x, p=0.8)
+    """
     return add(
         jitter.PhotometricDistort,
         x,
@@ -72,7 +93,21 @@ def rand_augment(
     mask_fill_value: int = 0,
     **keywords: Unpack[SeededColoured],
 ) -> Nodes:
-    """``num_ops`` random operations."""
+    """Applies several random operations to each image, as torchvision's ``RandAugment`` does.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        num_ops: How many operations each image gets.
+        magnitude: Their strength, from 0 to ``num_magnitude_bins - 1``.
+        num_magnitude_bins: How many strengths there are.
+        interpolation_type: The filter of the operations that warp.
+        fill_value: The colour outside the image: one number, or one for each channel. It is black by default.
+        mask_fill_value: The fill for the masks among ``others``.
+
+    Example::
+
+        x = fn.rand_augment(x, num_ops=2, magnitude=9)
+    """
     return add_each(
         policies.RandAugment,
         x,
@@ -96,7 +131,19 @@ def trivial_augment(
     mask_fill_value: int = 0,
     **keywords: Unpack[SeededColoured],
 ) -> Nodes:
-    """One random operation, at a random magnitude."""
+    """Applies one random operation at a random strength, as torchvision's ``TrivialAugmentWide`` does.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        num_magnitude_bins: How many strengths there are.
+        interpolation_type: The filter of the operations that warp.
+        fill_value: The colour outside the image: one number, or one for each channel. It is black by default.
+        mask_fill_value: The fill for the masks among ``others``.
+
+    Example::
+
+        x = fn.trivial_augment(x)
+    """
     return add_each(
         policies.TrivialAugment,
         x,
@@ -118,7 +165,19 @@ def auto_augment(
     mask_fill_value: int = 0,
     **keywords: Unpack[SeededColoured],
 ) -> Nodes:
-    """A random pair of operations from the policy that was learned on ``"imagenet"``, ``"cifar10"`` or ``"svhn"``."""
+    """Applies a random pair of operations from a learned policy, as torchvision's ``AutoAugment`` does.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        policy: The data set that the policy was learned on: ``"imagenet"``, ``"cifar10"`` or ``"svhn"``.
+        interpolation_type: The filter of the operations that warp.
+        fill_value: The colour outside the image: one number, or one for each channel. It is black by default.
+        mask_fill_value: The fill for the masks among ``others``.
+
+    Example::
+
+        x = fn.auto_augment(x, policy="cifar10")
+    """
     return add_each(
         policies.AutoAugment,
         x,
@@ -144,10 +203,20 @@ def aug_mix(
     white: float | str = "auto",
     **keywords: Unpack[Seeded],
 ) -> NodeHandle:
-    """As torchvision's ``AugMix``: the image, blended with ``mixture_width`` chains of random operations on it.
+    """Blends each image with several augmented copies of itself, as torchvision's ``AugMix`` does.
 
-    A chain has ``chain_depth`` operations, or by default 1 to 3, with magnitudes among the lowest ``severity`` of 10.
-    ``all_ops`` adds brightness, colour, contrast and sharpness. The shares are drawn from Dirichlet(``alpha``).
+    Args:
+        severity: The operations' strengths are drawn from the lowest ``severity`` of 10.
+        mixture_width: How many copies there are. Each goes through its own chain of random operations.
+        chain_depth: How many operations a chain has. With -1 it has 1 to 3, at random.
+        alpha: The concentration of the Dirichlet and beta distributions that the weights are drawn from.
+        all_ops: Whether the operations include brightness, colour, contrast and sharpness.
+        interpolation_type: The filter of the operations that warp.
+        fill_value: The colour outside the image: one number, or one for each channel. It is black by default.
+
+    Example::
+
+        x = fn.aug_mix(x, severity=5)
     """
     width = policies.MIXTURE_WIDTH("aug_mix", "mixture_width", mixture_width)
     alpha = CONCENTRATION("aug_mix", "alpha", alpha)
@@ -183,20 +252,41 @@ def random_erase(
     value: Colour | str = 0.0,
     **keywords: Unpack[Seeded],
 ) -> NodeHandle:
-    """With probability ``p``, covers a random box with ``value``, which may be ``"random"``."""
+    """Covers a random rectangle of the image, as torchvision's ``RandomErasing`` does.
+
+    Args:
+        p: The probability that an image gets a rectangle.
+        scale: The range of the rectangle's fraction of the area.
+        ratio: The range of its height over its width.
+        value: Its colour, or ``"random"`` for standard normal noise, which suits normalized images.
+
+    Example::
+
+        x = fn.random_erase(fn.normalize(x), p=0.25, value="random")
+    """
     return add(erasing.RandomErase, x, p=p, scale=scale, ratio=ratio, value=value, **keywords)
 
 
 def gaussian_blur(
     x: NodeHandle, *, kernel_size: int | Sequence[int], sigma: Range = (0.1, 2.0), **keywords: Unpack[Seeded]
 ) -> NodeHandle:
-    """``kernel_size`` is one odd side, or (width, height). ``sigma`` is a number, or a range to draw from."""
+    """Blurs with a Gaussian kernel, as torchvision's ``GaussianBlur`` does.
+
+    Args:
+        kernel_size: One odd side, or (width, height).
+        sigma: The standard deviation in pixels, or a range to draw it from.
+
+    Example::
+
+        x = fn.gaussian_blur(x, kernel_size=23, when=fn.random.coin_flip())
+    """
     return add(blurring.GaussianBlur, x, kernel_size=kernel_size, sigma=sigma, **keywords)
 
 
 def _mix(
     kind: type[mixing.Mix], x: NodeHandle, labels: NodeHandle | None, classes: int | None, /, **arguments: Any
 ) -> tuple[NodeHandle, NodeHandle]:
+    """Adds a mix of ``x``, and the node of the labels that goes with it."""
     builder = builder_of(kind.name, x)
     # The graph knows which mixes came before, so the labels are only checked.
     is_own = isinstance(labels, NodeHandle) and labels.builder is builder
@@ -220,7 +310,23 @@ def mixup(
     whole_batch: bool = False,
     **keywords: Unpack[Seeded],
 ) -> tuple[NodeHandle, NodeHandle]:
-    """Each image blended with the one before it, and the soft labels, for ``set_outputs``."""
+    """Blends each image with the one before it in the batch, and mixes their labels by the same weight.
+
+    All images must have one size.
+
+    Args:
+        labels: The reader's labels, or those of an earlier mix. They may be left out.
+        alpha: The batch's weight is drawn from Beta(alpha, alpha).
+        num_classes: How many columns the labels get. By default there is one for each class of the data set.
+        whole_batch: Whether the first sample's ``when`` holds for its whole batch.
+
+    Returns:
+        The images, and float32 labels of shape (N, ``num_classes``). Pass both to ``set_outputs``.
+
+    Example::
+
+        x, soft_labels = fn.mixup(x, alpha=0.2)
+    """
     return _mix(mixing.MixUp, x, labels, num_classes, alpha=alpha, whole_batch=whole_batch, **keywords)
 
 
@@ -233,7 +339,23 @@ def cutmix(
     whole_batch: bool = False,
     **keywords: Unpack[Seeded],
 ) -> tuple[NodeHandle, NodeHandle]:
-    """Each image with a box from the one before it, and the soft labels, for ``set_outputs``."""
+    """Pastes into each image a rectangle from the one before it in the batch, and mixes their labels by area.
+
+    All images must have one size.
+
+    Args:
+        labels: The reader's labels, or those of an earlier mix. They may be left out.
+        alpha: The rectangle's fraction of the area is drawn from Beta(alpha, alpha), once for a batch.
+        num_classes: How many columns the labels get. By default there is one for each class of the data set.
+        whole_batch: Whether the first sample's ``when`` holds for its whole batch.
+
+    Returns:
+        The images, and float32 labels of shape (N, ``num_classes``). Pass both to ``set_outputs``.
+
+    Example::
+
+        x, soft_labels = fn.cutmix(x, alpha=1.0)
+    """
     return _mix(mixing.CutMix, x, labels, num_classes, alpha=alpha, whole_batch=whole_batch, **keywords)
 
 
@@ -248,7 +370,23 @@ def mixup_or_cutmix(
     whole_batch: bool = False,
     **keywords: Unpack[Seeded],
 ) -> tuple[NodeHandle, NodeHandle]:
-    """Each batch after ``mixup`` or after ``cutmix``, and the soft labels, for ``set_outputs``."""
+    """Applies either ``mixup`` or ``cutmix`` to each batch, at random.
+
+    Args:
+        labels: The reader's labels, or those of an earlier mix. They may be left out.
+        alpha: The ``alpha`` of ``mixup``.
+        cutmix_alpha: The ``alpha`` of ``cutmix``.
+        cutmix_probability: The probability that a batch gets ``cutmix``.
+        num_classes: How many columns the labels get. By default there is one for each class of the data set.
+        whole_batch: Whether the first sample's ``when`` holds for its whole batch.
+
+    Returns:
+        The images, and float32 labels of shape (N, ``num_classes``). Pass both to ``set_outputs``.
+
+    Example::
+
+        x, soft_labels = fn.mixup_or_cutmix(x, alpha=0.2, cutmix_alpha=1.0)
+    """
     return _mix(
         mixing.MixUpOrCutMix,
         x,

@@ -31,14 +31,30 @@ def warp_volume(
     device: str | None = None,
     when: Integer | None = None,
 ) -> Nodes:
-    """An affine and then an elastic warp of a volume and its masks, in one resampling.
+    """Applies an affine and then an elastic warp to a volume, with one resampling.
 
-    ``angles`` in degrees, ``scales``, ``shears`` and ``shifts`` in voxels are each one number or parameter, or one for
-    each axis. ``elastic`` is the most that control points, ``elastic_spacing`` voxels apart, are moved at random.
+    ``angles``, ``scales``, ``shears`` and ``shifts`` are each one number or parameter, or one for each of the three
+    axes.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        angles: The rotation about each axis, in degrees.
+        scales: The enlargement along each axis.
+        shears: The shear along each axis, in proportion to the next axis.
+        shifts: The translation along each axis, in voxels.
+        matrix: In place of those four, a matrix that takes the result's indices to the source's.
+        size: The shape of the result, which is cut from the middle. By default it is the volume's.
+        elastic: The farthest that a control point of the elastic warp moves along an axis, in voxels.
+        elastic_spacing: The distance between the control points, in voxels.
+        interpolation_type: The filter. By default it is linear, and an input that looks like labels is an error.
+        padding_mode: What lies outside the volume: ``"constant"`` for ``fill_value``, or ``"edge"`` for the nearest
+            voxel.
+        fill_value: The value outside the volume.
+        mask_fill_value: The fill for the masks among ``others``.
 
     Example::
 
-        x, y = fn.warp_volume(x, y, angles=[fn.uniform([-30, 30]) for _ in range(3)], elastic=6)
+        volume = fn.warp_volume(volume, angles=[fn.uniform([-30, 30]) for _ in range(3)], elastic=6)
     """
     return add_each(
         warping.WarpVolume,
@@ -72,14 +88,21 @@ def resample_volume(
     device: str | None = None,
     when: Integer | None = None,
 ) -> Nodes:
-    """Resamples a volume and its masks so that their voxels are ``spacing`` apart. An axis with None stays.
+    """Resamples a volume so that its voxels are ``spacing`` apart. Give ``affine`` or ``source_spacing``.
 
-    Give ``source_spacing`` if all samples share one, or else the node of each sample's ``affine``, of 4 by 4. The new
-    affine then comes after the other results.
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        spacing: The new distance between voxels: one number, or one for each axis. An axis with None stays as it is.
+        affine: The node of each sample's matrix of 4 by 4, as ``fn.readers.array(affine=True)`` gives it.
+        source_spacing: The present distance between voxels, if all samples share one.
+        interpolation_type: The filter. By default it is linear, and an input that looks like labels is an error.
+
+    Returns:
+        A node for each input. With ``affine``, the node of the new matrices comes after them.
 
     Example::
 
-        x, y, affine = fn.resample_volume(x, y, spacing=1.5, affine=affine)
+        volume = fn.resample_volume(volume, spacing=1.5, source_spacing=(3, 0.8, 0.8))
     """
     if (affine is None) == (source_spacing is None):
         raise ValueError("resample_volume: give either affine or source_spacing, to say what the spacing is now")
@@ -111,7 +134,15 @@ def resample_volume(
 
 
 def blur_volume(x: NodeHandle, *, sigma: PerAxis, device: str | None = None, when: Integer | None = None) -> NodeHandle:
-    """A Gaussian blur of a volume. ``sigma`` is in voxels: one number or parameter, or one for each axis."""
+    """Blurs a volume with a Gaussian kernel.
+
+    Args:
+        sigma: The standard deviation in voxels: one number or parameter, or one for each axis.
+
+    Example::
+
+        volume = fn.blur_volume(volume, sigma=fn.uniform([0.5, 1.0]))
+    """
     return add(blurring.BlurVolume, x, sigma=sigma, device=device, when=when)
 
 
@@ -126,7 +157,21 @@ def intensity_window(
     device: str | None = None,
     when: Integer | None = None,
 ) -> NodeHandle:
-    """Maps the values from ``low`` to ``high``, or ``width`` about ``level``, to ``output_range``, and clips others."""
+    """Maps a range of values linearly to ``output_range``, and clips the values outside it.
+
+    Give either ``low`` and ``high``, or radiology's ``level`` and ``width``.
+
+    Args:
+        low: The lower end of the range.
+        high: The upper end of the range.
+        level: The middle of the range.
+        width: The length of the range.
+        output_range: The values that the two ends become.
+
+    Example::
+
+        volume = fn.intensity_window(volume, level=40, width=400)  # soft tissue in a CT scan
+    """
     return add(
         intensities.IntensityWindow,
         x,
@@ -149,5 +194,15 @@ def nan_to_num(
     device: str | None = None,
     when: Integer | None = None,
 ) -> NodeHandle:
-    """Replaces NaN and the infinities. By default the latter get the largest and the least value of the dtype."""
+    """Replaces NaN and the infinities by finite numbers.
+
+    Args:
+        nan: What NaN becomes.
+        posinf: What positive infinity becomes. By default it is the dtype's greatest value.
+        neginf: What negative infinity becomes. By default it is the dtype's least value.
+
+    Example::
+
+        volume = fn.nan_to_num(volume, nan=-1024)
+    """
     return add(intensities.NanToNum, x, nan=nan, posinf=posinf, neginf=neginf, device=device, when=when)

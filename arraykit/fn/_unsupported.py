@@ -1,10 +1,12 @@
-"""rocAL's functions that arraykit lacks."""
+"""Stand-ins for the functions of rocAL that arraykit lacks."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 
 def unsupported(name: str, subject: str) -> Callable[..., NoReturn]:
+    """Returns a function called ``name`` that raises an error saying that ``subject`` is not supported."""
+
     def refuse(*arguments: Any, **keywords: Any) -> NoReturn:
         raise NotImplementedError(
             f"{name}: {subject} is not supported; load it with another library, and pass that to fn.external_source"
