@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from arraykit.errors import SampleError
-from arraykit.files import paths
 from arraykit.formats import deep_images, image_files
 from arraykit.formats.arrays import opening
 from arraykit.formats.arrays.base import MemberError, Origin
@@ -28,7 +27,7 @@ _MOST_PHOTO_PIXELS = 1 << 24  # a larger RGB TIFF is read as an array, so only i
 
 
 def image_file(origin: Origin) -> ImageFile:
-    return image_files.from_bytes(origin.path, paths.read_file(origin.path) if origin.data is None else origin.data)
+    return image_files.from_bytes(origin.path, origin.read())
 
 
 def _is_more_than_a_photo(origin: Origin) -> bool:

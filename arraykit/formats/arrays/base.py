@@ -38,6 +38,10 @@ class Origin(NamedTuple):
     def size(self) -> int:
         return self.version.size if self.version else len(self.data or b"")
 
+    def read(self) -> bytes:
+        """Returns the whole file, or raises ``SampleError``."""
+        return paths.read_file(self.path) if self.data is None else self.data
+
     def stream(self) -> IO[bytes]:
         """Opens the file as a Python file object, which the caller closes."""
         return paths.stream(self.path) if self.data is None else io.BytesIO(self.data)

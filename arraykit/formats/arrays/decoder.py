@@ -139,9 +139,6 @@ class ArrayDecoder(Decoder):
         found = npy_columns.field_of(self.name, first.array, layout, self.mask, read, self._probed(data))
         return found._replace(dtype=dtype)
 
-    def field(self, fed: Field | None) -> Field | None:
-        return fed
-
     def _column(self) -> Column:
         """The column of each row's ``Arranged``.
 

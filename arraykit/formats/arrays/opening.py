@@ -24,7 +24,7 @@ class Format(NamedTuple):
 def open_picture(origin: Origin, key: str = "", page: int | None = None, in_colours: bool = False) -> ArrayFile:
     """Decodes an image file whole and upright: all its pages, or only ``page``. See ``deep_images.values_of``."""
     refuse_key(origin.path, key, "an image")
-    file = image_files.from_bytes(origin.path, paths.read_file(origin.path) if origin.data is None else origin.data)
+    file = image_files.from_bytes(origin.path, origin.read())
     values = deep_images.values_of(file, page, in_colours)
     axes = "IYXS"[-values.ndim :]
     return (
