@@ -66,7 +66,11 @@ def read_or_build(path: Path, build: Callable[[], bytes]) -> bytes:
     code = _announced(build)
     with contextlib.suppress(OSError):  # with nowhere to write, each process compiles for itself
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(hashlib.sha256(code).digest() + code)
-        os.replace(file.name, path)
+        descriptor, partial = tempfile.mkstemp(dir=path.parent)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(hashlib.sha256(code).digest() + code)
+            os.replace(partial, path)
+        finally:  # or a full disk would gain a useless file at each compilation
+            Path(partial).unlink(missing_ok=True)
     return code

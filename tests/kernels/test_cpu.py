@@ -65,6 +65,12 @@ def test_a_run_of_compilations_is_announced_once(tmp_path, monkeypatch, caplog):
     assert stored_code.read_or_build(tmp_path / "a", bytes) == b"a" and len(caplog.messages) == 1
 
 
+def test_code_that_cannot_be_stored_leaves_no_file(tmp_path):
+    (blocked := tmp_path / "kernel").mkdir()
+    assert stored_code.read_or_build(blocked, lambda: b"code") == b"code"
+    assert list(tmp_path.iterdir()) == [blocked]
+
+
 @pytest.mark.parametrize(
     ("features", "level"),
     [
