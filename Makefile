@@ -16,7 +16,7 @@ PARALLEL := --numprocesses=auto --maxprocesses=4 --dist=worksteal
 override DATA := $(value DATA)
 export DATA
 
-.PHONY: run test test-cuda fuzz lint bench docs schemas
+.PHONY: run test test-cuda fuzz lint bench docs site schemas
 .PRECIOUS: $(VENV)/with-%
 
 run: $(VENV)/with-examples,$(RUNTIME)
@@ -43,8 +43,14 @@ lint: $(VENV)/with-lint
 bench: $(VENV)/with-bench,$(RUNTIME)
 	$(BIN)/python -m benchmarks $${DATA:+--data="$$DATA"} $(ARGS)
 
-docs: $(VENV)/with-examples
+docs: $(VENV)/with-docs,examples
 	$(BIN)/python docs/make_reference.py
+	$(MAKE) site
+
+# The pages as they are, without running the operators again. A broken link or docstring is an error.
+site: $(VENV)/with-docs
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --fresh-env --conf-dir docs --doctree-dir build/doctrees . build/site
+	@echo "open build/site/index.html"
 
 # With the compiler of the oldest protobuf that we support, whose code every later one runs.
 schemas:

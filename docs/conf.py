@@ -86,9 +86,15 @@ def add_navigation(app: Sphinx, name: str, source: list[str]) -> None:
         source[0] += toctree(["The emulated device </tests/softgpu/README>"], ":hidden:")
 
 
-def link_pages(app: Sphinx, kind: str, name: str, member: Any, options: Any, lines: list[str]) -> None:
-    """Turns a docstring's mention of a page, such as ``docs/loader.md``, into a link."""
-    lines[:] = [re.sub(r"``(docs/[\w/]+)\.md``", r":doc:`/\1`", line) for line in lines]
+def mark_up(app: Sphinx, kind: str, name: str, member: Any, options: Any, lines: list[str]) -> None:
+    """Links a docstring's mentions of pages, such as ``docs/loader.md``, and shows its ``Example:`` section as code."""
+    text = re.sub(r"``(docs/[\w/]+)\.md``", r":doc:`/\1`", "\n".join(lines))
+    lines[:] = re.sub(r"(?m)^(Examples?)::?\n+(?!.*::$)", r".. rubric:: \1\n\n.. code-block:: python\n\n", text).split("\n")
+
+
+def skip_classes(app: Sphinx, kind: str, name: str, member: Any, skip: bool, options: Any) -> bool | None:
+    """A class that is another's attribute, as ``Init.Const`` is, has an entry of its own."""
+    return inspect.isclass(member) or None
 
 
 def write_index(app: Sphinx, error: Exception | None) -> None:
@@ -99,5 +105,6 @@ def write_index(app: Sphinx, error: Exception | None) -> None:
 def setup(app: Sphinx) -> None:
     app.connect("builder-inited", write_api_pages)
     app.connect("source-read", add_navigation)
-    app.connect("autodoc-process-docstring", link_pages)
+    app.connect("autodoc-process-docstring", mark_up, priority=400)  # before napoleon
+    app.connect("autodoc-skip-member", skip_classes)
     app.connect("build-finished", write_index)
