@@ -89,7 +89,10 @@ def add_navigation(app: Sphinx, name: str, source: list[str]) -> None:
 def mark_up(app: Sphinx, kind: str, name: str, member: Any, options: Any, lines: list[str]) -> None:
     """Links a docstring's mentions of pages, such as ``docs/loader.md``, and shows its ``Example:`` section as code."""
     text = re.sub(r"``(docs/[\w/]+)\.md``", r":doc:`/\1`", "\n".join(lines))
-    lines[:] = re.sub(r"(?m)^(Examples?)::?\n+(?!.*::$)", r".. rubric:: \1\n\n.. code-block:: python\n\n", text).split("\n")
+    text = re.sub(r"(?m)^(Examples?)::?\n+(?!.*::$)", r".. rubric:: \1\n\n.. code-block:: python\n\n", text)
+    if text.strip() and kind in ("attribute", "data", "property"):
+        text = f": {text}"  # or napoleon would take whatever comes before a colon for a type
+    lines[:] = text.split("\n")
 
 
 def skip_classes(app: Sphinx, kind: str, name: str, member: Any, skip: bool, options: Any) -> bool | None:
