@@ -23,7 +23,7 @@ FORMAT_NAMES = "JPEG, PNG, WebP, TIFF, BMP, PNM, GIF, AVIF or JPEG 2000"
 BASIC_EXTENSIONS = frozenset(
     [".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".ppm", ".pgm", ".pbm", ".pnm"]
 )
-"""Those that a reader lists unless it asks for all formats."""
+"""The extensions that a reader lists unless it has ``every_kind``."""
 EXTENSIONS = BASIC_EXTENSIONS | {
     ".jif", ".jfi", ".pjpeg", ".pjp", ".mpo", ".apng", ".btf", ".tf8", ".gtiff", ".geotiff", ".pfm", ".gif", ".avif",
     ".avifs", ".jp2", ".j2k", ".j2c", ".jpc", ".jpf", ".jpx",
@@ -42,25 +42,27 @@ class Jpeg(enum.IntEnum):
 
 
 class ImageFile(NamedTuple):
+    """An image file in memory, with the header of one of its pages."""
+
     path: str
     data: bytes
     height: int
     width: int
-    """As stored."""
+    """The height and width are as stored, before any orientation is applied."""
     turns: tuple[int, int, int]
-    """The EXIF orientation to apply: to leave it as stored; to turn it upright; and the same without a JPEG's XMP."""
+    """Three EXIF orientations to choose from: 1 for as stored, the file's own, and its own ignoring a JPEG's XMP."""
     jpeg: Jpeg | None
-    """None unless it is a JPEG of which a region can be decoded."""
+    """The kind of JPEG, or None unless the file is a JPEG of which a region can be decoded."""
     header: PageHeader | None = None
-    """None where ``jpeg`` says all."""
+    """The page's header. It is None for a file that has a ``jpeg``."""
 
     def sides(self, turn: int) -> tuple[int, int]:
-        """The height and width after that turn."""
+        """Returns the height and width after the orientation ``turn`` is applied."""
         return (self.width, self.height) if turn > 4 else (self.height, self.width)
 
 
 def is_image(path: str) -> bool:
-    """Whether it looks like an image of any format: by its extension or, if it has none, its content."""
+    """Whether the file looks like an image of any format: by its extension or, if it has none, by its content."""
     if extension := os.path.splitext(path)[1]:
         return extension.lower() in EXTENSIONS
     try:
@@ -71,7 +73,7 @@ def is_image(path: str) -> bool:
 
 
 def was_image(path: str) -> bool:
-    """As ``is_image``, for a reader that does not ask for all formats."""
+    """As ``is_image``, but only for the basic formats, which a reader without ``every_kind`` lists."""
     if extension := os.path.splitext(path)[1]:
         return extension.lower() in BASIC_EXTENSIONS
     try:
@@ -133,7 +135,7 @@ def open_image(path: str) -> ImageFile:
 
 
 def from_bytes(path: str, data: bytes) -> ImageFile:
-    """The file's first page. ``path`` is what errors call it."""
+    """Reads the header of a file in memory, at its first page. ``path`` is what errors call the file."""
     if jpeg := jpeg_header.parse(data):
         height, width, bits, progressive, turn, exif_turn = jpeg
         if bits != 8:
@@ -149,7 +151,7 @@ def from_bytes(path: str, data: bytes) -> ImageFile:
 
 
 def at_page(file: ImageFile, page: int, refuses_others: bool) -> ImageFile:
-    """That page of a file that was just opened. With ``refuses_others`` it must be the only one."""
+    """Moves a file from its first page to ``page``. With ``refuses_others``, a file of several pages is an error."""
     if refuses_others and file.header and file.header.has_pages:
         raise SampleError(
             file.path, "it has several pages or frames, of which only one can be decoded; choose it, as in page=0"
@@ -169,7 +171,7 @@ def _header_of(file: ImageFile) -> PageHeader:
 
 
 def samples_of(file: ImageFile) -> Samples:
-    """The numbers that its page holds. Call it within ``decoding``."""
+    """Decodes the file's page to the values that it stores. Call it within ``decoding``."""
     header = _header_of(file)
     if header.format == "JPEG" and not header.is_plain:
         values = np.atleast_3d(library("imagecodecs").jpeg8_decode(file.data))
@@ -179,7 +181,7 @@ def samples_of(file: ImageFile) -> Samples:
 
 
 def _plain_image(file: ImageFile, conversion: Conversion) -> Image.Image | None:
-    """Pillow's own conversion, which is the fastest. None where that will not do."""
+    """Decodes with Pillow's own conversion, which is the fastest. Returns None where that would be wrong."""
     header = _header_of(file)
     is_deep = header.bits > 8
     if not header.is_plain or conversion.bands or (is_deep and conversion.deep_range):
@@ -201,9 +203,10 @@ def _plain_image(file: ImageFile, conversion: Conversion) -> Image.Image | None:
 def decode(
     file: ImageFile, window: tuple[int, int, int, int], mode: str, conversion: Conversion = _STRICT
 ) -> np.ndarray:
-    """Top, left, height and width of the stored image as uint8 HWC, in mode ``"RGB"`` or ``"L"``.
+    """Decodes a window of the stored image to uint8 of shape (height, width, channels).
 
-    Alpha is dropped, unless ``conversion`` has a background. The page is the one that ``file`` is at; see ``at_page``.
+    ``window`` is a top, left, height and width, and ``mode`` is ``"RGB"`` or ``"L"``. Alpha is dropped, unless
+    ``conversion`` has a background. The page is the one that ``file`` is at; see ``at_page``.
     """
     top, left, height, width = window
     bare = None if conversion.bands else bare_pixels.pixels_in(file.data)

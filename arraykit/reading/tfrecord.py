@@ -56,9 +56,9 @@ def _is_tfrecord(archive: Archive) -> bool:
 
 
 def _scan(archive: Archive) -> Sequence[Any]:
-    """Where each record starts, and where the last ends. Nothing marks a record, so damage hides all that follow.
+    """Returns where each record starts, and where the last ends.
 
-    The last item is then a ``SampleError``.
+    Nothing marks the start of a record, so damage hides all that follow. The last item is then a ``SampleError``.
     """
     bounds = array.array("q", [0])
     while (at := bounds[-1]) < archive.size:
@@ -86,7 +86,7 @@ def _component(values: Sequence[Any]) -> np.ndarray | list[bytes]:
 
 
 class _Features:
-    """One record's, by rocAL's names for them."""
+    """The features of one record, by rocAL's names for them."""
 
     def __init__(self, path: str, features: dict[str, Sequence[Any]], keys: Mapping[str, str]) -> None:
         self._path, self._features, self._keys = path, features, keys
@@ -132,7 +132,7 @@ class _Features:
         return (heights[0], widths[0]) if len(data) / (heights[0] * widths[0]) in (1, 3) else None
 
     def objects(self, file: ImageFile, index: int) -> Objects:
-        """Boxes are shares of the sides of the image as it is stored, which is how TensorFlow decodes it."""
+        """Returns the record's objects. Boxes are fractions of the stored image, which is how TensorFlow decodes it."""
         sides, crowds = [self.get(side, float) for side in SIDES], self.get(_CROWDS, int)
         has_own = LABEL not in self._keys and self._keys.get(_OBJECT_LABELS, _OBJECT_LABELS) in self._features
         labels = self.get(_OBJECT_LABELS if has_own else LABEL, int, needed=bool(sides[0]))
@@ -201,7 +201,7 @@ class _Records:
         if self._reader.follows_reader:
             return
         objects = None
-        if self._reader.reader_type:  # boxes are shares of the image's sides
+        if self._reader.reader_type:  # boxes are fractions of the image's width and height
             if raw_sides and not signatures.recognised(data):
                 file = ImageFile(path, data, *raw_sides, turns=(1, 1, 1), jpeg=None)
             else:
@@ -228,7 +228,7 @@ class TFRecordReader(RecordReader):
     user_feature_key_map: tuple[str, ...] = argument(checks.Check("a dict from rocAL's keys to yours", _pairs), ())
     """Each of rocAL's keys, and then the records' own for it."""
     features: tuple[str, ...] = argument(checks.many(checks.TEXT), ())
-    """Those that are delivered as components."""
+    """The features that are delivered as components."""
     reader_type: int = argument(checks.integer(0, 1)._replace(expected="0 for labels, or 1 for boxes"), 0)
 
     def validate(self) -> None:
