@@ -28,10 +28,11 @@ def remembered(
     archive: Archive, kind: str, scan: Callable[[], Sequence[Any]], restore: Callable[[Any], Any] = int,
     reads_all: bool = False,
 ) -> Sequence[Any]:  # fmt: skip
-    """What ``scan()`` gives, or gave for this version of the archive. ``restore`` makes an item from its JSON value.
+    """Returns ``scan()``, or its cached result for this version of the archive.
 
-    ``kind`` names the way of scanning. A result that holds a ``SampleError`` is not kept. ``reads_all`` says
-    that the scan reads the whole archive, and then a local archive's result is kept too.
+    ``restore`` makes an item from its JSON value, and ``kind`` names the way of scanning. ``reads_all`` says that the
+    scan reads the whole archive, and then a local archive's result is cached too. A result that holds a ``SampleError``
+    is never cached.
     """
     caches = user_caches()
     storage = paths.storage_of(archive.path)
