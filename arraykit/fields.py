@@ -60,6 +60,10 @@ class Takes(NamedTuple):
         return cls((SAMPLES,) * count, f"{expected}; put fn.decoders.image after fn.readers.file")
 
 
+OPEN_RATE = 0.0
+"""The ``sample_rate`` of audio after a step that may have changed it, such as resampling to a random rate."""
+
+
 class Field(NamedTuple):
     """What all samples of one value of a pipeline have in common."""
 
@@ -70,3 +74,5 @@ class Field(NamedTuple):
     kind: Kind = Kind.ARRAY
     white: float | None = None
     """The level of white, where earlier steps tell more than the dtype does. Read it with ``levels.known_white``."""
+    sample_rate: float | None = None
+    """Of audio, in hertz. A spectrogram keeps that of its waveform."""

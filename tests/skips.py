@@ -20,7 +20,9 @@ GPU_LIMITS = ("needs the emulated device's counters", "needs softgpu")
 LIMITS = MACHINE_LIMITS if EMULATED else MACHINE_LIMITS + GPU_LIMITS
 
 # Without one of these, a test or a module that imports it skips, so that the others can run with what a machine has.
-_ORACLES = "cv2|imagecodecs|lmdb|matplotlib|pycocotools|scipy|skimage|sklearn|tfrecord|tifffile|torch|webdataset"
+_ORACLES = (
+    "cv2|imagecodecs|lmdb|matplotlib|pycocotools|scipy|skimage|sklearn|soundfile|tfrecord|tifffile|torch|webdataset"
+)
 _MISSING_ORACLE = re.compile(rf"ModuleNotFoundError: No module named '({_ORACLES})'")
 
 _KEY = "arraykit/skipped"

@@ -14,6 +14,15 @@ from arraykit.fn._arrays import (
     tensor_add_tensor_float,
     tensor_mul_scalar_float,
 )
+from arraykit.fn._audio import (
+    mask_spectrogram,
+    mel_filter_bank,
+    nonsilent_region,
+    preemphasis_filter,
+    resample,
+    spectrogram,
+    to_decibels,
+)
 from arraykit.fn._colour import (
     blend,
     brightness,
@@ -103,7 +112,6 @@ from arraykit.fn._torchvision import (
     to_dtype,
     zoom_out,
 )
-from arraykit.fn._unsupported import unsupported as _unsupported
 from arraykit.fn._volumes import pad, random_window, resize_volume, rot90, slice, transpose
 
 __all__ = [
@@ -152,12 +160,15 @@ __all__ = [
     "lens_correction",
     "linear_transformation",
     "log1p",
+    "mask_spectrogram",
+    "mel_filter_bank",
     "min_max_normalize",
     "mirror",
     "mixup",
     "mixup_or_cutmix",
     "mosaic",
     "nan_to_num",
+    "nonsilent_region",
     "nop",
     "normalize",
     "one_hot",
@@ -168,6 +179,7 @@ __all__ = [
     "pixel_noise",
     "pixelate",
     "posterize",
+    "preemphasis_filter",
     "python_function",
     "rain",
     "rand_augment",
@@ -180,6 +192,7 @@ __all__ = [
     "random_resized_crop",
     "random_window",
     "readers",
+    "resample",
     "resample_volume",
     "resize",
     "resize_crop",
@@ -203,10 +216,12 @@ __all__ = [
     "snp_noise",
     "solarize",
     "sparsify",
+    "spectrogram",
     "ssd_random_crop",
     "standardize",
     "tensor_add_tensor_float",
     "tensor_mul_scalar_float",
+    "to_decibels",
     "to_dtype",
     "to_rgb",
     "transpose",
@@ -217,8 +232,3 @@ __all__ = [
     "warp_volume",
     "zoom_out",
 ]
-
-mel_filter_bank, nonsilent_region, preemphasis_filter, resample, spectrogram, to_decibels = (
-    _unsupported(name, "audio")
-    for name in ("mel_filter_bank", "nonsilent_region", "preemphasis_filter", "resample", "spectrogram", "to_decibels")
-)

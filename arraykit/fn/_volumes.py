@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from arraykit.fn._audio import without_silence
 from arraykit.fn._nodes import Integer, Nodes, add, add_each, or_uniform
 from arraykit.ops import rearranging
 from arraykit.ops.volume_resizing import ResizeVolume
@@ -110,6 +111,9 @@ def slice(
 
     inputs = [x, *others]
     anchors, lengths = (np.array(each, object).ravel().tolist() for each in (anchor, shape))
+    if anchors and lengths and any(isinstance(item, NodeHandle) for item in anchors + lengths):
+        inputs, anchors, lengths = without_silence(inputs, anchors, lengths, axes)
+        anchor, shape = anchors, lengths
     if not any(isinstance(item, ParameterHandle) for item in anchors + lengths):
         return cut(inputs, anchor, shape, axes)
     if len({len(anchors), len(lengths), len(axes) or len(anchors)}) > 1:

@@ -1,6 +1,7 @@
 """The operators. Importing a family's module declares them."""
 
 from arraykit.ops import (  # noqa: F401
+    audio,
     blurring,
     color,
     compression,

@@ -11,15 +11,17 @@ from arraykit.files import listing, paths
 from arraykit.files.listing import Listing
 from arraykit.files.spans import WholeFiles
 from arraykit.formats import image_files
+from arraykit.formats.audio.names import is_sound
 from arraykit.ops.core import checks
-from arraykit.ops.core.declaration import argument, declare
+from arraykit.ops.core.declaration import Bearing, argument, declare
+from arraykit.reading.array_files import PathReader
 from arraykit.reading.list_files import read_list
 from arraykit.sources.contracts import FolderReader, Index
 from arraykit.tasks import Task
 
 
 @declare("readers.file")
-class FileReader(FolderReader):
+class FileReader(FolderReader, PathReader):
     gives_files = True
 
     file_root: str = argument(checks.PATH, "")
@@ -27,11 +29,15 @@ class FileReader(FolderReader):
     file_filters: tuple[str, ...] = argument(checks.many(checks.TEXT), ())
     every_kind: bool = argument(checks.FLAG, False)
     """Whether the reader lists every kind of image file, and not only JPEG, PNG, WebP, TIFF, BMP and PNM."""
+    of_sounds: bool = argument(checks.FLAG, False)
+    """Whether it lists sound files, and not images."""
+    gives_paths: bool = argument(checks.FLAG, False, bearing=Bearing.ERRORS)
+    """Whether it leaves the files to its decoder. That changes no sample."""
 
     def wanted(self) -> Callable[[str], object]:
         """A test of whether the file at a path is one of this reader's samples."""
         is_image = image_files.is_image if self.every_kind else image_files.was_image
-        return listing.matcher(self.file_filters) if self.file_filters else is_image
+        return listing.matcher(self.file_filters) if self.file_filters else is_sound if self.of_sounds else is_image
 
     def open(self) -> Index:
         if not self.file_root and not self.file_list:
@@ -48,7 +54,8 @@ class FileReader(FolderReader):
                 kept = [index for index, name in enumerate(found.names) if wanted(name)]
                 found = found._replace(names=[found.names[index] for index in kept], labels=found.labels[kept])
         if not (found.names or unlisted):
-            kinds = f"files that match {list(self.file_filters)}" if self.file_filters else "image files"
+            usual = "sound files" if self.of_sounds else "image files"
+            kinds = f"files that match {list(self.file_filters)}" if self.file_filters else usual
             raise ValueError(f"{self.name}: {printable(self.file_list or root)} has no {kinds}; check the path")
         return self.index_of(found)._replace(unlisted=unlisted)
 

@@ -3,7 +3,7 @@
 By WebDataset's convention a sample's files share their name up to its first dot, and the rest names the component.
 Archives that were packed from a folder also have dots within names, as in ``cat.0.jpg``, and masks such as
 ``x_mask.png`` or ``masks/x.png``. So by default the archive's images decide where a name is split. Where there is no
-image, an array in a ``.npy`` file stands in its place.
+image, an array in a ``.npy`` file, or else a sound, stands in its place.
 """
 
 import collections
@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from arraykit.errors import printable
 from arraykit.formats import image_files
+from arraykit.formats.audio import names as sounds
 from arraykit.reading.tar_files import Member
 
 SPLITS = "first_dot", "last_dot", "auto"
@@ -40,6 +41,10 @@ def _is_image(component: str, every_kind: bool = True) -> bool:
 
 def _is_array(component: str) -> bool:
     return component.rpartition(".")[2].lower() == "npy"
+
+
+def _is_sound(component: str) -> bool:
+    return sounds.is_sound(f"x.{component}")
 
 
 def _dots(name: str) -> Iterator[int]:
@@ -75,7 +80,7 @@ class Splitter:
             return [name.rpartition(".")[::2] for name in names]
         if self._split == "first_dot" or not _UNUSUAL.search("\n".join(names).lower()):
             return list(map(_at_first_dot, names))
-        images = list(filter(_is_image, names)) or list(filter(_is_array, names))
+        images = list(filter(_is_image, names)) or list(filter(_is_array, names)) or list(filter(_is_sound, names))
         self._learn(images, names)
         stems = {name.rpartition(".")[0]: name for name in images}
         splits = {name: self._of_image(name, stems) for name in images}
@@ -189,9 +194,15 @@ def parts_of(owner: str, ext: tuple[str, ...], samples: list[SampleMembers], str
     if not images and (arrays := [part for part in parts if all(map(_is_array, part.extensions))]):
         parts.remove(array := _the_image(owner, arrays, bool(ext)))
         return [array, *parts]
+    if not images and (heard := [part for part in parts if all(map(_is_sound, part.extensions))]):
+        parts.remove(sound := _the_image(owner, heard, bool(ext)))
+        if not ext and "." not in sound.name:
+            unnamed = sorted({each[1:] for each in sounds.EXTENSIONS} - {part.name for part in parts})
+            sound = Part("audio", (*sound.extensions, *unnamed))
+        return [sound, *parts]
     if not images:
         raise ValueError(
-            f"{owner}: one of the components must be an image, such as jpg, or an npy array, got "
+            f"{owner}: one of the components must be an image, such as jpg, a sound or an npy array, got "
             f"{[part.name for part in parts]}; name it in ext"
         )
     image = next((part for part in images if part.extensions[0].endswith(_JPEG)), images[0])

@@ -4,6 +4,7 @@ import importlib.util
 from typing import TYPE_CHECKING
 
 __all__ = [
+    "audio",
     "blur",
     "compression",
     "convert",
@@ -22,6 +23,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from arraykit.kernels.cuda import (
+        audio,
         blur,
         compression,
         convert,

@@ -201,7 +201,7 @@ def test_a_wrong_path_is_named(kind, tmp_path):
         Data(kind, tmp_path / "nowhere").pipeline().build()
 
 
-@pytest.mark.parametrize("function", [fn.readers.video, fn.decoders.audio, fn.resample])
+@pytest.mark.parametrize("function", [fn.readers.video, fn.decoders.audio])
 def test_other_media_say_that_they_are_not_supported(function):
     with pytest.raises(NotImplementedError, match=f"{function.__name__}: .* is not supported"):
         function(path="data")

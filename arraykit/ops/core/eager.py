@@ -74,7 +74,7 @@ def _fits_kernel(step: Pass, batch: Array, field: Field) -> bool:
     """Image kernels take any steps between rows, planes and samples, but a row must be contiguous."""
     if batch.flags.c_contiguous:
         return True
-    if isinstance(step, FramesPass):  # whose frames may go through any kind of pass
+    if isinstance(step, ArrayPass | FramesPass):  # the first makes views of a plain buffer, and frames may take any
         return False
     if not isinstance(step.operators[0], ImageOperator):
         return True

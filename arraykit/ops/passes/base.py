@@ -152,6 +152,10 @@ class Operator(Declaration):
     def checked_result(self, *sources: Field) -> Field:
         """As ``result``. With ``when``, it must also describe the samples that pass unchanged."""
         source, result = sources[0], self.result(*sources)
+        if len(rates := [*dict.fromkeys(each.sample_rate for each in sources if each.sample_rate)]) > 1:
+            raise ValueError(
+                f"{self.name}: its inputs have the sample rates {rates[0]:g} and {rates[1]:g}; resample one of them"
+            )
         if self.when is None:
             return result
         is_reordered = len(source.shape) > 2 and (source.layout == Layout.NCHW) != (result.layout == Layout.NCHW)

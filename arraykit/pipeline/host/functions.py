@@ -8,7 +8,7 @@ import numpy as np
 from arraykit.columns import ARRAY, PATH, Table
 from arraykit.device import on_host
 from arraykit.errors import SampleError
-from arraykit.fields import SAMPLES, Field, Kind, Takes
+from arraykit.fields import OPEN_RATE, SAMPLES, Field, Kind, Takes
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import argument, declare
 from arraykit.ops.core.geometry import Motion
@@ -58,6 +58,8 @@ class PythonFunction(HostNode):
         field = Field(array.dtype, layout, array.shape, source.kind if array.dtype == source.dtype else Kind.ARRAY)
         if is_clip(source) and array.ndim == 4 and layout in (Layout.NHWC, Layout.NCHW):
             field = clip_field(field._replace(shape=array.shape[1:]), len(array))
+        if source.sample_rate is not None:  # a function that changes the length may have resampled the audio
+            field = field._replace(sample_rate=source.sample_rate if call.has_kept_shape else OPEN_RATE)
         if upstream.has_boxes:
             call.sides = Axes.of(source).sides, Axes.of(field).sides
         return host_feed(call, field)
@@ -72,6 +74,8 @@ class _Calling:
         self._before = before
         self.model: np.ndarray | None = None
         """The first result, whose dtype and rank all others must have."""
+        self.has_kept_shape = False
+        """Whether the first result has the shape of its input."""
         self.sides: tuple[slice, slice] | None = None
         """The axes of height and width in the input and in the result, if boxes need those to stay the same."""
 
@@ -91,6 +95,8 @@ class _Calling:
         array = np.array(on_host(operand(returned))) if not isinstance(returned, tuple | None) else None
         if array is None or array.dtype.kind not in "biufcV":
             raise TypeError(f"python_function: {self._name} must return one array of numbers, got {returned!r:.200}")
+        if self.model is None:
+            self.has_kept_shape = array.shape == inputs[0].shape
         if self.model is not None and (array.dtype, array.ndim) != (self.model.dtype, self.model.ndim):
             raise TypeError(
                 f"python_function: {self._name} must always return one dtype and rank. It gave {self.model.dtype} of "
