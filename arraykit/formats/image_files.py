@@ -130,6 +130,10 @@ def _with_header(path: str, data: bytes, header: PageHeader) -> ImageFile:
     return _checked(ImageFile(path, data, header.height, header.width, turns, None, header))
 
 
+def open_image(path: str) -> ImageFile:
+    return from_bytes(path, paths.read_file(path))
+
+
 def from_bytes(path: str, data: bytes) -> ImageFile:
     """Reads the header of a file in memory, at its first page. ``path`` is what errors call the file."""
     if jpeg := jpeg_header.parse(data):
