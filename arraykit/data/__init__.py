@@ -7,6 +7,7 @@ from arraykit.data.folders import folder
 from arraykit.data.objects import Boxes, InstanceMasks, Keypoints, PerObject
 from arraykit.data.shards import webdataset
 from arraykit.data.tables import arrays, table, wrap
+from arraykit.data.video import Video
 
 __all__ = [
     "Array",
@@ -19,6 +20,7 @@ __all__ = [
     "Mask",
     "PerObject",
     "Text",
+    "Video",
     "arrays",
     "coco",
     "folder",

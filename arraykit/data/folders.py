@@ -7,11 +7,13 @@ from typing import Any
 from arraykit.data.dataset import Dataset
 from arraykit.data.fields import Array, Field, Image, Mask
 from arraykit.data.sample import BATCH_LABELS, Role, Sample, SampleField
+from arraykit.data.video import Video
 from arraykit.files import paths
 from arraykit.files.listing import CLASSES
 from arraykit.ops.core import checks
 from arraykit.pipeline.graph.builder import current
 from arraykit.reading.image_folder import FolderImages, FolderMasks
+from arraykit.reading.videos import FolderVideos
 from arraykit.remote import STORAGE_OPTIONS, StorageOptions
 
 
@@ -19,7 +21,7 @@ class Folder(Dataset):
     """The data set that ``folder`` returns. The ``column`` of each of its fields is a folder or a pattern."""
 
     def __init__(
-        self, images: Image | Array, masks: Mask | None, classes: tuple[str, ...], options: StorageOptions
+        self, images: Image | Array | Video, masks: Mask | None, classes: tuple[str, ...], options: StorageOptions
     ) -> None:
         self._images = images
         self._masks = masks
@@ -35,8 +37,9 @@ class Folder(Dataset):
 
     def add_fields(self, sampling: Mapping[str, Any]) -> Sample:
         builder = current("folder")
-        files = builder.add(FolderImages, **self._arguments, **sampling)
-        entries = self._images.entries("image", files, {})
+        kind, name = (FolderVideos, "video") if isinstance(self._images, Video) else (FolderImages, "image")
+        files = builder.add(kind, **self._arguments, **sampling)
+        entries = self._images.entries(name, files, {})
         if self._masks:
             own = builder.add(FolderMasks, **self._arguments, **sampling) if "masks" in self._arguments else files
             entries |= self._masks.entries("mask", own, entries)
@@ -63,6 +66,7 @@ def folder(
 
     Args:
         root: The folder's path or URL. For further options, give an ``Image`` or ``Array`` whose column is the folder.
+            With a ``Video``, the samples are videos or folders of frames, in the field ``video``.
         classes: The subfolder of each label in order, or a dict from subfolders to labels. By default the subfolders
             are numbered in sorted order.
         masks: A folder of masks, in which ``1.jpg`` pairs with ``1.png``, or with ``1_mask.png`` where all share one
@@ -79,10 +83,12 @@ def folder(
         val = ak.data.folder("photos/val", classes=train.classes)
         roads = ak.data.folder("images", masks=ak.data.Mask("masks", colors=[(0, 0, 0), (255, 0, 0)]))
     """
-    if isinstance(root, Image | Array) and background is not None:
+    if isinstance(root, Video) and masks is not None:
+        raise ValueError("folder: masks cannot be paired with videos; list both in a table")
+    if isinstance(root, Image | Array | Video) and background is not None:
         raise ValueError("folder: root is a field, so give background to an Image")
     data = Folder(
-        root if isinstance(root, Image | Array) else Image(root, background=background),
+        root if isinstance(root, Image | Array | Video) else Image(root, background=background),
         masks if isinstance(masks, Mask | None) else Mask(masks),
         CLASSES("folder", "classes", () if classes is None else classes),
         STORAGE_OPTIONS("folder", "storage_options", storage_options),

@@ -17,6 +17,7 @@ from arraykit.ops import SparseTensor, densify
 from arraykit.ops.boxes.formats import corners_of
 from arraykit.ops.core.objects import BOXES, KEYPOINTS, MASKS
 from arraykit.ops.core.operands import operand
+from arraykit.ops.passes.images import is_clip
 from arraykit.ops.ranges import Standardize
 
 _SIDE, _COLUMNS, _LINE = 320, 4, 11
@@ -62,7 +63,10 @@ def _array(value: Any) -> np.ndarray:
 
 
 def _view(value: Any, entry: SampleField, view: int) -> np.ndarray:
-    return _array(value[view] if entry.views else value)
+    """Of a clip, it is the middle frame."""
+    array, own = _array(value[view] if entry.views else value), entry.views[view] if entry.views else entry
+    field = own.node and own.node.builder.field_of(own.node)
+    return array[len(array) // 2] if field and is_clip(field) else array
 
 
 def _normalizations(entry: SampleField) -> Iterator[Standardize]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from arraykit.fn._unsupported import unsupported
+from arraykit.fn._video import decode_clips
 from arraykit.formats.arrays.decoder import ArrayDecoder
 from arraykit.formats.conversion import refused
 from arraykit.formats.decoders import Decoder, ImageDecoder, RandomCropDecoder, SliceDecoder
@@ -16,7 +17,7 @@ from arraykit.pipeline.graph.builder import NodeHandle, builder_of
 from arraykit.reading.archives import ArchiveReader, located
 from arraykit.types import ColorFormat, DecoderType, DecodeSizePolicy, Layout
 
-__all__ = ["array", "image", "image_random_crop", "image_raw", "image_slice", "mask", "numpy"]
+__all__ = ["array", "image", "image_random_crop", "image_raw", "image_slice", "mask", "numpy", "video"]
 
 audio = unsupported("decoders.audio", "audio")
 
@@ -292,4 +293,38 @@ def numpy(
     """
     node = builder_of(NumpyDecoder.name, files).add(NumpyDecoder, files, output_layout=output_layout, mask=mask)
     _amend_reader(NumpyDecoder.name, files, reader_keywords)
+    return node
+
+
+def video(
+    files: NodeHandle,
+    length: int | None = None,
+    stride: int = 1,
+    *,
+    start: int | str = 0,
+    pad: str | None = None,
+    image_type: ColorFormat = ColorFormat.RGB,
+    dtype: Any = "uint8",
+    **reader_keywords: Any,
+) -> NodeHandle:
+    """Decodes one clip of each video file that any reader gives, such as the members of a tar.
+
+    Args:
+        length: The frames of a clip. By default it goes to its video's end.
+        stride: The distance between the frames of a clip.
+        start: The number of the first frame, ``"center"``, or ``"random"`` for another clip in each epoch.
+        pad: ``"last"`` or ``"loop"`` lengthens a video that is too short, which is otherwise an error.
+        image_type: ``types.RGB``, ``BGR``, ``GRAY``, or ``RGB_PLANAR`` for the layout NFCHW.
+        dtype: ``"uint8"``, or ``"uint16"`` to keep the levels of a video of 10 bits or more.
+
+    Returns:
+        The clips, of shape (frames, height, width, channels).
+
+    Example:
+        files, labels = fn.readers.file("videos", file_filters=["*.mp4"])
+        clips = fn.decoders.video(files, 16, 2, start="random")
+    """
+    name = "decoders.video"
+    node = decode_clips(name, files, image_type, length=length, stride=stride, start=start, pad=pad, dtype=dtype)
+    _amend_reader(name, files, reader_keywords)
     return node

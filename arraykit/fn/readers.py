@@ -8,7 +8,7 @@ from typing import Any
 
 from arraykit.fn import decoders
 from arraykit.fn._records import caffe, caffe2, mxnet, record_arguments
-from arraykit.fn._unsupported import unsupported
+from arraykit.fn._video import sequence_reader, video, video_resize
 from arraykit.formats.arrays.decoder import AffineDecoder
 from arraykit.ops.boxes.nodes import Boxes, BoxLabels
 from arraykit.ops.core import checks
@@ -23,11 +23,21 @@ from arraykit.reading.folder import FileReader
 from arraykit.reading.webdataset import WebDatasetReader
 from arraykit.types import ColorFormat, Layout, MissingComponents
 
-__all__ = ["array", "caffe", "caffe2", "cifar10", "coco", "file", "mxnet", "numpy", "tfrecord", "webdataset"]
-
-video, video_resize, sequence_reader = (
-    unsupported(f"readers.{name}", "video") for name in ("video", "video_resize", "sequence_reader")
-)
+__all__ = [
+    "array",
+    "caffe",
+    "caffe2",
+    "cifar10",
+    "coco",
+    "file",
+    "mxnet",
+    "numpy",
+    "sequence_reader",
+    "tfrecord",
+    "video",
+    "video_resize",
+    "webdataset",
+]
 
 
 def file(

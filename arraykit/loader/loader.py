@@ -114,7 +114,7 @@ class Loader:
         """Makes the graph. The pipeline waits for its first use, by which time a rank has its group and its GPU."""
         builder = Builder()
         with builder.aside():
-            sample = self._data.add_to_graph({})
+            sample = self._data.add_to_graph({"global_shuffle": self._shuffle})  # by which clips are chosen too
             self._outputs = Outputs(self._transform.add_to_graph(sample) if self._transform else sample, builder)
         self._graph = builder.graph()
         self._running: tuple[_Place, Pipeline] | None = None

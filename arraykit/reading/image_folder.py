@@ -80,6 +80,10 @@ class ImageFolder(FolderReader, PathReader):
         is_inside = self.masks and masks.startswith(os.path.join(root, ""))
         return lambda path: is_inside and path.startswith(os.path.join(masks, ""))
 
+    def scan(self, root: str, is_other: Callable[[str], object], unlisted: list[OSError]) -> Listing:
+        """Lists the samples under ``root``, without the files for which ``is_other`` is true."""
+        return _scan(root, is_other, unlisted)
+
     def images(self) -> tuple[Listing, list[SampleError], list[OSError]]:
         """Returns the listing, an error for each image outside the class folders, and the folders that failed."""
         root = paths.normalized(paths.absolute(self.file_root))
@@ -94,9 +98,12 @@ class ImageFolder(FolderReader, PathReader):
                 beside.add(path.removeprefix(root).lstrip("/").partition("/")[0])
             return masked
 
-        found = _scan(root, note_mask, unlisted)
+        found = self.scan(root, note_mask, unlisted)
         if not (found.names or unlisted):
-            raise ValueError(f"folder: {printable(root)} has no image files, nor any of arrays; check the path")
+            raise ValueError(
+                f"folder: {printable(root)} has no image files, nor any of arrays; check the path, or for videos give "
+                "ak.data.Video(root, length)"
+            )
         counts = dict(zip(found.classes, np.bincount(found.labels, minlength=len(found.classes)).tolist(), strict=True))
         loose = counts.pop(LOOSE, 0)
         if loose == len(found.names):

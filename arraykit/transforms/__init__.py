@@ -59,6 +59,7 @@ from arraykit.transforms.resizing import (
     ResizeToFit,
     ScaleJitter,
 )
+from arraykit.transforms.temporal import UniformTemporalSubsample
 from arraykit.transforms.volume_warping import RandomAffine3D, RandomElastic3D
 from arraykit.transforms.volumes import RandomCrop3D, RandomFlip3D, Resample
 from arraykit.transforms.warping import ElasticTransform, RandomAffine, RandomPerspective, RandomRotation
@@ -142,6 +143,7 @@ __all__ = [
     "ToTensor",
     "Transform",
     "TrivialAugmentWide",
+    "UniformTemporalSubsample",
     "Views",
     "ZScore",
     "from_pretrained",

@@ -113,13 +113,19 @@ class Transform:
         if self.mixes_samples():
             return self.call_on_batch(given, random.Random(calling.seed_of(self.name, seed)))
         of_volumes = self.takes_volumes() is not False
-        return calling.call(self.name, self.add_to_graph, frozen(self), given, seed, self.pillow_modes(), of_volumes)
+        return calling.call(
+            self.name, self.add_to_graph, frozen(self), given, seed, self.pillow_modes(), of_volumes, self.takes_clips()
+        )
 
     def takes_volumes(self) -> bool | None:
         """Whether it is, or holds, a transform of volumes. None for one that takes any rank, and moves nothing.
 
         Unless it is False, a call takes an array of three or four axes for one volume.
         """
+        return False
+
+    def takes_clips(self) -> bool:
+        """Whether it is, or holds, a transform of time. A call then takes an array of four axes for one clip."""
         return False
 
     def mixes_samples(self) -> bool:

@@ -13,6 +13,7 @@ from arraykit.data import fields, file_probes, objects, scales
 from arraykit.data.fields import AFFINE
 from arraykit.data.reading import Reading
 from arraykit.data.sample import Role, Sample, SampleField
+from arraykit.data.video import Video
 from arraykit.device import on_host
 from arraykit.errors import SampleError
 from arraykit.formats.arrays import opening
@@ -25,6 +26,7 @@ from arraykit.ops.core.objects import BOXES, Objects
 from arraykit.ops.core.operands import operand
 from arraykit.ops.core.randomness import SEED
 from arraykit.ops.mixing import Mix
+from arraykit.ops.passes.images import FRAME_LAYOUTS
 from arraykit.pipeline.graph.builder import current
 from arraykit.reading.given_objects import objects_of
 from arraykit.transforms import inputs
@@ -39,7 +41,15 @@ _kept: dict[Hashable, "_Program"] = {}
 """The oldest comes first. A program is taken out while it runs, so no two threads share one."""
 
 
-_CHANNEL_AXES = {Layout.NHWC: -1, Layout.NCHW: -3, Layout.NDHWC: -1, Layout.NCDHW: -4}
+_CHANNEL_AXES = {
+    Layout.NHWC: -1,
+    Layout.NCHW: -3,
+    Layout.NDHWC: -1,
+    Layout.NCDHW: -4,
+    Layout.NFHWC: -1,
+    Layout.NFCHW: -3,
+}
+_CLIPS = {frames: clips for clips, frames in FRAME_LAYOUTS.items()}
 _VOLUMES = Layout.NDHWC, Layout.NCDHW
 
 
@@ -53,7 +63,7 @@ def _as_volume(name: str, given: Given) -> Given:
     if given.layout == Layout.NONE:
         is_affine = name == AFFINE and np.shape(given.value) == (4, 4)
         return given._replace(value=np.array(on_host(operand(given.value)), np.float64)) if is_affine else given
-    if given.layout in _VOLUMES or given.value.ndim < 3:
+    if given.layout in (*_VOLUMES, *FRAME_LAYOUTS) or given.value.ndim < 3:
         return given
     if given.value.ndim == 3:
         is_picture = given.value.shape[-1] <= MAX_CHANNELS and given.role == Role.IMAGE
@@ -61,6 +71,12 @@ def _as_volume(name: str, given: Given) -> Given:
     is_planar = inputs.is_tensor(given.original) or not hasattr(given.original, "shape")  # or else a decoded file
     is_planar = is_planar or given.value.shape[-4] <= given.value.shape[-1]
     return given._replace(layout=Layout.NCDHW if is_planar else Layout.NDHWC)
+
+
+def _as_clip(given: Given) -> Given:
+    """A field as a transform of time takes it: four axes are one clip, and not a stack of images."""
+    is_stack = given.role == Role.IMAGE and given.layout in _CLIPS and given.value.ndim > 3
+    return given._replace(layout=_CLIPS[given.layout]) if is_stack else given
 
 
 def _affine_in_files(named: Mapping[str, Given]) -> dict[str, Given]:
@@ -146,9 +162,11 @@ def _is_photo(given: Given) -> bool:
     return file_probes.is_photo(Origin(given.value.path, data=given.value.data), kind)
 
 
-def _decoded(owner: str, name: str, given: Given) -> Given:
+def _decoded(owner: str, name: str, given: Given, seed: int) -> Given:
     """A file as an array, for a graph of its own chooses its decoder."""
-    array = _Program(owner, lambda sample: sample, {name: given}, {})({name: given}, 0)[name]
+    array = _Program(owner, lambda sample: sample, {name: given}, {})({name: given}, seed)[name]
+    if isinstance(given.options, Video):
+        return given._replace(value=array, layout=Layout.NFCHW)
     return given._replace(value=array, layout=Layout.NCHW if array.ndim > 2 else image_layout(array.shape, True))
 
 
@@ -184,7 +202,7 @@ def _run_stacks(owner: str, apply: Apply, recipe: Hashable, named: Mapping[str, 
     stacks = {
         name: each
         for name, each in named.items()
-        if each.layout != Layout.NONE and each.value.ndim > 3 + (each.layout in _VOLUMES)
+        if each.layout != Layout.NONE and each.value.ndim > 3 + (each.layout in (*_VOLUMES, *FRAME_LAYOUTS))
     }
     if not stacks:
         return _run(owner, apply, recipe, named, seed)
@@ -240,6 +258,7 @@ def call(
     seed: int | None,
     pillow_modes: list[str | None],
     takes_volumes: bool = False,
+    takes_clips: bool = False,
 ) -> Any:
     """What ``apply`` makes of the sample ``given``, in the same form.
 
@@ -248,6 +267,7 @@ def call(
         recipe: Equal for transforms that build the same graph.
         pillow_modes: Empty for arrays. Otherwise images are given as Pillow's, of its one mode.
         takes_volumes: Whether arrays of four axes are volumes. An ``affine`` that the recipe removes gives None.
+        takes_clips: Whether arrays of four axes are clips.
     """
     seed = seed_of(owner, seed)
     named = inputs.fields_of(owner, given)
@@ -255,13 +275,19 @@ def call(
         named |= _affine_in_files(named)  # which comes last, and so is not given back
     pixels = [name for name, each in named.items() if each.role in (Role.IMAGE, Role.MASK)]
     is_alone = len(pixels) == 1 and not any(each.of_objects for each in named.values())
-    for name in pixels:
+    is_one_video = is_alone and isinstance(named[pixels[0]].options, Video)
+    for name in () if is_one_video else pixels:
         if isinstance(named[name].value, FileInput) and not (is_alone and _is_photo(named[name])):
-            named[name] = _decoded(owner, name, named[name])
-    if takes_volumes:
+            named[name] = _decoded(owner, name, named[name], seed)
+    if takes_clips:
+        named = {name: _as_clip(each) for name, each in named.items()}
+    elif takes_volumes:
         named = {name: _as_volume(name, each) for name, each in named.items()}
     inputs.refuse_stray_pictures(owner, named)
-    results = _run_stacks(owner, apply, recipe, named, seed)
+    if is_one_video:  # a graph of its own decodes only the frames that are used
+        results = _Program(owner, apply, named, {})(named, seed)
+    else:
+        results = _run_stacks(owner, apply, recipe, named, seed)
     delivered = (
         _delivered(each, results[name], pillow_modes) if name in pixels else _as_given(each, results.get(name))
         for name, each in named.items()

@@ -36,6 +36,9 @@ class Container(Transform):
     def takes_volumes(self) -> bool | None:
         return _take_volumes(self.name, self.transforms)
 
+    def takes_clips(self) -> bool:
+        return any(checked_transform(self.name, each).takes_clips() for each in self.transforms)
+
     def mix_batch(self, batch: Any, draws: random.Random) -> Any:
         for transform in self.drawn_order(draws):
             batch = transform.call_on_batch(batch, draws)
@@ -94,6 +97,9 @@ class Views(Transform):
 
     def takes_volumes(self) -> bool | None:
         return _take_volumes(self.name, self.transforms)
+
+    def takes_clips(self) -> bool:
+        return any(checked_transform(self.name, each).takes_clips() for each in self.transforms)
 
     def add_operators(self, sample: Sample, when: When) -> Sample:
         check_views(self.name, sample, when)

@@ -10,9 +10,11 @@ from PIL import Image
 from arraykit.data import fields
 from arraykit.data.objects import BY_NAME, LABELS, OF_EACH_OBJECT, Boxes, InstanceMasks, PerObject
 from arraykit.data.sample import Role
+from arraykit.data.video import Video
 from arraykit.device import on_host
 from arraykit.files.paths import read_file
 from arraykit.formats.npy_columns import image_layout
+from arraykit.formats.video.containers import is_video
 from arraykit.memory.handover.frameworks import as_tensor
 from arraykit.ops.core.objects import BOXES, KEYPOINTS, MASKS
 from arraykit.ops.core.operands import OnDevice, module_of, operand
@@ -46,7 +48,7 @@ class Given(NamedTuple):
     """That which boxes are given back in."""
 
     def sides(self) -> tuple[int, ...]:
-        return tuple(self.value.shape[-3:-1] if self.layout == Layout.NHWC else self.value.shape[-2:])
+        return tuple(self.value.shape[-3:-1] if self.layout in (Layout.NHWC, Layout.NFHWC) else self.value.shape[-2:])
 
 
 def _torchvision_class(value: Any) -> str:
@@ -121,6 +123,7 @@ def _pixels(owner: str, name: str, role: Role, original: Any) -> Given:
     value = options.column if options else original
     if isinstance(value, str | os.PathLike):
         path = os.fsdecode(value)
+        options = options or (Video(path) if role == Role.IMAGE and is_video(path) else None)
         return Given(role, value, FileInput(path, read_file(path)), options=options)
     if _is_file(value):
         return Given(role, value, FileInput(f"the {name}", bytes(value)), options=options)

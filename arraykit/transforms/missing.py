@@ -7,7 +7,6 @@ from arraykit.transforms.base import CLASSES
 
 _QUERIES = "check_type", "get_bounding_boxes", "get_keypoints", "has_all", "has_any", "query_chw", "query_size"
 _LACKING = {
-    "UniformTemporalSubsample": "there are no transforms of video; choose the frames in a Lambda",
     "functional": "call a transform on the image, as in T.Resize(256)(image), or use arraykit.ops.apply",
     "v2": "these are its transforms; write: from arraykit import transforms as v2",
     **dict.fromkeys(_QUERIES, "it serves transforms of your own, which are functions in a Lambda here"),

@@ -1,7 +1,7 @@
 """The transform that chooses the frames of a clip."""
 
-from arraykit import fn
 from arraykit.data.sample import Sample
+from arraykit.fn._video import temporal_subsample
 from arraykit.ops.temporal import FRAME_COUNT
 from arraykit.transforms.base import Transform, When
 from arraykit.transforms.targets import images_of
@@ -33,4 +33,4 @@ class UniformTemporalSubsample(Transform):
         clips = {name: x for name, x in images if not (field := x.builder.field_of(x)) or len(field.shape) > 3}
         if not clips:
             raise ValueError(f"{self.name}: the samples have no clip; declare one with ak.data.Video")
-        return sample.with_nodes({name: fn.temporal_subsample(x, self.num_samples) for name, x in clips.items()})
+        return sample.with_nodes({name: temporal_subsample(x, self.num_samples) for name, x in clips.items()})

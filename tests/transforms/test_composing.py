@@ -178,7 +178,7 @@ def test_lambda_with_p_and_types(photos):
         (lambda: T.Compose([]), TypeError, "one or more transforms"),
         (lambda: T.Compose([T.ToTensor]), TypeError, r"call it, as in ToTensor\("),
         (lambda: T.Compose([np.sqrt]), TypeError, "in Lambda"),
-        (lambda: T.UniformTemporalSubsample, AttributeError, "lacks torchvision's UniformTemporalSubsample"),
+        (lambda: T.query_size, AttributeError, "lacks torchvision's query_size"),
         (lambda: T.RandomResizeCrop, AttributeError, "did you mean RandomResizedCrop"),
         (lambda: T.RandomCrop(9)(np.zeros((8, 20))), ValueError, "9 by 9 does not fit in an image of 8 by 20"),
         (lambda: T.FiveCrop(9)(np.zeros((8, 20))), ValueError, "does not fit"),

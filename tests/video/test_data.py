@@ -43,7 +43,9 @@ MAKERS = {
     "bytes": lambda root, names, _, **options: ak.data.table(
         {"a": [{"bytes": (root / name).read_bytes(), "path": None} for name in names]}, video=Video("a", **options)
     ),
-    "wrap": lambda root, names, _, **options: ak.data.wrap([(root / name, 0) for name in names], video=Video(0, **options)),
+    "wrap": lambda root, names, _, **options: ak.data.wrap(
+        [(root / name, 0) for name in names], video=Video(0, **options)
+    ),
     "webdataset": lambda *where, **options: ak.data.webdataset(sharded(*where), video=Video("video", **options)),
 }
 
@@ -83,7 +85,11 @@ def test_two_videos_of_a_sample_get_the_same_frames(videos):
 def test_without_a_length_nothing_is_cut(device, videos):
     data = ak.data.folder(Video(videos[0]))
     (batch,) = loader(data, device=device)
-    assert (data.fields, data.classes, host(batch["label"]).tolist()) == (["video", "label"], ["run", "swim"], [0, 0, 1, 1])
+    assert (data.fields, data.classes, host(batch["label"]).tolist()) == (
+        ["video", "label"],
+        ["run", "swim"],
+        [0, 0, 1, 1],
+    )
     for clip, own in zip(batch["video"], videos[1].values(), strict=True):
         assert_same_bytes(clip, planar(own))
 
@@ -96,7 +102,9 @@ def test_a_short_video_is_an_error_unless_skipped_or_padded(videos):
     skipping = loader(data, on_error="skip")
     assert len(next(iter(skipping))["name"]) == 3 and skipping.skipped == ["swim/c.avi"]
     for pad, last in (("last", 16), ("loop", 1)):
-        assert_same_bytes(ak.data.folder(Video(root, 10, 2, pad=pad))[2]["video"], planar(short[[*range(0, 17, 2), last]]))
+        assert_same_bytes(
+            ak.data.folder(Video(root, 10, 2, pad=pad))[2]["video"], planar(short[[*range(0, 17, 2), last]])
+        )
 
 
 def test_folders_of_frames(frame_folders):
@@ -193,7 +201,9 @@ def test_a_preview_shows_a_frame(videos, tmp_path):
         (lambda root: loader(ak.data.folder(Video(root)), T.UniformTemporalSubsample(2, p=0.5)), "apply to all"),
         (lambda root: loader(ak.data.folder(Video(root, 2)), T.Cache(), shuffle=True), "Cache"),
         (
-            lambda root: ak.data.table({"a": ["run/a.mp4"], "b": [[[0, 0, 1, 1]]]}, root=root, v=Video("a"), b=ak.data.Boxes("b")),
+            lambda root: ak.data.table(
+                {"a": ["run/a.mp4"], "b": [[[0, 0, 1, 1]]]}, root=root, v=Video("a"), b=ak.data.Boxes("b")
+            ),
             "cannot lie on a video",
         ),
     ],

@@ -147,7 +147,7 @@ def test_shards_serializing_and_resuming(videos):
     ("text", "options", "firsts"),
     [
         ("run/a.mp4 7 4 9\n", {"file_list_frame_num": True}, range(4, 8)),
-        ("\ufeffpath,label,start\r\n\r\n\"run\\a.mp4\",7,26,\r\n", {"file_list_frame_num": True}, range(26, 29)),
+        ('\ufeffpath,label,start\r\n\r\n"run\\a.mp4",7,26,\r\n', {"file_list_frame_num": True}, range(26, 29)),
         ("# seconds\nrun/a.mp4\t7\t0.1\t0.3", {}, range(3, 6)),
         ("run/a.mp4 7 0.1 0.3", {"file_list_include_preceding_frame": True}, range(2, 7)),
         ("run/b.mkv 7 0.72 0.88", {}, range(18, 21)),

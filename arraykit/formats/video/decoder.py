@@ -17,7 +17,7 @@ from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import argument, declare
 from arraykit.ops.core.samples import Placement, Room, Windows
 from arraykit.ops.temporal import FRAME_COUNT, evenly_spaced
-from arraykit.sources.contracts import Loader, Source, load_rows
+from arraykit.sources.contracts import MakeLoading, Source, load_rows
 from arraykit.sources.randomness import Keys
 from arraykit.tasks import Task
 from arraykit.types import ColorFormat, Layout
@@ -124,7 +124,7 @@ class VideoDecoder(Source):
         frames = frames % count if self.pad == "loop" else np.minimum(frames, count - 1)
         return frames[evenly_spaced(len(frames), self.num_samples)] if self.num_samples else frames
 
-    def loader(self, node_id: int, *, whole: bool, stream: Any) -> Loader:
+    def loader(self, node_id: int, *, whole: bool, stream: Any) -> MakeLoading:
         def load(table: Table, keys: Keys) -> _Clips:
             videos, draws = table[FOOTAGE].tolist(), keys.uniform(_START_DRAW)[:, 0].tolist()
             frames = [

@@ -25,7 +25,9 @@ MAX_KEPT_BYTES = 256 << 20
 
 _READ_BYTES = 4 << 20  # of neighbouring packets in one request
 _PIXEL_FORMATS = {
-    ColorFormat.RGB: ("rgb24", "rgb48le"), ColorFormat.BGR: ("bgr24", "bgr48le"), ColorFormat.GRAY: ("gray", "gray16le"),
+    ColorFormat.RGB: ("rgb24", "rgb48le"),
+    ColorFormat.BGR: ("bgr24", "bgr48le"),
+    ColorFormat.GRAY: ("gray", "gray16le"),
 }
 
 Numbered = Generator[tuple[int, Any], None, None]

@@ -131,6 +131,10 @@ class Builder:
     def declaration(self, node_id: int) -> Declaration:
         return self._nodes[node_id].declaration
 
+    def field_of(self, node: NodeHandle) -> Field | None:
+        """Returns the field of a node's samples, if that is known before any data is read."""
+        return None if node.id is None else self._fields.get(node.id)
+
     def inputs(self, node_id: int) -> list[NodeHandle]:
         return [NodeHandle(self, source) for source in self._nodes[node_id].inputs]
 

@@ -12,7 +12,7 @@ from arraykit.ops.cropping import MirrorNormalize
 from arraykit.ops.normalization import Normalize
 from arraykit.ops.passes.edits import Edits
 from arraykit.ops.passes.image import Action, FusedOperator
-from arraykit.ops.passes.images import LAYOUT, channel_count
+from arraykit.ops.passes.images import FRAME_LAYOUTS, LAYOUT, Axes, channel_count, frame_field, is_clip
 from arraykit.ops.rearranging import FlipAxes
 from arraykit.ops.rescaling import PercentileNormalize
 from arraykit.pipeline.graph.nodes import Graph, Node, Settings
@@ -37,6 +37,8 @@ class OutputFormat(NamedTuple):
     reverse_channels: bool | None = None
     multiplier: tuple[float, ...] | None = None
     offset: tuple[float, ...] | None = None
+    clip_layout: Layout | None = None
+    """That of the frames of clips, where ``layout`` is None."""
 
     @classmethod
     def checked(cls, caller: str, layout: Any, dtype: Any, reverse_channels: Any, multiplier: Any, offset: Any) -> Self:
@@ -51,11 +53,12 @@ class OutputFormat(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        """The format that ``Pipeline``'s arguments ask for. A layout of volumes or clips is not applied."""
+        """The format that ``Pipeline``'s arguments ask for. A layout of volumes is not applied."""
         asked = {name: getattr(settings, name) for name in settings.conversions}
         layout = asked.get("tensor_layout") if settings.tensor_layout in (Layout.NHWC, Layout.NCHW) else None
         scaling = scaling_of(settings) if asked.get("mean") or asked.get("std") else (None, None)
-        return cls.checked("Pipeline", layout, asked.get("tensor_dtype"), asked.get("reverse_channels"), *scaling)
+        own = cls.checked("Pipeline", layout, asked.get("tensor_dtype"), asked.get("reverse_channels"), *scaling)
+        return own._replace(clip_layout=FRAME_LAYOUTS.get(settings.tensor_layout) if "tensor_layout" in asked else None)
 
     def over(self, other: Self) -> Self:
         """Returns this format, with the values of ``other`` wherever this one has None."""
@@ -132,7 +135,12 @@ class Ending(NamedTuple):
 
 def _steps(caller: str, asked: OutputFormat, graph: Graph, output: int, field: Field) -> Iterator[Declaration]:
     if asked.reverse_channels:
-        yield FlipAxes(axes=(0 if field.layout == Layout.NCHW else -1,))
+        yield FlipAxes(axes=(Axes.of(field).channels,))
+    if is_clip(field):
+        field, asked = (
+            frame_field(field),
+            asked._replace(layout=asked.clip_layout if asked.layout is None else asked.layout),
+        )
     scales = asked.scales() and _still_to_scale(caller, asked, graph, output, field)
     usual = np.dtype(np.float32) if scales and field.dtype.kind in "biu" else field.dtype
     layout = field.layout if asked.layout is None else asked.layout
@@ -148,15 +156,18 @@ def _steps(caller: str, asked: OutputFormat, graph: Graph, output: int, field: F
         yield _Convert(output_layout=layout, output_dtype=dtype)
 
 
+def _has_colours(field: Field) -> bool:
+    if is_clip(field):
+        return field.kind == Kind.IMAGE
+    return field.layout in (Layout.NHWC, Layout.NCHW) and len(field.shape) == 3 and field.kind != Kind.MASK
+
+
 def ending(caller: str, asked: OutputFormat, graph: Graph, plan: Plan) -> Ending:
     """Returns the steps that convert each image output of ``graph``. Masks and other outputs stay as they are."""
     packed = {id for id, step, _ in graph.nodes if step.is_last}
     fields = {place: plan.values[each].field for place, each in enumerate(plan.outputs) if isinstance(each, int)}
     images = {
-        place: field
-        for place, field in fields.items()
-        if field.layout in (Layout.NHWC, Layout.NCHW) and len(field.shape) == 3 and field.kind != Kind.MASK
-        if graph.outputs[place] not in packed
+        place: field for place, field in fields.items() if _has_colours(field) and graph.outputs[place] not in packed
     }
     if not images and (asked.scales() or asked.reverse_channels):
         raise ValueError(

@@ -26,6 +26,7 @@ from arraykit.reading import (  # noqa: F401
     recordio,
     shard_fields,
     tfrecord,
+    videos,
     webdataset,
     yolo,
 )
