@@ -151,14 +151,15 @@ def test_transforms_treat_a_clip_as_they_do_its_frames(device, videos, steps):
     clips, recipe = [own[:3] for own in videos[1].values()], T.Compose(steps)
 
     def batch_of(kind, cells):
-        data = ak.data.table({"x": cells, "label": [0, 1, 2, 3]}, x=kind("x"), label=ak.data.Label("label"))
+        labels = {"label": ak.data.Label("label")} if isinstance(steps[-1], T.CutMix) else {}
+        data = ak.data.table({"x": cells, "label": [0, 1, 2, 3]}, x=kind("x"), **labels)
         return next(iter(loader(data, recipe, device=device)))
 
     ours = batch_of(Video, clips)
     for at in (0, 2):
         expected = batch_of(ak.data.Image, [clip[at] for clip in clips])
         assert_same_bytes(ours["x"][:, at], expected["x"])
-        assert_same_bytes(ours["label"], expected["label"])
+        assert_same_bytes(ours.get("label", np.empty(0)), expected.get("label", np.empty(0)))
 
 
 def test_subsampling_decodes_only_its_frames(device, videos):

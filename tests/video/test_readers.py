@@ -67,7 +67,7 @@ def test_image_types(videos, image_type, pixel_format):
 def test_video_resize_and_rearranging(device, videos):
     def graph():
         clips, labels = fn.readers.video_resize(3, 20, 16, file_root=videos[0], step=20, normalized=True)
-        return fn.sequence_rearrange(clips, new_order=[2, 0, 0, 1]), labels
+        return fn._video.sequence_rearrange(clips, new_order=[2, 0, 0, 1]), labels
 
     expected = all_clips(videos[1], 3, 20, 3)
     (batch,) = pipeline(device, graph, 8)

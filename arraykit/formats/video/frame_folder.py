@@ -55,7 +55,7 @@ class FrameFolder:
         self._storage = paths.storage_of(path)
         self._reaching = paths.bound(operator.call)  # with the options of the reader, on any thread
         self.length = len(names)
-        first = image_files.open_image(f"{self.path}/{names[0]}")
+        first = image_files.from_bytes(first_path := f"{self.path}/{names[0]}", paths.read_file(first_path))
         self.sides = first.sides(first.turns[1])
 
     def read(self, frames: np.ndarray, corner: tuple[int, int], colours: ColorFormat, out: np.ndarray) -> None:

@@ -10,7 +10,7 @@ from arraykit.ops.core.declaration import Declaration
 from arraykit.ops.passes.base import Copy, Operator, Pass
 from arraykit.ops.passes.clips import suited_to
 from arraykit.ops.passes.image import conversion
-from arraykit.ops.passes.images import Axes, image_field
+from arraykit.ops.passes.images import Axes, image_field, is_clip
 from arraykit.pipeline.graph.nodes import Node
 from arraykit.sources.contracts import Source
 from arraykit.types import Layout
@@ -146,7 +146,7 @@ class _Planner:
     def copy_if_loaded(self, node: Node, place: int) -> int:
         """A source loads into a buffer of its own, so as an output it is copied."""
         field, _, work, *_ = self.values[place]
-        is_image = node.declaration.gives() in (Kind.IMAGE, Kind.MASK)
+        is_image = node.declaration.gives() in (Kind.IMAGE, Kind.MASK) and not is_clip(field)
         copy = [conversion(field, field)] if is_image else Copy().passes([field], field)
         return place if work else self.add(node, [place], copy)
 
