@@ -1,4 +1,7 @@
-"""Decoders. They also take the reader's ``file_root`` and shard keywords, which rocAL's programs give them."""
+"""The decoders, which turn the files that a reader gives into arrays.
+
+A decoder also takes its reader's ``file_root`` and shard keywords, since rocAL's programs pass them there.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -33,7 +36,10 @@ _DECODER_TYPE = checks.choice([DecoderType.DECODER_TJPEG, DecoderType.DECODER_OP
 
 
 def _apply_size_policy(caller: str, policy: Any, given: dict[str, Any]) -> None:
-    """As in rocAL, only the policies that say so heed a maximum size, and only a whole image is enlarged to it."""
+    """Applies rocAL's ``decode_size_policy`` to the decoder's arguments ``given``, in place.
+
+    As in rocAL, only some policies heed a maximum size, and only a whole image is enlarged to it.
+    """
     policy = checks.choice(DecodeSizePolicy)(caller, "decode_size_policy", policy)
     if policy == DecodeSizePolicy.MOST_FREQUENT_SIZE:
         raise ValueError(
@@ -91,15 +97,26 @@ def image(
     background: str | int | Sequence[int] | None = None,
     **reader_keywords: Any,
 ) -> NodeHandle:
-    """uint8 images, turned upright as their EXIF or XMP orientation says.
+    """Decodes image files to uint8 pixels. ``docs/images.md`` lists the formats.
 
-    A larger image shrinks to fit a maximum that is given. A pipeline that runs on a GPU decodes baseline JPEGs there,
-    to the same bytes, unless ``device`` is "cpu".
+    A file that would lose pages, bands or nearly all of its levels is an error, unless you say what to take.
 
-    A file that would lose pages, bands or nearly all of its levels is an error, unless you say what to take: ``page``
-    picks a page or frame; ``bands`` picks one band for grey, or three for red, green and blue; and ``deep_range`` gives
-    the values of black and white in files of over 8 bits. Alpha is dropped, unless ``background`` gives a colour to
-    lay the image on. ``docs/images.md`` has the details.
+    Args:
+        files: The files that a reader gives.
+        output_type: The channels and their order, such as ``types.RGB`` or ``types.GRAY``.
+        adjust_orientation: Whether images are turned upright, as their EXIF or XMP orientation says.
+        device: A pipeline that runs on a GPU decodes baseline JPEGs there, to the same bytes, unless this is ``"cpu"``.
+        max_decoded_width: A wider image is shrunk to fit. Its proportions stay.
+        max_decoded_height: A higher image is shrunk to fit.
+        page: Which page or frame to take from a file that has several.
+        bands: One band to take for grey, or three for red, green and blue.
+        deep_range: The values of black and of white in files of over 8 bits.
+        background: A colour to lay transparent images on. By default alpha is dropped.
+
+    Example::
+
+        files, labels = fn.readers.file("photos")
+        x = fn.decoders.image(files)
     """
     return _add(
         ImageDecoder,
@@ -134,9 +151,18 @@ def image_random_crop(
     background: str | int | Sequence[int] | None = None,
     **reader_keywords: Any,
 ) -> NodeHandle:
-    """As ``image``, but a random window of each. Only that window of a JPEG is decoded.
+    """Decodes a random window of each image. Of a JPEG, only that window is decoded.
 
-    Its share of the area is uniform, and its width over height log-uniform, within those ranges.
+    The arguments that are not listed here are those of ``image``.
+
+    Args:
+        random_area: The range of the window's fraction of the image's area, which is drawn uniformly.
+        random_aspect_ratio: The range of the window's width over its height, which is drawn log-uniformly.
+        num_attempts: How many windows are drawn in search of one that fits.
+
+    Example::
+
+        x = fn.resize(fn.decoders.image_random_crop(files), resize_width=224, resize_height=224)
     """
     return _add(
         RandomCropDecoder,
@@ -174,9 +200,21 @@ def image_slice(
     background: str | int | Sequence[int] | None = None,
     **reader_keywords: Any,
 ) -> NodeHandle:
-    """As ``image``, but the window that ``fn.random_bbox_crop`` chose: that of the given results, or else the last.
+    """Decodes the window of each image that ``fn.random_bbox_crop`` chose.
 
-    In a pipeline that has none it is ``image_random_crop``, and only then do that one's arguments count.
+    In a pipeline without such a window it is ``image_random_crop``, and only then do ``random_area``,
+    ``random_aspect_ratio`` and ``num_attempts`` count. The other keywords are those of ``image``.
+
+    Args:
+        files: The files that a reader gives.
+        *window: The start and the size that ``fn.random_bbox_crop`` returned. By default they are those of its last
+            call.
+
+    Example::
+
+        files, boxes, labels = fn.readers.coco("instances.json")
+        start, size, boxes, labels = fn.random_bbox_crop(scaling=(0.3, 1), aspect_ratio=(0.5, 2))
+        x = fn.decoders.image_slice(files, start, size)
     """
     chosen = list(dict.fromkeys(window or filter(None, [builder_of(SliceDecoder.name, files).last(RandomBoxCrop)])))
     drawing = {"random_area": random_area, "random_aspect_ratio": random_aspect_ratio, "num_attempts": num_attempts}
@@ -244,11 +282,20 @@ def mask(
     page: int | None = None,
     **reader_keywords: Any,
 ) -> NodeHandle:
-    """The raw indices of palette or grey images, of shape (height, width, 1).
+    """Decodes segmentation masks: the raw indices of palette or grey images, with shape (height, width, 1).
 
-    ``dtype`` is uint8, or else uint16 or int16. ``page`` picks a page of a file that has several.
-    With ``colors``, a list of (red, green, blue), a pixel's index is its colour's place in that. Masks are always
-    resampled by nearest neighbour.
+    Operators always resample a mask by nearest neighbour.
+
+    Args:
+        files: The files that a reader gives.
+        dtype: uint8, which is the default, uint16 or int16.
+        adjust_orientation: Whether masks are turned upright, as their EXIF or XMP orientation says.
+        colors: For colour masks, a list of (red, green, blue). A pixel's index is the place of its colour in the list.
+        page: Which page to take from a file that has several.
+
+    Example::
+
+        mask = fn.decoders.mask(fn.readers.file("masks")[0])
     """
     return _add(
         MaskDecoder,
@@ -270,10 +317,14 @@ def array(
     dtype: Any = None,
     **reader_keywords: Any,
 ) -> NodeHandle:
-    """The arrays in TIFF, PNG, NIfTI, HDF5, ``.npy`` or ``.npz`` files that any reader gives, such as members of a tar.
+    """Decodes the arrays in TIFF, PNG, NIfTI, HDF5, ``.npy`` or ``.npz`` files from any reader.
 
-    The arguments are those of ``fn.readers.array``, which is faster for large files in a folder: it does not read
-    each whole.
+    The keywords are those of ``fn.readers.array``. That reader is faster for large files in a folder, since it does not
+    read each file whole.
+
+    Example::
+
+        volume = fn.decoders.array(fn.readers.file("scans", file_filters=["*.nii.gz"])[0], dtype="float32")
     """
     node = builder_of(ArrayDecoder.name, files).add(
         ArrayDecoder, files, output_layout=output_layout, key=key, mask=mask, dtype=dtype, jpeg_xmp=True,
@@ -286,10 +337,19 @@ def array(
 def numpy(
     files: NodeHandle, *, output_layout: Layout = Layout.NONE, mask: bool | None = None, **reader_keywords: Any
 ) -> NodeHandle:
-    """The arrays in ``.npy`` files that any reader gives, such as the members of a tar. They must share dtype and rank.
+    """Decodes the arrays in ``.npy`` files from any reader, such as the members of a tar file.
 
-    ``output_layout`` says where their channels are, and ``mask`` whether their values are labels. Each file is read
-    whole; for large files in a folder, ``fn.readers.numpy`` reads only the window that is used.
+    All must have one dtype and rank. Each file is read whole; for large files in a folder, ``fn.readers.numpy`` reads
+    only the window that is used.
+
+    Args:
+        files: The files that a reader gives.
+        output_layout: Where the arrays have their channels.
+        mask: Whether their values are labels.
+
+    Example::
+
+        volume = fn.decoders.numpy(fn.readers.file("scans", file_filters=["*.npy"])[0])
     """
     node = builder_of(NumpyDecoder.name, files).add(NumpyDecoder, files, output_layout=output_layout, mask=mask)
     _amend_reader(NumpyDecoder.name, files, reader_keywords)

@@ -1,6 +1,8 @@
-"""Readers. ``docs/pipeline.md`` lists the shard keywords that they all take.
+"""The readers, which say which samples a pipeline has and where their bytes are.
 
-Any path may be a URL. ``storage_options`` then has the keys and the like, as ``docs/remote.md`` describes.
+All take the shard keywords that ``docs/pipeline.md`` lists, such as ``random_shuffle``, ``shard_id`` and
+``num_shards``. Any path may be a URL. ``storage_options`` then holds the keys and the like, as ``docs/remote.md``
+describes.
 """
 
 from collections.abc import Mapping, Sequence
@@ -49,11 +51,21 @@ def file(
     storage_options: Mapping[str, Any] | None = None,
     **shard_keywords: Any,
 ) -> tuple[NodeHandle, NodeHandle]:
-    """The image files under ``file_root``, for a decoder, and their labels.
+    """Reads the image files in a folder. The first level of subfolders gives their labels.
 
-    The first level of folders gives the label, unless ``file_list`` has lines of a path and a label.
-    ``file_filters`` are shell patterns that replace the usual extensions. ``classes`` names the folder of each label:
-    give a validation set those of its training set, ``train.classes``, in case it lacks one.
+    Args:
+        file_root: The folder.
+        file_filters: Shell patterns, such as ``"*.jpg"``, that replace the usual extensions.
+        file_list: A text file whose lines each have a path and a label, in place of the subfolders.
+        classes: The subfolder's name for each label. Give a validation set those of its training set,
+            ``train.classes``, in case it lacks a class.
+
+    Returns:
+        The node of the files, for a decoder, and the node of their labels.
+
+    Example::
+
+        files, labels = fn.readers.file("photos", random_shuffle=True)
     """
     builder = current(FileReader.name)
     files = builder.add(
@@ -74,11 +86,23 @@ def numpy(
     storage_options: Mapping[str, Any] | None = None,
     **shard_keywords: Any,
 ) -> NodeHandle:
-    """The arrays under ``file_root``, or in ``files``. They must share dtype and rank.
+    """Reads NumPy's files, which need no decoder. All arrays must have one dtype and rank.
 
-    They are ``.npy`` files, the member ``key`` of ``.npz`` files, or the entries of a ``TensorFileCache``. If
-    ``file_root`` is one ``.npz`` file, they are its members. ``mask`` says whether their values are labels.
-    ``classes`` is as for ``file``.
+    Args:
+        file_root: A folder of ``.npy`` files, of ``.npz`` files or of a ``TensorFileCache``. If it is one ``.npz``
+            file, its members are the samples.
+        files: A list of the files to read.
+        output_layout: Where the arrays have their channels.
+        key: Which member of each ``.npz`` file to read.
+        mask: Whether the values are labels.
+        classes: As for ``file``.
+
+    Returns:
+        The node of the arrays.
+
+    Example::
+
+        volume, mask = fn.readers.numpy("scans"), fn.readers.numpy("labels", mask=True)
     """
     return current(NumpyReader.name).add(
         NumpyReader, file_root=file_root, files=files, output_layout=output_layout, key=key, mask=mask, classes=classes,
@@ -100,12 +124,23 @@ def array(
     storage_options: Mapping[str, Any] | None = None,
     **shard_keywords: Any,
 ) -> Any:
-    """The arrays under ``file_root``, or in ``files``: TIFF, PNG, NIfTI, HDF5, Zarr, NumPy's files and cache entries.
+    """Reads arrays from TIFF, PNG, NIfTI, HDF5, Zarr and NumPy's files, and from cache entries.
 
-    Each keeps the shape and dtype that its own library gives, and only the window that the pipeline uses is read.
-    ``key`` names one of a file's several arrays. ``dtype`` casts them, and without it all must have the same.
-    ``output_layout`` says where their channels are, and ``mask`` whether their values are labels. With ``affine``,
-    the result is a pair: the voxels, and each NIfTI file's 4 x 4 matrix. The rest is as for ``file``.
+    Each array keeps the shape and dtype that its format's own library gives. Only the window that the pipeline uses is
+    read.
+
+    Args:
+        file_root: The folder.
+        files: A list of the files to read.
+        output_layout: Where the arrays have their channels.
+        key: Which array to read from a file that has several.
+        mask: Whether the values are labels.
+        dtype: The dtype to cast to. Without it, all arrays must have the same.
+        affine: Whether to also give each NIfTI file's matrix of 4 by 4.
+        file_filters: As for ``file``, and so is ``classes``.
+
+    Returns:
+        The node of the arrays. With ``affine`` it is a pair of that node and the node of the matrices.
 
     Example::
 
@@ -138,10 +173,31 @@ def coco(
     storage_options: Mapping[str, Any] | None = None,
     **shard_keywords: Any,
 ) -> tuple[NodeHandle, NodeHandle, NodeHandle]:
-    """The images of a COCO annotation file, for a decoder; their boxes; and the boxes' labels.
+    """Reads the images and objects of a COCO annotation file. ``docs/detection.md`` has the details.
 
-    Boxes and masks follow the images through the graph by themselves, and arrive in each ``Batch``.
-    ``docs/detection.md`` has the arguments.
+    Boxes and masks follow the images through the graph by themselves, and arrive in each ``Batch``. rocAL's
+    ``is_box_encoder`` and ``is_box_iou_matcher`` have no effect.
+
+    Args:
+        annotations_file: The JSON file.
+        ltrb: Whether boxes come as left, top, right and bottom, or else as x, y, width and height.
+        masks: Whether each ``Batch`` has the objects' ``polygons`` and ``masks``.
+        ratio: Whether boxes and polygons are fractions of the width and height, and not pixels.
+        avoid_class_remapping: Whether labels are the categories' ids. Otherwise they count from 1, in the order of the
+            ids.
+        pixelwise_masks: Whether each ``Batch`` has, for each image, the label of the object on each pixel.
+        aspect_ratio_grouping: Whether a batch has only portrait or only landscape images, where that is possible.
+        file_root: The images' folder. By default it is that of the JSON file.
+        skip_empty: Whether images with no boxes are left out.
+        annotated_upright: Whether the annotations are of the images after their EXIF orientation is applied.
+        classes: The category's name for each label, such as ``train.classes``.
+
+    Returns:
+        The nodes of the files, for a decoder, of their boxes, and of the boxes' labels.
+
+    Example::
+
+        files, boxes, labels = fn.readers.coco("annotations/instances_train2017.json", file_root="train2017")
     """
     checks.FLAG(CocoReader.name, "is_box_encoder", is_box_encoder)
     checks.FLAG(CocoReader.name, "is_box_iou_matcher", is_box_iou_matcher)
@@ -167,11 +223,25 @@ def webdataset(
     storage_options: Mapping[str, Any] | None = None,
     **shard_keywords: Any,
 ) -> NodeHandle:
-    """The images in WebDataset's tar files, for a decoder.
+    """Reads the images in WebDataset's tar files. A sample's other files are delivered as its components.
 
-    ``path`` is a folder of them, one, a pattern such as ``"train-{000..127}.tar"``, or a list. A sample's other files,
-    or those of them in ``ext``, are its components, and the one that ``label`` names holds its label. ``split`` says
-    where a name divides into sample and component: ``"first_dot"``, ``"last_dot"``, or as the archive's images show.
+    Args:
+        path: A folder of tar files, one such file, a pattern such as ``"train-{000..127}.tar"``, or a list.
+        index_paths: Index files from DALI's ``wds2idx`` or rocAL's ``tar2idx``, or their folder. They spare a scan of
+            the tar files.
+        ext: The components to read, the image among them, such as ``["jpg;png", "cls"]``. By default they are those of
+            the fullest of the first samples.
+        missing_components_behavior: What becomes of a sample that lacks one of them.
+        label: The component that holds the label.
+        split: Where a file's name divides into sample and component: ``"first_dot"``, ``"last_dot"``, or ``"auto"`` to
+            tell from the images' names.
+
+    Returns:
+        The node of the image files, for a decoder.
+
+    Example::
+
+        x = fn.decoders.image(fn.readers.webdataset("train-{000..127}.tar", random_shuffle=True))
     """
     return current(WebDatasetReader.name).add(
         WebDatasetReader, **record_arguments(WebDatasetReader, path, storage_options), index_paths=index_paths or None,
@@ -189,11 +259,21 @@ def tfrecord(
     storage_options: Mapping[str, Any] | None = None,
     **shard_keywords: Any,
 ) -> dict[str, Any]:
-    """The images in TFRecord files of ``tf.train.Example``. ``path`` is as for ``webdataset``.
+    """Reads the images in TFRecord files of ``tf.train.Example``.
 
-    It gives ``features``, with the files for a decoder as ``"image/encoded"`` and their labels as
-    ``"image/class/label"``. Its other keys are delivered as components. With ``reader_type=1`` the labels are those
-    of the boxes, which are ``"image/object/bbox"``.
+    Args:
+        path: A folder, a file, a pattern or a list, as for ``webdataset``.
+        user_feature_key_map: For each of the usual keys, such as ``"image/encoded"``, the key that your records use.
+        features: Further keys, which are delivered as components.
+        reader_type: 1 also reads boxes, and the labels are then those of the boxes.
+
+    Returns:
+        A dict. It has the files, for a decoder, as ``"image/encoded"`` and their labels as ``"image/class/label"``.
+        With ``reader_type=1`` it has the boxes as ``"image/object/bbox"``.
+
+    Example::
+
+        x = fn.decoders.image(fn.readers.tfrecord("records")["image/encoded"])
     """
     kind = records.TFRecordReader
     builder, keys = current(kind.name), checks.many(checks.TEXT)(kind.name, "features", features or ())
@@ -217,7 +297,20 @@ def cifar10(
     storage_options: Mapping[str, Any] | None = None,
     **shard_keywords: Any,
 ) -> NodeHandle:
-    """The images of CIFAR-10's binary version, which need no decoder. The test set's prefix is ``"test_batch"``."""
+    """Reads the binary version of CIFAR-10, whose images need no decoder.
+
+    Args:
+        file_root: The folder of its files.
+        image_type: The channels and their order. By default they are RGB and come first.
+        filename_prefix: How the files' names start. For the test set, pass ``"test_batch"``.
+
+    Returns:
+        The node of the images.
+
+    Example::
+
+        x = fn.readers.cifar10("cifar-10-batches-bin", random_shuffle=True)
+    """
     return current(Cifar10Reader.name).add(
         Cifar10Reader, **located(Cifar10Reader.name, file_root or "", storage_options), image_type=image_type,
         filename_prefix=filename_prefix, **shard_keywords,

@@ -34,9 +34,9 @@ def _launch(dtype: np.dtype, channels: int, sizes: tuple[int, int, int], argumen
 
 @declare("jpeg_compression")
 class JpegCompression(EffectOperator, Random):
-    """The pixels that saving a uint8 image as a JPEG and loading it again gives, as by torchvision's ``JPEG``.
+    """Gives the pixels that saving a uint8 image as a JPEG and loading it again would, as torchvision's ``JPEG`` does.
 
-    ``quality`` is a number, or a range to draw from. Colour is subsampled by two both ways.
+    Colour is subsampled by two in both directions.
     """
 
     effect = OwnKernels(quantize, _launch)

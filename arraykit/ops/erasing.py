@@ -1,4 +1,4 @@
-"""Covering a random box."""
+"""Covering a random rectangle of an image."""
 
 from typing import Self
 
@@ -26,10 +26,9 @@ VALUE = checks.Check(
 
 @declare("random_erase")
 class RandomErase(ManyBands, FusedOperator, Random):
-    """As torchvision's ``RandomErasing``: with probability ``p``, a box becomes ``value``.
+    """Covers a random rectangle with ``value``, with probability ``p``, as torchvision's ``RandomErasing`` does.
 
-    Its share of the area is uniform within ``scale``, and its height over width log-uniform within ``ratio``.
-    ``value="random"`` is standard normal noise, for normalized images.
+    Its fraction of the area is drawn uniformly, and its height over its width log-uniformly.
     """
 
     actions = Action.PLACED_STEP
@@ -39,7 +38,7 @@ class RandomErase(ManyBands, FusedOperator, Random):
     ratio: tuple[float, float] = argument(windows.RATIOS, (0.3, 3.3))
     value: tuple[float, ...] | str = argument(VALUE, (0.0,))
     band: int = argument(checks.integer(0), 0, public=False)
-    """Which of an image's many bands it is given, so that each gets noise of its own."""
+    """Which band of an image with many bands this operator is for, so that each band gets its own noise."""
 
     def for_band(self, band: int, source: Field) -> Self:
         value = self.value if self.value == "random" else self.per_channel("value", source)[band]

@@ -1,4 +1,4 @@
-"""What the operators share that reach outside an image, and show a fill there."""
+"""The base of the operators that reach outside an image, and show a fill there."""
 
 from typing import Self
 
@@ -15,15 +15,17 @@ _FILL = checks.many(checks.real(), range(1, 1 << 16), "a finite number, or one f
 
 
 class Filling(AnyImage, EffectOperator):
+    """An effect with torchvision's fill. It checks that the image's dtype can hold the fill."""
+
     per_band = ("fill_value",)
 
     fill_value: tuple[float, ...] | None = argument(checks.optional(_FILL), None)
-    """None is black."""
+    """The colour outside the image. None means black."""
     mask_fill_value: int = argument(checks.integer(-(2**24), 2**24), 0)
-    """For a mask that follows a first input, unless ``holds_labels`` says that ``fill_value`` is meant for it."""
+    """The fill of a mask that follows an image. Where ``holds_labels`` is set, ``fill_value`` is used for masks too."""
 
     def fills(self, source: Field) -> tuple[float, ...]:
-        """A value for each channel."""
+        """Returns the fill for each channel of this input."""
         if self.holds_labels is None and self.accompanies(source):
             return (self.mask_fill_value,) * channel_count(source)
         return self.per_channel("fill_value", source) if self.fill_value else (0.0,) * channel_count(source)

@@ -1,4 +1,4 @@
-"""The step that ends a loader's images and masks: channels first, whatever layout the steps before it left."""
+"""The last operator on a loader's images and masks, which puts their channels first whatever their layout was."""
 
 from collections.abc import Sequence
 
@@ -24,7 +24,7 @@ def _is_image(field: Field) -> bool:
 
 
 def _lone_channel(field: Field) -> int | None:
-    """The axis of a volume's channels, if it has just one."""
+    """Returns the channel axis of a volume that has just one channel, or else None."""
     axis = {Layout.NCDHW: 0, Layout.NDHWC: 3}.get(field.layout)
     return axis if axis is not None and len(field.shape) == 4 and field.shape[axis] == 1 else None
 

@@ -13,7 +13,10 @@ from arraykit.ops.passes.view import View, ViewOperator
 
 @declare("mirror")
 class Mirror(ViewOperator):
-    """Left to right, or with ``vertical`` upside down. It fuses with other image operators where they could run."""
+    """Flips left to right, or with ``vertical`` upside down.
+
+    It fuses with image operators if those take the input too.
+    """
 
     vertical: bool = argument(checks.FLAG, False)
 

@@ -33,13 +33,13 @@ NAN_POLICY = checks.one_of("omit", "propagate", "raise")
 
 
 class _Division(NamedTuple):
-    """An array as slabs whose rows are the longest run of the axes along which statistics are constant."""
+    """An array's shape as three axes. The middle one is the longest run of axes that share their statistics."""
 
     slabs: Slabs
     table_shape: tuple[int, ...]
-    """The array's, with 1 for those axes."""
+    """The array's shape, with 1 for the axes of that run."""
     other_axes: tuple[int, ...]
-    """The constant axes that are not among them."""
+    """The axes that share their statistics but are not in that run."""
 
 
 @functools.lru_cache(256)
@@ -61,9 +61,9 @@ def _divide(shape: tuple[int, ...], constant: tuple[int, ...]) -> _Division:
 
 
 def merged_moments(parts: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
-    """The mean, variance and count of the union of parts, from theirs. ``axes`` are those of one of the three tables.
+    """Merges the means, variances and counts of parts along ``axes``, and returns those of their union.
 
-    They are taken about the mean of a part that is not empty, so a constant stays exact.
+    Differences are taken from the mean of a part that is not empty, so that a constant stays exact.
     """
     (means, variances, counts), xp = parts, module_of(parts[0])
     first = tuple(slice(1 if axis in axes else None) for axis in range(means.ndim))
@@ -111,7 +111,7 @@ def _run_kernels(
     x: Array, out: Array, axes: tuple[int, ...], means: Array | None, variances: Array | None, scaling: Scaling,
     omits_nan: bool, pool: TensorPool | None,
 ) -> None:  # fmt: skip
-    """Both arrays are contiguous, and not empty."""
+    """Normalizes ``x`` into ``out``, measuring the statistics that are None. Both are contiguous and not empty."""
     on_cpu = isinstance(x, np.ndarray)
     kernels = cpu_kernels if on_cpu else cuda.normalize
     if means is None or variances is None:
@@ -150,7 +150,7 @@ def _statistic(name: str, given: Any, x: Array) -> Array:
 
 
 def _squared(deviations: Array, scaling: Scaling) -> Array:
-    """Given deviations as variances, in place. With no epsilon, one of 0 counts as 1."""
+    """Turns given deviations into variances, in place. With no epsilon, a deviation of 0 counts as 1."""
     if not scaling.epsilon:
         deviations += deviations == 0
     deviations *= deviations
@@ -158,7 +158,7 @@ def _squared(deviations: Array, scaling: Scaling) -> Array:
 
 
 def refuse_nan(owner: str, x: Array) -> None:
-    """For ``nan_policy="raise"``. On CUDA the host waits for the answer."""
+    """Raises ``ValueError`` if ``x`` has a NaN, for ``nan_policy="raise"``. On CUDA the host waits for the answer."""
     if x.dtype.kind not in "biu" and (count := int((x != x).sum())):
         raise ValueError(
             f'{owner}: {count:,} of the input\'s {x.size:,} values are NaN, and nan_policy is "raise"; '
@@ -194,7 +194,7 @@ def _checked(
     nan_policy: Any,
     white: Any,
 ) -> tuple[tuple[int, ...], Scaling, np.dtype, bool]:
-    """The last result says whether the values are known to go from 0 to 255."""
+    """Checks ``normalize``'s arguments. Returns its axes, scaling and dtype, and whether values go from 0 to 255."""
     name = "normalize"
     require_real(name, source)
     NAN_POLICY(name, "nan_policy", nan_policy)
@@ -205,7 +205,7 @@ def _checked(
 
 
 def _require_byte_scale(mean: Any, std: Any) -> None:
-    """Statistics that are on the GPU are not looked at, since the host would have to wait."""
+    """Refuses statistics on the scale of 0 to 1. Those on the GPU are not checked, since the host would wait."""
     given = [np.empty(0) if values is None else operand(values) for values in (mean, std)]
     if all(isinstance(values, np.ndarray) and values.size <= MAX_CHANNELS for values in given) and given[0].size:
         means, deviations = (values.ravel().tolist() if values.dtype in checks.REALS else [1] for values in given)
@@ -233,19 +233,35 @@ def normalize(
     out: Any = None,
     pool: TensorPool | None = None,
 ) -> Array:
-    """``(x - mean) / sqrt(std**2 + epsilon) * scale + shift``.
+    """Computes ``(x - mean) / sqrt(std**2 + epsilon) * scale + shift``.
 
-    Whichever of ``mean`` and ``std`` is not given is that of ``x`` over ``axes`` (all, by default), as NumPy
-    computes it. Where ``x`` does not vary the result is ``shift``; a given ``std`` of 0 counts as 1. For uint8, a
-    ``mean`` and ``std`` on the scale of 0 to 1 are an error, unless ``white`` is 1.
+    Where ``x`` does not vary, the result is ``shift``. NaN stays where it is. An input that is not contiguous is copied
+    first. On CUDA the work is queued on CuPy's current stream.
 
-    NaN stays where it is, and is left out of the statistics. With ``nan_policy="propagate"`` it makes them NaN, and
-    with ``"raise"`` it is an error. A masked array's masked elements are left out too, and the result has its mask.
+    Args:
+        x: An array of any library. The masked elements of a NumPy masked array are left out, and the result has its
+            mask.
+        axes: The axes over which the statistics are taken. By default they are taken over all axes.
+        mean: A number or an array that broadcasts against ``x``. By default it is ``x.mean(axes)``.
+        std: The standard deviation, in the same form. By default it is ``x.std(axes)``. A given 0 counts as 1.
+        scale: The factor after the division.
+        shift: What is added last.
+        epsilon: What is added to the variance.
+        nan_policy: ``"omit"`` leaves NaN out of the statistics, ``"propagate"`` makes them NaN, and ``"raise"`` makes
+            NaN an error.
+        white: The pixel value of full brightness. For uint8, a ``mean`` and ``std`` on the scale of 0 to 1 are an error
+            unless this is 1.
+        dtype: The dtype of the result, a float or an integer.
+        out: An array that receives the result. It must have the result's shape, dtype and device.
+        pool: The pool that the result's memory comes from.
 
-    Strided input is copied first. On CUDA the work is queued on CuPy's current stream.
+    Returns:
+        A NumPy or CuPy array of the shape of ``x``, on its device.
 
-    >>> normalize(np.array([1, 3, np.nan]))
-    array([-1.,  1., nan], dtype=float32)
+    Example::
+
+        z = ak.normalize(np.array([[1, 3], [10, 50]]), axes=1)
+        assert z.tolist() == [[-1, 1], [-1, 1]]
     """
     mask = None if type(x) is np.ndarray else _mask_of(x)
     x = operand(x if mask is None else x.data)
@@ -289,11 +305,10 @@ def _nonzero_moments(x: Array, axes: tuple[int, ...], zeros: Array, omits_nan: b
 
 @declare("normalize")
 class Normalize(ArrayOperator, ScaleChecked, Precise):
-    """``(x - mean) * scale / sqrt(stddev**2 + epsilon) + shift``, over ``axes`` of each sample, or all of them.
+    """Computes ``(x - mean) * scale / sqrt(stddev**2 + epsilon) + shift`` for each sample.
 
-    What is not given is the sample's own, and what is repeats over the other axes, in C order. With ``nonzero``,
-    zeros count for nothing and stay zero. So does NaN, unless ``nan_policy`` says otherwise. For pixels that go up to
-    255, a ``mean`` and ``stddev`` on the scale of 0 to 1 are an error, unless ``white`` is 1.
+    A list in ``mean`` or ``stddev`` is repeated over the axes that are not in ``axes``, in C order. NaN stays NaN. For
+    pixels that go up to 255, a ``mean`` and ``stddev`` on the scale of 0 to 1 are an error, unless ``white`` is 1.
     """
 
     precise = "mean", "stddev", "scale", "shift", "epsilon"
@@ -338,7 +353,7 @@ class Normalize(ArrayOperator, ScaleChecked, Precise):
         return RowWork(self, shapes, draw, self._row_calls, is_separable)
 
     def _row_calls(self, source: np.dtype, shapes: np.ndarray) -> list[RowCall]:
-        """The usual cases: the statistics are both given or both the sample's own, and the axes are neighbours."""
+        """Returns kernel calls if both statistics are given or both are measured, over adjacent axes."""
         if self.nonzero or self.nan_policy == "raise" or bool(self.mean) != bool(self.stddev):
             return []
         rank = shapes.shape[1]

@@ -38,16 +38,21 @@ Rectangle = tuple[Any, Any, Any, Any]
 
 
 class _Window(Filling):
+    """An operator whose result is a window of the image, which may reach outside it.
+
+    A subclass implements ``place``.
+    """
+
     effect = warps.PAD
 
     padding_mode: str = argument(MODE, "constant")
 
     def place(self, heights: np.ndarray, widths: np.ndarray) -> Rectangle:
-        """The window in images of those sizes. All lengths are in pixels of the call's smallest input."""
+        """Returns the window for images of these sizes. All lengths are in pixels of the call's smallest input."""
         raise NotImplementedError
 
     def may_pad(self) -> bool:
-        """False if it is an error for a window to reach outside."""
+        """Returns False if the window never reaches outside the image, or if that would be an error."""
         return True
 
     def in_smallest(self, lengths: Sequence[int]) -> list[int]:
@@ -89,7 +94,7 @@ class _Window(Filling):
         return False
 
     def motion(self) -> Motion:
-        """Other padding shows objects again, where they have no boxes."""
+        """Boxes can follow only constant padding. The other modes repeat objects where they have no boxes."""
         return Motion.AFFINE if self.padding_mode == "constant" or not self.may_pad() else Motion.UNKNOWN
 
     def geometry(self, images: Images) -> Sequence[Move]:
@@ -100,7 +105,7 @@ class _Window(Filling):
         frames.set(left, top, warps.PADDINGS.index(self.padding_mode), *self.fills(frames.source))
 
     def passed_rows(self, count: int) -> None:
-        """None, since a sample that ``when`` spares has itself for a window."""
+        """Returns None, since a sample that passes unchanged simply gets its whole image as its window."""
 
     def _is_fused(self, source: Field) -> bool:
         return not self.may_pad() and fits_image_pass(source)
@@ -123,7 +128,7 @@ class _Window(Filling):
 
 
 class _StandIn(Geometric):
-    """A ``_Window`` as another kind of pass takes it."""
+    """Presents a ``_Window`` to a fused pass or a view pass, where one of those can do its work faster."""
 
     whole: _Window
 
@@ -166,10 +171,7 @@ class _Copied(_StandIn, ViewOperator):
 
 @declare("crop_or_pad")
 class CropOrPad(_Window):
-    """A window of ``size``, which is (height, width). ``top`` and ``left`` are fractions of the slack.
-
-    Halves round to even, or with ``round_down`` down. A smaller image is padded, or without ``pads`` is an error.
-    """
+    """Crops a window of ``size``. A smaller image is padded, or without ``pads`` is an error."""
 
     size: tuple[int, ...] = argument(SIZE)
     top: float = argument(SHARE, 0.5)
@@ -207,7 +209,7 @@ class CropOrPad(_Window):
 
 @declare("random_padded_crop")
 class RandomPaddedCrop(_Window, Random):
-    """A window of ``size`` at a uniform place in the image with its ``padding``.
+    """Adds ``padding``, and crops a window of ``size`` at a uniformly random place.
 
     With ``pad_if_needed``, a side that is still too short gets what it lacks at both ends. Otherwise that is an error.
     """
@@ -260,7 +262,7 @@ class PadSides(_Window):
 
 @declare("zoom_out")
 class ZoomOut(_Window, Random):
-    """Lays the image at a uniform place on a canvas, whose sides are larger by a factor within ``side_range``."""
+    """Places the image at a uniformly random spot on a canvas that is larger by a factor within ``side_range``."""
 
     side_range: tuple[float, ...] = argument(SIDE_RANGE, (1.0, 4.0))
 

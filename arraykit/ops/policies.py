@@ -26,16 +26,16 @@ BINS, MIXTURE_WIDTH = checks.integer(2, 1000), checks.integer(1, 32)
 
 
 class _Limits(NamedTuple):
-    """The strongest that each operation gets."""
+    """The greatest strength of each operation."""
 
     shear: float
     shift: float
-    """In pixels, or if it is below 1 as a fraction of the side."""
+    """The translation in pixels or, if it is below 1, as a fraction of the height or width."""
     degrees: float
     enhancement: float
     dropped_bits: int
     bits: int = 8
-    """What posterizing keeps at magnitude 0."""
+    """How many bits posterizing keeps at magnitude 0."""
 
 
 _USUAL, _WIDE = _Limits(0.3, 150 / 331, 30, 0.9, 4), _Limits(0.99, 32, 135, 0.99, 6)
@@ -63,6 +63,11 @@ _SURVEYS[[_CONTRAST, _AUTOCONTRAST, _EQUALIZE]] = MEAN, AUTOCONTRAST, EQUALIZE
 
 
 class _Policy(Aligned, GreyOrRgbRound, Warp, Random):
+    """An automatic augmentation.
+
+    Each round is one pass, for which a subclass's ``fill`` picks operations and calls ``play``.
+    """
+
     interpolation_type: Interpolation = argument(INTERPOLATION, Interpolation.NEAREST_NEIGHBOR_INTERPOLATION)
 
     def check(self, source: Field) -> None:
@@ -74,14 +79,17 @@ class _Policy(Aligned, GreyOrRgbRound, Warp, Random):
         super().check(source)
 
     def fills(self, source: Field) -> tuple[float, ...]:
-        """A transform gives each input a fill of its own."""
+        """Returns the fill. A transform gives each input its own ``fill_value``, a mask too."""
         return super().fills(source) if self.holds_labels is None else self.per_channel("fill_value", source)
 
     def motion(self) -> Motion:
         return Motion.AFFINE
 
     def geometry(self, images: Images) -> Sequence[geometry.Move]:
-        """A move for each round, read from the kernel's table, whose coordinates are whole at pixels' centres."""
+        """Returns a move for each round.
+
+        It is read from the kernel's table, where pixel centres have whole coordinates.
+        """
         if self.has_many_bands(images.field):
             return Banded.moves(self, images)
         moves = []
@@ -98,7 +106,10 @@ class _Policy(Aligned, GreyOrRgbRound, Warp, Random):
         return np.sign(signed) * self.own(abs(signed) * (most * self.first_sides(side) if most < 1 else most))
 
     def play(self, frames: Frames, picked: np.ndarray, magnitude: Any, bins: int, limits: _Limits) -> None:
-        """One round: the ``picked`` operations, with random signs. ``magnitude`` is below ``bins``."""
+        """Fills the table for one round of the ``picked`` operations, with random signs.
+
+        ``magnitude`` is below ``bins``.
+        """
         level, white = magnitude / (bins - 1), self.levels(frames.source).white
         signed = np.where(self.uniform(2, frames.repeat)[:, 1] < 0.5, -level, level)
         picked = self.chosen(picked, _IDENTITY)
@@ -122,13 +133,13 @@ class _Policy(Aligned, GreyOrRgbRound, Warp, Random):
         self.set_moves(frames, _MOVES[picked], _SURVEYS[picked], strengths, highest)
 
     def any_of(self, operations: Sequence[int], frames: Frames) -> np.ndarray:
-        """For each sample, one of those for this round."""
+        """Draws one of ``operations`` for each sample, for this round."""
         return np.take(operations, (self.uniform(1, frames.repeat)[:, 0] * len(operations)).astype(int))
 
 
 @declare("rand_augment")
 class RandAugment(_Policy):
-    """As torchvision's ``RandAugment``: ``num_ops`` of its 14 operations, each at ``magnitude``."""
+    """Applies ``num_ops`` of the 14 operations of torchvision's ``RandAugment``, each at ``magnitude``."""
 
     num_magnitude_bins: int = argument(BINS, 31)
     num_ops: int = argument(checks.integer(0, 32), 2)
@@ -155,7 +166,7 @@ class RandAugment(_Policy):
 
 @declare("trivial_augment")
 class TrivialAugment(_Policy):
-    """As torchvision's ``TrivialAugmentWide``: one of those operations, at a random magnitude."""
+    """Applies one of the 14 operations of torchvision's ``TrivialAugmentWide``, at a random magnitude."""
 
     num_magnitude_bins: int = argument(BINS, 31)
 
@@ -173,7 +184,7 @@ def _learned(policy: str) -> np.ndarray:
 
 @declare("auto_augment")
 class AutoAugment(_Policy):
-    """As torchvision's ``AutoAugment``: one of the 25 pairs of operations that were learned on a data set."""
+    """Applies one of the 25 learned pairs of operations of torchvision's ``AutoAugment``."""
 
     policy: str = argument(checks.one_of(*LEARNED), "imagenet")
 

@@ -20,7 +20,7 @@ class Precise(Declaration):
     precise: ClassVar[tuple[str, ...]]
 
     digits: tuple[str, ...] = argument(checks.many(checks.TEXT), (), public=False, bearing=Bearing.RESULTS)
-    """Each is like ``"mean=0.1 0.2"``."""
+    """The exact values of the arguments that rounding changed, each as a text such as ``"mean=0.1 0.2"``."""
 
     def __init__(self, **given: Any) -> None:
         super().__init__(**given)
@@ -35,12 +35,12 @@ class Precise(Declaration):
             )
 
     def _rounded(self, name: str) -> tuple[float, ...]:
-        """The argument's numbers. One that varies by sample, or is None, has none."""
+        """Returns the argument's float32 numbers. An argument that varies by sample, or is None, has none."""
         value = getattr(self, name)
         return value if isinstance(value, tuple) else (value,) if isinstance(value, float) else ()
 
     def exact(self, name: str) -> Any:
-        """The argument of that name, as it was given."""
+        """Returns the argument ``name`` with all the digits that it was given."""
         value = getattr(self, name)
         for owner, _, text in (each.partition("=") for each in self.digits):
             numbers = tuple(map(float, text.split()))

@@ -43,10 +43,10 @@ SIGMA = _pair(checks.real(0, MAX_SIDE), "").where(
 
 
 class _Sampling(Filling):
-    """With a ``fill_value`` and bilinear interpolation, edges fade as torchvision's do: by way of black."""
+    """A warp with torchvision's edges. With a ``fill_value`` and bilinear interpolation, they fade through black."""
 
     interpolation: str = argument(_FILTER, "bilinear")
-    """A mask takes the nearest pixel."""
+    """The filter. A mask always takes the nearest pixel."""
 
     def set_arguments(self, frames: Frames, *own: Any) -> None:
         kind = filters.NEAREST if self.is_mask(frames.source) else FILTERS[self.interpolation]
@@ -57,11 +57,11 @@ class _Projection(_Sampling):
     effect = warps.PROJECT
 
     def first_matrices(self, heights: np.ndarray, widths: np.ndarray) -> tuple[np.ndarray, Any, Any]:
-        """A matrix of 3 by 3 for each sample, and the results' heights and widths, all for the first input."""
+        """Returns a matrix of 3 by 3 for each sample, and the results' heights and widths, for the first input."""
         raise NotImplementedError
 
     def matrices(self, heights: np.ndarray, widths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """As ``first_matrices``, for this input and with ``when``."""
+        """Returns ``first_matrices`` scaled to this node's input, with the identity where ``when`` is 0."""
         matrices, *sides = self.first_matrices(self.first_sides(heights), self.first_sides(widths))
         if self.own_scale != self.first_scale:
             matrices[:, :2, 2] *= self.own_scale / self.first_scale
@@ -82,11 +82,7 @@ class _Projection(_Sampling):
 
 @declare("affine")
 class ShearScaleRotate(_Projection):
-    """Shears, scales and turns clockwise about ``center``, by default the middle, and then translates.
-
-    Angles are in degrees. Translations are fractions of the width and the height, and round to whole pixels. With
-    ``expand`` the result is large enough for the whole turned image.
-    """
+    """Shears, scales and rotates clockwise about ``center``, and then translates by a whole number of pixels."""
 
     angle: PerSample = argument(checks.real(), 0.0, per_sample=True)
     translate_x: PerSample = argument(checks.real(), 0.0, per_sample=True)
@@ -189,10 +185,10 @@ class RandomPerspective(_Projection, Random):
 
 @declare("elastic")
 class Elastic(_Sampling, Random):
-    """Shifts each pixel as by uniform noise that is blurred by ``sigma`` pixels, times ``alpha / 2`` pixels.
+    """Shifts each pixel by a random field that is like uniform noise, blurred by ``sigma`` and scaled by ``alpha / 2``.
 
-    The shifts have the deviation and smoothness of torchvision's. They are a sum of Gaussian bumps on a grid, which
-    the kernel works out at each pixel, so they take no memory.
+    The shifts have the deviation and smoothness of torchvision's. They are a sum of Gaussian bumps on a grid, which the
+    kernel works out at each pixel, so they take no memory.
     """
 
     effect = warps.ELASTIC
@@ -201,7 +197,7 @@ class Elastic(_Sampling, Random):
     sigma: tuple[float, ...] = argument(SIGMA, (5.0, 5.0))
 
     def _axes(self) -> list[tuple[float, float, float, float]]:
-        """The kernel's arguments, across and then down."""
+        """Returns the kernel's arguments for x, and then those for y."""
         zoom, grids, deviation = self.own_scale / self.first_scale, [], 1.0
         for sigma in (max(each, _NARROWEST_BUMP) for each in self.sigma):
             spacing, reach = max(sigma, 1), math.ceil(4 * sigma)

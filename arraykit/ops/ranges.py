@@ -1,4 +1,4 @@
-"""Conversions that take the level of white along, and normalization on the scale of 0 to 1, as in torchvision.
+"""Conversions of dtype that keep white white, and normalization on the scale of 0 to 1, as in torchvision.
 
 Each fuses with the image pass before it, and works on whole arrays where that pass cannot take the samples.
 """
@@ -37,7 +37,7 @@ def _is_float(dtype: np.dtype) -> bool:
 
 
 def _or_float(dtype: np.dtype | None, source: Field) -> np.dtype:
-    """``dtype``. For None, that of ``source`` if it is a float, or else float32."""
+    """Returns ``dtype``. For None it returns that of ``source`` if that is a float, or else float32."""
     return dtype if dtype is not None else source.dtype if _is_float(source.dtype) else FLOAT32
 
 
@@ -64,10 +64,9 @@ class _FusedStandardize(_Adjusting):
 
 @declare("to_dtype")
 class ToDtype(ArrayOperator):
-    """To ``dtype``. None means float32 for integers, and leaves floats as they are.
+    """Converts to ``dtype``. Integer results round towards zero and saturate.
 
-    With ``scale``, white stays white: that is 1 in a float, and an integer dtype's maximum. Integers round towards zero
-    and saturate.
+    With ``scale``, white stays white: it is 1 in a float, and the maximum in an integer dtype.
     """
 
     dtype: np.dtype | None = argument(checks.optional(DTYPE), None)
@@ -114,7 +113,7 @@ class ToDtype(ArrayOperator):
 
 @declare("to_bytes")
 class ToBytes(ArrayOperator):
-    """Floats from 0 to 1 as uint8, times 255 and rounded down, as torchvision makes a Pillow image. Integers stay."""
+    """Converts floats from 0 to 1 to uint8, rounding down, as torchvision does for a Pillow image. Integers stay."""
 
     is_eager = False
 
@@ -131,14 +130,14 @@ class ToBytes(ArrayOperator):
 
 @declare("standardize")
 class Standardize(ArrayOperator, Precise):
-    """``(x - mean) / std`` for each channel. Integers are first divided by their dtype's maximum, and give float32."""
+    """Computes ``(x - mean) / std`` for each channel. Integers are first divided by their dtype's maximum."""
 
     precise = "mean", "std"
 
     mean: tuple[float, ...] = argument(_NUMBERS.where(MEANS.expected, bool))
     std: tuple[float, ...] = argument(_NUMBERS.where(DEVIATIONS.expected, lambda values: min(values) > 1e-30))
     dtype: np.dtype | None = argument(checks.optional(checks.dtype(checks.FLOATS)), None)
-    """That of the result, if it is not the usual one."""
+    """The dtype of the result. None makes float32 of integers, and leaves floats as they are."""
 
     def works_on_frames(self) -> bool:
         return True

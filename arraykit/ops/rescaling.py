@@ -22,7 +22,10 @@ from arraykit.ops.precision import Precise
 
 
 def _as_rows(x: Array, axes: tuple[int, ...], dtype: np.dtype, may_share: bool) -> Array:
-    """A contiguous matrix with a row for each place on the other axes. With ``may_share`` it may be a view."""
+    """Returns ``x`` as a contiguous matrix whose rows run over ``axes``.
+
+    With ``may_share`` it may be a view of ``x``.
+    """
     moved = x.transpose(*(axis for axis in range(x.ndim) if axis not in axes), *axes)
     count = math.prod(x.shape[axis] for axis in axes)
     if may_share and moved.flags.c_contiguous and x.dtype == dtype:
@@ -94,10 +97,9 @@ def _extremes(x: Array, axes: tuple[int, ...], omits_nan: bool) -> tuple[Array, 
 
 @declare("percentile_normalize")
 class PercentileNormalize(ArrayOperator, Precise):
-    """Maps a sample's two ``percentiles``, over ``axes`` or all of it, to ``output_range``, and clips to that.
+    """Maps two ``percentiles`` of each sample linearly to the ends of ``output_range``.
 
-    With ``nonzero``, zeros count for nothing and stay zero. So does NaN, unless ``nan_policy`` says otherwise. Where
-    the two are equal, nothing is scaled.
+    NaN stays NaN. Where the two percentiles are equal, the values are not divided by their distance.
     """
 
     precise = "percentiles", "output_range"

@@ -35,11 +35,11 @@ class _Scaling(AnyImage, FusedOperator):
     actions = Action.RESAMPLE
 
     interpolation: str = argument(checks.one_of(*FILTERS), "bilinear")
-    """A mask takes "nearest" in place of any filter that blends."""
+    """The filter. A mask takes ``"nearest"`` in place of any filter that blends."""
     antialias: bool = argument(checks.FLAG, True)
 
     def sides(self, heights: np.ndarray, widths: np.ndarray) -> tuple[Any, Any]:
-        """The heights and widths of the results. Both those and the arguments are of the first input."""
+        """Returns the results' heights and widths, given the sources'. All are in pixels of the first input."""
         raise NotImplementedError
 
     def record(self, edits: Edits, source: Field) -> None:
@@ -56,9 +56,9 @@ class _Scaling(AnyImage, FusedOperator):
 
 @declare("resize_to")
 class ResizeTo(_Scaling):
-    """To ``size``, which is (height, width), or so that the shorter side is ``shorter``. Other sides round down.
+    """Resizes to ``size``, or so that the shorter side is ``shorter`` and the longer at most ``max_size``.
 
-    The longer side is then at most ``max_size``. With ``max_size`` alone, it becomes that.
+    A side that follows from the proportions is rounded down.
     """
 
     size: tuple[int, ...] | None = argument(checks.optional(SIZE), None)
@@ -86,7 +86,10 @@ class ResizeTo(_Scaling):
 
 @declare("resize_within")
 class ResizeWithin(_Scaling):
-    """By one factor, which takes the shorter side to ``shorter``, or the longer to ``max_size`` if that is less."""
+    """Resizes by one factor, which takes the shorter side to ``shorter`` unless the longer would exceed ``max_size``.
+
+    Height and width are rounded down.
+    """
 
     shorter: PerSample = argument(LENGTH, per_sample=True)
     max_size: int | None = argument(checks.optional(LENGTH), None)
@@ -100,7 +103,10 @@ class ResizeWithin(_Scaling):
 
 @declare("resize_to_fit")
 class ResizeToFit(_Scaling):
-    """By one factor, so that the image just fits within ``size``, or with ``cover`` just covers it. Sides round."""
+    """Resizes by one factor, so that the image just fits within ``size``, or with ``cover`` just covers it.
+
+    Height and width are rounded to the nearest pixel.
+    """
 
     size: tuple[int, ...] = argument(SIZE)
     cover: bool = argument(checks.FLAG, False)
@@ -112,7 +118,7 @@ class ResizeToFit(_Scaling):
 
 @declare("scale_jitter")
 class ScaleJitter(_Scaling):
-    """To ``scale`` times the size at which the image just fits within ``size``, which is (height, width)."""
+    """Resizes to ``scale`` times the size at which the image just fits within ``size``."""
 
     size: tuple[int, ...] = argument(SIZE)
     scale: PerSample = argument(POSITIVE, 1.0, per_sample=True)
@@ -125,9 +131,9 @@ class ScaleJitter(_Scaling):
 
 @declare("resized_crop")
 class ResizedCrop(_Scaling, Random):
-    """A window whose fraction of the area is within ``scale`` and whose width over height is within ``ratio``, resized.
+    """Crops a random window as torchvision draws it, and resizes it to ``size``.
 
-    If ten attempts do not fit, it is the largest window of an allowed ratio, in the middle.
+    If ten attempts do not fit, the window is the largest one of an allowed ``ratio``, in the middle.
     """
 
     actions = Action.WINDOW | Action.RESAMPLE

@@ -28,7 +28,7 @@ _SIZE = checks.many(checks.integer(1, MAX_SIDE), range(1, 65), f"a list of posit
 
 @declare("resize_volume")
 class ResizeVolume(ArrayOperator, Interpolating):
-    """To ``size`` along ``axes``, which are as for ``random_window``: with three, it is trilinear. The dtype stays.
+    """Resizes to ``size`` along ``axes``. With three axes that is trilinear by default. The dtype stays.
 
     As in torch's ``interpolate``, corners are not aligned, and by default nothing is antialiased.
     """
@@ -74,7 +74,7 @@ class ResizeVolume(ArrayOperator, Interpolating):
         resize_into(out, images, arguments)
 
     def _along(self, x: Array, shape: tuple[int, ...]) -> Array:
-        """Resized along the last of the axes that differ from ``shape``, and the one before if that is free."""
+        """Resizes ``x`` along the last axis that differs from ``shape``, and if possible the one before it."""
         axis = max(axis for axis in range(x.ndim) if x.shape[axis] != shape[axis])
         inner = math.prod(x.shape[axis + 1 :])
         both = inner <= MAX_CHANNELS and x.shape[axis - 1] <= MAX_SIDE

@@ -1,4 +1,4 @@
-"""Choosing a window of an image."""
+"""Choosing a window of an image. The *slack* is how much higher or wider an image is than its window."""
 
 from typing import Any
 
@@ -19,12 +19,18 @@ ATTEMPTS = checks.integer(1, 1000)
 
 
 def corner(position: Any, slack: Any) -> np.ndarray:
-    """``position`` is a share of the slack. It is rounded in float32, as rocAL and DALI do."""
+    """Returns a window's top or left.
+
+    ``position`` is a fraction of the slack, rounded in float32 as in rocAL and DALI.
+    """
     return np.rint(np.multiply(position, slack, dtype=np.float32))
 
 
 def place(edits: Edits, height: Any, width: Any, position_y: Any, position_x: Any) -> None:
-    """A side of 0 stays whole, and one larger than the image's shrinks to it."""
+    """Adds a window to ``edits``.
+
+    A height or width of 0 keeps the whole side, and one that is too large shrinks to it.
+    """
     whole = edits.height, edits.width
     height, width = (
         np.where(side, np.minimum(side, most), most) for side, most in zip((height, width), whole, strict=True)
@@ -33,7 +39,7 @@ def place(edits: Edits, height: Any, width: Any, position_y: Any, position_x: An
 
 
 def ends(given: Any) -> tuple[Any, Any]:
-    """Of a range, or of one value for each sample, as columns."""
+    """Returns the low and the high end of an argument that is a range or has a value for each sample, as columns."""
     low, high = given if isinstance(given, tuple) else (given, given)
     return np.asarray(low, np.float64).reshape(-1, 1), np.asarray(high, np.float64).reshape(-1, 1)
 
@@ -41,10 +47,16 @@ def ends(given: Any) -> tuple[Any, Any]:
 def random_windows(
     sizes: np.ndarray, streams: np.ndarray, attempts: int, areas: Any, ratios: Any, is_strict: bool = True
 ) -> np.ndarray:
-    """Top, left, height and width, given heights and widths, and the samples' hashes.
+    """Draws a window for each image, as its top, left, height and width.
 
-    ``areas`` and ``ratios`` are each a range, or one value for each sample. Without ``is_strict`` the windows are
-    torchvision's: rounding may pass the ratios, and if no attempt fits, the window is the largest in the middle.
+    Args:
+        sizes: The height and width of each image.
+        streams: Each sample's hash.
+        attempts: How many windows are drawn in search of one that fits.
+        areas: The range of the window's fraction of the area, or one value for each sample.
+        ratios: The same for its width over its height.
+        is_strict: False gives torchvision's windows. Rounding may then exceed the ratios, and if no attempt fits, the
+            window is the largest one in the middle.
     """
     rows = np.empty(len(sizes), ROW)
     rows["stream"], rows["height"], rows["width"] = streams, sizes[:, 0], sizes[:, 1]
@@ -64,11 +76,13 @@ def ratio_argument() -> Any:
 
 
 def position_argument() -> Any:
-    """None is for a random position."""
+    """Declares a window's position, as a fraction of the slack. None stands for a random position."""
     return argument(checks.optional(SHARE), None, per_sample=True)
 
 
 class RandomArea(Random):
+    """An operator that draws a window by its area and its aspect ratio."""
+
     num_attempts: int = argument(ATTEMPTS, 10)
 
     def place_randomly(
@@ -79,6 +93,7 @@ class RandomArea(Random):
         position_y: PerSample = None,
         position_x: PerSample = None,
     ) -> None:
+        """Adds a random window to ``edits``. A position that is given replaces the drawn one."""
         sizes = np.stack([edits.height, edits.width], axis=1)
         windows = random_windows(sizes, self.streams(), self.num_attempts, areas, ratios)
         for axis, position in enumerate((position_y, position_x)):

@@ -1,4 +1,14 @@
-"""Transforms with the names and arguments of ``torchvision.transforms.v2``."""
+"""Transforms with the names and arguments of ``torchvision.transforms.v2``. ``docs/transforms.md`` is their guide.
+
+Give a transform to an ``ak.Loader``, or call it on one sample. Geometry applies to a sample's images, masks and boxes
+together, and colour to its images alone. Every transform takes ``p``, which is the probability that it applies to a
+sample unless its own description says otherwise.
+
+Example::
+
+    transform = T.Compose([T.RandomResizedCrop(224), T.RandomHorizontalFlip(), T.ToTensor()])
+    x = transform("cat.jpg")
+"""
 
 from arraykit.transforms.arguments import InterpolationMode
 from arraykit.transforms.base import Transform

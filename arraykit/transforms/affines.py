@@ -1,4 +1,4 @@
-"""Keeping a sample's ``affine``, which says where its voxels lie in the world, from going stale."""
+"""Dropping a sample's ``affine``, which says where its voxels lie in the world, once a transform has made it wrong."""
 
 import dataclasses
 
@@ -18,9 +18,10 @@ def _has_moved(before: NodeHandle | None, after: NodeHandle | None) -> bool:
 
 
 def without_stale_affine(before: Sample, after: Sample, of_volumes: bool) -> Sample:
-    """``after``, without its affine if a transform has moved the voxels of ``before`` and has left that as it was.
+    """Returns ``after`` without its affine, if a transform moved the voxels but did not update the affine.
 
-    A data set's own affine is a ``VALUE``. An ``Array`` of that name counts only for a transform ``of_volumes``.
+    A data set's own affine has the role ``VALUE``. An ``Array`` field of that name counts as an affine only if the
+    transform is ``of_volumes``.
     """
     affine = after.entries.get(AFFINE)
     if affine is None or affine is not before.entries.get(AFFINE) or not affine.node:

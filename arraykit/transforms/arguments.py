@@ -18,7 +18,15 @@ _KINDS = "image", "mask", "boundingboxes", "keypoints", "video", "tensor", "othe
 
 
 class InterpolationMode(enum.StrEnum):
-    """The filters, as torchvision names them. Transforms also take its own constants, Pillow's, and these texts."""
+    """The filters, under torchvision's names.
+
+    Transforms also take torchvision's own constants, Pillow's, and the texts. No transform supports ``BOX`` or
+    ``HAMMING``.
+
+    Example::
+
+        T.Resize(256, interpolation=T.InterpolationMode.BICUBIC)
+    """
 
     NEAREST = "nearest"
     NEAREST_EXACT = "nearest-exact"
@@ -50,13 +58,13 @@ def interpolation_of(owner: str, given: Interpolation, allowed: Collection[str] 
 
 
 def size_of(owner: str, given: Size, name: str = "size") -> tuple[int, int]:
-    """A height and a width. One number stands for both."""
+    """Checks a size, and returns it as a height and a width. One number stands for both."""
     sides = _SIDES(owner, name, given)
     return sides[0], sides[-1]
 
 
 def by_kind(owner: str, name: str, given: Mapping[Any, _Value]) -> dict[str, _Value]:
-    """A dict whose keys are torchvision's classes, such as ``tv_tensors.Mask``, with their names in lower case."""
+    """Returns a dict argument with plain keys. A class such as torchvision's ``tv_tensors.Mask`` becomes ``"mask"``."""
     named = {getattr(key, "__name__", str(key)).lower(): value for key, value in given.items()}
     if unknown := [key for key in named if key not in _KINDS]:
         raise ValueError(
@@ -67,7 +75,7 @@ def by_kind(owner: str, name: str, given: Mapping[Any, _Value]) -> dict[str, _Va
 
 
 def for_role(owner: str, name: str, values: Mapping[str, _Value], role: Role) -> _Value:
-    """What a result of ``by_kind`` has for the fields of that role."""
+    """Returns the item of ``values``, a result of ``by_kind``, that applies to the fields of ``role``."""
     for key in (role.value, "others") if role == Role.MASK else ("image", "tensor", "others"):
         if key in values:
             return values[key]

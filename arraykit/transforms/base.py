@@ -1,4 +1,4 @@
-"""What every transform is."""
+"""``Transform``, the base of all transforms."""
 
 import dataclasses
 import functools
@@ -31,12 +31,12 @@ def _parameters(kind: Any) -> list[inspect.Parameter]:
 
 
 def parameters_of(kind: type) -> list[inspect.Parameter]:
-    """The arguments that make a transform of that class."""
+    """Returns the parameters of a transform class's constructor."""
     return _parameters(kind)
 
 
 def frozen(value: Any) -> Any:
-    """A value that can be hashed and compared, and stays as it is when the argument ``value`` is changed later."""
+    """Returns a hashable snapshot of ``value``, which stays the same if ``value`` is changed later."""
     if type(value) in _PLAIN:  # each call of a transform comes here for each argument
         return value
     if isinstance(value, Transform):
@@ -53,10 +53,11 @@ def frozen(value: Any) -> Any:
 
 
 class Transform:
-    """A step of a recipe. It holds only its arguments, and does its work by adding operators to a graph.
+    """The base of all transforms. A transform holds only its arguments, and works by adding operators to a graph.
 
-    A subclass implements ``add_operators``. Its ``__init__`` takes ``p``, passes that on, and keeps each other argument
-    in the attribute of the same name. Printing, comparing and saving follow from those attributes.
+    A subclass implements ``add_operators``, which a loader or a direct call reaches through ``add_to_graph``. Its
+    ``__init__`` takes ``p``, passes that on, and keeps each other argument in the attribute of the same name. Printing,
+    comparing and saving follow from those attributes.
 
     Args:
         p: The probability that the transform applies to a sample.
@@ -73,14 +74,14 @@ class Transform:
         self.p = _PROBABILITY(self.name, "p", p)
 
     def add_operators(self, sample: Sample, when: When) -> Sample:
-        """Adds operators to the current pipeline, and returns the fields as they are afterwards.
+        """Adds this transform's operators to the current graph, and returns the sample's fields after them.
 
-        ``when`` includes the coin of ``p``.
+        The operators must leave a sample unchanged where ``when`` is 0. ``when`` already includes the draw for ``p``.
         """
         raise NotImplementedError
 
     def add_to_graph(self, sample: Sample, when: When = None) -> Sample:
-        """As ``add_operators``, but with the probability ``p``, and for each view by itself. Callers use this one."""
+        """Calls ``add_operators`` with the probability ``p``, and for each view by itself. Callers use this method."""
         sample = sample.with_scales()
         if not self.takes_views and (count := max((len(each.views) for each in sample.entries.values()), default=0)):
             return with_views(sample, [self.add_to_graph(_view(sample, index), when) for index in range(count)])
@@ -118,9 +119,11 @@ class Transform:
         )
 
     def takes_volumes(self) -> bool | None:
-        """Whether it is, or holds, a transform of volumes. None for one that takes any rank, and moves nothing.
+        """Returns whether this is, or holds, a transform of volumes.
 
-        Unless it is False, a call takes an array of three or four axes for one volume.
+        It is None for one that takes any rank and moves nothing.
+
+        Unless it is False, a direct call takes an array of three or four axes for one volume.
         """
         return False
 
@@ -129,11 +132,14 @@ class Transform:
         return False
 
     def mixes_samples(self) -> bool:
-        """Whether it is, or holds, a ``MixUp`` or ``CutMix``. A call then takes a whole batch."""
+        """Returns whether this is, or holds, a ``MixUp`` or ``CutMix``. A direct call then takes a whole batch."""
         return False
 
     def mix_batch(self, batch: Any, draws: random.Random) -> Any:
-        """What a transform that ``mixes_samples`` makes of a batch, if it applies."""
+        """Applies a transform that ``mixes_samples`` to a batch.
+
+        ``call_on_batch`` has already made the draw for ``p``.
+        """
         raise NotImplementedError
 
     def call_on_batch(self, batch: Any, draws: random.Random) -> Any:
@@ -143,7 +149,7 @@ class Transform:
         return self.mix_batch(batch, draws) if draws.random() < self.probability() else batch
 
     def pillow_modes(self) -> list[str | None]:
-        """Empty, unless a call must give Pillow images. Its one item is then their mode."""
+        """Returns ``[mode]`` if a direct call must give Pillow images, and otherwise an empty list."""
         return []
 
     def save(self, path: Any = None) -> bytes:
@@ -156,16 +162,19 @@ class Transform:
         return saving.write(self, path)
 
     def probability(self) -> float:
-        """That the transform as a whole applies. It is ``p``, unless torchvision gives that another meaning."""
+        """Returns the probability that the whole transform applies.
+
+        It is ``p``, unless torchvision gives ``p`` another meaning.
+        """
         return self.p
 
     @property
     def name(self) -> str:
-        """What errors call the transform."""
+        """The class's name, which errors and saved files use."""
         return type(self).__name__
 
     def arguments(self) -> dict[str, Any]:
-        """The arguments that make this transform again, by name."""
+        """Returns the constructor's arguments that make this transform again, by name."""
         return {parameter.name: getattr(self, parameter.name) for parameter in parameters_of(type(self))}
 
     def __eq__(self, other: object) -> bool:
@@ -196,13 +205,16 @@ def _shown(value: Any) -> str:
 
 
 def _view(sample: Sample, index: int) -> Sample:
-    """The sample as that one of its views sees it."""
+    """Returns the sample with each list of views replaced by its item ``index``."""
     entries = {name: entry.views[index] if entry.views else entry for name, entry in sample.entries.items()}
     return dataclasses.replace(sample, entries=entries)
 
 
 def with_views(sample: Sample, views: list[Sample], names: Container[str] = ()) -> Sample:
-    """``sample``, in which the fields ``names`` and those that any of ``views`` has changed are lists of the views'."""
+    """Returns ``sample`` with some fields made into lists, which have an item from each of ``views``.
+
+    Those fields are ``names``, and any that a view has changed.
+    """
     entries = {name: entry for name, entry in sample.entries.items() if all(name in view.entries for view in views)}
     for name, entry in dict(entries).items():
         items = tuple(view.entries[name] for view in views)
@@ -212,7 +224,7 @@ def with_views(sample: Sample, views: list[Sample], names: Container[str] = ()) 
 
 
 def checked_transform(owner: str, given: Any) -> Transform:
-    """``given``, which must be one of our transforms. The error says what to write in its place."""
+    """Returns ``given`` if it is one of our transforms. Otherwise it raises a ``TypeError`` that says what to write."""
     if isinstance(given, Transform):
         return given
     kind = given if isinstance(given, type) else type(given)

@@ -54,7 +54,10 @@ class _Names(dict[Any, Any]):
 
 
 def _check_getter(owner: str, getter: Any, sample: Sample) -> None:
-    """All fields of an object go with it. So a ``labels_getter`` need only be kept from picking one that would not."""
+    """Raises ``ValueError`` if ``labels_getter`` picks a field that is not known to have an item for each object.
+
+    The getter has no other use, since all fields of an object are always dropped with it.
+    """
     if not callable(getter):
         return
     try:
@@ -72,14 +75,15 @@ def _check_getter(owner: str, getter: Any, sample: Sample) -> None:
 
 
 class RandomIoUCrop(Transform):
-    """The crop of SSD: a random window that overlaps one of the boxes by a random one of ``sampler_options``.
+    """Crops a random window that overlaps one of the boxes by a random one of ``sampler_options``, as SSD does.
 
     Boxes whose centres are outside become zeros, so follow it with ``SanitizeBoundingBoxes``.
 
     Args:
-        min_scale, max_scale: The range of each side's fraction of the image's.
+        min_scale, max_scale: The range of the window's fraction of the image's height and of its width.
         min_aspect_ratio, max_aspect_ratio: The range of the window's width over its height.
-        sampler_options: The least overlaps. 1 leaves the image whole. By default 0, 0.1, 0.3, 0.5, 0.7, 0.9 and 1.
+        sampler_options: The least overlaps. 1 leaves the image whole. By default they are 0, 0.1, 0.3, 0.5, 0.7, 0.9
+            and 1.
         trials: How many windows are tried before another overlap is drawn. After 100 overlaps the image stays whole.
 
     Example::
@@ -147,7 +151,8 @@ class ClampBoundingBoxes(Transform):
     """Cuts boxes to the image.
 
     Args:
-        clamping_mode: "soft" and "hard" cut, None does not, and "auto" is as ``SetClampingMode`` said.
+        clamping_mode: ``"soft"`` and ``"hard"`` cut all boxes, and None cuts none. ``"auto"`` cuts them unless
+            ``SetClampingMode`` has switched clamping off.
 
     Example::
 
@@ -165,7 +170,10 @@ class ClampBoundingBoxes(Transform):
 
 
 class SetClampingMode(Transform):
-    """Says whether later crops, padding and warps cut boxes to the image: "soft" and "hard" do, and None does not.
+    """Sets whether later crops, padding and warps cut boxes to the image.
+
+    Args:
+        clamping_mode: ``"soft"`` and ``"hard"`` both cut them, and None does not.
 
     Example::
 
@@ -182,7 +190,10 @@ class SetClampingMode(Transform):
 
 
 class ConvertBoundingBoxFormat(Transform):
-    """Gives boxes as "xyxy", "xywh" or "cxcywh", in pixels. Later transforms still move them rightly.
+    """Chooses the format in which boxes are delivered, in pixels. Later transforms still move them correctly.
+
+    Args:
+        format: ``"xyxy"``, ``"xywh"`` or ``"cxcywh"``, or torchvision's ``BoundingBoxFormat``.
 
     Example::
 
@@ -221,7 +232,10 @@ class ClampKeyPoints(Transform):
 class SanitizeKeyPoints(Transform):
     """Drops the objects that have a keypoint outside the image, with all their fields. Unlabelled points do not count.
 
-    Keypoints of shape (P, 2) are dropped one by one. ``labels_getter`` is as in ``SanitizeBoundingBoxes``.
+    Keypoints of shape (P, 2) are dropped one by one.
+
+    Args:
+        labels_getter: As in torchvision, but never needed: all fields of an object always go with it.
 
     Example::
 

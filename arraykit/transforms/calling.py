@@ -1,4 +1,7 @@
-"""Running a transform at once, on one sample. It builds a loader's graph, and keeps that for samples like this one."""
+"""Calling a transform directly on one sample.
+
+A call builds the graph that a loader would, and keeps it for similar samples.
+"""
 
 import dataclasses
 import random
@@ -38,7 +41,7 @@ Apply = Callable[[Sample], Sample]
 
 _MOST_KEPT = 64
 _kept: dict[Hashable, "_Program"] = {}
-"""The oldest comes first. A program is taken out while it runs, so no two threads share one."""
+"""The programs of recent calls, the oldest first. A program is taken out while it runs, so no two threads share one."""
 
 
 _CHANNEL_AXES = {
@@ -59,7 +62,7 @@ def _is_affine(name: str, given: Given) -> bool:
 
 
 def _as_volume(name: str, given: Given) -> Given:
-    """A field as a transform of volumes takes it: four axes are one volume with its channels, and not a stack."""
+    """Returns a field as a transform of volumes takes it: four axes are one volume, and not a stack."""
     if given.layout == Layout.NONE:
         is_affine = name == AFFINE and np.shape(given.value) == (4, 4)
         return given._replace(value=np.array(on_host(operand(given.value)), np.float64)) if is_affine else given
@@ -80,7 +83,7 @@ def _as_clip(given: Given) -> Given:
 
 
 def _affine_in_files(named: Mapping[str, Given]) -> dict[str, Given]:
-    """The field that a data set would add, if the call has none of that name and one of its files is NIfTI."""
+    """Returns the ``affine`` field that a data set would add, if a file of the call is NIfTI and the call has none."""
     files = (each.value for each in named.values() if isinstance(each.value, FileInput))
     scan = next((file for file in files if opening.format_of_content(file.data) == opening.NIFTI), None)
     if scan is None or AFFINE in named:
@@ -163,7 +166,7 @@ def _is_photo(given: Given) -> bool:
 
 
 def _decoded(owner: str, name: str, given: Given, seed: int) -> Given:
-    """A file as an array, for a graph of its own chooses its decoder."""
+    """Returns the field with its file decoded to an array. A graph of its own does that, which chooses the decoder."""
     array = _Program(owner, lambda sample: sample, {name: given}, {})({name: given}, seed)[name]
     if isinstance(given.options, Video):
         return given._replace(value=array, layout=Layout.NFCHW)
@@ -171,7 +174,7 @@ def _decoded(owner: str, name: str, given: Given, seed: int) -> Given:
 
 
 def _form(given: Given) -> tuple[Any, ...]:
-    """What a graph depends on."""
+    """Returns all that a graph depends on in a field, for the key of ``_kept``."""
     if given.layout == Layout.NONE:
         return given.role, type(given.of_objects).__name__, given.format, given.value is given.original
     channels = given.value.shape[_CHANNEL_AXES.get(given.layout, 0)] if given.value.ndim > 2 else 0
@@ -191,14 +194,17 @@ def _run(owner: str, apply: Apply, recipe: Hashable, named: Mapping[str, Given],
 
 
 def _stacked(items: list[Any]) -> Any:
-    """Arrays along a new first axis. Lists of views give a list."""
+    """Stacks arrays along a new first axis. If each item is a list of views, it returns a list of stacks."""
     if isinstance(items[0], SparseTensor):
         return SparseTensor.stack(items)
     return list(map(_stacked, map(list, zip(*items, strict=True)))) if isinstance(items[0], list) else np.stack(items)
 
 
 def _run_stacks(owner: str, apply: Apply, recipe: Hashable, named: Mapping[str, Given], seed: int) -> dict[str, Any]:
-    """As in torchvision, all images of an array with further axes get the same draws."""
+    """Runs the transform on each image of arrays that have further leading axes.
+
+    As in torchvision, all get the same draws.
+    """
     stacks = {
         name: each
         for name, each in named.items()
@@ -216,7 +222,10 @@ def _run_stacks(owner: str, apply: Apply, recipe: Hashable, named: Mapping[str, 
 
 
 def seed_of(owner: str, given: int | None) -> int:
-    """Without a seed, one from torch's generator if that is loaded, so that ``torch.manual_seed`` has its effect."""
+    """Returns the given seed, or draws one.
+
+    It comes from torch if that is loaded, so that ``torch.manual_seed`` has its effect.
+    """
     if given is not None:
         return SEED(owner, "seed", given)
     if torch := sys.modules.get("torch"):
@@ -243,7 +252,10 @@ def _delivered(given: Given, result: Any, pillow_modes: list[str | None]) -> Any
 
 
 def _as_given(given: Given, result: Any) -> Any:
-    """A field that is no image or mask. That of objects is the kind of array that it was."""
+    """Returns the result for a field that is no image or mask.
+
+    Objects come back in the kind of array that they came in.
+    """
     if not (given.of_objects and isinstance(result, np.ndarray)):
         return result
     is_bool = str(getattr(given.original, "dtype", "")).endswith("bool")
@@ -260,13 +272,16 @@ def call(
     takes_volumes: bool = False,
     takes_clips: bool = False,
 ) -> Any:
-    """What ``apply`` makes of the sample ``given``, in the same form.
+    """Transforms the sample ``given``, and returns the result in the same form.
 
     Args:
-        owner: The name of the transform.
-        recipe: Equal for transforms that build the same graph.
-        pillow_modes: Empty for arrays. Otherwise images are given as Pillow's, of its one mode.
-        takes_volumes: Whether arrays of four axes are volumes. An ``affine`` that the recipe removes gives None.
+        owner: The name of the transform, for errors.
+        apply: Adds the transform's operators to the current graph.
+        recipe: A key that is equal for transforms that build the same graph.
+        seed: Fixes the draws, unless it is None.
+        pillow_modes: ``[mode]`` to get Pillow images of that mode, or an empty list to get arrays.
+        takes_volumes: Whether arrays of four axes are volumes. An ``affine`` that the transform removes comes back as
+            None.
         takes_clips: Whether arrays of four axes are clips.
     """
     seed = seed_of(owner, seed)

@@ -29,6 +29,9 @@ def _both(when: When, condition: ParameterHandle) -> ParameterHandle:
 class RandomApply(Compose):
     """Applies all of ``transforms`` with the probability ``p``, and otherwise none.
 
+    Args:
+        transforms: A list of transforms, which apply in their order.
+
     Example::
 
         T.RandomApply([T.ColorJitter(0.4, 0.4, 0.2, 0.1)], p=0.8)
@@ -41,9 +44,10 @@ class RandomApply(Compose):
 
 
 class RandomChoice(Container):
-    """Applies one of ``transforms``. A choice of ``MixUp`` or ``CutMix`` holds for a whole batch.
+    """Applies one of ``transforms`` to each sample. A choice of ``MixUp`` or ``CutMix`` holds for a whole batch.
 
     Args:
+        transforms: The transforms to choose from.
         p: A weight for each transform. By default all are equally likely.
 
     Example::
@@ -82,7 +86,10 @@ class RandomChoice(Container):
 
 
 class RandomOrder(Container):
-    """Applies all of ``transforms``, in a random order. Each goes into the graph once for every place in the order.
+    """Applies all of ``transforms``, in a random order for each sample.
+
+    Args:
+        transforms: At most 32 transforms. Each goes into the graph once for every place in the order.
 
     Example::
 

@@ -10,7 +10,7 @@ from arraykit.transforms.targets import pixels_of
 
 
 def checked_transforms(owner: str, given: Iterable[Transform]) -> list[Transform]:
-    """The argument of a container, which must be one or more of our transforms."""
+    """Checks that a container's argument is one or more of our transforms, and returns them as a list."""
     if not isinstance(given, Iterable) or not (transforms := [checked_transform(owner, each) for each in given]):
         raise TypeError(f"{owner}: give a list of one or more transforms, got {given!r:.200}")
     return transforms
@@ -27,7 +27,7 @@ class Container(Transform):
     transforms: list[Transform]
 
     def drawn_order(self, draws: random.Random) -> Sequence[Transform]:
-        """Those that apply to one batch of a call."""
+        """Returns the transforms that apply, in their order, when the container is called directly on a batch."""
         return self.transforms
 
     def mixes_samples(self) -> bool:
@@ -47,6 +47,9 @@ class Container(Transform):
 
 class Compose(Container):
     """Applies transforms one after another. Neighbours fuse into one pass over the pixels where they can.
+
+    Args:
+        transforms: A list of one or more transforms of this package. Wrap a function of your own in ``Lambda``.
 
     Example::
 
@@ -80,10 +83,13 @@ def check_views(owner: str, sample: Sample, when: When) -> None:
 
 
 class Views(Transform):
-    """Makes each image and mask a list, with an item from each of ``transforms``. A file is decoded only once.
+    """Makes several views of each sample, as contrastive learning needs. A file is decoded only once.
 
-    Every view has draws of its own, even if the same transform is given twice. A later transform applies to each view
-    by itself.
+    Each image and mask becomes a list. Every view has draws of its own, even if the same transform is given twice. A
+    later transform applies to each view by itself.
+
+    Args:
+        *transforms: The transform of each view.
 
     Example, whose batches have ten arrays as their ``"image"``::
 

@@ -29,9 +29,9 @@ def _converted(x: NodeHandle, dtype: np.dtype | None, scale: bool) -> NodeHandle
 
 
 def _unscaled(x: NodeHandle) -> tuple[NodeHandle, np.dtype | None]:
-    """If all that ``x`` does is to take its input to floats from 0 to 1, that input and the floats' dtype, if given.
+    """If ``x`` only scales its input to floats from 0 to 1, returns that input and the floats' dtype, if one was given.
 
-    ``Normalize`` does the same at no cost. Otherwise, ``x`` and None.
+    ``Normalize`` does that scaling at no cost. For any other node the result is ``x`` and None.
     """
     assert x.id is not None
     step = x.builder.declaration(x.id)
@@ -46,11 +46,14 @@ def _images(owner: str, sample: Sample) -> dict[str, NodeHandle]:
 
 
 class Normalize(Transform):
-    """``(x - mean) / std`` for each channel of each image. An integer image is first taken to 0..1, and gives float32.
+    """Computes ``(x - mean) / std`` for each channel of each image.
+
+    An integer image is first scaled to the range 0 to 1, and gives float32.
 
     Args:
-        mean: One number, or one for each channel. So is ``std``.
-        inplace: Makes no difference, since no input is ever changed, and no copy is made.
+        mean: One number, or one for each channel.
+        std: The standard deviation, in the same form.
+        inplace: It makes no difference, since no input is ever changed and no copy is made.
 
     Example::
 
@@ -74,7 +77,10 @@ class Normalize(Transform):
 
 
 class _Converting(Transform):
-    """A batch has one dtype, so within a random choice a conversion still applies to all samples."""
+    """A transform that changes the dtype.
+
+    A batch has one dtype, so even within a random choice it applies to all samples.
+    """
 
     def __init__(self, p: float) -> None:
         super().__init__(p)
@@ -120,7 +126,9 @@ class ToDtype(_Converting):
 
 
 class ConvertImageDtype(_Converting):
-    """``ToDtype(dtype, scale=True)``, under its older name.
+    """Converts images to ``dtype``, and scales them so that white stays white.
+
+    It is torchvision's older name for ``ToDtype(dtype, scale=True)``.
 
     Example::
 
@@ -136,7 +144,7 @@ class ConvertImageDtype(_Converting):
 
 
 class ToTensor(_Converting):
-    """Takes integer images to float32 from 0 to 1. Floats stay as they are.
+    """Converts integer images to float32 from 0 to 1. Floats stay as they are.
 
     Example::
 
@@ -151,9 +159,12 @@ class ToTensor(_Converting):
 
 
 class ToPILImage(_Converting):
-    """Takes float images from 0..1 to uint8. They stay arrays, since every transform works on those.
+    """Converts float images from the range 0 to 1 to uint8.
 
-    Calling a transform that ends with this gives Pillow images, of ``mode`` if that is given.
+    In a loader they stay arrays. A direct call of a transform that ends with this one gives Pillow images.
+
+    Args:
+        mode: The mode of those Pillow images. By default it follows from the array.
 
     Example::
 
@@ -190,12 +201,12 @@ class Identity(Transform):
 
 
 class ToImage(Identity):
-    """Changes nothing, since images are arrays already."""
+    """Changes nothing, since images are arrays already. It lets torchvision's recipes run as they are."""
 
 
 class PILToTensor(Identity):
-    """Changes nothing, since images are arrays already."""
+    """Changes nothing, since images are arrays already. It lets torchvision's recipes run as they are."""
 
 
 class ToPureTensor(Identity):
-    """Changes nothing, since fields are plain arrays already."""
+    """Changes nothing, since fields are plain arrays already. It lets torchvision's recipes run as they are."""

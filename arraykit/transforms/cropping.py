@@ -1,8 +1,4 @@
-"""The transforms that crop and pad.
-
-``fill`` is a number, one for each channel, or a dict such as ``{"image": 114, "mask": 255}``, whose keys may also be
-torchvision's classes. ``padding_mode`` is "constant", "edge", "reflect" or "symmetric".
-"""
+"""The transforms that crop and pad."""
 
 from collections.abc import Sequence
 
@@ -27,12 +23,14 @@ def _check_mode(owner: str, sample: Sample, mode: str) -> None:
 
 
 class CenterCrop(Transform):
-    """Takes the middle of each image. One that is too small is padded.
+    """Crops the middle of each image. An image that is too small is padded.
 
     Args:
         size: (height, width), or the side of a square.
-        round_down: Where the middle lies between two pixels, take the first, as Hugging Face's processors do. By
-            default the even one is taken.
+        fill: The value outside the image: a number, one for each channel, or a dict such as
+            ``{"image": 114, "mask": 255}``. One number fills masks too.
+        round_down: Whether a window that would start between two pixels starts at the first, as in Hugging Face's
+            processors. By default it starts at the even one.
 
     Example::
 
@@ -54,12 +52,15 @@ class CenterCrop(Transform):
 
 
 class RandomCrop(Transform):
-    """Takes a window at a uniform place.
+    """Crops a window of a fixed size at a uniformly random place.
 
     Args:
         size: (height, width), or the side of a square.
-        padding: What is added first, as for ``Pad``.
+        padding: A border that is added first, as for ``Pad``.
         pad_if_needed: Whether an image that is too small is padded. Otherwise it is an error.
+        fill: The value outside the image: a number, one for each channel, or a dict such as
+            ``{"image": 114, "mask": 255}``. One number fills masks too.
+        padding_mode: ``"constant"`` for ``fill``, or ``"edge"``, ``"reflect"`` or ``"symmetric"``.
 
     Example::
 
@@ -97,7 +98,10 @@ class RandomCrop(Transform):
 class FiveCrop(Transform):
     """Makes each image and mask a list of five windows: top left, top right, bottom left, bottom right and middle.
 
-    Later transforms apply to each by itself, as after ``Views``.
+    Later transforms apply to each window by itself, as after ``Views``.
+
+    Args:
+        size: The windows' (height, width), or the side of a square. It must fit in the images.
 
     Example::
 
@@ -124,7 +128,11 @@ class FiveCrop(Transform):
 
 
 class TenCrop(FiveCrop):
-    """As ``FiveCrop``, followed by the five windows of the image flipped: left to right, or with ``vertical_flip``.
+    """Makes each image and mask a list of the five windows of ``FiveCrop``, and then the five of the flipped image.
+
+    Args:
+        size: The windows' (height, width), or the side of a square. It must fit in the images.
+        vertical_flip: Whether the flip is upside down, and not left to right.
 
     Example::
 
@@ -146,7 +154,10 @@ class Pad(Transform):
 
     Args:
         padding: One number for all sides, (left and right, top and bottom), or (left, top, right, bottom). A negative
-            one crops.
+            number crops.
+        fill: The value outside the image: a number, one for each channel, or a dict such as
+            ``{"image": 114, "mask": 255}``. One number fills masks too.
+        padding_mode: ``"constant"`` for ``fill``, or ``"edge"``, ``"reflect"`` or ``"symmetric"``.
 
     Example::
 
@@ -170,10 +181,12 @@ class Pad(Transform):
 
 
 class RandomZoomOut(Transform):
-    """Lays the image at a random place on a larger canvas, as SSD's recipe does.
+    """Places the image at random on a larger canvas, as SSD's recipe does.
 
     Args:
-        side_range: The range of the factor by which both sides grow.
+        fill: The value outside the image: a number, one for each channel, or a dict such as
+            ``{"image": 114, "mask": 255}``. One number fills masks too.
+        side_range: The range of the factor by which the canvas is higher and wider than the image.
 
     Example::
 

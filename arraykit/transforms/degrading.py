@@ -1,4 +1,7 @@
-"""Blur, noise, compression, erasing and whitening. Like colour, they apply to a sample's images alone."""
+"""Blur, noise, compression, erasing and whitening.
+
+Like the transforms of colour, they apply only to a sample's images.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -41,7 +44,8 @@ class GaussianNoise(Transform):
     """Adds normal noise. Each image of a sample gets noise of its own.
 
     Args:
-        mean: A fraction of white, whatever the dtype. So is ``sigma``.
+        mean: The mean of the noise, as a fraction of white, whatever the dtype.
+        sigma: Its standard deviation, as a fraction of white.
         clip: Whether results are kept between 0 and white. Without it, uint8 wraps round, as in torchvision.
 
     Example::
@@ -81,13 +85,13 @@ class JPEG(Transform):
 
 
 class RandomErasing(Transform):
-    """Covers a random box with the probability ``p``. Masks and boxes stay as they are.
+    """Covers a random rectangle, with the probability ``p``. Masks and boxes stay as they are.
 
     Args:
-        scale: The range of the box's fraction of the area.
+        scale: The range of the rectangle's fraction of the area.
         ratio: The range of its height over its width.
         value: A number, one for each channel, or ``"random"`` for standard normal noise.
-        inplace: Makes no difference, since no input is ever changed, and no copy is made.
+        inplace: It makes no difference, since no input is ever changed and no copy is made.
 
     Example::
 
@@ -115,11 +119,13 @@ class RandomErasing(Transform):
 
 
 class LinearTransformation(Transform):
-    """``(x - mean_vector) @ transformation_matrix`` of each image, flattened channels first. It gives float32.
+    """Computes ``(x - mean_vector) @ transformation_matrix`` of each flattened image, as in ZCA whitening.
+
+    Images are flattened with their channels first. The result is float32, and has the image's shape.
 
     Args:
         transformation_matrix: An array of any library, with a row and a column for each value of an image.
-        mean_vector: An array with an item for each value.
+        mean_vector: An array with an element for each value of an image.
 
     Example::
 

@@ -1,4 +1,4 @@
-"""The transforms that take whole samples on the host. The steps before them run on the CPU, in any loader."""
+"""The transforms that take whole samples on the host. The steps before them run on the CPU, even in a GPU loader."""
 
 import dataclasses
 import functools
@@ -38,13 +38,13 @@ def _require_repeatable(owner: str, sample: Sample, harm: str) -> None:
 class Cache(Transform):
     """Keeps each sample as it is at this point, so that later epochs skip reading, decoding and the steps before.
 
-    None of those steps may be random. A file or a step that has changed misses. Once the cache is full, the other
-    samples are computed each time.
+    None of those steps may be random. A sample is computed again if its file or one of the steps has changed. Once the
+    cache is full, the remaining samples are computed in every epoch.
 
     Args:
         max_bytes: A number, or a text such as ``"8GiB"``. Each image and mask of a sample gets an equal part. By
             default all caches together take at most half of the memory, or of the disk's free space.
-        directory: A folder to keep the samples in, which later runs and other ranks share. By default it is memory.
+        directory: A folder for the samples, which later runs and other ranks share. By default they are kept in memory.
 
     Example::
 
@@ -82,7 +82,7 @@ class Cache(Transform):
 
 
 def _sparing(function: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
-    """``function``, with a second argument that is 0 for a sample that passes unchanged."""
+    """Wraps ``function`` with a second argument, which is 0 for a sample that must pass unchanged."""
 
     def spared(x: Any, is_chosen: Any) -> Any:
         return function(x) if is_chosen else x
@@ -92,7 +92,7 @@ def _sparing(function: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
 
 
 def _call_on(entry: SampleField, function: Callable[[Any], Any], when: When) -> SampleField:
-    """The field that ``function`` makes of each sample's array, which it gets as the loader would give it."""
+    """Returns the field after ``function``, which gets each sample's array as the loader would deliver it."""
     if entry.views:
         return dataclasses.replace(entry, views=tuple(_call_on(view, function, when) for view in entry.views))
     assert entry.node
@@ -107,7 +107,10 @@ def _call_on(entry: SampleField, function: Callable[[Any], Any], when: When) -> 
 
 
 def _read_through(name: str, read: Read, function: Callable[[Any], Any], batch: Batch) -> Any:
-    """A field of labels, numbers or texts, after ``function``. Numbers of one shape become one array."""
+    """Reads a batch's labels, numbers or texts, and applies ``function`` to each.
+
+    Results of one shape become one array.
+    """
     values, results = read(batch), []
     for value, sample in zip(values if isinstance(values, list) else on_host(values), batch.names, strict=True):
         try:

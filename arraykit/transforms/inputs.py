@@ -1,4 +1,4 @@
-"""What a transform is called on, as named fields, and its results in the same form again."""
+"""Turning the arguments of a direct call into named fields, and putting the results back into the same form."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -37,15 +37,15 @@ class Given(NamedTuple):
     role: Role
     original: Any
     value: Any
-    """Of an image or a mask: a ``FileInput``, or a NumPy array. Otherwise the original."""
+    """For an image or a mask, a ``FileInput`` or a NumPy array. For any other field, the original."""
     layout: Layout = Layout.NONE
-    """Of an array. It tells of the last three axes, before which there may be more."""
+    """The layout of an array's last axes. Further axes may come before those."""
     options: fields.Pixels | None = None
-    """What the user wrapped a file in, to say how it is decoded."""
+    """The ``Image`` or ``Mask`` that the user wrapped the value in, to say how it is decoded."""
     of_objects: PerObject | None = None
-    """What a field of objects is."""
+    """For a field with an item for each object, its declaration, such as ``Boxes``."""
     format: str = "xyxy"
-    """That which boxes are given back in."""
+    """The format that boxes are given back in."""
 
     def sides(self) -> tuple[int, ...]:
         return tuple(self.value.shape[-3:-1] if self.layout in (Layout.NHWC, Layout.NFHWC) else self.value.shape[-2:])
@@ -68,7 +68,7 @@ def _is_picture(value: Any) -> bool:
 
 
 def leaves_of(given: Any, key: str | None = None) -> Iterator[tuple[str | None, Any]]:
-    """Each value within the dicts and tuples, with its key. A list with a key is a value."""
+    """Yields each value within nested dicts, tuples and lists, with its key. A list under a key is one value."""
     if isinstance(given, Mapping):
         for name, value in given.items():
             yield from leaves_of(value, str(name))
@@ -80,7 +80,7 @@ def leaves_of(given: Any, key: str | None = None) -> Iterator[tuple[str | None, 
 
 
 def rebuilt(given: Any, results: Iterator[Any], key: str | None = None) -> Any:
-    """``given``, with ``results`` in the places of its fields."""
+    """Returns a structure like ``given``, with ``results`` in the places of its values."""
     if isinstance(given, Mapping):
         return {name: rebuilt(value, results, str(name)) for name, value in given.items()}
     if isinstance(given, tuple | list) and key is None:
@@ -90,7 +90,7 @@ def rebuilt(given: Any, results: Iterator[Any], key: str | None = None) -> Any:
 
 
 def stated_role(key: str | None, value: Any) -> Role | None:
-    """What the value's class or its key says that it is."""
+    """Returns the role that the value's class or its key gives it, or None if neither tells."""
     if isinstance(value, fields.Pixels | PerObject):
         return value.role
     if key == MASKS and getattr(value, "ndim", 0) == 2:
@@ -107,7 +107,7 @@ def stated_role(key: str | None, value: Any) -> Role | None:
 
 
 def _pillow_array(owner: str, name: str, image: Image.Image, role: Role, options: fields.Pixels | None) -> np.ndarray:
-    """Its pixels with their channels last, as a data set gives those of a Pillow image."""
+    """Returns a Pillow image's pixels with their channels last, as a data set would give them."""
     if options:
         options.allow_only("Pillow images", "dtype", "mode", "background")
     given = options.given() if options else {}
@@ -143,7 +143,10 @@ def _pixels(owner: str, name: str, role: Role, original: Any) -> Given:
 
 
 def fields_of(owner: str, given: Any) -> dict[str, Given]:
-    """The fields, in the order of ``rebuilt``. One without a key is named for its role, as in a data set."""
+    """Returns a call's fields by name, in the order that ``rebuilt`` expects.
+
+    A field without a key is named for its role.
+    """
     leaves = list(leaves_of(given))
     roles = [stated_role(*leaf) for leaf in leaves]
     if Role.IMAGE not in roles:  # as in torchvision, the first that could be an image is one
@@ -171,7 +174,7 @@ def _is_binary_stack(mask: Any) -> bool:
 
 
 def _with_objects(named: dict[str, Given]) -> dict[str, Given]:
-    """The same fields, with those marked that have an item for each object."""
+    """Returns the same fields, with ``of_objects`` set on those that have an item for each object."""
     for name, each in named.items():
         if each.role != Role.OBJECTS:
             continue
@@ -196,7 +199,7 @@ def _with_objects(named: dict[str, Given]) -> dict[str, Given]:
 
 
 def refuse_stray_pictures(owner: str, named: Mapping[str, Given]) -> None:
-    """An array of an image's size that is neither image nor mask would be left behind by the geometry."""
+    """Raises ``ValueError`` for an array of an image's size that has no role, since geometry would leave it behind."""
     sizes = {each.sides() for each in named.values() if each.layout != Layout.NONE}
     for name, each in named.items():
         shape = tuple(getattr(each.value, "shape", ()))

@@ -34,9 +34,16 @@ class _OfAnyRank(Transform):
 
 
 class IntensityWindow(_OfAnyRank):
-    """Maps the values from ``low`` to ``high`` to ``output_range``, and clips the others. It takes any rank.
+    """Maps a range of values linearly to ``output_range``, and clips the values outside it. It takes any rank.
 
-    It gives float32, or float64 for float64. Radiology's ``level`` and ``width`` may be given instead of the ends.
+    Give either ``low`` and ``high``, or radiology's ``level`` and ``width``. The result is float32, or float64 for
+    float64.
+
+    Args:
+        low, high: The ends of the range.
+        output_range: The values that the two ends become.
+        level: The middle of the range.
+        width: The length of the range.
 
     Example::
 
@@ -77,7 +84,12 @@ class IntensityWindow(_OfAnyRank):
 
 
 class NanToNum(_OfAnyRank):
-    """Replaces NaN and the infinities, in images of any rank. By default the latter get the ends of the dtype.
+    """Replaces NaN and the infinities by finite numbers, in images of any rank.
+
+    Args:
+        nan: What NaN becomes.
+        posinf: What positive infinity becomes. By default it is the dtype's greatest value.
+        neginf: What negative infinity becomes. By default it is the dtype's least value.
 
     Example::
 
@@ -98,11 +110,11 @@ class NanToNum(_OfAnyRank):
 
 
 class ZScore(VolumeTransform):
-    """Gives each volume a mean of 0 and a deviation of 1, as float32. NaN is left out, and stays.
+    """Gives each volume a mean of 0 and a standard deviation of 1, as float32. NaN is left out, and stays NaN.
 
     Args:
         per_channel: Whether each channel has statistics of its own.
-        nonzero: Whether zeros count for nothing and stay zero, as the background of a skull-stripped scan should.
+        nonzero: Whether zeros are left out and stay zero, as the background of a skull-stripped scan should.
 
     Example::
 
@@ -126,7 +138,8 @@ class GaussianNoise3D(VolumeTransform):
     """Adds normal noise to each voxel, on the volume's own scale and without clipping. Integers become float32.
 
     Args:
-        sigma: The noise's deviation, or a range to draw it from.
+        sigma: The standard deviation of the noise, or a range to draw it from.
+        mean: The mean of the noise.
 
     Example::
 
@@ -147,7 +160,8 @@ class GaussianBlur3D(VolumeTransform):
     """Blurs each channel of a volume, as SciPy's ``gaussian_filter`` does. The dtype stays.
 
     Args:
-        sigma: The deviation in voxels, or a range to draw it from, for all axes alike. Or three of either.
+        sigma: The standard deviation in voxels, or a range to draw it from, for all axes alike. A list of three such
+            values gives each axis its own.
 
     Example::
 

@@ -1,4 +1,4 @@
-"""Making a saved transform again."""
+"""``load``, which makes a transform from its saved file."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

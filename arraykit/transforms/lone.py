@@ -17,9 +17,9 @@ from arraykit.tasks import Task
 from arraykit.types import Layout
 
 VALUES = "the sample"
-"""Among the graph's callables, a dict with each field's value. It is filled anew for each call."""
+"""The name, among the graph's callables, of a dict with each field's value. The dict is filled anew for each call."""
 GIVEN_OBJECTS = "the objects"
-"""Among those values, the ``Objects`` on the first image."""
+"""The key in that dict of the ``Objects`` on the first image."""
 
 _LISTING = listing.Listing("", listing.Numbered([VALUES], [1]), np.zeros(1, np.int64), ())
 
@@ -50,7 +50,7 @@ class _LoneReader(Reader):
 
 
 class LoneFile(_LoneReader):
-    """Its value is a path and the file's bytes."""
+    """Reads one file, whose value is its path and its bytes."""
 
     name = "file"
     gives_files = True
@@ -61,6 +61,8 @@ class LoneFile(_LoneReader):
 
 
 class LoneArray(_LoneReader, Source):
+    """Reads one array."""
+
     name = "array"
 
     layout: Layout = argument(checks.choice(Layout))
@@ -78,7 +80,7 @@ class LoneArray(_LoneReader, Source):
 
 
 class LoneAnnotatedArray(CanvasReader, LoneArray):
-    """An image, and the ``Objects`` that are the value of ``GIVEN_OBJECTS``."""
+    """Reads one image, and the objects on it from ``GIVEN_OBJECTS``."""
 
     def open_with(self, callables: Mapping[str, Any]) -> Index:
         values, plain = callables[VALUES], super().open_with(callables)

@@ -30,13 +30,13 @@ def _refuse_field(owner: str, name: str) -> NoReturn:
 
 
 def refuse_annotations(owner: str, sample: Sample) -> None:
-    """For a transform that lays images over each other, after which no mask, box or keypoint would be right."""
+    """Raises ``ValueError`` if the sample has masks or objects, which would be wrong once images are overlaid."""
     for name in sample.having(Role.MASK, Role.OBJECTS):
         _refuse_field(owner, name)
 
 
 def _rows(owner: str, name: str, given: Any, classes: int | None) -> np.ndarray:
-    """The labels of the field ``name`` as float32, with a column for each class if they are the numbers of classes."""
+    """Returns the labels of the field ``name`` as float32. Class numbers become one-hot rows."""
     is_even = not isinstance(given, list) or len({np.shape(each) for each in given}) == 1
     labels = np.asarray(given if isinstance(given, list) else on_host(operand(given)), None if is_even else object)
     if labels.dtype.kind not in "biuf":
@@ -57,7 +57,7 @@ def _rows(owner: str, name: str, given: Any, classes: int | None) -> np.ndarray:
 
 
 def _mixed(rows: np.ndarray, shares: Array) -> Array:
-    """On the device of ``shares``, whose columns weigh the rows that are 0, 1, 2... places earlier."""
+    """Mixes ``rows`` on the device of ``shares``, whose columns weigh the rows that are 0, 1, 2... places earlier."""
     earlier = np.stack([np.roll(rows, shift, axis=0) for shift in range(shares.shape[1])], axis=1)
     with OnDevice(shares):
         return (module_of(shares).asarray(earlier) * shares.reshape(*shares.shape, *[1] * (rows.ndim - 1))).sum(axis=1)
@@ -65,7 +65,7 @@ def _mixed(rows: np.ndarray, shares: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class _MixedLabels:
-    """Finishes a field of mixed labels."""
+    """The ``finish`` of a field of mixed labels, which turns its node's output into the labels."""
 
     owner: str
     name: str
@@ -146,7 +146,10 @@ class _Mix(Transform):
         return True
 
     def _label_place(self, batch: Any, leaves: list[tuple[str | None, Any]]) -> int:
-        """Among the fields of a call. Without keys, the labels come second, as a ``DataLoader`` gives them."""
+        """Returns the labels' index among a direct call's fields.
+
+        Without keys they come second, as a ``DataLoader`` gives them.
+        """
         getter, keys = self.labels_getter, [key or "" for key, _ in leaves]
         if callable(getter):
             labels = getter(batch)
@@ -189,12 +192,13 @@ class _Mix(Transform):
 class MixUp(_Mix):
     """Blends each image with the one before it in the batch. The labels become float32, with a column for each class.
 
-    It goes into the loader's transform, after the images have one size. Or call it on a batch, as
+    Put it in the loader's transform, after the images have one size. Or call it on a batch, as
     ``images, labels = mix(images, labels)``, which runs on the images' device. A whole batch has the same draws.
 
     Args:
-        alpha: An image's own share is drawn from Beta(alpha, alpha).
-        num_classes: In a loader, by default the data set's. Labels that are vectors or floats are mixed as they are.
+        alpha: The weight of an image's own pixels is drawn from Beta(alpha, alpha).
+        num_classes: How many classes there are. In a loader it is by default the data set's number. Labels that are
+            vectors or floats are mixed as they are.
         labels_getter: The name of the labels' field, or a function such as ``lambda batch: batch["y"]``. By default it
             is the sample's label. None mixes only the images.
         p: The probability that a batch is mixed.
@@ -208,7 +212,10 @@ class MixUp(_Mix):
 
 
 class CutMix(_Mix):
-    """As ``MixUp``, but a box of about that share comes from the other image. The labels follow its true area.
+    """Pastes into each image a rectangle from the one before it in the batch, and mixes their labels by area.
+
+    The rectangle's fraction of the area is drawn from Beta(alpha, alpha), and it is then cut to the image. The
+    arguments and the ways to use it are those of ``MixUp``.
 
     Example::
 
@@ -219,7 +226,10 @@ class CutMix(_Mix):
 
 
 def add_either(sample: Sample, when: When, transforms: Sequence[Transform], weights: Sequence[float]) -> Sample | None:
-    """A choice between one ``MixUp`` and one ``CutMix``, as a single operator. None for any other choice."""
+    """Adds a choice between one ``MixUp`` and one ``CutMix`` as a single operator.
+
+    Returns None for any other choice.
+    """
     kinds = [type(each) for each in transforms]
     if kinds not in ([MixUp, CutMix], [CutMix, MixUp]):
         return None

@@ -17,9 +17,10 @@ class Mosaic(Transform):
     which is at the top left.
 
     Args:
-        size: The result's height and width, or one number for both. By default twice the sides of the own image.
-        center: The range of the point's fraction of each side.
-        fill: The number that shows where images fall short. Masks get 0, unless it is a dict with a key "mask".
+        size: The result's (height, width), or the side of a square. By default it is twice that of the sample's own
+            image.
+        center: The range of the point's place, as a fraction of the result's height and width.
+        fill: The number that shows where images fall short. Masks get 0, unless it is a dict with the key ``"mask"``.
 
     Example::
 
@@ -36,7 +37,7 @@ class Mosaic(Transform):
         self._fills()  # which checks them
 
     def _fills(self) -> Fill:
-        """One number for each kind of field."""
+        """Returns one number for each kind of field, and refuses a colour."""
         fills: dict[str, float] = {}
         for kind, colour in (self.fill if isinstance(self.fill, dict) else {"image": self.fill}).items():
             fills[kind], *others = set(fill_for(self.name, colour, Role.IMAGE))

@@ -17,12 +17,14 @@ _NAMES = checks.optional(checks.many(checks.TEXT).where("a field's name, or a li
 class Sparsify(Transform):
     """Delivers fields as ``SparseTensor``: one for the batch, or a list where samples differ in shape.
 
-    No later transform may change them. With ``to="torch"`` they are sparse COO tensors. torch has no fill but 0 and
-    JAX gets no sparse arrays, so for those they are unpacked on the loader's device.
+    No later transform may change those fields. With ``to="torch"`` they are sparse COO tensors. For torch with a fill
+    other than 0, and for JAX, they are unpacked on the loader's device.
 
     Args:
-        fill_value, threshold: As in ``ak.sparsify``.
-        fields: The names of the fields. By default the masks, or if there are none the images, or else the arrays.
+        fill_value: The value of the elements that are not stored.
+        threshold: Also drops the elements that are within this distance of ``fill_value``.
+        fields: The names of the fields. By default they are the masks, or if there are none the images, or else the
+            arrays.
 
     Example::
 

@@ -1,4 +1,7 @@
-"""The automatic augmentations. torchvision's refuse masks and boxes; here those follow, except in ``AugMix``."""
+"""The automatic augmentations.
+
+torchvision's refuse masks and boxes, but here those follow the image, except in ``AugMix``.
+"""
 
 import enum
 from typing import Any
@@ -22,7 +25,10 @@ _FILTERS = {
 
 
 class AutoAugmentPolicy(enum.StrEnum):
-    """The data sets on which ``AutoAugment``'s policies were learned. It also takes torchvision's, and these texts."""
+    """The data sets on which the policies of ``AutoAugment`` were learned.
+
+    ``AutoAugment`` also takes torchvision's own constants, and the texts.
+    """
 
     IMAGENET = "imagenet"
     CIFAR10 = "cifar10"
@@ -39,7 +45,7 @@ class _Automatic(Transform):
         self.fill = fill_of(self.name, fill)
 
     def checked(self, kind: type[Aligned], name: str, given: Any) -> Any:
-        """``given``, which must suit the operator's argument of that name."""
+        """Checks ``given`` as the operator's argument ``name``, and returns it unrounded."""
         return checked(self.name, name, kind.arguments()[name].check, given)
 
     def add_rounds(self, sample: Sample, kind: type[Aligned], when: When, **arguments: Any) -> Sample:
@@ -53,8 +59,9 @@ class AutoAugment(_Automatic):
 
     Args:
         policy: ``"imagenet"``, ``"cifar10"`` or ``"svhn"``, or an ``AutoAugmentPolicy``.
-        interpolation: That of the operations which move pixels: nearest, bilinear or bicubic.
-        fill: What those show outside the image; by default 0.
+        interpolation: ``"nearest"``, ``"bilinear"`` or ``"bicubic"``. Masks take the nearest pixel.
+        fill: The value outside the image: a number, one for each channel, or a dict such as
+            ``{"image": 114, "mask": 255}``. One number fills masks too.
 
     Example::
 
@@ -77,9 +84,15 @@ class AutoAugment(_Automatic):
 
 
 class RandAugment(_Automatic):
-    """Applies ``num_ops`` of 14 operations, each at ``magnitude``, which is below ``num_magnitude_bins``.
+    """Applies several random operations, out of 14, to each image.
 
-    ``interpolation`` and ``fill`` are as in ``AutoAugment``.
+    Args:
+        num_ops: How many operations each image gets.
+        magnitude: Their strength, from 0 to ``num_magnitude_bins - 1``.
+        num_magnitude_bins: How many strengths there are.
+        interpolation: ``"nearest"``, ``"bilinear"`` or ``"bicubic"``. Masks take the nearest pixel.
+        fill: The value outside the image: a number, one for each channel, or a dict such as
+            ``{"image": 114, "mask": 255}``. One number fills masks too.
 
     Example::
 
@@ -109,9 +122,13 @@ class RandAugment(_Automatic):
 
 
 class TrivialAugmentWide(_Automatic):
-    """Applies one of 14 operations, at one of ``num_magnitude_bins`` magnitudes.
+    """Applies one random operation, out of 14, at a random strength.
 
-    ``interpolation`` and ``fill`` are as in ``AutoAugment``.
+    Args:
+        num_magnitude_bins: How many strengths there are.
+        interpolation: ``"nearest"``, ``"bilinear"`` or ``"bicubic"``. Masks take the nearest pixel.
+        fill: The value outside the image: a number, one for each channel, or a dict such as
+            ``{"image": 114, "mask": 255}``. One number fills masks too.
 
     Example::
 
@@ -134,14 +151,16 @@ class TrivialAugmentWide(_Automatic):
 
 
 class AugMix(_Automatic):
-    """Blends the image with ``mixture_width`` chains of random operations on it. A sample must have just one image.
+    """Blends the image with several augmented copies of itself. A sample must have one image, and no masks or boxes.
 
     Args:
-        severity: How many of the 10 magnitudes are drawn from, starting with the weakest.
-        chain_depth: The operations in a chain; with -1, from 1 to 3.
-        alpha: That of the Dirichlet distribution of the shares.
-        all_ops: Whether brightness, colour, contrast and sharpness are among the operations.
-        interpolation: As in ``AutoAugment``. So is ``fill``.
+        severity: The operations' strengths are drawn from the lowest ``severity`` of 10.
+        mixture_width: How many copies there are. Each goes through its own chain of random operations.
+        chain_depth: How many operations a chain has. With -1 it has 1 to 3, at random.
+        alpha: The concentration of the Dirichlet and beta distributions that the weights are drawn from.
+        all_ops: Whether the operations include brightness, colour, contrast and sharpness.
+        interpolation: ``"nearest"``, ``"bilinear"`` or ``"bicubic"``.
+        fill: The value outside the image: a number, or one for each channel.
 
     Example::
 

@@ -56,7 +56,7 @@ _BY_MODEL = {name.lower(): name for name in _PROCESSORS} | {"swin": "ViT", "resn
 
 
 def _path_of(source: str, name: str, revision: str | None) -> str | None:
-    """Of the model's file of that name, if it has one."""
+    """Returns the local path of the model's file ``name``, which is downloaded if need be, or None if there is none."""
     if os.path.isdir(source):
         return path if os.path.isfile(path := os.path.join(source, name)) else None
     huggingface_hub = optional_library(
@@ -83,7 +83,7 @@ def _read(source: str, name: str, revision: str | None) -> Configuration:
 
 
 def _of_timm(given: Configuration) -> list[Transform]:
-    """As ``timm.data.create_transform(**timm.data.resolve_model_data_config(model))``."""
+    """Returns the steps that ``timm.data.create_transform`` makes of a model's data configuration."""
     size, mode = given["input_size"][-2:], given.get("crop_mode") or "center"
     mean, std = given.get("mean") or _IMAGENET["image_mean"], given.get("std") or _IMAGENET["image_std"]
     larger = [math.floor(side / (given.get("crop_pct") or 0.875)) for side in size]
@@ -128,7 +128,10 @@ def _resizing(kind: str, options: Configuration) -> list[Transform]:
 
 
 def _normalizing(options: Configuration) -> list[Transform]:
-    """The processor multiplies bytes by a factor, and ``Normalize`` divides them by 255."""
+    """Returns the steps that rescale and normalize.
+
+    A processor multiplies bytes by a factor, and ``Normalize`` by 1 / 255.
+    """
     gain = 255 * options.get("rescale_factor", 1 / 255) if options.get("do_rescale", True) else 255
     mean, std = (options["image_mean"], options["image_std"]) if options.get("do_normalize", True) else (0, 1)
     if math.isclose(gain, 1):

@@ -39,8 +39,9 @@ class Resize(_Resizing):
     """Resizes each image and mask.
 
     Args:
-        size: (height, width), or the shorter side. With None, the longer side becomes ``max_size``.
-        max_size: The most that the longer side may be, where ``size`` is the shorter side.
+        size: (height, width), or the length of the shorter side. With None, the longer side becomes ``max_size``.
+        interpolation: The filter for images, as an ``InterpolationMode`` or its text. Masks take the nearest pixel.
+        max_size: A limit on the longer side, where ``size`` is the shorter side.
         antialias: Whether the filter widens as the image shrinks, as Pillow's does.
 
     Example::
@@ -76,7 +77,13 @@ class Resize(_Resizing):
 
 
 class ResizeToFit(_Resizing):
-    """Resizes by one factor, so that the image just fits within ``size``, or with ``cover`` just covers it.
+    """Resizes by one factor, so that the image just fits within ``size``.
+
+    Args:
+        size: (height, width), or the side of a square.
+        interpolation: The filter for images, as an ``InterpolationMode`` or its text. Masks take the nearest pixel.
+        antialias: Whether the filter widens as the image shrinks, as Pillow's does.
+        cover: Whether the image just covers ``size`` instead.
 
     Example, which gives a letterbox::
 
@@ -105,12 +112,14 @@ class ResizeToFit(_Resizing):
 
 
 class RandomResizedCrop(_Resizing):
-    """Resizes a random window to ``size``. Of a JPEG, only that window is decoded.
+    """Crops a random window and resizes it to ``size``. Of a JPEG, only that window is decoded.
 
     Args:
         size: (height, width), or the side of a square.
         scale: The range of the window's fraction of the image's area.
         ratio: The range of the window's width over its height.
+        interpolation: The filter for images, as an ``InterpolationMode`` or its text. Masks take the nearest pixel.
+        antialias: Whether the filter widens as the image shrinks, as Pillow's does.
 
     Example::
 
@@ -145,6 +154,8 @@ class ScaleJitter(_Resizing):
     Args:
         target_size: (width, height), in that order, as in torchvision.
         scale_range: The range of the multiple.
+        interpolation: The filter for images, as an ``InterpolationMode`` or its text. Masks take the nearest pixel.
+        antialias: Whether the filter widens as the image shrinks, as Pillow's does.
 
     Example::
 
@@ -170,7 +181,13 @@ class ScaleJitter(_Resizing):
 
 
 class RandomShortestSize(_Resizing):
-    """Resizes the shorter side to one of ``min_size``, or less if the longer would pass ``max_size``.
+    """Resizes by one factor, so that the shorter side has a length that is chosen at random.
+
+    Args:
+        min_size: The lengths to choose from.
+        max_size: A limit on the longer side, which lowers the factor where it is needed.
+        interpolation: The filter for images, as an ``InterpolationMode`` or its text. Masks take the nearest pixel.
+        antialias: Whether the filter widens as the image shrinks, as Pillow's does.
 
     Example::
 
@@ -199,7 +216,13 @@ class RandomShortestSize(_Resizing):
 
 
 class RandomResize(_Resizing):
-    """Resizes the shorter side to a random length, from ``min_size`` to below ``max_size``.
+    """Resizes the shorter side to a random length. The proportions stay.
+
+    Args:
+        min_size: The least length.
+        max_size: One more than the greatest length.
+        interpolation: The filter for images, as an ``InterpolationMode`` or its text. Masks take the nearest pixel.
+        antialias: Whether the filter widens as the image shrinks, as Pillow's does.
 
     Example::
 

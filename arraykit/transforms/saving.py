@@ -1,4 +1,4 @@
-"""Transform files. ``docs/formats.md`` describes them."""
+"""Writing and reading the files of saved transforms. ``docs/formats.md`` describes the format."""
 
 import enum
 from collections.abc import Callable, Mapping
@@ -19,7 +19,7 @@ _DTYPE = checks.dtype(checks.REALS)
 
 @runtime_checkable
 class Saved(Protocol):
-    """A transform, as far as saving it goes."""
+    """What saving needs of a transform. ``Transform`` imports this module, and so cannot be named here."""
 
     @property
     def name(self) -> str: ...
@@ -68,7 +68,7 @@ class _Writing:
             raise TypeError(f"save: an argument cannot be stored, as it is {value!r:.200}")
 
     def _name_of(self, function: Callable[..., Any]) -> str:
-        """Its own name, with a number after it if that is another function's."""
+        """Returns the name to store for a function: its own, numbered if another function has that name."""
         name = own = getattr(function, "__name__", type(function).__name__)
         count = 1
         while self._functions.setdefault(name, function) != function:
@@ -87,7 +87,7 @@ def write(transform: Saved, path: Any) -> bytes:
 
 
 Make = Callable[[str, dict[str, Any]], Any]
-"""Gives the transform of that class's name with those arguments, or raises ``ValueError``."""
+"""A function that makes a transform from its class's name and its arguments, or raises ``ValueError``."""
 
 
 def _value(stored: Value, make: Make, callables: Mapping[str, Any]) -> Any:

@@ -11,13 +11,16 @@ from arraykit.transforms.base import When
 
 
 def images_of(sample: Sample) -> dict[str, NodeHandle]:
-    """The fields that colour applies to. As in torchvision, a sample without an image has its first array for one."""
+    """Returns the nodes that colour applies to. As in torchvision, the first array stands in if there is no image."""
     entries = list(sample.having(Role.IMAGE).items()) or list(sample.having(Role.ARRAY).items())[:1]
     return {name: entry.node for name, entry in entries if entry.node}
 
 
 def pixels_of(owner: str, sample: Sample) -> dict[str, NodeHandle]:
-    """The fields that geometry applies to: the images, and then the masks. ``owner`` is named if there are none."""
+    """Returns the nodes that geometry applies to: the images, and then the masks.
+
+    Raises ``ValueError`` if there are none.
+    """
     nodes = images_of(sample) | {name: entry.node for name, entry in sample.having(Role.MASK).items() if entry.node}
     if not nodes:
         raise ValueError(
@@ -45,7 +48,8 @@ def add_geometry(
         owner: The name of the transform, for errors.
         kind: The operator. It gets ``arguments``, and the nodes ``shared`` as further inputs.
         fill: The transform's ``fill``, from which each field gets its ``fill_value``.
-        least_side: What the height and width of the first image are afterwards at least.
+        least_side: A lower bound on the first image's height and width afterwards. A later crop that is no larger can
+            fuse.
         separately: Whether each field is taken at its own size, whatever the sizes of the others.
         needs_one_size: False if images of unrelated sizes are fine. A mask must always be aligned with its image.
     """
@@ -74,5 +78,5 @@ def add_geometry(
 
 
 def least_side_of(owner: str, sample: Sample) -> int:
-    """What the height and width of the sample's first image are known to be at least."""
+    """Returns a lower bound on the height and width of the sample's first image."""
     return sample.entries[next(iter(pixels_of(owner, sample)))].least_side

@@ -22,13 +22,13 @@ _SIZE = checks.optional(checks.many(checks.integer(1), [1, 3], "a positive integ
 
 
 def range_of(owner: str, name: str, given: Any, item: checks.Check) -> Range:
-    """(low, high), with the digits that were given. One number stands for both."""
+    """Checks a range, and returns it as (low, high) without rounding. One number stands for both ends."""
     exact = checks.Check("", lambda value: (item.convert(value), float(value))[1])
     return checks.interval(exact, f"{item.expected}, or (low, high) of such")(owner, name, given)
 
 
 def ranges_of(owner: str, name: str, given: Ranges, item: checks.Check, mirrors: bool) -> tuple[Range, ...]:
-    """One range, or one for each of three axes. If it ``mirrors``, a lone number d stands for (-d, d)."""
+    """Checks one range, or one for each of three axes. With ``mirrors``, one number d stands for (-d, d)."""
 
     def one(value: Any) -> Range:
         low, high = range_of(owner, name, value, item)
@@ -40,12 +40,12 @@ def ranges_of(owner: str, name: str, given: Ranges, item: checks.Check, mirrors:
 
 
 def drawn(ends: Sequence[float]) -> Any:
-    """A parameter that is uniform between two ends, or the number that both are."""
+    """Returns a parameter that is uniform between two ends, or a plain number if they are equal."""
     return fn.uniform(ends) if ends[0] < ends[1] else ends[0]
 
 
 def drawn_for_axes(ranges: Sequence[Range], alike: bool = False) -> list[Any]:
-    """A value for each axis. One range gives them all one draw if they are ``alike``, and otherwise each its own."""
+    """Returns a parameter or number for each of three axes. With ``alike``, a single range gives all three one draw."""
     return [drawn(ranges[0])] * 3 if alike and len(ranges) == 1 else [*map(drawn, ([*ranges] * 3)[:3])]
 
 
@@ -55,21 +55,21 @@ def _check_padding(owner: str, padding_mode: str | None, fill: VolumeFill | None
 
 
 class RandomAffine3D(VolumeTransform):
-    """Turns, scales, shears and moves a volume and its masks about their centre. All lengths are in voxels.
+    """Rotates, scales, shears and moves a volume and its masks about their centre. All lengths are in voxels.
 
-    Each of the first four arguments is one range, or three with one for each axis. A range is (low, high), or a number
-    d, which stands for (-d, d).
+    Each of the first four arguments is one range, or a list of three with one for each axis. A range is (low, high), or
+    a number d, which stands for (-d, d).
 
     Args:
-        degrees: Of the turn about each axis.
+        degrees: The rotation about each axis.
         translate: How far the volume is moved along each axis.
-        scale: How much it is enlarged. One range enlarges all axes alike, and a number is that factor.
+        scale: How much it is enlarged. One range enlarges all axes alike, and one number is a fixed factor.
         shear: How far it slides along each axis, for each voxel along the next.
-        size: Keeps only the middle of the result, also of the samples that ``p`` spares. After a larger
+        size: The size of the middle part that is kept, also of the samples that are not warped. After a larger
             ``RandomCrop3D``, the corners then show tissue in place of ``fill``.
         interpolation: ``"linear"`` or ``"nearest"``, for the images.
         padding_mode: What lies outside the volume: ``"constant"`` for ``fill``, or ``"edge"``.
-        fill: For images; masks get 0. Or a dict, such as ``{"image": -1024, "mask": 255}``.
+        fill: A number for the images, while masks get 0. Or a dict, such as ``{"image": -1024, "mask": 255}``.
 
     Example::
 
@@ -125,8 +125,8 @@ class RandomElastic3D(VolumeTransform):
         magnitude: The most that a control point moves along each axis, in voxels, or a range to draw that from. Below
             0.4 of ``spacing``, the volume cannot fold over itself.
         spacing: The voxels between control points: one number, or one for each axis.
-        interpolation: As for ``RandomAffine3D``, as are ``padding_mode`` and ``fill``. None is what the one directly
-            before has, or else its default.
+        interpolation, padding_mode, fill: As for ``RandomAffine3D``. None takes the value of a ``RandomAffine3D`` that
+            comes directly before, or else that class's default.
 
     Example::
 
@@ -152,7 +152,7 @@ class RandomElastic3D(VolumeTransform):
         _check_padding(self.name, self.padding_mode, self.fill)
 
     def _joined(self, sample: Sample, name: str, x: NodeHandle) -> tuple[NodeHandle, dict[str, Any]] | None:
-        """If ``x`` is an affine warp that agrees with this one's options: its input, and its arguments."""
+        """Returns the input and the arguments of ``x`` if it is an affine warp that this one can join, or else None."""
         affine = None if x.id is None else x.builder.declaration(x.id)
         if x.id is None or not isinstance(affine, WarpVolume) or affine.is_random():
             return None

@@ -34,17 +34,17 @@ class VolumeTransform(Transform):
         return True
 
     def volume(self, node: NodeHandle) -> NodeHandle:
-        """``node``, with any channels first. Samples that are no volumes are an error."""
+        """Returns ``node`` with any channels first. Samples that are not volumes are an error."""
         return node.builder.add(windows.AsVolume, node, transform=self.name)
 
     def volumes(self, sample: Sample) -> dict[str, NodeHandle]:
-        """The ``volume`` of each image, and then of each mask."""
+        """Returns the ``volume`` of each image, and then of each mask, by name."""
         if objects := sample.having(Role.OBJECTS):
             raise ValueError(f"{self.name}: it moves voxels, which the field {next(iter(objects))!r} cannot follow")
         return {name: self.volume(node) for name, node in pixels_of(self.name, sample).items()}
 
     def own_arguments(self, role: Role, interpolation: str | None, fill: VolumeFill | None) -> dict[str, Any]:
-        """Those arguments of an operator that depend on the field. None leaves one out."""
+        """Returns the operator's arguments that differ between images and masks. An option of None is left out."""
         own: dict[str, Any] = {"follows": False}  # which would take a second image of integers for a mask
         if interpolation is not None:
             own["interpolation_type"] = FILTERS["nearest" if role == Role.MASK else interpolation]
@@ -75,8 +75,9 @@ class Resample(VolumeTransform):
     """Resamples images and masks so that their voxels are exactly ``spacing`` apart, and updates the field ``affine``.
 
     Args:
-        spacing: In the affine's unit, usually millimetres: one number, or one for each axis. An axis with None stays.
-        source_spacing: That of all samples, for a data set that has no ``affine``.
+        spacing: The new distance in the affine's unit, usually millimetres: one number, or one for each axis. An axis
+            with None stays as it is.
+        source_spacing: The present distance in all samples, for a data set that has no ``affine``.
         interpolation: ``"linear"`` or ``"nearest"``, for the images.
 
     Example::
@@ -120,13 +121,14 @@ class Resample(VolumeTransform):
 
 
 class RandomCrop3D(VolumeTransform):
-    """A random window of a volume and its masks. Where it comes first in a recipe, only that window is read.
+    """Crops a random window of a volume and its masks. If it comes first in a recipe, only that window is read.
 
     Args:
         size: One side, or one for each axis, with None for a whole axis. A smaller volume is padded on both sides.
         foreground: The probability that the window is centred, as nearly as fits, on a voxel of a random class of the
             first mask. nnU-Net uses a third.
-        fill: What images are padded with; masks get 0. Or a dict, such as ``{"image": -1024, "mask": 255}``.
+        fill: The number that images are padded with, while masks get 0. Or a dict, such as
+            ``{"image": -1024, "mask": 255}``.
 
     Example::
 
@@ -153,7 +155,11 @@ class RandomCrop3D(VolumeTransform):
 
 
 class RandomFlip3D(VolumeTransform):
-    """Reverses each of ``axes`` of a volume and its masks, each by itself with the probability ``p``.
+    """Reverses axes of a volume and its masks at random.
+
+    Args:
+        axes: The spatial axes that may be reversed, numbered 0, 1 and 2.
+        p: The probability for each of those axes, which are drawn independently.
 
     Example::
 

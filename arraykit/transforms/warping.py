@@ -1,7 +1,4 @@
-"""The transforms that warp. ``interpolation`` is nearest, bilinear or bicubic, and masks take the nearest pixel.
-
-``fill`` is a number, one for each channel, or a dict such as ``{"image": 114, "mask": 255}``.
-"""
+"""The transforms that rotate and warp images."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,7 +22,7 @@ _SCALES = checks.optional(checks.interval(checks.real(1e-30, rounded=False), "(l
 
 
 def _angles(owner: str, name: str, given: Angles, lengths: Sequence[int]) -> tuple[float, ...]:
-    """One range or several, each as its two ends. One number means from its negative to itself."""
+    """Checks one range of angles or several, and returns their ends. One number d means from -d to d."""
     values = _NUMBERS(owner, name, given)
     if len(values) == 1 and values[0] >= 0:
         return -values[0], values[0]
@@ -54,12 +51,15 @@ class _Warping(Transform):
 
 
 class RandomRotation(_Warping):
-    """Turns counter-clockwise by a random angle.
+    """Rotates counter-clockwise by a random angle.
 
     Args:
-        degrees: The range of the angle. One number means from its negative to itself.
+        degrees: The range of the angle. One number d means from -d to d.
+        interpolation: ``"nearest"``, ``"bilinear"`` or ``"bicubic"``. Masks take the nearest pixel.
         expand: Whether the result grows to hold the whole image.
-        center: The (x, y) to turn about, in pixels. By default it is the middle.
+        center: The (x, y) to rotate about, in pixels. By default it is the middle.
+        fill: The value outside the image: a number, one for each channel, or a dict such as
+            ``{"image": 114, "mask": 255}``. One number fills masks too.
 
     Example::
 
@@ -91,13 +91,16 @@ class RandomRotation(_Warping):
 
 
 class RandomAffine(_Warping):
-    """Turns clockwise, translates, scales and shears at random. The size stays.
+    """Rotates clockwise, translates, scales and shears at random. The size stays.
 
     Args:
-        degrees: The range of the angle. One number means from its negative to itself.
+        degrees: The range of the angle. One number d means from -d to d.
         translate: The greatest shifts, as fractions of the width and of the height.
         scale: The range of the factor.
-        shear: The range of the shear along x, in degrees, which a range along y may follow.
+        shear: The range of the shear along x, in degrees. Two more numbers give a range along y.
+        interpolation: ``"nearest"``, ``"bilinear"`` or ``"bicubic"``. Masks take the nearest pixel.
+        fill: The value outside the image: a number, one for each channel, or a dict such as
+            ``{"image": 114, "mask": 255}``. One number fills masks too.
         center: The (x, y) that stays in its place, in pixels. By default it is the middle.
 
     Example::
@@ -144,7 +147,13 @@ class RandomAffine(_Warping):
 
 
 class RandomPerspective(_Warping):
-    """Moves each corner inwards at random, by up to ``distortion_scale`` of half the width and of half the height.
+    """Warps the perspective, by moving each corner inwards at random.
+
+    Args:
+        distortion_scale: How far a corner may move, as a fraction of half the width and half the height.
+        interpolation: ``"nearest"``, ``"bilinear"`` or ``"bicubic"``. Masks take the nearest pixel.
+        fill: The value outside the image: a number, one for each channel, or a dict such as
+            ``{"image": 114, "mask": 255}``. One number fills masks too.
 
     Example::
 
@@ -165,8 +174,11 @@ class ElasticTransform(_Warping):
     """Shifts the pixels by a smooth random field.
 
     Args:
-        alpha: The strength of the shifts. Like ``sigma``, it is one number, or one for x and one for y.
-        sigma: Their smoothness, in pixels.
+        alpha: The strength of the shifts: one number, or one for x and one for y.
+        sigma: Their smoothness in pixels, in the same form.
+        interpolation: ``"nearest"``, ``"bilinear"`` or ``"bicubic"``. Masks take the nearest pixel.
+        fill: The value outside the image: a number, one for each channel, or a dict such as
+            ``{"image": 114, "mask": 255}``. One number fills masks too.
 
     Example::
 

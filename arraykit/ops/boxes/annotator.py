@@ -1,4 +1,4 @@
-"""From a scene to what a batch says of its objects."""
+"""Reporting a batch's objects as rocAL does: boxes, polygons, masks and the targets of anchors."""
 
 import itertools
 from collections.abc import Callable, Container, Sequence
@@ -21,18 +21,20 @@ _LARGEST_SHARE = 2  # no anchor in pixels is as small
 
 
 class Style(NamedTuple):
-    """How a reader's user wants the objects reported. These are as in ``fn.readers.coco``."""
+    """How a reader's user wants the objects reported. The first four fields are arguments of ``fn.readers.coco``."""
 
     ltrb: bool = True
     ratio: bool = False
     masks: bool = False
     pixelwise_masks: bool = False
     fits_boxes: bool = False
+    """Whether a box that was cut or slanted is fitted to what is left of its mask."""
     checks_labels: bool = False
     """Whether an object of label 0 is an error, wherever 0 stands for the background."""
 
 
 def _shares(scene: Scene) -> np.ndarray:
+    """Returns the boxes as fractions of their image's width and height."""
     return scene.boxes / scene.sides[scene.owners][:, [1, 0, 1, 0]]
 
 
@@ -43,7 +45,7 @@ class _Anchors:
         self.centres = np.concatenate([(sides[:, :2] + sides[:, 2:]) / 2, sides[:, 2:] - sides[:, :2]], axis=1)
 
     def boxes_of(self, scene: Scene) -> np.ndarray:
-        """In the anchors' unit."""
+        """Returns the scene's boxes in the anchors' unit: fractions or pixels."""
         return np.ascontiguousarray(_shares(scene) if self._relative else scene.boxes, np.float32)
 
     def empty(self, scene: Scene, dtype: type, *rest: int) -> np.ndarray:
@@ -51,7 +53,10 @@ class _Anchors:
 
 
 class Annotator:
-    """The ``Annotate`` of a graph that has the nodes ``steps``, of which those named ``outputs`` are outputs."""
+    """The ``Annotate`` function for rocAL's readers.
+
+    ``steps`` are the graph's nodes, and ``outputs`` has the names of those that are outputs.
+    """
 
     def __init__(self, style: Style, steps: Sequence[Declaration], outputs: Container[str]) -> None:
         if style.masks or style.pixelwise_masks:
@@ -68,7 +73,10 @@ class Annotator:
 
 
 class _Annotating:
-    """One batch. Masks decide which objects are left and where, so with masks the boxes too are the task's work."""
+    """The report of one batch.
+
+    Masks decide which objects are left and where, so with masks a task reports the boxes too.
+    """
 
     def __init__(self, annotator: Annotator, objects: Sequence[Objects], scene: Scene) -> None:
         self._annotator, self._style, self._scene, self._starts = annotator, annotator.style, scene, scene.starts()
@@ -99,7 +107,7 @@ class _Annotating:
         self._outlines = [outline for each in objects for outline in each.outlines]
 
     def tasks(self) -> list[Callable[[int, int], None]]:
-        """Does what needs no masks, and returns the rest."""
+        """Reports at once what needs no masks, and returns the tasks that do the rest."""
         if self._style.masks or self._style.pixelwise_masks:
             return [self._with_masks]
         self._report(self._scene, 0, len(self._scene.sides))
@@ -147,7 +155,7 @@ class _Annotating:
         return kept
 
     def _report(self, scene: Scene, start: int, stop: int) -> None:
-        """Fills in the boxes and labels of those images, whose objects are all of ``scene``'s."""
+        """Fills in the boxes and labels of the images from ``start`` to ``stop``. ``scene`` has just their objects."""
         boxes, starts = _shares(scene) if self._style.ratio else scene.boxes.copy(), scene.starts()
         if not self._style.ltrb:
             boxes[:, 2:] -= boxes[:, :2]
@@ -185,7 +193,10 @@ class _Annotating:
 
 
 def _fit(box: np.ndarray, mask: np.ndarray, is_loose: bool) -> bool:
-    """Whether the mask has any pixel. If so, a loose box becomes the least that holds them."""
+    """Returns whether the mask has any pixel.
+
+    If it has, a loose ``box`` is changed in place to the smallest that holds them.
+    """
     left, top, right, bottom = map(int, box.tolist())
     if not is_loose:
         return bool(mask[top : bottom + 1, left : right + 1].view(bool).any() or mask.view(bool).any())

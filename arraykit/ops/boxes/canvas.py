@@ -11,7 +11,7 @@ from arraykit.ops.core.objects import Objects
 from arraykit.ops.core.scene import AppliedMove, Scene
 
 SLACK = 1e-4
-"""In pixels: how far rounding may take a coordinate past an edge that it lies on."""
+"""How many pixels rounding may take a coordinate past an edge that it lies on."""
 
 
 def rows_of(objects: Objects) -> int:
@@ -48,7 +48,7 @@ class Canvas(Scene):
     clamps: np.ndarray
     """Whether crops, padding and warps clamp each box."""
     mirrored: np.ndarray
-    """Whether each object is the mirror image of what its keypoints' order says."""
+    """Whether each object has been mirrored, so that its left and right keypoints need swapping."""
 
     @classmethod
     def of(cls, objects: Sequence[Objects]) -> Self:
@@ -80,14 +80,14 @@ class Canvas(Scene):
         return self.after(step, boxes=boxes, points=self.with_places(places), mirrored=mirrored)
 
     def with_places(self, places: np.ndarray) -> np.ndarray:
-        """``points``, in which those that are labelled have that x and y."""
+        """Returns a copy of ``points`` in which the labelled ones have the x and y of ``places``."""
         assert self.points is not None
         points = self.points.copy()
         np.copyto(points[..., :2], places, where=points[..., 2:] != 0)
         return points
 
     def centred_in(self, windows: np.ndarray) -> Self:
-        """A box whose centre is not inside its image's window shrinks to the window's corner, so it will be zeros."""
+        """Shrinks each box whose centre is outside its image's window to that window's corner, to become zeros."""
         top, left, height, width = windows[self.owners].T
         x, y = ((self.boxes[:, :2] + self.boxes[:, 2:]) / 2).T
         is_outside = (x <= left) | (x >= left + width) | (y <= top) | (y >= top + height)

@@ -31,7 +31,10 @@ _ROUNDS = 100  # thresholds that are tried for an image, unless the attempts are
 
 
 class _Search(NamedTuple):
-    """Each limit and threshold is a number, or one for each sample."""
+    """The arguments of the kernel that searches for windows.
+
+    Each limit and threshold is a number, or one for each sample.
+    """
 
     form: int
     limits: tuple[Any, ...]
@@ -59,11 +62,11 @@ class BoxAware(Random):
     num_attempts: int = argument(windows.ATTEMPTS, 1)
 
     def search(self) -> _Search:
-        """The varying arguments have been drawn."""
+        """Returns what to search for. It is called on the result of ``drawn``."""
         raise NotImplementedError
 
     def choose(self, scene: Scene, draw: Draw) -> np.ndarray:
-        """Top, left, height and width for each image."""
+        """Returns the top, left, height and width of a window for each image of ``scene``."""
         drawn, count = Declaration.drawn(self, draw), len(scene.sides)
         form, limits, thresholds, of_box, total = drawn.search()
         options = (*thresholds, *[box_windows.NO_CROP] * self.allow_no_crop)
@@ -84,7 +87,7 @@ class BoxAware(Random):
 
 @declare("random_bbox_crop")
 class RandomBoxCrop(BoxAware):
-    """A window for ``decoders.image_slice``."""
+    """Chooses a window for ``decoders.image_slice``, as ``fn.random_bbox_crop`` describes."""
 
     thresholds: tuple[float, ...] = argument(_THRESHOLDS, _SSD_THRESHOLDS)
     threshold_type: str = argument(checks.one_of("iou", "overlap"), "iou")
@@ -111,7 +114,7 @@ class RandomBoxCrop(BoxAware):
 
 @dataclasses.dataclass(frozen=True)
 class WindowOf(Varying):
-    """A ``Chooser``. As an argument, it stands for the windows that it chose."""
+    """The ``Chooser`` of a ``BoxAware`` node. Drawing it, as a varying argument, gives the windows that it chose."""
 
     operator: BoxAware
     seen_by: Declaration | None = None
@@ -123,7 +126,7 @@ class WindowOf(Varying):
 
 @declare("ssd_random_crop")
 class SsdRandomCrop(FusedOperator, Geometric, BoxAware):
-    """A random window that overlaps the image's boxes by a random one of ``p_threshold``."""
+    """Crops a random window that overlaps the image's boxes by a random one of ``p_threshold``."""
 
     actions = Action.WINDOW
     is_eager = False
@@ -153,7 +156,7 @@ class SsdRandomCrop(FusedOperator, Geometric, BoxAware):
         )
 
     def chooser(self, inputs: Sequence[Declaration] = ()) -> WindowOf:
-        """Equal for all inputs of one call, so that an image and its mask get one window."""
+        """Returns a chooser that is equal for all inputs of one call, so that an image and its mask get one window."""
         return WindowOf(self.replaced(follows=False))
 
     def drawn(self, draw: Draw) -> Self:
@@ -170,12 +173,12 @@ class SsdRandomCrop(FusedOperator, Geometric, BoxAware):
 
 @dataclasses.dataclass(frozen=True)
 class _IouWindows(Varying):
-    """The ``Chooser`` of an ``IouCrop``. As an argument, it stands for the windows that it chose."""
+    """The ``Chooser`` of an ``IouCrop``. Drawing it, as a varying argument, gives the windows that it chose."""
 
     operator: "IouCrop"
 
     def choose(self, scene: Scene, draw: Draw) -> np.ndarray:
-        """It searches in pixels of the call's smallest input, so that the window fits all inputs."""
+        """Searches in pixels of the call's smallest input, so that the window suits all inputs."""
         drawn, count, unit = Declaration.drawn(self.operator, draw), len(scene.sides), self.operator.first_scale
         given = np.resize(drawn.streams(), count), scene.sides // unit, scene.starts(), scene.boxes / unit
         arrays, options = list(map(np.ascontiguousarray, given)), np.array(drawn.thresholds, np.float64)
@@ -191,10 +194,10 @@ class _IouWindows(Varying):
 
 @declare("iou_crop")
 class IouCrop(Aligned, FusedOperator, Random):
-    """torchvision's ``RandomIoUCrop``. ``scale`` bounds each side's fraction, and ``ratio`` width over height.
+    """Crops as torchvision's ``RandomIoUCrop`` does.
 
-    An image draws one of ``thresholds``, of which 1 leaves it whole. It then has ``trials`` to find a window that holds
-    the centre of a box, and overlaps that box by the threshold. If none does, it draws again.
+    An image draws one of ``thresholds``, where 1 leaves it whole. It then has ``trials`` attempts to find a window that
+    holds the centre of a box, and overlaps that box by the threshold. If none does, it draws another threshold.
     """
 
     actions = Action.WINDOW
@@ -208,7 +211,7 @@ class IouCrop(Aligned, FusedOperator, Random):
     output_layout: Layout | None = same_layout()
 
     def chooser(self, inputs: Sequence[Declaration] = ()) -> _IouWindows:
-        """Equal for all inputs of one call, so that an image and its mask get one window."""
+        """Returns a chooser that is equal for all inputs of one call, so that an image and its mask get one window."""
         return _IouWindows(self.replaced(follows=False, holds_labels=None, own_scale=self.first_scale))
 
     def drawn(self, draw: Draw) -> Self:

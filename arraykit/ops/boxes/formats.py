@@ -1,4 +1,4 @@
-"""The ways in which four numbers say a box."""
+"""The formats in which four numbers describe a box."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ FORMAT = checks.Check(
     '"xyxy", "xywh" or "cxcywh"; turned boxes are not supported',
     lambda given: _FORMATS.convert(str(getattr(given, "value", given)).lower()),
 )
-"""Also takes torchvision's ``BoundingBoxFormat``."""
+"""Accepts the name of a format, or torchvision's ``BoundingBoxFormat``."""
 
 
 def corners_of(boxes: np.ndarray, format: str) -> np.ndarray:

@@ -23,25 +23,25 @@ _IS_AFTER = np.array([[0, 0], [0, 1], [1, 0], [1, 1]], bool)  # whether each qua
 
 
 class _Quarters(NamedTuple):
-    """The layout of a batch's mosaics. All but ``sides`` have four rows for each sample. Pairs are y and x."""
+    """The layout of a batch's mosaics. All fields but ``sides`` have four rows for each sample. Pairs are y and x."""
 
     sides: np.ndarray
-    """Of each mosaic."""
+    """The height and width of each mosaic."""
     images: np.ndarray
     """Which sample of the batch each quarter shows."""
     corners: np.ndarray
     sizes: np.ndarray
-    """Where the quarter is in its mosaic."""
+    """The size of each quarter, whose top left in its mosaic is in ``corners``."""
     origins: np.ndarray
     """Where the quarter's corner is in the image. It is negative if the image does not reach that far."""
 
 
 @declare("mosaic")
 class Mosaic(Aligned, Operator, Random):
-    """Each image and the three before it in the batch, laid with one corner each at a random point.
+    """Lays out each image and the three before it in the batch, so that a corner of each touches a random point.
 
-    The result has ``size``, or twice the image's sides. The point's fraction of each side is within ``center``. Images
-    are cut where they jut out, and ``fill_value`` shows where they fall short.
+    The result has ``size``, or twice the image's height and width. Images are cut where they jut out, and
+    ``fill_value`` shows where they fall short.
     """
 
     is_eager = False
@@ -71,7 +71,7 @@ class Mosaic(Aligned, Operator, Random):
         return np.broadcast_to(self.own(np.array(self.size)), sides.shape) if self.size else 2 * sides
 
     def quarters(self, sides: np.ndarray) -> _Quarters:
-        """For images of these heights and widths. The varying arguments have been drawn."""
+        """Returns the layout for images of these heights and widths. The varying arguments have been drawn."""
         count, (low, high) = len(sides), self.center
         wholes = self._sides(sides)
         shares = low + (high - low) * self.uniform(2)
@@ -94,7 +94,7 @@ class Mosaic(Aligned, Operator, Random):
         return Motion.OBJECTS
 
     def follow(self, scene: Scene, images: Images) -> Scene:
-        """An object comes along if any of its box is in its quarter."""
+        """Moves the objects into the mosaics. An object is kept if any part of its box is in its quarter."""
         sides, sources, corners, sizes, origins = self.quarters(scene.sides)
         scene = scene.gathered(sources)
         starts, ends = origins[scene.owners, ::-1], (origins + sizes)[scene.owners, ::-1]

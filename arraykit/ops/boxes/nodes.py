@@ -1,4 +1,4 @@
-"""The nodes that stand for a batch's boxes, and for what is made of them."""
+"""The nodes that stand for a batch's boxes, and for the training targets that are made from them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -26,7 +26,7 @@ _ANCHORS = checks.Check(
 
 
 class OfBoxes(Declaration):
-    """A node whose result the annotator makes of the reader's boxes."""
+    """A node whose result ``annotator.Annotator`` makes from the reader's boxes."""
 
     needs_boxes = True
 
@@ -36,7 +36,7 @@ class OfBoxes(Declaration):
 
 @declare("boxes")
 class Boxes(OfBoxes):
-    """As an output: (N, K, 4), with zeros after each image's own."""
+    """The reader's boxes. As an output they have the shape (N, K, 4), and each image's are padded with zeros."""
 
     def gives(self) -> Kind:
         return Kind.BOXES
@@ -44,28 +44,32 @@ class Boxes(OfBoxes):
 
 @declare("box_labels")
 class BoxLabels(OfBoxes):
-    """As an output: (N, K), likewise."""
+    """The labels of the reader's boxes. As an output they have the shape (N, K), and are padded with zeros."""
 
 
 class Anchored(OfBoxes):
+    """A node that matches the boxes to a fixed list of anchors."""
+
     anchors: tuple[float, ...] = argument(_ANCHORS)
 
 
 @declare("box_encoder")
 class BoxEncoder(Anchored):
+    """For each anchor, the centre and size of its box or the offsets to that box, as ``fn.box_encoder`` describes."""
+
     batch_field = "encoded_boxes"
 
     criteria: float = argument(SHARE, 0.5)
     offset: bool = argument(checks.FLAG, False)
     scale: float = argument(checks.real(1e-30), 1.0)
-    """It cancels out of every offset."""
+    """rocAL's argument. It cancels out of every offset, and so has no effect."""
     means: tuple[float, ...] = argument(checks.many(checks.real(), [4], "four numbers"), (0.0,) * 4)
     stds: tuple[float, ...] = argument(checks.many(checks.real(1e-30), [4], "four positive numbers"), (1.0,) * 4)
 
 
 @declare("encoded_labels")
 class EncodedLabels(OfBoxes):
-    """The label of each anchor, as its input, a ``BoxEncoder``, matched them."""
+    """For each anchor, the label of the box that this node's input, a ``BoxEncoder``, matched it to."""
 
     batch_field = "encoded_labels"
 
@@ -78,6 +82,8 @@ class EncodedLabels(OfBoxes):
 
 @declare("box_iou_matcher")
 class BoxMatcher(Anchored):
+    """For each anchor, the index of its best box, as ``fn.box_iou_matcher`` describes."""
+
     batch_field = "matched_indices"
 
     high_threshold: float = argument(SHARE, 0.5)

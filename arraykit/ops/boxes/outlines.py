@@ -1,4 +1,4 @@
-"""Polygons and masks: checked as they are read, and taken to where an image's pixels went."""
+"""The outlines of objects, as polygons or run lengths: checking, moving and drawing them."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,6 +13,7 @@ _REACH = 2 * MAX_SIDE
 
 
 def of_polygons(polygons: list[np.ndarray]) -> Outline:
+    """Returns the outline of these polygons. Raises ``ValueError`` for a coordinate that is far out of range."""
     for polygon in polygons:
         if not abs(polygon).max() <= _REACH:
             raise ValueError(f"a polygon must lie within {_REACH:,} pixels, got a coordinate of {abs(polygon).max()}")
@@ -20,7 +21,10 @@ def of_polygons(polygons: list[np.ndarray]) -> Outline:
 
 
 def of_runs(size: list[int], counts: str | Sequence[int], sides: tuple[int, int]) -> Outline:
-    """``counts`` are the lengths of the runs outside and inside in turn, or COCO's text for them."""
+    """Returns the outline of a run-length mask, and raises ``ValueError`` if it does not fit an image of ``sides``.
+
+    ``counts`` are the lengths of the runs outside and inside in turn, or COCO's text for them.
+    """
     if size != list(sides):
         raise ValueError(f"a mask's size must be the image's height and width, {list(sides)}, got {size!r:.100}")
     if isinstance(counts, str):
@@ -36,19 +40,19 @@ def of_runs(size: list[int], counts: str | Sequence[int], sides: tuple[int, int]
 
 
 def of_mask(mask: np.ndarray) -> Outline:
-    """The runs of the pixels that are not 0."""
+    """Returns the outline of the pixels of ``mask`` that are not 0."""
     inside = np.concatenate([[False], mask.T.ravel() != 0, [False]])
     return Outline(turns=np.flatnonzero(inside[1:] != inside[:-1]))
 
 
 def _collected(kernel: Callable[..., int], given: tuple[int, ...], out: np.ndarray) -> np.ndarray:
-    """For a kernel that says how much room it needed."""
+    """Runs a kernel that writes to ``out`` and returns how many rows it needs. If they did not fit, it runs again."""
     count = kernel(*given, address_of(out), len(out))
     return out[:count] if count <= len(out) else _collected(kernel, given, np.empty((count, *out.shape[1:]), out.dtype))
 
 
 def moved_polygons(outline: Outline, steps: np.ndarray) -> list[np.ndarray]:
-    """Cut to each step's window. One that is left with no area is dropped."""
+    """Returns the outline's polygons after ``steps``, cut to the image at each. Any left with no area are dropped."""
     results = []
     for polygon in outline.polygons:
         given = address_of(polygon), len(polygon), address_of(steps), len(steps)
@@ -69,7 +73,7 @@ def box_of_runs(turns: np.ndarray, height: int) -> list[float]:
 
 
 def box_of_mask(mask: np.ndarray) -> list[int] | None:
-    """Left, top, right and bottom of its pixels, if it has any."""
+    """Returns the left, top, right and bottom of a mask's pixels, or None if it has none."""
     if not len(rows := np.flatnonzero(mask.view(bool).any(axis=1))):
         return None
     columns = np.flatnonzero(mask[rows[0] : rows[-1] + 1].view(bool).any(axis=0))
@@ -77,9 +81,11 @@ def box_of_mask(mask: np.ndarray) -> list[int] | None:
 
 
 def draw_masks(outlines: Sequence[Outline], steps_back: np.ndarray, result: np.ndarray) -> list[bool]:
-    """Draws the masks into ``result``, which is zeros. Returns whether each had any pixel before it was moved.
+    """Draws a mask for each outline into ``result``, which is zeros.
 
-    Each is drawn at the annotations' own size, as pycocotools draws it, and sampled at the nearest pixel.
+    Returns whether each had any pixel before it was moved.
+
+    Each mask is drawn at the annotations' own size, as pycocotools draws it, and then sampled at the nearest pixel.
     """
     had_pixels = []
     height, width = map(int, steps_back[-1, -2:])

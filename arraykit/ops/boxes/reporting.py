@@ -1,4 +1,4 @@
-"""From a ``Canvas`` to what a batch says of its objects: boxes, instance masks, keypoints and their other fields."""
+"""Reporting a batch's objects from a ``Canvas``: boxes, instance masks, keypoints and their other fields."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -50,12 +50,15 @@ def _spans(scene: Scene) -> list[slice]:
 
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:
-    """An image with no objects says nothing of their dtype or shape."""
+    """Concatenates the arrays that are not empty, since an image with no objects may have any dtype and shape."""
     return np.concatenate([each for each in arrays if len(each)] or arrays[:1])
 
 
 def _keypoints(objects: Sequence[Objects], scene: Canvas, images: np.ndarray) -> list[np.ndarray]:
-    """Each image's, in the shape that they were given in. ``images`` are those that the rows were annotated in."""
+    """Returns each image's keypoints, in the shape that they were given in.
+
+    ``images`` says in which image each row was annotated.
+    """
     assert scene.points is not None
     points, results = scene.points.astype(np.float32), []
     for image, span in enumerate(_spans(scene)):
@@ -68,7 +71,10 @@ def _keypoints(objects: Sequence[Objects], scene: Canvas, images: np.ndarray) ->
 
 
 def _way_back(step: AppliedMove) -> np.ndarray:
-    """The step of each image, as the kernel of masks takes it, but without the address of any shifts."""
+    """Returns the inverse of ``step`` for each image, as the mask kernel takes it.
+
+    The address of any shifts is left out.
+    """
     move, count = step.move, len(step.table)
     table = np.zeros((count, kernels.FIELDS))
     forward = np.concatenate([step.table[:, :6], step.extras[:, :3]], axis=1)

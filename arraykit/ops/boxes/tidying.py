@@ -21,15 +21,18 @@ ORDER = checks.many(checks.integer(0)).where(
 
 
 class Tidying(Operator):
-    """It has no pass, so it costs no copy and keeps nothing from fusing. A subclass implements ``tidied``."""
+    """An operator that changes only an image's objects. A subclass implements ``tidied``.
+
+    It has no pass, so it costs no copy, and the operators around it still fuse.
+    """
 
     needs_boxes = True
     is_eager = False
     needs_canvas: ClassVar[bool] = True
-    """Whether it means something only for objects that follow torchvision's rules."""
+    """Whether the operator is only for objects that follow torchvision's rules."""
 
     def tidied(self, scene: Canvas, chosen: np.ndarray) -> Scene:
-        """The scene afterwards. ``chosen`` says for each object whether the operator applies to its image."""
+        """Returns the changed scene. ``chosen`` says for each object whether the operator applies to its image."""
         raise NotImplementedError
 
     def result(self, *sources: Field) -> Field:
@@ -73,7 +76,7 @@ class SanitizeBoxes(Tidying):
 
 @declare("clamp_boxes")
 class ClampBoxes(Tidying):
-    """Cuts boxes to their image: all of them, or else those for which clamping has not been switched off."""
+    """Cuts boxes to their image. Without ``always``, it leaves those for which clamping has been switched off."""
 
     always: bool = argument(checks.FLAG, False)
 
@@ -118,7 +121,7 @@ class SanitizeKeypoints(Tidying):
 
 @declare("swap_keypoints")
 class SwapKeypoints(Tidying):
-    """Renumbers the keypoints of the objects that are mirrored: point ``i`` becomes what ``order[i]`` was."""
+    """Renumbers the keypoints of the objects that are mirrored, so that point ``i`` is what point ``order[i]`` was."""
 
     order: tuple[int, ...] = argument(ORDER)
 

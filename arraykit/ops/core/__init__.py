@@ -1,1 +1,1 @@
-"""What all operators stand on: declarations, checks of arguments, and running one at once."""
+"""What all operators are built on: declarations, checks of arguments, geometry, randomness and eager calls."""

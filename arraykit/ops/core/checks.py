@@ -1,4 +1,4 @@
-"""What an argument may be. A check turns any accepted spelling into one plain, hashable value."""
+"""Checks of arguments. A check turns any accepted spelling of a value into one plain, hashable form."""
 
 import math
 import operator
@@ -29,10 +29,16 @@ _brief.maxstring = _brief.maxother = 300
 
 
 class Check(NamedTuple):
+    """A rule for an argument. Call it as ``check(owner, name, value)`` to get the value in its plain form.
+
+    A bad value raises a ``ValueError`` such as "resize: size must be two positive integers, got (224, 0)", where
+    ``owner`` is "resize" and ``name`` is "size".
+    """
+
     expected: str
-    """Completes "... must be"."""
+    """The words that complete "... must be" in the error."""
     convert: Callable[[Any], Any]
-    """Raises ``TypeError``, ``ValueError``, ``KeyError`` or ``OverflowError`` to refuse."""
+    """Returns the plain value, or raises ``TypeError``, ``ValueError``, ``KeyError`` or ``OverflowError``."""
 
     def __call__(self, owner: str, name: str, value: Any) -> Any:
         try:
@@ -41,6 +47,7 @@ class Check(NamedTuple):
             raise ValueError(f"{owner}: {name} must be {self.expected}, got {_brief.repr(value)}") from None
 
     def where(self, expected: str, condition: Callable[[Any], bool]) -> "Check":
+        """Returns a stricter check, whose converted value must also meet ``condition``."""
         return Check(expected, lambda value: _require(result := self.convert(value), condition(result)))
 
 
@@ -51,17 +58,18 @@ def _require(value: Any, condition: bool) -> Any:
 
 
 def _number(value: Any) -> float:
-    """Unlike ``float``, takes no text."""
+    """Converts to float, but refuses a text, which ``float`` would parse."""
     return float(_require(value, not isinstance(value, str | bytes)))
 
 
 def integer(low: int, high: int = 2**31 - 1) -> Check:
+    """Accepts an integer from ``low`` to ``high``, both included."""
     expected = f"an integer from {low} to {high:,}"
     return Check(expected, operator.index).where(expected, lambda value: low <= value <= high)
 
 
 def real(low: float = -math.inf, high: float = math.inf, *, rounded: bool = True) -> Check:
-    """``rounded`` to float32, as a pipeline file stores it."""
+    """Accepts a finite number in a range. With ``rounded`` it is rounded to float32, as a pipeline file stores it."""
 
     def convert(value: Any) -> float:
         value = _FLOAT32.unpack(_FLOAT32.pack(_number(value)))[0] if rounded else _number(value)
@@ -73,7 +81,10 @@ def real(low: float = -math.inf, high: float = math.inf, *, rounded: bool = True
 
 
 def many(item: Check, lengths: Container[int] | None = None, expected: str = "") -> Check:
-    """A tuple of items. One item stands for a tuple of it."""
+    """Accepts a list or an array whose items pass ``item``, and gives a tuple. A single item becomes a tuple of one.
+
+    ``lengths`` has the allowed numbers of items.
+    """
 
     def convert(values: Any) -> tuple[Any, ...]:
         if hasattr(values, "ravel"):
@@ -87,21 +98,23 @@ def many(item: Check, lengths: Container[int] | None = None, expected: str = "")
 
 
 def interval(item: Check, expected: str) -> Check:
-    """(low, high). One number stands for both."""
+    """Accepts (low, high) with ``low <= high``. One number stands for both ends."""
     ends = many(item, [1, 2])
     return Check(expected, lambda value: _require(pair := (ends.convert(value) * 2)[:2], pair[0] <= pair[1]))
 
 
 def optional(check: Check) -> Check:
+    """Accepts None, and whatever ``check`` accepts."""
     return Check(check.expected, lambda value: None if value is None else check.convert(value))
 
 
 def one_of(*values: Any) -> Check:
+    """Accepts a value that equals one of ``values``."""
     return Check(" or ".join(map(repr, values)), lambda value: values[values.index(value)])
 
 
 def choice(members: Iterable[IntEnum]) -> Check:
-    """One of these constants of ``types``, or its name or number."""
+    """Accepts one of these constants of ``types``, or its name or number."""
     members = list(members)
     known = {spelling: member for member in members for spelling in (member, member.name)}
 
@@ -112,6 +125,7 @@ def choice(members: Iterable[IntEnum]) -> Check:
 
 
 def dtype(allowed: Iterable[np.dtype]) -> Check:
+    """Accepts one of the ``allowed`` dtypes, in any library's spelling or as a ``types.DataType``."""
     allowed = list(allowed)
     known = frozenset(allowed)
 

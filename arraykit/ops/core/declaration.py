@@ -1,4 +1,4 @@
-"""How a node is declared: a frozen record of its checked arguments, and what it tells the graph about itself."""
+"""Declarations: the frozen records that describe the nodes of a graph, with their checked arguments."""
 
 import enum
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,20 +13,23 @@ from arraykit.ops.core.scene import Chooser, Scene
 
 
 class Varying:
-    """Stands in an argument for a value of its own for each sample."""
+    """A placeholder for an argument that has its own value for each sample, such as a random parameter.
+
+    ``Declaration.drawn`` replaces it by the values for one batch.
+    """
 
     @property
     def is_bounded(self) -> bool:
-        """Whether checking its ``extremes`` is enough. If not, its values are checked whenever they are drawn."""
+        """Whether checking ``extremes`` once is enough. If not, the values are checked each time they are drawn."""
         return True
 
     def extremes(self) -> tuple[float, ...]:
-        """Values that bound it, as far as they are known."""
+        """Returns values that bound all that can be drawn, as far as they are known."""
         return ()
 
 
 Draw = Callable[[Varying], Any]
-"""Gives the values for the batch at hand: a scalar, or an array with one for each sample."""
+"""A function that gives a placeholder's values for the current batch: a scalar, or one for each sample."""
 
 
 PerSample = Any
@@ -37,23 +40,29 @@ _REQUIRED: Any = object()
 
 
 class Bearing(enum.IntEnum):
-    """How much depends on an argument having its ``usual`` value, and not its default."""
+    """How much changes when an argument has its ``usual`` value in place of its stored ``default``.
+
+    Cache keys and checkpoints leave out the arguments that cannot affect them, and so stay valid across releases.
+    """
 
     ERRORS = 0
-    """Only which inputs are refused. Cached results and checkpoints hold for both."""
+    """Only which inputs are refused changes. Cached results and checkpoints hold for both values."""
     RESULTS = 1
-    """The results of some inputs. Checkpoints hold for both, as they store only a position."""
+    """The results of some inputs change. Checkpoints hold for both values, since they store only a position."""
     EVERYTHING = 2
+    """Neither cached results nor checkpoints hold for both values."""
 
 
 class Argument(NamedTuple):
+    """What a declaration knows about one of its arguments. ``argument`` makes these."""
+
     check: Check
     each: Check | None
-    """Of a value for one sample, if the argument may vary."""
+    """The check of one sample's value, or None if the argument cannot vary between samples."""
     public: bool
-    """Whether users give it, and not only the graph's builder."""
+    """Whether users may give the argument. Otherwise only the graph's builder sets it."""
     default: Any
-    """What a stored graph means if it lacks the argument, so it can never change."""
+    """What a stored graph means if it lacks the argument. So the default can never change."""
     usual: Any = None
     """What ``fn`` and ``ops.apply`` pass when the user gives nothing, if that is not ``default``."""
     bearing: Bearing = Bearing.EVERYTHING
@@ -75,30 +84,52 @@ def argument(
     usual: Any = None,
     bearing: Bearing = Bearing.EVERYTHING,
 ) -> Any:
-    """``per_sample`` is a check of its own where a sample's value means something else, as within a range."""
+    """Declares an argument of a node, as in ``angle: PerSample = argument(checks.real(), 0.0, per_sample=True)``.
+
+    Args:
+        check: Validates the value, and converts it to its stored form.
+        default: The value if none is given. Without a default the argument is required.
+        per_sample: Whether the argument may be a parameter. Pass a ``Check`` if one sample's value has another form
+            than a constant, as when the constant is a range.
+        public: Whether users may give the argument.
+        usual: What ``fn`` and ``ops.apply`` pass when the user gives nothing, if that is not ``default``.
+        bearing: Whether caches and checkpoints depend on the difference between ``usual`` and ``default``.
+    """
     each = per_sample if isinstance(per_sample, Check) else check if per_sample else None
     return Argument(check, each, public, default, usual, bearing)
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 class Declaration:
-    """A subclass's attributes that come from ``argument`` are its keywords. Making an instance checks them.
+    """The base of every node in a graph: an immutable record of checked arguments.
 
-    The graph and the engine know no particular node. They ask each what it ``takes`` and ``gives``, how it moves
-    pixels, and so on. A node that does work is also a ``Reader``, ``Source``, ``Operator`` or ``Computed``.
+    A subclass declares its keywords as attributes made by ``argument``, and gets its stored name from ``declare``.
+    Making an instance checks each argument, and then calls ``validate``. A node that does work subclasses ``Reader``,
+    ``Source``, ``Operator`` or ``Computed``.
 
-    It is no dataclass, since generating the methods of each would take a fifth of the package's import.
+    The graph's builder, the planner and the engine know no particular node. They call the methods here to learn what a
+    node takes and gives, whether it is random, and how it moves pixels. A subclass overrides those whose defaults are
+    wrong for it.
+
+    This is not a dataclass, since generating the methods of each subclass would take a fifth of the package's import
+    time.
     """
 
     name: ClassVar[str]
     is_stage: ClassVar[bool] = False
-    """Whether adding it costs a walk of the whole graph, for ``check_after``. A graph may have only few such nodes."""
+    """Whether the builder calls ``check_after`` with every node that this one depends on.
+
+    That walks the whole graph, so a graph may have only a few such nodes.
+    """
     is_last: ClassVar[bool] = False
-    """Whether its result can only be an output, and no node's input."""
+    """Whether the result can only be an output, and not another node's input."""
     needs_boxes: ClassVar[bool] = False
-    """Whether it works on the boxes of the graph's reader, which must then give some."""
+    """Whether the node works on the boxes of the graph's reader, which must then give boxes."""
     batch_field: ClassVar[str | None] = None
-    """The attribute of ``Batch`` that gets its result, even if it is no output. A graph can have one such node."""
+    """The attribute of ``Batch`` that gets the result, even if the node is not an output.
+
+    A graph can have only one node for each such attribute.
+    """
     _arguments: ClassVar[dict[str, Argument]] = {}
 
     def __init_subclass__(cls) -> None:
@@ -132,20 +163,27 @@ class Declaration:
         return f"{self.name}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
     def replaced(self, **changes: Any) -> Self:
+        """Returns a copy with some arguments changed. All arguments are checked again."""
         return type(self)(**vars(self) | changes)
 
     @classmethod
     def arguments(cls) -> dict[str, Argument]:
+        """Returns the declared arguments by name, with those of the base classes first."""
         return cls._arguments
 
     @classmethod
     def respelled(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """Its own arguments, from those of ``fn``. One that is missing or None gets its ``usual`` value."""
+        """Translates the keywords of ``fn`` or ``ops.apply`` into this class's own arguments.
+
+        An argument that is missing or None gets its ``usual`` value. A subclass extends this where its function's
+        keywords differ from what is stored.
+        """
         usual = {name: each.usual for name, each in cls.arguments().items() if each.usual is not None}
         return dict(arguments) | {name: value for name, value in usual.items() if arguments.get(name) is None}
 
     @classmethod
     def check_names(cls, arguments: Mapping[str, Any]) -> None:
+        """Raises ``TypeError`` if ``arguments`` has an unknown name, or lacks a required one."""
         known = [name for name, declared in cls.arguments().items() if declared.public]
         implied = [name for name, declared in cls.arguments().items() if declared.usual is not None]
         if unknown := sorted(arguments.keys() - {*known, *implied}):
@@ -155,66 +193,77 @@ class Declaration:
                 raise TypeError(f"{cls.name}: give {name}, which must be {declared.check.expected}")
 
     def immaterial(self, bearing: Bearing) -> set[str]:
-        """The arguments that a description may leave out, if it need not tell differences of up to that ``bearing``."""
+        """Returns the arguments that a cache key or a checkpoint may leave out.
+
+        ``bearing`` is the greatest kind of difference that the caller need not notice.
+        """
         declared = self.arguments().items()
         return {name for name, each in declared if each.bearing <= bearing and each.usual in (None, vars(self)[name])}
 
     def validate(self) -> None:
-        """Checks the arguments against each other."""
+        """Checks the arguments against each other, and raises ``ValueError`` if they conflict."""
 
     def takes(self) -> Takes:
+        """Returns how many inputs the node takes, and of which kinds."""
         return Takes((), "nothing")
 
     def gives(self) -> Kind:
-        """The kind of its result, as far as that is known without its inputs."""
+        """Returns the kind of the result, as far as that is known without the inputs."""
         return Kind.ARRAY
 
     def accepts(self, inputs: Sequence["Declaration"]) -> bool:
-        """Whether these nodes may be its inputs. Override it only where their kinds cannot tell."""
+        """Returns whether these nodes may be the inputs. Override it only where their kinds cannot tell."""
         return self.takes().allows([given.gives() for given in inputs])
 
     def check_after(self, earlier: "Declaration") -> None:
-        """Raises ``ValueError`` if it cannot depend on ``earlier``, however indirectly. Only a stage is asked."""
+        """Raises ``ValueError`` if this node cannot depend on ``earlier``, however indirectly.
+
+        The builder calls it only if ``is_stage`` is true.
+        """
 
     def callable_name(self) -> str | None:
-        """The name of the user's own object that it needs, among the graph's callables."""
+        """Returns the name of the user's object that the node needs, among the graph's callables, if any."""
         return None
 
     def may_change(self) -> bool:
-        """Whether a sample's result may differ between epochs, even if its inputs do not."""
+        """Returns whether a sample's result may differ between epochs, even if its inputs do not."""
         return self.is_random() or any(self.varying())
 
     def is_random(self) -> bool:
-        """Whether it makes draws of its own, with these arguments."""
+        """Returns whether the node, with these arguments, makes random draws of its own."""
         return False
 
     def motion(self) -> Motion:
-        """How this node moves the pixels of its first input. With ``AFFINE``, ``geometry`` must say where."""
+        """Returns how the node moves the pixels of its first input. With ``AFFINE``, ``geometry`` must say where."""
         return Motion.UNKNOWN
 
     def geometry(self, images: Images) -> Sequence[Move]:
-        """The moves that take the pixels of ``images`` to the result, in order. Varying arguments have been drawn."""
+        """Returns the moves that take the pixels of ``images`` to the result, in order.
+
+        It is called on the result of ``drawn``.
+        """
         return ()
 
     def moves(self, images: Images) -> Sequence[Move]:
-        """What boxes follow: ``geometry``, except for the samples that an operator's ``when`` lets pass."""
+        """Returns the moves that boxes follow: ``geometry``, but no move for the samples whose ``when`` is 0."""
         return self.geometry(images)
 
     def follow(self, scene: Scene, images: Images) -> Scene:
-        """The objects of ``images``, after this node. Override it where ``moves`` cannot say that."""
+        """Returns where the objects of ``scene`` are after this node. Override it where ``moves`` cannot say that."""
         for move in self.moves(images):
             scene = scene.moved(move)
         return scene
 
     def chooser(self, inputs: Sequence["Declaration"]) -> Chooser | None:
-        """What chooses this node's window, if the image's boxes decide it. ``inputs`` are the node's inputs."""
+        """Returns what chooses this node's window, if the image's boxes decide it. ``inputs`` are the node's inputs."""
         return None
 
     def varying(self) -> Iterator[Varying]:
+        """Yields the arguments that have their own value for each sample."""
         return (value for value in self.__dict__.values() if isinstance(value, Varying))
 
     def drawn(self, draw: Draw) -> Self:
-        """A copy in which the varying arguments have their values for the batch at hand."""
+        """Returns a copy in which the varying arguments have their values for the current batch."""
         other = object.__new__(type(self))
         vars(other).update(vars(self))
         for name, given in vars(self).items():
@@ -229,7 +278,10 @@ class Declaration:
         return other
 
     def typical(self) -> Self:
-        """As ``drawn``, for a batch of one sample."""
+        """Returns a copy as ``drawn`` does, for one sample, with the last of each varying argument's ``extremes``.
+
+        The graph uses it to work out typical shapes before there is any batch.
+        """
         other = object.__new__(type(self))
         typical = {name: np.array(v.extremes()[-1:] or [1]) for name, v in vars(self).items() if isinstance(v, Varying)}
         vars(other).update(vars(self) | typical)
@@ -237,12 +289,16 @@ class Declaration:
 
 
 DECLARED: dict[str, type[Declaration]] = {}
+"""Every class that ``declare`` has registered, by its stored name."""
 
 _Class = TypeVar("_Class", bound=type[Declaration])
 
 
 def declare(name: str) -> Callable[[_Class], _Class]:
-    """Pipeline files know the class by ``name``, so that and its arguments' names can never change."""
+    """Returns a class decorator that registers a declaration under ``name``.
+
+    Pipeline files store that name and the names of the arguments, so neither can ever change.
+    """
 
     def register(cls: _Class) -> _Class:
         cls.name, DECLARED[name] = name, cls

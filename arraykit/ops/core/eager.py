@@ -1,4 +1,4 @@
-"""Running a declared operator at once, on batches that are one array each."""
+"""Eager calls: running a declared operator at once, without a pipeline, on batches that are one array each."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -25,11 +25,11 @@ from arraykit.ops.passes.images import Axes, ImageOperator
 from arraykit.types import Layout
 
 Values = dict[str, np.ndarray]
-"""Of the arguments that were given for each sample."""
+"""The arguments that were given with a value for each sample, by name."""
 
 
 class _Given(Varying):
-    """Stands for the values of the argument of that name."""
+    """A placeholder for the values of the argument ``name``."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -39,6 +39,7 @@ _given = functools.cache(_Given)
 
 
 def drawing(values: Values) -> Draw:
+    """Returns the ``Draw`` that looks each placeholder up in ``values``."""
     return lambda given: values[cast(_Given, given).name]
 
 
@@ -59,7 +60,10 @@ def _per_sample(kind: type[Declaration], name: str, value: Any, count: int) -> n
 
 
 def take_values(kind: type[Declaration], count: int, arguments: dict[str, Any]) -> Values:
-    """Those that have a value for each sample, checked. In ``arguments`` they are replaced by what stands for them."""
+    """Checks and returns the arguments that have a value for each of ``count`` samples.
+
+    In ``arguments`` they are replaced by placeholders, so that one prepared call serves any values.
+    """
     values, declared = {}, kind.arguments()
     for name, value in arguments.items():
         if type(value) in (float, int, bool) or not (each := declared[name].each):
@@ -71,7 +75,10 @@ def take_values(kind: type[Declaration], count: int, arguments: dict[str, Any]) 
 
 
 def _fits_kernel(step: Pass, batch: Array, field: Field) -> bool:
-    """Image kernels take any steps between rows, planes and samples, but a row must be contiguous."""
+    """Returns whether the pass can take ``batch`` without a copy.
+
+    Image kernels take any strides between rows, planes and samples, but a row must be contiguous.
+    """
     if batch.flags.c_contiguous:
         return True
     if isinstance(step, ArrayPass | FramesPass):  # the first makes views of a plain buffer, and frames may take any
@@ -101,7 +108,10 @@ class _Launcher:
         self._cost = 1 if is_quick else 4  # how many times slower than memory it is
 
     def _sources(self, batches: Sequence[Array]) -> Sequence[Field]:
-        """With the shapes of ``batches``, if there are any. After a random crop those are not the typical ones."""
+        """Returns the pass's source fields, with the shapes of ``batches`` if any are given.
+
+        After a random crop those shapes differ from the typical ones.
+        """
         pairs = zip(self.step.sources, batches, strict=False)
         return [field._replace(shape=batch.shape[1:]) for field, batch in pairs] or self.step.sources
 
@@ -109,7 +119,7 @@ class _Launcher:
         return self.step.work([_tiled(field, self._count) for field in self._sources(batches)], draw)
 
     def _bound(self, work: Work, strides: Sequence[tuple[int, ...]], batches: Sequence[Array] = ()) -> Work:
-        """``strides`` are those of each source, and then the target's."""
+        """Binds ``work`` to arrays with these ``strides``: those of each source, and then the target's."""
         pairs = zip(self._sources(batches), strides, strict=False)
         sources = [Placement.strided(field.dtype, _tiled(field, self._count), each) for field, each in pairs]
         work.bind(sources, Placement.strided(self.step.target.dtype, work.shapes, strides[-1]))
@@ -144,14 +154,14 @@ class _Launcher:
             for_ranges(lambda *bands: work.on_cpu(sources, target, 0, count, stream, bands), BANDS, nbytes)
 
     def launch_contiguous(self, batches: Sequence[Array], values: Values, out: Array) -> None:
-        """If it ``is_kept``."""
+        """Runs the pass on contiguous arrays with the kept tables. ``is_kept`` must be true."""
         self._launch(self._revised(self._contiguous_work, values), batches, out)
 
     def __call__(
         self, batches: list[Array], values: Values, pool: TensorPool | None,
         result: Callable[[tuple[int, ...]], Array] | None = None,
     ) -> Array:  # fmt: skip
-        """``result`` gives the array for samples of a shape. By default it is a new one."""
+        """Runs the pass. ``result`` gives the target for samples of a shape; by default it is a new array."""
         step, field, strides = self.step, self.step.target, []
         for place, source in enumerate(step.sources):
             if not _fits_kernel(step, batches[place], source):
@@ -174,7 +184,10 @@ class _Launcher:
 
 
 class EagerCall:
-    """An operator's passes for ``count`` samples. Making it raises if the operator cannot take such samples."""
+    """An operator's passes, prepared for batches of ``count`` samples of one dtype and shape.
+
+    Making it raises ``ValueError`` if the operator cannot take such samples. Calling it runs the passes.
+    """
 
     def __init__(self, operator: Operator, count: int, single: bool, *sources: Field) -> None:
         """With ``single`` there is one sample, and the arrays have no axis for it."""
@@ -229,7 +242,10 @@ _call = functools.lru_cache(64)(EagerCall)
 
 @remembered
 def prepare(kind: type[Operator], layout: Layout, single: bool, /, *inputs: Any, **arguments: Any) -> EagerCall:
-    """``inputs`` are the dtype and the shape of each. A random operator then wants ``"key"`` among its values."""
+    """Returns the ``EagerCall`` of ``kind(**arguments)``. ``inputs`` are the dtype and the shape of each input in turn.
+
+    The call of a random operator needs ``"key"`` among its values.
+    """
     operator, shapes = kind(**arguments), [(1, *shape) if single else shape for shape in inputs[1::2]]
     if operator.is_random():
         operator = operator.replaced(key=_given("key"))

@@ -1,4 +1,4 @@
-"""How a node moves pixels. Boxes, outlines and their masks follow an image by this alone.
+"""How a node moves pixels. Boxes, outlines and instance masks follow an image by this description alone.
 
 Coordinates are in pixels from the image's top left corner, so the first pixel's centre is at (0.5, 0.5).
 """
@@ -19,6 +19,7 @@ IDENTITY: Matrix = 1, 0, 0, 0, 1, 0
 
 
 def inverse(matrix: Matrix) -> Matrix:
+    """Returns the matrix of the opposite map."""
     a, b, c, d, e, f = matrix
     scale = a * e - b * d
     return e / scale, -b / scale, (b * f - c * e) / scale, -d / scale, a / scale, (c * d - a * f) / scale
@@ -37,7 +38,7 @@ class Motion(enum.Enum):
     AFFINE = enum.auto()
     """The node's ``geometry`` gives the moves."""
     POINTS = enum.auto()
-    """Likewise, but a move may have a ``divisor`` or ``shifts``."""
+    """The node's ``geometry`` gives the moves, and a move may have a ``divisor`` or ``shifts``."""
     OBJECTS = enum.auto()
     """The node's own ``follow`` says what becomes of the objects."""
     UNKNOWN = enum.auto()
@@ -45,16 +46,16 @@ class Motion(enum.Enum):
 
 
 Shifts = Callable[[int], np.ndarray | None]
-"""For a row of the batch, float32 (2, height, width): the result's pixel (x, y) shows the source at (x + dx, y + dy).
+"""A function that gives the displacement field of one row of the batch, or None if that image stays as it is.
 
-It gives None for an image that stays as it is.
+The field is float32 of shape (2, height, width). The result's pixel (x, y) shows the source at (x + dx, y + dy).
 """
 
 
 class Move(NamedTuple):
-    """A map from each image of a batch to a result. What lands outside the result is cut off.
+    """A map from each image of a batch to a result of ``heights`` by ``widths``. What lands outside is cut off.
 
-    The fields after the first three matter for a map that is not affine, or to follow torchvision's conventions.
+    The fields after the first three matter only for a map that is not affine, or to follow torchvision's conventions.
     """
 
     matrix: Matrix
@@ -63,11 +64,11 @@ class Move(NamedTuple):
     is_warp: bool = False
     """False for crops, padding, flips and resizes, which work on whole rows and columns."""
     is_centred: bool = False
-    """Of a resize: whether masks take the pixel under each centre. Otherwise it is that under each top left corner."""
+    """Whether a resize gives masks the source pixel under each centre, and not under each top left corner."""
     divisor: tuple[Any, Any, Any] | None = None
-    """Of a perspective: with ``(g, h, i)``, the matrix's results are divided by g x + h y + i."""
+    """For a perspective, ``(g, h, i)``: the matrix's results are divided by g x + h y + i."""
     shifts: Shifts | None = None
-    """Of an elastic warp, whose matrix is the identity."""
+    """For an elastic warp, the displacement fields. The matrix is then the identity."""
     nudge: tuple[Any, Any] = 0, 0
     """What torchvision adds to the x and y of boxes and keypoints, beyond what the pixels do."""
 
@@ -98,7 +99,10 @@ class Move(NamedTuple):
         return cls(IDENTITY, heights, widths, is_warp=True, shifts=functools.cache(shifts))
 
     def except_for(self, passed: np.ndarray) -> "Move":
-        """This move, but the images for which ``passed`` is true stay as they are. It must keep their sides."""
+        """Returns this move, changed so that the images for which ``passed`` is true stay as they are.
+
+        The move must keep their heights and widths.
+        """
 
         def neutral(own: tuple[Any, ...], identity: tuple[int, ...]) -> Any:
             return tuple(np.where(passed, *entries) for entries in zip(identity, own, strict=True))
@@ -119,6 +123,6 @@ class Images(NamedTuple):
     sides: np.ndarray
     """The height and width of each image."""
     streams: Callable[[], np.ndarray]
-    """Gives each sample's hash for this node, from which ``randomness.uniforms`` draws."""
+    """Gives each sample's hash for this node, from which ``randomness.uniforms`` makes draws."""
     windows: np.ndarray | None
-    """What the node's ``chooser`` chose, if it has one."""
+    """The windows that the node's ``chooser`` chose, if it has one."""

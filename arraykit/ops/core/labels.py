@@ -1,4 +1,4 @@
-"""Telling labels from pixels where nobody has said which an array holds, since interpolation invents labels."""
+"""Guessing whether an array holds labels, where nobody has said. Interpolating labels would invent new ones."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -54,12 +54,12 @@ def _is_plain(values: np.ndarray) -> bool:
 
 
 def _spread(count: int) -> np.ndarray:
-    """``_ROWS`` evenly spaced numbers below ``count``."""
+    """Returns ``_ROWS`` evenly spaced numbers below ``count``."""
     return (2 * np.arange(_ROWS) + 1) * count // (2 * _ROWS)
 
 
 def _rows(array: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    """The middle of those rows, which are numbered through all planes."""
+    """Returns the middle ``_COLUMNS`` values of the rows ``numbers``, which count through all planes of ``array``."""
     left = max(array.shape[-1] - _COLUMNS, 0) // 2
     return array[..., left : left + _COLUMNS][np.unravel_index(numbers, array.shape[:-1])]
 
@@ -93,13 +93,16 @@ def _has_soft_edges(places: np.ndarray, counts: np.ndarray) -> bool:
 
 
 def may_be_labels(x: Array, layout: Layout) -> bool:
-    """``looks_like_labels``, of an eager call's input. One on the GPU is not looked at, as the host would wait."""
+    """Applies ``looks_like_labels`` to an eager call's input.
+
+    An array on the GPU gives False, since the host would have to wait to look at it.
+    """
     has_colours = layout == Layout.NCHW and x.ndim > 2 and 1 < x.shape[-3] <= MAX_CHANNELS
     return isinstance(x, np.ndarray) and not has_colours and looks_like_labels(x)
 
 
 def guessed_kind(samples: Iterable[np.ndarray]) -> Kind:
-    """For a source whose user has not said what it holds: by the first of these samples that is not plain."""
+    """Guesses the kind of a source whose user has not said what it holds, from its first sample that is not blank."""
     for sample in samples:
         if looks_like_labels(sample):
             return Kind.LABEL_LIKE
@@ -109,11 +112,15 @@ def guessed_kind(samples: Iterable[np.ndarray]) -> Kind:
 
 
 def refusal(owner: str, remedy: str) -> ValueError:
+    """Returns the error for an input that looks like labels."""
     return ValueError(f"{owner}: the input looks like labels, and interpolation would invent new ones; {remedy}")
 
 
 class Interpolating(Geometric):
-    """An operator that blends neighbouring values, unless its input is a mask."""
+    """An operator that blends neighbouring values, unless its input is a mask.
+
+    A subclass has an argument ``interpolation_type``, and calls ``check_labels`` from its ``result``.
+    """
 
     refuses_labels: bool = argument(checks.FLAG, False, public=False, usual=True, bearing=Bearing.ERRORS)
     """True if the user chose no ``interpolation_type``. An input that may well be labels is then an error."""
@@ -123,7 +130,10 @@ class Interpolating(Geometric):
         return super().respelled(arguments) | {"refuses_labels": arguments.get("interpolation_type") is None}
 
     def check_labels(self, source: Field, suspected: bool = False) -> None:
-        """``suspected``: the caller has seen that the values look like labels."""
+        """Raises ``ValueError`` if the user chose no filter, and the input may be labels but is no known mask.
+
+        ``suspected`` says that the caller has seen values that look like labels.
+        """
         is_wide = source.kind == Kind.ARRAY and source.dtype.kind in "iu" and source.dtype.itemsize > 2
         suspected = suspected or is_wide or source.kind == Kind.LABEL_LIKE
         if self.refuses_labels and suspected and not self.is_mask(source):

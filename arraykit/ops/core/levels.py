@@ -1,4 +1,7 @@
-"""The level of white in an image, which colour operators need, and how it follows the image through a graph."""
+"""The level of white: the pixel value of full brightness.
+
+Colour operators need it, so fields carry it through a graph.
+"""
 
 import math
 from collections.abc import Sequence
@@ -18,25 +21,30 @@ _FAR_ABOVE_ONE = 16
 
 
 class Levels(NamedTuple):
+    """The range that a colour operator works in."""
+
     white: float
     clamps: bool
     """Whether results are kept between 0 and white."""
 
 
 def nominal_white(dtype: np.dtype) -> float:
-    """An integer dtype's maximum, or 1 for floats."""
+    """Returns an integer dtype's maximum, or 1 for any other dtype."""
     return float(np.iinfo(dtype).max) if dtype.kind in "iu" else 1.0
 
 
 def known_white(field: Field) -> float | None:
-    """None if the samples are not known to lie between 0 and some level, as floats and signed integers need not."""
+    """Returns the level of white, or None if the samples are not known to lie between 0 and some level.
+
+    Floats and signed integers need not.
+    """
     if field.white is None and field.dtype.kind in "bu" and field.dtype.itemsize <= 2:
         return nominal_white(field.dtype)
     return field.white
 
 
 def with_white(field: Field, white: float | None) -> Field:
-    """``field`` for samples whose white is at that level. An integer dtype cuts it off at its maximum."""
+    """Returns ``field`` with its white at that level. An integer dtype limits the level to its maximum."""
     if white is not None and field.dtype.kind in "biu":
         white = min(white, nominal_white(field.dtype))
     plain = field._replace(white=None)
@@ -44,12 +52,12 @@ def with_white(field: Field, white: float | None) -> Field:
 
 
 def retyped(field: Field, dtype: np.dtype) -> Field:
-    """``field`` for the same values in another dtype."""
+    """Returns the field of the same values in another dtype."""
     return field if dtype == field.dtype else with_white(field._replace(dtype=dtype), known_white(field))
 
 
 def scaled_white(field: Field, factor: float) -> float | None:
-    """The white of the samples times ``factor``, if it is known."""
+    """Returns the white of the samples after they are multiplied by ``factor``, or None if it is not known."""
     white = known_white(field)
     return white * factor if white is not None and 1e-30 < white * factor < 1e30 else None
 
@@ -82,25 +90,29 @@ def _listed(values: Sequence[float], factor: float = 1) -> str:
 
 
 class Levelled(Declaration):
-    """An operator that needs to know the level of white."""
+    """An operator that needs to know the level of white. It gains the argument ``white``, and calls ``levels``."""
 
     white: float | str = argument(WHITE, "dtype", usual="auto", bearing=Bearing.RESULTS)
-    """A number is that level. ``"auto"`` takes what is known of the input. ``"dtype"`` takes ``nominal_white``."""
+    """A number is the level itself. ``"auto"`` takes what is known of the input, and ``"dtype"`` ``nominal_white``."""
 
     def levels(self, source: Field) -> Levels:
+        """Returns the white to work with for such samples, and whether to clamp the results."""
         if self.white == "dtype":
             return Levels(nominal_white(source.dtype), True)
         white = self.stated_white(source)
         return Levels(nominal_white(source.dtype), False) if white is None else Levels(white, True)
 
     def stated_white(self, source: Field) -> float | None:
-        """The level that the user gave or that is known of the input. None for ``"dtype"``, which only assumes one."""
+        """Returns the level that the user gave or that is known of the input.
+
+        It is None for ``"dtype"``, which only assumes a level.
+        """
         if isinstance(self.white, str):
             return known_white(source) if self.white == "auto" else None
         return self.white
 
     def bounds(self, source: Field) -> tuple[float, float]:
-        """What results are clamped to."""
+        """Returns the least and the greatest value that results are clamped to."""
         white, clamps = self.levels(source)
         return (0, white) if clamps else (-math.inf, math.inf)
 

@@ -8,11 +8,11 @@ import numpy as np
 Id = int | str
 
 BOXES, MASKS, KEYPOINTS = "boxes", "masks", "keypoints"
-"""Keys of ``Batch.objects``. Its others are those of ``Objects.fields``."""
+"""The fixed keys of ``Batch.objects``. Its other keys are those of ``Objects.fields``."""
 
 
 def plain_id(value: Any) -> Id:
-    """7, 7.0 and "7" are one id."""
+    """Returns an image's or a category's id in one form, so that 7, 7.0 and "7" are the same id."""
     if type(value) is int:
         return value
     whole = value.is_integer() if isinstance(value, float) else isinstance(value, str) and value.isdecimal()
@@ -20,12 +20,12 @@ def plain_id(value: Any) -> Id:
 
 
 class Outline(NamedTuple):
-    """An object's shape. It has polygons, or runs, or neither."""
+    """An object's shape, as polygons, as run lengths, or as neither if it has no segmentation."""
 
     polygons: Sequence[np.ndarray] = ()
-    """Each has rows of x and y, as float64."""
+    """Each polygon is a float64 array with a row of x and y for each corner."""
     turns: np.ndarray | None = None
-    """Where its runs start and end, with pixels counted down each column in turn."""
+    """The pixel numbers at which the object's runs start and end. Pixels are counted down each column in turn."""
 
 
 class Objects(NamedTuple):
@@ -41,17 +41,17 @@ class Objects(NamedTuple):
     sides: tuple[int, int]
     """The height and width that the annotations take the image to have."""
     upright: bool
-    """Whether they are of the image as its EXIF orientation turns it, and not as it is stored."""
+    """Whether the annotations are of the image after its EXIF orientation is applied, and not as it is stored."""
     file_sides: tuple[int, int]
     file_turns: tuple[int, int, int]
-    """Both as in ``ImageFile``."""
-    # Only a ``Canvas`` and its report know the rest. Those take ``labels`` and ``crowds`` from ``fields``, if at all.
+    """The file's orientation. This and ``file_sides`` are as ``ImageFile`` has them."""
+    # Only ``Canvas`` and ``reporting`` use the rest. They take any labels and crowds from ``fields``.
     has_masks: bool = False
     keypoints: np.ndarray | None = None
     """Of shape (K, P, C) or (K, C): x, y and, if C is 3, the visibility."""
     has_free_keypoints: bool = False
-    """Whether the rows of ``keypoints`` are not those of ``boxes``."""
+    """Whether the keypoints belong to no object, so that their rows are not the rows of ``boxes``."""
     fields: Mapping[str, np.ndarray] = {}
-    """By name, whatever else has a row for each object."""
+    """Any other arrays that have a row for each object, by name."""
     clamps: bool = True
     """Whether crops, padding and warps cut the boxes to the image, until an operator says otherwise."""

@@ -1,4 +1,4 @@
-"""The arrays that a public function is given: checked, and laid out as a kernel needs them."""
+"""Checking the arrays that a public function is given, and laying them out as a kernel needs them."""
 
 from types import ModuleType
 from typing import Any
@@ -11,22 +11,26 @@ from arraykit.memory.foreign import as_array
 
 
 def operand(x: Any) -> Array:
-    """``x`` as an array in the machine's byte order."""
+    """Returns ``x`` as a NumPy or CuPy array in the machine's byte order."""
     x = as_array(x)
     return x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
 
 
 def module_of(x: Array) -> ModuleType:
+    """Returns NumPy or CuPy, whichever ``x`` is an array of."""
     return np if isinstance(x, np.ndarray) else require_cuda()
 
 
 def beside(values: np.ndarray, x: Array) -> Array:
-    """Host values on the device of ``x``, which must be current."""
+    """Returns the host array ``values`` on the device of ``x``, which must be the current one."""
     return values if isinstance(x, np.ndarray) else outputs.upload(values)
 
 
 class OnDevice:
-    """As ``on_device``, for an array's device. It does nothing for a host array, or if that device is current."""
+    """A context in which an array's GPU is the current device.
+
+    It does nothing for a host array, or if that device is current already.
+    """
 
     def __init__(self, array: Array) -> None:
         is_current = isinstance(array, np.ndarray) or array.data.device_id == require_cuda().cuda.runtime.getDevice()
@@ -42,7 +46,7 @@ class OnDevice:
 
 
 def compact(x: Array, pool: TensorPool | None) -> Array:
-    """A contiguous, aligned copy."""
+    """Returns a contiguous, aligned copy of ``x``."""
     copy = outputs.empty(x.shape, x.dtype, device_of(x), pool)
     copy[...] = x
     return copy
@@ -56,7 +60,10 @@ def _overlap(a: Array, b: Array) -> bool:
 
 
 def _bounds(x: Array) -> tuple[int, int]:
-    """By address: CuPy's own test takes two imports of one tensor for different memory."""
+    """Returns the lowest address of a CuPy array, and the one after its highest.
+
+    CuPy's own test for overlap takes two imports of one tensor for different memory.
+    """
     start = x.data.ptr
     if x.flags.c_contiguous:
         return start, start + x.nbytes
@@ -67,7 +74,7 @@ def _bounds(x: Array) -> tuple[int, int]:
 def result_array(
     owner: str, out: Any, shape: tuple[int, ...], dtype: np.dtype, source: Array, pool: TensorPool | None
 ) -> Array:
-    """``out`` if it is given and fits, or a new array on the device of ``source``."""
+    """Returns ``out`` after checking it, or for None a new array on the device of ``source``."""
     device = device_of(source)
     if out is None:
         return outputs.empty(shape, dtype, device, pool)

@@ -1,4 +1,4 @@
-"""Checking arguments only when they are new, since on a GPU the checks would outlast the kernels."""
+"""A cache that lets an eager call check its arguments only once, since on a GPU the checks outlast the kernels."""
 
 import functools
 from collections.abc import Callable
@@ -21,9 +21,10 @@ def _is_immutable(key: Any) -> bool:
 
 
 def remembered(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """As ``functools.lru_cache``, but lists and small NumPy arrays count by their items, and 8.0 is never 8.
+    """Caches a function's results, as ``functools.lru_cache`` does.
 
-    With any other argument that could change, ``function`` is simply called.
+    Lists and small NumPy arrays are compared by their items, and 8.0 is not taken for 8. A call with any other mutable
+    argument is not cached.
     """
     results: dict[tuple[Any, ...], _Result] = {}
 

@@ -12,21 +12,22 @@ ALIGNMENT = 64
 
 
 def aligned(nbytes: Array) -> Array:
+    """Rounds byte counts up to a multiple of ``ALIGNMENT``."""
     return (nbytes + ALIGNMENT - 1) & -ALIGNMENT
 
 
 def contiguous_strides(dtype: np.dtype, slot: tuple[int, ...]) -> tuple[int, ...]:
-    """Of an array of shape ``(N, *slot)``."""
+    """Returns the strides, in bytes, of a contiguous array of shape ``(N, *slot)``."""
     return tuple(math.prod(slot[axis:]) * dtype.itemsize for axis in range(len(slot) + 1))
 
 
 class Buffer(NamedTuple):
-    """Memory that holds a batch, or the part of one that starts ``origin`` bytes in."""
+    """Memory that holds a batch, or only the part of a batch that starts ``origin`` bytes in."""
 
     memory: Array
     origin: int
     address: int
-    """Where the batch would start."""
+    """The address at which the whole batch would start, so that a ``Placement``'s offsets count from it."""
 
     @classmethod
     def of(cls, memory: Array, origin: int = 0) -> Self:
@@ -37,23 +38,26 @@ class Buffer(NamedTuple):
 
 
 class Room(Protocol):
-    """Where a task finds a batch's samples: a ``Buffer``, or scratch memory that holds only the chunk at hand."""
+    """Where a task finds a batch's samples: a ``Buffer``, or scratch memory that holds one chunk of rows."""
 
     @property
     def address(self) -> int | Late:
-        """Where the batch would start, for a kernel."""
+        """The address at which the whole batch would start, for a kernel."""
 
     def at(self, start: int) -> Buffer:
-        """For a Python task, on its own thread: the buffer that has the chunk which starts at that row."""
+        """Returns the buffer that holds the chunk which starts at row ``start``.
+
+        A Python task calls it on its own thread.
+        """
 
 
 class Windows(NamedTuple):
-    """A box in each of N samples."""
+    """A window in each of N samples. Each array has a row for each sample, and a column for each axis."""
 
     corners: np.ndarray
     shapes: np.ndarray
     flips: np.ndarray
-    """Along which axes it is reversed."""
+    """Whether the window is reversed along each axis."""
 
     @classmethod
     def unflipped(cls, corners: np.ndarray, shapes: np.ndarray) -> Self:
@@ -61,18 +65,18 @@ class Windows(NamedTuple):
 
 
 class Placement(NamedTuple):
-    """For each of N samples, its offset, shape and strides. Offsets and strides are bytes."""
+    """The offset, shape and strides of each of N samples in a buffer. Offsets and strides are in bytes."""
 
     dtype: np.dtype
     offsets: np.ndarray
     shapes: np.ndarray
     strides: np.ndarray
     ends: np.ndarray
-    """Where the room for each sample ends."""
+    """The offset at which the room for each sample ends."""
 
     @classmethod
     def packed(cls, dtype: np.dtype, shapes: np.ndarray) -> Self:
-        """Contiguous samples, one after another."""
+        """Places contiguous samples one after another, each at an aligned offset."""
         spans = np.empty((len(shapes), shapes.shape[1] + 1), np.int64)
         spans[:, :-1], spans[:, -1] = shapes, dtype.itemsize
         spans = np.cumprod(spans[:, ::-1], axis=1)[:, ::-1]
@@ -82,7 +86,7 @@ class Placement(NamedTuple):
 
     @classmethod
     def strided(cls, dtype: np.dtype, shapes: np.ndarray, strides: tuple[int, ...]) -> Self:
-        """Samples in the corners of the slots of an array, whose first stride is the one between slots."""
+        """Places each sample at the start of its slot in an array. The first of ``strides`` is that between slots."""
         offsets = np.arange(len(shapes)) * strides[0]
         return cls(
             dtype, offsets, shapes, np.broadcast_to(np.array(strides[1:], np.int64), shapes.shape), offsets + strides[0]
@@ -90,11 +94,11 @@ class Placement(NamedTuple):
 
     @classmethod
     def padded(cls, dtype: np.dtype, shapes: np.ndarray, slot: tuple[int, ...]) -> Self:
-        """As in a contiguous array of shape ``(N, *slot)``."""
+        """Places each sample at the start of its slot in a contiguous array of shape ``(N, *slot)``."""
         return cls.strided(dtype, shapes, contiguous_strides(dtype, slot))
 
     def end(self) -> int:
-        """Of the last element."""
+        """Returns the offset just after the last element of any sample."""
         return int((self.offsets + ((self.shapes - 1) * self.strides).sum(axis=1)).max()) + self.dtype.itemsize
 
     def is_even(self) -> bool:
@@ -103,11 +107,12 @@ class Placement(NamedTuple):
         return bool((self.shapes == self.shapes[0]).all() and (distances == distances[:1]).all())
 
     def samples(self, buffer: Buffer, start: int, stop: int) -> list[Array]:
+        """Returns a view of each sample from ``start`` to ``stop``."""
         parts = (each[start:stop].tolist() for each in (self.offsets, self.shapes, self.strides))
         return [self._view(buffer, *part) for part in zip(*parts, strict=True)]
 
     def stack(self, buffer: Buffer, start: int, stop: int) -> Array:
-        """Samples of one shape, as one array."""
+        """Returns one view of the samples from ``start`` to ``stop``, which must be alike and evenly spaced."""
         offset, shape, strides = int(self.offsets[start]), self.shapes[start].tolist(), self.strides[start].tolist()
         return self._view(buffer, offset, [stop - start, *shape], [int(self.ends[start]) - offset, *strides])
 

@@ -1,4 +1,4 @@
-"""The objects of a batch, at one node of a graph. A pixel spans from its whole coordinates to the next."""
+"""Where the objects of a batch are at one node of a graph. Pixel (x, y) spans from x to x + 1, and from y to y + 1."""
 
 import dataclasses
 import itertools
@@ -17,7 +17,7 @@ _CORNERS = [[0, 1], [2, 1], [2, 3], [0, 3]]
 
 
 class AppliedMove(NamedTuple):
-    """A move that a batch's images have made. Each array has a row for each image."""
+    """A ``Move`` that a batch's images have made, as tables. Each array has a row for each image."""
 
     move: Move
     table: np.ndarray
@@ -37,9 +37,10 @@ class AppliedMove(NamedTuple):
         return cls(move, table, sides, extras)
 
     def mapped(self, points: np.ndarray, rows: np.ndarray, to_pixel: Callable[..., Any]) -> np.ndarray:
-        """Where points go. They have the shape (K, P, 2), and ``rows`` says which image each of the K is in.
+        """Returns where ``points`` go. They have the shape (K, P, 2), and ``rows`` gives the image of each of the K.
 
-        As in torchvision, an elastic warp takes a point to a whole pixel, by ``to_pixel``, and undoes that one's shift.
+        As in torchvision, an elastic warp rounds a point to a pixel with ``to_pixel``, and then undoes that pixel's
+        shift.
         """
         if self.move.shifts:
             moved = points.copy()
@@ -59,16 +60,18 @@ class AppliedMove(NamedTuple):
         return moved
 
     def boxes(self, boxes: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """The least boxes that hold the moved corners of those. They are not cut to the images."""
+        """Returns the smallest boxes that hold the moved corners of ``boxes``. They are not cut to the images."""
         corners = self.mapped(boxes[:, _CORNERS], rows, np.ceil)
         return np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scene:
-    """Where the objects of a batch are, after the moves that its images have made so far.
+    """The objects of a batch, after the moves that its images have made so far. A scene is immutable.
 
-    Boxes are cut to their images at every move, and an object with nothing left is dropped at once.
+    The engine starts with ``of``, and passes the scene through each node's ``follow``. This class has rocAL's rules: a
+    box is cut to its image at every move, and an object with nothing left is dropped at once. ``Canvas`` has
+    torchvision's.
     """
 
     of_each_object: ClassVar[tuple[str, ...]] = "boxes", "owners", "origins", "trails", "loose"
@@ -77,15 +80,15 @@ class Scene:
     sides: np.ndarray
     """Each image's height and width."""
     boxes: np.ndarray
-    """Those of all images in turn: left, top, right and bottom."""
+    """The boxes of all images in turn, as left, top, right and bottom."""
     owners: np.ndarray
-    """Each box's image."""
+    """The row of each box's image."""
     origins: np.ndarray
-    """Each box's place among all that the images had at first."""
+    """Each box's index among all the objects that the batch had at first."""
     trails: np.ndarray
     """For each box and each of ``steps``, the image that it was in. Only a mosaic takes a box to another image."""
     steps: tuple[AppliedMove, ...] = ()
-    """The way here."""
+    """The moves so far, in order."""
     loose: np.ndarray | None = None
     """Which boxes were cut or slanted, and so may be larger than what is left of their objects. None without masks."""
 
@@ -103,16 +106,16 @@ class Scene:
         return type(self)(**vars(self) | changes)
 
     def starts(self) -> np.ndarray:
-        """Where each image's boxes start, and the last one's end."""
+        """Returns the index of each image's first box, and then the number of boxes."""
         return self.owners.searchsorted(np.arange(len(self.sides) + 1))
 
     def having(self, kept: Any) -> Self:
-        """With only the objects that ``kept`` indexes."""
+        """Returns a scene with only the objects that ``kept`` indexes."""
         columns = {name: getattr(self, name) for name in self.of_each_object}
         return self.replaced(**{name: column[kept] for name, column in columns.items() if column is not None})
 
     def after(self, step: AppliedMove, **changes: Any) -> Self:
-        """With that step at the end of its way, and with other attributes."""
+        """Returns a scene that has also made the move ``step``, with ``changes`` to its other attributes."""
         trails = np.concatenate([self.trails, self.owners[:, None]], axis=1)
         sides = step.table[:, 6:].astype(np.int64)
         return self.replaced(sides=sides, steps=(*self.steps, step), trails=trails, **changes)
@@ -130,13 +133,13 @@ class Scene:
         )
 
     def centred_in(self, windows: np.ndarray) -> Self:
-        """Only the boxes whose centres are in their image's window."""
+        """Returns a scene with only the boxes whose centres are in their image's window."""
         top, left, height, width = windows[self.owners].T
         x, y = ((self.boxes[:, :2] + self.boxes[:, 2:]) / 2).T
         return self.having((left <= x) & (x <= left + width) & (top <= y) & (y <= top + height))
 
     def gathered(self, images: np.ndarray) -> Self:
-        """A scene of those images, each with its objects. An image may come several times."""
+        """Returns a scene of the rows ``images``, each with its objects. A row may come several times."""
         starts = self.starts()
         counts = np.diff(starts)[images]
         owners = np.repeat(np.arange(len(images)), counts)
@@ -148,13 +151,16 @@ class Scene:
         return self.replaced(sides=self.sides[::count], owners=self.owners // count)
 
     def runs(self) -> list[slice]:
-        """The runs of objects that have come the same way."""
+        """Returns the runs of consecutive objects that have been in the same images at every step."""
         ends = np.flatnonzero((self.trails[1:] != self.trails[:-1]).any(axis=1)) + 1
         bounds = [0, *ends.tolist(), len(self.trails)]
         return [slice(start, stop) for start, stop in itertools.pairwise(bounds) if start < stop]
 
     def ways(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each object, the steps from its annotation to here, and those back. All must be affine."""
+        """Returns, for each object, the tables of the steps from its annotation to here, and of the steps back.
+
+        All steps must be affine.
+        """
         there = np.stack([step.table[rows] for step, rows in zip(self.steps, self.trails.T, strict=True)], axis=1)
         back, sides = np.empty_like(there), there[..., 6:]
         back[..., :6] = np.stack(inverse(np.moveaxis(there[..., :6], -1, 0)), axis=-1)  # type: ignore[arg-type]
@@ -163,7 +169,10 @@ class Scene:
 
 
 class Chooser(Protocol):
-    """Chooses a window of each image by where its boxes are. Nodes whose choosers are equal get the same windows."""
+    """Chooses a window of each image from where its boxes are. The engine calls it before any pixel is made.
+
+    Nodes whose choosers compare equal get the same windows.
+    """
 
     def choose(self, scene: Scene, draw: Callable[[Any], Any]) -> np.ndarray:
-        """The top, left, height and width for each image. Boxes whose centres are outside are dropped."""
+        """Returns the top, left, height and width for each image. The engine drops boxes whose centres are outside."""

@@ -1,4 +1,4 @@
-"""The contracts for the small arrays of a batch, which are made on the host from its labels, parameters and boxes."""
+"""The contracts for training targets: small arrays that the host makes from labels, parameters and boxes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -30,24 +30,29 @@ class Facts(NamedTuple):
 
 
 class Computed(Declaration):
-    """A node whose result is a few numbers for each sample. The engine moves them to the outputs' device."""
+    """A node whose result is a few numbers for each sample, such as one-hot labels.
+
+    A subclass implements ``numbers``. The engine calls it once for each batch, and moves the result to the outputs'
+    device.
+    """
 
     def numbers(self, facts: Facts) -> np.ndarray:
-        """A new array, with a row for each sample."""
+        """Returns a new host array, with a row for each sample."""
         raise NotImplementedError
 
 
 class BatchAnnotations(NamedTuple):
-    """What a batch says of its objects. It is complete once each task has run on ranges that cover the samples."""
+    """What a batch reports of its objects. It is complete once each of ``tasks`` has run on all rows."""
 
     fields: dict[str, Any]
     """Attributes of the ``Batch``. They stay on the host."""
     arrays: dict[str, np.ndarray]
-    """By the name of the declaration that stands for each. They go where the outputs are."""
+    """Results by the name of the declaration that stands for each. They go to the outputs' device."""
     shapes: dict[str, np.ndarray]
-    """The true shapes of the samples of those arrays that are padded."""
+    """For each of ``arrays`` that is padded, the true shape of each sample."""
     tasks: list[Callable[[int, int], None]]
+    """Functions of a start and a stop row, which the workers call to fill in the rest."""
 
 
 Annotate = Callable[[Sequence[Objects], Scene], BatchAnnotations]
-"""Reports a batch's objects, given them as they were read, and where they have come to lie."""
+"""A function that reports a batch's objects, given the objects as they were read and their final scene."""

@@ -1,1 +1,1 @@
-"""The four kinds of pass that do every operator's work: image, effect, view and array."""
+"""The passes that do every operator's work. There are four kinds: image, effect, view and array."""

@@ -1,4 +1,9 @@
-"""Operators, and the passes that do their work. A pass takes every sample of a batch from buffers to a buffer."""
+"""The contracts of operators and of the passes that do their work.
+
+An ``Operator`` is a node of the graph. When the graph is planned, it gives ``Pass`` objects, each of which takes every
+sample of a batch from source buffers to a target buffer. For each batch, a pass makes a ``Work``, which holds that
+batch's shapes and kernel tables.
+"""
 
 import dataclasses
 import math
@@ -24,7 +29,7 @@ from arraykit.tasks import START, STOP, Late, Task
 from arraykit.types import Layout
 
 WHOLE = 0, BANDS
-"""All of each sample's rows."""
+"""The value of ``bands`` that covers all rows of each sample."""
 
 Address = int | Late
 Call = tuple[Callable[..., Any], tuple[Any, ...]]
@@ -34,38 +39,48 @@ _BETWEEN_BYTES = 256 << 10  # of scratch space at a time, so that it stays in th
 
 
 class Work:
-    """A pass, for one batch."""
+    """What one pass does to one batch. ``Pass.work`` makes it, once the shapes and the draws are known.
+
+    The engine reads ``shapes`` to lay out the target, and calls ``bind``. On the CPU it then runs ``tasks``, or
+    ``on_cpu`` in an eager call. On CUDA it uploads ``table`` and calls ``on_cuda``. A subclass sets ``shapes``, and
+    implements ``bind``, ``calls`` and ``on_cuda``.
+    """
 
     shapes: np.ndarray
-    """Of the results."""
+    """The shape of each sample's result."""
     divisible = False
-    """Whether ``on_cpu`` can do some bands of a sample."""
+    """Whether ``on_cpu`` can do only some horizontal ``bands`` of a sample, so that threads can share one image."""
     pairings: Sequence[Pairing] = ()
+    """The sizes that must agree with those of the call's other inputs, such as an image's and its mask's."""
 
     def table(self) -> np.ndarray | None:
-        """The bytes that ``on_cuda`` needs in device memory, once bound. It may write to them."""
+        """Returns the bytes that ``on_cuda`` needs in device memory. It is called after ``bind``.
+
+        The kernels may write to their copy.
+        """
         return None
 
     def source_windows(self) -> Windows:
-        """The part of each source that is read. Only of a pass that ``narrows``."""
+        """Returns the part of each source sample that is read. It is called only if the pass ``narrows``."""
         raise NotImplementedError
 
     def is_done_by(self, windows: Windows) -> bool:
-        """Whether a source that holds these parts is the result already."""
+        """Returns whether a source that holds just these ``windows`` is the result already, so that no work is left."""
         return False
 
     def bind(self, sources: Sequence[Placement], target: Placement, windows: Windows | None = None) -> None:
-        """With ``windows``, the source holds only those parts."""
+        """Tells the work where its samples lie. With ``windows``, the source holds only those parts of its samples."""
         raise NotImplementedError
 
     def between_bytes(self) -> int:
-        """The scratch space that its CPU kernels need for each sample, once bound."""
+        """Returns the scratch space that the CPU kernels need for each sample. It is called after ``bind``."""
         return 0
 
     def by_channel(self) -> Sequence["Work"]:
-        """Once bound: the same work as one part for each index of the samples' first axis, or none if it is not so.
+        """Returns the same work as one part for each index of the samples' first axis, if it can be split.
 
-        Each part finds its channel where the whole sample would start, so that it can be loaded just in time.
+        It is called after ``bind``. Each part finds its channel where the whole sample would start, so that a channel
+        can be loaded just before it is needed.
         """
         return ()
 
@@ -73,14 +88,19 @@ class Work:
         self, sources: Sequence[Address], target: Address, start: Address, stop: Address, stream: bool,
         bands: tuple[int, int], between: Address,
     ) -> list[Call]:  # fmt: skip
-        """The CPU kernels that do the samples from ``start`` to ``stop``, in order, with their arguments.
+        """Returns the CPU kernels that do the samples from ``start`` to ``stop``, in order, with their arguments.
 
-        ``stream`` says that the target is too large to stay in the cache. ``between`` is the scratch space.
+        Args:
+            sources: The address of each source's batch.
+            target: The address of the target's batch.
+            stream: Whether the target is too large to stay in the CPU's cache, so that stores should bypass it.
+            bands: The range of horizontal bands to do in each sample, out of ``BANDS``.
+            between: The address of the scratch space, which has ``between_bytes`` for each of these samples.
         """
         raise NotImplementedError
 
     def tasks(self, sources: Sequence[Room], target: Room, stream: bool, between: Late) -> list[Task]:
-        """As ``calls``, for a pipeline, whose threads claim their own samples."""
+        """Returns ``calls`` as the tasks of a pipeline, whose threads each claim their own samples."""
         calls = self.calls([source.address for source in sources], target.address, START, STOP, stream, WHOLE, between)
         return [Task(kernel, arguments, owner=self) for kernel, arguments in calls]
 
@@ -88,7 +108,7 @@ class Work:
         self, sources: Sequence[Buffer], target: Buffer, start: int, stop: int, stream: bool,
         bands: tuple[int, int] = WHOLE,
     ) -> None:  # fmt: skip
-        """Does these samples on the calling thread."""
+        """Does the samples from ``start`` to ``stop`` on the calling thread."""
         addresses, row_bytes = [source.address for source in sources], self.between_bytes()
         together = max(min(_BETWEEN_BYTES // row_bytes if row_bytes else stop, stop - start), 1)
         scratch = np.empty(together * row_bytes, np.uint8) if row_bytes else None
@@ -99,18 +119,29 @@ class Work:
                 kernel(*arguments)
 
     def on_cuda(self, sources: Sequence[Buffer], target: Buffer, table: int) -> None:
-        """Queues all samples on the current stream."""
+        """Queues the work for all samples on the current stream.
+
+        ``table`` is the address of the uploaded ``table()``.
+        """
         raise NotImplementedError
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pass:
+    """One trip over a batch, which computes one operator or several fused ones.
+
+    It is part of a plan, and serves every batch.
+
+    A subclass implements ``work``. The planner calls the other methods to fuse passes, to move windows into the
+    decoder, and to know where threads must wait for each other.
+    """
+
     operators: Sequence["Operator"]
     sources: Sequence[Field]
     target: Field
 
     def narrows(self) -> bool:
-        """Whether it may read only a window of its source."""
+        """Returns whether the pass may read only a window of its source, so that the decoder can skip the rest."""
         return False
 
     def mixes(self) -> bool:
@@ -118,39 +149,46 @@ class Pass:
         return False
 
     def joined(self, following: "Pass") -> "Pass | None":
-        """One pass for both, if that changes no value."""
+        """Returns one pass that does this one and then ``following``, or None if no such pass gives the same values."""
         return None
 
     def work(self, shapes: Sequence[np.ndarray], draw: Draw) -> Work:
-        """Raises ``ValueError`` if it cannot take samples of these shapes."""
+        """Returns the work for one batch, given each source's ``shapes`` and the batch's draws.
+
+        Raises ``ValueError`` if the pass cannot take samples of these shapes.
+        """
         raise NotImplementedError
 
 
 class Operator(Declaration):
-    """Makes a sample from one sample of each input.
+    """A node that makes a sample from one sample of each input.
 
-    A subclass says what it gives (``result``), how it moves pixels (``motion``) and which ``passes`` compute it. Most
-    derive from the operator class of one kind of pass, which does much of that. The passes implement ``when``.
+    A subclass says what it gives (``result``), how it moves pixels (``motion``) and which ``passes`` compute it. The
+    graph's builder calls the first when the node is added, and the planner or an eager call the last. The passes
+    implement ``when``.
+
+    Most operators subclass ``FusedOperator``, ``EffectOperator``, ``ViewOperator`` or ``ArrayOperator``, which do much
+    of that.
     """
 
     inputs: ClassVar[int] = 1
     is_eager: ClassVar[bool] = True
-    """Whether it can run outside a pipeline."""
+    """Whether ``ops.apply`` can run the operator outside a pipeline."""
     mixes: ClassVar[bool] = False
     """Whether a sample's result depends on other samples of its batch."""
 
     when: PerSample = argument(checks.optional(checks.FLAG), None, per_sample=True)
-    """Samples for which this is 0 pass unchanged. None is for all samples."""
+    """Samples for which this is 0 pass unchanged. With None the operator applies to all samples."""
 
     def takes(self) -> Takes:
         return Takes.samples(self.inputs)
 
     def result(self, *sources: Field) -> Field:
-        """The field of the results. Raises ``ValueError`` if the operator cannot take such samples."""
+        """Returns the field of the results. Raises ``ValueError`` if the operator cannot take such samples."""
         raise NotImplementedError
 
     def checked_result(self, *sources: Field) -> Field:
-        """As ``result``. With ``when``, it must also describe the samples that pass unchanged."""
+        """Returns ``result``, and raises if ``when`` is given but the shape or the dtype would change."""
         source, result = sources[0], self.result(*sources)
         if len(rates := [*dict.fromkeys(each.sample_rate for each in sources if each.sample_rate)]) > 1:
             raise ValueError(
@@ -178,15 +216,18 @@ class Operator(Declaration):
         return False
 
     def keeps_size(self) -> bool:
-        """Whether results are padded to the size that a decoder was told, as its input is."""
+        """Returns whether results keep the input's size, and so are padded to a decoder's maximum size too."""
         return True
 
     def keeps_shape(self) -> bool:
-        """Whether each result has the shape of its first input, whatever that is. ``when`` needs it."""
+        """Returns whether each result has the shape of its first input, whatever that is. ``when`` requires it."""
         return self.keeps_size()
 
     def passed_rows(self, count: int) -> np.ndarray | None:
-        """For each of ``count`` samples, whether it passes unchanged; None if none does. ``when`` has been drawn."""
+        """Returns for each of ``count`` samples whether it passes unchanged, or None if none does.
+
+        It is called on the result of ``drawn``.
+        """
         if self.when is None:
             return None
         passed = np.broadcast_to(np.equal(self.when, 0), count)
@@ -202,11 +243,14 @@ class Operator(Declaration):
         return Motion.UNKNOWN if isinstance(self, Geometric) else Motion.SAME
 
     def prepare(self, source: Field, target: Field) -> list[Pass]:
-        """The passes that bring an input into the form that ``passes`` needs."""
+        """Returns the passes that bring one input into the form that ``passes`` needs, such as another layout."""
         return []
 
     def passes(self, sources: Sequence[Field], target: Field) -> list[Pass]:
-        """The first reads the prepared inputs, and each of the others the one before it."""
+        """Returns the passes that compute ``target``.
+
+        The first reads the prepared inputs, and each other the one before it.
+        """
         raise NotImplementedError
 
 
@@ -216,35 +260,45 @@ def require_real(owner: str, dtype: np.dtype) -> None:
 
 
 class ArrayOperator(Operator):
-    """Works on samples of any rank, with calls on whole arrays."""
+    """An operator for samples of any rank, which is written as NumPy or CuPy calls on whole arrays.
+
+    A subclass implements ``result`` and ``run``, and also ``shapes`` if a result's shape differs from its first
+    input's.
+    """
 
     def real(self, source: Field) -> Field:
-        """``source``, which must hold real numbers."""
+        """Returns ``source``, and raises ``ValueError`` unless it holds real numbers."""
         require_real(self.name, source.dtype)
         return source
 
     def shapes(self, sources: Sequence[Field], shapes: Sequence[np.ndarray]) -> np.ndarray:
-        """Of the results, given those of each input."""
+        """Returns the shape of each sample's result, given the shapes of each input's samples."""
         return shapes[0]
 
     def pairings(self, source: Field, shapes: np.ndarray) -> list[Pairing]:
         return []
 
     def run(self, out: Array, *samples: Array) -> None:
-        """Each array is a batch of samples of one shape, and ``out`` is not empty. Varying arguments are drawn."""
+        """Computes ``out`` from ``samples``. Each array is a batch of samples of one shape, and ``out`` is not empty.
+
+        The varying arguments have been drawn for just these samples.
+        """
         raise NotImplementedError
 
     def passes(self, sources: Sequence[Field], target: Field) -> list[Pass]:
         return [ArrayPass([self], sources, target)]
 
     def work(self, shapes: np.ndarray, draw: Draw) -> "ArrayWork":
-        """Its work on a batch whose results have these shapes. By default that calls ``run``, in a Python task."""
+        """Returns the work for a batch whose results have these shapes.
+
+        By default it calls ``run`` from a Python task.
+        """
         return ArrayWork(self, shapes, draw)
 
 
 @declare("copy")
 class Copy(ArrayOperator):
-    """The same values, in an array of their own."""
+    """Copies each sample into an array of its own."""
 
     def result(self, *sources: Field) -> Field:
         return sources[0]
@@ -257,6 +311,8 @@ class Copy(ArrayOperator):
 
 
 class ArrayPass(Pass):
+    """The pass of one ``ArrayOperator``."""
+
     operators: Sequence[ArrayOperator]
 
     def work(self, shapes: Sequence[np.ndarray], draw: Draw) -> "ArrayWork":
@@ -271,12 +327,14 @@ class ArrayPass(Pass):
 
 
 class ArrayWork(Work):
+    """Calls an operator's ``run``: once for many samples if they can be viewed as one array, or else once for each."""
+
     def __init__(self, operator: ArrayOperator, shapes: np.ndarray, draw: Draw) -> None:
         self._operator, self.shapes = operator, shapes
         self._values = {given: np.broadcast_to(draw(given), len(shapes)) for given in operator.varying()}
 
     def run(self, start: int, out: Array, *samples: Array) -> None:
-        """On the samples from ``start`` on."""
+        """Runs the operator on arrays that hold the batch's samples from row ``start`` on."""
         if out.size:
             self._operator.drawn(lambda given: self._values[given][start : start + len(out)]).run(out, *samples)
 

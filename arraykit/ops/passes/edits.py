@@ -1,4 +1,4 @@
-"""What a fused pass does to each sample of a batch. Its operators add to it in turn."""
+"""``Edits``: what a fused pass does to each sample of a batch. The pass's operators add to it in turn."""
 
 from typing import Any
 
@@ -17,14 +17,15 @@ _EMPTY_BOX = np.array((Step.ERASE, 0, 0), STEP)
 
 
 class Edits:
-    """In order: a window, resampled; a window of that, flipped; steps; and an adjustment.
+    """The table that the kernels of a fused pass read, with methods that add one edit to it.
 
-    Each argument of its methods is one number, or one for each sample.
+    The kernels take a window and resample it, take a window of that and flip it, apply the pointwise ``steps``, and end
+    with one adjustment. Each argument of the methods is one number, or one for each sample.
     """
 
     def __init__(self, sides: np.ndarray, is_typical: bool = False) -> None:
         self.is_typical = is_typical
-        """Whether the sides are only a guess at the samples', so that being too small is no error."""
+        """Whether the sizes are only a guess at the samples', so that an image's being too small is no error."""
         self.table = table = np.zeros(len(sides), SAMPLE)
         table["source_height"] = table["resized_height"] = table["height"] = sides[:, 0]
         table["source_width"] = table["resized_width"] = table["width"] = sides[:, 1]
@@ -34,7 +35,7 @@ class Edits:
         self.antialias = False
         self.steps: list[np.ndarray] = []
         self.kinds: set[Step] = set()
-        """Those of the steps, leaving out their neutral rows."""
+        """The kinds of the steps. Rows that only let a sample pass unchanged do not count."""
         self.passed: np.ndarray | None = None
         """For each sample, whether the flips, adjustments and steps that are added now leave it unchanged."""
         self.adjusts = False
@@ -42,14 +43,16 @@ class Edits:
 
     @property
     def height(self) -> np.ndarray:
+        """Each image's height after the edits so far."""
         return self.table["height"].astype(np.int64)
 
     @property
     def width(self) -> np.ndarray:
+        """Each image's width after the edits so far."""
         return self.table["width"].astype(np.int64)
 
     def window(self, top: Any, left: Any, height: Any, width: Any) -> None:
-        """It must lie inside."""
+        """Crops each image, as it is after the edits so far. The window must lie inside the image."""
         table = self.table
         for corner, side, flip, start, size in (
             ("top", "height", UPSIDE_DOWN, top, height),
@@ -59,11 +62,12 @@ class Edits:
             table[side] = size
 
     def flip(self, horizontal: Any, vertical: Any = 0) -> None:
+        """Flips the images left to right where ``horizontal`` is 1, and upside down where ``vertical`` is."""
         flips = np.asarray(horizontal * MIRROR + vertical * UPSIDE_DOWN, np.int32)
         self.table["flips"] ^= flips if self.passed is None else flips * ~self.passed
 
     def resize(self, owner: str, heights: Any, widths: Any, kind: int = LINEAR, antialias: bool = True) -> None:
-        """Only windows may come before it. Sizes are rounded half up, to at least one pixel."""
+        """Resizes with the filter ``kind``. Only windows may come before. Sizes are rounded half up, to at least 1."""
         table, self.filter, self.antialias = self.table, kind, antialias
         for axis, (corner, side, sizes) in enumerate((("top", "height", heights), ("left", "width", widths))):
             sizes = np.maximum(np.floor(sizes + 0.5), 1)
@@ -77,7 +81,7 @@ class Edits:
     def adjust(
         self, centre: tuple[Any, ...] = (0,), gain: tuple[Any, ...] = (1,), offset: Any = -0.0, ceiling: Any = 0
     ) -> None:
-        """``(x - centre) * gain + offset``, clamped to ``ceiling`` if that is above 0.
+        """Computes ``(x - centre) * gain + offset``, and clamps it to ``ceiling`` if that is above 0.
 
         ``centre`` and ``gain`` have an item for each channel, or one for them all.
         """
@@ -105,24 +109,24 @@ class Edits:
         return step
 
     def standardize(self, means: tuple[float, ...], deviations: tuple[float, ...]) -> None:
-        """``(x - mean) / deviation`` for each channel, with all the digits of both. Only for float64 images."""
+        """Computes ``(x - mean) / deviation`` for each channel in double precision. It is only for float64 images."""
         for kind, values in ((Step.SUBTRACT, means), (Step.DIVIDE, deviations)):
             self.step(kind, *np.array(values, np.float64).view(np.float32))
 
     def largest_from_bytes(self) -> float:
-        """A bound on the magnitude of what the adjustment makes of 8-bit pixels."""
+        """Returns a bound on the magnitude of what the adjustment makes of 8-bit pixels."""
         centre, gain, offset = (float(abs(self.table[name]).max()) for name in ("centre", "gain", "offset"))
         return (255 + centre) * gain + offset
 
     def round(self, dtype: np.dtype) -> None:
-        """As if the pixels were stored as ``dtype``, and loaded again."""
+        """Adds a step that rounds as if the pixels were stored as ``dtype`` and loaded again."""
         if dtype.kind in "iu":
             self.step(Step.ROUND, np.iinfo(dtype).min, np.iinfo(dtype).max)
         elif dtype.itemsize == 2:
             self.step(Step.BFLOAT16 if dtype == BFLOAT16 else Step.HALF)
 
     def _retire_adjustment(self) -> None:
-        """It always comes last, so it becomes a step once anything follows it."""
+        """Turns the adjustment into a step, since the kernels apply it last and another edit now follows."""
         if self.adjusts:
             table, self.adjusts = self.table, False
             self._append(Step.ADJUST, (*table["centre"].T, *table["gain"].T, table["offset"], table["ceiling"]))
@@ -136,7 +140,7 @@ class Edits:
         table["offset"][rows] = -0.0  # adding +0.0 would lose the sign of a zero
 
     def move(self) -> Move:
-        """Where the windows, the resampling and the flips together take the pixels."""
+        """Returns where the windows, the resampling and the flips together take the pixels."""
         table, rows = self.table, []
         for axis, (corner, side, flip) in enumerate((("top", "height", UPSIDE_DOWN), ("left", "width", MIRROR))):
             scale = table[f"resized_{side}"] / table[f"source_{side}"]
@@ -147,7 +151,7 @@ class Edits:
         return Move((across, 0, left, 0, down, top), self.height, self.width, is_centred=self.filter == NEAREST)
 
     def footprints(self) -> tuple[np.ndarray, np.ndarray]:
-        """The top and left, and the height and width, of the part of each source that is read."""
+        """Returns the part of each source that is read, as its top and left, and its height and width."""
         table, starts, stops = self.table, self.origins.copy(), self.origins.copy()
         for axis, (corner, side) in enumerate((("top", "height"), ("left", "width"))):
             start = table[corner].astype(np.int64)

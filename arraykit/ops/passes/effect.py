@@ -1,4 +1,7 @@
-"""The pass of an operator that does not fuse: one effect, or kernels of its own. It keeps the dtype."""
+"""The pass of an image operator that does not fuse.
+
+It runs one ``Effect`` or the operator's own kernels, and keeps the dtype.
+"""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -40,13 +43,17 @@ class OwnKernels(NamedTuple):
     """
 
     on_cpu: Callable[[np.dtype, int], Callable[..., Any]]
-    """The kernel for that dtype and channel count."""
+    """Returns the kernel for a dtype and a channel count."""
     on_cuda: Callable[[np.dtype, int, tuple[int, int, int], tuple[int, ...]], None]
-    """Launches it, given also the count, height and width of the images, and the kernel's arguments."""
+    """Launches the kernel. It gets the dtype, the channels, the images' count, height and width, and the arguments."""
 
 
 class Frames:
-    """The table that an operator fills, with a row for each sample."""
+    """The kernel's table for one batch, which an ``EffectOperator`` fills. It has a row for each sample.
+
+    ``height`` and ``width`` are the sources'. An operator that changes the size sets ``result_height`` and
+    ``result_width``.
+    """
 
     def __init__(self, source: Field, sides: np.ndarray, repeat: int) -> None:
         self.source, self.repeat = source, repeat
@@ -61,27 +68,33 @@ class Frames:
         """What runs for this batch, if that is not the operator's own ``effect``."""
 
     def set(self, *arguments: Any) -> None:
-        """Each is one number, or one for each sample."""
+        """Sets the effect's arguments, in order. Each is one number, or one for each sample."""
         set_columns(self.table["arguments"], arguments)
 
 
 class EffectOperator(ImageOperator):
+    """An image operator that computes each pixel of its result from any pixels of its source.
+
+    A subclass sets ``effect`` to a function of ``kernels.effects``, and implements ``fill``, which the pass calls for
+    each batch.
+    """
+
     effect: ClassVar[Effect | OwnKernels]
     by_plane: ClassVar[bool] = False
-    """Whether it treats all channels alike and apart, so that it can take planes as they are."""
+    """Whether the effect treats all channels alike and apart, so that it can take channels-first images as they are."""
     by_element: ClassVar[bool] = False
-    """Whether it also takes no notice of columns, so that a row of pixels can be one of single elements."""
+    """Whether the effect also ignores columns, so that a row of pixels can be treated as a row of single values."""
     mixes: ClassVar[bool] = False
-    """Whether its other image is the batch's previous sample."""
+    """Whether the effect's other image is the batch's previous sample."""
     pastes: ClassVar[bool] = False
-    """Whether it mixes by pasting a box, so that any later change of geometry changes the classes' shares."""
+    """Whether it mixes by pasting a rectangle, so that any later crop or warp changes the classes' fractions."""
 
     def fill(self, frames: Frames) -> None:
-        """The varying arguments have been drawn."""
+        """Writes the effect's arguments for one batch into ``frames``. The varying arguments have been drawn."""
         raise NotImplementedError
 
     def repeats(self, source: Field) -> int:
-        """How many passes it takes. ``Frames.repeat`` tells them apart."""
+        """Returns how many passes the operator takes. ``Frames.repeat`` tells ``fill`` which one it is filling."""
         return 1
 
     def motion(self) -> Motion:
@@ -170,7 +183,7 @@ class _EffectWork(Work):
             other["height"], other["width"] = extra.shape[1:3]
 
     def _addresses(self, sources: Sequence[Any], table: int) -> tuple[Any, Any]:
-        """Of the source, and of the effect's other image."""
+        """Returns the addresses of the source and of the effect's other image."""
         return sources[0], sources[-1] if self._frames.extra is None else table
 
     def calls(

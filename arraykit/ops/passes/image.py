@@ -1,6 +1,6 @@
-"""The fused image pass: window, resize, window and flips, pointwise steps, then layout and cast.
+"""The fused image pass: a window, a resize, another window and flips, pointwise steps, and then layout and dtype.
 
-Operators only add to the edits; two kernels for each target do the rest.
+Its operators only record ``Edits``. One kernel that resamples and one that converts do the work, on either device.
 """
 
 import dataclasses
@@ -43,24 +43,33 @@ _LARGEST_FLOAT16 = 65504
 
 
 class Action(enum.Flag):
-    """What an operator adds to the edits."""
+    """The kinds of edit that an operator records. They decide which operators can share a pass."""
 
     WINDOW = enum.auto()
     RESAMPLE = enum.auto()
     FLIP = enum.auto()
     STEP = enum.auto()
     PLACED_STEP = enum.auto()
-    """One that depends on the pixel's place in the result, so no window or flip can follow it."""
+    """A step that depends on the pixel's place in the result, so that no window or flip can follow it."""
 
 
 _GEOMETRY = Action.WINDOW | Action.RESAMPLE | Action.FLIP
 
 
 class FusedOperator(ImageOperator):
+    """An image operator that crops, flips, resizes or changes colours, and so can share a pass with its neighbours.
+
+    A subclass sets ``actions`` and implements ``record``. Its result's size, and the moves that boxes follow, are
+    worked out from what it records.
+    """
+
     actions: ClassVar[Action] = Action(0)
 
     def record(self, edits: Edits, source: Field) -> None:
-        """Adds its part. The varying arguments have been drawn."""
+        """Adds this operator's edits for one batch. The varying arguments have been drawn.
+
+        It must record only the kinds that ``actions`` names.
+        """
 
     def keeps_size(self) -> bool:
         return not self.actions & (Action.WINDOW | Action.RESAMPLE)
@@ -79,7 +88,7 @@ class FusedOperator(ImageOperator):
         return int(edits.height[0]), int(edits.width[0])
 
     def prepare(self, source: Field, target: Field) -> list[Pass]:
-        """Resampling takes interleaved pixels and rounds to their dtype."""
+        """Brings the channels last before a resize, and widens the pixels first if the result should keep fractions."""
         if Action.RESAMPLE not in self.actions:
             return []
         wants_fractions = target.dtype in checks.FLOATS and target.dtype != source.dtype
@@ -91,25 +100,29 @@ class FusedOperator(ImageOperator):
 
 
 class Revisable(FusedOperator):
-    """One whose values for each sample change no shape, so that they can be written into a finished table."""
+    """A fused operator whose per-sample arguments change no shape.
+
+    An eager call then keeps its table, and calls ``revise`` on a copy in place of recording the edits again.
+    """
 
     def revise(self, samples: np.ndarray, values: dict[str, np.ndarray]) -> None:
+        """Writes the per-sample ``values`` of one call into the table ``samples``."""
         raise NotImplementedError
 
 
 class _Conversion(FusedOperator):
-    """Does nothing but what every pass does at its end."""
+    """Records nothing, so that its pass only changes the layout and the dtype."""
 
     name = "copy"
 
 
 def conversion(source: Field, target: Field) -> Pass:
-    """To another layout or dtype."""
+    """Returns the pass that converts images to another layout or dtype."""
     return ImagePass([_Conversion()], [source], target)
 
 
 def interleaving(source: Field, dtype: np.dtype) -> list[Pass]:
-    """The pass that gives interleaved pixels of that dtype, if they are not."""
+    """Returns the pass that gives channels-last pixels of ``dtype``, or no pass if the source has them already."""
     if dtype == source.dtype and not is_planar(source):
         return []
     return [conversion(source, image_field(source, dtype, Layout.NHWC))]
@@ -117,9 +130,11 @@ def interleaving(source: Field, dtype: np.dtype) -> list[Pass]:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ImagePass(Pass):
+    """The pass of one or more ``FusedOperator`` nodes. It rounds between them, so that fusion changes no value."""
+
     operators: Sequence[FusedOperator]
     between: Sequence[Field] = ()
-    """What each operator but the last would give by itself."""
+    """The field that each operator but the last would give by itself."""
 
     @cached_property
     def actions(self) -> Action:
@@ -183,6 +198,8 @@ def _cuda_launch(
 
 
 class ImageWork(Work):
+    """The kernel tables of a fused pass for one batch."""
+
     divisible = True
 
     def __init__(self, edits: Edits, source: Field, target: Field) -> None:
@@ -198,7 +215,7 @@ class ImageWork(Work):
         self._form = variant, sizes, edits.filter, edits.antialias, bool(edits.steps)
 
     def twin(self) -> Self:
-        """A copy, whose ``samples`` can be changed. Only of a pass that does not resample, before it has run."""
+        """Returns a copy whose ``samples`` can be changed. The pass must not resample, and must not have run yet."""
         other = object.__new__(type(self))
         other.__dict__ = self.__dict__ | {"samples": _copied(self.samples)}
         return other
@@ -228,7 +245,7 @@ class ImageWork(Work):
 
     @cached_property
     def _target_dtype(self) -> int:
-        """As the CPU's kernel takes it."""
+        """The code by which the CPU's kernel knows the target's dtype, or that of a quicker special case."""
         source, target, table = self._source, self._target, self.samples
         kinds = self.edits.kinds
         if source.dtype == target.dtype and is_planar(source) == is_planar(target):

@@ -27,6 +27,7 @@ LAYOUT = checks.Check(
 SIDE = checks.integer(0, MAX_SIDE)
 SIZE = checks.many(checks.integer(1, MAX_SIDE), [2], f"two positive integers up to {MAX_SIDE:,}")
 SHARE = checks.real(0, 1)
+"""Accepts a fraction from 0 to 1."""
 COLOUR = checks.many(checks.real(), range(1, MAX_BANDS + 1), "a finite number, or one for each channel")
 INTERPOLATION = checks.choice(Interpolation)
 FILTERS = dict(
@@ -56,7 +57,7 @@ def clip_field(frame: Field, length: int) -> Field:
 
 
 class Axes(NamedTuple):
-    """Where a sample has its rows, columns and channels. A two-dimensional one has no channels."""
+    """Which axes of a sample are its rows, columns and channels. A two-dimensional sample has no channel axis."""
 
     rows: int
     columns: int
@@ -72,6 +73,7 @@ class Axes(NamedTuple):
 
     @property
     def sides(self) -> slice:
+        """The slice that picks the height and the width from a shape."""
         return slice(self.rows, self.columns + 1)
 
 
@@ -96,13 +98,14 @@ def plane_axes(owner: str, field: Field) -> tuple[int, int]:
 
 
 def is_planar(field: Field) -> bool:
+    """Returns whether images have several channels, and have them first."""
     return Axes.of(field).channels == 0 and channel_count(field) > 1
 
 
 def image_field(source: Field, dtype: np.dtype, layout: Layout, sides: tuple[int, ...] = ()) -> Field:
-    """With the channels of ``source``, and by default its sides.
+    """Returns the field of images that have the channels of ``source``, and by default its height and width.
 
-    Two dimensions stay two, unless channels are asked for first.
+    Two dimensions stay two, unless the layout puts channels first.
     """
     sides = sides or source.shape[Axes.of(source).sides]
     source = retyped(source, dtype)
@@ -124,7 +127,7 @@ def with_channels(field: Field, channels: int) -> Field:
 
 
 def checked_sides(owner: str, field: Field, shapes: np.ndarray) -> np.ndarray:
-    """The height and width of each sample."""
+    """Returns the height and width of each sample. Raises if a side is out of range or the channels differ."""
     axes, channels = Axes.of(field), channel_count(field)
     if axes.channels is not None and (wrong := shapes[shapes[:, axes.channels] != channels]).size:
         raise ValueError(
@@ -137,13 +140,14 @@ def checked_sides(owner: str, field: Field, shapes: np.ndarray) -> np.ndarray:
 
 
 def image_shapes(field: Field, heights: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """Returns the shapes of images of ``field`` that have these heights and widths."""
     shapes, axes = np.full((len(heights), len(field.shape)), channel_count(field)), Axes.of(field)
     shapes[:, axes.rows], shapes[:, axes.columns] = heights, widths
     return shapes
 
 
 def set_columns(array: np.ndarray, values: tuple[Any, ...]) -> None:
-    """Each value is one number, or one for each row."""
+    """Writes ``values`` to the first columns of ``array``. Each is one number, or one for each row."""
     for column, value in enumerate(values):
         array[:, column] = value
 
@@ -157,6 +161,11 @@ def wrong_layout(owner: str, field: Field) -> ValueError:
 
 
 class ImageOperator(Operator):
+    """An operator on images of up to four channels. It has the arguments ``output_layout`` and ``output_dtype``.
+
+    It checks its inputs and works out its ``result``. A subclass may add to that with ``check`` and ``typical_sides``.
+    """
+
     output_layout: Layout | None = argument(LAYOUT, Layout.NHWC)
     output_dtype: np.dtype | None = argument(checks.optional(checks.dtype(PIXEL_DTYPES)), None)
 
@@ -167,6 +176,7 @@ class ImageOperator(Operator):
         """Raises ``ValueError`` if the arguments do not suit such images."""
 
     def typical_sides(self, source: Field) -> tuple[int, ...]:
+        """Returns the height and width of the result for a typical sample of ``source``."""
         return source.shape[Axes.of(source).sides]
 
     def result(self, *sources: Field) -> Field:
@@ -203,7 +213,7 @@ class ImageOperator(Operator):
         return self.pairing(np.stack([heights, widths], axis=1)) if isinstance(self, Geometric) and self.pair else []
 
     def per_channel(self, name: str, source: Field) -> tuple[float, ...]:
-        """The argument of that name, with a value for each channel."""
+        """Returns the argument ``name`` with a value for each channel. Raises if it has another number of them."""
         values, channels = getattr(self, name), channel_count(source)
         if len(values) not in (1, channels):
             raise ValueError(
@@ -213,5 +223,5 @@ class ImageOperator(Operator):
 
 
 def same_layout() -> Any:
-    """The ``output_layout`` of an operator that is not rocAL's: by default the input's."""
+    """Declares the ``output_layout`` of an operator that is not rocAL's, whose default is the input's layout."""
     return argument(checks.optional(LAYOUT), None)

@@ -1,4 +1,4 @@
-"""A pass over images with more channels than the kernels take: a pass of its own for each plane."""
+"""A pass over images that have more channels than the kernels take. It runs a pass of its own for each channel."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -19,12 +19,15 @@ _CHANNELS_FIRST, _CHANNELS_LAST = [2, 0, 1], [1, 2, 0]
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class PlanesPass(Pass):
-    """Its target has its channels first, and so have its sources, unless it has only one."""
+    """Runs one of ``planes`` on each channel. The target has its channels first.
+
+    A single source may have either layout. Several sources must have their channels first.
+    """
 
     planes: Sequence[Pass]
     """For each channel, a pass over images of two dimensions."""
     picks: Callable[[Draw], np.ndarray] | None = None
-    """Gives, for each sample, the source's channel that each of the target's is made of. By default that is its own."""
+    """Gives, for each sample, the source channel that each target channel is made from. None keeps their order."""
 
     def mixes(self) -> bool:
         return self.planes[0].mixes()
@@ -51,7 +54,7 @@ def _plane(placement: Placement, channel: int | np.ndarray) -> Placement:
 
 
 def joined_tables(tables: Sequence[np.ndarray | None]) -> tuple[np.ndarray, list[int]]:
-    """As one table, and where each starts in that."""
+    """Joins tables into one array of bytes. Returns that array, and the aligned offset of each table in it."""
     parts = [np.asarray(table).view(np.uint8).ravel() for table in tables]
     parts = [np.pad(part, (0, aligned(part.nbytes) - part.nbytes)) for part in parts]
     return np.concatenate(parts), np.cumsum([0, *map(len, parts)]).tolist()
@@ -95,7 +98,10 @@ class _PlanesWork(Work):
 
 
 class _SeparatingWork(Work):
-    """Copies an interleaved source to planes in scratch memory first. Being one pass, it can still load a window."""
+    """Copies a channels-last source to planes in scratch memory, and then runs the work on the planes.
+
+    Both are one pass, so the decoder can still load just a window.
+    """
 
     def __init__(self, planes: _PlanesWork) -> None:
         self._planes = planes

@@ -1,4 +1,4 @@
-"""The work of an array operator whose CPU kernels take one contiguous sample. In a pipeline it needs no Python."""
+"""The work of an array operator whose CPU kernels take one contiguous sample. A pipeline runs it without Python."""
 
 from collections.abc import Callable, Sequence
 
@@ -16,7 +16,10 @@ from arraykit.ops.passes.base import Address, ArrayOperator, ArrayWork, Work
 from arraykit.tasks import START, STOP, Late, Task
 
 RowCalls = Callable[[np.dtype, np.ndarray], Sequence[RowCall]]
-"""From the input's dtype and the samples' shapes, the calls that give what ``run`` would; none if it cannot."""
+"""A function of the input's dtype and the samples' shapes that returns kernel calls equal to the operator's ``run``.
+
+It returns no calls if the kernels cannot do these samples.
+"""
 
 
 def _copy(source: Placement, source_address: Address, target: Placement, target_address: Address) -> Task:
@@ -27,12 +30,15 @@ def _copy(source: Placement, source_address: Address, target: Placement, target_
 
 
 class RowWork(ArrayWork):
-    """For an operator of one input that keeps its shape. A sample in a padded slot goes by way of scratch space."""
+    """The work of an operator that has one input and keeps its shape.
+
+    A padded sample is copied through scratch space.
+    """
 
     def __init__(
         self, operator: ArrayOperator, shapes: np.ndarray, draw: Draw, row_calls: RowCalls, is_separable: bool = False
     ) -> None:
-        """``is_separable``: the result for each index of a sample's first axis depends only on the input there."""
+        """``is_separable`` says that the result at each index of a sample's first axis needs only the input there."""
         super().__init__(operator, shapes, draw)
         self._row_calls = row_calls
         self._is_separable = is_separable
@@ -51,7 +57,7 @@ class RowWork(ArrayWork):
 
     @cached_property
     def _scratch_bytes(self) -> list[int]:
-        """What one result and one input need. It is 0 where they are contiguous already."""
+        """The scratch bytes for one result and for one input. Each is 0 if those samples are contiguous already."""
         most = int(self.shapes.prod(axis=1).max())
         return [
             0 if np.array_equal(Placement.packed(each.dtype, self.shapes).strides, each.strides)

@@ -1,4 +1,4 @@
-"""The resize that a source adds when it is given a largest size."""
+"""The resize that a source adds when it is given a maximum size."""
 
 import numpy as np
 
@@ -20,7 +20,7 @@ class Shrink(FusedOperator):
     max_height: int = argument(checks.integer(1, MAX_SIDE))
     max_width: int = argument(checks.integer(1, MAX_SIDE))
     enlarges: bool = argument(checks.FLAG, False)
-    """Whether an image that has room grows, in eighths up to twice its size, as libjpeg-turbo scales it for rocAL."""
+    """Whether a smaller image grows too, in eighths up to twice its size, as libjpeg-turbo scales it for rocAL."""
 
     def record(self, edits: Edits, source: Field) -> None:
         fit = np.minimum(self.max_height / edits.height, self.max_width / edits.width)

@@ -1,4 +1,7 @@
-"""The pass that only moves elements, of any rank and dtype. Windows, flips, turns and padding fuse into one copy."""
+"""The pass that only moves elements, of any rank and dtype.
+
+Windows, flips, rotations and padding fuse into one copy.
+"""
 
 import contextlib
 import dataclasses
@@ -26,9 +29,12 @@ _FILL_BYTES = 32  # the widest element
 
 
 class View:
-    """For each sample and each axis of the result: the source's axis, and where along it the elements are.
+    """Says where each element of each sample's result comes from.
 
-    Index i shows the source's ``origins + signs * i`` if it is from ``firsts`` to below ``stops``, or else the fill.
+    Each array has a row for a sample and a column for an axis.
+
+    An axis of the result runs along the source's axis ``axes``, and has the length ``sizes``. Its index i shows the
+    source's index ``origins + signs * i`` if ``firsts <= i < stops``, and otherwise the fill.
     """
 
     def __init__(self, shapes: np.ndarray, others: Sequence[np.ndarray] = ()) -> None:
@@ -39,7 +45,7 @@ class View:
         self.sizes[:], self.stops[:], self.axes[:], self.signs[:] = shapes, shapes, np.arange(shapes.shape[1]), 1
 
     def window(self, axis: int, starts: Any, sizes: Any) -> None:
-        """What lies outside is padding."""
+        """Keeps ``sizes`` elements of an axis, from ``starts`` on. What lies outside the sample becomes padding."""
         starts, sizes = np.asarray(starts, np.int64), np.array(sizes, np.int64)
         self.origins[:, axis] += self.signs[:, axis] * starts
         for ends in (self.firsts, self.stops):
@@ -47,6 +53,7 @@ class View:
         self.sizes[:, axis] = sizes
 
     def flip(self, axis: int, chosen: Any) -> None:
+        """Reverses an axis in the samples for which ``chosen`` is true."""
         sizes, firsts, stops, axes, origins, signs = before = self._fields[:, :, axis]
         after = [sizes, sizes - stops, sizes - firsts, axes, origins + signs * (sizes - 1), -signs]
         self._fields[:, :, axis] = np.where(chosen, after, before)
@@ -59,20 +66,27 @@ class View:
         self._fields[:, passed] = before
 
     def permute(self, order: Sequence[int], chosen: Any = True) -> None:
+        """Puts the axes in ``order``, in the samples for which ``chosen`` is true."""
         self._fields[:] = np.where(np.reshape(chosen, (-1, 1)), self._fields[:, :, list(order)], self._fields)
 
 
 class ViewOperator(Operator, Geometric):
+    """An operator that only moves or pads elements, and so can share one copy with its neighbours.
+
+    A subclass implements ``axes_of`` and ``record``, and ``fill`` if it may pad. Its result's shape, and the moves that
+    boxes follow, are worked out from what it records.
+    """
+
     def axes_of(self, source: Field) -> tuple[int, ...]:
-        """Those that it works on. Raises if such samples do not have them."""
+        """Returns the axes that the operator works on. Raises ``ValueError`` if such samples lack them."""
         raise NotImplementedError
 
     def record(self, view: View, source: Field) -> None:
-        """The varying arguments have been drawn."""
+        """Applies the operator to the ``view`` of one batch. The varying arguments have been drawn."""
         raise NotImplementedError
 
     def fill(self, source: Field) -> float | None:
-        """None if it never pads."""
+        """Returns the value of the padding, or None if the operator never pads."""
         return None
 
     def layout_of(self, source: Field) -> Layout:
@@ -129,7 +143,10 @@ def stored_fill(owner: str, fill: float, dtype: np.dtype) -> np.ndarray:
 
 
 def _located(sizes: np.ndarray, axes: Sequence[int], source: Field) -> np.ndarray:
-    """The sizes along those axes, and along the spatial ones after them, so that their places are compared too."""
+    """Returns the sizes along ``axes`` and along the spatial axes after them, for comparing an image with its mask.
+
+    The later axes reveal whether ``axes`` are the same axes in both.
+    """
     spatial = spatial_axes(source)
     later = [axis for axis in spatial if axes and axis > min(axes) and axis not in axes]
     return sizes[:, [*axes, *later]]
@@ -139,7 +156,7 @@ def _located(sizes: np.ndarray, axes: Sequence[int], source: Field) -> np.ndarra
 class _ViewPass(Pass):
     operators: Sequence[ViewOperator]
     given: Sequence[Field]
-    """To each operator."""
+    """The field that each operator is given."""
 
     def _fills(self) -> set[float]:
         fills = (operator.fill(field) for operator, field in zip(self.operators, self.given, strict=True))

@@ -22,7 +22,7 @@ class Background(NamedTuple):
 
     dtype: np.dtype
     fill: bytes
-    """As in ``Packed``."""
+    """The bytes of the fill. It is empty if all their bits are clear."""
     threshold: float | None = None
     """How far from the fill a dropped element may be. With None it must have the same bits."""
 
@@ -33,14 +33,20 @@ class Background(NamedTuple):
 
     @property
     def has_span(self) -> bool:
-        """Whether the kernels can tell these elements, which takes a real dtype of up to 64 bits."""
+        """Whether the kernels can recognize these elements by a ``KeyRange``.
+
+        That needs a real dtype of up to 64 bits.
+        """
         return self.dtype.kind != "c" and self.dtype.itemsize <= 8
 
     def span(self) -> KeyRange:
         return _span(self)
 
     def kept(self, x: Array) -> Array:
-        """For each element of a flat, contiguous array, whether it is stored. It takes any dtype, and is slower."""
+        """Returns for each element of a flat, contiguous array whether it is stored.
+
+        It takes any dtype, and is slower than the kernels.
+        """
         xp, fill = module_of(x), fill_scalar(self.fill, self.dtype)
         if fill != fill:
             return ~xp.isnan(x)
@@ -63,7 +69,7 @@ def fill_scalar(fill: bytes, dtype: np.dtype) -> Any:
 
 
 def background_of(owner: str, dtype: np.dtype, fill_value: Any, threshold: Any = None) -> Background:
-    """Checks a caller's two arguments."""
+    """Checks a user's ``fill_value`` and ``threshold`` against ``dtype``. ``owner`` is named in errors."""
     fill = b"" if type(fill_value) is int and not fill_value else _fill_bytes(owner, dtype, fill_value)
     if threshold is None:
         return Background(dtype, fill)
@@ -88,7 +94,10 @@ def _fill_bytes(owner: str, dtype: np.dtype, given: Any) -> bytes:
 
 
 def _scalar(value: Any, dtype: np.dtype) -> Any:
-    """A float is rounded to the dtype, and an integer must fit. None if the dtype has no such value."""
+    """Returns ``value`` in ``dtype``, or None if the dtype cannot hold it.
+
+    A float is rounded, and an integer must fit.
+    """
     if value.imag and dtype.kind != "c":
         return None
     value = value if dtype.kind == "c" else value.real
@@ -114,7 +123,7 @@ def _integer_range(background: Background) -> tuple[int, int]:
 
 
 def _rounded_threshold(background: Background) -> Any:
-    """As NumPy rounds it when it compares an array with it, but never to infinity."""
+    """Returns the threshold rounded as NumPy rounds it for a comparison, but never to infinity."""
     largest = ml_dtypes.finfo(background.dtype).max
     return type(largest)(min(background.threshold or 0.0, float(largest)))
 

@@ -1,4 +1,4 @@
-"""The packed form as coordinates and values, which is how other libraries' sparse arrays come and go."""
+"""Converting between the packed form and coordinates with values, which other libraries' sparse arrays use."""
 
 import math
 from typing import Any
@@ -13,7 +13,7 @@ from arraykit.ops.sparse.packing import unpack
 
 
 def flat_places(packed: Packed) -> Array:
-    """Where the values are, as int64 on their device."""
+    """Returns the flat index of each stored value, as int64 on the values' device."""
     xp = module_of(packed.values)
     with OnDevice(packed.values):
         if packed.is_listed:
@@ -32,7 +32,7 @@ def to_coo(packed: Packed) -> tuple[Array, Array]:
 
 
 def from_places(places: np.ndarray, values: np.ndarray, shape: tuple[int, ...], background: Background) -> Packed:
-    """From host values at ascending flat places. Those that belong to the background are dropped."""
+    """Packs host ``values`` that lie at ascending flat ``places``. Values that belong to the background are dropped."""
     kept = background.kept(values)
     return Packed(shape, (values[kept], *index_of(places[kept], math.prod(shape))), background.fill)
 

@@ -60,7 +60,10 @@ class Sparsify(Operator):
         return []
 
     def packed(self, batch: Array, shapes: np.ndarray, pool: TensorPool | None) -> SparseTensor:
-        """The batch of samples with these ``shapes``. The rest of each slot is the fill, and so takes no room."""
+        """Packs a batch whose samples have these ``shapes``.
+
+        The padding of each slot becomes the fill, and is not stored.
+        """
         background = self._background(batch.dtype)
         if background.fill and len(short := np.argwhere(shapes < batch.shape[1:])):
             batch = compact(batch, None)  # it may be another output too

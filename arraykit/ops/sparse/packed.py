@@ -1,4 +1,7 @@
-"""The arrays of a sparse tensor: their layout, checking them and moving them. ``kernels.bitmask`` has the form."""
+"""The arrays inside a sparse tensor: their layout, checking them and moving them.
+
+``kernels.bitmask`` describes the format.
+"""
 
 import math
 from typing import NamedTuple
@@ -14,11 +17,11 @@ UINT32, UINT64, INT64 = np.dtype("uint32"), np.dtype("uint64"), np.dtype("int64"
 
 
 class Packed(NamedTuple):
-    """All that a sparse tensor is. Its arrays are never written to."""
+    """The contents of a sparse tensor. Its arrays are never written to."""
 
     shape: tuple[int, ...]
     parts: tuple[Array, ...]
-    """The values, then their flat indices, or else the mask and the offsets. Kernels trust them."""
+    """The values, followed by either their flat indices, or a bit mask and its offsets. Kernels do not check them."""
     fill: bytes = b""
     """The bytes of each element that is not stored. It is empty if all their bits are clear."""
 
@@ -28,7 +31,7 @@ class Packed(NamedTuple):
 
     @property
     def is_listed(self) -> bool:
-        """Whether it has flat indices, and not a mask."""
+        """Whether the index is a list of flat indices, and not a bit mask."""
         return len(self.parts) == 2
 
     def to(self, device: str, pool: TensorPool | None = None) -> "Packed":
@@ -73,7 +76,7 @@ def masked_index(flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def index_of(places: np.ndarray, size: int) -> tuple[np.ndarray, ...]:
-    """The smaller index for values at these ascending flat places."""
+    """Returns the index for values at these ascending flat ``places``: a list or a bit mask, whichever is smaller."""
     if takes_list(size, len(places)):
         return (places.astype(index_dtype(size)),)
     flags = np.zeros(size, bool)
@@ -82,7 +85,10 @@ def index_of(places: np.ndarray, size: int) -> tuple[np.ndarray, ...]:
 
 
 def index_problem(packed: Packed) -> str | None:
-    """What is wrong with host parts that have the right layout, if anything. Ask about any that come from outside."""
+    """Returns what is wrong with the index of a host tensor, or None. Its parts must have the right lengths and dtypes.
+
+    Call it for any tensor that was read from a file or a pickle, since the kernels trust the index.
+    """
     size, nnz = math.prod(packed.shape), len(packed.values)
     if packed.is_listed:
         flat = packed.parts[1]

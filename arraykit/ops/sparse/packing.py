@@ -1,4 +1,4 @@
-"""From a dense array to the packed form and back, by the kernels of its device."""
+"""Packing a dense array and unpacking it again, with the kernels of its device."""
 
 from types import ModuleType
 from typing import Any
@@ -33,7 +33,10 @@ def _last(offsets: Array) -> int:
 
 
 def _parts(dense: Array, span: KeyRange | None, pool: TensorPool | None) -> tuple[Array, ...]:
-    """The values and the index of the elements outside ``span``, or with None of those that have a bit set."""
+    """Returns the values and the index of the elements outside ``span``.
+
+    With None it keeps those that have a bit set.
+    """
     device, size = device_of(dense), dense.size
     mask = outputs.empty((word_count(size),), UINT64, device, pool)
     offsets = outputs.empty((tile_count(size) + 1,), INT64, device, pool)
@@ -49,7 +52,7 @@ def _parts(dense: Array, span: KeyRange | None, pool: TensorPool | None) -> tupl
 
 
 def pack(x: Array, background: Background, pool: TensorPool | None = None) -> Packed:
-    """On CUDA the work is queued on the current stream, and the host waits for the number of values."""
+    """Packs ``x``. On CUDA the work is queued on the current stream, and the host waits for the number of values."""
     with OnDevice(x):
         dense = x if _fits_kernel(x) else compact(x, pool)
         if background.is_zero or background.has_span:

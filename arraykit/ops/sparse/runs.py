@@ -26,7 +26,7 @@ class ElementRun(NamedTuple):
     values: slice
     """Which of the source's values lie in the run."""
     marks: np.ndarray
-    """Where they lie in it: their places, or a bool for each element."""
+    """Where the values lie in the run: their indices, or else a bool for each element."""
 
 
 def run_of(source: Packed, start: int, stop: int) -> ElementRun:
@@ -47,7 +47,7 @@ def run_of(source: Packed, start: int, stop: int) -> ElementRun:
 
 
 def joined(like: Packed, shape: tuple[int, ...], runs: Iterable[ElementRun], nnz: int) -> Packed:
-    """The runs end to end, which have ``nnz`` values in all. It has the dtype, device and fill of ``like``."""
+    """Joins ``runs``, which have ``nnz`` values in all, into a tensor with the dtype, device and fill of ``like``."""
     device, size = device_of(like.values), math.prod(shape)
     is_listed = takes_list(size, nnz)
     index = np.empty(nnz, index_dtype(size)) if is_listed else np.zeros(size, bool)
@@ -68,7 +68,7 @@ def joined(like: Packed, shape: tuple[int, ...], runs: Iterable[ElementRun], nnz
 
 
 def rows_of(packed: Packed, rows: range) -> Packed:
-    """Those indices of the first axis."""
+    """Returns the part of ``packed`` at the indices ``rows`` of its first axis."""
     each = math.prod(packed.shape[1:])
     if rows.step == 1 and rows:
         runs = [run_of(packed, rows.start * each, rows.stop * each)]
@@ -79,7 +79,7 @@ def rows_of(packed: Packed, rows: range) -> Packed:
 
 
 def stacked(tensors: list[Packed]) -> Packed:
-    """Along a new first axis. They have one shape, dtype, device and fill."""
+    """Joins tensors of one shape, dtype, device and fill along a new first axis."""
     first = tensors[0]
     runs = (run_of(each, 0, math.prod(first.shape)) for each in tensors)
     return joined(first, (len(tensors), *first.shape), runs, sum(len(each.values) for each in tensors))

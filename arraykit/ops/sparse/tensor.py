@@ -46,10 +46,12 @@ class SparseTensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of the dense array."""
         return self._packed.shape
 
     @property
     def ndim(self) -> int:
+        """How many axes the dense array has."""
         return len(self.shape)
 
     @property
@@ -59,11 +61,12 @@ class SparseTensor:
 
     @property
     def dtype(self) -> np.dtype:
+        """The dtype of the elements."""
         return self._packed.values.dtype
 
     @property
     def device(self) -> str:
-        """``"cpu"`` or ``"cuda:N"``."""
+        """Where the tensor is: ``"cpu"`` or ``"cuda:N"``."""
         return device_of(self._packed.values)
 
     @property
@@ -78,7 +81,7 @@ class SparseTensor:
 
     @property
     def nbytes(self) -> int:
-        """Of the packed form."""
+        """How many bytes the packed form takes: the stored values and their index."""
         return sum([part.nbytes for part in self._packed.parts])
 
     def __repr__(self) -> str:
@@ -86,7 +89,12 @@ class SparseTensor:
         return f"SparseTensor(shape={self.shape}, dtype={self.dtype}, device={self.device!r}, nnz={self.nnz}{fill})"
 
     def to(self, device: str, *, pool: TensorPool | None = None) -> "SparseTensor":
-        """On ``device``: itself, or a copy for which only the packed bytes travel. Waits for the copy."""
+        """Returns the tensor on another device. Only the packed bytes are copied, and the host waits for the copy.
+
+        Args:
+            device: ``"cpu"``, ``"cuda"`` or ``"cuda:N"``. If the tensor is there already, it is returned itself.
+            pool: The pool that the result's memory comes from.
+        """
         moved = self._packed.to(resolve(device), pool)
         return self if moved is self._packed else wrap(moved)
 
@@ -96,7 +104,7 @@ class SparseTensor:
         return self.shape[0]
 
     def __getitem__(self, index: int | slice) -> "SparseTensor":
-        """One index or a slice of the first axis, as a packed copy. Nothing is unpacked."""
+        """Returns one index or a slice of the first axis, as a packed copy. Nothing is unpacked."""
         if isinstance(index, slice):
             return wrap(runs.rows_of(self._packed, range(len(self))[index]))
         if isinstance(index, bool) or not isinstance(index, numbers.Integral):
@@ -114,7 +122,16 @@ class SparseTensor:
 
     @staticmethod
     def stack(tensors: Iterable["SparseTensor"]) -> "SparseTensor":
-        """Joins tensors of one shape, dtype, device and fill along a new first axis. Nothing is unpacked."""
+        """Joins tensors along a new first axis, without unpacking them.
+
+        Args:
+            tensors: One or more tensors of the same shape, dtype, device and fill.
+
+        Example::
+
+            s = ak.sparsify(np.eye(3))
+            assert ak.SparseTensor.stack([s, s]).shape == (2, 3, 3)
+        """
         listed = list(tensors)
         if strays := [each for each in listed if not isinstance(each, SparseTensor)]:
             raise TypeError(f"stack: each tensor must be a SparseTensor, got a {type(strays[0]).__name__}; sparsify it")
@@ -125,9 +142,10 @@ class SparseTensor:
         return wrap(runs.stacked([each._packed for each in listed]))
 
     def __eq__(self, other: object) -> Any:
-        """With another ``SparseTensor``, one bool: whether shape, dtype and all elements agree, NaN with NaN too.
+        """Compares with another ``SparseTensor``, and gives one bool: whether shape, dtype and all elements agree.
 
-        Their devices and fills may differ. With an array or a number, it is the dense array's comparison.
+        NaN equals NaN here, and the devices and fills may differ. With an array or a number, the result is the dense
+        array's comparison.
         """
         if isinstance(other, SparseTensor):
             return _are_equal(self, other)
@@ -145,7 +163,7 @@ class SparseTensor:
         return bool(densify(self))
 
     def __contains__(self, value: Any) -> bool:
-        """As for the dense array."""
+        """Returns whether any element of the dense array equals ``value``."""
         return bool((densify(self) == (densify(value) if isinstance(value, SparseTensor) else value)).any())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -158,14 +176,20 @@ class SparseTensor:
         return np.asarray(densify(self), dtype)
 
     def __array_function__(self, function: Callable[..., Any], types: Any, arguments: Any, keywords: Any) -> Any:
-        """Without this, functions that catch the refusal of ``__array__`` would answer, and wrongly."""
+        """Calls a NumPy function on the dense array.
+
+        Without this, functions that catch the error of ``__array__`` would go on, and give a wrong answer.
+        """
         if function in (np.shape, np.ndim, np.size):
             hollow = np.broadcast_to(self.fill_value, self.shape)
             return function(*_unpacked(arguments, hollow), **_unpacked(keywords, hollow))
         return function(*_unpacked(arguments), **_unpacked(keywords))
 
     def save(self, path: Any) -> None:
-        """Writes a safetensors file with a checksum, whole or not at all. ``load`` and ``fn.readers`` open it."""
+        """Writes the tensor to ``path``, as a local safetensors file with a checksum.
+
+        The file is written whole or not at all. ``load`` and the array readers of ``fn.readers`` open it.
+        """
         if self.dtype not in tensor_file.DTYPES:
             raise ValueError(f"save: safetensors cannot hold {self.dtype}; pickle the tensor, or cast its array first")
         shape, parts, fill = self._packed.to("cpu")
@@ -177,7 +201,12 @@ class SparseTensor:
 
     @staticmethod
     def load(path: Any, device: str = "cpu") -> "SparseTensor":
-        """Reads what ``save`` wrote, or a file of a ``TensorFileCache``, to ``device``. Damage is a ``ValueError``."""
+        """Reads a tensor from a file. A damaged file raises ``ValueError``.
+
+        Args:
+            path: A file that ``save`` or a ``TensorFileCache`` wrote.
+            device: Where the tensor goes.
+        """
         name = os.fsdecode(path)
         try:
             _, stored = tensor_file.read(name)
@@ -189,15 +218,27 @@ class SparseTensor:
         return _unpickle, pickles.encode(self._packed)
 
     def to_coo(self) -> tuple[Array, Array]:
-        """New arrays on this device: int64 coordinates of shape ``(ndim, nnz)`` in C order, and the values.
+        """Returns the coordinates and the values of the stored elements, as new arrays on this device.
 
-        All other elements are ``fill_value``.
+        The coordinates are int64 of shape ``(ndim, nnz)``, in C order. All other elements are ``fill_value``.
         """
         return coo.to_coo(self._packed)
 
     @staticmethod
     def from_coo(coordinates: Any, values: Any, shape: tuple[int, ...], *, fill_value: Any = 0) -> "SparseTensor":
-        """From the form that ``to_coo`` gives, in any order and on the values' device. Never builds the dense array."""
+        """Makes a tensor from coordinates and values, on the values' device. It never builds the dense array.
+
+        Args:
+            coordinates: Integers of shape ``(ndim, n)``, in any order and without repeats.
+            values: The ``n`` values. Any that equal the fill are dropped.
+            shape: The shape of the dense array.
+            fill_value: The value of all other elements.
+
+        Example::
+
+            s = ak.SparseTensor.from_coo([[0, 1], [2, 0]], [5, 7], (2, 3))
+            assert ak.densify(s).tolist() == [[0, 0, 5], [7, 0, 0]]
+        """
         return wrap(coo.from_coo(coordinates, values, shape, fill_value))
 
     def _require_zero_fill(self, owner: str) -> None:
@@ -208,7 +249,7 @@ class SparseTensor:
             )
 
     def to_scipy(self) -> Any:
-        """A ``scipy.sparse.coo_array``, on the CPU. The fill must be 0."""
+        """Returns a ``scipy.sparse.coo_array``, on the CPU. The fill must be 0."""
         import scipy.sparse
 
         self._require_zero_fill("to_scipy")
@@ -219,7 +260,7 @@ class SparseTensor:
 
     @staticmethod
     def from_scipy(matrix: Any) -> "SparseTensor":
-        """From any of SciPy's sparse arrays and matrices, or of ``cupyx.scipy.sparse``. Duplicates are summed."""
+        """Converts any sparse array or matrix of SciPy or of ``cupyx.scipy.sparse``. Duplicates are summed."""
         if _is_cupyx(matrix):
             return SparseTensor.from_cupyx(matrix)
         summed = matrix.tocoo(copy=True)
@@ -227,7 +268,10 @@ class SparseTensor:
         return SparseTensor.from_coo(np.array(summed.coords), summed.data, summed.shape)
 
     def to_cupyx(self) -> Any:
-        """A ``cupyx.scipy.sparse.coo_matrix``, on this GPU, or from the CPU on the current one. The fill must be 0."""
+        """Returns a ``cupyx.scipy.sparse.coo_matrix`` on the tensor's GPU, or else the current one.
+
+        The fill must be 0.
+        """
         self._require_zero_fill("to_cupyx")
         if self.ndim != 2 or self.dtype not in _CUPYX_DTYPES or max(*self.shape, self.nnz) >= 2**31:
             raise ValueError(
@@ -243,14 +287,14 @@ class SparseTensor:
 
     @staticmethod
     def from_cupyx(matrix: Any) -> "SparseTensor":
-        """From any matrix of ``cupyx.scipy.sparse``, on its GPU. Duplicates are summed, on the host and by SciPy."""
+        """Converts any matrix of ``cupyx.scipy.sparse``, on its GPU. SciPy sums any duplicates, on the host."""
         if not _is_cupyx(matrix):
             raise TypeError(f"from_cupyx: matrix must be one of cupyx.scipy.sparse, got a {type(matrix).__name__}")
         with OnDevice(matrix.data):
             return SparseTensor.from_scipy(matrix.get()).to(device_of(matrix.data))
 
     def to_torch(self) -> Any:
-        """A coalesced ``torch.sparse_coo`` tensor, on this device. The fill must be 0."""
+        """Returns a coalesced ``torch.sparse_coo`` tensor on this device. The fill must be 0."""
         self._require_zero_fill("to_torch")
         import torch
 
@@ -259,7 +303,7 @@ class SparseTensor:
 
     @staticmethod
     def from_torch(tensor: Any) -> "SparseTensor":
-        """From any of torch's sparse layouts, on its device. Duplicates are summed."""
+        """Converts a torch tensor of any sparse layout, on its device. Duplicates are summed."""
         summed = tensor.detach().to_sparse_coo().coalesce()
         if summed.dense_dim():
             raise ValueError(
@@ -281,7 +325,7 @@ def packed_of(tensor: SparseTensor) -> Packed:
 
 
 def for_torch(tensor: SparseTensor) -> Any:
-    """What a loader gives torch: a COO tensor, or a dense one if the fill is not 0, as torch has no other."""
+    """Returns what a loader gives torch: a COO tensor, or a dense one if the fill is not 0."""
     return as_ordered_tensor(densify(tensor)) if tensor._packed.fill else tensor.to_torch()
 
 
@@ -294,7 +338,10 @@ _unpickle.__module__ = "arraykit.ops.sparse"  # the name that pickles know it by
 
 
 def _unpacked(value: Any, stand_in: np.ndarray | None = None) -> Any:
-    """A NumPy function's arguments with dense arrays for sparse ones. They are read-only, as a write would be lost."""
+    """Returns a NumPy function's arguments with each sparse tensor replaced by its dense array, or by ``stand_in``.
+
+    The arrays are read-only, since a write to one would be lost.
+    """
     if isinstance(value, SparseTensor):
         dense = np.asarray(value) if stand_in is None else stand_in
         dense.flags.writeable = False
@@ -311,7 +358,7 @@ def _same_values(a: Any, b: Any) -> Any:
 
 
 def _are_equal(a: SparseTensor, b: SparseTensor) -> bool:
-    """Compared on the host, at the places where either has a value."""
+    """Compares two tensors on the host, at the places where either stores a value."""
     if (a.shape, a.dtype) != (b.shape, b.dtype):
         return False
     ours, theirs = a._packed.to("cpu"), b._packed.to("cpu")
@@ -339,7 +386,7 @@ def is_foreign_sparse(x: Any) -> bool:
 
 
 def _repacked(s: SparseTensor, background: Background, pool: TensorPool | None) -> SparseTensor:
-    """Only another fill makes it build the dense array."""
+    """Packs a sparse tensor again for ``background``. Only a change of fill builds the dense array."""
     if background.fill != s._packed.fill:
         return wrap(pack(densify(s), background, pool))
     if background.threshold is None:
@@ -379,7 +426,21 @@ def sparsify(
 
 
 def densify(s: SparseTensor, *, out: Any = None, pool: TensorPool | None = None) -> Array:
-    """The dense array, on the tensor's device. On CUDA the work is queued on CuPy's current stream."""
+    """Unpacks a sparse tensor. On CUDA the work is queued on CuPy's current stream.
+
+    Args:
+        s: The tensor.
+        out: An array that receives the result. It must have the result's shape, dtype and device.
+        pool: The pool that the result's memory comes from.
+
+    Returns:
+        The dense NumPy or CuPy array, on the tensor's device.
+
+    Example::
+
+        x = np.eye(4, dtype="uint8")
+        assert np.array_equal(ak.densify(ak.sparsify(x)), x)
+    """
     if not isinstance(s, SparseTensor):
         raise TypeError(f"densify: s must be a SparseTensor, as sparsify gives, got a {type(s).__name__}")
     return unpack(s._packed, out, pool)

@@ -1,7 +1,7 @@
-"""One tensor, dense or packed, as a safetensors file: what ``SparseTensor.save`` and a ``TensorFileCache`` write.
+"""The safetensors file of one tensor, dense or packed, which ``SparseTensor.save`` and a ``TensorFileCache`` write.
 
-``docs/caches.md`` describes it. It is written from the arrays' own memory and read into arrays of ours. The header's
-metadata has a key, the dtype, the shape and a checksum, and is all that reading needs.
+``docs/caches.md`` describes the format. Files are written straight from the arrays' memory, and read straight into new
+arrays. Reading needs only the header's metadata: a key, the dtype, the shape and a checksum.
 """
 
 import json
@@ -23,7 +23,7 @@ from arraykit.ops.sparse.packed import Packed, index_problem, packed_layout
 DTYPES = frozenset([*checks.INTEGERS, *checks.FLOATS, *map(np.dtype, ("bool", "complex64", "complex128"))])
 
 POOLED_BYTES = 64 << 10
-"""Below this NumPy's allocator is quicker; above it, fresh pages cost more than the pool."""
+"""Arrays of this size or more come from the pool. NumPy's allocator is quicker for smaller ones."""
 
 _FORMAT = "arraykit.cache"
 _OPENING = b'{"__metadata__":{"%b":"' % _FORMAT.encode()  # tells our files from others without parsing those
@@ -36,16 +36,16 @@ _JSON = json.JSONEncoder(separators=(",", ":"))
 
 
 class Form(NamedTuple):
-    """All of a tensor but its bytes."""
+    """The description of a stored tensor: everything but its bytes."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
     nnz: int | None
-    """None for a dense tensor."""
+    """How many values a packed tensor stores. It is None for a dense tensor."""
     fill: bytes = b""
-    """As in ``Packed``."""
+    """The bytes of the fill. It is empty if all their bits are clear."""
     is_torch: bool = False
-    """Whether a cache was given it as a torch tensor."""
+    """Whether the tensor was a torch tensor when it was put in a cache."""
 
     def layout(self) -> list[tuple[tuple[int, ...], np.dtype, int]]:
         """The shape, dtype and bytes of each part."""
@@ -80,7 +80,7 @@ def checksum_of(form: Form, parts: Sequence[Any]) -> int:
 
 
 def header_bytes(key: str, form: Form, checksum: int) -> bytes:
-    """The start of a file. Its parts follow, contiguous and as they are."""
+    """Returns the start of a file. The caller writes the tensor's parts after it, contiguous and unchanged."""
     additions = _additions(form)
     metadata = {
         _FORMAT: "2" if additions else "1",
@@ -101,13 +101,16 @@ def header_bytes(key: str, form: Form, checksum: int) -> bytes:
 
 
 def starts_as_one(path: str) -> bool:
-    """Tells one of these files, also a damaged one, from other safetensors files."""
+    """Returns whether the file starts as this format does, even if it is damaged. Other safetensors files do not."""
     with open(path, "rb") as file:
         return file.read(LENGTH_BYTES + len(_OPENING)).startswith(_OPENING, LENGTH_BYTES)
 
 
 def read_header(fd: int, decode_key: Callable[[str], Any]) -> SparseHeader:
-    """``decode_key`` makes the key of its JSON. A ``ValueError`` says why the file is not one of these."""
+    """Reads the header of an open file. ``decode_key`` turns the key's JSON text into the key.
+
+    A ``ValueError`` says why the file is not of this format.
+    """
     head = os.pread(fd, _FIRST_READ, 0)
     if not head.startswith(_OPENING, LENGTH_BYTES):
         raise ValueError("it does not start as a TensorFileCache's file does, or a saved SparseTensor")
@@ -134,7 +137,7 @@ def host_empty(shape: tuple[int, ...], dtype: np.dtype, nbytes: int) -> np.ndarr
 
 
 def read(path: str, decode_key: Callable[[str], Any] = str) -> tuple[SparseHeader, np.ndarray | Packed]:
-    """The tensor on the host, packed if it was stored so. All is checked, and damage is a ``ValueError``."""
+    """Returns the header and the host tensor, which is packed if it was stored so. Any damage raises ``ValueError``."""
     with open(path, "rb", buffering=0) as file:
         header = read_header(file.fileno(), decode_key)
         form, start = header.form, header.data_start

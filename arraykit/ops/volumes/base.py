@@ -24,7 +24,7 @@ from arraykit.tasks import Late, Task
 
 
 def volume_axes(owner: str, source: Field) -> list[int]:
-    """The three axes of a volume. A fourth is its channels: the first, unless the layout says otherwise."""
+    """Returns the three spatial axes of a volume. A fourth axis is its channels, which by default come first."""
     if len(source.shape) not in (3, 4):
         raise ValueError(
             f"{owner}: the input must be a volume, of three axes or of those and channels, got shape {source.shape}"
@@ -33,10 +33,13 @@ def volume_axes(owner: str, source: Field) -> list[int]:
 
 
 class VolumeOperator(Operator):
-    """Computes each volume by itself, with a few launches. A subclass implements ``compute``, and maybe ``sides``."""
+    """An operator that computes each volume by itself, with a few kernel launches.
+
+    A subclass implements ``compute``, which the pass calls for each sample, and also ``sides`` if it changes the size.
+    """
 
     triples: ClassVar[Mapping[str, str]] = {}
-    """Arguments of ``fn`` that have a value for each axis, and the stem of the three that they become."""
+    """Maps each keyword of ``fn`` that has a value for each axis to the stem of the three arguments that store it."""
 
     @classmethod
     def respelled(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -51,6 +54,7 @@ class VolumeOperator(Operator):
         return own
 
     def triple(self, stem: str) -> np.ndarray:
+        """Returns the arguments ``stem_0``, ``stem_1`` and ``stem_2`` as one array."""
         return np.array([getattr(self, f"{stem}_{axis}") for axis in range(3)], np.float64)
 
     def for_sample(self, shapes: Sequence[np.ndarray]) -> Self:
@@ -58,11 +62,14 @@ class VolumeOperator(Operator):
         return self
 
     def sides(self, sides: np.ndarray) -> np.ndarray:
-        """Of one result, given the source's."""
+        """Returns the depth, height and width of one result, given those of its source."""
         return sides
 
     def compute(self, out: Array, x: Array) -> None:
-        """Of one sample, as (channels, depth, height, width). Varying arguments have its values."""
+        """Computes ``out`` from one sample ``x``. Both are (channels, depth, height, width).
+
+        The varying arguments have that sample's values.
+        """
         raise NotImplementedError
 
     def result(self, *sources: Field) -> Field:

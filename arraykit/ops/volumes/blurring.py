@@ -21,7 +21,10 @@ _TRUNCATE = 4  # deviations
 
 
 def _blur_along(out: Array, x: Array, axis: int, sigma: float, radius: int) -> None:
-    """Both are contiguous. The kernel sees three axes, and blurs along the last or the middle one."""
+    """Blurs ``x`` into ``out`` along one axis. Both are contiguous.
+
+    The kernel blurs along the last or the middle of three axes, so the arrays are reshaped to suit it.
+    """
     weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
     side, inner = x.shape[1 + axis], math.prod(x.shape[2 + axis :])
     mirrored = np.pad(np.arange(side, dtype=np.int32), radius, "symmetric")
@@ -33,9 +36,9 @@ def _blur_along(out: Array, x: Array, axis: int, sigma: float, radius: int) -> N
 
 @declare("blur_volume")
 class BlurVolume(VolumeOperator):
-    """A Gaussian blur of each channel of a volume, as SciPy's ``gaussian_filter``. The dtype stays.
+    """Blurs each channel of a volume, as SciPy's ``gaussian_filter`` does. The dtype stays.
 
-    ``sigma`` is in voxels: one number or parameter, or one for each axis. An axis with 0 is not blurred.
+    An axis whose ``sigma`` is 0 is not blurred.
     """
 
     triples: ClassVar[dict[str, str]] = {"sigma": "sigma"}

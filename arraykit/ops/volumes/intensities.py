@@ -24,7 +24,7 @@ _NUMBER = checks.real()
 class IntensityWindow(ArrayOperator, Precise):
     """Maps the values from ``low`` to ``high`` to ``output_range``, and clips the others. NaN stays NaN.
 
-    Radiology's ``level`` and ``width`` may be given instead. It gives float32, or float64 for float64.
+    It gives float32, or float64 for float64.
     """
 
     precise = "low", "high", "output_range"
@@ -80,7 +80,7 @@ class IntensityWindow(ArrayOperator, Precise):
 
 @declare("nan_to_num")
 class NanToNum(ArrayOperator, Precise):
-    """Replaces NaN and the infinities, as NumPy's function does. By default the latter get the dtype's ends."""
+    """Replaces NaN and the infinities, as NumPy's ``nan_to_num`` does."""
 
     precise = "nan", "posinf", "neginf"
 

@@ -28,7 +28,7 @@ def require_affine(owner: str, field: Field) -> None:
 
 
 def _with_kept_axes(owner: str, arguments: dict[str, Any]) -> dict[str, Any]:
-    """A file cannot hold None in a list, so an axis that stays has the spacing 0."""
+    """Replaces None in ``spacing`` by 0, since a pipeline file cannot hold None in a list."""
     given = arguments.get("spacing")
     return arguments if given is None else arguments | {"spacing": SPACING(owner, "spacing", given)}
 
@@ -52,11 +52,11 @@ class Resample(Resampling):
         return False
 
     def keeps_shape(self) -> bool:
-        """True, so that ``when`` is allowed: the samples that it spares do keep their shapes."""
+        """Returns True so that ``when`` is allowed, since the samples that pass unchanged do keep their shapes."""
         return True
 
     def _steps(self) -> np.ndarray:
-        """How many old voxels a new one is long."""
+        """Returns the length of a new voxel along each axis, in old voxels."""
         wanted = np.resize(self.spacing, 3)
         return np.where(wanted > 0, wanted / np.resize(self.source_spacing, 3), 1)
 
@@ -69,7 +69,10 @@ class Resample(Resampling):
 
 
 def shape_of_spacing(spacings: np.ndarray) -> np.ndarray:
-    """For each row of three lengths, the shape of an empty sample that carries their bits. Plans know only shapes."""
+    """Encodes each row of three float32 lengths as the shape of an empty sample.
+
+    A batch is planned from shapes alone, so that is how a sample's spacing reaches the operator.
+    """
     return np.insert(spacings.astype(np.float32).view(np.int32).astype(np.int64), 0, 0, axis=1)
 
 
@@ -85,7 +88,7 @@ class ResampleByAffine(Resample):
         return Takes((SAMPLES, {Kind.POINTS}), "a volume, and the spacing of its voxels")
 
     def result(self, *sources: Field) -> Field:
-        """A typical sample is taken to have that spacing already."""
+        """Assumes that a typical sample has the wanted spacing already, and so keeps its shape."""
         return Resample.result(self.replaced(spacing=0), *sources)
 
     def for_sample(self, shapes: Sequence[np.ndarray]) -> Self:
@@ -94,7 +97,7 @@ class ResampleByAffine(Resample):
 
 @declare("resampled_affine")
 class ResampledAffine(ArrayOperator):
-    """The affine of what ``resample_volume`` makes of a volume that has the input for its affine."""
+    """Turns a volume's affine into the affine that it has after ``resample_volume``."""
 
     is_eager = False
 

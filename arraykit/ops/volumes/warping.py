@@ -53,7 +53,12 @@ class Resampling(VolumeOperator, Interpolating):
     def resample(
         self, out: Array, x: Array, matrix: np.ndarray, fill: float | None, field: Sequence[np.ndarray] = ()
     ) -> None:
-        """``matrix`` takes the result's voxels to the source. With no ``fill``, its edges go on for ever."""
+        """Fills ``out`` from ``x``.
+
+        ``matrix`` takes the result's voxels to the source, and ``field`` has any elastic shifts.
+
+        With a ``fill`` of None, the source's edges are repeated outwards.
+        """
         is_whole = not field and np.array_equal(matrix, np.rint(matrix))
         if is_whole and x.shape == out.shape and np.array_equal(matrix, np.eye(3, 4)):
             out[...] = x
@@ -73,7 +78,10 @@ class Resampling(VolumeOperator, Interpolating):
 
 
 def _spans(side: int, spacing: float) -> np.ndarray:
-    """For each index along an axis, its control points. The second of all lies at index 0."""
+    """Returns the first control point and the four B-spline weights of each index along an axis.
+
+    The second control point lies at index 0.
+    """
     spans = np.empty(side, SPAN)
     spans["first"], t = np.divmod(np.arange(side) / spacing, 1)
     cubics = (1 - t) ** 3, 3 * t**3 - 6 * t**2 + 4, -3 * t**3 + 3 * t**2 + 3 * t + 1, t**3
@@ -82,7 +90,10 @@ def _spans(side: int, spacing: float) -> np.ndarray:
 
 
 def _turn(axis: int, degrees: float) -> np.ndarray:
-    """About an axis, from the lower of the other two towards the higher. Quarter turns are exact."""
+    """Returns the matrix of a rotation about ``axis``, from the lower of the other axes towards the higher.
+
+    Quarter turns are exact.
+    """
     (a, b), turn = (other for other in range(3) if other != axis), np.eye(3)
     cos, sin = np.round([np.cos(np.radians(degrees)), np.sin(np.radians(degrees))], 12)
     turn[[a, a, b, b], [a, b, a, b]] = cos, -sin, sin, cos
@@ -91,15 +102,13 @@ def _turn(axis: int, degrees: float) -> np.ndarray:
 
 @declare("warp_volume")
 class WarpVolume(Resampling, Random, Precise):
-    """An affine and then an elastic warp of a volume, in one resampling. All lengths are in voxels.
+    """Applies an affine and then an elastic warp to a volume, in one resampling. All lengths are in voxels.
 
-    About its centre, the volume is enlarged by ``scales``, sheared by ``shears``, turned by ``angles`` degrees about
+    About its centre, the volume is enlarged by ``scales``, sheared by ``shears``, rotated by ``angles`` degrees about
     its first, second and third axis, and moved by ``shifts``. Each is one number or parameter, or one for each axis.
-    The result is the middle ``size`` voxels. In place of those four, ``matrix`` takes the result's indices to the
-    source's, as in SciPy's ``affine_transform``.
+    ``matrix`` is as in SciPy's ``affine_transform``.
 
-    The elastic shifts are a cubic B-spline. Its control points are ``elastic_spacing`` apart, and each is moved by up
-    to ``elastic`` along each axis.
+    The elastic shifts are a cubic B-spline over a grid of control points.
     """
 
     precise = ("fill_value",)
@@ -154,11 +163,11 @@ class WarpVolume(Resampling, Random, Precise):
         return result
 
     def passes(self, sources: Sequence[Field], target: Field) -> list[Pass]:
-        """A pass is told no kind of sample, so from here on ``follows`` says that ``mask_fill_value`` is the fill."""
+        """Sets ``follows`` to say whether ``mask_fill_value`` is the fill, as ``compute`` gets no field."""
         return Resampling.passes(self.replaced(follows=self.accompanies(sources[0])), sources, target)
 
     def _matrix(self, source: np.ndarray, result: np.ndarray) -> np.ndarray:
-        """Takes the result's indices to the source's. With no move, that is a whole number of voxels away."""
+        """Returns the map from the result's indices to the source's. With no warp it shifts by whole voxels."""
         corner = np.trunc((source - result) / 2)
         if not self.is_moved:
             return np.c_[np.eye(3), corner]

@@ -16,12 +16,12 @@ from arraykit.types import Layout
 
 @declare("as_volume")
 class AsVolume(ViewOperator):
-    """Makes a volume's three axes the last. Of three axes in all, none is then taken for channels that come last."""
+    """Moves a volume's channels first, and labels its layout so that no spatial axis is later taken for channels."""
 
     is_eager = False
 
     transform: str = argument(checks.TEXT)
-    """Its name, for errors."""
+    """The name of the transform that added the node, for errors."""
 
     def axes_of(self, source: Field) -> tuple[int, ...]:
         axes = volume_axes(self.transform, source)
@@ -50,7 +50,7 @@ class AsVolume(ViewOperator):
 
 @declare("optional_window")
 class OptionalWindow(RandomWindow):
-    """A ``random_window`` that takes ``when``. The samples that it spares keep their sizes."""
+    """A ``random_window`` that takes ``when``. The samples that pass unchanged keep their sizes."""
 
     is_eager = False
 
@@ -60,4 +60,4 @@ class OptionalWindow(RandomWindow):
 
 @declare("optional_biased_window")
 class OptionalBiasedWindow(OptionalWindow, BiasedWindow):
-    """The same for a window on the foreground."""
+    """A window on the foreground that takes ``when``."""
