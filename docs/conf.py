@@ -31,12 +31,14 @@ root_doc = "README"
 include_patterns = ["*.md", "docs/**.md", "docs/api/*.rst", "tests/softgpu/README.md"]
 myst_heading_anchors = 4  # the same anchors as GitHub's
 smartquotes = False  # which would turn --flag into a dash
+napoleon_numpy_docstring = False
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"
 add_module_names = False
 toc_object_entries_show_parents = "hide"
-maximum_signature_line_length = 100
 html_theme = "furo"
+html_static_path = ["site.css"]
+html_css_files = ["site.css"]
 html_title = f"arraykit {release}"
 html_copy_source = html_show_copyright = False
 
