@@ -17,7 +17,10 @@ SIDE = 8
 
 
 def block_coder(inline: Callable[[Any], Any], load: Any, store: Any, load_float: Any, channels: int) -> Any:
-    """The function that does one block, for a target that gives its way to inline and to access an address."""
+    """Returns the function that compresses and restores one block, for the CPU or for CUDA.
+
+    ``inline`` declares a function for that device's kernels, and the next three arguments access memory by address.
+    """
 
     @inline
     def descale(block: Any, bits: int) -> None:

@@ -25,12 +25,12 @@ def pixel_precision(dtype: np.dtype) -> np.dtype:
 
 
 def stored_type(dtype: np.dtype) -> ir.Type:
-    """The 16-bit floats are held as integers."""
+    """Returns the LLVM type in which an element is loaded and stored. The 16-bit floats are held as integers."""
     return {"float32": F32, "float64": F64}.get(dtype.name) or ir.IntType(8 * dtype.itemsize)
 
 
 def like(value: ir.Value, element: ir.Type) -> ir.Type:
-    """The type with ``value``'s lanes, of ``element``."""
+    """Returns the type ``element``, as a vector if ``value`` is one, with as many lanes."""
     return ir.VectorType(element, value.type.count) if isinstance(value.type, ir.VectorType) else element
 
 
@@ -72,7 +72,10 @@ def _saturated(builder: ir.IRBuilder, value: ir.Value, dtype: np.dtype) -> ir.Va
 
 
 class Conversions(NamedTuple):
-    """Made of the three conversions for which each target has instructions of its own."""
+    """Converts between stored dtypes and floats.
+
+    The CPU and CUDA each supply three conversions with their own instructions.
+    """
 
     half_to_float: Callable[[ir.IRBuilder, ir.Value], ir.Value]
     float_to_half: Callable[[ir.IRBuilder, ir.Value], ir.Value]
@@ -80,6 +83,7 @@ class Conversions(NamedTuple):
     """Rounds half to even and saturates. NaN gives 0."""
 
     def widen(self, builder: ir.IRBuilder, stored: ir.Value, dtype: np.dtype, element: ir.Type) -> ir.Value:
+        """Converts loaded elements of ``dtype`` to floats of the type ``element``."""
         if dtype.kind in "biu":
             return (builder.sitofp if dtype.kind == "i" else builder.uitofp)(stored, like(stored, element))
         if dtype == np.float16:
@@ -90,7 +94,7 @@ class Conversions(NamedTuple):
         return _as_float(builder, stored, element)
 
     def narrow(self, builder: ir.IRBuilder, value: ir.Value, dtype: np.dtype, saturate: bool = True) -> ir.Value:
-        """``value`` as it is stored. Without ``saturate``, one that is too large for a float dtype becomes infinite."""
+        """Converts floats to the stored form of ``dtype``. Without ``saturate``, too large a float becomes infinite."""
         if dtype.kind in "iu":
             return self.float_to_integer(builder, value, dtype)
         if saturate:

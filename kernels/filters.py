@@ -1,7 +1,7 @@
-"""The resampling filters, for both targets.
+"""The resampling filters, which the CPU and CUDA share.
 
-Resampling is done in integers, in units of ``1 / (2 * size)`` source pixels, so both targets use exactly the
-same taps however large the image is.
+Positions are integers, in units of ``1 / (2 * size)`` source pixels, so both devices use exactly the same taps however
+large the image is.
 """
 
 import math
@@ -25,7 +25,9 @@ def reach(kind: int) -> int:
 
 
 def tap_radius(source_size: int, size: int, spread: int, antialias: bool) -> int:
-    """Half the base of a filter of reach ``spread``, which antialiasing widens by the factor of reduction.
+    """Returns half the width of a filter whose ``reach`` is ``spread``.
+
+    Antialiasing widens it by the factor of reduction.
 
     A spread of 0 takes the nearest pixel.
     """
@@ -33,7 +35,7 @@ def tap_radius(source_size: int, size: int, spread: int, antialias: bool) -> int
 
 
 def tap_range(index: int, source_size: int, size: int, radius: int, kind: int) -> tuple[int, int, int]:
-    """For output pixel ``index``: the first source pixel that it uses, how many, and the first's distance.
+    """Returns the first source pixel that output ``index`` uses, how many it uses, and the first one's distance.
 
     Each further tap is ``2 * size`` further on. If there are several, all lie within the radius.
     """
@@ -48,12 +50,18 @@ def tap_range(index: int, source_size: int, size: int, radius: int, kind: int) -
 
 
 def linear_weight(distance: Any, radius: Any) -> Any:
-    """Before the division by the sum of the weights. A whole number, so exact."""
+    """Returns a linear tap's weight, before it is divided by the sum of the weights.
+
+    It is a whole number, so it is exact.
+    """
     return radius - abs(distance)
 
 
 def smooth_weight(kind: Lanes, share: Lanes) -> Lanes:
-    """Of the filters from ``CUBIC`` on, at this share of the radius; again before that division."""
+    """Returns the weight of a cubic, Lanczos or Gaussian tap at the fraction ``share`` of the radius.
+
+    The caller divides it by the sum of the weights.
+    """
     share = abs(share)
 
     def cubic() -> list[Lanes]:  # Keys's, with a = -0.5

@@ -64,16 +64,16 @@ IMAGE = np.dtype(
 
 # An image's staged data: three parts of these sizes, and then the bytes of the scan that the segments cover.
 DEFINITION_BYTES = 16 + 256
-"""A Huffman table as a file has it. There are six: each component's for DC, and its for AC."""
+"""The size of a Huffman table as a file stores it. Six come first: a DC and an AC table for each component."""
 QUANTIZERS_AT = 6 * DEFINITION_BYTES
-"""Each component's 64 steps, a byte each, in zigzag order."""
+"""Where the quantization tables start. Each component has 64 steps, a byte each, in zigzag order."""
 SEGMENTS_AT, SEGMENT_BYTES = QUANTIZERS_AT + 3 * 64, 16
 """Four int32 for each segment, column by column: its first bit in the staged data, and each component's last DC."""
 
 OVERRUN = 576
-"""The bytes that a kernel may read after an image's data: a block of 64 symbols of 31 bits, all stuffed, and more."""
+"""How many bytes a kernel may read past an image's data: more than a block of 64 symbols of 31 bits, all stuffed."""
 
 BLOCK_BYTES = 64
-"""Of a decoded block, whose samples lie column by column."""
+"""The size of a decoded block, whose samples lie column by column."""
 TILE_HEIGHT, TILE_WIDTH = 128, 32
 """The pixels that a block of threads colours at a time."""

@@ -1,6 +1,6 @@
-"""Random numbers inside a kernel: a hash of the sample's key and the place.
+"""Random numbers inside a kernel. Each is a hash of the sample's key and the pixel's place.
 
-Stored pipelines depend on every bit of this, so it must never change.
+Stored pipelines depend on every bit of these functions, so they must never change.
 """
 
 import math
@@ -26,7 +26,7 @@ def _scramble(x: Lanes) -> Lanes:
 
 
 def uniform(key: Lanes, x: Lanes, y: Lanes, stream: int = 0) -> Lanes:
-    """In [0, 1). Each stream is independent of the others."""
+    """Returns a value in [0, 1) for the place (x, y). Each ``stream`` is independent of the others."""
     row = _scramble(_scramble(key + stream * 0x632BE5AB) + y)
     return (_scramble(x * 0x9E3779B1 ^ row) >> 8).real() * 2.0**-24
 
@@ -39,11 +39,12 @@ def uniform_grid(key: int, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def normal(key: Lanes, x: Lanes, y: Lanes, stream: int = 0) -> Lanes:
-    """By Box and Muller's method."""
+    """Returns a standard normal value for the place (x, y), by Box and Muller's method."""
     radius = sqrt(log2(1 - uniform(key, x, y, 2 * stream)) * (-2 * math.log(2)))
     return radius * sinpi(2 * uniform(key, x, y, 2 * stream + 1))
 
 
 def added(row: Lanes, value: Lanes, x: Lanes, y: Lanes) -> Lanes:
+    """Returns ``value`` plus normal noise. ``row`` is the address of the sample's ``NOISE``."""
     load = row.code.load
     return value + fma(normal(load(row, 0, I32), x, y), load(row, 8), load(row, 4))

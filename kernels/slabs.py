@@ -1,4 +1,4 @@
-"""How the normalization kernels of both targets see an array."""
+"""How the normalization kernels of the CPU and of CUDA see an array."""
 
 import functools
 from typing import NamedTuple
@@ -9,9 +9,9 @@ from arraykit.kernels.elements import FLOAT32, FLOAT64
 
 
 class Slabs(NamedTuple):
-    """A contiguous array as ``(outer, rows, inner)``, with one mean and variance for each column of rows.
+    """A contiguous array's shape as three axes. Statistics are taken along the middle one, ``rows``.
 
-    Tables of them are float64, of shape ``(outer, inner)``.
+    A *slab* is one index of ``outer``. Tables of means and variances are float64, of shape ``(outer, inner)``.
     """
 
     outer: int
@@ -29,5 +29,8 @@ class Scaling(NamedTuple):
 
 @functools.cache
 def precision_for(*dtypes: np.dtype) -> np.dtype:
-    """float32 wherever it holds these dtypes. A mean is then kept as a high and a low part."""
+    """Returns float32 if it holds all these dtypes, and otherwise float64.
+
+    In float32 the kernels keep a mean as a high and a low part.
+    """
     return FLOAT32 if all(dtype.itemsize < 4 or dtype == FLOAT32 for dtype in dtypes) else FLOAT64

@@ -27,15 +27,18 @@ from arraykit.kernels.pixels import MAX_CHANNELS, adjust
 
 STEP = np.dtype([("kind", np.int32), ("key", np.int32), ("arguments", np.float32, 2 * MAX_CHANNELS + 2)])
 ARGUMENTS = 8
-"""Where in a step those start."""
+"""The offset of the arguments in a ``STEP``."""
 
 
 class Step(IntEnum):
+    """The kinds of pointwise step. Each member's description lists the step's arguments, in order."""
+
     ADJUST = 0
     """A centre and a gain for each channel, the offset and the ceiling: as at the end of a pass."""
     ROUND = 1
     """The least and the greatest integer."""
     HALF = 2
+    """It has no arguments, and rounds to float16. ``BFLOAT16`` does the same for bfloat16."""
     BFLOAT16 = 3
     TWIST = 4
     """Sixths of a turn of hue, the factor of saturation, and whether the pixels may hold NaN."""
@@ -59,7 +62,7 @@ class Step(IntEnum):
 
 
 def scaled(arguments: Lanes, pixel: Values) -> Values:
-    """``arguments`` is the address of those of ``Step.ADJUST``. The ceiling is left out."""
+    """Applies ``Step.ADJUST`` without its ceiling. ``arguments`` is the address of the step's arguments."""
     load = arguments.code.load
     return [
         adjust(value, *(load(arguments, 4 * place) for place in (c, MAX_CHANNELS + c, 2 * MAX_CHANNELS)))
@@ -73,7 +76,7 @@ def adjusted(arguments: Lanes, pixel: Values) -> Values:
 
 
 def twisted(pixel: Values, sixths: Lanes, saturation: Lanes | float) -> Values:
-    """Turns the hue and scales the saturation, as in HSV. Grey and alpha have neither."""
+    """Rotates the hue of HSV by ``sixths`` of a turn, and scales the saturation. Grey and alpha stay as they are."""
     if len(pixel) < 3:
         return pixel
     r, g, b, *alpha = pixel
@@ -191,5 +194,5 @@ def _step(step: Lanes, x: Lanes, y: Lanes, pixel: Values) -> Values:
 
 
 def run_steps(steps: Lanes, count: Lanes, x: Lanes, y: Lanes, pixel: Values) -> Values:
-    """The ``count`` steps at that address, on the pixel that goes to column ``x`` of row ``y``."""
+    """Applies the ``count`` steps at the address ``steps`` to the pixel that goes to column ``x`` of row ``y``."""
     return loop(count, pixel, lambda index, pixel: _step(steps + index * STEP.itemsize, x, y, pixel))

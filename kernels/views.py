@@ -16,7 +16,10 @@ _SINGLE = 1, 0, 1, 0, 0  # an axis of one element
 
 
 def table_of(sources: np.ndarray, targets: np.ndarray, *fields: np.ndarray) -> np.ndarray:
-    """Each field has a row for each sample, and a column for each axis."""
+    """Builds a table from the samples' offsets and the five ``fields``.
+
+    Each field has a row for each sample, and a column for each axis.
+    """
     axes = np.stack(np.broadcast_arrays(*fields), axis=2)
     single = np.broadcast_to(_SINGLE, (len(axes), max(2 - axes.shape[1], 0), FIELDS))
     axes = np.concatenate([single, axes], axis=1).reshape(len(axes), -1)

@@ -1,6 +1,7 @@
-"""The arithmetic of warping and blurring volumes. Both targets compile it, and add only the loop over the voxels.
+"""The arithmetic of warping and blurring volumes. The CPU and CUDA both compile it, and add only the loop over voxels.
 
-A kernel does one sample, with all its channels. It is given a ``JOB``, which the tables that it names follow in memory.
+A kernel does one sample, with all its channels. It is given a ``JOB``, which is followed in memory by the tables that
+the job names.
 """
 
 from collections.abc import Callable
@@ -13,10 +14,10 @@ from arraykit.kernels.elements import F32, I32, I64, pixel_precision, stored_typ
 from arraykit.kernels.lanes import Lanes, Values, clamp, floor, fma, loop, minimum, mix, switch, where
 
 MAX_VOXELS = 2**31 - 1
-"""Of one channel, since voxels are found by 32-bit offsets."""
+"""The most voxels that one channel may have, since voxels are found by 32-bit offsets."""
 
 LEAST_ROW = 16
-"""The floats in a row of a warp's ``field``, at least, so that a whole vector can be loaded from it."""
+"""The fewest floats that a row of a warp's ``field`` has, so that a whole vector can be loaded from it."""
 
 JOB = np.dtype(
     [
@@ -53,9 +54,12 @@ def offset_of(name: str) -> int:
 
 
 class Voxels:
-    """Neighbouring voxels of one row of the result, one in each lane. A target says how memory is reached.
+    """Neighbouring voxels of one row of the result, one in each lane.
 
-    Values are loaded and stored as ``stored_type`` has them. ``x`` may lie beyond the row's end, unless ``first`` does.
+    The CPU and CUDA each subclass it to reach memory.
+
+    Values are loaded and stored as ``stored_type`` has them. ``first`` is the column of the first lane, and ``x`` that
+    of each lane, which may lie beyond the row's end.
     """
 
     lanes: int
@@ -65,19 +69,19 @@ class Voxels:
         self.z, self.y, self.first, self.x = z, y, first, x
 
     def gather(self, address: Lanes, indices: Lanes, element: ir.Type) -> Lanes:
-        """For each lane, the element of its index."""
+        """Loads, for each lane, the element at that lane's index from ``address``."""
         raise NotImplementedError
 
     def line(self, address: Lanes, element: ir.Type) -> Lanes:
-        """Consecutive elements, one for each lane."""
+        """Loads consecutive elements, one for each lane."""
         raise NotImplementedError
 
     def store(self, address: Lanes, values: Lanes) -> None:
-        """The inverse of ``line``, for the lanes that lie within the row."""
+        """Stores consecutive elements, but only of the lanes that lie within the row."""
         raise NotImplementedError
 
     def get(self, name: str, index: int = 0, element: ir.Type = I32) -> Lanes:
-        """One number of the job."""
+        """Loads element ``index`` of the job's field ``name``."""
         return self.code.load(self.job, offset_of(name) + index * (8 if element == I64 else 4), element)
 
     def table(self, index: int) -> Lanes:
@@ -144,7 +148,7 @@ def _reach(v: Voxels, axis: int, index: Lanes) -> tuple[Lanes, Lanes]:
 
 
 def _nearest(v: Voxels, dtype: np.dtype) -> None:
-    """It moves bits, so ``dtype`` says only how many."""
+    """Takes the nearest voxel. It only moves bits, so ``dtype`` gives only their number."""
     (z, has_z), (y, has_y), (x, has_x) = (
         _reach(v, axis, floor(place + 0.5).integer()) for axis, place in enumerate(_places(v))
     )
@@ -154,7 +158,10 @@ def _nearest(v: Voxels, dtype: np.dtype) -> None:
 
 
 def _linear(v: Voxels, dtype: np.dtype) -> None:
-    """A neighbour whose weight is 0 is not looked at, so that a NaN spreads no further than it must."""
+    """Interpolates trilinearly.
+
+    A neighbour whose weight is 0 is ignored, so that a NaN spreads no further than it must.
+    """
     shares, pairs = [], []
     for axis, place in enumerate(_places(v)):
         whole = floor(place)
@@ -175,7 +182,7 @@ def _linear(v: Voxels, dtype: np.dtype) -> None:
 
 
 def _blur(v: Voxels, dtype: np.dtype) -> None:
-    """Along the rows of a contiguous source of floats, or across them."""
+    """Blurs a contiguous source of floats, either along its rows or across them."""
     element, width, along, taps = stored_type(dtype), v.get("sides", 2), v.get("is_along_rows"), v.get("taps")
     weights, rows, columns = map(v.table, range(3))
 
@@ -200,7 +207,7 @@ def _blur(v: Voxels, dtype: np.dtype) -> None:
 
 
 class Filter(NamedTuple):
-    """A function that computes and stores some ``Voxels``. Its text names its kernels."""
+    """A function that computes and stores some ``Voxels``. The function's name goes into its kernels' names."""
 
     compute: Callable[[Voxels, np.dtype], None]
 

@@ -1,4 +1,4 @@
-"""Memory by address: single values, copies, and output that goes round the cache."""
+"""Memory by address, for kernels: single values, copies, and output that bypasses the cache with streaming stores."""
 
 import platform
 
@@ -15,25 +15,25 @@ LINE = 64
 """The bytes of a cache line."""
 
 STREAM_BYTES = 8 << 20
-"""An output of this size would leave the cache before its reader came, so it is written round it."""
+"""An output of this size would leave the cache before it is read, so it is written with streaming stores."""
 
 _LINE = ir.VectorType(I64, LINE // 8)
 _ADDRESS = types.int64
 
 
 def getter(dtype: str) -> Intrinsic:
-    """``get(address)``: one value."""
+    """Makes ``get(address)``, which loads one value of ``dtype``."""
     element = np.dtype(dtype)
     return define(from_dtype(element)(_ADDRESS), lambda builder, at: read(builder, at, stored_type(element)))
 
 
 def setter(dtype: str) -> Intrinsic:
-    """``put(address, value)``."""
+    """Makes ``put(address, value)``, which stores one value of ``dtype``."""
     return define(types.void(_ADDRESS, from_dtype(np.dtype(dtype))), write)
 
 
 def mover(size: int) -> Intrinsic:
-    """``move(target, source)``: one element of that many bytes."""
+    """Makes ``move(target, source)``, which copies one element of ``size`` bytes."""
     element = ir.IntType(8 * size)
     return define(
         types.void(_ADDRESS, _ADDRESS), lambda builder, to, at: write(builder, to, read(builder, at, element))
@@ -77,12 +77,18 @@ _move_line = define(
 
 @inline
 def aligned(buffer: np.ndarray) -> int:
-    """The address of the first whole line in ``buffer``, which the kernel must end by naming in ``keep``."""
+    """Returns the address of the first whole cache line in ``buffer``.
+
+    The kernel must call ``keep(buffer)`` at its end.
+    """
     return (int64(buffer.ctypes.data) + LINE - 1) & -LINE
 
 
 keep = define(types.void(types.uint8[::1]), lambda builder, buffer: None)
-"""Numba frees an array after the last line that names it; a use of its address does not count."""
+"""Keeps an array alive up to this call.
+
+Numba frees an array after the last line that names it, whoever has its address.
+"""
 
 
 @inline

@@ -42,11 +42,16 @@ def _centred(left: float, top: float, right: float, bottom: float) -> tuple[Any,
 
 @kernel
 def encode() -> Kernel:
+    """The kernel of ``fn.box_encoder``."""
+
     def encode(
         starts: int, start: int, stop: int, boxes: int, labels: int, anchors: int, count: int, criteria: float,
         centres: int, moments: int, out_boxes: int, out_labels: int,
     ) -> None:  # fmt: skip
-        """``centres`` has each anchor's centre and size. With ``moments``, means and deviations, it gives offsets."""
+        """Gives each anchor a box and a label. ``centres`` has each anchor's centre and size.
+
+        Unless ``moments`` is 0, it is the address of four means and four deviations, and the results are offsets.
+        """
         bounds, sides, own = int64s(starts, stop + 1), float32s(anchors, (4, count)), float32s(centres, (count, 4))
         given, classes = float32s(boxes, (bounds[stop], 4)), int32s(labels, bounds[stop])
         overlaps, best, owners = np.empty(count, np.float32), np.empty(count, np.float32), np.empty(count, np.int32)
@@ -86,11 +91,16 @@ def encode() -> Kernel:
 
 @kernel
 def match() -> Kernel:
+    """The kernel of ``fn.box_iou_matcher``."""
+
     def match(
         starts: int, start: int, stop: int, boxes: int, anchors: int, count: int, low: float, high: float,
         spares: bool, out: int,
     ) -> None:  # fmt: skip
-        """``spares``: an anchor that is some box's best keeps its own best box, whatever the thresholds."""
+        """Gives each anchor the index of a box.
+
+        With ``spares``, an anchor that is some box's best ignores the thresholds.
+        """
         bounds, sides = int64s(starts, stop + 1), float32s(anchors, (4, count))
         given = float32s(boxes, (bounds[stop], 4))
         overlaps, best, spared = np.empty(count, np.float32), np.empty(count, np.float32), np.empty(count, np.bool_)

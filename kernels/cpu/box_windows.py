@@ -1,6 +1,6 @@
 """The search for a random window that suits an image's boxes.
 
-Stored pipelines and checkpoints depend on the order of its draws, so that must never change.
+Stored pipelines and checkpoints depend on the order of its draws, so that order must never change.
 """
 
 import math
@@ -11,20 +11,24 @@ from arraykit.kernels.cpu.arrays import float64s, int64s, uint64s
 from arraykit.kernels.cpu.compile import Kernel, brief_kernel, inline, kernel
 
 BY_SIDES, BY_AREA, FIXED = range(3)
-"""What the first two limits of a sample are: the range of each side's share, of the area's, or width and height."""
+"""What a sample's first two limits are: a range of each side's fraction, one of the area's, or width and height."""
 
 LIMITS = 6
-"""Those two; the range of the width's share over the height's; and x and y as shares of the slack, or -1."""
+"""How many limits a sample has.
+
+After the first two come the range of the width's fraction over the height's, and then x and y as fractions of the
+slack, or -1 to draw them.
+"""
 
 NO_CROP = -1.0
-"""Among the thresholds, it stands for the whole image."""
+"""The threshold that stands for keeping the whole image."""
 
 _STEP, _FIRST, _SECOND = map(np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
 
 
 @inline
 def _between(state: np.ndarray, low: float, high: float) -> float:
-    """From the next value of ``ops.randomness.uniforms``."""
+    """Draws a number from ``low`` to ``high``, from the next value that ``ops.core.randomness.uniforms`` would give."""
     state[0] += _STEP
     x = state[0]
     x = (x ^ x >> np.uint64(30)) * _FIRST
@@ -39,7 +43,7 @@ def _start(state: np.ndarray, position: float, slack: int) -> int:
 
 @inline
 def _window(state: np.ndarray, form: int, limits: np.ndarray, height: int, width: int) -> tuple[int, int, int, int]:
-    """Top, left, height and width. A height of 0 says that this attempt met no limits."""
+    """Draws a window's top, left, height and width. A height of 0 says that this attempt did not meet the limits."""
     low, high, narrowest, widest = limits[0], limits[1], limits[2], limits[3]
     if form == FIXED:
         across, down = min(low / width, 1.0), min(high / height, 1.0)
@@ -58,7 +62,10 @@ def _window(state: np.ndarray, form: int, limits: np.ndarray, height: int, width
 
 @inline
 def _score(boxes: np.ndarray, window: tuple[int, int, int, int], of_box: bool, every: bool) -> float:
-    """The least or the greatest overlap; but under 0 if the window holds the centre of no box."""
+    """Returns the window's least overlap with ``every`` box, or else its greatest.
+
+    It is negative if it holds no box's centre.
+    """
     top, left, height, width = window
     score, holds = 1.0 if every else 0.0, False
     for i in range(len(boxes)):
@@ -104,7 +111,7 @@ def search() -> Kernel:
 
 @inline
 def _best_iou(boxes: np.ndarray, top: int, left: int, height: int, width: int) -> float:
-    """Of the boxes whose centres are inside the window; -inf if there are none."""
+    """Returns the greatest IoU among the boxes whose centres are inside the window, or -inf if there are none."""
     best = -np.inf
     for i in range(len(boxes)):
         x0, y0, x1, y1 = boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3]

@@ -12,10 +12,10 @@ _RETURNED_NONE = -2  # Numba's status, like 0, of a call that raised nothing
 
 
 def _emit_call(builder: ir.IRBuilder, address: ir.Value, arguments: ir.Value) -> ir.Value:
-    """Numba's convention: places for the result and for an exception, and then the arguments.
+    """Calls a kernel by Numba's convention: places for the result and an exception, and then the arguments.
 
-    Each kernel is given all ``MAX_ARGUMENTS`` words. On Linux an argument takes a whole register or stack slot, and
-    the caller clears the stack, so a kernel simply does not see the words that it has no use for.
+    Each kernel is given all ``MAX_ARGUMENTS`` words. On Linux an argument takes a whole register or stack slot, and the
+    caller clears the stack, so a kernel simply does not see the words that it has no use for.
     """
     places = [cgutils.alloca_once(builder, I64) for _ in range(2)]
     words = [read(builder, arguments, I64, 8 * place) for place in range(MAX_ARGUMENTS)]
@@ -25,7 +25,10 @@ def _emit_call(builder: ir.IRBuilder, address: ir.Value, arguments: ir.Value) ->
 
 
 call_kernel = define(types.boolean(types.int64, types.int64), _emit_call)
-"""``call_kernel(address, arguments)``: False if it raised. Its arguments must all be integers or flags."""
+"""``call_kernel(address, arguments)`` calls a kernel whose arguments are all integers or flags.
+
+It is False if that raised.
+"""
 
 fetch_add = define(
     types.int64(types.int64, types.int64),

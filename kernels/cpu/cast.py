@@ -24,7 +24,7 @@ def cast(source_dtype: np.dtype, target_dtype: np.dtype) -> Kernel:
 
 @kernel
 def convert(source_dtype: np.dtype, target_dtype: np.dtype, saturate: bool) -> Kernel:
-    """By way of a float. ``saturate`` is for float results; integers are always rounded and saturated."""
+    """Casts by way of a float. ``saturate`` is for float results; integer results are always rounded and saturated."""
     precision = precision_for(source_dtype, target_dtype)
     source_size, target_size = source_dtype.itemsize, target_dtype.itemsize
     vector, single = Vector(LANES, precision), Vector(1, precision)

@@ -32,7 +32,7 @@ class CpuCode(Code):
 
 
 def traced(signature: Any, function: Callable[..., Lanes | None]) -> Intrinsic:
-    """A function for kernels, from one of ``Lanes``."""
+    """Turns a function of ``Lanes`` into one with that Numba ``signature``, which kernels can call."""
 
     def emit(builder: ir.IRBuilder, *values: ir.Value) -> ir.Value | None:
         code = CpuCode(builder)
@@ -59,7 +59,10 @@ def _is_word(dtype: np.dtype, channels: int) -> bool:
 def load_pixels(
     at: Lanes, dtype: np.dtype, channels: int, plane: Lanes | None = None, mirror: bool = False, lanes: int = LANES
 ) -> Values:
-    """A vector of pixels: interleaved, or with ``plane`` bytes between channels."""
+    """Loads a vector of pixels, as a float for each channel.
+
+    They are interleaved, or have ``plane`` bytes between channels.
+    """
     builder = at.code.builder
     order = range(lanes)[:: -1 if mirror else 1]
     if plane is not None:
@@ -77,7 +80,7 @@ def load_pixels(
 
 
 def store_pixels(at: Lanes, dtype: np.dtype, pixel: Values, plane: int | None = None, saturate: bool = True) -> Values:
-    """Returns no values, so that it can be a case of a ``switch``."""
+    """Stores a vector of pixels as ``dtype``. It returns an empty list, so that it can be a case of a ``switch``."""
     builder, lanes, channels = at.code.builder, pixel[0].value.type.count, len(pixel)
     if plane is None and _is_word(dtype, channels):
         # After this addition a float's step is 1, and its low 24 bits are the rounded level.

@@ -76,7 +76,10 @@ def _shuffled(size: int, packs: bool) -> tuple[int, _Step]:
 
 
 def word_mover(size: int, *, packs: bool) -> Intrinsic:
-    """``move(dense, values, word)``. It may touch 64 values, and does nothing unless it ``is_available``."""
+    """Makes ``move(dense, values, word)``, which packs or unpacks the elements whose bits are set in ``word``.
+
+    It may touch 64 values, and does nothing unless ``is_available`` is true for that size.
+    """
 
     def move(builder: ir.IRBuilder, dense: ir.Value, values: ir.Value, word: ir.Value) -> None:
         if not is_available(size):

@@ -1,4 +1,4 @@
-"""From a Python function to machine code for this CPU."""
+"""Compiling a Python function to machine code for this CPU, and caching that code on the disk."""
 
 import functools
 import inspect
@@ -44,7 +44,7 @@ _addresses: dict[Kernel, int] = {}
 
 
 def kernel_address(function: Kernel) -> int:
-    """Where the machine code of a kernel is, for another kernel to call. 0 for any other function."""
+    """Returns the address of a kernel's machine code, for another kernel to call. Any other function gives 0."""
     return _addresses.get(function, 0)
 
 
@@ -84,7 +84,10 @@ def kernel(factory: Callable[..., Kernel], *, nogil: bool = True) -> Callable[..
 
 
 def brief_kernel(factory: Callable[..., Kernel]) -> Callable[..., Kernel]:
-    """A ``kernel`` that keeps the GIL. Getting that back from a busy thread takes milliseconds, and this takes less."""
+    """Like ``kernel``, but the kernel keeps the GIL.
+
+    Use it for work that takes less than the milliseconds that are needed to get the GIL back from a busy thread.
+    """
     return kernel(factory, nogil=False)
 
 

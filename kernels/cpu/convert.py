@@ -1,4 +1,4 @@
-"""Window, flips, pointwise steps, layout and cast: one pass over rows of pixels."""
+"""The CPU kernel of a fused pass: a window, flips, pointwise steps, layout and dtype, in one trip over the rows."""
 
 import functools
 
@@ -37,7 +37,7 @@ TABLE = -3
 """Each channel of interleaved uint8 depends only on its own level, so the steps are run once for each level."""
 
 ERASED = -4
-"""There is only ``Step.ERASE``, so the rows that it misses only move, and so do the others if it draws no noise."""
+"""The only step is ``Step.ERASE``. Rows that it misses are just copied, and so are the others unless it draws noise."""
 
 FLAT_LANES = 32
 
@@ -107,7 +107,10 @@ def _normalizer(channels: int, buffer_plane: int) -> Intrinsic:
 
 
 def reverser(size: int, group: int) -> Intrinsic:
-    """``reverse(target, source)``: a vector of pixels, each of ``group`` elements of ``size`` bytes."""
+    """Makes ``reverse(target, source)``, which copies a vector of pixels backwards.
+
+    A pixel is ``group`` times ``size`` bytes.
+    """
     lanes = LANES
     order = [x * group + c for x in reversed(range(lanes)) for c in range(group)]
 

@@ -1,4 +1,4 @@
-"""The conversions between dtypes whose instructions are the CPU's own."""
+"""The conversions between dtypes that use the CPU's own instructions."""
 
 import platform
 
@@ -27,7 +27,10 @@ def suffix(vector_type: ir.VectorType) -> str:
 
 
 def _native_half() -> bool:
-    """Without it LLVM calls a run-time library that Numba does not link, and the process crashes."""
+    """Returns whether the CPU converts float16 itself.
+
+    If not, LLVM would call a library that Numba does not link, and crash.
+    """
     return has_feature("f16c") or platform.machine() in ("aarch64", "arm64")
 
 

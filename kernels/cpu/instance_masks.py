@@ -27,7 +27,10 @@ _TILE = 32
 
 @inline
 def _lines(steps: np.ndarray, first: int, axis: int, count: int) -> tuple[np.ndarray, int]:
-    """The map of ``count`` columns (axis 0) or rows, through the steps from ``first`` to the next warp; and that."""
+    """Maps ``count`` columns (axis 0) or rows through the steps from ``first`` up to the next warp.
+
+    Returns the map, and the index of that warp.
+    """
     lines, index = np.empty(count, np.int32), first
     for line in range(count):
         lines[line] = line
@@ -82,7 +85,7 @@ def _tile_extents(xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
 
 @inline
 def _sort(values: np.ndarray, count: int) -> None:
-    """Shell's sort of the first ``count``. NumPy's takes seconds to compile."""
+    """Sorts the first ``count`` values by Shell's method, since NumPy's sort takes Numba seconds to compile."""
     gap = count
     while gap > 1:
         gap = 1 if gap < 5 else gap * 5 // 11

@@ -24,7 +24,7 @@ def add_noise(dtype: np.dtype) -> Kernel:
     add = traced(types.void(int64, int64, int64, int32, int32), add_to_vector)
 
     def add_to_samples(table: int, start: int, stop: int, count: int, source: int, target: int) -> None:
-        """Each has ``count`` elements."""
+        """Does the samples from ``start`` to ``stop``, which have ``count`` elements each."""
         scratch = np.zeros(lanes * size, np.uint8)
         spare = int64(scratch.ctypes.data)
         for index in range(start, stop):

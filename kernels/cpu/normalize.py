@@ -1,7 +1,8 @@
-"""Means, variances and scaling.
+"""The CPU's kernels for means, variances and scaling. ``kernels/slabs.py`` says how they see an array.
 
-Sums are float64, about each column's first value, which keeps them exact for a constant and accurate far from zero.
-A column whose sum turns out to be NaN is summed again without its NaN, so that other columns pay nothing for them.
+Sums are float64, and are taken about each column's first value, which keeps them exact for a constant and accurate far
+from zero. A column whose sum turns out to be NaN is summed again without its NaN, so that other columns pay nothing for
+that.
 """
 
 import math
@@ -33,9 +34,9 @@ from arraykit.kernels.elements import FLOAT64
 from arraykit.kernels.slabs import Scaling, Slabs, precision_for
 
 _BLOCK = 512
-"""The columns whose tables are held at once."""
+"""How many columns have their tables in the scratch memory at once."""
 _PIECE = 1 << 18
-"""The elements that are summed by one thread. Fixed, so that results do not depend on the number of threads."""
+"""How many elements one thread sums. It is fixed, so that results do not depend on the number of threads."""
 _AHEAD = 2048
 _CACHED_SLAB_BYTES = 1 << 20
 _MOST_ROW_SLAB_BYTES = 16 << 20
@@ -46,7 +47,7 @@ _from_bits = define(types.float64(types.int64), lambda builder, bits: builder.bi
 
 
 def _bits(scaling: Scaling) -> tuple[int, ...]:
-    """Its floats as integers, which are all that one kernel can pass to another."""
+    """Returns the three floats' bits as integers, since one kernel can pass only integers to another."""
     return struct.unpack("3q", struct.pack("3d", *scaling))
 
 
@@ -154,7 +155,7 @@ def rescale_slabs(source_dtype: np.dtype, target_dtype: np.dtype) -> Kernel:
         source: int, target: int, slabs: int, rows: int, inner: int, width: int, means: int, variances: int,
         scale_bits: int, shift_bits: int, epsilon_bits: int, stream: bool,
     ) -> None:  # fmt: skip
-        """The first ``width`` columns of consecutive slabs."""
+        """Scales the first ``width`` columns of consecutive slabs."""
         scale, shift, epsilon = _from_bits(scale_bits), _from_bits(shift_bits), _from_bits(epsilon_bits)
         scratch = np.empty(2 * LINE + 4 * 8 * _BLOCK, np.uint8)
         centres = aligned(scratch)
@@ -266,7 +267,7 @@ def can_standardize(x: np.ndarray, slabs: Slabs) -> bool:
 
 
 def standardize(x: np.ndarray, out: np.ndarray, slabs: Slabs, scaling: Scaling, omits_nan: bool) -> None:
-    """``moments`` and ``rescale`` with one trip to memory."""
+    """Does ``moments`` and then ``rescale`` a few slabs at a time, so that each is read from memory only once."""
     outer, rows, inner = slabs
     measure, run, size = measure_slabs(x.dtype), rescale_slabs(x.dtype, out.dtype), rows * inner
     bits = _bits(scaling)
@@ -303,7 +304,10 @@ def rescaling_rows(
 def standardizing_rows(
     dtypes: tuple[np.dtype, np.dtype], slabs: np.ndarray, scaling: Scaling, omits_nan: bool
 ) -> list[RowCall]:
-    """As ``rescaling_rows``, for ``standardize``. It gives no calls for large slabs, which are summed in pieces."""
+    """Returns the calls that do ``standardize`` for each sample. The arguments are as for ``rescaling_rows``.
+
+    It returns no calls for large slabs, which must be summed in pieces.
+    """
     outer, rows, inner = slabs
     ends = np.cumsum(outer * inner)
     if (rows * inner).max() * dtypes[0].itemsize > _MOST_ROW_SLAB_BYTES or ends[-1] > _MOST_ROW_ENTRIES:

@@ -12,11 +12,11 @@ from arraykit.kernels.cpu.spans import STATUS_BYTES, close_file, file_size, open
 from arraykit.kernels.views import FIELDS, HEAD, SIZE, SOURCE_STEP, STOP, TARGET_STEP
 
 PIECE_BYTES = 256 << 10
-"""What is read at once, so that it stays in the cache on its way."""
+"""How many bytes are read at once. That is few enough to stay in the cache until they are copied on."""
 MOST_PIECE_BYTES = 16 << 20
-"""The limit where a piece would otherwise be tiny."""
+"""A larger limit on a read, for where keeping to ``PIECE_BYTES`` would make the pieces tiny."""
 GAP_BYTES = 4096
-"""So many unwanted bytes are read through, for the price of a system call."""
+"""A gap of up to this many unwanted bytes is read too, since skipping it would cost another system call."""
 
 _MAGIC = int.from_bytes(b"\x93NUMPY\x01\x00", "little")
 _TEXT, _MOST_HEADER_BYTES, _SPARE_BYTES = 10, 512, 128
@@ -35,7 +35,7 @@ _put, _put_byte = setter("int64"), setter("uint8")
 
 
 def header_dtype(rank: int) -> np.dtype:
-    """A row of what ``probe_headers`` finds, and ``read_windows`` reads by."""
+    """Returns the dtype of a row that ``probe_headers`` fills and ``read_windows`` uses, for arrays of that rank."""
     access = [("links", "u4"), ("owner", "u4"), ("group", "u4"), ("mode", "u2"), ("spare", "u2")]
     return np.dtype(
         [

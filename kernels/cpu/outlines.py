@@ -1,8 +1,8 @@
-"""The polygons and masks of objects, and their way through a chain of steps.
+"""Drawing and moving the polygons and masks of objects, through a chain of steps.
 
-A step is an affine map, as two rows of three, and then the height and width of the window that it leads to.
-A bitmap has a byte for each pixel, column after column, as COCO counts them. Its extent is the left, top, right and
-bottom of what has been filled.
+A step is an affine map, as two rows of three, and then the height and width of the window that it leads to. A bitmap
+has a byte for each pixel, column after column, as COCO counts them. Its extent is the left, top, right and bottom of
+what has been filled.
 """
 
 import math
@@ -22,7 +22,7 @@ _ON_EDGE = 1e-9  # how far rounding may move a corner off the edge that it was o
 @kernel
 def unpack_runs() -> Kernel:
     def unpack_runs(text: int, length: int, out: int) -> int:
-        """COCO's text form of run lengths. Returns their count, or -1 if it is no such text."""
+        """Decodes COCO's text form of run lengths into ``out``. Returns their count, or -1 if the text is malformed."""
         runs, count, value, shift = int64s(out, length), 0, 0, 0
         for letter in uint8s(text, length):
             bits = int64(letter) - 48
@@ -39,7 +39,10 @@ def unpack_runs() -> Kernel:
 
 @inline
 def fill_runs(turns: np.ndarray, bitmap: int, height: int, extent: np.ndarray) -> None:
-    """``turns`` are the places in the bitmap, in order, at which the inside starts and ends."""
+    """Fills the runs of a bitmap, and widens ``extent``.
+
+    ``turns`` are the places, in order, where runs start and end.
+    """
     for index in range(1, len(turns), 2):
         start, stop = turns[index - 1], turns[index]
         if start < stop:
@@ -151,7 +154,10 @@ def _cut(points: np.ndarray, axis: int, edge: float, sign: float) -> np.ndarray:
 @kernel
 def move_polygon() -> Kernel:
     def move_polygon(points: int, length: int, steps: int, count: int, out: int, room: int) -> int:
-        """Takes it through the steps, cut to each window. Returns its corners, which are written if there is room."""
+        """Moves a polygon through the steps, and cuts it to each window.
+
+        Returns how many corners it then has. As many as there is ``room`` for are written to ``out``.
+        """
         polygon = float64s(points, (length, 2)).copy()
         for s in float64s(steps, (count, STEP_FIELDS)):
             inside = True

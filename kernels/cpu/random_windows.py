@@ -26,7 +26,7 @@ _get_bits, _get, _put = getter("uint64"), getter("float64"), setter("int64")
 
 @inline
 def _uniform(stream: int, number: int) -> float:
-    """That column of ``ops.core.randomness.uniforms``."""
+    """Returns column ``number`` of what ``ops.core.randomness.uniforms`` gives for that hash."""
     x = stream + uint64(number + 1) * uint64(0x9E3779B97F4A7C15)
     x = (x ^ x >> uint64(30)) * uint64(0xBF58476D1CE4E5B9)
     x = (x ^ x >> uint64(27)) * uint64(0x94D049BB133111EB)

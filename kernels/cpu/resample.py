@@ -25,7 +25,7 @@ _linear_weight, _smooth_weight = inline(filters.linear_weight), traced(float32(i
 def _taps(
     start: int, count: int, source_size: int, size: int, kind: int, antialias: bool, real: type
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For ``count`` outputs from ``start``: the first tap and the number of taps, and the weights."""
+    """Returns the first tap and the number of taps of ``count`` outputs from ``start`` on, and their weights."""
     radius = _tap_radius(source_size, size, 0 if kind == NEAREST else _reach(kind), antialias)
     ranges = np.empty((count, 2), np.int64)
     weights: np.ndarray = np.empty((count, radius // size + 1), real)
@@ -160,7 +160,7 @@ def resample(dtype: np.dtype, channels: int) -> Kernel:
 
 @kernel
 def resample_axis(precision: np.dtype) -> Kernel:
-    """For a window of an array that is too large to resize whole. It is antialiased."""
+    """The kernel that resizes one axis, with antialiasing, in a window of an array too large to resize whole."""
     lanes, real, item = 4 * float32_lanes() // precision.itemsize, precision.type, precision.itemsize
     vector, single = Vector(lanes, precision), Vector(1, precision)
     load, store, fill = vector.loader(precision), vector.storer(precision), vector.filler()

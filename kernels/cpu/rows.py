@@ -13,17 +13,20 @@ _get, _put = getter("int64"), setter("int64")
 
 
 class RowCall(NamedTuple):
-    """A kernel whose first argument is a contiguous sample's address. All its arguments are integers or flags."""
+    """A kernel to call for each sample.
+
+    Its first argument is the address of a contiguous sample, and all are integers or flags.
+    """
 
     kernel: Kernel
     arguments: Sequence[np.ndarray | int]
-    """Those after the addresses: each one number, or one for each row."""
+    """The arguments after the addresses. Each is one number, or one for each row."""
     writes: bool = True
-    """Whether its second argument is the address of the contiguous result."""
+    """Whether the kernel's second argument is the address of the contiguous result."""
     owner: object = None
     """Keeps alive whatever the arguments point to."""
     streams: bool = False
-    """Whether it takes one more argument, which says that the result should go round the cache."""
+    """Whether the kernel takes a last argument that asks for streaming stores."""
 
 
 @kernel

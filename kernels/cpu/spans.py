@@ -27,10 +27,10 @@ BYTES = np.dtype([("address", np.int64), ("size", np.int64)])
 MAX_BYTES = 1 << 30
 
 READ, NO_ROOM, UNREAD = range(3)
-"""A row's status. With ``NO_ROOM`` its size is known."""
+"""The values of a row's status. With ``NO_ROOM`` the row was not read, but its size is known."""
 
 STATUS_BYTES = 256
-"""Of ``struct statx``, whose layout, unlike that of ``struct stat``, is the same on every CPU."""
+"""The size of ``struct statx``, whose layout, unlike that of ``struct stat``, is the same on every CPU."""
 
 _MODE, _INODE, _SIZE, _CHANGED, _WRITTEN = 28, 32, 40, 96, 112
 _EMPTY_PATH, _BASIC_FIELDS = 0x1000, 0x7FF
@@ -48,7 +48,10 @@ _put, _put_byte = setter("int64"), setter("uint8")
 
 @inline
 def file_size(descriptor: int, status: int) -> int:
-    """-1 unless it is a regular file. It fills ``status``, which has ``STATUS_BYTES`` and then a zero byte."""
+    """Returns a regular file's size, or else -1.
+
+    It fills ``status``, which must have ``STATUS_BYTES`` and then a zero byte.
+    """
     if _statx(descriptor, status + STATUS_BYTES, _EMPTY_PATH, _BASIC_FIELDS, status):
         return -1
     return _get(status + _SIZE) if _get_short(status + _MODE) & _FILE_TYPE == _REGULAR else -1

@@ -36,7 +36,7 @@ _PART_BYTES = 2 << 20
 _FEW = TILE // 48
 """Below this many values in a tile, visiting the set bits beats vector instructions."""
 _LISTED, _LISTED_SLACK = TILE // 32, 1024
-"""``mark`` lists values while there have been at most so many for each tile, and so many more."""
+"""``mark`` lists values while it has seen at most ``_LISTED`` for each tile, plus ``_LISTED_SLACK``."""
 _LEAST_LISTED_TILES = 16
 
 _get, _put, _get_short, _put_short = getter("int64"), setter("int64"), getter("uint32"), setter("uint32")
@@ -167,7 +167,7 @@ def list_indices(index_dtype: np.dtype) -> Kernel:
     put, size = setter(index_dtype.name), index_dtype.itemsize
 
     def list_indices(elements: int, start: int, stop: int, mask: int, indices: int, count: int) -> None:
-        """As ``pack``, but where the values are."""
+        """Works as ``pack`` does, but writes the values' flat indices."""
         roomy = indices + (count - 64) * size
         for first in range(start * TILE, min(stop * TILE, elements), 64):
             word = _get(mask + (first >> 3))
@@ -185,7 +185,10 @@ def list_indices(index_dtype: np.dtype) -> Kernel:
 
 
 def _run_length(size: int) -> int:
-    """The elements between two spools: few, so that loads and stores overlap."""
+    """Returns how many elements are made between two calls of ``spool``.
+
+    They are few, so that loads and stores overlap.
+    """
     return max(1024 // size, 64)
 
 

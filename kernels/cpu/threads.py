@@ -1,6 +1,6 @@
 """The threads that share a kernel's work.
 
-None of Numba's own threading layers is safe both from several threads and after a fork; this one is.
+None of Numba's own threading layers is safe both from several threads and after a fork. These threads are.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from pathlib import Path
 from arraykit.locks import new_lock
 
 TASK_BYTES = 1 << 20
-"""The least traffic that is worth waking a thread for."""
+"""The least memory traffic that is worth waking a thread for."""
 
 _CGROUP = Path("/sys/fs/cgroup")
 
@@ -31,6 +31,7 @@ def _quota() -> float:
 
 
 def available_cpus() -> int:
+    """Returns how many CPUs this process can use, by its affinity and its control group's quota."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return math.ceil(min(cpus, _quota()))
 
@@ -55,6 +56,8 @@ class _Job:
 
 
 class _Crew:
+    """The daemon threads that help callers with their jobs. More are started when a job asks for more."""
+
     def __init__(self) -> None:
         self.jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self.lock = new_lock()
@@ -86,7 +89,17 @@ if hasattr(os, "register_at_fork"):
 
 
 def set_num_threads(count: int) -> None:
-    """Sets how many threads a CPU operator may use, the caller's included. Results do not depend on it."""
+    """Sets how many CPU threads the array functions, such as ``ak.resize``, may use. Results do not depend on it.
+
+    A pipeline or a loader has its own ``num_threads``.
+
+    Args:
+        count: The number of threads, the caller's included.
+
+    Example::
+
+        ak.set_num_threads(4)
+    """
     global _num_threads
     if not isinstance(count, numbers.Integral) or count < 1:
         raise ValueError(f"set_num_threads: count must be a positive integer, got {count!r}")
@@ -94,7 +107,10 @@ def set_num_threads(count: int) -> None:
 
 
 def get_num_threads() -> int:
-    """What ``set_num_threads`` set; before that, the CPUs that the affinity and the quota allow."""
+    """Returns how many threads the array functions may use on the CPU.
+
+    Until ``set_num_threads`` is called, that is the number of CPUs that the process's affinity and quota allow.
+    """
     if not _num_threads:
         set_num_threads(available_cpus())
     return _num_threads
@@ -106,9 +122,10 @@ def work_alone() -> None:
 
 
 def for_ranges(task: Callable[[int, int], object], count: int, nbytes: int) -> None:
-    """Calls ``task(start, stop)`` on ranges that cover ``range(count)``, a job that moves ``nbytes``.
+    """Calls ``task(start, stop)`` on ranges that cover ``range(count)``, and waits for them all.
 
-    ``task`` must refer to the arrays that it touches: after Ctrl-C, other threads still finish their ranges.
+    ``nbytes`` is the job's memory traffic, which decides how many threads are worth using. ``task`` must hold
+    references to the arrays that it touches, since after Ctrl-C other threads still finish their ranges.
     """
     threads = 1 if _this_thread.alone else get_num_threads()
     tasks = min(count, nbytes // TASK_BYTES, 4 * threads)  # several each, as threads run unevenly

@@ -25,7 +25,10 @@ def float32_lanes() -> int:
 
 
 class Vector(types.Type):
-    """``lanes`` floats, with ``+``, ``-``, ``*`` and ``fma``. Its methods make the intrinsics that move it."""
+    """A Numba type of ``lanes`` floats, with ``+``, ``-``, ``*`` and ``fma``.
+
+    Its methods make functions for kernels.
+    """
 
     def __init__(self, lanes: int, precision: np.dtype = FLOAT32) -> None:
         self.lanes, self.precision = lanes, precision
@@ -36,7 +39,7 @@ class Vector(types.Type):
         return ir.VectorType(stored_type(self.precision), self.lanes)
 
     def loader(self, dtype: np.dtype) -> Intrinsic:
-        """``load(address)``: consecutive elements of ``dtype``."""
+        """Makes ``load(address)``, which loads consecutive elements of ``dtype`` as a vector."""
 
         def load(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
             stored = read(builder, address, ir.VectorType(stored_type(dtype), self.lanes))
@@ -45,7 +48,10 @@ class Vector(types.Type):
         return define(self(types.int64), load)
 
     def storer(self, dtype: np.dtype, saturate: bool = True) -> Intrinsic:
-        """``store(address, vector)``: as ``dtype``. Integers are rounded and saturated, and floats if asked."""
+        """Makes ``store(address, vector)``, which stores as ``dtype``.
+
+        Integers are rounded and saturated, and floats if asked.
+        """
 
         def store(builder: ir.IRBuilder, address: ir.Value, value: ir.Value) -> None:
             write(builder, address, conversions.narrow(builder, value, dtype, saturate))
@@ -53,12 +59,12 @@ class Vector(types.Type):
         return define(types.void(types.int64, self), store)
 
     def filler(self) -> Intrinsic:
-        """``fill(scalar)``: that value in every lane."""
+        """Makes ``fill(scalar)``, which gives a vector with that value in every lane."""
         scalar = getattr(types, self.precision.name)
         return define(self(scalar), lambda builder, value: repeat(builder, value, self.lanes))
 
     def summer(self) -> Intrinsic:
-        """``total(vector)``: the sum of the lanes, in a fixed order."""
+        """Makes ``total(vector)``, which sums the lanes in a fixed order."""
 
         def total(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
             while (half := value.type.count // 2) > 0:
@@ -69,7 +75,7 @@ class Vector(types.Type):
         return define(getattr(types, self.precision.name)(self), total)
 
     def transposer(self) -> Intrinsic:
-        """``transpose(target, source)``: a square of ``lanes`` consecutive vectors."""
+        """Makes ``transpose(target, source)``, which transposes a square of ``lanes`` consecutive vectors."""
         size = self.lanes * self.precision.itemsize
 
         def transpose(builder: ir.IRBuilder, target: ir.Value, source: ir.Value) -> None:
@@ -104,7 +110,7 @@ def fma(_: Any, a: Vector, b: Vector, c: Vector) -> Any:
 
 
 def define(signature: Any, emit: Callable[..., ir.Value | None]) -> Intrinsic:
-    """A function for kernels, whose code ``emit(builder, *arguments)`` writes in place."""
+    """Makes a function that kernels can call. ``emit(builder, *arguments)`` writes its LLVM code at each call."""
 
     def function() -> None: ...
 
@@ -153,7 +159,7 @@ def gather(builder: ir.IRBuilder, address: ir.Value, offsets: ir.Value, unit: ir
 
 
 def shuffle(builder: ir.IRBuilder, a: ir.Value, lanes: Iterable[int], b: ir.Value | None = None) -> ir.Value:
-    """The given lanes of ``a``, whose numbers go on into ``b``."""
+    """Returns the given ``lanes`` of ``a``. Numbers beyond its lanes pick from ``b``."""
     mask = list(lanes)
     return builder.shuffle_vector(a, a if b is None else b, ir.Constant(ir.VectorType(I32, len(mask)), mask))
 
@@ -173,7 +179,10 @@ def concatenate(builder: ir.IRBuilder, parts: Sequence[ir.Value]) -> ir.Value:
 
 
 def transposed(builder: ir.IRBuilder, rows: Sequence[ir.Value]) -> list[ir.Value]:
-    """Of each square of lanes, if the rows are longer than they are many."""
+    """Transposes the vectors ``rows``.
+
+    If they have more lanes than there are rows, each square of lanes is transposed.
+    """
     rows, lanes, step = list(rows), range(rows[0].type.count), 1
     while step < len(rows):  # exchanges one bit of the row's number with that bit of the lane's
         low = [len(lanes) + lane - step if lane & step else lane for lane in lanes]

@@ -1,4 +1,4 @@
-"""Rows times a matrix. A library's product would give a row other last bits among other rows."""
+"""Multiplying rows by a matrix. A BLAS would make a row's last bits depend on which other rows are in the batch."""
 
 from arraykit.kernels.cpu.arrays import float32s
 from arraykit.kernels.cpu.compile import Kernel, kernel

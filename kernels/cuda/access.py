@@ -25,13 +25,14 @@ from arraykit.kernels.elements import (
 )
 
 PIECE = 16
-"""The bytes of the widest access, which must be aligned."""
+"""The bytes of the widest load or store, which must be aligned. The CUDA kernels call that many bytes a *piece*."""
 
 GLOBAL = 1
 _REGISTERS = {I16: "h", I32: "r", I64: "l", F32: "f", F64: "d"}
 
 
 def ptx(builder: ir.IRBuilder, instruction: str, result: ir.Type, *values: ir.Value) -> ir.Value:
+    """Writes one PTX instruction on ``values``, as inline assembly, and returns its result."""
     kinds = [value.type for value in values]
     constraints = "=" + ",".join(_REGISTERS[kind] for kind in (result, *kinds))
     text = f"{instruction} {', '.join(f'${place}' for place in range(len(values) + 1))};"
@@ -68,7 +69,10 @@ def _alignment(dtype: np.dtype, count: int) -> int:
 
 
 def loader(dtype: np.dtype, count: int = 1, precision: np.dtype | None = FLOAT32) -> Intrinsic:
-    """``load(base, offset)``: a tuple of ``count`` elements, as floats or, with no precision, as they are."""
+    """Makes ``load(base, offset)``, which gives a tuple of ``count`` elements.
+
+    They are floats of ``precision``, or with None are as stored.
+    """
     result = types.UniTuple(from_dtype(precision or dtype), count)
     stored = ir.VectorType(stored_type(dtype), count)
 
@@ -84,7 +88,10 @@ def loader(dtype: np.dtype, count: int = 1, precision: np.dtype | None = FLOAT32
 
 
 def storer(dtype: np.dtype, count: int = 1, precision: np.dtype | None = FLOAT32, saturate: bool = True) -> Intrinsic:
-    """``store(base, offset, values)``: the first ``count`` of a tuple, converted as by ``Conversions.narrow``."""
+    """Makes ``store(base, offset, values)``, which stores the first ``count`` of a tuple.
+
+    They are converted as by ``Conversions.narrow``.
+    """
     stored = ir.VectorType(stored_type(dtype), count)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
@@ -104,7 +111,7 @@ def storer(dtype: np.dtype, count: int = 1, precision: np.dtype | None = FLOAT32
 
 
 def copier(nbytes: int) -> Intrinsic:
-    """``copy(target, target_offset, source, source_offset)``: ``nbytes`` in one access."""
+    """Makes ``copy(target, target_offset, source, source_offset)``, which moves ``nbytes`` in one access."""
     moved = ir.VectorType(I32, nbytes // 4) if nbytes > 8 else ir.IntType(8 * nbytes)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
@@ -115,7 +122,7 @@ def copier(nbytes: int) -> Intrinsic:
 
 
 def rounder(dtype: np.dtype) -> Intrinsic:
-    """``round(value)``: the float that would be loaded, had it been stored as ``dtype``."""
+    """Makes ``round(value)``, which gives the float that would be loaded had ``value`` been stored as ``dtype``."""
     real = from_dtype(pixel_precision(dtype))
 
     def emit(_: Any, builder: ir.IRBuilder, __: Any, arguments: Any) -> ir.Value:

@@ -35,7 +35,10 @@ class CudaCode(Code):
 def traced(
     results: int, parameters: tuple[Any, ...], function: Callable[..., Values], precision: np.dtype = FLOAT32
 ) -> Intrinsic:
-    """``call((arguments...))``: a tuple of what ``function`` gives for ``Lanes`` of those types, as ``precision``."""
+    """Turns a function of ``Lanes`` into one that kernels call with a tuple of the types ``parameters``.
+
+    That one returns a tuple of ``results`` values, as ``precision``.
+    """
     result = types.UniTuple(from_dtype(precision), results)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
@@ -51,7 +54,7 @@ def traced(
 
 
 def stepper(channels: int, precision: np.dtype) -> Intrinsic:
-    """``run((steps, count, x, y, a, b, c, d))``: the pixel after its steps."""
+    """Makes ``run((steps, count, x, y, a, b, c, d))``, which applies the steps to a pixel of channels a to d."""
     parameters = types.int64, types.int64, types.int32, types.int32, *[from_dtype(precision)] * 4
     return traced(
         channels,

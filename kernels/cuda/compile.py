@@ -1,4 +1,4 @@
-"""From a Python function to a kernel that CuPy launches.
+"""Compiling a Python function to a CUDA kernel that CuPy launches.
 
 Numba compiles and links, but its own launch costs the host 150 us, and CuPy's about 3.
 """
@@ -21,7 +21,10 @@ from arraykit.kernels.cuda import toolchain
 Function = Callable[..., None]
 
 MAX_REGISTERS = 64
-"""With more, a multiprocessor could not hold 1,024 threads. A function's attribute ``registers`` allows more."""
+"""The usual limit on a thread's registers. With more, a multiprocessor could not hold 1,024 threads.
+
+A function's attribute ``registers`` sets another limit.
+"""
 
 inline = cuda.jit(device=True, inline="always")
 """Declares a function that kernels call."""

@@ -1,4 +1,7 @@
-"""Window, flips, steps, layout and cast. A block takes a tile of one sample; a thread, four pixels a row."""
+"""The CUDA kernel of a fused pass that does not resample: a window, flips, steps, layout and dtype.
+
+A block takes a tile of one sample, and a thread four pixels of each of its rows.
+"""
 
 import numpy as np
 from numba import cuda, from_dtype, int32, int64, uint8

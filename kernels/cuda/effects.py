@@ -1,4 +1,4 @@
-"""The loops around an effect."""
+"""The CUDA loops around an effect."""
 
 from collections.abc import Callable
 
@@ -28,7 +28,7 @@ def grid(count: int, height: int, width: int) -> tuple[int, int, int]:
 
 @inline
 def read_image(at: int) -> tuple[int, int, int, int]:
-    """Its offset, height and width, and the bytes between its rows."""
+    """Loads one of a frame's images from the table: its offset, height and width, and the bytes between its rows."""
     return _load_long(at, 0)[0], _load_word(at, 8)[0], _load_word(at, 12)[0], _load_word(at, 16)[0]
 
 

@@ -1,8 +1,8 @@
-"""Means, variances and scaling.
+"""The CUDA kernel for means, variances and scaling. ``kernels/slabs.py`` says how it sees an array.
 
-A block's threads are arranged as (slab, copy, column); the copies of a column take its rows in turn. Moments
-are merged pairwise, the mean as a high and a low part, so float32 is enough however far the data is from zero.
-Only dtypes that float32 cannot hold are worked on in float64.
+A block's threads are arranged as (slab, copy, column), and the copies of a column take its rows in turn. Moments are
+merged pairwise, with the mean as a high and a low part, so float32 is enough however far the data is from zero. Only
+dtypes that float32 cannot hold are worked on in float64.
 
 A thread sums a chunk of values at a time. If that gives NaN, or squares too large or too small for the precision, it
 takes the chunk again, a value at a time. So ordinary data pay nothing for NaN, or for scales such as 1e30 and 1e-30.
@@ -214,7 +214,7 @@ def normalize(source_dtype: np.dtype, target_dtype: np.dtype) -> Function:
 
 
 class _Arrangement(NamedTuple):
-    """The kernel's parameters of these names."""
+    """How the work is divided among blocks and threads. The fields are parameters of the kernel."""
 
     columns: int
     copies: int
@@ -242,7 +242,10 @@ def _arrange(slabs: Slabs) -> tuple[int, _Arrangement]:
 def _constants(
     slabs: Slabs, real: np.dtype, wide: bool, omits_nan: bool, scaling: Scaling, _sign: float
 ) -> tuple[Any, ...]:
-    """The blocks, the pieces and the block, and then the kernel's last arguments. ``_sign`` tells a shift of -0.0."""
+    """Returns the numbers of blocks and of pieces, the block's shape, and the kernel's last arguments.
+
+    ``_sign`` is only part of the cache's key, which would otherwise take a shift of -0.0 for 0.0.
+    """
     blocks, arrangement = _arrange(slabs)
     threads = arrangement.block_slabs * arrangement.copies * arrangement.columns
     floats = map(real.type, (scaling.scale, scaling.shift, math.sqrt(scaling.epsilon)))

@@ -27,12 +27,15 @@ from arraykit.kernels.filters import NEAREST
 from arraykit.kernels.pixels import MIRROR, UPSIDE_DOWN
 
 Taps = tuple[float, float, float, float]
-"""Along one axis: the first and last tap's distance, the spacing, and the radius. Whole numbers, so exact."""
+"""The taps along one axis: the first's and the last's distance, the spacing and the radius.
+
+All are exact whole numbers.
+"""
 
 BLOCK = BLOCK_X, BLOCK_Y
 TILE_HEIGHT = 32
 PLAIN, STEPS, SMOOTH = range(3)
-"""What a variant has room for: no steps, steps, or steps and a filter beyond linear. Each takes more registers."""
+"""The variants: with no steps, with steps, or with steps and a filter beyond linear. Each takes more registers."""
 _AXES = BLOCK_X + TILE_HEIGHT
 _SHARED_BYTES = 24 << 10
 _SHARED_ROOM = _SHARED_BYTES + PIECE  # the first row starts up to a piece in
@@ -95,7 +98,7 @@ def resample(source_dtype: np.dtype, target_dtype: np.dtype, channels: int, extr
 
     @inline
     def take_steps(total: np.ndarray, samples: int, steps: int, count: int, row: int) -> None:
-        """It works the pixel's place out again, since registers are short."""
+        """Runs the steps on the pixel in ``total``. It works out the pixel's place again, since registers are short."""
         height, width, flips, _ = read_geometry(samples)[3]
         x, y = cuda.blockIdx.y * BLOCK_X + cuda.threadIdx.x, cuda.blockIdx.z * TILE_HEIGHT + row
         x, y = width - 1 - x if flips & MIRROR else x, height - 1 - y if flips & UPSIDE_DOWN else y

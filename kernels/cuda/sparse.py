@@ -163,7 +163,7 @@ def unpack_tiles(size: int) -> Function:
     window_bytes = TILE * min(size, 4)  # the part of a tile that is put together in shared memory
 
     def unpack(dense: int, elements: int, mask: int, offsets: int, values: int, low: int, high: int) -> None:
-        """``low`` and ``high`` are the halves of a piece of the fill."""
+        """Unpacks one tile. ``low`` and ``high`` are the two halves of 16 bytes of the repeated fill."""
         places, totals = cuda.shared.array(TILE, uint16), cuda.shared.array(_WARPS, int32)
         window = cuda.shared.array(window_bytes, uint8, alignment=16)
         count = _list_tile(mask, elements, places, totals)

@@ -36,13 +36,13 @@ _fill_tones = inline(frames.fill_tones)
 
 
 def grid(count: int, height: int) -> tuple[int, int]:
-    """Of the first launch, for ``count`` images of at most that height."""
+    """Returns the grid of a survey's first launch, for ``count`` images of at most that height."""
     return count, min(ceil_div(height, _ROWS), ceil_div(_ENOUGH_BLOCKS, count))
 
 
 @inline
 def _warp_sum(value: float) -> float:
-    """Only the first lane gets the whole sum."""
+    """Sums ``value`` over a warp. Only the first lane gets the whole sum."""
     for step in range(5):
         value += cuda.shfl_down_sync(_ALL_LANES, value, 16 >> step)
     return value

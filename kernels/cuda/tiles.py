@@ -21,21 +21,21 @@ _load_floats = loader(FLOAT32, 4)
 
 @inline
 def read_geometry(samples: int) -> tuple[tuple[int, ...], ...]:
-    """The first four pieces of this block's row of the table."""
+    """Loads the offsets, sizes, window and flips of this block's sample, which are the first four pieces of its row."""
     row = samples + cuda.blockIdx.x * _SAMPLE_BYTES
     return load_longs(row, 0), load_words(row, 16), load_words(row, 32), load_words(row, 48)
 
 
 @inline
 def read_adjustment(samples: int) -> tuple[tuple[float, ...], ...]:
-    """The other three."""
+    """Loads the centres, gains, offset and ceiling of this block's sample, from the last three pieces of its row."""
     row = samples + cuda.blockIdx.x * _SAMPLE_BYTES
     return _load_floats(row, 64), _load_floats(row, 80), _load_floats(row, 96)
 
 
 @inline
 def steps_of(steps: int, count: int) -> int:
-    """The address of this block's sample's."""
+    """Returns the address of the steps of this block's sample."""
     return steps + cuda.blockIdx.x * count * _STEP_BYTES
 
 
@@ -46,9 +46,9 @@ def clamp(value: float, ceiling: float) -> float:
 
 @inline
 def shared_pitch(nbytes: int, pitch: int) -> int:
-    """The step between staged rows of ``nbytes``, at most ``SLACK`` more than that.
+    """Returns the distance between rows of ``nbytes`` in shared memory, which is at most ``SLACK`` more than that.
 
-    It equals the source's modulo a piece, so every row lies in its pieces as it does in the source.
+    It equals the source's ``pitch`` modulo a piece, so each row has the same alignment as in the source.
     """
     return ((nbytes + 2 * PIECE - 2) & -PIECE) + (pitch & (PIECE - 1))
 

@@ -5,13 +5,13 @@ from arraykit.kernels.lanes import Values, fma, switch, where
 
 
 def _blend(p: Pixel) -> Values:
-    """The source's share. Beyond the other image's edges it is black."""
+    """Blends the two images. The argument is the source's weight. Beyond its edges, the other image is black."""
     share, pairs = p.precise(p.argument(0)), zip(p.source.here(), p.other.here_or_black(), strict=True)
     return [fma(own, share, other * (1 - share)) for own, other in pairs]
 
 
 def _paste(p: Pixel) -> Values:
-    """Top, bottom, left and right of the box that comes from the other image."""
+    """Pastes a rectangle of the other image. The arguments are its top, bottom, left and right."""
     (top, bottom, left, right), x, y = p.arguments(0, 4), p.x.real(), p.y.real()
     inside = (y >= top) & (y < bottom) & (x >= left) & (x < right)
     own = p.source.here()

@@ -1,4 +1,4 @@
-"""A window, from a file's bytes to interleaved pixels."""
+"""Decoding a window of a JPEG, from the file's bytes to interleaved pixels."""
 
 import numpy as np
 from numba import int64
@@ -37,7 +37,7 @@ _decode_scan = scanner(decodes=True)
 
 @inline
 def _extend_chroma(patch: Patch, width: int) -> None:
-    """Repeats the outermost samples of an image ``width`` of them wide, where the patch has them."""
+    """Repeats the leftmost and rightmost colour samples outwards. ``width`` is the image's width in colour samples."""
     last = min(width, 8 * patch.stop_column) - 8 * patch.first_column - 1
     for plane in (patch.chroma, patch.chroma + patch.chroma_plane):
         for row in range(plane, plane + patch.chroma_plane, patch.chroma_pitch):
@@ -72,7 +72,10 @@ def _write_pixels(
 @kernel
 def decode_windows() -> Kernel:
     def decode(requests: int, count: int, tables: int, bgr: bool) -> None:
-        """Serves ``count`` of ``REQUEST``. ``tables`` is a thread's own, and starts as zeros."""
+        """Serves ``count`` rows of ``REQUEST``.
+
+        ``tables`` is the calling thread's own ``TABLES_BYTES``, which start as zeros.
+        """
         components, quantizers = np.empty((3, 6), np.int64), np.empty((4, PAIR_BYTES // 2), np.int16)
         for request in range(requests, requests + REQUEST_BYTES * count, REQUEST_BYTES):
             end, target = _get(request) + _get(request + 8), _get(request + TARGET)

@@ -1,4 +1,4 @@
-"""The segments before a JPEG's scan. No length or index in them is trusted."""
+"""Parsing the marker segments before a JPEG's scan. No length or index in them is trusted."""
 
 import numpy as np
 from numba import int64
@@ -35,7 +35,10 @@ def _short(at: int) -> int:
 
 @inline
 def _read_quantizers(at: int, end: int, quantizers: np.ndarray) -> int:
-    """Returns a bit for each that it defines, or -1. Those of 16 bits overflow in libjpeg-turbo, and are declined."""
+    """Reads quantization tables, and returns a bit for each that is defined, or -1 to decline the file.
+
+    Tables of 16 bits are declined, since they can overflow in libjpeg-turbo.
+    """
     defined = 0
     while at < end:
         number = _byte(at)
@@ -49,7 +52,7 @@ def _read_quantizers(at: int, end: int, quantizers: np.ndarray) -> int:
 
 @inline
 def _definition_bytes(at: int) -> int:
-    """Of a Huffman table: 16 counts, and as many symbols as they add up to."""
+    """Returns the size of a Huffman table's definition: 16 counts, and as many symbols as they add up to."""
     nbytes = int64(16)
     for i in range(16):
         nbytes += _byte(at + i)
@@ -58,7 +61,7 @@ def _definition_bytes(at: int) -> int:
 
 @inline
 def _read_tables(at: int, end: int, tables: np.ndarray) -> int:
-    """Returns a bit for each that it defines, or -1."""
+    """Notes where Huffman tables are defined, and returns a bit for each, or -1 to decline the file."""
     defined = 0
     while at < end:
         if at + 17 > end or _byte(at) & 0xEC:
@@ -82,7 +85,10 @@ def _colours_fit(components: np.ndarray) -> bool:
 
 @inline
 def is_usual_sampling(components: np.ndarray, count: int) -> bool:
-    """Grey, 4:4:4, 4:2:2, 4:4:0 or 4:2:0, with one block of each colour to an MCU. Only the GPU decodes the others."""
+    """Returns whether the image is grey, 4:4:4, 4:2:2, 4:4:0 or 4:2:0, with one block of each colour to an MCU.
+
+    Only the GPU's kernels decode the other samplings.
+    """
     is_halved_at_most = components[0, ACROSS] <= 2 and components[0, DOWN] <= 2
     return count == 1 or (is_halved_at_most and components[1, ACROSS] == components[1, DOWN] == 1)
 
@@ -105,7 +111,10 @@ def _read_frame(at: int, end: int, components: np.ndarray) -> int:
 
 @inline
 def _read_scan(at: int, end: int, components: np.ndarray, count: int, tables: np.ndarray, defined: int) -> bool:
-    """Whether it has all of every component, and what it names is ``defined``: quantizers from bit 8."""
+    """Returns whether the scan has all coefficients of every component, and names only tables that are ``defined``.
+
+    That has a bit for each Huffman table, and from bit 8 on one for each quantization table.
+    """
     if count == 0 or at + 4 + 2 * count != end or _byte(at) != count or _short(end - 3) != 63 or _byte(end - 1):
         return False
     for i in range(count):
@@ -120,7 +129,11 @@ def _read_scan(at: int, end: int, components: np.ndarray, count: int, tables: np
 
 @inline
 def read_header(at: int, end: int, components: np.ndarray, quantizers: np.ndarray) -> tuple[int, ...]:
-    """Where the scan's data starts, or 0 to decline; the height, width and components; the restart interval."""
+    """Parses a file's header into ``components`` and ``quantizers``.
+
+    Returns the address of the scan's data, which is 0 to decline the file, and then the height, the width, the number
+    of components and the restart interval.
+    """
     if at + 2 > end or _short(at) != _START_OF_IMAGE:
         return 0, 0, 0, 0, 0
     at += 2

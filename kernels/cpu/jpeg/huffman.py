@@ -1,7 +1,7 @@
-"""The entropy-coded data of a scan.
+"""Reading the Huffman-coded data of a scan.
 
-The reader is three integers: ``bits``, whose top ``count`` are valid, and ``at``, the address of the next byte.
-It does not look for the data's end. The caller checks that after each block, and pads with ``OVERRUN`` bytes.
+A bit reader is three integers: ``bits``, whose top ``count`` are valid, and ``at``, the address of the next byte. It
+does not look for the data's end. The caller checks that after each block, and pads the data with ``OVERRUN`` bytes.
 """
 
 import numpy as np
@@ -16,7 +16,7 @@ from arraykit.kernels.cpu.vectors import define, read, write
 from arraykit.kernels.elements import I8, I32, I64, call, constant
 
 OVERRUN = 320
-"""More than a block can take: 64 symbols of 31 bits, and the reader's look-ahead."""
+"""More bytes than one block can take: 64 symbols of 31 bits, and the reader's look-ahead."""
 
 _PEEK = 11
 _ENTRIES_BYTES, _RANKS_BYTES, _DEFINITION_BYTES = 4 << _PEEK, 4 * 256, 16 + 256
@@ -153,7 +153,10 @@ def _with_value(entry: int, size: int, code: int, is_positive: bool) -> int:
 
 @inline
 def define_table(table: int, definition: int, nbytes: int, is_ac: bool) -> bool:
-    """From the 16 counts and the symbols. False if they are no Huffman code."""
+    """Builds a lookup table from a definition's 16 counts and its symbols.
+
+    Returns False if they are no Huffman code.
+    """
     single, by_rank = part(table + _SINGLE, _ENTRIES_BYTES), part(table + _BY_RANK, _RANKS_BYTES)
     known = part(table + _DEFINITION, _DEFINITION_BYTES)
     same = _get_int(table + _STATE) != _EMPTY
@@ -193,7 +196,10 @@ def define_table(table: int, definition: int, nbytes: int, is_ac: bool) -> bool:
 
 @inline
 def skipping_entries(table: int, worth_building: bool) -> int:
-    """What ``skip_ac`` should look symbols up in."""
+    """Returns the entries that ``skip_ac`` should use.
+
+    Those that skip several symbols are built if ``worth_building``.
+    """
     if _get_int(table + _STATE) != _HAS_SEVERAL:
         if not worth_building:
             return table + _SINGLE
@@ -240,7 +246,7 @@ def peek_at(tables: int, first: int, bits: int) -> int:
 
 @inline
 def next_entry(table: int, bits: int) -> int:
-    """Of the one symbol that ``bits`` start with."""
+    """Returns the entry of the one symbol that ``bits`` start with."""
     entry = _peek(table + _SINGLE, bits)
     return _long_entry(table, bits) if rarely(entry == LONG) else entry
 
@@ -253,7 +259,7 @@ def bits_at(data: int, position: int) -> int:
 
 @inline
 def refill(bits: int, count: int, at: int) -> tuple[int, int, int]:
-    """To at least 56 bits. A symbol takes at most 31, so the next can be looked up without waiting for this."""
+    """Refills the reader to at least 56 bits. A symbol takes at most 31, so the next look-up need not wait for this."""
     return bits | _right(_big_endian(at), count), count | 56, at + (_right(count, 3) ^ 7)
 
 
@@ -265,7 +271,10 @@ def value_of(bits: int, entry: int) -> int:
 
 @inline
 def read_dc(table: int, bits: int, count: int, at: int) -> tuple[int, bool, int, int, int]:
-    """The difference from the last block's, whether there was a code, and the reader."""
+    """Reads a DC coefficient.
+
+    Returns its difference from the last block's, whether its code was valid, and the reader.
+    """
     entry = _peek(table + _SINGLE, bits)
     bits, count, at = refill(bits, count, at)
     if rarely(entry == LONG):
@@ -275,7 +284,7 @@ def read_dc(table: int, bits: int, count: int, at: int) -> tuple[int, bool, int,
 
 @inline
 def read_ac(table: int, block: int, bits: int, count: int, at: int) -> tuple[bool, int, int, int]:
-    """Into a block of zeros. Returns whether it was whole, and the reader."""
+    """Reads a block's AC coefficients into a block of zeros. Returns whether the block was whole, and the reader."""
     place = int64(0)
     while True:
         entry = _peek(table + _SINGLE, bits)
@@ -293,7 +302,7 @@ def read_ac(table: int, block: int, bits: int, count: int, at: int) -> tuple[boo
 
 @inline
 def skip_ac(table: int, entries: int, bits: int, count: int, at: int) -> tuple[bool, int, int, int]:
-    """Returns whether the block was whole, and the reader."""
+    """Skips a block's AC coefficients. Returns whether the block was whole, and the reader."""
     place = int64(0)
     while place < 63:
         entry = _peek(entries, bits)

@@ -1,4 +1,4 @@
-"""The records of a batch's files, without their pixels: from the store, or else by one walk through the scan."""
+"""Finding the restart index's records for a batch's files: in the store, or else by one walk through the scan."""
 
 import numpy as np
 from numba import int64

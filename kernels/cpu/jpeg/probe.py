@@ -50,7 +50,7 @@ def _starts_with(at: int, end: int, text: np.ndarray) -> bool:
 
 @inline
 def _exif_orientation(tiff: int, end: int) -> int:
-    """0 if it states none. A value that is none of the eight turns nothing."""
+    """Returns the EXIF orientation, or 0 if none is stated. A value outside 1 to 8 gives 1, which changes nothing."""
     if tiff + 8 > end:
         return 0
     is_little = _number(tiff, 2, False) == 0x4949

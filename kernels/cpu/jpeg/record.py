@@ -29,7 +29,7 @@ from arraykit.kernels.cpu.jpeg.fingerprint import fingerprint
 VERSION = 1
 
 SIZE, ENTRIES = 16, 24
-"""Offsets in a record."""
+"""The offsets in a record of its size and of its first entry."""
 
 TAIL_BYTES = 16
 LEAST_BYTES = ENTRIES + 16 + TAIL_BYTES
@@ -53,7 +53,10 @@ class McuGrid(NamedTuple):
 
 @inline
 def layout(height: int, width: int, across: int, down: int, planes: int) -> McuGrid:
-    """``across`` and ``down`` count the luma blocks of an MCU, and ``planes`` the components."""
+    """Returns an image's grid.
+
+    ``across`` and ``down`` count the luma blocks of an MCU, and ``planes`` the components.
+    """
     rows, columns = (height + 8 * down - 1) // (8 * down), (width + 8 * across - 1) // (8 * across)
     step = SEGMENT_BLOCKS // (across * down + planes - 1)
     return McuGrid(rows, columns, step, (columns + step - 1) // step)
@@ -90,7 +93,7 @@ def level_of(entry: int, component: int) -> int:
 
 @inline
 def entry_of(position: int, levels: np.ndarray) -> int:
-    """A level that needs more than 12 bits is cut short, which ``level_of`` shows."""
+    """Packs a position and three DC levels. A level of over 12 bits is cut short, which ``level_of`` then reveals."""
     for component in range(3):
         position |= (levels[component] & (1 << _LEVEL_BITS) - 1) << _POSITION_BITS + component * _LEVEL_BITS
     return position
@@ -119,7 +122,7 @@ def seal(record: int, nbytes: int) -> None:
 
 @inline
 def fits(record: int, nbytes: int, grid: McuGrid, scan_bytes: int) -> bool:
-    """Whether it has an entry for each segment, and their positions ascend within the scan."""
+    """Returns whether the record has an entry for each segment, and their positions ascend within the scan."""
     if nbytes != record_bytes(grid):
         return False
     ascends = True

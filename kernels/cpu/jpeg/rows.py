@@ -1,4 +1,4 @@
-"""From the JPEGs of a batch's rows to their upright windows. The decoder itself is called by its address."""
+"""Decoding the JPEGs of a batch's rows to their upright windows. The decoding kernel is called by its address."""
 
 import numpy as np
 from numba import int64

@@ -1,6 +1,6 @@
-"""Decoding a scan from its start, which needs no record and can note one.
+"""Decoding a scan from its start. That needs no record of the restart index, and can make one on the way.
 
-An MCU is the blocks of all components for one small part of the image.
+An MCU, or minimum coded unit, is the blocks of all components for one small part of the image.
 """
 
 from typing import NamedTuple
@@ -28,6 +28,8 @@ _put, _put_short = setter("int64"), setter("int16")
 
 
 class Scan(NamedTuple):
+    """Where a file's entropy-coded data is, and how it is divided."""
+
     start: int  # the address of its data
     end: int  # of the file
     planes: int  # the number of components
@@ -60,7 +62,10 @@ def _ends_well(source: int, end: int) -> bool:
 
 @inline
 def line_bytes(columns: int, across: int) -> int:
-    """The coefficients of that many MCUs are held in lines: each row of luma blocks, then each colour's."""
+    """Returns the bytes of one line of coefficients for ``columns`` MCUs.
+
+    Each row of luma blocks has a line, and each colour.
+    """
     return (columns * across + 1) // 2 * PAIR_BYTES
 
 
@@ -116,7 +121,10 @@ def list_blocks(components: np.ndarray, planes: int, skips_many: bool) -> np.nda
 
 
 def scanner(decodes: bool) -> Kernel:
-    """Without ``decodes`` the patch must be empty, and the code for pixels is left out."""
+    """Returns the function that goes through a scan.
+
+    Without ``decodes`` it has no code for pixels, and needs an empty patch.
+    """
 
     @inline
     def go_through(

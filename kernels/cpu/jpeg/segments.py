@@ -42,7 +42,7 @@ def _add_levels(work: int, strand: int, blocks: np.ndarray) -> None:
 
 @inline
 def _take_segment(strand: int, scan: Scan, entries: int, row: int, first: int) -> int:
-    """Returns the bits of its first byte that are not its own."""
+    """Gives a strand a segment to read. Returns how many bits of its first byte belong to the segment before."""
     at = entries + 8 * (row * scan.grid.per_row + first // scan.grid.step)
     source = scan.start + (position_of(_get(at)) >> 3)
     _put(strand + _ROW, row)
@@ -74,7 +74,7 @@ def decode_segments(
     scan: Scan, blocks: np.ndarray, components: np.ndarray, quantizers: np.ndarray, patch: Patch, tables: int,
     entries: int,
 ) -> bool:  # fmt: skip
-    """``entries`` are those of a record that ``fits``. ``tables`` holds the tables of ``blocks``.
+    """Decodes a patch. ``entries`` are those of a record that ``fits``, and ``tables`` holds the tables of ``blocks``.
 
     Returns False if libjpeg-turbo might overflow on the coefficients, or if the record is plainly another file's.
     """

@@ -48,7 +48,10 @@ _put, _put_int, _put_byte = map(setter, ("int64", "int32", "uint8"))
 
 
 def room_for(file_bytes: np.ndarray, record_bytes: np.ndarray, shares: np.ndarray | float) -> np.ndarray:
-    """The bytes that those shares of some files take once they are staged. A share of 1 is enough for any window."""
+    """Returns the bytes needed to stage the fractions ``shares`` of some files.
+
+    A fraction of 1 is enough for any window.
+    """
     return SEGMENTS_AT + 16 + shares * (file_bytes + record_bytes // 8 * (SEGMENT_BYTES + _SPARE))
 
 

@@ -107,7 +107,10 @@ def start(strand: int, position: int, first_block: int, stop_block: int) -> None
 
 @inline
 def park(strand: int) -> None:
-    """Has a strand tread on the spot. It must never interrupt the others, or they might not get their turns."""
+    """Makes an idle strand take turns without advancing.
+
+    It must never interrupt the others, or they might get no turn.
+    """
     _put(data_of(strand), 0)
     _put(strand + POSITION, 0)
     _put(strand + _PLACE, _PLACES)
@@ -116,7 +119,10 @@ def park(strand: int) -> None:
 
 @inline
 def _turn(work: int, tables: int, strand: int, position: int, place: int) -> tuple[bool, int, int]:
-    """Reads a symbol, unless it is the strand's last or has a long code. The end of a block stores a zero at 63."""
+    """Reads one symbol, and returns whether it could, with the new position and place.
+
+    It cannot read a strand's last symbol, or one with a long code. The end of a block stores a zero at place 63.
+    """
     bits = huffman.bits_at(data_of(strand), position)
     entry = huffman.peek_at(tables, int64(_get_short(part(work + _TABLE_MAP, _MAP_BYTES) + 2 * place + 2)), bits)
     following = _either(entry & huffman.ENDS << 8 != 0, place + 1 | 63, place + (entry >> 8 & 0xFF))
@@ -128,7 +134,10 @@ def _turn(work: int, tables: int, strand: int, position: int, place: int) -> tup
 
 @inline
 def _take_turns(work: int, tables: int) -> int:
-    """Returns the first strand whose next symbol a turn cannot take. Nothing else is here, to spare registers."""
+    """Gives the strands turns, and returns the first whose next symbol ``_turn`` cannot read.
+
+    The loop does nothing else, to spare registers.
+    """
     a = strand_at(work, int64(0))
     b, c, d = a + _STRAND_BYTES, a + 2 * _STRAND_BYTES, a + 3 * _STRAND_BYTES
     at_a, at_b, at_c, at_d = _get(a + POSITION), _get(b + POSITION), _get(c + POSITION), _get(d + POSITION)

@@ -119,7 +119,10 @@ def _place_of(image: int, row: int, column: int, block: int) -> int:
 def _decode_segment(
     image: int, staged: int, planes: int, segment: int, tables: Tables, coefficients: np.ndarray
 ) -> bool:
-    """Whether all of its blocks in the patch were ordinary."""
+    """Decodes one segment.
+
+    Returns whether all its blocks in the patch were valid, and too small to overflow libjpeg-turbo.
+    """
     data, plane = load_longs(image, 0)
     data, plane = staged + data, planes + plane
     _, _, nbytes, all_columns = load_words(image, 16)
@@ -165,7 +168,7 @@ def decode_blocks() -> Function:
     """The grid has a column for each ``IMAGE`` at the start of ``staged``, and any height."""
 
     def decode(staged: int, planes: int, declined: int) -> None:
-        """Sets an image's byte of ``declined`` if libjpeg-turbo might make something else of it."""
+        """Sets an image's byte of ``declined`` if libjpeg-turbo might decode that image differently."""
         definitions = cuda.shared.array(_DEFINITIONS, uint8, alignment=16)
         tables = definitions, cuda.shared.array(LIMITS, int32), cuda.shared.array(ENTRIES, uint16)
         coefficients = cuda.shared.array(_COEFFICIENTS, int16, alignment=16)

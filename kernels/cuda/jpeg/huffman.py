@@ -31,7 +31,7 @@ ENTRIES = _TABLES << _PEEK
 """An entry for every ``_PEEK`` bits; 0 if their code is longer."""
 
 END_OF_BLOCK = 64
-"""How far the symbol that ends a block moves on."""
+"""How many coefficients the symbol that ends a block advances by."""
 _NO_CODE = 127 << 9 | 1
 
 _load_byte, _load_word = loader(np.dtype("uint8"), 1, None), loader(np.dtype("uint32"), 1, None)
@@ -46,7 +46,7 @@ def _picked(_: Any, low: Any, high: Any, choice: Any) -> Any:
 
 @inline
 def _length_of(tables: Tables, table: int, front: int, shortest: int, longest: int) -> int:
-    """Of the code that starts the 16 bits of ``front``; ``longest + 1`` if it has none of those lengths."""
+    """Returns the length of the code that starts the 16 bits ``front``, or ``longest + 1`` if it is longer."""
     length = int32(shortest)
     while length <= longest and int32(front) >= tables[1][uint32(32 * table + 2 * length - 2)]:
         length = int32(length + 1)
@@ -94,7 +94,7 @@ def _reader(data: int, bits: int, held: int, at: int) -> BitReader:
 
 @inline
 def _refilled(data: int, reader: BitReader) -> BitReader:
-    """With at least 32 bits. A symbol takes at most 31."""
+    """Returns the reader with at least 32 valid bits. A symbol takes at most 31."""
     while reader[1] < 32:
         bits, held, at, low, high = reader
         word = _picked(low, high, 0x0123 + 0x1111 * (at & 3))
@@ -120,20 +120,26 @@ def opened(data: int, position: int) -> BitReader:
 
 @inline
 def restarted(data: int, reader: BitReader) -> BitReader:
-    """After the restart marker that is due. The reader has stopped at that, and what it holds is padding."""
+    """Returns the reader after the restart marker that is due.
+
+    It has stopped at that marker, and holds only padding.
+    """
     return _reader(data, 0, 0, reader[2] + 2)
 
 
 @inline
 def bounded(reader: BitReader, end: int) -> BitReader:
-    """Moved back to ``end`` if it has passed that, which only a wrong index can cause."""
+    """Returns the reader, moved back to ``end`` if it has passed that. Only a wrong index can cause that."""
     bits, held, at, low, high = reader
     return bits, held, uint32(min(at, uint32(end))), low, high
 
 
 @inline
 def read_symbol(data: int, reader: BitReader, tables: Tables, table: int) -> tuple[int, int, BitReader]:
-    """The next number; how many coefficients on it belongs, which is over 64 if there is no code; and the reader."""
+    """Reads one symbol. Returns its number, how many coefficients it advances by, and the reader.
+
+    An invalid code advances by more than 64.
+    """
     bits, held, at, low, high = _refilled(data, reader)
     front = uint32(bits >> uint32(32))
     entry = uint32(tables[2][uint32((table << _PEEK) + (front >> 32 - _PEEK))])

@@ -47,7 +47,7 @@ def _load_strip(values: np.ndarray, address: int) -> None:
 
 @inline
 def _repeat(values: np.ndarray, plane: int, pitch: int, across: int, down: int, strip: int, x: int) -> None:
-    """A strip of a colour whose samples each stand for ``across`` by ``down`` pixels."""
+    """Loads a strip of a colour whose samples each stand for ``across`` by ``down`` pixels, by repeating them."""
     column = plane + 8 * uint32(uint32(x) // uint32(across))
     for y in range(8):
         row = uint32(uint32(8 * strip + y) // uint32(down))
@@ -56,7 +56,10 @@ def _repeat(values: np.ndarray, plane: int, pitch: int, across: int, down: int, 
 
 @inline
 def _blend(values: np.ndarray, image: int, plane: int, pitch: int, across: int, down: int, strip: int, x: int) -> None:
-    """The same if it is halved across, down or both: three parts of the nearer sample to one of the next."""
+    """Loads a strip of a colour that is halved across, down or both.
+
+    Each value is three parts of the nearer sample and one of the next.
+    """
     last_row, last_column, _, _ = load_words(image, 96)
     near = far = int32(x >> across - 1)
     if across == 2:
