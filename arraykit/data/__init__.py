@@ -1,5 +1,6 @@
 """Data sets for ``Loader``: samples with named fields. ``docs/data.md`` is their guide."""
 
+from arraykit.data.audio import Audio
 from arraykit.data.dataset import Dataset
 from arraykit.data.detection import coco, yolo
 from arraykit.data.fields import Array, Image, Label, Mask, Text
@@ -11,6 +12,7 @@ from arraykit.data.video import Video
 
 __all__ = [
     "Array",
+    "Audio",
     "Boxes",
     "Dataset",
     "Image",

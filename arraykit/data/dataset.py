@@ -52,9 +52,8 @@ class Dataset:
         ``Loader`` calls this method. Its argument and result are those of ``add_fields``.
         """
         current("Dataset").add_source("Dataset", self._opened, OPENED)
-        return dataclasses.replace(
-            self.add_fields(sampling), find_scales=lambda: self._scales, is_repeatable=lambda: self._is_repeatable
-        )
+        sample = self.add_fields(sampling).with_sample_rates()
+        return dataclasses.replace(sample, find_scales=lambda: self._scales, is_repeatable=lambda: self._is_repeatable)
 
     @cached_property
     def _is_repeatable(self) -> bool:

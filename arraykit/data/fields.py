@@ -73,6 +73,10 @@ class Field:
         """
         return {name: self.decoded(files), **_affine(Probe(files), earlier)}
 
+    def of_arrays(self, arrays: NodeHandle) -> SampleField:
+        """Returns the field for cells that a reader gives as ``arrays``, and that so need no decoder."""
+        return SampleField(self.role, arrays)
+
     def of_column(self, column: Any) -> Self:
         """Returns a copy of the field for another column."""
         other = copy.copy(self)

@@ -7,7 +7,7 @@ import numpy as np
 
 from arraykit.columns import COMPONENTS, Table
 from arraykit.data.outputs import Outputs
-from arraykit.data.sample import Role, Sample
+from arraykit.data.sample import Role, Sample, SampleRate
 from arraykit.locks import cached_property
 from arraykit.ops.passes.images import plane_axes
 from arraykit.pipeline.engine.annotations import stacked
@@ -82,6 +82,8 @@ class Reading:
             return self._feeds.values[field](indices)
         if field not in plain:
             return self.listing.names_at(indices)
+        if isinstance(rate := self.fields[field].read, SampleRate):
+            return np.full(len(indices), rate.hertz)
         is_label = self.fields[field].role == Role.LABEL
         if is_label and not self._feeds.data.annotates:
             return self.listing.labels[indices]

@@ -10,11 +10,26 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
+import numpy as np
+
 from arraykit.pipeline.batch import Batch
 from arraykit.pipeline.graph.builder import NodeHandle
 
 BATCH_LABELS = operator.attrgetter("labels")
 """The ``read`` of the field that has the reader's own labels. Transforms recognize that field by it."""
+
+SAMPLE_RATE = "sample_rate"
+"""The field that audio adds."""
+
+
+@dataclasses.dataclass(frozen=True)
+class SampleRate:
+    """The ``read`` of a field that tells the sample rate of another. All samples have the same."""
+
+    hertz: int
+
+    def __call__(self, batch: Batch) -> np.ndarray:
+        return np.full(len(batch), self.hertz, np.int64)
 
 
 class Role(enum.Enum):
@@ -49,6 +64,8 @@ class SampleField:
     """If a sample's images and masks differ in size by whole factors, this one's factor over the smallest."""
     least_side: int = 1
     """A lower bound on the height and width, which earlier transforms ensure. A crop within it can fuse."""
+    sample_rate: int | None = None
+    """Of an array that is audio, in hertz. A spectrogram keeps that of its waveform."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,6 +88,15 @@ class Sample:
         found = self.find_scales() if len(self.having(Role.IMAGE, Role.MASK)) > 1 else {}
         scaled = {name: dataclasses.replace(self.entries[name], scale=scale) for name, scale in found.items()}
         return dataclasses.replace(self, entries={**self.entries, **scaled}, find_scales=None)
+
+    def with_sample_rates(self) -> Self:
+        """Adds or renews a field for each audio's rate: ``sample_rate``, or if that is taken ``NAME_sample_rate``."""
+        entries = {name: entry for name, entry in self.entries.items() if not isinstance(entry.read, SampleRate)}
+        for name, entry in self.entries.items():
+            if entry.sample_rate:
+                key = f"{name}_{SAMPLE_RATE}" if SAMPLE_RATE in entries else SAMPLE_RATE
+                entries.setdefault(key, SampleField(Role.VALUE, read=SampleRate(entry.sample_rate)))
+        return dataclasses.replace(self, entries=entries)
 
     def having(self, *roles: Role) -> dict[str, SampleField]:
         """The fields that have one of those roles."""

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from arraykit.data.audio import Audio
 from arraykit.data.dataset import Dataset
 from arraykit.data.fields import Array, Field, Image, Label, Pixels, Text
 from arraykit.data.sample import BATCH_LABELS, Role, Sample, SampleField
 from arraykit.errors import printable
 from arraykit.files import paths
 from arraykit.formats import image_files
+from arraykit.formats.audio import names as sounds
 from arraykit.ops.core import checks
 from arraykit.pipeline.batch import Batch
 from arraykit.pipeline.graph.builder import current
@@ -41,6 +43,8 @@ def _field(name: str, given: Any) -> Field:
     if not isinstance(given, Field):
         ending = _EXTENSION(_NAME, name, given).lower().partition(";")[0].rpartition(".")[2]
         is_key = "json." in given.lower()
+        if f".{ending}" in sounds.EXTENSIONS and not is_key:
+            return Audio(given)
         return (
             Image if f".{ending}" in image_files.EXTENSIONS and not is_key else Array if ending == "npy" else Field
         )(given)
@@ -151,5 +155,7 @@ def webdataset(
             if scan.faults
             else ValueError(f"{_NAME}: {printable(scan.found.root)} has no samples; check the shards")
         )
+    if not fields and sounds.is_sound(scan.found.names[0]):
+        data = Shards(arguments, {"audio": Audio(""), "label": Label("")})
     len(data)
     return data

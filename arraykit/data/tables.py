@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arraykit.data import object_columns, objects
+from arraykit.data.audio import Audio
 from arraykit.data.dataset import Dataset
 from arraykit.data.fields import Array, Field, Image, Label, Mask, Pixels, Text
 from arraykit.data.objects import Boxes, Keypoints, PerObject
@@ -18,6 +19,7 @@ from arraykit.errors import SampleError
 from arraykit.files import paths
 from arraykit.formats.arrays import is_array_file
 from arraykit.formats.arrays.arranging import VOLUMES
+from arraykit.formats.audio import names as sounds
 from arraykit.formats.image_files import EXTENSIONS
 from arraykit.locks import cached_property
 from arraykit.ops.core import checks
@@ -160,6 +162,8 @@ class Columns(Dataset):
             return Text(field.column)
         first = rows.first(column)
         if self._form != "table":
+            if _is_sound(first) and (name == "audio" or not isinstance(first, str)):
+                return Audio(field.column)
             kind = {"image": Image, "mask": Mask}.get(name)
             if kind or (np.ndim(first) > 0 if isinstance(first, np.ndarray) else content_of(first) == Content.PILLOW):
                 return (kind or (Array if isinstance(first, np.ndarray) else Image))(field.column)
@@ -199,7 +203,7 @@ class Columns(Dataset):
                     leading |= more
                 node = builder.add(kind, **shared, **way.arguments, **leading)
                 is_files = way.kind.gives_files
-                made = field.entries(name, node, entries) if is_files else {name: SampleField(field.role, node)}
+                made = field.entries(name, node, entries) if is_files else {name: field.of_arrays(node)}
                 entries |= {each: made[each] for each in made if each == name or each not in self._fields}
                 leading = {}
         if leading:
@@ -211,6 +215,13 @@ class Columns(Dataset):
         ways = self._ways.items()
         plain = [name for name, (_, way) in ways if isinstance(way, ValueSpec) and name not in self._objects]
         return object_columns.grouped(self, self._objects, plain, self._rows().where)
+
+
+def _is_sound(cell: Any) -> bool:
+    """Whether a cell is the bytes or the path of a sound file, or Hugging Face's struct of those."""
+    if content_of(cell := unwrapped(cell)) == Content.BYTES:
+        return sounds.starts_as_sound(bytes(cell[: sounds.SIGNATURE_BYTES]))
+    return content_of(cell) == Content.PATH and sounds.is_sound(os.fspath(cell))
 
 
 def _names_file(text: str) -> bool:
@@ -244,6 +255,8 @@ def _way(name: str, field: Field, rows: Rows, columns: list[str]) -> ReaderField
 
 def _of_arrays(field: Field, rows: Rows, column: str, are_pillow: bool) -> dict[str, Any]:
     """The arguments of a ``ColumnArrays``."""
+    if isinstance(field, Audio):
+        return {"column": column, "role": field.role.value}
     if are_pillow:
         field.allow_only("Pillow images", "dtype", "mode", "background")
     else:
@@ -276,7 +289,7 @@ def _all_columns(rows: Rows) -> dict[str, Field]:
         is_image = content_of(unwrapped(first)) == Content.BYTES or unwrapped(first) is not first
         kind = Label if rows.classes_of(column) and not rows.is_lazy else Field
         kind = (Mask if column == "mask" else Image) if is_image or content_of(first) == Content.PILLOW else kind
-        fields[column] = kind(column)
+        fields[column] = Audio(column) if is_image and _is_sound(first) else kind(column)
     return fields
 
 

@@ -48,7 +48,7 @@ def preemphasis_filter(
     Example:
         audio = fn.preemphasis_filter(fn.decoders.audio(files), preemph_coeff=0.95)
     """
-    return add(waveforms.Preemphasis, x, border=border, preemph_coeff=preemph_coeff, **keywords)
+    return add(waveforms.PreemphasisFilter, x, border=border, preemph_coeff=preemph_coeff, **keywords)
 
 
 def resample(

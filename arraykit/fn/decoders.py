@@ -6,9 +6,10 @@ A decoder also takes its reader's ``file_root`` and shard keywords, since rocAL'
 from collections.abc import Sequence
 from typing import Any
 
-from arraykit.fn._unsupported import unsupported
+from arraykit.files import paths
 from arraykit.fn._video import decode_clips
 from arraykit.formats.arrays.decoder import ArrayDecoder
+from arraykit.formats.audio.decoder import AudioDecoder
 from arraykit.formats.conversion import refused
 from arraykit.formats.decoders import Decoder, ImageDecoder, RandomCropDecoder, SliceDecoder
 from arraykit.formats.masks import MaskDecoder
@@ -18,20 +19,22 @@ from arraykit.ops.boxes.crops import RandomBoxCrop
 from arraykit.ops.core import checks
 from arraykit.pipeline.graph.builder import NodeHandle, builder_of
 from arraykit.reading.archives import ArchiveReader, located
-from arraykit.types import ColorFormat, DecoderType, DecodeSizePolicy, Layout
+from arraykit.reading.folder import FileReader
+from arraykit.types import ColorFormat, DataType, DecoderType, DecodeSizePolicy, Layout
 
-__all__ = ["array", "image", "image_random_crop", "image_raw", "image_slice", "mask", "numpy", "video"]
+__all__ = ["array", "audio", "image", "image_random_crop", "image_raw", "image_slice", "mask", "numpy", "video"]
 
-audio = unsupported("decoders.audio", "audio")
 
 # rocAL's keywords that only some readers have, and the readers' own names for them.
 _OF_SOME_READERS = {
     "file_root": "file_root",
     "path": "file_root",
+    "file_list_path": "file_list",
     "annotations_file": "annotations_file",
     "index_path": "index_paths",
     "user_feature_key_map": "user_feature_key_map",
 }
+_AUDIO_POLICY = checks.choice(policy for policy in DecodeSizePolicy if policy != DecodeSizePolicy.MOST_FREQUENT_SIZE)
 _DECODER_TYPE = checks.choice([DecoderType.DECODER_TJPEG, DecoderType.DECODER_OPENCV, DecoderType.DECODER_ROCJPEG])
 
 
@@ -387,4 +390,55 @@ def video(
     name = "decoders.video"
     node = decode_clips(name, files, image_type, length=length, stride=stride, start=start, pad=pad, dtype=dtype)
     _amend_reader(name, files, reader_keywords)
+    return node
+
+
+def audio(
+    files: NodeHandle,
+    *,
+    file_list_path: Any = None,
+    downmix: bool = False,
+    dtype: Any = DataType.FLOAT,
+    quality: float = 50.0,
+    sample_rate: float = 0.0,
+    antialias: bool = False,
+    max_decoded_samples: int | None = None,
+    max_decoded_channels: int | None = None,
+    **reader_keywords: Any,
+) -> NodeHandle:
+    """Decodes WAV, FLAC, Ogg and MP3 files to waveforms of shape (time, channels), on the scale of -1 to 1.
+
+    If a window such as ``fn.slice`` comes next, only that part is decoded. ``fn.readers.file`` lists sound files for
+    this decoder. ``docs/audio.md`` has the details.
+
+    Args:
+        files: The files of any reader.
+        file_list_path: rocAL's name for the reader's ``file_list``.
+        downmix: Whether to give one channel, the mean of all.
+        dtype: ``types.FLOAT`` or ``FLOAT16``, or ``INT16`` for the scale of 16 bits.
+        quality: Of the resampling filter, as for ``fn.resample``.
+        sample_rate: The rate that all files are resampled to. With 0, a file whose rate is not the first's is an error.
+        antialias: As for ``fn.resample``.
+        max_decoded_samples: The length that longer files are cut to. By default nothing is cut.
+        max_decoded_channels: The same for their channels.
+
+    Example:
+        files, labels = fn.readers.file("speech")
+        audio = fn.decoders.audio(files, downmix=True, sample_rate=16000)
+    """
+    name, builder = AudioDecoder.name, builder_of(AudioDecoder.name, files)
+    generic = DecoderType.DECODER_AUDIO_GENERIC
+    checks.choice([generic])(name, "decoder_type", reader_keywords.pop("decoder_type", generic))
+    policy = reader_keywords.pop("decode_size_policy", DecodeSizePolicy.USER_GIVEN_SIZE_ORIG)
+    if _AUDIO_POLICY(name, "decode_size_policy", policy) in (DecodeSizePolicy.MAX_SIZE, DecodeSizePolicy.MAX_SIZE_ORIG):
+        max_decoded_samples = max_decoded_channels = None
+    node = builder.add(
+        AudioDecoder, files, downmix=downmix, dtype=dtype, quality=quality, sample_rate=sample_rate or None,
+        antialias=antialias, max_decoded_samples=max_decoded_samples, max_decoded_channels=max_decoded_channels,
+    )  # fmt: skip
+    _amend_reader(name, files, reader_keywords | {"file_list_path": file_list_path})
+    if files.id is not None and isinstance(reader := builder.declaration(files.id), FileReader):
+        # Remote files are better fetched whole, since the reader does that ahead of their batch.
+        is_local = not (paths.prefix_of(reader.file_root) or paths.prefix_of(reader.file_list))
+        builder.amend_reader(name, files, {"of_sounds": True, "gives_paths": is_local or None})
     return node

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from arraykit.device import Array, on_host
 from arraykit.memory.handover.frameworks import as_tensor
+from arraykit.ops.core import checks
 from arraykit.ops.sparse import SparseTensor, for_torch
 from arraykit.pipeline import Batch, Pipeline
 from arraykit.pipeline.rocal.conversion import OutputFormat
@@ -14,7 +16,7 @@ from arraykit.plugin._boxes import padded_boxes
 from arraykit.plugin._iterator import ClassificationArguments, DeviceIterator, warn_of_display
 from arraykit.types import DataType, Layout
 
-__all__ = ["ROCALClassificationIterator", "ROCALGenericIterator", "ROCALNumpyIterator"]
+__all__ = ["ROCALAudioIterator", "ROCALClassificationIterator", "ROCALGenericIterator", "ROCALNumpyIterator"]
 
 
 class _TensorIterator(DeviceIterator):
@@ -116,8 +118,38 @@ class ROCALNumpyIterator(_TensorIterator):
     _has_labels = False
 
 
-class ROCALAudioIterator:
-    """An error: audio is not supported."""
+class ROCALAudioIterator(ClassificationArguments, _TensorIterator):
+    """Gives each batch as ``(outputs, labels, sides)``, in torch tensors.
 
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        raise NotImplementedError("ROCALAudioIterator: audio is not supported; for arrays, use ROCALNumpyIterator")
+    Samples lie in the corners of their slots, among zeros. ``sides`` is int32 of shape (N, 2), on the host. It has the
+    true sides of each sample of the last output that has any: (time, channels), or those of a spectrogram.
+
+    Args:
+        pipeline: The ``Pipeline`` to read.
+        tensor_dtype: ``types.FLOAT16`` makes float32 outputs float16. With ``types.FLOAT`` they stay as they are.
+        size: The samples after which an epoch ends, or -1 for all.
+        auto_reset: Whether ``next()`` goes on to the next epoch after it has raised ``StopIteration``.
+        device: Where the outputs and labels go: ``"cpu"``, or ``"cuda"`` or ``"gpu"``.
+        device_id: The index of the GPU.
+
+    Example:
+        for (audio,), labels, sides in ROCALAudioIterator(pipe):
+            first = audio[0, : sides[0, 0]]
+    """
+
+    def __init__(
+        self, pipeline: Pipeline, tensor_dtype: DataType = DataType.FLOAT, size: int = -1, auto_reset: bool = False,
+        device: Any = "cpu", device_id: int = 0,
+    ) -> None:  # fmt: skip
+        dtype = checks.choice([DataType.FLOAT, DataType.FLOAT16])(type(self).__name__, "tensor_dtype", tensor_dtype)
+        self._halves = dtype == DataType.FLOAT16
+        super().__init__(pipeline, size, auto_reset, device=device, device_id=device_id)
+
+    def _item(self, batch: Batch) -> Any:
+        outputs, labels = super()._item(batch)
+        if self._halves:
+            outputs = [each.half() if each.dtype == torch.float32 else each for each in outputs]
+        shapes = next((each for each in reversed(batch.shapes) if each.shape[1]), batch.shapes[-1])[:, -2:]
+        sides = np.ones((len(batch), 2), np.int32)
+        sides[:, : shapes.shape[1]] = shapes
+        return outputs, labels, torch.from_numpy(sides)

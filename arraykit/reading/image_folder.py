@@ -27,6 +27,10 @@ _MOST_STRAYS = 8  # files of arrays among images, besides those that are named a
 _FIRST_CHANNEL = "_0000"  # which nnU-Net adds to the name of an image, and not to that of its mask
 
 
+class NoImagesError(ValueError):
+    """A folder has no images or arrays. It may still have samples of another kind."""
+
+
 def _stem(name: str) -> str:
     return arrays.bare_name(os.path.basename(name))
 
@@ -100,9 +104,9 @@ class ImageFolder(FolderReader, PathReader):
 
         found = self.scan(root, note_mask, unlisted)
         if not (found.names or unlisted):
-            raise ValueError(
-                f"folder: {printable(root)} has no image files, nor any of arrays; check the path, or for videos give "
-                "ak.data.Video(root, length)"
+            raise NoImagesError(
+                f"folder: {printable(root)} has no image files, nor any of arrays or sounds; check the path, or for "
+                "videos give ak.data.Video(root, length)"
             )
         counts = dict(zip(found.classes, np.bincount(found.labels, minlength=len(found.classes)).tolist(), strict=True))
         loose = counts.pop(LOOSE, 0)

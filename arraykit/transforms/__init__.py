@@ -69,14 +69,17 @@ from arraykit.transforms.resizing import (
     ResizeToFit,
     ScaleJitter,
 )
+from arraykit.transforms.spectrograms import AmplitudeToDB, FrequencyMasking, MelSpectrogram, Spectrogram, TimeMasking
 from arraykit.transforms.temporal import UniformTemporalSubsample
 from arraykit.transforms.volume_warping import RandomAffine3D, RandomElastic3D
 from arraykit.transforms.volumes import RandomCrop3D, RandomFlip3D, Resample
 from arraykit.transforms.warping import ElasticTransform, RandomAffine, RandomPerspective, RandomRotation
+from arraykit.transforms.waveforms import PadOrTrim, Preemphasis, RandomCropAudio, ResampleAudio, ToMono
 
 __all__ = [
     "JPEG",
     "RGB",
+    "AmplitudeToDB",
     "AugMix",
     "AutoAugment",
     "AutoAugmentPolicy",
@@ -91,6 +94,7 @@ __all__ = [
     "CutMix",
     "ElasticTransform",
     "FiveCrop",
+    "FrequencyMasking",
     "GaussianBlur",
     "GaussianBlur3D",
     "GaussianNoise",
@@ -101,12 +105,15 @@ __all__ = [
     "InterpolationMode",
     "Lambda",
     "LinearTransformation",
+    "MelSpectrogram",
     "MixUp",
     "Mosaic",
     "NanToNum",
     "Normalize",
     "PILToTensor",
     "Pad",
+    "PadOrTrim",
+    "Preemphasis",
     "RandAugment",
     "RandomAdjustSharpness",
     "RandomAffine",
@@ -117,6 +124,7 @@ __all__ = [
     "RandomChoice",
     "RandomCrop",
     "RandomCrop3D",
+    "RandomCropAudio",
     "RandomElastic3D",
     "RandomEqualize",
     "RandomErasing",
@@ -137,6 +145,7 @@ __all__ = [
     "RandomVerticalFlip",
     "RandomZoomOut",
     "Resample",
+    "ResampleAudio",
     "Resize",
     "ResizeToFit",
     "SanitizeBoundingBoxes",
@@ -144,10 +153,13 @@ __all__ = [
     "ScaleJitter",
     "SetClampingMode",
     "Sparsify",
+    "Spectrogram",
     "SwapKeyPoints",
     "TenCrop",
+    "TimeMasking",
     "ToDtype",
     "ToImage",
+    "ToMono",
     "ToPILImage",
     "ToPureTensor",
     "ToTensor",

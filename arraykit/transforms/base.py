@@ -13,7 +13,7 @@ from arraykit import fn
 from arraykit.data.sample import Sample, SampleField
 from arraykit.ops.core import checks
 from arraykit.pipeline.graph.parameters import ParameterHandle
-from arraykit.transforms import affines, calling, saving
+from arraykit.transforms import affines, audio_calls, calling, saving
 
 When = ParameterHandle | None
 """A parameter that is 0 for the samples that must pass unchanged, or None if a transform applies to all."""
@@ -113,6 +113,8 @@ class Transform:
         given = inputs[0] if len(inputs) == 1 else inputs
         if self.mixes_samples():
             return self.call_on_batch(given, random.Random(calling.seed_of(self.name, seed)))
+        if axes := self.audio_axes():
+            return audio_calls.call(self.name, self.add_to_graph, frozen(self), given, seed, axes)
         of_volumes = self.takes_volumes() is not False
         return calling.call(
             self.name, self.add_to_graph, frozen(self), given, seed, self.pillow_modes(), of_volumes, self.takes_clips()
@@ -130,6 +132,10 @@ class Transform:
     def takes_clips(self) -> bool:
         """Whether it is, or holds, a transform of time. A call then takes an array of four axes for one clip."""
         return False
+
+    def audio_axes(self) -> int:
+        """1 if its first transform of audio takes waveforms, 2 if that takes spectrograms, and 0 if it has none."""
+        return 0
 
     def mixes_samples(self) -> bool:
         """Returns whether this is, or holds, a ``MixUp`` or ``CutMix``. A direct call then takes a whole batch."""

@@ -181,7 +181,8 @@ def _form(given: Given) -> tuple[Any, ...]:
     return given.role, given.layout, given.value.dtype, channels
 
 
-def _run(owner: str, apply: Apply, recipe: Hashable, named: Mapping[str, Given], seed: int) -> dict[str, Any]:
+def run_sample(owner: str, apply: Apply, recipe: Hashable, named: Mapping[str, Given], seed: int) -> dict[str, Any]:
+    """Runs ``apply`` on the fields ``named``, with a graph that is kept for later samples of the same form."""
     sides = {name: each.sides() for name, each in named.items() if each.layout != Layout.NONE}
     factors = scales.scales_of(sides) if len(sides) > 1 else {}
     key = recipe, *((name, _form(each), factors.get(name, 1)) for name, each in named.items())
@@ -193,11 +194,11 @@ def _run(owner: str, apply: Apply, recipe: Hashable, named: Mapping[str, Given],
     return results
 
 
-def _stacked(items: list[Any]) -> Any:
+def stacked(items: list[Any]) -> Any:
     """Stacks arrays along a new first axis. If each item is a list of views, it returns a list of stacks."""
     if isinstance(items[0], SparseTensor):
         return SparseTensor.stack(items)
-    return list(map(_stacked, map(list, zip(*items, strict=True)))) if isinstance(items[0], list) else np.stack(items)
+    return list(map(stacked, map(list, zip(*items, strict=True)))) if isinstance(items[0], list) else np.stack(items)
 
 
 def _run_stacks(owner: str, apply: Apply, recipe: Hashable, named: Mapping[str, Given], seed: int) -> dict[str, Any]:
@@ -211,14 +212,14 @@ def _run_stacks(owner: str, apply: Apply, recipe: Hashable, named: Mapping[str, 
         if each.layout != Layout.NONE and each.value.ndim > 3 + (each.layout in (*_VOLUMES, *FRAME_LAYOUTS))
     }
     if not stacks:
-        return _run(owner, apply, recipe, named, seed)
+        return run_sample(owner, apply, recipe, named, seed)
     if len(counts := {len(each.value) for each in stacks.values()}) > 1 or 0 in counts:
         raise ValueError(f"{owner}: stacks of images must be equally long and not empty, got {sorted(counts)}")
     results = []
     for place in range(counts.pop()):
         items = {name: each._replace(value=each.value[place]) for name, each in stacks.items()}
         results.append(_run_stacks(owner, apply, recipe, {**named, **items}, seed))
-    return results[0] | {name: _stacked([each[name] for each in results]) for name in stacks}
+    return results[0] | {name: stacked([each[name] for each in results]) for name in stacks}
 
 
 def seed_of(owner: str, given: int | None) -> int:

@@ -21,6 +21,10 @@ def _take_volumes(owner: str, transforms: Iterable[Transform]) -> bool | None:
     return None if answers == {None} else True in answers
 
 
+def _audio_axes(owner: str, transforms: Iterable[Transform]) -> int:
+    return next(filter(None, (checked_transform(owner, each).audio_axes() for each in transforms)), 0)
+
+
 class Container(Transform):
     """A transform that applies some or all of ``transforms``, one after another."""
 
@@ -38,6 +42,9 @@ class Container(Transform):
 
     def takes_clips(self) -> bool:
         return any(checked_transform(self.name, each).takes_clips() for each in self.transforms)
+
+    def audio_axes(self) -> int:
+        return _audio_axes(self.name, self.transforms)
 
     def mix_batch(self, batch: Any, draws: random.Random) -> Any:
         for transform in self.drawn_order(draws):
@@ -106,6 +113,9 @@ class Views(Transform):
 
     def takes_clips(self) -> bool:
         return any(checked_transform(self.name, each).takes_clips() for each in self.transforms)
+
+    def audio_axes(self) -> int:
+        return _audio_axes(self.name, self.transforms)
 
     def add_operators(self, sample: Sample, when: When) -> Sample:
         check_views(self.name, sample, when)

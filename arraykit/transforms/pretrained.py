@@ -16,6 +16,8 @@ from arraykit.transforms.composing import Compose
 from arraykit.transforms.conversions import Normalize, ToDtype
 from arraykit.transforms.cropping import CenterCrop
 from arraykit.transforms.resizing import Resize, ResizeToFit
+from arraykit.transforms.spectrograms import AmplitudeToDB, MelSpectrogram
+from arraykit.transforms.waveforms import PadOrTrim, ResampleAudio, ToMono
 
 Configuration = Mapping[str, Any]
 
@@ -158,9 +160,25 @@ def _of_processor(kind: str, given: Configuration) -> list[Transform]:
     return [*steps, *_normalizing(options)]
 
 
+def _of_whisper(given: Configuration) -> list[Transform]:
+    """Its features are ``(log10(x) + 4) / 4``, of all windows but the last."""
+    if given.get("dither") or given.get("padding_side", "right") != "right":
+        raise ValueError(f"{_NAME}: this Whisper model adds noise or pads on the left; write its recipe yourself")
+    rate, hop = given.get("sampling_rate", 16000), given.get("hop_length", 160)
+    length = given.get("chunk_length", 30) * rate
+    mel = MelSpectrogram(
+        rate, given.get("n_fft", 400), hop_length=hop, f_max=8000.0, n_mels=given.get("feature_size", 80),
+        norm="slaney", mel_scale="slaney",
+    )  # fmt: skip
+    waveform = [ToMono(), ResampleAudio(new_freq=rate), PadOrTrim(length, given.get("padding_value", 0.0))]
+    return [*waveform, mel, PadOrTrim(length // hop), AmplitudeToDB(top_db=80), Normalize([-40], [40])]
+
+
 def _steps(source: str, revision: str | None) -> list[Transform] | None:
     given = _read(source, _FILES[0], revision) or _read(source, _FILES[1], revision).get("image_processor", {})
     named = given.get("image_processor_type") or given.get("feature_extractor_type") or ""
+    if named == "WhisperFeatureExtractor":
+        return _of_whisper(given)
     kind = (
         named.removesuffix("Fast").removesuffix("Pil").removesuffix("ImageProcessor").removesuffix("FeatureExtractor")
     )
@@ -176,7 +194,7 @@ def _steps(source: str, revision: str | None) -> list[Transform] | None:
 
 
 def from_pretrained(name_or_folder: Any, *, revision: str | None = None) -> Compose:
-    """The evaluation transform of a timm or Hugging Face image model. It needs neither library, nor the weights.
+    """The evaluation transform of a timm or Hugging Face image model, or of Whisper. It needs no weights.
 
     Args:
         name_or_folder: The model's name on the Hugging Face Hub, or a folder that it was saved to.

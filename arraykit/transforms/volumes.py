@@ -99,6 +99,10 @@ class Resample(VolumeTransform):
         self.interpolation = INTERPOLATION(self.name, "interpolation", interpolation)
 
     def add_operators(self, sample: Sample, when: When) -> Sample:
+        if not sample.having(Role.IMAGE, Role.MASK) and any(entry.sample_rate for entry in sample.entries.values()):
+            raise ValueError(
+                f"{self.name}: it resamples volumes; for audio use ResampleAudio, with torchaudio's arguments"
+            )
         nodes, affine = self.volumes(sample), sample.entries[AFFINE].node if AFFINE in sample.entries else None
         arguments: dict[str, Any] = {"interpolation": self.interpolation, "spacing": self.spacing, "when": when}
         if affine and self.source_spacing:

@@ -199,9 +199,3 @@ def test_a_label_must_have_a_column(data):
 def test_a_wrong_path_is_named(kind, tmp_path):
     with pytest.raises(FileNotFoundError, match="nowhere"):
         Data(kind, tmp_path / "nowhere").pipeline().build()
-
-
-@pytest.mark.parametrize("function", [fn.readers.video, fn.decoders.audio])
-def test_other_media_say_that_they_are_not_supported(function):
-    with pytest.raises(NotImplementedError, match=f"{function.__name__}: .* is not supported"):
-        function(path="data")

@@ -32,13 +32,15 @@ REQUIRED = {
     "dtype": "bfloat16", "transforms": [T.Identity(), T.Pad(1)], "lambd": np.negative, "format": "xywh",
     "clamping_mode": "hard", "order": [1, 0], "bits": 3, "threshold": 100, "sharpness_factor": 2, "kernel_size": 3,
     "quality": 50, "transformation_matrix": np.eye(3), "mean_vector": np.ones(3, np.float32),
-    "spacing": (1.5, None, 0.7),
+    "spacing": (1.5, None, 0.7), "freq_mask_param": 3, "time_mask_param": 4, "num_samples": 2, "length": 5,
 }  # fmt: skip
 
 
 def example(kind):
     if kind is T.IntensityWindow:  # which needs one of two pairs of arguments
         return kind(level=0.1, width=3)
+    if kind is T.ResampleAudio:
+        return kind(44100, 16000)
     needed = [each for each in parameters_of(kind) if each.default is each.empty and each.name != "types"]
     return kind(*(REQUIRED[each.name] for each in needed))
 

@@ -56,6 +56,8 @@ class AudioDecoder(Source, Resampling):
             return None
         if isinstance(step, Downmix):
             return self.replaced(downmix=True) if self.channels_first else None
+        if self.sample_rate == step.resample_rate and step.input_rate in (None, self.sample_rate):
+            return self
         if self.sample_rate or not isinstance(step.resample_rate, float):
             return None
         chosen = {name: getattr(step, name) for name in Resampling.arguments()}
@@ -114,9 +116,9 @@ class _SoundLoading:
         return Windows.unflipped(windows.corners, windows.shapes)
 
     def tasks(self, placement: Placement, target: Room, failures: Failures) -> list[Task]:
-        return [load_rows(self._load, placement, target, failures)]
+        return [load_rows(self.load, placement, target, failures)]
 
-    def _load(self, row: int, out: np.ndarray) -> None:
+    def load(self, row: int, out: np.ndarray) -> None:
         corner = np.zeros(2, np.int64)
         corner[self._decoder.order()] = self._corners[row]
         out = out[:, None] if out.ndim == 1 else out.transpose(self._decoder.order())
@@ -155,6 +157,14 @@ class _SoundLoading:
             jobs.run_once(frames, out[:, 0])
         else:
             out[...] = frames[:, channel : channel + out.shape[1]]
+
+
+def decode(decoder: AudioDecoder, sound: Sound) -> np.ndarray:
+    """One whole file, as ``decoder`` gives it in a pipeline."""
+    loading = _SoundLoading(decoder, [sound])
+    _check_size(sound, sound.frames)
+    loading.load(0, out := np.empty(loading.shapes[0], decoder.dtype))
+    return out
 
 
 def _check_size(sound: Sound, frames: int) -> None:

@@ -172,3 +172,11 @@ def open_sound(path: str, data: bytes | None = None) -> Sound:
         if file.subtype == "VORBIS":
             last_seek = max((findings.last_seek or 0) - _LEAD_IN, 0)
         return Sound(origin, frames, file.channels, file.samplerate, last_seek)
+
+
+def as_wav(values: np.ndarray, rate: int) -> bytes:
+    """A WAV file that holds ``values`` exactly. They are (time,) or (channels, time), as Hugging Face decodes them."""
+    subtype = {"int16": "PCM_16", "int32": "PCM_32"}.get(values.dtype.name)
+    file, frames = io.BytesIO(), values.T if subtype else values.T.astype(np.float32)
+    optional_library("soundfile", "audio", "decoding audio").write(file, frames, rate, subtype or "FLOAT", format="WAV")
+    return file.getvalue()

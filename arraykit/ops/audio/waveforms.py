@@ -20,7 +20,7 @@ _DALI_STEPS = 64  # entries for each lobe in DALI's table of the filter. Its win
 
 
 @declare("preemphasis_filter")
-class Preemphasis(WaveformOperator):
+class PreemphasisFilter(WaveformOperator):
     """``x[t] - preemph_coeff * x[t - 1]``. Before the first value lies 0, the first or the second, by ``border``."""
 
     preemph_coeff: PerSample = argument(checks.real(), 0.97, per_sample=True)

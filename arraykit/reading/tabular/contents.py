@@ -13,6 +13,7 @@ from PIL import Image
 from arraykit.files import paths
 from arraykit.files.listing import Listing, Names
 from arraykit.formats import conversion, signatures
+from arraykit.formats.audio.files import as_wav
 from arraykit.reading.tabular.cells import BadCell, Cells, is_missing
 from arraykit.reading.tabular.rows import Rows
 
@@ -30,6 +31,8 @@ class Content(enum.Enum):
 
 def unwrapped(cell: Any) -> Any:
     """The bytes of Hugging Face's struct, or else its path. Any other cell is returned as it is."""
+    if isinstance(cell, Mapping) and cell.get("array") is not None and cell.get("sampling_rate"):  # decoded audio
+        return as_wav(np.asarray(cell["array"]), int(cell["sampling_rate"]))
     if isinstance(cell, Mapping) and not cell.keys().isdisjoint(("bytes", "path")):
         return cell.get("bytes") or cell.get("path")
     return cell
