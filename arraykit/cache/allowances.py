@@ -7,7 +7,7 @@ import weakref
 
 from arraykit import launchers
 from arraykit.cache import system_limits
-from arraykit.cache.base import BOOKS_LOCK
+from arraykit.cache.base import STATE_LOCK
 
 _GRANT = 32 << 20  # how much may be added before the machine is looked at again
 _RETRY_SECONDS = 5
@@ -18,7 +18,7 @@ class Allowance:
     """Says whether a cache may grow. This one always agrees, except for a while after ``refused``."""
 
     def __init__(self) -> None:
-        # All are guarded by BOOKS_LOCK.
+        # All are guarded by STATE_LOCK.
         self.used = self._granted = 0
         self._retry_at = 0.0
 
@@ -28,7 +28,7 @@ class Allowance:
             if (spare := self._spare()) < nbytes:
                 self._retry_at = time.monotonic() + _RETRY_SECONDS * (nbytes < _GRANT)
             self._grant(int(max(min(spare, max(nbytes, _GRANT)), 0)))
-        with BOOKS_LOCK:
+        with STATE_LOCK:
             if fits := nbytes <= self._granted:
                 self._granted -= nbytes
                 self.used += nbytes
@@ -36,11 +36,11 @@ class Allowance:
 
     def refused(self) -> None:
         """The system had no room for what ``take`` allowed."""
-        with BOOKS_LOCK:
+        with STATE_LOCK:
             self._granted, self._retry_at = 0, time.monotonic() + _RETRY_SECONDS
 
     def _grant(self, nbytes: int) -> None:
-        with BOOKS_LOCK:
+        with STATE_LOCK:
             self._granted = nbytes
 
     def _spare(self) -> float:
@@ -59,12 +59,12 @@ class MemoryAllowance(Allowance):
 
     def __init__(self) -> None:
         super().__init__()
-        with BOOKS_LOCK:
+        with STATE_LOCK:
             _in_memory.add(self)
 
     def _spare(self) -> int:
         memory = system_limits.memory()
-        with BOOKS_LOCK:
+        with STATE_LOCK:
             taken = self.used + sum(other.used + other._granted for other in _in_memory if other is not self)
         ranks = launchers.local_ranks()
         return min(memory.total // 2 // ranks - taken, _spare_memory(memory) // ranks)

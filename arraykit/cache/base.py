@@ -11,10 +11,10 @@ from typing import Any, ClassVar
 
 from arraykit.ops.core import checks
 
-BOOKS_LOCK = threading.RLock()
+STATE_LOCK = threading.RLock()
 """Guards what all caches keep in this process's own memory. Nothing slow happens under it, and a fork waits for it."""
 
-os.register_at_fork(before=BOOKS_LOCK.acquire, after_in_parent=BOOKS_LOCK.release, after_in_child=BOOKS_LOCK.release)
+os.register_at_fork(before=STATE_LOCK.acquire, after_in_parent=STATE_LOCK.release, after_in_child=STATE_LOCK.release)
 
 _NONE_IF = {"any": "any", 1: "any", "all": "all", 0: "all", "never": "never", -1: "never"}
 RETURN_NONE_IF = checks.Check("'any' (1), 'all' (0) or 'never' (-1)", _NONE_IF.__getitem__)
@@ -51,7 +51,7 @@ class Cache(abc.ABC):
     A new kind needs ``put``, ``load``, ``clear`` and ``descriptors``; and ``__delitem__``, to support ``del``.
     """
 
-    _hits = _misses = 0  # guarded by BOOKS_LOCK
+    _hits = _misses = 0  # guarded by STATE_LOCK
     _takes_packed = False
     """Whether ``put`` and ``_as_loaded`` take a tensor cache's stored forms, which may be packed or marked."""
 
@@ -157,7 +157,7 @@ class Cache(abc.ABC):
 
     def _counted(self, value: Any) -> Any:
         """Counts a load that gives ``value``, and returns it."""
-        with BOOKS_LOCK:
+        with STATE_LOCK:
             if value is None:
                 self._misses += 1
             else:

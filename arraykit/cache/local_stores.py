@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from arraykit.cache.base import BOOKS_LOCK, CacheStats
+from arraykit.cache.base import STATE_LOCK, CacheStats
 from arraykit.cache.bounds import Bound
 from arraykit.cache.tensors import FromTorch, Tensor, copy_of, marked, on_device, parts_of, unmarked, with_parts
 from arraykit.device import require_cuda
@@ -17,16 +17,16 @@ class LocalStore:
     """A dict of any objects, as they are."""
 
     def __init__(self) -> None:
-        # All are guarded by BOOKS_LOCK.
+        # All are guarded by STATE_LOCK.
         self.entries: dict[Hashable, Any] = {}
         self._hits = self._misses = 0
 
     def __setitem__(self, key: Hashable, value: Any) -> None:
-        with BOOKS_LOCK:
+        with STATE_LOCK:
             self.entries[key] = value
 
     def get(self, key: Hashable) -> Any:
-        with BOOKS_LOCK:
+        with STATE_LOCK:
             if (value := self.entries.get(key)) is None:
                 self._misses += 1
             else:
@@ -37,19 +37,19 @@ class LocalStore:
         return key in self.entries
 
     def drop(self, key: Hashable) -> bool:
-        with BOOKS_LOCK:
+        with STATE_LOCK:
             return self.entries.pop(key, None) is not None
 
     def keys(self) -> list[Hashable]:
-        with BOOKS_LOCK:
+        with STATE_LOCK:
             return list(self.entries)
 
     def clear(self) -> None:
-        with BOOKS_LOCK:
+        with STATE_LOCK:
             self.entries.clear()
 
     def stats(self) -> CacheStats:
-        with BOOKS_LOCK:
+        with STATE_LOCK:
             return CacheStats(entries=len(self.entries), hits=self._hits, misses=self._misses)
 
 
@@ -72,10 +72,10 @@ class TensorStore(LocalStore):
         super().__init__()
         self.entries = OrderedDict()
         self._device, self._bound, self._evicts = device, bound, bound.evicts
-        self.used = self._evictions = self._declined = 0  # guarded by BOOKS_LOCK
+        self.used = self._evictions = self._declined = 0  # guarded by STATE_LOCK
 
     def __reduce__(self) -> tuple[Any, ...]:
-        with BOOKS_LOCK:
+        with STATE_LOCK:
             entries = list(self.entries.items())
         tensors = ((key, marked(on_device(_lent(held), "cpu"), held.is_torch)) for key, held in entries)
         return TensorStore, (self._device, self._bound), None, None, tensors
@@ -86,14 +86,14 @@ class TensorStore(LocalStore):
         is_unbounded = self._bound.max_bytes is None
         if is_unbounded or self._make_room(key, tensor.nbytes):
             held = _hold_on_host(tensor) if self._device == "cpu" else _hold_on_cuda(tensor, self._device)
-            with BOOKS_LOCK:
+            with STATE_LOCK:
                 self.drop(key)
                 if is_unbounded or self._make_room(key, held.nbytes):
                     self.entries[key] = held._replace(is_torch=True) if is_torch else held
                     self.used += held.nbytes
 
     def get(self, key: Hashable) -> Tensor | FromTorch | None:
-        with BOOKS_LOCK:
+        with STATE_LOCK:
             if (held := self.entries.get(key)) is None:
                 self._misses += 1
                 return None
@@ -108,7 +108,7 @@ class TensorStore(LocalStore):
         return held and marked(_lent(held), held.is_torch)
 
     def drop(self, key: Hashable) -> bool:
-        with BOOKS_LOCK:
+        with STATE_LOCK:
             if (held := self.entries.get(key)) is not None:
                 del self.entries[key]  # not pop(): Ctrl-C is raised after calls, and would leave the bytes counted
                 self.used -= held.nbytes
@@ -119,19 +119,19 @@ class TensorStore(LocalStore):
         self._evictions += 1
 
     def clear(self) -> None:
-        with BOOKS_LOCK:
+        with STATE_LOCK:
             entries, self.entries, self.used = self.entries, OrderedDict(), 0
         entries.clear()  # outside the lock: there may be much to free
 
     def stats(self) -> CacheStats:
-        with BOOKS_LOCK:
+        with STATE_LOCK:
             return CacheStats(
                 entries=len(self.entries), nbytes=self.used, max_bytes=self._bound.max_bytes,
                 hits=self._hits, misses=self._misses, evictions=self._evictions, declined=self._declined,
             )  # fmt: skip
 
     def _make_room(self, key: Hashable, nbytes: int) -> bool:
-        with BOOKS_LOCK:
+        with STATE_LOCK:
             fits = self._bound.make_room(self, key, nbytes)
             self._declined += not fits
         return fits

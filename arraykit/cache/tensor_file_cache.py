@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from arraykit.cache import ledger
-from arraykit.cache.base import BOOKS_LOCK, CacheStats
+from arraykit.cache.base import STATE_LOCK, CacheStats
 from arraykit.cache.disk import entry_file
 from arraykit.cache.disk.folder_cache import FolderCache
 from arraykit.cache.keys import encode_key
@@ -37,7 +37,7 @@ class TensorFileCache(TensorCache, FolderCache):
     ) -> None:
         super().__init__(cache_root)
         self._configure(sparse, device, max_bytes, policy, lambda: shutil.disk_usage(self.cache_root).total)
-        self._declined = 0  # guarded by BOOKS_LOCK
+        self._declined = 0  # guarded by STATE_LOCK
         self._ledger = ledger.Ledger(self._folder, self._statuses, self._is_entry)
         if self.max_bytes is not None:
             with contextlib.suppress(OSError):  # a folder that is read-only can still be loaded from
@@ -92,7 +92,7 @@ class TensorFileCache(TensorCache, FolderCache):
 
     def _make_room(self, name: str, size: int) -> bool:
         fits = self._bound.make_room(self._ledger, name, size + ledger.LEDGER_BYTES)
-        with BOOKS_LOCK:
+        with STATE_LOCK:
             self._declined += not fits
         return fits
 

@@ -354,7 +354,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         command.add_argument(
             "--json", action="store_true", default=argparse.SUPPRESS, help="print the result as one JSON object"
         )
-    given, unknown = parser.parse_known_args(_with_negatives_joined(words))
+    args, unknown = parser.parse_known_args(_with_negatives_joined(words))
     if unknown:  # the command's own help is the one that lists its flags
-        commands.choices[given.command].error(f"unrecognized arguments: {' '.join(unknown)}")
-    return given
+        commands.choices[args.command].error(f"unrecognized arguments: {' '.join(unknown)}")
+    return args

@@ -73,7 +73,7 @@ def versions() -> dict[str, str]:
     return {"arraykit": version(), "python": platform.python_version()} | found
 
 
-def run(given: argparse.Namespace) -> Report:
+def run(args: argparse.Namespace) -> Report:
     threads, instructions = get_num_threads(), [name for name in _INSTRUCTIONS if has_feature(name)]
     cards, features = gpus(), _features()
     data = {

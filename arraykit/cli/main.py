@@ -40,20 +40,20 @@ def _import_for_good(name: str) -> ModuleType:
 
 def main(words: Sequence[str], load: Callable[[str], ModuleType] = importlib.import_module) -> int:
     """The exit status. Help, and arguments that cannot be parsed, raise ``SystemExit``."""
-    given = arguments.parse(words)
+    args = arguments.parse(words)
     try:
-        if given.command == "run":  # the program has its own output and status, and inherits the environment as it is
-            return importlib.import_module(_module_of("run")).run(given, load is _import_for_good)
-        report = load(_module_of(given.command)).run(given)
-        print(json.dumps(report.data) if given.json else "\n".join(map(printable, report.lines)), flush=True)
+        if args.command == "run":  # the program has its own output and status, and inherits the environment as it is
+            return importlib.import_module(_module_of("run")).run(args, load is _import_for_good)
+        report = load(_module_of(args.command)).run(args)
+        print(json.dumps(report.data) if args.json else "\n".join(map(printable, report.lines)), flush=True)
     except BrokenPipeError:  # the reader has had enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (OSError, ValueError, RuntimeError, MemoryError, ImportError) as error:
-        print(printable(f"arraykit {given.command}: error: {error_text(error)}"), file=sys.stderr)
+        print(printable(f"arraykit {args.command}: error: {error_text(error)}"), file=sys.stderr)
         return MISTAKE
     except KeyboardInterrupt:
-        print(f"arraykit {given.command}: interrupted", file=sys.stderr)
+        print(f"arraykit {args.command}: interrupted", file=sys.stderr)
         return INTERRUPTED
     return BAD_FILES if report.data.get("failures") else 0
 

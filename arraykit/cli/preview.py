@@ -37,18 +37,18 @@ def _drawable(graph: Graph, path: str) -> list[int]:
     return places
 
 
-def _built(graph: Graph, settings: Settings, given: argparse.Namespace, device: str) -> Run:
+def _built(graph: Graph, settings: Settings, args: argparse.Namespace, device: str) -> Run:
     """It makes no more than is drawn, and goes past bad files."""
     if graph.reader.gives_boxes():
         graph = graph.with_reader({"ltrb": True, "ratio": False})
     changes: dict[str, Any] = {
-        "batch_size": min(settings.batch_size, given.count), "exec_pipelined": False, "on_error": "skip",
+        "batch_size": min(settings.batch_size, args.count), "exec_pipelined": False, "on_error": "skip",
         "rocal_cpu": device == "cpu", "device_id": int(device.partition(":")[2] or 0), "output_memory_type": None,
     }  # fmt: skip
     try:
         return Run(graph, settings.replaced(**changes), Builder.of(graph).constants(), pool=None, fuse=True)
     except FileNotFoundError as error:
-        raise ValueError(str(error) if given.data else f"{error} (--data names another folder)") from None
+        raise ValueError(str(error) if args.data else f"{error} (--data names another folder)") from None
     except SampleError as error:
         raise ValueError(f"{error.path}: {error.problem}") from None
 
@@ -68,25 +68,25 @@ def _samples(loader: Run, places: list[int]) -> Iterator[list[Tile]]:
                 ]
 
 
-def run(given: argparse.Namespace) -> Report:
-    kind, device = _FORMATS[picture_format(given.output, list(_FORMATS))], resolve(given.device)
-    protect(given.pipeline, given.output, "--output")
-    graph, settings = serialization.read(None, given.pipeline)
-    places = _drawable(graph, given.pipeline)
-    graph = relocation.moved(graph, given.data, {})
-    if given.data and hasattr(graph.reader, "classes"):  # no label is drawn, so any folders will do
+def run(args: argparse.Namespace) -> Report:
+    kind, device = _FORMATS[picture_format(args.output, list(_FORMATS))], resolve(args.device)
+    protect(args.pipeline, args.output, "--output")
+    graph, settings = serialization.read(None, args.pipeline)
+    places = _drawable(graph, args.pipeline)
+    graph = relocation.moved(graph, args.data, {})
+    if args.data and hasattr(graph.reader, "classes"):  # no label is drawn, so any folders will do
         graph = relocation.with_classes(graph, ())
-    with contextlib.closing(_built(graph, settings, given, device)) as loader:
-        samples = list(itertools.islice(_samples(loader, places), given.count))
+    with contextlib.closing(_built(graph, settings, args, device)) as loader:
+        samples = list(itertools.islice(_samples(loader, places), args.count))
     names = [tiles[0].caption for tiles in samples]
     for name in [*names, *loader.skipped]:
-        protect(os.path.join(graph.reader.file_root, name), given.output, "--output")
+        protect(os.path.join(graph.reader.file_root, name), args.output, "--output")
     if not samples:
-        raise ValueError(f"none of the samples of {given.pipeline} can be used; check its data")
+        raise ValueError(f"none of the samples of {args.pipeline} can be used; check its data")
     failures = [{"file": name, "problem": problem} for name, problem in loader.skipped.items()]
     for failure in failures:
         print(printable("{file}: {problem}".format(**failure)), file=sys.stderr)
-    with replacing(given.output) as file:
+    with replacing(args.output) as file:
         sheets.draw(list(zip(*samples, strict=True))).save(file, kind)
-    data = {"output": given.output, "samples": names, "device": device, "failures": failures}
-    return Report(data, [f"drew {counted(len(names), 'sample')} in {given.output}"])
+    data = {"output": args.output, "samples": names, "device": device, "failures": failures}
+    return Report(data, [f"drew {counted(len(names), 'sample')} in {args.output}"])

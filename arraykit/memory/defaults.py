@@ -8,8 +8,8 @@ from typing import Any
 from arraykit.device import require_cuda
 from arraykit.imports import when_imported
 from arraykit.memory.limits import Limit, parse_limit
-from arraykit.memory.pool import TensorPool, pool_device, source_of
-from arraykit.memory.resource import Source, flag
+from arraykit.memory.pool import TensorPool, pool_device, resource_of
+from arraykit.memory.resource import Resource, flag
 
 _LIMIT_VARIABLE = "CUPY_GPU_MEMORY_LIMIT"
 _SLACK = 0.1
@@ -21,14 +21,14 @@ class _DefaultPool(TensorPool):
     Loading touches nothing, since that process may have no GPU: a Dask client gets one from each of its workers.
     """
 
-    def __init__(self, device: str, source: Source | None = None) -> None:
+    def __init__(self, device: str, resource: Resource | None = None) -> None:
         self._device = device
-        if source is not None:
-            self._source = source
+        if resource is not None:
+            self._resource = resource
             self._bind(device)
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("_source", "_index", "_malloc"):
+        if name not in ("_resource", "_index", "_malloc"):
             raise AttributeError(f"'TensorPool' object has no attribute {name!r}")
         return getattr(default_pool(self._device), name)
 
@@ -42,7 +42,7 @@ _pools: dict[str, TensorPool] = {}  # needs no lock: the loser of a race to make
 def default_pool(device: str = "auto") -> TensorPool:
     """The process's pool for a device. That of CUDA honours ``CUPY_GPU_MEMORY_LIMIT``.
 
-    ``"cuda:N"`` gives the memory and the books of ``"cuda"``, seen from that device.
+    ``"cuda:N"`` gives the memory and the state of ``"cuda"``, seen from that device.
     """
     if (pool := _pools.get(device)) is None:
         name = pool_device(device)
@@ -55,13 +55,13 @@ def default_pool(device: str = "auto") -> TensorPool:
 def _make(device: str) -> TensorPool:
     if device.startswith("cuda:"):
         every = default_pool("cuda")
-        return every if require_cuda().cuda.runtime.getDeviceCount() == 1 else _DefaultPool(device, source_of(every))
+        return every if require_cuda().cuda.runtime.getDeviceCount() == 1 else _DefaultPool(device, resource_of(every))
     if device != "cuda":
-        return _DefaultPool(device, source_of(TensorPool(device)))
-    from arraykit.memory.cuda.resource import CudaSource
+        return _DefaultPool(device, resource_of(TensorPool(device)))
+    from arraykit.memory.cuda.resource import CudaResource
 
     limit = parse_limit(os.environ.get(_LIMIT_VARIABLE) or None, _LIMIT_VARIABLE)
-    return _DefaultPool(device, CudaSource(limit, _SLACK, "auto", spill=False))
+    return _DefaultPool(device, CudaResource(limit, _SLACK, "auto", spill=False))
 
 
 def install(limit: int | str | None = None, *, spill: bool = False, torch: bool = False) -> TensorPool:
@@ -99,11 +99,11 @@ def serve_cupy(limit: Limit | None, spill: bool) -> TensorPool:
     from arraykit.memory.cuda import cupy_facade, peers
 
     pool = _cuda_pool()
-    source: Any = source_of(pool)
+    resource: Any = resource_of(pool)
     if limit is not None:
-        source.set_limit_everywhere(limit)
+        resource.set_limit_everywhere(limit)
     if spill:
-        source.devices.start_spilling()
+        resource.devices.start_spilling()
     cupy_facade.put_in_place(pool)
     peers.note_installed()
     when_imported("numba.cuda", _serve_numba)

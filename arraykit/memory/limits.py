@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arraykit.memory.policy.backing import Segments
+from arraykit.memory.policy.backing import SegmentBacking
 
 _UNITS = {"": 1, "B": 1} | {
     prefix + suffix: base**power
@@ -21,7 +21,7 @@ class Limit(NamedTuple):
     size: int = 0
     fraction: float = 0.0
 
-    def in_bytes(self, memory: Segments) -> int:
+    def in_bytes(self, memory: SegmentBacking) -> int:
         return max(1, int(self.fraction * memory.capacity())) if self.fraction else self.size
 
 

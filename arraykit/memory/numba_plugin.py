@@ -14,13 +14,13 @@ from numba import cuda
 from arraykit.memory.core.library import hold_of
 from arraykit.memory.cuda.cupy_facade import InstalledPool
 from arraykit.memory.defaults import default_pool
-from arraykit.memory.pool import TensorPool, source_of
+from arraykit.memory.pool import TensorPool, resource_of
 
 
-def _source() -> Any:
+def _resource() -> Any:
     """That of the installed pool, or else of the default one."""
     owner = getattr(cupy.cuda.get_allocator(), "__self__", None)
-    return source_of(owner if isinstance(owner, TensorPool) else default_pool("cuda"))
+    return resource_of(owner if isinstance(owner, TensorPool) else default_pool("cuda"))
 
 
 class _Manager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):
@@ -29,29 +29,29 @@ class _Manager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):
     interface_version = 1
 
     def initialize(self) -> None:
-        """The pool makes its books at the first request."""
+        """The pool makes its state at the first request."""
 
     def memalloc(self, size: int) -> Any:
-        source, device = _source(), runtime.getDevice()
-        lanes = source.lanes(device)
-        arena = lanes.arena
-        leases = [arena.lease(source.devices, max(1, size))]
+        resource, device = _resource(), runtime.getDevice()
+        streams = resource.streams(device)
+        arena = streams.arena
+        leases = [arena.lease(resource.devices, max(1, size))]
         block = hold_of(leases[0]).block
-        arena.read(arena.declare, block, lanes.unknown(device))
+        arena.read(arena.declare, block, streams.unknown(device))
         return cuda.MemoryPointer(self.context, ctypes.c_void_p(block.address), size, finalizer=leases.clear)
 
     def get_memory_info(self) -> Any:
         """What the pool could still give, and the most that it may hold."""
-        books = _source().arena(None).books
-        used = books.used - books.spilled
+        state = _resource().arena(None).state
+        used = state.used - state.spilled
         free, total = runtime.memGetInfo()
-        free += books.total - used
-        if limit := books.limit:
+        free += state.total - used
+        if limit := state.limit:
             free, total = min(free, max(0, limit - used)), min(total, limit)
         return cuda.MemoryInfo(free=free, total=total)
 
     def get_ipc_handle(self, memory: Any) -> Any:
-        if _source().arena(None).extents.pages is not None:
+        if _resource().arena(None).extents.pages is not None:
             raise RuntimeError('IPC cannot share mapped pages: install TensorPool("cuda", backing="malloc")')
         return super().get_ipc_handle(memory)
 

@@ -9,7 +9,7 @@ import numpy as np
 from arraykit.device import Array, require_cuda
 from arraykit.memory.defaults import default_pool
 from arraykit.memory.handover import loans
-from arraykit.memory.pool import TensorPool, source_of
+from arraykit.memory.pool import TensorPool, resource_of
 
 
 @functools.cache
@@ -39,9 +39,9 @@ def empty(shape: Any, dtype: Any, device: str, pool: TensorPool | None = None) -
     elif pool.device not in ("cpu", "pinned"):
         raise ValueError(f'pool must be a "cpu" or a "pinned" one for a result on the CPU, got {pool!r}')
     if pool.device == "cpu":
-        return source_of(pool).empty(shape, dtype)
+        return resource_of(pool).empty(shape, dtype)
     loans.tidy()
-    loans.lend(array := source_of(pool).empty(shape, dtype))  # anybody may upload it without waiting
+    loans.lend(array := resource_of(pool).empty(shape, dtype))  # anybody may upload it without waiting
     return array
 
 

@@ -11,11 +11,11 @@ from arraykit.device import Array, cuda_available, require_cuda, resolve
 from arraykit.memory.core.library import hold_of
 from arraykit.memory.core.records import Block
 from arraykit.memory.handover import loans
-from arraykit.memory.host.resource import pageable_source
+from arraykit.memory.host.resource import pageable_resource
 from arraykit.memory.limits import Limit, parse_limit
 from arraykit.memory.policy.arena import Arena
 from arraykit.memory.reports import LiveBlock, PoolStats
-from arraykit.memory.resource import Source, count, flag
+from arraykit.memory.resource import Resource, count, flag
 
 _BACKINGS = ("auto", "pages", "malloc")
 
@@ -38,26 +38,26 @@ def _handed_back(arena: Arena) -> Iterator[list[Block]]:
     with loans.kept() as kept:
         holders = {id(loan.memory): loan.memory for loan in kept if type(loan.memory) in arena.core.holder_types}
         blocks = [hold_of(holder).block for holder in holders.values()]
-        yield [block for block in blocks if block and block.extent.arena == arena.books]
+        yield [block for block in blocks if block and block.extent.arena == arena.state]
 
 
 def _stats(arena: Arena) -> PoolStats:
-    books = arena.books
+    state = arena.state
     with _handed_back(arena) as dead:
-        used = books.used - sum(block.size for block in dead)
-        spilled = books.spilled - sum(block.size for block in dead if block.extent.spilled)
+        used = state.used - sum(block.size for block in dead)
+        spilled = state.spilled - sum(block.size for block in dead if block.extent.spilled)
     return PoolStats(
         used_bytes=used,
-        free_bytes=books.total - (used - spilled),
-        total_bytes=books.total,
-        peak_used_bytes=books.peak_used,
+        free_bytes=state.total - (used - spilled),
+        total_bytes=state.total,
+        peak_used_bytes=state.peak_used,
         peak_total_bytes=arena.extents.peak,
-        limit=books.limit,
-        alloc_count=books.requests,
+        limit=state.limit,
+        alloc_count=state.requests,
         hit_count=arena.hits(),
         n_free_blocks=arena.idle_runs(),
         spilled_bytes=spilled,
-        peak_spilled_bytes=books.peak_spilled,
+        peak_spilled_bytes=state.peak_spilled,
         graph_bytes=arena.graph_bytes(),
     )
 
@@ -102,25 +102,25 @@ class TensorPool:
         device = pool_device(device)
         if flag(spill, "spill") and not device.startswith("cuda"):
             raise ValueError(f'spill=True needs a "cuda" pool, and this one is "{device}": leave it out')
-        self._source: Source
+        self._resource: Resource
         if device == "cpu":
-            self._source = pageable_source(*options)
+            self._resource = pageable_resource(*options)
         elif device == "pinned":
-            from arraykit.memory.cuda.pinned_resource import PinnedSource
+            from arraykit.memory.cuda.pinned_resource import PinnedResource
 
-            self._source = PinnedSource(*options)
+            self._resource = PinnedResource(*options)
         else:
-            from arraykit.memory.cuda.resource import CudaSource
+            from arraykit.memory.cuda.resource import CudaResource
 
-            self._source = CudaSource(*options, spill)
+            self._resource = CudaResource(*options, spill)
         self._bind(device)
         if backing == "pages":
-            self._source.arena(self._index)  # a device that has none says so now
+            self._resource.arena(self._index)  # a device that has none says so now
 
     def _bind(self, device: str) -> None:
         self._device = device
         self._index = int(device[5:]) if device.startswith("cuda:") else None
-        self._malloc = self._source.malloc_for(self._index)
+        self._malloc = self._resource.malloc_for(self._index)
 
     @property
     def device(self) -> str:
@@ -140,35 +140,35 @@ class TensorPool:
     @contextmanager
     def installed(self) -> Iterator["TensorPool"]:
         """Makes this CuPy's allocator, for every thread, and then restores the one before."""
-        before = self._source.swap_allocator(self.malloc)
+        before = self._resource.swap_allocator(self.malloc)
         try:
             yield self
         finally:
-            self._source.swap_allocator(before)
+            self._resource.swap_allocator(before)
 
     def alloc(self, capacity: int, dtype: Any) -> Array:
         """An uninitialised array of shape ``(capacity,)``."""
-        return self._source.empty((count(capacity, "capacity"),), dtype, self._index)
+        return self._resource.empty((count(capacity, "capacity"),), dtype, self._index)
 
     def empty(self, shape: Any, dtype: Any) -> Array:
         """An uninitialised C-ordered array, at least 64-byte aligned, freed when its last view dies."""
-        return self._source.empty(shape, dtype, self._index)
+        return self._resource.empty(shape, dtype, self._index)
 
     def zeros(self, shape: Any, dtype: Any) -> Array:
         """As ``empty``, cleared; on a device, by the current stream."""
         array = self.empty(shape, dtype)
-        self._source.clear(array)
+        self._resource.clear(array)
         return array
 
     def add(self, array: Array) -> None:
         """Donates a foreign buffer, which becomes idle when its last reference dies. Views stay valid."""
-        if offer := self._source.gift(array, self._index):
-            arena, gift = offer
-            arena.offer(gift)
+        if offer := self._resource.donation(array, self._index):
+            arena, donation = offer
+            arena.offer(donation)
 
     def auto_return(self, array: Array) -> "AutoReturn":
         """A guard that yields the array, and adds it on exit unless its ``take()`` was called."""
-        self._source.gift(array, self._index)  # a bad array fails here, before the work and not after it
+        self._resource.donation(array, self._index)  # a bad array fails here, before the work and not after it
         return AutoReturn(self, array)
 
     def record_stream(self, array: Array, stream: Any) -> None:
@@ -176,16 +176,16 @@ class TensorPool:
 
         It covers what is queued on the stream until the array's last view dies.
         """
-        self._source.record_stream(array, stream)
+        self._resource.record_stream(array, stream)
 
     # Giving back
 
     def free_all_blocks(self, stream: Any = None) -> None:
         """Gives back idle memory, or only what ``stream`` last used. Waits for the work that used it."""
-        lane = None if stream is None else self._source.lane(stream, self._index)
+        work_queue = None if stream is None else self._resource.work_queue(stream, self._index)
         if self._device != "cpu":
             loans.release()
-        self._settled().trim(last_used_by=lane)
+        self._settled().trim(last_used_by=work_queue)
 
     def release_graph(self, graph: Any = None) -> None:
         """Takes back the memory kept for a ``cupy.cuda.Graph``, or for all, which must not be launched again.
@@ -194,7 +194,7 @@ class TensorPool:
         """
         if graph is not None and not isinstance(getattr(graph, "graph", None), int):
             raise TypeError(f"graph must be what Stream.end_capture() returned, got {graph!r}")
-        self._source.release_graph(None if graph is None else graph.graph)
+        self._resource.release_graph(None if graph is None else graph.graph)
 
     def set_limit(self, size: int | str | None = None, fraction: float | None = None) -> None:
         """Limits this device to ``size`` bytes or a ``fraction`` of it. Neither, or 0, means no limit."""
@@ -206,37 +206,37 @@ class TensorPool:
             limit = Limit(fraction=float(fraction))
         else:
             raise ValueError(f"fraction must be from 0 to 1, got {fraction!r}")
-        self._source.set_limit(limit, self._index)
+        self._resource.set_limit(limit, self._index)
 
     # Reporting
 
     def get_limit(self) -> int:
         """In bytes, or 0 if there is none."""
-        return self._source.arena(self._index).extents.limit
+        return self._resource.arena(self._index).extents.limit
 
     def used_bytes(self) -> int:
         """The bytes in live blocks, those that have spilled included."""
-        self._source.tidy(self._index)
-        arena = self._source.arena(self._index)
+        self._resource.tidy(self._index)
+        arena = self._resource.arena(self._index)
         if not (loans.dead or loans.holds()):  # programs ask at every step
-            return arena.books.used
+            return arena.state.used
         with _handed_back(arena) as dead:
-            return arena.books.used - sum(block.size for block in dead)
+            return arena.state.used - sum(block.size for block in dead)
 
     def spilled_bytes(self) -> int:
         """The bytes in live blocks that are in managed memory."""
-        arena = self._source.arena(self._index)
+        arena = self._resource.arena(self._index)
         with _handed_back(arena) as dead:
-            return arena.books.spilled - sum(block.size for block in dead if block.extent.spilled)
+            return arena.state.spilled - sum(block.size for block in dead if block.extent.spilled)
 
     def free_bytes(self) -> int:
         """The bytes that are reserved and in no live block."""
         arena = self._settled()
-        return arena.read(lambda: arena.books.total - self.used_bytes() + self.spilled_bytes())
+        return arena.read(lambda: arena.state.total - self.used_bytes() + self.spilled_bytes())
 
     def total_bytes(self) -> int:
         """The bytes that are reserved. Managed memory is not counted."""
-        return self._settled().books.total
+        return self._settled().state.total
 
     def n_free_blocks(self) -> int:
         """How many separate stretches of memory are idle."""
@@ -249,11 +249,11 @@ class TensorPool:
 
     def alloc_count(self) -> int:
         """How many requests were served. Those for no bytes do not count."""
-        return self._source.arena(self._index).books.requests
+        return self._resource.arena(self._index).state.requests
 
     def hit_count(self) -> int:
         """How many requests were served without new memory."""
-        return self._source.arena(self._index).hits()
+        return self._resource.arena(self._index).hits()
 
     def stats(self) -> PoolStats:
         """All of the figures, at one moment."""
@@ -272,18 +272,18 @@ class TensorPool:
 
     def record_origins(self, enabled: bool = True) -> None:
         """Notes the code that makes each block, for ``snapshot`` and for errors. Switched off, it forgets."""
-        self._source.observers.note_origins(bool(enabled))
+        self._resource.observers.note_origins(bool(enabled))
 
     @contextmanager
     def trace(self, path: str | os.PathLike[str]) -> Iterator[None]:
         """Writes each request made meanwhile, and its free, as CSV; gzipped if the name ends in ``.gz``."""
-        with self._source.observers.tracing(path):
+        with self._resource.observers.tracing(path):
             yield
 
     def _settled(self) -> Arena:
         """This device's arena, once it has taken back all that it can without waiting for other libraries."""
-        self._source.tidy(self._index)
-        arena = self._source.arena(self._index)
+        self._resource.tidy(self._index)
+        arena = self._resource.arena(self._index)
         arena.settle()
         return arena
 
@@ -301,9 +301,9 @@ class TensorPool:
         return f"TensorPool({self._device!r})"
 
 
-def source_of(pool: TensorPool) -> Source:
+def resource_of(pool: TensorPool) -> Resource:
     """For the rest of this package, which needs more of a pool than its users do."""
-    return pool._source
+    return pool._resource
 
 
 class AutoReturn:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class PoolStats:
-    """One device's books at one moment. Sizes are as rounded by the pool."""
+    """One device's state at one moment. Sizes are as rounded by the pool."""
 
     used_bytes: int
     """In live blocks, those that have spilled included."""

@@ -10,8 +10,8 @@ import numpy as np
 from arraykit.device import Array, as_dtype
 from arraykit.memory.limits import Limit
 from arraykit.memory.policy.arena import Arena
-from arraykit.memory.policy.donations import Gift
-from arraykit.memory.policy.lanes import Lane
+from arraykit.memory.policy.donations import Donation
+from arraykit.memory.policy.work_queues import WorkQueue
 from arraykit.memory.tracing.observers import Observers
 
 
@@ -50,8 +50,8 @@ def layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype, int]:
     return sizes, dtype, math.prod(sizes) * dtype.itemsize
 
 
-class Source:
-    """Live memory keeps its source alive, and the source's death closes its arenas.
+class Resource:
+    """Live memory keeps its resource alive, and the resource's death closes its arenas.
 
     ``device`` is a CUDA device's index, or None for the current one. Host memory has only None.
     """
@@ -64,9 +64,6 @@ class Source:
 
     def tidy(self, device: int | None) -> None:
         """Takes back what is kept for graphs that are gone."""
-
-    def set_limit_everywhere(self, limit: Limit) -> None:
-        self.set_limit(limit, None)
 
     def set_limit(self, limit: Limit, device: int | None) -> None:
         arena = self.arena(device)
@@ -81,7 +78,7 @@ class Source:
         """Zeroes an array that ``empty`` gave."""
         raise NotImplementedError
 
-    def gift(self, array: Array, device: int | None) -> tuple[Arena, Gift] | None:
+    def donation(self, array: Array, device: int | None) -> tuple[Arena, Donation] | None:
         """What donating the array would give, and to whom; None if it is some pool's already, or empty."""
         raise NotImplementedError
 
@@ -93,7 +90,7 @@ class Source:
         """Sets CuPy's allocator of this kind of memory, and returns the one before."""
         raise _no_cuda("installed", "use empty() or alloc()")
 
-    def lane(self, stream: Any, device: int | None) -> Lane:
+    def work_queue(self, stream: Any, device: int | None) -> WorkQueue:
         raise _no_cuda("free_all_blocks(stream)", "leave the stream out")
 
     def record_stream(self, array: Array, stream: Any) -> None:

@@ -14,7 +14,7 @@ from arraykit.memory import outputs
 from arraykit.memory.handover import loans
 from arraykit.variables.values.dtypes import DIFFERENTIABLE
 from arraykit.variables.values.intake import bridge, can_share, is_torch
-from arraykit.variables.values.transfers import Source, among_others, copy_of, cuda, on_cuda, write
+from arraykit.variables.values.transfers import Values, copy_of, cuda, on_cuda, ordered_with_others, write
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Cell:
                     "or call VarStore.from_module again"
                 )
             self._array = bridge().array_of(tensor, f"buffer {self.traits.name!r}")
-            self.link = bridge().Link(tensor, self.link.homes)
+            self.link = bridge().SharedTensor(tensor, self.link.homes)
             self._version += 1
 
     @property
@@ -138,7 +138,7 @@ class Cell:
             self._queue = queue
         return array
 
-    def write(self, source: Source) -> None:
+    def write(self, source: Values) -> None:
         if self.lender is not None:  # other clones share that memory
             replace({self: copy_of(self.array, "cpu")})
         array = self.claim()
@@ -170,7 +170,7 @@ class Cell:
             with self.lock:
                 if self.link is None:
                     storage = bridge().as_tensor(self.read()) if self.lender is None else self.lender()
-                    self.link = bridge().Link(bridge().as_parameter(storage, self.requires_grad))
+                    self.link = bridge().SharedTensor(bridge().as_parameter(storage, self.requires_grad))
         self.check()
         return self.link.tensor
 
@@ -196,7 +196,7 @@ class Cell:
         values, homes, traits, frozen = state
         link = None
         if is_torch(values):
-            values, link = bridge().array_of(values, repr(traits.name)), bridge().Link(values, homes)
+            values, link = bridge().array_of(values, repr(traits.name)), bridge().SharedTensor(values, homes)
         elif not can_share(values, device_of(values)):
             values = copy_of(values, device_of(values))
         Cell.__init__(self, values, traits, link=link, frozen=frozen)
@@ -222,7 +222,7 @@ def locked(cells: Iterable[Cell]) -> Iterator[None]:
         for cell in ordered:
             stack.enter_context(cell.lock)
             cell.check()
-        stack.enter_context(among_others(cell.array for cell in ordered if cell.is_shared))
+        stack.enter_context(ordered_with_others(cell.array for cell in ordered if cell.is_shared))
         yield
 
 

@@ -9,7 +9,7 @@ from arraykit.device import resolve
 from arraykit.locks import new_lock
 from arraykit.variables.cloning.contents import Contents
 from arraykit.variables.cloning.equality import equal
-from arraykit.variables.cloning.mirror import Mirror, array_of, reading
+from arraykit.variables.cloning.host_copies import HostCopies, array_of, reading
 from arraykit.variables.values.intake import bridge, is_torch
 from arraykit.variables.values.transfers import copy_of
 
@@ -35,7 +35,7 @@ class WithCpuCopy(Generic[T]):
         if self._declared is not None and self._declared == _device_of(Contents(self.as_module())):
             self._declared = None  # so that it follows moves
         self._lock = new_lock()
-        self._mirror = Mirror()  # guarded by _lock
+        self._host_copies = HostCopies()  # guarded by _lock
 
     @property
     def device(self) -> str:
@@ -63,7 +63,7 @@ class WithCpuCopy(Generic[T]):
     def invalidate(self) -> None:
         """Drops the copy, and so frees its memory once no clone refers to it."""
         with self._lock:
-            self._mirror.invalidate()
+            self._host_copies.invalidate()
 
     def shallow_clone_module_cpu(self) -> Any:
         """A new module on the CPU, with the present values.
@@ -101,7 +101,7 @@ class WithCpuCopy(Generic[T]):
     def _clone_of(self, contents: Contents) -> Any:
         away = (self._declared or _device_of(contents)) != "cpu"
         with self._lock:
-            stand_ins = self._mirror.stand_ins(contents, of_host_arrays=away)
+            stand_ins = self._host_copies.stand_ins(contents, of_host_arrays=away)
         return contents.clone(stand_ins)
 
     def __eq__(self, other: object) -> bool:
@@ -110,7 +110,7 @@ class WithCpuCopy(Generic[T]):
         return self.device == other.device and equal(self._inner, other._inner)
 
     def __repr__(self) -> str:
-        return f"WithCpuCopy({self._inner!r}, device={self.device!r}, cached={not self._mirror.is_empty()})"
+        return f"WithCpuCopy({self._inner!r}, device={self.device!r}, cached={not self._host_copies.is_empty()})"
 
     def __copy__(self) -> "WithCpuCopy[T]":
         return type(self)(copy.copy(self._inner), self._declared)

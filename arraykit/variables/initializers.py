@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from arraykit.ops.core import checks
-from arraykit.variables.values.draws import Draws, Key
+from arraykit.variables.values.draws import Draws, RandomKey
 from arraykit.variables.values.dtypes import DIFFERENTIABLE
 from arraykit.variables.values.intake import numbers_of
-from arraykit.variables.values.transfers import Source, write
+from arraykit.variables.values.transfers import Values, write
 
 SEED = checks.integer(0, 2**64 - 1)
 
@@ -44,14 +44,14 @@ class Init(abc.ABC):
         array = numbers_of(tensor, "set: tensor")
         if array is not tensor:
             raise TypeError(f"set: tensor must be a Variable, or a NumPy or CuPy array, got a {type(tensor).__name__}")
-        key = Key(0 if seed is None else SEED("set", "seed", seed), "")
+        key = RandomKey(0 if seed is None else SEED("set", "seed", seed), "")
         write(array, initial_values(self, key, array.shape, array.dtype))
 
     @abc.abstractmethod
-    def _values(self, key: Key, shape: tuple[int, ...]) -> Source: ...
+    def _values(self, key: RandomKey, shape: tuple[int, ...]) -> Values: ...
 
 
-def initial_values(init: Init, key: Key, shape: tuple[int, ...], dtype: np.dtype) -> Source:
+def initial_values(init: Init, key: RandomKey, shape: tuple[int, ...], dtype: np.dtype) -> Values:
     """Checked, for ``transfers.write``."""
     if not isinstance(init, Init):
         raise TypeError(f"variable {key.name!r}: init must be an initialiser, such as Const(0), got {init!r}")
@@ -70,7 +70,7 @@ class Const(Init):
         if not isinstance(self.value, numbers.Real) or np.asarray(self.value).dtype.hasobject:
             raise ValueError(f"Const: value must be a number, got {self.value!r}")
 
-    def _values(self, key: Key, shape: tuple[int, ...]) -> Source:
+    def _values(self, key: RandomKey, shape: tuple[int, ...]) -> Values:
         return np.asarray(self.value)
 
 
@@ -85,7 +85,7 @@ class Randn(Init):
         _NUMBER("Randn", "mean", self.mean)
         _SPREAD("Randn", "stdev", self.stdev)
 
-    def _values(self, key: Key, shape: tuple[int, ...]) -> Source:
+    def _values(self, key: RandomKey, shape: tuple[int, ...]) -> Values:
         return Draws(key, shape, float(self.mean), float(self.stdev), normal=True)
 
 
@@ -99,7 +99,7 @@ class Uniform(Init):
     def __post_init__(self) -> None:
         checks.real(_NUMBER("Uniform", "lo", self.lo), rounded=False)("Uniform", "up", self.up)
 
-    def _values(self, key: Key, shape: tuple[int, ...]) -> Source:
+    def _values(self, key: RandomKey, shape: tuple[int, ...]) -> Values:
         return Draws(key, shape, float(self.lo), float(self.up) - float(self.lo), normal=False)
 
 
@@ -122,7 +122,7 @@ class Kaiming(Init):
         checks.one_of("fan_in", "fan_out")("Kaiming", "fan", self.fan)
         _GAIN("Kaiming", "non_linearity", self.non_linearity)
 
-    def _values(self, key: Key, shape: tuple[int, ...]) -> Source:
+    def _values(self, key: RandomKey, shape: tuple[int, ...]) -> Values:
         fan = math.prod(shape[1:] if self.fan == "fan_in" else shape[:1] + shape[2:])
         stdev = _GAIN.convert(self.non_linearity) / math.sqrt(max(fan, 1))
         bound = math.sqrt(3) * stdev
@@ -138,7 +138,7 @@ class Orthogonal(Init):
     def __post_init__(self) -> None:
         _NUMBER("Orthogonal", "gain", self.gain)
 
-    def _values(self, key: Key, shape: tuple[int, ...]) -> Source:
+    def _values(self, key: RandomKey, shape: tuple[int, ...]) -> Values:
         if len(shape) < 2:
             raise ValueError(f"variable {key.name!r}: Orthogonal needs at least 2 dimensions, got shape {shape}")
         rows, columns = shape[0], math.prod(shape[1:])

@@ -10,7 +10,7 @@ from arraykit.variables.cells import Cell, locked, replace
 from arraykit.variables.files.prefixes import hints
 from arraykit.variables.values.dtypes import drops_imaginary, native
 from arraykit.variables.values.overflow import overflow
-from arraykit.variables.values.transfers import Source, same_values, write
+from arraykit.variables.values.transfers import Values, same_values, write
 
 
 class TensorNameNotFound(KeyError, ValueError):
@@ -32,7 +32,7 @@ class Unusable(NamedTuple):
 
 def fill(
     cells: Mapping[str, Cell],
-    sources: Mapping[str, Source | Unusable],
+    sources: Mapping[str, Values | Unusable],
     origin: str,
     *,
     partial: bool,
@@ -67,10 +67,10 @@ def fill(
 
 
 def _match(
-    cells: Mapping[str, Cell], sources: Mapping[str, Source | Unusable], keep_dtypes: bool
-) -> tuple[dict[Cell, Source], list[str]]:
+    cells: Mapping[str, Cell], sources: Mapping[str, Values | Unusable], keep_dtypes: bool
+) -> tuple[dict[Cell, Values], list[str]]:
     """Any one of a tied variable's names will do: files often leave the others out."""
-    found: dict[Cell, Source] = {}
+    found: dict[Cell, Values] = {}
     problems = []
     for name, cell in cells.items():
         if (source := sources.get(name)) is None:

@@ -11,10 +11,10 @@ from arraykit.ops.core import checks
 from arraykit.variables.cells import Cell, Traits, locked
 from arraykit.variables.initializers import Const, Init, Kaiming, Orthogonal, Randn, Uniform, initial_values
 from arraykit.variables.table import Table
-from arraykit.variables.values.draws import Key
+from arraykit.variables.values.draws import RandomKey
 from arraykit.variables.values.dtypes import FLOAT32, KIND, native
 from arraykit.variables.values.intake import bridge, can_share, is_torch, numbers_of
-from arraykit.variables.values.transfers import Source, write
+from arraykit.variables.values.transfers import Values, write
 from arraykit.variables.variable import Variable, cell_of
 
 Dims: TypeAlias = int | Sequence[int]
@@ -148,7 +148,7 @@ class Path:
     def _traits(self, name: object, *, learns: bool) -> Traits:
         return Traits(self.path(name), self._table.seed, learns, self._group)
 
-    def _filled(self, traits: Traits, shape: tuple[int, ...], dtype: np.dtype, source: Source) -> Variable:
+    def _filled(self, traits: Traits, shape: tuple[int, ...], dtype: np.dtype, source: Values) -> Variable:
         array = self._table.allocate(shape, dtype, self.device())
         write(array, source)
         return Variable(Cell(array, traits))
@@ -159,7 +159,9 @@ class Path:
 
         def make() -> Variable:
             dtype = self.kind() if learns else FLOAT32
-            return self._filled(traits, shape, dtype, initial_values(init, Key(traits.seed, traits.name), shape, dtype))
+            return self._filled(
+                traits, shape, dtype, initial_values(init, RandomKey(traits.seed, traits.name), shape, dtype)
+            )
 
         return self._table.insert(traits.name, make)
 
@@ -183,7 +185,7 @@ class Path:
         for variable in self._table.variables.values() if bridge().may_be_linked(tensor) else ():
             if (link := cell_of(variable).link) is not None and link.tensor is tensor:
                 return self._tied(traits, variable)
-        cell = Cell(array, traits, link=bridge().Link(tensor))
+        cell = Cell(array, traits, link=bridge().SharedTensor(tensor))
         cell.link.set_requires_grad(cell.trainable)
         return Variable(cell)
 

@@ -85,7 +85,7 @@ class VarStore:
         for member, array in zip(members, arrays, strict=True):
             if id(member.tensor) not in shared:
                 traits = Traits(member.name, table.seed, learns=not member.is_buffer, persistent=member.persistent)
-                shared[id(member.tensor)] = Variable(Cell(array, traits, link=bridge().Link(member.tensor)))
+                shared[id(member.tensor)] = Variable(Cell(array, traits, link=bridge().SharedTensor(member.tensor)))
             variable = table.variables[member.name] = shared[id(member.tensor)]
             cell_of(variable).link.homes.append(member.home)
         table.infer_kind()

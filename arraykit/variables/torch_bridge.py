@@ -58,7 +58,7 @@ class Home(NamedTuple):
     key: str
 
 
-class Member(NamedTuple):
+class ModuleTensor(NamedTuple):
     name: str
     tensor: torch.Tensor
     home: Home
@@ -66,7 +66,7 @@ class Member(NamedTuple):
     persistent: bool
 
 
-def members(module: torch.nn.Module) -> Iterator[Member]:
+def members(module: torch.nn.Module) -> Iterator[ModuleTensor]:
     """Each parameter and buffer, under each of its names."""
     saved = {id(value) for value in module.state_dict(keep_vars=True).values()}
     for prefix, owner in module.named_modules(remove_duplicate=False):
@@ -74,7 +74,9 @@ def members(module: torch.nn.Module) -> Iterator[Member]:
             for key, tensor in tensors.items():
                 if tensor is not None:
                     name = f"{prefix}.{key}" if prefix else key
-                    yield Member(name, tensor, Home(tensors, key), is_buffer, not is_buffer or id(tensor) in saved)
+                    yield ModuleTensor(
+                        name, tensor, Home(tensors, key), is_buffer, not is_buffer or id(tensor) in saved
+                    )
 
 
 def _form(tensor: torch.Tensor) -> tuple[Any, ...]:
@@ -93,7 +95,7 @@ def may_be_linked(tensor: torch.Tensor) -> bool:
     return id(tensor) in _linked
 
 
-class Link:
+class SharedTensor:
     """The one tensor that shares a variable's memory."""
 
     def __init__(self, tensor: torch.Tensor, homes: Iterable[Home] = ()) -> None:
@@ -135,7 +137,7 @@ class Link:
         torch.autograd.graph.increment_version(self.tensor)
 
 
-class _Steps:
+class _StepCount:
     """How often optimizers have been at one tensor. Fused ones leave its ``_version`` alone."""
 
     __slots__ = ("__weakref__", "count")
@@ -145,7 +147,7 @@ class _Steps:
 
 
 # By the tensor's id, for as long as a stamp of it is kept.
-_steps: weakref.WeakValueDictionary[int, _Steps] = weakref.WeakValueDictionary()
+_steps: weakref.WeakValueDictionary[int, _StepCount] = weakref.WeakValueDictionary()
 
 
 def _count_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
@@ -165,12 +167,12 @@ def stamp(tensor: torch.Tensor) -> object:
     """Equals an earlier stamp, that was kept, if torch knows of no write since."""
     if tensor.is_inference() or tensor.layout != torch.strided:
         return object()  # it counts no writes
-    steps = _steps.setdefault(id(tensor), _Steps())
+    steps = _steps.setdefault(id(tensor), _StepCount())
     # The storage too: after a cast there and back, new values may lie at the old address.
     return steps, steps.count, tensor._version, StorageWeakRef(tensor.untyped_storage()), _place(tensor)
 
 
-class Loan:
+class WatchedTensor:
     """Tensors over one contiguous host array, which tell if any was written to."""
 
     def __init__(self, array: np.ndarray) -> None:

@@ -9,7 +9,7 @@ from arraykit.device import BFLOAT16, Array
 from arraykit.ops.core import checks
 from arraykit.variables.cells import Cell, locked
 from arraykit.variables.initializers import SEED, Init, initial_values
-from arraykit.variables.values.draws import Key
+from arraykit.variables.values.draws import RandomKey
 from arraykit.variables.values.dtypes import drops_imaginary
 from arraykit.variables.values.intake import bridge, numbers_of
 from arraykit.variables.values.overflow import overflow
@@ -95,7 +95,7 @@ class Variable:
     def init(self, init: Init, *, seed: int | None = None) -> None:
         """Refills it in place, as if it were made with ``init``. For other random values, give another ``seed``."""
         cell = self._cell
-        key = Key(cell.traits.seed if seed is None else SEED("init", "seed", seed), cell.traits.name)
+        key = RandomKey(cell.traits.seed if seed is None else SEED("init", "seed", seed), cell.traits.name)
         with locked([cell]):
             cell.write(initial_values(init, key, cell.shape, cell.dtype))
 

@@ -12,7 +12,7 @@ import zarr
 from PIL import Image
 
 import arraykit as ak
-from arraykit.cli.prep.blockwise.steps import Maker
+from arraykit.cli.prep.blockwise.steps import ResultBuilder
 from tests.cli.trees import results, write_arrays
 
 RNG = np.random.default_rng(0)
@@ -129,7 +129,7 @@ def test_a_loss_is_judged_over_all_blocks(cli, shrink_blocks, scale, last, flags
 @pytest.mark.parametrize("name", ["out/a.npy", "out/a.zarr"])
 @pytest.mark.parametrize("changes", [False, True])
 def test_an_interrupted_array_goes_on_and_is_not_there_till_then(cli, shrink_blocks, monkeypatch, name, changes):
-    def write(self, part, figures, write=Maker.write):
+    def write(self, part, figures, write=ResultBuilder.write):
         if part == stop:
             raise KeyboardInterrupt
         written.append(part)
@@ -138,7 +138,7 @@ def test_an_interrupted_array_goes_on_and_is_not_there_till_then(cli, shrink_blo
     values, written, stop = VOLUME, [], 4
     np.save("a.npy", values)
     shrink_blocks(3000, 6000)
-    monkeypatch.setattr(Maker, "write", write)
+    monkeypatch.setattr(ResultBuilder, "write", write)
     words = "prep", "a.npy", name, "--normalize", "zscore", "--threads", 2
     assert cli(*words).status == 130 and os.listdir("out") == [".arraykit"]
     if changes:
@@ -151,14 +151,14 @@ def test_an_interrupted_array_goes_on_and_is_not_there_till_then(cli, shrink_blo
 
 
 def test_an_array_that_changes_meanwhile_has_no_result(cli, shrink_blocks, monkeypatch):
-    def end(self, part, end=Maker.end):
+    def end(self, part, end=ResultBuilder.end):
         np.save("a.npy", VOLUME + 1)
         os.utime("a.npy", (0, 0))
         return end(self, part)
 
     np.save("a.npy", VOLUME)
     shrink_blocks(9000, 90_000)
-    monkeypatch.setattr(Maker, "end", end)
+    monkeypatch.setattr(ResultBuilder, "end", end)
     assert "changed" in cli.json("prep", "a.npy", "out", status=1)["failures"][0]["problem"] and not results("out")
 
 

@@ -14,7 +14,7 @@ from PIL import Image
 import arraykit as ak
 from arraykit import fn, types
 from arraykit.cache import TensorFileCache
-from arraykit.cli.inputs.trees import Input, Tree
+from arraykit.cli.inputs.trees import InputFile, Tree
 from arraykit.cli.prep.batched.converter import converter
 from arraykit.cli.prep.flags import PrepFlags
 from arraykit.columns import ARRAY, PATH
@@ -245,7 +245,7 @@ def test_a_further_jpeg_costs_no_python_call_before_its_result_is_there(tmp_path
         sys.setprofile(None)
 
     for count in (12, 2, 12):
-        inputs = [Input(number, "a.jpg", str(path), 0) for number in range(count)]
+        inputs = [InputFile(number, "a.jpg", str(path), 0) for number in range(count)]
         calls.clear()
         sys.setprofile(lambda frame, event, _: calls.append(frame.f_code.co_name) if event == "call" else None)
         try:

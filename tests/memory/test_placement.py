@@ -11,8 +11,8 @@ from arraykit.memory import TensorPool
 from arraykit.memory.core.library import hold_of
 from arraykit.memory.core.records import SMALL
 from arraykit.memory.policy.arena import Arena
-from arraykit.memory.policy.backing import Segments
-from arraykit.memory.policy.lanes import Lane
+from arraykit.memory.policy.backing import SegmentBacking
+from arraykit.memory.policy.work_queues import WorkQueue
 from arraykit.memory.tracing.observers import Observers
 from tests.memory.contents import MiB
 
@@ -20,7 +20,7 @@ UNIT = 2 * SMALL
 UNITS = 128
 
 
-class OneRange(Segments):
+class OneRange(SegmentBacking):
     """A device of ``UNITS`` units, with no memory behind it."""
 
     base = 1 << 40
@@ -43,8 +43,8 @@ class Range:
         device = OneRange()
         self.arena = Arena(device, device, Observers(), slack=0, bloat=math.inf)
 
-    def place(self, units, lane=None):
-        return self.arena.lease(self.arena, units * UNIT, lane)
+    def place(self, units, work_queue=None):
+        return self.arena.lease(self.arena, units * UNIT, work_queue)
 
     def start(self, lease):
         return (hold_of(lease).block.address - OneRange.base) // UNIT
@@ -99,18 +99,22 @@ def test_a_block_goes_beside_the_younger_neighbour():
     assert [space.start(lease) for lease in kept[2:]] == [18, 16, 30]
 
 
-def test_a_merged_run_keeps_each_lanes_latest_unfinished_event():
-    space, (a, b, done) = Range(), (Lane() for _ in range(3))
-    for lane in a, b, done:
-        lane.record.upcoming = 1
-    kept = [space.place(1, lane) for lane in (a, b, done, b, a)]
+def test_a_merged_run_keeps_each_work_queues_latest_unfinished_event():
+    space, (a, b, done) = Range(), (WorkQueue() for _ in range(3))
+    for work_queue in a, b, done:
+        work_queue.record.upcoming = 1
+    kept = [space.place(1, work_queue) for work_queue in (a, b, done, b, a)]
     done.record.finished = 1
-    for index, lane, number in (0, a, 1), (1, b, 2), (3, b, 5), (2, done, 1), (4, a, 3):
-        lane.record.upcoming = number
+    for index, work_queue, number in (0, a, 1), (1, b, 2), (3, b, 5), (2, done, 1), (4, a, 3):
+        work_queue.record.upcoming = number
         kept[index] = None
     ranges = space.arena.ranges
     assert [ranges.mark(run.below.mark) for run in ranges.runs(ranges.large)] == [{a: 3, b: 5}]
-    assert [(lane.record.marks, lane.record.blocks) for lane in (a, b, done)] == [(1, 0), (1, 0), (0, 0)]
+    assert [(work_queue.record.marks, work_queue.record.blocks) for work_queue in (a, b, done)] == [
+        (1, 0),
+        (1, 0),
+        (0, 0),
+    ]
 
 
 @pytest.mark.parametrize("layers", [16, 24, 32])

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from arraykit.memory import TensorPool
-from arraykit.memory.pool import source_of
+from arraykit.memory.pool import resource_of
 from tests.memory.contents import KiB, MiB, fill, holds
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*ExternalStream:DeprecationWarning")
@@ -74,8 +74,8 @@ def test_contents_survive_reuse_across_streams(cupy, backing, limit):
 
 def test_they_do_not_without_the_waits(cupy, softgpu, monkeypatch):
     pool, ignore = TensorPool("cuda", slack=0), ctypes.CFUNCTYPE(ctypes.c_int)(lambda: 0)
-    source_of(pool).arena(None).books.stream_wait_event = ctypes.cast(ignore, ctypes.c_void_p).value
-    monkeypatch.setattr("arraykit.memory.cuda.streams.StreamLane.follow", lambda lane, mark: None)
+    resource_of(pool).arena(None).state.stream_wait_event = ctypes.cast(ignore, ctypes.c_void_p).value
+    monkeypatch.setattr("arraykit.memory.cuda.streams.StreamQueue.follow", lambda work_queue, mark: None)
     assert damaged_blocks(cupy, pool) > 0
 
 
@@ -169,7 +169,7 @@ def test_memory_is_released_only_after_its_work(cupy, backing):
     assert intact(cupy, copy)
 
 
-def test_a_gift_is_reused_only_after_its_work(cupy):
+def test_a_donation_is_reused_only_after_its_work(cupy):
     pool = TensorPool("cuda")
     with cupy.cuda.Stream(non_blocking=True):
         array = cupy.empty(MiB, "uint8")
@@ -199,7 +199,7 @@ def test_nothing_is_kept_of_streams_whose_work_has_run(cupy):
         with cupy.cuda.Stream(non_blocking=True):
             fill(pool.alloc(100 * KiB, "uint8"), 1), fill(pool.alloc(KiB, "uint8"), 1)
         cupy.cuda.runtime.deviceSynchronize()
-    assert len(source_of(pool).arena(None).ranges.lanes) < 120
+    assert len(resource_of(pool).arena(None).ranges.work_queues) < 120
 
 
 def test_streams_with_live_blocks_or_a_capture_are_kept(cupy):

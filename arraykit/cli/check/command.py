@@ -14,11 +14,11 @@ from arraykit.cli.check.findings import Finding, LeftOut, Wrong
 from arraykit.cli.terminal import Report, counted, size_text, table
 from arraykit.device import cuda_available, require_cuda, resolve
 
-Check = Callable[[str], Finding]
+DeviceCheck = Callable[[str], Finding]
 """Takes the device. It raises ``Wrong`` for a wrong result, and ``LeftOut`` if it lacks something that is optional."""
 
 
-def _checks(device: str) -> dict[str, Check]:
+def _checks(device: str) -> dict[str, DeviceCheck]:
     return {
         **{family.name: functools.partial(kernels.check, family) for family in families.FAMILIES},
         "variables": copies.check,
@@ -30,7 +30,7 @@ def _checks(device: str) -> dict[str, Check]:
     }
 
 
-def _outcome(name: str, check: Check, device: str) -> dict[str, Any]:
+def _outcome(name: str, check: DeviceCheck, device: str) -> dict[str, Any]:
     try:
         status, finding = "ok", check(device)
     except LeftOut as reason:
@@ -50,13 +50,13 @@ def _row(outcome: dict[str, Any]) -> list[str]:
     return [outcome["name"], outcome["status"].replace("failed", "FAILED"), *figures, outcome["detail"][:300]]
 
 
-def run(given: argparse.Namespace) -> Report:
-    device, name, notes = resolve(given.device), platform.machine(), []
+def run(args: argparse.Namespace) -> Report:
+    device, name, notes = resolve(args.device), platform.machine(), []
     if device != "cpu":
         index = int(device.removeprefix("cuda:"))
         require_cuda().cuda.Device(index).use()
         name = info.gpus()[index]["name"]
-    elif given.device == "auto" and not cuda_available():
+    elif args.device == "auto" and not cuda_available():
         notes = [f"No GPU was checked: {info.cuda_remedy()}"]
     progress = tqdm(_checks(device).items(), desc="checking", unit="check", leave=False, disable=None)
     outcomes = [_outcome(title, check, device) for title, check in progress]

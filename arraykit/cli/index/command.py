@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from arraykit.cli.index.jpeg_sources import Jpegs, Source, jpegs_at
+from arraykit.cli.index.jpeg_sources import FoundJpegs, Jpegs, jpegs_at
 from arraykit.cli.parallel import workers
-from arraykit.cli.parallel.sweep import progress_bar
+from arraykit.cli.parallel.runner import progress_bar
 from arraykit.cli.terminal import Report, counted, printable, size_text
 from arraykit.columns import BYTES, Table
 from arraykit.device import address_of
@@ -82,7 +82,7 @@ def _require_room(index: JpegIndex) -> None:
         )
 
 
-def _build(given: argparse.Namespace, sources: list[Source], index: JpegIndex) -> dict[str, Any]:
+def _build(args: argparse.Namespace, sources: list[FoundJpegs], index: JpegIndex) -> dict[str, Any]:
     failures, files, indexed, began = [], 0, 0, time.monotonic()
 
     def fail(errors: list[SampleError]) -> None:
@@ -91,12 +91,12 @@ def _build(given: argparse.Namespace, sources: list[Source], index: JpegIndex) -
             tqdm.write(printable(f"{error.path}: {error.problem}"), sys.stderr)
 
     _require_room(index)
-    with progress_bar(given, sum(jpegs.files for source in sources for jpegs in source.found)) as progress:
+    with progress_bar(args, sum(jpegs.files for source in sources for jpegs in source.found)) as progress:
         for source in sources:
             fail(source.faults)
             with Access(source.options).entered():
                 job = paths.bound(lambda jpegs, first: _index_share(index, jpegs, first))
-            with contextlib.closing(_outcomes(job, source.found, given.threads or get_num_threads())) as outcomes:
+            with contextlib.closing(_outcomes(job, source.found, args.threads or get_num_threads())) as outcomes:
                 for outcome in outcomes:
                     fail(outcome.errors)
                     _require_room(index)
@@ -109,20 +109,20 @@ def _build(given: argparse.Namespace, sources: list[Source], index: JpegIndex) -
     }  # fmt: skip
 
 
-def run(given: argparse.Namespace) -> Report:
+def run(args: argparse.Namespace) -> Report:
     settings = jpeg_index.settings()
     if not settings.folder:
         raise ValueError(
             f"the index is switched off; set {FOLDER_VARIABLE} to a folder, and {LIMIT_VARIABLE} to more than 0"
         )
-    sources = [jpegs_at(source, given.key) for source in given.sources]
-    if given.key and not any(source.has_records for source in sources):
+    sources = [jpegs_at(source, args.key) for source in args.sources]
+    if args.key and not any(source.has_records for source in sources):
         raise ValueError("--key is for TFRecord files, and SRC has none; leave it out")
-    if given.clear:
+    if args.clear:
         for path in jpeg_index.files_in(settings.folder):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
-    data = _build(given, sources, JpegIndex(settings)) if sources else {}
+    data = _build(args, sources, JpegIndex(settings)) if sources else {}
     nbytes = sum(os.path.getsize(path) for path in jpeg_index.files_in(settings.folder) if os.path.exists(path))
     lines = [f"the index in {settings.folder} takes {size_text(nbytes)} of {size_text(settings.limit)}"]
     if data:

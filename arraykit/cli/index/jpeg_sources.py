@@ -33,7 +33,7 @@ class Jpegs(NamedTuple):
     """As that of a reader's ``Index``."""
 
 
-class Source(NamedTuple):
+class FoundJpegs(NamedTuple):
     found: list[Jpegs]
     faults: list[SampleError]
     has_records: bool
@@ -69,7 +69,7 @@ def _in_tars(root: str, names: list[str], faults: list[SampleError]) -> Jpegs:
     return Jpegs(len(places), take)
 
 
-def jpegs_at(path: str, key: str | None) -> Source:
+def jpegs_at(path: str, key: str | None) -> FoundJpegs:
     """``path`` is a folder, a file or a pattern, here or at a URL. ``key`` names the image in a TFRecord."""
     place = located("SRC", path)
     with Access(place["storage_options"]).entered():
@@ -94,4 +94,4 @@ def jpegs_at(path: str, key: str | None) -> Source:
             ).open()
             found.append(Jpegs(len(opened.listing.names), opened.take))
             faults += opened.faults
-    return Source(found, faults, bool(records), place["storage_options"])
+    return FoundJpegs(found, faults, bool(records), place["storage_options"])

@@ -32,10 +32,10 @@ class Decoding(NamedTuple):
     deep_range: tuple[float, ...] | None = None
 
     @classmethod
-    def of(cls, given: argparse.Namespace) -> Self:
-        if given.deep_range and given.deep_range[0] == given.deep_range[1]:
-            raise ValueError(f"--deep-range needs two different values, got {given.deep_range[0]:g} twice")
-        return cls(given.page, given.bands, given.deep_range and tuple(given.deep_range))
+    def of(cls, args: argparse.Namespace) -> Self:
+        if args.deep_range and args.deep_range[0] == args.deep_range[1]:
+            raise ValueError(f"--deep-range needs two different values, got {args.deep_range[0]:g} twice")
+        return cls(args.page, args.bands, args.deep_range and tuple(args.deep_range))
 
     def flags(self) -> list[str]:
         """Those that were given."""

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from arraykit.cli.inputs import blocks, trees
 from arraykit.cli.inputs.channels import channel_axis
 from arraykit.cli.inputs.decoding import Decoding
-from arraykit.cli.inputs.trees import Input, Tree
+from arraykit.cli.inputs.trees import InputFile, Tree
 from arraykit.errors import SampleError
 from arraykit.formats import png
 from arraykit.formats.arrays import ArrayFile, open_array
@@ -43,7 +43,7 @@ class Roles(NamedTuple):
     """The file's name for each of its axes, unless it has none or ``--input-layout`` overrules them."""
 
 
-class Opening(NamedTuple):
+class ReadOptions(NamedTuple):
     """The flags that say how a file is read, for ``prep`` and ``stats`` alike."""
 
     key: str = ""
@@ -56,12 +56,12 @@ class Opening(NamedTuple):
     """Whether SRC is one file or Zarr folder whose name does not say what it is. It is then taken for an array."""
 
     @classmethod
-    def of(cls, given: argparse.Namespace) -> Self:
-        source = os.path.normpath(given.source)
+    def of(cls, args: argparse.Namespace) -> Self:
+        source = os.path.normpath(args.source)
         is_misnamed = trees.is_one_file(source) and not (source.lower().endswith(ARRAYS) or is_image(source))
-        return cls(given.key or "", bool(given.samples), given.input_layout, Decoding.of(given), False, is_misnamed)
+        return cls(args.key or "", bool(args.samples), args.input_layout, Decoding.of(args), False, is_misnamed)
 
-    def candidates(self, inputs: list[Input]) -> list[Input]:
+    def candidates(self, inputs: list[InputFile]) -> list[InputFile]:
         """Those that may be arrays, found with no Python call for each."""
         return [file for file in inputs if self.is_misnamed or file.path.lower().endswith(MAYBE_ARRAYS)]
 

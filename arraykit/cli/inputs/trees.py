@@ -31,7 +31,7 @@ INPUTS = "images or arrays"
 Wanted = Callable[[str], object]
 
 
-class Input(NamedTuple):
+class InputFile(NamedTuple):
     number: int
     """Its index in the tree, which is the one that a reader gives it."""
     name: str
@@ -42,7 +42,7 @@ class Input(NamedTuple):
     part: int | None = None
     """Which part of a large array is meant, if it is dealt out."""
 
-    def in_parts(self, parts: range) -> Iterator["Input"]:
+    def in_parts(self, parts: range) -> Iterator["InputFile"]:
         return (self._replace(size=_PART_SIZE, part=part) for part in parts)
 
 
@@ -92,9 +92,9 @@ def _without_results(root: str, names: list[str]) -> list[str]:
     """Leaves out what ``prep`` wrote under the root, unless there is nothing else."""
 
     @functools.cache
-    def ledgers_over(folder: str) -> list[tuple[str, set[str] | None]]:
-        """Of each ledger in this folder or above it: the prefix of its folder, and the names that it lists."""
-        path, above = os.path.join(root, folder), ledgers_over(os.path.dirname(folder)) if folder else []
+    def manifests_over(folder: str) -> list[tuple[str, set[str] | None]]:
+        """Of each manifest in this folder or above it: the prefix of its folder, and the names that it lists."""
+        path, above = os.path.join(root, folder), manifests_over(os.path.dirname(folder)) if folder else []
         is_results = os.path.isdir(os.path.join(path, manifest.OWN_FOLDER))
         return [*above, (os.path.join(folder, ""), manifest.names_in(path))] if is_results else above
 
@@ -102,7 +102,7 @@ def _without_results(root: str, names: list[str]) -> list[str]:
         name: prefix
         for name in names
         if name.endswith(_RESULT_ENDINGS)
-        for prefix, listed in ledgers_over(os.path.dirname(name))
+        for prefix, listed in manifests_over(os.path.dirname(name))
         if listed is None or name.removeprefix(prefix) in listed
     }
     if not homes:
@@ -159,11 +159,11 @@ class Tree:
     def __len__(self) -> int:
         return len(self.names)
 
-    def __getitem__(self, number: int) -> Input:
+    def __getitem__(self, number: int) -> InputFile:
         name = self.names[number]
-        return Input(number, name, self._folder + name, int(self._statuses["size"][number]))
+        return InputFile(number, name, self._folder + name, int(self._statuses["size"][number]))
 
-    def __iter__(self) -> Iterator[Input]:
+    def __iter__(self) -> Iterator[InputFile]:
         return map(self.__getitem__, range(len(self)))
 
     def version(self, number: int) -> str:
@@ -191,7 +191,7 @@ class Tree:
         """For a report: a line on the files that are no inputs, if there are any."""
         return [f"passed over {self._others()}"] if self.passed_over else []
 
-    def input_at(self, path: str) -> Input | None:
+    def input_at(self, path: str) -> InputFile | None:
         """The input that is this very file, under whatever name."""
         with contextlib.suppress(OSError):
             inode = np.uint64(os.stat(path).st_ino)

@@ -1,5 +1,5 @@
 """Running a job over many files, and taking the results back in order.
 
-``sweep`` is what commands call: it shows progress and lists bad files. It runs the job on the threads of ``workers``,
+``runner`` is what commands call: it shows progress and lists bad files. It runs the job on the threads of ``workers``,
 or on Dask through ``cluster``.
 """

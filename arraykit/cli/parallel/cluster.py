@@ -13,17 +13,17 @@ from typing import Any
 from distributed import Client, KilledWorker
 
 from arraykit.cli.arguments import version
-from arraykit.cli.inputs.trees import Input
+from arraykit.cli.inputs.trees import InputFile
 from arraykit.cli.parallel import workers
-from arraykit.cli.parallel.workers import Failure, Job, Results
+from arraykit.cli.parallel.workers import Failure, Job, ResultStream
 from arraykit.cli.terminal import printable
 
 _CONNECT_SECONDS = 10
 _MOST_FILES = 64
-_LEAST_TAKERS = 64  # so that workers which join later find work
+_LEAST_PARALLELISM = 64  # so that workers which join later find work
 
 
-def _on_worker(job: Job, inputs: list[Input], threads: int) -> list[Any]:
+def _on_worker(job: Job, inputs: list[InputFile], threads: int) -> list[Any]:
     return [result for share in workers.on_threads(job, inputs, len(inputs), threads) for _, result in share]
 
 
@@ -57,15 +57,15 @@ def connected(address: str, root: str) -> Iterator[Client]:
         yield client
 
 
-def on_workers(client: Client, job: Job, inputs: Iterable[Input], count: int, threads: int) -> Results:
+def on_workers(client: Client, job: Job, inputs: Iterable[InputFile], count: int, threads: int) -> ResultStream:
     """Dask runs a share again if its worker dies, so ``job`` must do no harm when it runs twice."""
-    takers = max(sum(client.nthreads().values()), 1)
+    parallelism = max(sum(client.nthreads().values()), 1)
     started = (
         # As a partial, since Dask would search plain arguments for tasks and keys.
         (share, client.submit(functools.partial(_on_worker, job, share, threads), pure=False, priority=-place))
-        for place, share in enumerate(workers.shares(inputs, count, takers, _MOST_FILES * threads))
+        for place, share in enumerate(workers.shares(inputs, count, parallelism, _MOST_FILES * threads))
     )
-    for share, future in workers.ahead(started, max(takers, _LEAST_TAKERS)):
+    for share, future in workers.ahead(started, max(parallelism, _LEAST_PARALLELISM)):
         try:
             results = future.result()
         except KilledWorker:

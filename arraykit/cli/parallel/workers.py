@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
-from arraykit.cli.inputs.trees import Input
+from arraykit.cli.inputs.trees import InputFile
 from arraykit.kernels.cpu.threads import work_alone
 
 _MOST_FILES = 32
@@ -21,18 +21,18 @@ class Failure(NamedTuple):
     problem: str
 
 
-Job = Callable[[list[Input]], list[Any]]
+Job = Callable[[list[InputFile]], list[Any]]
 """Takes a share of the inputs, and gives a result for each. It is called from several threads at once, and is pickled
 for Dask."""
 
-Results = Generator[list[tuple[Input, Any]], None, None]
+ResultStream = Generator[list[tuple[InputFile, Any]], None, None]
 """In the inputs' order. Closing it stops the work."""
 
 
-def shares(inputs: Iterable[Input], count: int, takers: int, most: int) -> Iterator[list[Input]]:
+def shares(inputs: Iterable[InputFile], count: int, parallelism: int, most: int) -> Iterator[list[InputFile]]:
     """Runs of up to ``most`` of the ``count`` inputs, short enough that each taker gets several."""
-    length = min(max(count // (_AHEAD * takers), 1), most)
-    share: list[Input] = []
+    length = min(max(count // (_AHEAD * parallelism), 1), most)
+    share: list[InputFile] = []
     nbytes = 0
     for each in inputs:
         share.append(each)
@@ -44,18 +44,18 @@ def shares(inputs: Iterable[Input], count: int, takers: int, most: int) -> Itera
         yield share
 
 
-def ahead(started: Iterable[T], takers: int) -> Iterator[T]:
+def ahead(started: Iterable[T], parallelism: int) -> Iterator[T]:
     """The same items, drawn a bounded way before they are given."""
     waiting: collections.deque[T] = collections.deque()
     for each in started:
         waiting.append(each)
-        if len(waiting) > _AHEAD * takers:
+        if len(waiting) > _AHEAD * parallelism:
             yield waiting.popleft()
     while waiting:
         yield waiting.popleft()
 
 
-def on_threads(job: Job, inputs: Iterable[Input], count: int, threads: int) -> Results:
+def on_threads(job: Job, inputs: Iterable[InputFile], count: int, threads: int) -> ResultStream:
     pool = ThreadPoolExecutor(threads, "arraykit-command", initializer=work_alone)
     try:
         started = ((share, pool.submit(job, share)) for share in shares(inputs, count, threads, _MOST_FILES))

@@ -7,12 +7,12 @@ import time
 
 from arraykit.cli.inputs import trees
 from arraykit.cli.inputs.trees import Tree, Wanted
-from arraykit.cli.parallel.sweep import Sweep
+from arraykit.cli.parallel.runner import JobRunner
 from arraykit.cli.prep import destination, manifest, scale_check
 from arraykit.cli.prep.blockwise import large_arrays
 from arraykit.cli.prep.flags import PrepFlags
 from arraykit.cli.prep.result_files import Storing
-from arraykit.cli.prep.results import Results
+from arraykit.cli.prep.results import PrepResults
 from arraykit.cli.prep.task import PrepTask
 from arraykit.cli.stats.stats_file import Figures
 from arraykit.cli.terminal import Report, counted, size_text
@@ -26,131 +26,133 @@ def _is_within(path: str, folder: str) -> bool:
     return path.startswith(os.path.join(folder, ""))
 
 
-def _named_format(given: argparse.Namespace) -> str | None:
+def _named_format(args: argparse.Namespace) -> str | None:
     """If DST is the name of SRC's only result and not of a folder, its format."""
-    ending = os.path.splitext(os.path.normpath(given.destination))[1]
-    is_named = ending == ".zarr" or (ending == ".npy" and not os.path.isdir(given.destination))
-    return ending[1:] if is_named and trees.is_one_file(given.source) else None
+    ending = os.path.splitext(os.path.normpath(args.destination))[1]
+    is_named = ending == ".zarr" or (ending == ".npy" and not os.path.isdir(args.destination))
+    return ending[1:] if is_named and trees.is_one_file(args.source) else None
 
 
-def _scan(given: argparse.Namespace, wanted: Wanted, kinds: str) -> Tree:
+def _scan(args: argparse.Namespace, wanted: Wanted, kinds: str) -> Tree:
     """The inputs, of which none is an earlier result, and among which no result will land."""
-    source, target = os.path.realpath(given.source), os.path.realpath(given.destination)
-    if os.path.lexists(target) and not os.path.isdir(target) and not _named_format(given):
-        raise ValueError(f"DST {given.destination} is not a folder; give a folder for the results")
+    source, target = os.path.realpath(args.source), os.path.realpath(args.destination)
+    if os.path.lexists(target) and not os.path.isdir(target) and not _named_format(args):
+        raise ValueError(f"DST {args.destination} is not a folder; give a folder for the results")
     if source == target:
-        raise ValueError(f"DST {given.destination} is SRC itself; give another folder for the results")
+        raise ValueError(f"DST {args.destination} is SRC itself; give another folder for the results")
     is_inside = _is_within(target, source)
-    if trees.is_one_file(given.source):
+    if trees.is_one_file(args.source):
         if is_inside:
-            raise ValueError(f"DST {given.destination} lies in the Zarr folder that is SRC; give another folder")
-        return Tree(given.source, wanted, kinds)
+            raise ValueError(f"DST {args.destination} lies in the Zarr folder that is SRC; give another folder")
+        return Tree(args.source, wanted, kinds)
     if target.endswith(".zarr") and os.path.isdir(source):
         raise ValueError(
-            f"DST {given.destination} is named as one array, but SRC is a folder, whose every file gives one; give a "
+            f"DST {args.destination} is named as one array, but SRC is a folder, whose every file gives one; give a "
             "folder of another name, with --format zarr"
         )
     is_ours = is_inside and os.path.isdir(os.path.join(target, manifest.OWN_FOLDER))
-    tree = Tree(given.source, wanted, kinds, skipped=target if is_ours else None)
+    tree = Tree(args.source, wanted, kinds, skipped=target if is_ours else None)
     if is_inside and any(_is_within(name, os.path.relpath(target, source)) for name in tree.names):
-        raise ValueError(f"DST {given.destination} is a part of SRC that has inputs; give another folder")
+        raise ValueError(f"DST {args.destination} is a part of SRC that has inputs; give another folder")
     if _is_within(source, target) and any(_is_within(name, os.path.relpath(source, target)) for name in tree.names):
-        raise ValueError(f"DST {given.destination} holds SRC, and some results would land in that; give another folder")
+        raise ValueError(f"DST {args.destination} holds SRC, and some results would land in that; give another folder")
     return tree
 
 
-def _from_flags(given: argparse.Namespace, flags: PrepFlags) -> tuple[Tree, PrepFlags | bytes]:
-    if flags.dtype == "bfloat16" and not given.sparse:
+def _from_flags(args: argparse.Namespace, flags: PrepFlags) -> tuple[Tree, PrepFlags | bytes]:
+    if flags.dtype == "bfloat16" and not args.sparse:
         raise ValueError("--dtype bfloat16 cannot be stored as .npy or Zarr; add --sparse, or use float16")
-    tree = _scan(given, trees.is_input, trees.INPUTS)
+    tree = _scan(args, trees.is_input, trees.INPUTS)
     flags.opening.check(tree)
     if isinstance(flags.normalize, Figures):
-        scale_check.check(flags.normalize, given.normalize, tree, flags)
+        scale_check.check(flags.normalize, args.normalize, tree, flags)
     if not flags.opening.finds_arrays(tree):  # what suits no image is a mistake, and no fault of the files
         from arraykit.cli.prep.batched.flag_pipelines import pipeline_for
 
         pipeline_for(flags, tree.root, None)
-    if not given.save_pipeline:
+    if not args.save_pipeline:
         return tree, flags
     from arraykit.cli.prep.batched import pipeline_files
 
     return tree, pipeline_files.serialized(flags, tree)
 
 
-def _refuse_strangers(given: argparse.Namespace, names: list[str]) -> None:
+def _refuse_strangers(args: argparse.Namespace, names: list[str]) -> None:
     """``names`` are of files in DST that results would replace, and that ``prep`` has no record of."""
-    if names and not given.overwrite:
+    if names and not args.overwrite:
         raise ValueError(
-            f"DST {given.destination} has {counted(len(names), 'file')} that prep did not write and would replace, "
+            f"DST {args.destination} has {counted(len(names), 'file')} that prep did not write and would replace, "
             f"such as {names[0]}; give another folder, or add --overwrite"
         )
 
 
-def _stale_lines(given: argparse.Namespace, stale: list[str]) -> list[str]:
+def _stale_lines(args: argparse.Namespace, stale: list[str]) -> list[str]:
     if not stale:
         return []
     what = counted(len(stale), "stale result")
-    head = f"removed {what}:" if given.prune else f"DST keeps {what}, whose input is gone or bad; --prune removes them:"
+    head = f"removed {what}:" if args.prune else f"DST keeps {what}, whose input is gone or bad; --prune removes them:"
     rest = [f"and {len(stale) - _STALE_SHOWN:,} more, which --json lists"] if len(stale) > _STALE_SHOWN else []
     return [head, *(f"  {line}" for line in stale[:_STALE_SHOWN] + rest)]
 
 
-def run(given: argparse.Namespace) -> Report:
+def run(args: argparse.Namespace) -> Report:
     start = time.perf_counter()
-    device = given.device if given.scheduler else resolve(given.device)  # each Dask worker has its own
-    if given.pipeline or given.save_pipeline:
+    device = args.device if args.scheduler else resolve(args.device)  # each Dask worker has its own
+    if args.pipeline or args.save_pipeline:
         from arraykit.cli.prep.batched import pipeline_files
-    flags = None if given.pipeline else PrepFlags.of(given)
-    tree, source = _from_flags(given, flags) if flags else pipeline_files.read(given, functools.partial(_scan, given))
-    storing, root, only_key = Storing.of(given, _named_format(given)), os.path.realpath(given.destination), None
-    if _named_format(given):
-        root, name = os.path.split(os.path.abspath(given.destination))
+    flags = None if args.pipeline else PrepFlags.of(args)
+    tree, source = _from_flags(args, flags) if flags else pipeline_files.read(args, functools.partial(_scan, args))
+    storing, root, only_key = Storing.of(args, _named_format(args)), os.path.realpath(args.destination), None
+    if _named_format(args):
+        root, name = os.path.split(os.path.abspath(args.destination))
         root, only_key = os.path.realpath(root), os.path.splitext(name)[0]
-    results = Results(tree, storing, only_key)
+    results = PrepResults(tree, storing, only_key)
     was_there = os.path.exists(root)  # a new DST holds neither inputs nor results
     taken = []
     for name in map(results.name, range(len(tree)) if was_there else ()):
         if destination.status_of(path := os.path.join(root, name)):
             tree.protect(path, "the result")
             taken.append(name)
-    if given.save_pipeline:
-        pipeline_files.check_target(given, tree, root)
-    if given.prune and tree.unreadable:
+    if args.save_pipeline:
+        pipeline_files.check_target(args, tree, root)
+    if args.prune and tree.unreadable:
         name, problem = next(iter(tree.unreadable.items()))
         raise ValueError(f"--prune cannot tell which inputs are gone, so mend this first: {name}: {problem}")
-    if not os.path.exists(manifest.path_in(root)):  # before a ledger is left in somebody else's folder
-        _refuse_strangers(given, taken)
+    if not os.path.exists(manifest.path_in(root)):  # before a manifest is left in somebody else's folder
+        _refuse_strangers(args, taken)
 
-    with Sweep(given, tree) as sweep, destination.opened(root, given.overwrite) as folder:
+    with JobRunner(args, tree) as runner, destination.opened(root, args.overwrite) as folder:
         due = results.due(source, flags, folder) if taken else range(len(tree))
-        _refuse_strangers(given, [name for name in taken if name not in results.fresh and not folder.is_recorded(name)])
-        if given.save_pipeline and isinstance(source, bytes):
-            with replacing(given.save_pipeline) as file:
+        _refuse_strangers(args, [name for name in taken if name not in results.fresh and not folder.is_recorded(name)])
+        if args.save_pipeline and isinstance(source, bytes):
+            with replacing(args.save_pipeline) as file:
                 file.write(source)
-        task = PrepTask(source, device, storing, folder.scratch, flags, large_arrays.most_bytes(len(due), sweep.takers))
-        sweep.run(task, map(results.input, due), len(due), lambda share: results.place(share, folder, sweep))
-        results.make_large(folder, sweep)
+        task = PrepTask(
+            source, device, storing, folder.scratch, flags, large_arrays.most_bytes(len(due), runner.parallelism)
+        )
+        runner.run(task, map(results.input, due), len(due), lambda share: results.place(share, folder, runner))
+        results.make_large(folder, runner)
         stale = [name for name in folder.stale(results.fresh) if not tree.input_at(os.path.join(root, name))]
         if tree.is_one_file:  # which says nothing of the inputs of other results
             stale = [name for name in stale if name == results.name(0)]
-        if given.prune:
+        if args.prune:
             folder.remove(stale)
 
     current, seconds = len(results.fresh) - results.written, time.perf_counter() - start
     data = {
-        "files": len(tree), "written": results.written, "up_to_date": current, "failed": len(sweep.failures),
-        "bytes": results.nbytes, "seconds": round(seconds, 3), "device": device, "failures": sweep.failures,
-        "stale": [] if given.prune else stale, "removed": stale if given.prune else [], "passed_over": tree.passed_over,
+        "files": len(tree), "written": results.written, "up_to_date": current, "failed": len(runner.failures),
+        "bytes": results.nbytes, "seconds": round(seconds, 3), "device": device, "failures": runner.failures,
+        "stale": [] if args.prune else stale, "removed": stale if args.prune else [], "passed_over": tree.passed_over,
     }  # fmt: skip
     written = f"{counted(results.written, 'file')} ({size_text(results.nbytes)})"
     lines = [
-        f"wrote {written} to {given.destination} in {seconds:.1f} s; "
-        f"{current:,} up to date, {len(sweep.failures):,} failed"
+        f"wrote {written} to {args.destination} in {seconds:.1f} s; "
+        f"{current:,} up to date, {len(runner.failures):,} failed"
     ]
-    if renamed := results.count_renamed():
+    if renamed := results.renamed:
         lines.append(f"to tell them apart, {counted(renamed, 'result')} kept the input's extension in the name")
     if results.in_blocks and device != "cpu":
         lines.append(f"{counted(results.in_blocks, 'array')} went in blocks, which run on the CPU whatever --device is")
-    if given.save_pipeline:
-        lines.append(f"saved the pipeline as {given.save_pipeline}")
-    return Report(data, [*lines, *tree.remarks(), *_stale_lines(given, stale)])
+    if args.save_pipeline:
+        lines.append(f"saved the pipeline as {args.save_pipeline}")
+    return Report(data, [*lines, *tree.remarks(), *_stale_lines(args, stale)])

@@ -16,7 +16,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from arraykit.cli.prep import manifest
-from arraykit.cli.prep.manifest import Ledger, Record, Status, fingerprint_of, mark_of
+from arraykit.cli.prep.manifest import FileStatus, Manifest, ManifestRow, fingerprint_of, mark_of
 from arraykit.formats.arrays import bare_name
 
 _PIECE = 1 << 20
@@ -32,7 +32,7 @@ class Finished(NamedTuple):
     """When its input last changed, in nanoseconds."""
 
 
-class Outcome(enum.Enum):
+class NotPlaced(enum.Enum):
     """What became of a result that did not take its place."""
 
     KEPT = enum.auto()
@@ -49,19 +49,19 @@ def keys_of(names: Sequence[str]) -> list[str]:
     return [stem if claims[stem] == 1 else name for name, stem in zip(names, stems, strict=True)]
 
 
-def _status(path: str) -> Status:
+def _status(path: str) -> FileStatus:
     status = os.lstat(path)
     if not stat.S_ISDIR(status.st_mode):
-        return Status(status.st_size, status.st_mtime_ns, not stat.S_ISREG(status.st_mode))
+        return FileStatus(status.st_size, status.st_mtime_ns, not stat.S_ISREG(status.st_mode))
     files = [os.lstat(os.path.join(folder, name)) for folder, _, names in os.walk(path) for name in names]
-    return Status(sum(each.st_size for each in files), max((each.st_mtime_ns for each in files), default=0), False)
+    return FileStatus(sum(each.st_size for each in files), max((each.st_mtime_ns for each in files), default=0), False)
 
 
 def _is_folder(path: str) -> bool:
     return os.path.isdir(path) and not os.path.islink(path)
 
 
-def status_of(path: str) -> Status | None:
+def status_of(path: str) -> FileStatus | None:
     """Of the file, link or Zarr folder that a result of this path would replace."""
     with contextlib.suppress(OSError):
         return _status(path) if path.endswith(".zarr") or not _is_folder(path) else None
@@ -75,13 +75,13 @@ def _starts(path: str, whole: str) -> bool:
     return False
 
 
-class Destination:
+class OutputFolder:
     """With ``overwrite``, results replace any file. Otherwise they replace only what ``prep`` wrote."""
 
-    def __init__(self, root: str, records: Ledger, scratch: str, overwrite: bool) -> None:
+    def __init__(self, root: str, records: Manifest, scratch: str, overwrite: bool) -> None:
         self._root, self._records, self.scratch, self._overwrite = root, records, scratch, overwrite
 
-    def _status(self, name: str) -> Status | None:
+    def _status(self, name: str) -> FileStatus | None:
         return status_of(os.path.join(self._root, name))
 
     def is_recorded(self, name: str) -> bool:
@@ -93,15 +93,15 @@ class Destination:
             return False
         return any(record.fingerprint == fingerprint_of(origin, status) for origin in origins)
 
-    def _is_own(self, record: Record | None, status: Status, input_changed: int = 0) -> bool:
-        """Without a mark, a file is another's if it is newer than the ledger was, and its input is not."""
+    def _is_own(self, record: ManifestRow | None, status: FileStatus, input_changed: int = 0) -> bool:
+        """Without a mark, a file is another's if it is newer than the manifest was, and its input is not."""
         if record is None or status.is_special:
             return False
         if record.mark is None:
             return not input_changed <= self._records.unmarked_until < status.written
         return mark_of(status) in (record.mark, record.replaced)
 
-    def _decide(self, result: Finished) -> tuple[Record | None, int | Outcome]:
+    def _decide(self, result: Finished) -> tuple[ManifestRow | None, int | NotPlaced]:
         """What to record for a result; and its size, if it is to take its place."""
         new, old = _status(result.path), self._status(result.name)
         record = self._records.get(result.name) if old else None
@@ -110,11 +110,11 @@ class Destination:
             # Replacing a copy of the result, or a part of one that was cut short, loses nothing.
             is_part = not old.is_special and _starts(os.path.join(self._root, result.name), result.path)
             if is_part and old.size == new.size:
-                return Record(fingerprint_of(result.origin, old), mark_of(old), None), Outcome.KEPT
+                return ManifestRow(fingerprint_of(result.origin, old), mark_of(old), None), NotPlaced.KEPT
             if not (is_own or is_part or self._overwrite):
-                return None, Outcome.REFUSED
+                return None, NotPlaced.REFUSED
         replaced = mark_of(old) if old and is_own else None
-        return Record(fingerprint_of(result.origin, new), mark_of(new), replaced), new.size
+        return ManifestRow(fingerprint_of(result.origin, new), mark_of(new), replaced), new.size
 
     def _discard(self, path: str) -> None:
         """A folder is first moved out of sight, since a Zarr array that has lost chunks still looks whole."""
@@ -135,17 +135,17 @@ class Destination:
                     self._discard(self.unfinished(name))
             os.rmdir(self.unfinished(""))
 
-    def place(self, results: Sequence[Finished]) -> list[int | Outcome | OSError]:
+    def place(self, results: Sequence[Finished]) -> list[int | NotPlaced | OSError]:
         """For each, its size, or why it did not take its name."""
         decisions = [self._decide(result) for result in results]
         pairs = list(zip(results, decisions, strict=True))
         self._records.update({result.name: record for result, (record, _) in pairs if record})
-        outcomes: list[int | Outcome | OSError] = []
+        outcomes: list[int | NotPlaced | OSError] = []
         make_folder = functools.cache(functools.partial(os.makedirs, exist_ok=True))
         for result, (_, outcome) in pairs:
             target = os.path.join(self._root, result.name)
             try:
-                if isinstance(outcome, Outcome):
+                if isinstance(outcome, NotPlaced):
                     self._discard(result.path)
                 else:
                     make_folder(os.path.dirname(target))
@@ -177,13 +177,13 @@ def _is_inside(name: str) -> bool:
 
 
 @contextlib.contextmanager
-def opened(root: str, overwrite: bool) -> Iterator[Destination]:
+def opened(root: str, overwrite: bool) -> Iterator[OutputFolder]:
     """For one run at a time. What a killed one left in the scratch folder is removed."""
     partial = os.path.join(root, manifest.OWN_FOLDER, "partial")
     with manifest.opened(root) as records:
         shutil.rmtree(partial, ignore_errors=True)  # a killed run's Dask workers may still be writing there
         os.makedirs(partial, exist_ok=True)
         try:
-            yield Destination(root, records, partial, overwrite)
+            yield OutputFolder(root, records, partial, overwrite)
         finally:
             shutil.rmtree(partial, ignore_errors=True)

@@ -11,7 +11,7 @@ import numpy as np
 from arraykit.cli.inputs import blocks
 from arraykit.cli.inputs.channels import channel_axis
 from arraykit.cli.inputs.decoding import Decoding
-from arraykit.cli.inputs.opening import Opening
+from arraykit.cli.inputs.opening import ReadOptions
 from arraykit.cli.inputs.trees import is_array
 from arraykit.cli.stats import stats_file
 from arraykit.cli.stats.stats_file import Figures
@@ -56,14 +56,14 @@ class PrepFlags:
     decoding: Decoding = dataclasses.field(default_factory=Decoding)
     """Three more flags."""
     is_misnamed: bool = False
-    """As in ``Opening``."""
+    """As in ``ReadOptions``."""
 
     @classmethod
-    def of(cls, given: argparse.Namespace) -> Self:
-        flags = {name: getattr(given, name) for name in cls.flag_names() if name not in Decoding._fields}
-        flags["crop"] = given.crop and given.crop * (2 if len(given.crop) == 1 else 1)
-        flags["normalize"] = _normalization(given.normalize)
-        return cls(**flags, decoding=Decoding.of(given), is_misnamed=Opening.of(given).is_misnamed)
+    def of(cls, args: argparse.Namespace) -> Self:
+        flags = {name: getattr(args, name) for name in cls.flag_names() if name not in Decoding._fields}
+        flags["crop"] = args.crop and args.crop * (2 if len(args.crop) == 1 else 1)
+        flags["normalize"] = _normalization(args.normalize)
+        return cls(**flags, decoding=Decoding.of(args), is_misnamed=ReadOptions.of(args).is_misnamed)
 
     @classmethod
     def flag_names(cls) -> list[str]:
@@ -71,14 +71,14 @@ class PrepFlags:
         return [*own, *Decoding._fields]
 
     @cached_property
-    def opening(self) -> Opening:
+    def opening(self) -> ReadOptions:
         wants_colours = isinstance(self.normalize, Figures) and len(self.normalize.mean) == 3
         samples = bool(self.samples)
-        return Opening(self.key or "", samples, self.input_layout, self.decoding, wants_colours, self.is_misnamed)
+        return ReadOptions(self.key or "", samples, self.input_layout, self.decoding, wants_colours, self.is_misnamed)
 
     @cached_property
     def stamp(self) -> str:
-        """The text by which the ledger knows a result that was made in blocks. A flag left out is not in it."""
+        """The text by which the manifest knows a result that was made in blocks. A flag left out is not in it."""
         given = {name: getattr(self, name, None) for name in self.flag_names()}
         if isinstance(self.normalize, Figures):
             given["normalize"] = self.normalize.mean, self.normalize.std, self.normalize.shape

@@ -16,8 +16,8 @@ OWN_FOLDER = ".arraykit"
 
 _VERSION = 1
 
-# ``outputs`` is all that a ledger must have. A row of ``marks`` counts only while it has that table's fingerprint.
-# ``unmarked`` has one row: when the ledger was last written before it had marks.
+# ``outputs`` is all that a manifest must have. A row of ``marks`` counts only while it has that table's fingerprint.
+# ``unmarked`` has one row: when the manifest was last written before it had marks.
 _TABLES = """
 CREATE TABLE IF NOT EXISTS outputs (name BLOB PRIMARY KEY, fingerprint BLOB NOT NULL) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS marks (name BLOB PRIMARY KEY, fingerprint BLOB, mark TEXT, replaced TEXT) WITHOUT ROWID;
@@ -25,16 +25,16 @@ CREATE TABLE IF NOT EXISTS unmarked (id INTEGER PRIMARY KEY, until INTEGER NOT N
 """
 
 
-class Record(NamedTuple):
+class ManifestRow(NamedTuple):
     fingerprint: bytes
     """A hash of the file's mark and of all that it was made from."""
     mark: str | None
-    """The file's size and time. None in a ledger without marks, whose results have to be checked."""
+    """The file's size and time. None in a manifest without marks, whose results have to be checked."""
     replaced: str | None
     """The mark of the earlier result, which a kill may have left in place."""
 
 
-class Status(NamedTuple):
+class FileStatus(NamedTuple):
     """Of a file; or of a Zarr folder, which has the size of all its files and the latest of their times."""
 
     size: int
@@ -43,11 +43,11 @@ class Status(NamedTuple):
     """Whether it is a link, a pipe or the like, which ``prep`` never writes."""
 
 
-def mark_of(status: Status) -> str:
+def mark_of(status: FileStatus) -> str:
     return f"{status.size} {status.written}"
 
 
-def fingerprint_of(origin: str, status: Status) -> bytes:
+def fingerprint_of(origin: str, status: FileStatus) -> bytes:
     return hashlib.sha256(os.fsencode(f"{mark_of(status)} {origin}")).digest()[:16]
 
 
@@ -56,7 +56,10 @@ def path_in(root: str) -> str:
 
 
 def names_in(root: str) -> set[str] | None:
-    """The results that a folder's ledger lists, or None if it cannot be read. It neither writes nor waits for a run."""
+    """The results that a folder's manifest lists, or None if it cannot be read.
+
+    It neither writes nor waits for a run.
+    """
     address = f"file:{urllib.parse.quote(os.fsencode(path_in(root)))}?immutable=1"
     with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(address, uri=True)) as database:
         return set(_names(database))
@@ -67,7 +70,7 @@ def _names(database: sqlite3.Connection) -> Iterator[str]:
     return (os.fsdecode(name) for (name,) in database.execute("SELECT name FROM outputs"))
 
 
-class Ledger:
+class Manifest:
     """Names are relative to the folder."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
@@ -78,12 +81,12 @@ class Ledger:
     def names(self) -> Iterator[str]:
         return _names(self._database)
 
-    def get(self, name: str) -> Record | None:
+    def get(self, name: str) -> ManifestRow | None:
         query = "SELECT fingerprint, mark, replaced FROM outputs LEFT JOIN marks USING (name, fingerprint) WHERE name=?"
         row = self._database.execute(query, [os.fsencode(name)]).fetchone()
-        return row and Record(*row)
+        return row and ManifestRow(*row)
 
-    def update(self, records: dict[str, Record]) -> None:
+    def update(self, records: dict[str, ManifestRow]) -> None:
         rows = [(os.fsencode(name), *record) for name, record in records.items()]
         with self._database:
             self._database.executemany("INSERT OR REPLACE INTO outputs VALUES (?, ?)", [row[:2] for row in rows])
@@ -97,7 +100,7 @@ class Ledger:
 
 
 @contextlib.contextmanager
-def opened(root: str) -> Iterator[Ledger]:
+def opened(root: str) -> Iterator[Manifest]:
     """For one run at a time. The lock lasts as long as the connection, and so never outlives the process."""
     os.makedirs(os.path.dirname(path := path_in(root)), exist_ok=True)
     written = os.stat(path).st_mtime_ns if os.path.exists(path) else 0
@@ -109,7 +112,7 @@ def opened(root: str) -> Iterator[Ledger]:
             database.executescript(
                 f"{_TABLES} INSERT OR IGNORE INTO unmarked VALUES (0, {written}); PRAGMA user_version = {_VERSION}"
             )
-            yield Ledger(database)
+            yield Manifest(database)
     except sqlite3.Error as error:
         if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
             raise RuntimeError(f"another prep is writing to {root}; wait for it, or use another DST") from None

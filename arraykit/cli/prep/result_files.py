@@ -139,20 +139,18 @@ class Storing(NamedTuple):
     """As for ``sparsify``."""
 
     @classmethod
-    def of(cls, given: argparse.Namespace, implied: str | None) -> Self:
+    def of(cls, args: argparse.Namespace, implied: str | None) -> Self:
         """``implied`` is the format that the name of DST asks for, if it does."""
-        if given.sparse and given.format:
-            raise ValueError(f"--sparse is a format of its own, and cannot go with --format {given.format}; give one")
-        storing = cls("sparse" if given.sparse else given.format or implied or "npy", given.fill_value, given.threshold)
-        for flag, value in {"--fill-value": given.fill_value, "--threshold": given.threshold}.items():
-            if value is not None and not given.sparse:
+        if args.sparse and args.format:
+            raise ValueError(f"--sparse is a format of its own, and cannot go with --format {args.format}; give one")
+        storing = cls("sparse" if args.sparse else args.format or implied or "npy", args.fill_value, args.threshold)
+        for flag, value in {"--fill-value": args.fill_value, "--threshold": args.threshold}.items():
+            if value is not None and not args.sparse:
                 raise ValueError(f"{flag} is for --sparse; add that, or leave it out")
-        if given.threshold is not None and not (
-            0 <= given.threshold < math.inf and math.isfinite(given.fill_value or 0)
-        ):
-            raise ValueError(f"--threshold must be a distance of 0 or more from a finite fill, got {given.threshold}")
+        if args.threshold is not None and not (0 <= args.threshold < math.inf and math.isfinite(args.fill_value or 0)):
+            raise ValueError(f"--threshold must be a distance of 0 or more from a finite fill, got {args.threshold}")
         if implied and not storing.format.startswith(implied):
-            raise ValueError(f"DST {given.destination} is named as {implied}, not {storing.format}; give another name")
+            raise ValueError(f"DST {args.destination} is named as {implied}, not {storing.format}; give another name")
         if storing.zarr_version:
             _zarr()
         return storing

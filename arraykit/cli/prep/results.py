@@ -5,21 +5,21 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from arraykit.cache.disk import entry_file
 from arraykit.cli.inputs.decoding import with_flags
-from arraykit.cli.inputs.trees import Input, Tree, array_at
-from arraykit.cli.parallel.sweep import Sweep
+from arraykit.cli.inputs.trees import InputFile, Tree, array_at
+from arraykit.cli.parallel.runner import JobRunner
 from arraykit.cli.parallel.workers import Failure
 from arraykit.cli.prep import destination
 from arraykit.cli.prep.blockwise import large_arrays
 from arraykit.cli.prep.blockwise.plan import ArrayPlan
-from arraykit.cli.prep.destination import Destination, Finished, Outcome
+from arraykit.cli.prep.destination import Finished, NotPlaced, OutputFolder
 from arraykit.cli.prep.flags import PrepFlags
 from arraykit.cli.prep.result_files import Storing
-from arraykit.cli.prep.task import Made
+from arraykit.cli.prep.task import MadeResult
 from arraykit.errors import SampleError
 from arraykit.formats.arrays import bare_name
 
 
-def _stamps(file: Input, flags: PrepFlags | None, by_pipeline: Callable[[Input], str]) -> Iterator[str]:
+def _stamps(file: InputFile, flags: PrepFlags | None, by_pipeline: Callable[[InputFile], str]) -> Iterator[str]:
     """Those that an up-to-date result may have. One of a large ``.npy`` may have been made in blocks, or whole."""
     if flags and (array := flags.opening.array_at(file.path)):
         yield flags.stamp
@@ -28,17 +28,17 @@ def _stamps(file: Input, flags: PrepFlags | None, by_pipeline: Callable[[Input],
     yield by_pipeline(file)
 
 
-class Results:
+class PrepResults:
     """``only_key`` is what the user called the result of a single file, if DST is its name."""
 
     def __init__(self, tree: Tree, storing: Storing, only_key: str | None) -> None:
         self._tree, self._storing = tree, storing
         keys = [only_key] if only_key else destination.keys_of(tree.names)
-        self._renamed = 0 if only_key else sum(k != bare_name(name) for k, name in zip(keys, tree.names, strict=True))
+        self.renamed = 0 if only_key else sum(k != bare_name(name) for k, name in zip(keys, tree.names, strict=True))
         self._keys: list[Hashable] = list(keys)
         if storing.format == "sparse":
             self._keep_keys_of_entries()
-        self._large: list[tuple[Input, ArrayPlan]] = []
+        self._large: list[tuple[InputFile, ArrayPlan]] = []
         self.written = self.nbytes = self.in_blocks = 0
         self.fresh: set[str] = set()
         """The results that are up to date, as far as is known yet."""
@@ -56,22 +56,19 @@ class Results:
     def name(self, number: int) -> str:
         return self._storing.name_of(self._keys[number])
 
-    def input(self, number: int) -> Input:
+    def input(self, number: int) -> InputFile:
         return self._tree[number]._replace(key=self._keys[number])
-
-    def count_renamed(self) -> int:
-        return self._renamed
 
     def _origin(self, number: int, stamp: str) -> str:
         return f"{self._storing.stamp(stamp)} {self._tree.version(number)}"
 
-    def due(self, source: PrepFlags | bytes, flags: PrepFlags | None, folder: Destination) -> Sequence[int]:
+    def due(self, source: PrepFlags | bytes, flags: PrepFlags | None, folder: OutputFolder) -> Sequence[int]:
         """The numbers of the files whose results are missing or out of date. The others' become ``fresh``."""
         from arraykit.cli.prep.batched.methods import Methods  # which a first run on arrays need not wait for
 
         methods, numbers = Methods(source), []
 
-        def by_pipeline(file: Input) -> str:
+        def by_pipeline(file: InputFile) -> str:
             return methods.of(file.path, array_at(file.path)).stamp(file.number)
 
         for file in self._tree:
@@ -83,19 +80,21 @@ class Results:
             numbers.append(file.number)
         return numbers
 
-    def place(self, share: list[tuple[Input, Made | ArrayPlan]], folder: Destination, sweep: Sweep) -> None:
+    def place(
+        self, share: list[tuple[InputFile, MadeResult | ArrayPlan]], folder: OutputFolder, runner: JobRunner
+    ) -> None:
         """A file that has only a plan so far is kept for ``make_large``."""
         self._large += [(file, plan) for file, plan in share if isinstance(plan, ArrayPlan)]
-        whole = [(file, made) for file, made in share if isinstance(made, Made)]
+        whole = [(file, made) for file, made in share if isinstance(made, MadeResult)]
         finished = [
             Finished(self.name(f.number), self._origin(f.number, made.stamp), made.path, self._tree.changed(f.number))
             for f, made in whole
         ]
         for (file, made), result, outcome in zip(whole, finished, folder.place(finished), strict=True):
             if isinstance(outcome, OSError):
-                sweep.fail(file.name, f"its result {result.name} cannot be written ({outcome.strerror})")
-            elif outcome is Outcome.REFUSED:
-                sweep.fail(file.name, f"{result.name} in DST is not as prep left it; remove it, or add --overwrite")
+                runner.fail(file.name, f"its result {result.name} cannot be written ({outcome.strerror})")
+            elif outcome is NotPlaced.REFUSED:
+                runner.fail(file.name, f"{result.name} in DST is not as prep left it; remove it, or add --overwrite")
             else:
                 self.fresh.add(result.name)
                 if isinstance(outcome, int):
@@ -103,7 +102,7 @@ class Results:
                     self.nbytes += outcome
                     self.in_blocks += made.in_blocks
 
-    def make_large(self, folder: Destination, sweep: Sweep) -> None:
+    def make_large(self, folder: OutputFolder, runner: JobRunner) -> None:
         """One after the other, each on all threads or workers. What earlier runs left of any others is removed."""
         waiting = {
             large_arrays.folder_name(file, self._tree.version(file.number), plan, self._storing): (file, plan)
@@ -111,10 +110,10 @@ class Results:
         }
         folder.drop_unfinished(waiting)
         for name, (file, plan) in list(waiting.items()):
-            made = large_arrays.make(file, plan, self._storing, folder.unfinished(name), self._tree, sweep)
+            made = large_arrays.make(file, plan, self._storing, folder.unfinished(name), self._tree, runner)
             if isinstance(made, Failure):
-                sweep.fail(file.name, with_flags(made.problem))
+                runner.fail(file.name, with_flags(made.problem))
             else:
-                self.place([(file, made)], folder, sweep)
+                self.place([(file, made)], folder, runner)
             del waiting[name]
             folder.drop_unfinished(waiting)

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from arraykit.cli.inputs.trees import Input
+from arraykit.cli.inputs.trees import InputFile
 from arraykit.cli.parallel.workers import Failure
 from arraykit.cli.prep.blockwise import execution
 from arraykit.cli.prep.blockwise.plan import ArrayPlan, plan_for
-from arraykit.cli.prep.blockwise.steps import Maker, Order
+from arraykit.cli.prep.blockwise.steps import ResultBuilder, ResultSpec
 from arraykit.cli.prep.flags import PrepFlags
 from arraykit.cli.prep.result_files import Storing
 from arraykit.errors import SampleError
@@ -23,7 +23,7 @@ from arraykit.errors import SampleError
 T = TypeVar("T")
 
 
-class Made(NamedTuple):
+class MadeResult(NamedTuple):
     """A whole result that is not in its place yet."""
 
     path: str
@@ -64,11 +64,11 @@ class PrepTask:
         """A share may be run twice at once."""
         return os.path.join(self.scratch, secrets.token_hex(12))
 
-    def _store(self, file: Input, array: np.ndarray, stamp: str) -> Made | Failure:
+    def _store(self, file: InputFile, array: np.ndarray, stamp: str) -> MadeResult | Failure:
         path = self._new_path()
-        return attempt(self.scratch, self.storing.write_whole, path, file.key, array) or Made(path, stamp)
+        return attempt(self.scratch, self.storing.write_whole, path, file.key, array) or MadeResult(path, stamp)
 
-    def _in_blocks(self, file: Input, flags: PrepFlags) -> Made | ArrayPlan | None:
+    def _in_blocks(self, file: InputFile, flags: PrepFlags) -> MadeResult | ArrayPlan | None:
         """None for a file that is the engine's."""
         if not (array := flags.array_for_blocks(file.path)):
             return None
@@ -76,10 +76,10 @@ class PrepTask:
         self.storing.check(plan.dtype)
         if plan.nbytes > self.most_bytes:
             return plan
-        order = Order(plan, file.path, file.key, self.storing, self._new_path())
-        return Made(execution.carry_out_here(order, array), flags.stamp, in_blocks=True)
+        spec = ResultSpec(plan, file.path, file.key, self.storing, self._new_path())
+        return MadeResult(execution.carry_out_here(spec, array), flags.stamp, in_blocks=True)
 
-    def __call__(self, inputs: list[Input]) -> list[Made | ArrayPlan | Failure]:
+    def __call__(self, inputs: list[InputFile]) -> list[MadeResult | ArrayPlan | Failure]:
         results: dict[int, Any] = {}
         if self.flags:
             for file in self.flags.opening.candidates(inputs):
@@ -92,7 +92,7 @@ class PrepTask:
         return [results[file.number] for file in inputs]
 
 
-def do_parts(order: Order, step: Callable[..., Any], arguments: tuple, parts: list[Input]) -> list[Any]:
-    """The ``Job`` that takes some parts of one large array through a step of ``Maker``."""
-    maker = Maker(order)
-    return [attempt(os.path.dirname(order.path), step, maker, each.part, *arguments) for each in parts]
+def do_parts(spec: ResultSpec, step: Callable[..., Any], arguments: tuple, parts: list[InputFile]) -> list[Any]:
+    """The ``Job`` that takes some parts of one large array through a step of ``ResultBuilder``."""
+    builder = ResultBuilder(spec)
+    return [attempt(os.path.dirname(spec.path), step, builder, each.part, *arguments) for each in parts]

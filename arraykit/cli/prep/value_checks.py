@@ -226,32 +226,32 @@ def loss(array: NpyFile | None, result: np.ndarray, flags: PrepFlags | None) -> 
     return None
 
 
-def _witness(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def _extremes(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if values.dtype.kind in "iu":
         return np.array([values.min(), values.max()])
     values = values.astype(np.float32) if values.itemsize == 2 else values  # NumPy is slow with 16-bit floats
     ends = np.array([values.min(), values.max()], np.float64)
     if dtype.kind not in "iu":
-        return ends if np.isfinite(ends).all() else _witness(np.append(values[np.isfinite(values)], 0), dtype)
+        return ends if np.isfinite(ends).all() else _extremes(np.append(values[np.isfinite(values)], 0), dtype)
     if abs(ends).max() <= 1 and (is_fraction := values != np.rint(values)).any():
         return np.append(ends, values.flat[is_fraction.argmax()])
     return ends
 
 
-def joined_witnesses(one: np.ndarray, other: np.ndarray | None, dtype: np.dtype) -> np.ndarray:
-    return one if other is None else _witness(np.concatenate([one, other]), dtype)
+def joined_extremes(one: np.ndarray, other: np.ndarray | None, dtype: np.dtype) -> np.ndarray:
+    return one if other is None else _extremes(np.concatenate([one, other]), dtype)
 
 
-def witness(values: np.ndarray, dtype: np.dtype, earlier: np.ndarray | None) -> np.ndarray | None:
+def extremes(values: np.ndarray, dtype: np.dtype, earlier: np.ndarray | None) -> np.ndarray | None:
     """A few values that a cast to ``dtype`` would spoil if it spoils this block or the ``earlier`` ones.
 
     None if it spoils no values of their dtype.
     """
-    return None if np.can_cast(values.dtype, dtype) else joined_witnesses(_witness(values, dtype), earlier, dtype)
+    return None if np.can_cast(values.dtype, dtype) else joined_extremes(_extremes(values, dtype), earlier, dtype)
 
 
 def cast_loss(values: np.ndarray | None, dtype: np.dtype, flags: PrepFlags) -> str | None:
-    """As ``loss``, for an array that was made in blocks. ``values`` is its ``witness``."""
+    """As ``loss``, for an array that was made in blocks. ``values`` is its ``extremes``."""
     if values is None or dtype.kind in "iu":
         return None if values is None else _integer_loss(values, dtype)
     reach, exact = abs(values.astype(np.float64)).max(), 2 ** (ml_dtypes.finfo(dtype).nmant + 1)

@@ -14,7 +14,7 @@ from arraykit.imports import when_imported
 VARIABLE = "ARRAYKIT_RUN"
 
 
-class Settings(NamedTuple):
+class RunOptions(NamedTuple):
     """The variable holds them as a JSON list."""
 
     limit: str | None
@@ -26,7 +26,7 @@ class Settings(NamedTuple):
 
 def prepare() -> None:
     if VARIABLE in os.environ:
-        settings = Settings(*json.loads(os.environ[VARIABLE]))
+        settings = RunOptions(*json.loads(os.environ[VARIABLE]))
         when_imported("cupy", lambda _: _serve_cupy(settings))
         when_imported("numba.cuda", lambda _: _load_cupy())
         if settings.torch:
@@ -37,7 +37,7 @@ def _load_cupy() -> None:
     importlib.import_module("cupy")
 
 
-def _serve_cupy(settings: Settings) -> None:
+def _serve_cupy(settings: RunOptions) -> None:
     from arraykit.memory import defaults, limits
 
     pool = defaults.serve_cupy(None if settings.limit is None else limits.parse_limit(settings.limit), settings.spill)

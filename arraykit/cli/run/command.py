@@ -20,33 +20,33 @@ _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, sign
 _FROM_KEYS = (signal.SIGINT, signal.SIGQUIT)
 
 
-def run(given: argparse.Namespace, may_replace_process: bool) -> int:
+def run(args: argparse.Namespace, may_replace_process: bool) -> int:
     """The program's exit status. With nothing to do afterwards, this process becomes the program if it may."""
-    words = _program(given)
-    _check(given)
+    words = _program(args)
+    _check(args)
     command = [sys.executable, *words]
-    if not (given.report or given.json):
-        environment = _environment(given, None)
+    if not (args.report or args.json):
+        environment = _environment(args, None)
         if may_replace_process:
             os.execve(sys.executable, command, environment)
         return _wait_for(command, environment)[1]
 
     from arraykit.cli.run import report
 
-    if given.report:
-        report.check(given.report, words[0])
+    if args.report:
+        report.check(args.report, words[0])
     with tempfile.TemporaryDirectory(prefix="arraykit-run-", ignore_cleanup_errors=True) as folder:
-        process, status = _wait_for(command, _environment(given, folder))
-        report.deliver(folder, process, words, status, given.report, given.json)
+        process, status = _wait_for(command, _environment(args, folder))
+        report.deliver(folder, process, words, status, args.report, args.json)
     return status
 
 
-def _program(given: argparse.Namespace) -> list[str]:
+def _program(args: argparse.Namespace) -> list[str]:
     """What follows ``python`` on the program's command line."""
-    if given.module:
-        return ["-m", *given.module, *given.program]
-    words = given.program[given.program[:1] == ["--"] :]
-    if given.module is not None or not words:
+    if args.module:
+        return ["-m", *args.module, *args.program]
+    words = args.program[args.program[:1] == ["--"] :]
+    if args.module is not None or not words:
         raise ValueError("give a script, or -m and a module, as in 'arraykit run train.py --epochs 3'")
     if not os.path.exists(words[0]):
         is_python = os.path.basename(words[0]).startswith("python")
@@ -55,22 +55,22 @@ def _program(given: argparse.Namespace) -> list[str]:
     return [os.path.join(os.curdir, words[0]) if words[0].startswith("-") else words[0], *words[1:]]
 
 
-def _check(given: argparse.Namespace) -> None:
-    if given.limit is not None:
+def _check(args: argparse.Namespace) -> None:
+    if args.limit is not None:
         from arraykit.memory.limits import parse_limit
 
-        parse_limit(given.limit, "--limit")
+        parse_limit(args.limit, "--limit")
     if importlib.util.find_spec("cupy") is None:
         raise RuntimeError(f"the pool needs CuPy, which is not installed; run: {how_to_install('cuda13')}")
-    if given.torch:
+    if args.torch:
         require_extra("--torch", "torch", "torch")
 
 
-def _environment(given: argparse.Namespace, folder: str | None) -> dict[str, str]:
+def _environment(args: argparse.Namespace, folder: str | None) -> dict[str, str]:
     paths = [str(_STARTUP), *filter(None, [os.environ.get("PYTHONPATH")])]
     if (root := Path(__file__).parents[3]) == Path.cwd():  # a checkout, which only the current folder made importable
         paths.append(str(root))
-    settings = child.Settings(given.limit, given.spill, given.torch, folder)
+    settings = child.RunOptions(args.limit, args.spill, args.torch, folder)
     return os.environ | {"PYTHONPATH": os.pathsep.join(paths), child.VARIABLE: json.dumps(settings)}
 
 

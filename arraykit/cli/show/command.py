@@ -198,7 +198,7 @@ def _folder(path: str, key: str) -> Report:
     return array_files.of_folder(path, names, key)
 
 
-def run(given: argparse.Namespace) -> Report:
-    if _holds_arrays(given.file) or (given.key and not os.path.isdir(given.file)):
-        return array_files.of_file(given.file, given.key or "")
-    return _folder(given.file, given.key or "") if os.path.isdir(given.file) else _describer(given.file)(given.file)
+def run(args: argparse.Namespace) -> Report:
+    if _holds_arrays(args.file) or (args.key and not os.path.isdir(args.file)):
+        return array_files.of_file(args.file, args.key or "")
+    return _folder(args.file, args.key or "") if os.path.isdir(args.file) else _describer(args.file)(args.file)

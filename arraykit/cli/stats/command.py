@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from arraykit.cli.inputs.opening import Opening
-from arraykit.cli.inputs.trees import Input, Tree
+from arraykit.cli.inputs.opening import ReadOptions
+from arraykit.cli.inputs.trees import InputFile, Tree
 from arraykit.cli.output_files import check_writable
-from arraykit.cli.parallel.sweep import Sweep
+from arraykit.cli.parallel.runner import JobRunner
 from arraykit.cli.stats import percentiles, stats_file
 from arraykit.cli.stats.measuring import Large, Measured, Measuring, Tally
 from arraykit.cli.stats.moments import Moments, MomentsTally
@@ -27,29 +27,33 @@ _CHANNELS_SHOWN = 256
 
 
 def _measure(
-    sweep: Sweep, job: Measuring, files: Iterable[Input], count: int, take: Callable[[Input, Measured], None]
-) -> dict[Input, int]:
+    runner: JobRunner,
+    job: Measuring,
+    files: Iterable[InputFile],
+    count: int,
+    take: Callable[[InputFile, Measured], None],
+) -> dict[InputFile, int]:
     """``take`` gets each good file in order, and then each good part of the large ones. Returns their parts' counts."""
-    large: dict[Input, int] = {}
+    large: dict[InputFile, int] = {}
 
-    def take_share(share: list[tuple[Input, Measured | Large]]) -> None:
+    def take_share(share: list[tuple[InputFile, Measured | Large]]) -> None:
         for file, result in share:
             if isinstance(result, Large):
                 large[file] = result.parts
             else:
                 take(file, result)
 
-    sweep.run(job, files, count, take_share)
+    runner.run(job, files, count, take_share)
     parts = itertools.chain.from_iterable(file.in_parts(range(count)) for file, count in large.items())
-    sweep.run(job, parts, sum(large.values()), take_share, unit="parts")
+    runner.run(job, parts, sum(large.values()), take_share, unit="parts")
     return large
 
 
 class _Totals:
     """Files are added one by one in a fixed order, so no bit depends on who measured them."""
 
-    def __init__(self, sweep: Sweep, has_axes: bool) -> None:
-        self._sweep, self._has_axes, self._first = sweep, has_axes, ""
+    def __init__(self, runner: JobRunner, has_axes: bool) -> None:
+        self._runner, self._has_axes, self._first = runner, has_axes, ""
         self._kept: tuple[int, ...] = ()
         self._moments = Moments.empty(0)
         self._shapes: collections.Counter[tuple[int, ...]] = collections.Counter()
@@ -64,7 +68,7 @@ class _Totals:
         own, wanted = len(measured.found.mean), len(self._moments.mean)
         return f"it has {counted(own, 'channel')}, and {self._first} has {wanted}" if own != wanted else None
 
-    def add(self, file: Input, measured: Measured) -> None:
+    def add(self, file: InputFile, measured: Measured) -> None:
         """A large file counts only once all its parts are there; see ``add_large``."""
         if file.part is not None:
             count, earlier = self._in_parts.get(file.number, (0, None))
@@ -74,20 +78,20 @@ class _Totals:
         if not self._first:
             self._first, self._kept, self._moments = file.name, measured.kept, Moments.empty(len(measured.found.mean))
         if problem := self._mismatch(measured):
-            self._sweep.fail(file.name, f"{problem}; measure them apart")
+            self._runner.fail(file.name, f"{problem}; measure them apart")
             return
         self._moments = self._moments.joined(measured.found)
         self._shapes[measured.shape] += measured.samples
         self._dtypes[measured.dtype] += 1
         self.numbers.append(file.number)
 
-    def add_large(self, parts: dict[Input, int]) -> None:
+    def add_large(self, parts: dict[InputFile, int]) -> None:
         for file, wanted in parts.items():
             count, measured = self._in_parts.get(file.number, (0, None))
             if measured and count == wanted:
                 self.add(file, measured)
 
-    def percentiles(self, wanted: tuple[float, ...], run: percentiles.Pass) -> dict[str, list[float]]:
+    def percentiles(self, wanted: tuple[float, ...], run: percentiles.CountingPass) -> dict[str, list[float]]:
         values = percentiles.find(wanted, self._moments.counts, self._dtypes, run)
         return {f"{each:.15g}": row for each, row in zip(wanted, values.tolist(), strict=True)}
 
@@ -111,7 +115,7 @@ class _Totals:
             "distinct_shapes": len(self._shapes),
             "min_shape": sides and [min(side) for side in sides],
             "max_shape": sides and [max(side) for side in sides],
-            "failures": self._sweep.failures,
+            "failures": self._runner.failures,
         }
 
 
@@ -149,38 +153,42 @@ def _lines(data: dict[str, Any]) -> list[str]:
 
 
 def _pass_again(
-    sweep: Sweep, job: Measuring, files: list[Input], tally: Callable[[int], Tally], take: Callable[[Any], None]
+    runner: JobRunner,
+    job: Measuring,
+    files: list[InputFile],
+    tally: Callable[[int], Tally],
+    take: Callable[[Any], None],
 ) -> None:
-    """With the first three arguments, a ``percentiles.Pass`` over files that were all good a moment ago."""
-    before = len(sweep.failures)
-    _measure(sweep, dataclasses.replace(job, tally=tally), files, len(files), lambda _, each: take(each.found))
-    if len(sweep.failures) > before:
-        raise RuntimeError(f"{sweep.failures[before]['file']} could not be read again for --percentiles; run again")
+    """With the first three arguments, a ``percentiles.CountingPass`` over files that were all good a moment ago."""
+    before = len(runner.failures)
+    _measure(runner, dataclasses.replace(job, tally=tally), files, len(files), lambda _, each: take(each.found))
+    if len(runner.failures) > before:
+        raise RuntimeError(f"{runner.failures[before]['file']} could not be read again for --percentiles; run again")
 
 
-def run(given: argparse.Namespace) -> Report:
-    opening = Opening.of(given)
-    tree = Tree(given.source)
+def run(args: argparse.Namespace) -> Report:
+    opening = ReadOptions.of(args)
+    tree = Tree(args.source)
     opening.check(tree)
-    if given.output:
-        tree.protect(given.output, "--output")
-        check_writable("--output", given.output)
-    with Sweep(given, tree) as sweep:
-        totals, job = _Totals(sweep, given.axes is not None), Measuring(opening, given.axes, MomentsTally)
-        totals.add_large(_measure(sweep, job, tree, len(tree), totals.add))
+    if args.output:
+        tree.protect(args.output, "--output")
+        check_writable("--output", args.output)
+    with JobRunner(args, tree) as runner:
+        totals, job = _Totals(runner, args.axes is not None), Measuring(opening, args.axes, MomentsTally)
+        totals.add_large(_measure(runner, job, tree, len(tree), totals.add))
         data = totals.data() | {"passed_over": tree.passed_over}
-        if given.percentiles and totals.numbers:
-            again = functools.partial(_pass_again, sweep, job, [tree[number] for number in totals.numbers])
-            data["percentiles"] = totals.percentiles(given.percentiles, again)
+        if args.percentiles and totals.numbers:
+            again = functools.partial(_pass_again, runner, job, [tree[number] for number in totals.numbers])
+            data["percentiles"] = totals.percentiles(args.percentiles, again)
             if changed := next((tree[number].name for number in totals.numbers if tree.has_changed(number)), None):
                 raise RuntimeError(f"{changed} changed between the passes of --percentiles; run again")
     if not data["files"]:
         return Report(data, [f"none of {counted(len(tree), 'file')} could be measured, so nothing was written"])
-    if not given.output:
+    if not args.output:
         return Report(
             data, [*_lines(data), "", *tree.remarks(), "to keep them for 'prep --normalize FILE', add --output FILE"]
         )
-    with replacing(given.output) as file:
+    with replacing(args.output) as file:
         fields = (f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in data.items())
         file.write(("{\n" + ",\n".join(fields) + "\n}\n").encode())
-    return Report(data, [*_lines(data), "", *tree.remarks(), f"wrote {given.output}"])
+    return Report(data, [*_lines(data), "", *tree.remarks(), f"wrote {args.output}"])

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from arraykit.cli.inputs import blocks
-from arraykit.cli.inputs.opening import Opening
-from arraykit.cli.inputs.trees import Input
+from arraykit.cli.inputs.opening import ReadOptions
+from arraykit.cli.inputs.trees import InputFile
 from arraykit.cli.parallel.workers import Failure
 from arraykit.errors import SampleError
 from arraykit.formats.arrays import ArrayFile
@@ -68,7 +68,7 @@ def _pieces(array: ArrayFile, kept: list[int], part: int | None) -> Iterator[tup
 class Measuring:
     """The ``Job`` of ``stats``. Photos are decoded by the engine, so they have the pixels that ``prep`` starts from."""
 
-    opening: Opening
+    opening: ReadOptions
     axes: tuple[int, ...] | None
     """Of a sample, to be reduced. None is all but the channels', and an empty tuple all."""
     tally: Callable[[int], Tally]
@@ -101,13 +101,13 @@ class Measuring:
         sides = tuple(side if axis in kept else 1 for axis, side in enumerate(array.shape))[first:]
         return Measured(array.shape[first:], math.prod(array.shape[:first]), array.dtype.name, sides, tally.result())
 
-    def _of_file(self, file: Input, photo: np.ndarray | None = None) -> Measured | Large | Failure | None:
+    def _of_file(self, file: InputFile, photo: np.ndarray | None = None) -> Measured | Large | Failure | None:
         """None for a photo that is still to be decoded."""
         try:
             if photo is not None:
                 if self.opening.samples:
                     raise ValueError("it is an image, with no axis for --samples; measure it apart")
-                job = dataclasses.replace(self, opening=Opening())  # whose channels are where the decoder put them
+                job = dataclasses.replace(self, opening=ReadOptions())  # whose channels are where the decoder put them
                 return job._of_array(_Photo(Origin(file.path), photo, "YXS"), None)
             if not (array := self.opening.array_at(file.path)):
                 return None
@@ -120,7 +120,7 @@ class Measuring:
         except MemoryError as error:
             return Failure(f"there is not enough memory for it ({error})")
 
-    def __call__(self, inputs: list[Input]) -> list[Any]:
+    def __call__(self, inputs: list[InputFile]) -> list[Any]:
         results = {file: self._of_file(file) for file in self.opening.candidates(inputs)}
         if photos := [file for file in inputs if results.get(file) is None]:
             from arraykit.cli.prep.batched.converter import converter  # which arrays need not wait for

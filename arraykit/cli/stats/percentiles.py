@@ -18,7 +18,7 @@ _MOST_COUNTERS = 1 << 20
 Counts = tuple[np.ndarray, np.ndarray]
 """The numbers of the counters that are not zero, and their counts."""
 
-Pass = Callable[[Callable[[int], Tally], Callable[[Counts], None]], None]
+CountingPass = Callable[[Callable[[int], Tally], Callable[[Counts], None]], None]
 """Goes through all values with tallies of this kind, and hands the result of each to the second argument."""
 
 
@@ -85,14 +85,14 @@ class _DigitTally:
         return used, self._counts[used]
 
 
-def _counted(search: _Search, run: Pass) -> np.ndarray:
+def _counted(search: _Search, run: CountingPass) -> np.ndarray:
     """Of all files, with shape (prefixes, channels, values of the next bits)."""
     totals = np.zeros(search.prefixes.size << search.bits, np.int64)
     run(functools.partial(_DigitTally, search), lambda found: np.add.at(totals, *found))
     return totals.reshape(*search.prefixes.shape, -1)
 
 
-def _values_of_ranks(ranks: np.ndarray, dtype: np.dtype, run: Pass) -> np.ndarray:
+def _values_of_ranks(ranks: np.ndarray, dtype: np.dtype, run: CountingPass) -> np.ndarray:
     """``ranks`` has a column for each channel, of places among its finite values in ascending order."""
     keys, ranks, known = np.zeros(ranks.shape, np.uint64), ranks.copy(), 0
     while left := 8 * dtype.itemsize - known:
@@ -107,7 +107,7 @@ def _values_of_ranks(ranks: np.ndarray, dtype: np.dtype, run: Pass) -> np.ndarra
     return _values(keys, dtype)
 
 
-def find(wanted: Sequence[float], counts: np.ndarray, dtypes: Iterable[str], run: Pass) -> np.ndarray:
+def find(wanted: Sequence[float], counts: np.ndarray, dtypes: Iterable[str], run: CountingPass) -> np.ndarray:
     """As ``numpy.percentile``, of each channel's finite values, of which it has ``counts``; 0 if it has none."""
     if 2 * len(wanted) * len(counts) > _MOST_COUNTERS:
         raise ValueError(

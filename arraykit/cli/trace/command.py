@@ -10,18 +10,18 @@ from arraykit.cli.trace.replay import replay
 from arraykit.files import replacing
 
 
-def run(given: argparse.Namespace) -> Report:
+def run(args: argparse.Namespace) -> Report:
     require_extra("the plot", "matplotlib", "plot")
-    protect(given.file, given.output, "--output")
-    kind, result = picture_format(given.output, ["png", "svg", "pdf"]), replay(given.file)
-    summary, streams = result.timeline.summary(), len(result.lanes)
-    with replacing(given.output) as file:
-        memory_plot.draw({os.path.basename(given.file): summary}, file, kind, "reserved, as replayed")
+    protect(args.file, args.output, "--output")
+    kind, result = picture_format(args.output, ["png", "svg", "pdf"]), replay(args.file)
+    summary, streams = result.timeline.summary(), len(result.work_queues)
+    with replacing(args.output) as file:
+        memory_plot.draw({os.path.basename(args.file): summary}, file, kind, "reserved, as replayed")
     data = {
-        "output": given.output,
+        "output": args.output,
         "events": result.timeline.events,
         "streams": streams,
         **memory_plot.figures(summary),
     }
     lines = memory_plot.describe(summary, f"{summary.requests:,} on {counted(streams, 'stream')}")
-    return Report(data, [*lines, f"wrote {given.output}"])
+    return Report(data, [*lines, f"wrote {args.output}"])

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from arraykit.memory.policy.arena import Arena
-from arraykit.memory.policy.backing import Segments
+from arraykit.memory.policy.backing import SegmentBacking
 from arraykit.memory.policy.extents import MiB
-from arraykit.memory.policy.lanes import Lane
+from arraykit.memory.policy.work_queues import WorkQueue
 from arraykit.memory.tracing.observers import Observers
 from arraykit.memory.tracing.timeline import Timeline
 
@@ -63,7 +63,7 @@ def _events(path: str) -> Iterator[tuple[int, Event]]:
             yield rows.line_num, event
 
 
-class _Device(Segments):
+class _Device(SegmentBacking):
     """A GPU's addresses and pages, with no memory behind them."""
 
     granule, chunk, span = 2 * MiB, 8 * MiB, _CAPACITY
@@ -94,15 +94,15 @@ class Replay:
         device = _Device()
         self._arena = Arena(device, device, Observers(), slack=0.1, bloat=math.inf)
         self._leases: dict[int, object] = {}
-        self.lanes: dict[int, Lane] = {}
+        self.work_queues: dict[int, WorkQueue] = {}
         self.timeline = Timeline()
 
-    def _lane(self, stream: int) -> Lane:
-        if stream not in self.lanes:
-            if len(self.lanes) == _MOST_STREAMS:
+    def _work_queue(self, stream: int) -> WorkQueue:
+        if stream not in self.work_queues:
+            if len(self.work_queues) == _MOST_STREAMS:
                 raise ValueError(f"is on one of over {_MOST_STREAMS:,} streams, which is the limit")
-            self.lanes[stream] = Lane()
-        return self.lanes[stream]
+            self.work_queues[stream] = WorkQueue()
+        return self.work_queues[stream]
 
     def add(self, event: Event) -> None:
         arena, timeline = self._arena, self.timeline
@@ -110,16 +110,16 @@ class Replay:
             if event.id not in timeline:
                 raise ValueError(f"frees id {event.id}, which is not live")
             self._leases.pop(event.id, None)
-            timeline.free(event.id, event.seconds, arena.books.total, 0)
+            timeline.free(event.id, event.seconds, arena.state.total, 0)
             return
         if event.id in timeline:
             raise ValueError(f"allocates id {event.id}, which is live already")
         if timeline.live + event.size > _CAPACITY:
             raise ValueError(f"brings live memory over the limit of {_CAPACITY:,} bytes")
-        lane = self._lane(event.stream)
+        work_queue = self._work_queue(event.stream)
         if event.size:
-            self._leases[event.id] = arena.lease(arena, event.size, lane)
-        timeline.allocate(event.id, event.size, event.origin, event.seconds, arena.books.total, 0)
+            self._leases[event.id] = arena.lease(arena, event.size, work_queue)
+        timeline.allocate(event.id, event.size, event.origin, event.seconds, arena.state.total, 0)
 
 
 def replay(path: str) -> Replay:

@@ -19,7 +19,7 @@ from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, inf
 from numba.extending import lower_builtin, lower_cast, lower_getattr_generic, lower_setattr_generic, register_model
 
 from arraykit.memory.core import language
-from arraykit.memory.core.records import FIELDS, RECORDS, Record, Words, offset_of
+from arraykit.memory.core.records import FIELDS, RECORDS, FourWords, Record, offset_of
 
 _WORD = ir.IntType(64)
 _FOUR_WORDS = ir.ArrayType(_WORD, 4)
@@ -169,8 +169,8 @@ def _teach_primitives() -> None:
         lambda builder, kind, address: address,
     )
     _define(language.address_of, lambda arguments: signature(types.int64, *arguments), lambda builder, record: record)
-    _define(language.scratch, lambda arguments: signature(_Pointer(Words)), scratch)
-    _define(language.static, lambda arguments: signature(_Pointer(Words)), static)
+    _define(language.scratch, lambda arguments: signature(_Pointer(FourWords)), scratch)
+    _define(language.static, lambda arguments: signature(_Pointer(FourWords)), static)
     _define(language.byte_at, _of_integers, byte_at)
     _define(language.call, _of_integers, indirect(64))
     _define(language.call_for_int, _of_integers, indirect(32))

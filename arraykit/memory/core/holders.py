@@ -7,8 +7,17 @@ free, nothing can interrupt one, and the collector never frees memory that anoth
 import ctypes
 
 from arraykit.memory.core.language import address_of, at, call, call_for_int, compiled, exported, external, scratch
-from arraykit.memory.core.records import CORE, ArenaRecord, Block, CupyFront, CupyMemory, Hold, LaneRecord, Words
-from arraykit.memory.core.requests import enter, lane_of, release, serve
+from arraykit.memory.core.records import (
+    CORE,
+    ArenaRecord,
+    Block,
+    CupyFront,
+    CupyMemory,
+    FourWords,
+    Hold,
+    WorkQueueRecord,
+)
+from arraykit.memory.core.requests import enter, release, serve, work_queue_of
 
 HEAD = object.__basicsize__
 LEASE_HOLD = HEAD
@@ -50,7 +59,7 @@ def _drop_holder(holder: int, offset: int) -> None:
     hold = at(Hold, holder + offset)
     if hold.block:
         release(hold.block)
-    owner, kind = hold.owner, at(Words, holder + _TYPE).first
+    owner, kind = hold.owner, at(FourWords, holder + _TYPE).first
     _free_object(holder)
     decref(kind)
     decref(owner)
@@ -90,15 +99,15 @@ def lease_buffer(lease: int, view: int, flags: int) -> int:
 def lease_idle(bound: int, arguments: int, count: int, keywords: int) -> int:
     """``lease_idle(owner, nbytes)`` gives a lease of idle memory, or False.
 
-    It is bound to the addresses of an arena and of its host lane, and to the type of a lease.
+    It is bound to the addresses of an arena and of its host work queue, and to the type of a lease.
     """
-    given = at(Words, arguments)
+    given = at(FourWords, arguments)
     arena = at(ArenaRecord, as_integer(item(bound, 0)))
     nbytes = as_integer(given.second)
     if nbytes < 0:
         _clear_error()
     elif enter(arena, CORE):
-        block = serve(arena, at(LaneRecord, as_integer(item(bound, 1))), nbytes, True)
+        block = serve(arena, at(WorkQueueRecord, as_integer(item(bound, 1))), nbytes, True)
         if block:
             return _new_holder(item(bound, 2), LEASE_HOLD, block, given.first)
     return _from_bool(0)
@@ -161,16 +170,16 @@ def cupy_malloc(bound: int, arguments: int, count: int, keywords: int) -> int:
     """
     front = at(CupyFront, as_integer(item(bound, 0)))
     if count == 2 and not keywords:
-        nbytes = as_integer(at(Words, arguments).second)
+        nbytes = as_integer(at(FourWords, arguments).second)
         device = call_for_int(front.get_device, 0) if front.get_device and nbytes >= 0 else 0
         if nbytes >= 0 and device >= 0 and (front.only_device < 0 or front.only_device == device):
-            arena = at(ArenaRecord, at(Words, front.arenas + 8 * device).first)
+            arena = at(ArenaRecord, at(FourWords, front.arenas + 8 * device).first)
             if arena and not call_for_int(arena.has_memory_hooks, 0):
                 if not nbytes:
                     return _pointer_to(front, at(Block, 0), device, item(bound, 1))
                 handle = call(front.get_stream, device)
                 if handle >= 0 and enter(arena, CORE):
-                    block = serve(arena, lane_of(arena, handle, True), nbytes, True)
+                    block = serve(arena, work_queue_of(arena, handle, True), nbytes, True)
                     if block:
                         return _pointer_to(front, block, device, item(bound, 1))
         _clear_error()  # Python meets it again, and words it

@@ -8,7 +8,7 @@ through `arraykit.memory.core.library.load`, never directly. The primitives here
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from arraykit.memory.core.records import R, Record, Words
+from arraykit.memory.core.records import FourWords, R, Record
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -59,12 +59,12 @@ def address_of(record: Record) -> int:
     raise NotImplementedError
 
 
-def scratch() -> Words:
+def scratch() -> FourWords:
     """Four words on the stack."""
     raise NotImplementedError
 
 
-def static() -> Words:
+def static() -> FourWords:
     """Four words, at first 0, that are the same for every caller."""
     raise NotImplementedError
 

@@ -20,11 +20,11 @@ from arraykit.memory.core.records import (
     SMALL,
     ArenaRecord,
     Block,
+    BlockPointer,
     ExtentRecord,
-    LaneRecord,
-    Link,
     Mark,
     Space,
+    WorkQueueRecord,
     offset_of,
 )
 from arraykit.memory.core.runs import first_fit, insert_run, next_run, remove_run
@@ -45,9 +45,9 @@ def open_run(floor: Block, size: int) -> None:
 
 
 @exported
-def mark_run(run: Block, lane: LaneRecord) -> bool:
-    """Notes that the work that ``lane`` has queued may touch the run. Returns False if the host has no memory."""
-    link = new_link(lane, lane.upcoming, run.mark)
+def mark_run(run: Block, work_queue: WorkQueueRecord) -> bool:
+    """Notes that the work that ``work_queue`` has queued may touch the run. Returns False if the host has no memory."""
+    link = new_link(work_queue, work_queue.upcoming, run.mark)
     if link:
         run.mark = link
     return address_of(link) != 0
@@ -85,7 +85,7 @@ def _end_to_take(run: Block, size: int) -> int:
 
     In a range of pages that is beside the younger neighbour, so that the rest grows when the older one goes.
     Otherwise blocks that are replaced by slightly larger ones leave holes that are all just too small.
-    Segments are short, and pack better from below.
+    SegmentBacking are short, and pack better from below.
     """
     if run.size and run.above.born > run.born and run.extent.paged:
         return run.above.address - size
@@ -93,13 +93,13 @@ def _end_to_take(run: Block, size: int) -> int:
 
 
 @exported
-def best_in(arena: ArenaRecord, space: Space, size: int, lane: LaneRecord) -> None:
-    """Finds the smallest run that holds ``size`` and that the lane can use, or else a new extent.
+def best_in(arena: ArenaRecord, space: Space, size: int, work_queue: WorkQueueRecord) -> None:
+    """Finds the smallest run that holds ``size`` and that the work queue can use, or else a new extent.
 
     The open end of an extent is its largest run, so it is taken last.
     """
     run = first_fit(space, size)
-    while run and not can_follow(arena, lane, run.mark):
+    while run and not can_follow(arena, work_queue, run.mark):
         run = next_run(space, run)
     spot = arena.spot
     spot.space = space
@@ -114,14 +114,14 @@ def best_in(arena: ArenaRecord, space: Space, size: int, lane: LaneRecord) -> No
 
 
 @compiled
-def _consider(arena: ArenaRecord, space: Space, size: int, lane: LaneRecord) -> None:
+def _consider(arena: ArenaRecord, space: Space, size: int, work_queue: WorkQueueRecord) -> None:
     """Takes the best fit of another space for the spot, if that needs less new memory."""
     run = first_fit(space, size)
     if run:
         spot = arena.spot
         address = _end_to_take(run, size)
         cost = missing(run.extent, address, size)
-        if cost < spot.cost and can_follow(arena, lane, run.mark):
+        if cost < spot.cost and can_follow(arena, work_queue, run.mark):
             spot.cost = cost
             spot.space = space
             spot.run = run
@@ -129,26 +129,27 @@ def _consider(arena: ArenaRecord, space: Space, size: int, lane: LaneRecord) -> 
 
 
 @exported
-def choose(arena: ArenaRecord, home: Space, size: int, lane: LaneRecord, at_limit: bool) -> None:
-    """Finds a spot at home, or a cheaper one in a gift.
+def choose(arena: ArenaRecord, home: Space, size: int, work_queue: WorkQueueRecord, at_limit: bool) -> None:
+    """Finds a spot at home, or a cheaper one in a donation.
 
-    A large block may also go to another lane's range: at the limit, or rather than reserve more than the slack allows.
+    A large block may also go to another work queue's range: at the limit, or rather than reserve more than the slack
+    allows.
     """
     spot = arena.spot
-    best_in(arena, home, size, lane)
+    best_in(arena, home, size, work_queue)
     if spot.cost and home == arena.small and arena.listed:
         empty_lists(arena)
-        best_in(arena, home, size, lane)
+        best_in(arena, home, size, work_queue)
     if not spot.cost:
         return
     wanted = arena.total + spot.cost
     peak = arena.used + size if arena.used + size > arena.most_used else arena.most_used
-    _consider(arena, arena.donated, size, lane)
+    _consider(arena, arena.donated, size, work_queue)
     if home.large and (at_limit or 0 < arena.limit < wanted or wanted > (1 + arena.slack) * peak):
         space = arena.large
         while space and spot.cost:
             if space != home:
-                _consider(arena, space, size, lane)
+                _consider(arena, space, size, work_queue)
             space = space.next
 
 
@@ -171,24 +172,24 @@ def _count(arena: ArenaRecord, block: Block) -> None:
 
 
 @compiled
-def take(run: Block, address: int, size: int, lane: LaneRecord) -> Block:
-    """A block at either end of a run whose work the lane comes after, or null if the host has no memory."""
+def take(run: Block, address: int, size: int, work_queue: WorkQueueRecord) -> Block:
+    """A block at either end of a run whose work the work queue comes after, or null if the host has no memory."""
     block = at(Block, malloc(_BLOCK_BYTES))
     if not block:
         return block
     block.own = block.users = block.mark = at(Mark, 0)
-    if lane.upcoming:
-        block.own = new_link(lane, 0, at(Mark, 0))
+    if work_queue.upcoming:
+        block.own = new_link(work_queue, 0, at(Mark, 0))
         if not block.own:
             free(address_of(block))
             return at(Block, 0)
     extent = run.extent
     extent.arena.placed += 1
-    lane.blocks += 1
+    work_queue.blocks += 1
     block.address = address
     block.size = size
     block.extent = extent
-    block.lane = lane
+    block.work_queue = work_queue
     block.born = extent.arena.placed
     block.pins = block.freed_at = block.idle = 0
     block.below = run
@@ -214,16 +215,16 @@ def take(run: Block, address: int, size: int, lane: LaneRecord) -> Block:
 
 
 @compiled
-def _list_of(arena: ArenaRecord, lane: LaneRecord, size: int) -> Link:
-    return at(Link, lane.lists + 8 * (size // arena.unit))
+def _list_of(arena: ArenaRecord, work_queue: WorkQueueRecord, size: int) -> BlockPointer:
+    return at(BlockPointer, work_queue.lists + 8 * (size // arena.unit))
 
 
 @compiled
-def take_listed(arena: ArenaRecord, lane: LaneRecord, size: int) -> Block:
-    """The lane's latest idle block of exactly this size, or null."""
-    if size > SMALL or not lane.lists:
+def take_listed(arena: ArenaRecord, work_queue: WorkQueueRecord, size: int) -> Block:
+    """The work queue's latest idle block of exactly this size, or null."""
+    if size > SMALL or not work_queue.lists:
         return at(Block, 0)
-    head = _list_of(arena, lane, size)
+    head = _list_of(arena, work_queue, size)
     block = head.target
     if block:
         head.target = block.chain
@@ -233,14 +234,14 @@ def take_listed(arena: ArenaRecord, lane: LaneRecord, size: int) -> Block:
 
 
 @exported
-def add_user(block: Block, lane: LaneRecord) -> bool:
-    """Notes that another lane uses a live block. Returns False if the host has no memory."""
-    if lane == block.lane or link_of(block.users, lane):
+def add_user(block: Block, work_queue: WorkQueueRecord) -> bool:
+    """Notes that another work queue uses a live block. Returns False if the host has no memory."""
+    if work_queue == block.work_queue or link_of(block.users, work_queue):
         return True
-    link = new_link(lane, 0, block.users)
+    link = new_link(work_queue, 0, block.users)
     if link:
         block.users = link
-        lane.blocks += 1
+        work_queue.blocks += 1
     return address_of(link) != 0
 
 
@@ -250,26 +251,26 @@ def add_user(block: Block, lane: LaneRecord) -> bool:
 @compiled
 def _merge(block: Block) -> None:
     """Makes a block idle, as one run with its idle neighbours."""
-    lane, space, below = block.lane, block.extent.space, block.below
+    work_queue, space, below = block.work_queue, block.extent.space, block.below
     mark = block.users
     if block.own:
         block.own.next = mark
         mark = block.own
     else:
-        lane.blocks -= 1
+        work_queue.blocks -= 1
     link = mark
     while link:
-        link.number = link.lane.upcoming
-        link.lane.blocks -= 1
+        link.number = link.work_queue.upcoming
+        link.work_queue.blocks -= 1
         link = link.next
 
     idle = block.size + block.idle + below.idle
     if block.idle:
         remove_run(space, block)
-        mark = join(lane, mark, block.mark)
+        mark = join(work_queue, mark, block.mark)
     if below.idle:
         remove_run(space, below)
-        mark = join(lane, mark, below.mark)
+        mark = join(work_queue, mark, below.mark)
     below.above = block.above
     block.above.below = below
     below.idle = idle
@@ -283,7 +284,7 @@ def merge_finished(block: Block) -> None:
     """Merges a freed block whose other users' work has run."""
     link = block.users
     while link:
-        link.lane.blocks -= 1
+        link.work_queue.blocks -= 1
         link = link.next
     drop_mark(block.users)
     block.users = at(Mark, 0)
@@ -292,16 +293,16 @@ def merge_finished(block: Block) -> None:
 
 @compiled
 def retire(arena: ArenaRecord, block: Block) -> None:
-    """Puts a freed small block in its lane's list for that size, and merges any other."""
-    lane = block.lane
+    """Puts a freed small block in its work queue's list for that size, and merges any other."""
+    work_queue = block.work_queue
     if block.size <= SMALL and block.extent.space == arena.small and not block.users:
-        if not lane.lists:
-            lane.lists = calloc(SMALL // arena.unit + 1, 8)
-            if lane.lists:
-                lane.next_with_lists = arena.with_lists
-                arena.with_lists = lane
-        if lane.lists:
-            head = _list_of(arena, lane, block.size)
+        if not work_queue.lists:
+            work_queue.lists = calloc(SMALL // arena.unit + 1, 8)
+            if work_queue.lists:
+                work_queue.next_with_lists = arena.with_lists
+                arena.with_lists = work_queue
+        if work_queue.lists:
+            head = _list_of(arena, work_queue, block.size)
             block.state = LISTED
             block.chain = head.target
             head.target = block
@@ -314,16 +315,16 @@ def retire(arena: ArenaRecord, block: Block) -> None:
 def empty_lists(arena: ArenaRecord) -> None:
     """Merges every listed block."""
     while arena.with_lists:
-        lane = arena.with_lists
+        work_queue = arena.with_lists
         size = arena.unit
         while size <= SMALL and arena.listed:
-            block = _list_of(arena, lane, size).target
+            block = _list_of(arena, work_queue, size).target
             while block:
                 following = block.chain
                 _merge(block)
                 arena.listed -= 1
                 block = following
             size += arena.unit
-        free(lane.lists)
-        lane.lists = 0
-        arena.with_lists = lane.next_with_lists
+        free(work_queue.lists)
+        work_queue.lists = 0
+        arena.with_lists = work_queue.next_with_lists

@@ -58,7 +58,7 @@ SMALL = 64 << 10
 LARGEST = 1 << 47
 """No block is larger, since no address space is."""
 
-LANE_BUCKETS = 64
+QUEUE_BUCKETS = 64
 
 # Who holds an arena.
 NOBODY, CORE, PYTHON, PARENT_PROCESS = range(4)
@@ -66,13 +66,13 @@ NOBODY, CORE, PYTHON, PARENT_PROCESS = range(4)
 # What has become of a block.
 LIVE = 0
 FREED = 1  # in the arena's queue
-LISTED = 2  # in its lane's list of idle blocks of its size
+LISTED = 2  # in its work queue's list of idle blocks of its size
 QUARANTINED = 3  # until the work of its users has run
 KEPT = 4  # for a captured graph
 
 
 @record
-class Words(Record):
+class FourWords(Record):
     """Plain memory, such as the arguments of a call."""
 
     first: int
@@ -83,9 +83,9 @@ class Words(Record):
 
 @record
 class Mark(Record):
-    """One link of a list that names queued work: that of ``lane``, up to its event ``number``."""
+    """One link of a list that names queued work: that of ``work_queue``, up to its event ``number``."""
 
-    lane: "LaneRecord"
+    work_queue: "WorkQueueRecord"
     number: int
     next: "Mark"
 
@@ -101,11 +101,11 @@ class Block(Record):
     size: int
     state: int
     extent: "ExtentRecord"
-    lane: "LaneRecord"
+    work_queue: "WorkQueueRecord"
     own: Mark
-    """A link for ``lane``, made early so that a free needs no memory. Null for the host's lane."""
+    """A link for ``work_queue``, made early so that a free needs no memory. Null for the host's work queue."""
     users: Mark
-    """The other lanes that use it."""
+    """The other work queues that use it."""
     pins: int
     """How many graphs keep it from being reused. Changed atomically."""
     born: int
@@ -115,7 +115,7 @@ class Block(Record):
     above: "Block"
     below: "Block"
     chain: "Block"
-    """The next in whichever list holds it: a lane's, the arena's queue, or a bucket of torch's table."""
+    """The next in whichever list holds it: a work queue's, the arena's queue, or a bucket of torch's table."""
 
     idle: int
     """The size of the run."""
@@ -126,7 +126,7 @@ class Block(Record):
 
 
 @record
-class Link(Record):
+class BlockPointer(Record):
     """A place that points to a block."""
 
     target: Block
@@ -138,7 +138,7 @@ class Space(Record):
 
     root: Block
     large: int
-    """Whether it is one of the ranges that lanes have for large blocks."""
+    """Whether it is one of the ranges that work queues have for large blocks."""
     next: "Space"
     """The next of those."""
 
@@ -160,15 +160,15 @@ class ExtentRecord(Record):
 
 
 @record
-class LaneRecord(Record):
-    """See `arraykit.memory.lanes.Lane`."""
+class WorkQueueRecord(Record):
+    """See `arraykit.memory.policy.work_queues.WorkQueue`."""
 
     upcoming: int
     """The number of the event that will be recorded next, or 0 for the host."""
     recorded: int
     finished: int
     followed: Mark
-    """For other lanes, the latest event that this one comes after."""
+    """For other work queues, the latest event that this one comes after."""
     handle: int
     target: int
     """The stream on which the event is recorded."""
@@ -184,10 +184,10 @@ class LaneRecord(Record):
     """Its range for large blocks, which the arena deals at the first one."""
     key: int
     """Under which the arena's table has it, or 0."""
-    same_bucket: "LaneRecord"
+    same_bucket: "WorkQueueRecord"
     lists: int
     """The address of a list for each small size, or 0 while it has no lists."""
-    next_with_lists: "LaneRecord"
+    next_with_lists: "WorkQueueRecord"
     blocks: int
     """How many blocks belong to it or are used by it."""
     marks: int
@@ -240,14 +240,14 @@ class ArenaRecord(Record):
     donated: Space
     large: Space
     """The first of the ranges for large blocks."""
-    lanes: int
-    """The address of the buckets of a table of lanes."""
-    with_lists: LaneRecord
+    work_queues: int
+    """The address of the buckets of a table of work queues."""
+    with_lists: WorkQueueRecord
 
     spot: Spot
     """The result of the latest search."""
-    in_doubt: LaneRecord
-    """A lane that the search passed over, because only Python can tell whether its event can be recorded."""
+    in_doubt: WorkQueueRecord
+    """A work queue that the search passed over, because only Python can tell whether its event can be recorded."""
 
     watched: int
     """Whether Python must see every request and every free."""

@@ -23,23 +23,23 @@ from arraykit.memory.core.records import (
     CORE,
     FREED,
     KEPT,
-    LANE_BUCKETS,
     LARGEST,
     NOBODY,
     PYTHON,
     QUARANTINED,
+    QUEUE_BUCKETS,
     SMALL,
     ArenaRecord,
     Block,
+    FourWords,
     Hold,
-    LaneRecord,
-    Words,
+    WorkQueueRecord,
     offset_of,
 )
 
 _HOLDER = offset_of(ArenaRecord, "holder")
 _FREED = offset_of(ArenaRecord, "freed")
-_SAME_BUCKET = offset_of(LaneRecord, "same_bucket")
+_SAME_BUCKET = offset_of(WorkQueueRecord, "same_bucket")
 _PINS = offset_of(Block, "pins")
 _IS_FREED = 1 << 32  # added to the pins, so that one word says who is last
 _LEGACY = 1
@@ -74,7 +74,7 @@ def leave_from_python(arena: ArenaRecord) -> None:
     compare_and_swap(address_of(arena) + _HOLDER, PYTHON, NOBODY)
 
 
-# The table of lanes. A key is a handle that cannot be reissued, or else one of these negative numbers.
+# The table of work queues. A key is a handle that cannot be reissued, or else one of these negative numbers.
 
 
 @exported
@@ -89,44 +89,44 @@ def key_of_this_thread() -> int:
 
 
 @compiled
-def _place_of(arena: ArenaRecord, key: int) -> Words:
-    """The word that points to the lane with this key, or the null word at the end of its bucket."""
-    place = at(Words, arena.lanes + 8 * ((key ^ (key >> 6) ^ (key >> 12)) & (LANE_BUCKETS - 1)))
-    while place.first and at(LaneRecord, place.first).key != key:
-        place = at(Words, place.first + _SAME_BUCKET)
+def _place_of(arena: ArenaRecord, key: int) -> FourWords:
+    """The word that points to the work queue with this key, or the null word at the end of its bucket."""
+    place = at(FourWords, arena.work_queues + 8 * ((key ^ (key >> 6) ^ (key >> 12)) & (QUEUE_BUCKETS - 1)))
+    while place.first and at(WorkQueueRecord, place.first).key != key:
+        place = at(FourWords, place.first + _SAME_BUCKET)
     return place
 
 
 @exported
-def set_key(arena: ArenaRecord, lane: LaneRecord, key: int) -> None:
-    """Files the lane under a key, in place of any other lane. A key of 0 takes it out of the table."""
-    if lane.key:
-        _place_of(arena, lane.key).first = address_of(lane.same_bucket)
-    lane.key = key
+def set_key(arena: ArenaRecord, work_queue: WorkQueueRecord, key: int) -> None:
+    """Files the work queue under a key, in place of any other work queue. A key of 0 takes it out of the table."""
+    if work_queue.key:
+        _place_of(arena, work_queue.key).first = address_of(work_queue.same_bucket)
+    work_queue.key = key
     if key:
         place = _place_of(arena, key)
-        before = at(LaneRecord, place.first)
-        lane.same_bucket = at(LaneRecord, 0)
+        before = at(WorkQueueRecord, place.first)
+        work_queue.same_bucket = at(WorkQueueRecord, 0)
         if before:
-            lane.same_bucket = before.same_bucket
+            work_queue.same_bucket = before.same_bucket
             before.key = 0
-        place.first = address_of(lane)
+        place.first = address_of(work_queue)
 
 
 @compiled
-def lane_of(arena: ArenaRecord, handle: int, has_gil: bool) -> LaneRecord:
-    """The lane of a stream of the arena's device. Null if it is not in the table, or is capturing."""
+def work_queue_of(arena: ArenaRecord, handle: int, has_gil: bool) -> WorkQueueRecord:
+    """The work queue of a stream of the arena's device. Null if it is not in the table, or is capturing."""
     if handle <= _LEGACY:
-        return at(LaneRecord, _place_of(arena, _LEGACY).first)
+        return at(WorkQueueRecord, _place_of(arena, _LEGACY).first)
     if is_capturing(arena, handle):
-        return at(LaneRecord, 0)
+        return at(WorkQueueRecord, 0)
     if handle == _PER_THREAD:
-        return at(LaneRecord, _place_of(arena, key_of_this_thread()).first if has_gil else 0)
+        return at(WorkQueueRecord, _place_of(arena, key_of_this_thread()).first if has_gil else 0)
     found = _place_of(arena, handle).first
     identity = scratch()
     if not found and not call_for_int(arena.stream_get_id, handle, address_of(identity)):
         found = _place_of(arena, key_of_stream_id(identity.first)).first
-    return at(LaneRecord, found)
+    return at(WorkQueueRecord, found)
 
 
 # Freeing
@@ -136,7 +136,7 @@ def lane_of(arena: ArenaRecord, handle: int, has_gil: bool) -> LaneRecord:
 def _needs_quarantine(block: Block) -> bool:
     """Whether some user's work can only be waited for on the host."""
     link = block.users
-    while link and block.lane.upcoming and link.lane.reachable:
+    while link and block.work_queue.upcoming and link.work_queue.reachable:
         link = link.next
     return address_of(link) != 0
 
@@ -222,31 +222,31 @@ def dequeue(arena: ArenaRecord) -> bool:
 
 
 @compiled
-def _find_idle(arena: ArenaRecord, lane: LaneRecord, size: int) -> bool:
+def _find_idle(arena: ArenaRecord, work_queue: WorkQueueRecord, size: int) -> bool:
     """Whether there is a spot that needs no new memory. It is left in ``arena.spot``."""
-    home = arena.small if size <= SMALL else lane.space
+    home = arena.small if size <= SMALL else work_queue.space
     if not home:
         return False
-    arena.in_doubt = at(LaneRecord, 0)
-    choose(arena, home, size, lane, False)
+    arena.in_doubt = at(WorkQueueRecord, 0)
+    choose(arena, home, size, work_queue, False)
     return not arena.spot.cost and not arena.in_doubt
 
 
 @compiled
-def serve(arena: ArenaRecord, lane: LaneRecord, nbytes: int, has_gil: bool) -> Block:
-    """A block that the lane may use at once, or null. The caller has entered the arena, and this leaves it."""
+def serve(arena: ArenaRecord, work_queue: WorkQueueRecord, nbytes: int, has_gil: bool) -> Block:
+    """A block that the work queue may use at once, or null. The caller has entered the arena, and this leaves it."""
     block = at(Block, 0)
     thread = 0
-    if lane and 0 < nbytes <= LARGEST and not (arena.watched or arena.capturing or drain(arena)):
+    if work_queue and 0 < nbytes <= LARGEST and not (arena.watched or arena.capturing or drain(arena)):
         size = (nbytes + arena.unit - 1) & -arena.unit
-        block = take_listed(arena, lane, size)
-        if not block and _find_idle(arena, lane, size):
+        block = take_listed(arena, work_queue, size)
+        if not block and _find_idle(arena, work_queue, size):
             spot = arena.spot
-            mark = first_to_follow(lane, spot.run.mark)
+            mark = first_to_follow(work_queue, spot.run.mark)
             if mark and has_gil:  # a full queue makes the driver wait, perhaps for a callback in Python
                 thread = _release_gil()
-            if not mark or follow(arena, lane, mark):
-                block = take(spot.run, spot.address, size, lane)
+            if not mark or follow(arena, work_queue, mark):
+                block = take(spot.run, spot.address, size, work_queue)
     leave(arena)
     if thread:
         _take_gil(thread)
@@ -254,13 +254,13 @@ def serve(arena: ArenaRecord, lane: LaneRecord, nbytes: int, has_gil: bool) -> B
 
 
 @exported
-def take_into(hold: Hold, run: Block, address: int, size: int, lane: LaneRecord) -> bool:
+def take_into(hold: Hold, run: Block, address: int, size: int, work_queue: WorkQueueRecord) -> bool:
     """For Python, which could be interrupted between taking a block and giving it a holder."""
-    hold.block = take(run, address, size, lane)
+    hold.block = take(run, address, size, work_queue)
     return address_of(hold.block) != 0
 
 
 @exported
-def take_listed_into(hold: Hold, arena: ArenaRecord, size: int, lane: LaneRecord) -> bool:
-    hold.block = take_listed(arena, lane, size)
+def take_listed_into(hold: Hold, arena: ArenaRecord, size: int, work_queue: WorkQueueRecord) -> bool:
+    hold.block = take_listed(arena, work_queue, size)
     return address_of(hold.block) != 0

@@ -5,7 +5,7 @@ shape changes no result, so placement depends on the requests alone.
 """
 
 from arraykit.memory.core.language import address_of, at, compiled, exported
-from arraykit.memory.core.records import Block, Link, Space, offset_of
+from arraykit.memory.core.records import Block, BlockPointer, Space, offset_of
 
 _LEFT = offset_of(Block, "left")
 _RIGHT = offset_of(Block, "right")
@@ -29,47 +29,47 @@ def _precedes(run: Block, other: Block) -> bool:
 
 
 @compiled
-def _toward(node: Block, run: Block) -> Link:
+def _toward(node: Block, run: Block) -> BlockPointer:
     """The branch of ``node`` that leads to ``run``."""
-    return at(Link, address_of(node) + (_LEFT if _precedes(run, node) else _RIGHT))
+    return at(BlockPointer, address_of(node) + (_LEFT if _precedes(run, node) else _RIGHT))
 
 
 @compiled
 def insert_run(space: Space, run: Block) -> None:
-    link = at(Link, address_of(space) + _ROOT)
+    link = at(BlockPointer, address_of(space) + _ROOT)
     priority = _priority(run)
     while link.target and _priority(link.target) > priority:
         link = _toward(link.target, run)
     node = link.target
     link.target = run
-    before = at(Link, address_of(run) + _LEFT)
-    after = at(Link, address_of(run) + _RIGHT)
+    before = at(BlockPointer, address_of(run) + _LEFT)
+    after = at(BlockPointer, address_of(run) + _RIGHT)
     while node:  # splits the subtree that was here between the run's two branches
         if _precedes(node, run):
             before.target = node
-            before = at(Link, address_of(node) + _RIGHT)
+            before = at(BlockPointer, address_of(node) + _RIGHT)
             node = node.right
         else:
             after.target = node
-            after = at(Link, address_of(node) + _LEFT)
+            after = at(BlockPointer, address_of(node) + _LEFT)
             node = node.left
     before.target = after.target = at(Block, 0)
 
 
 @compiled
 def remove_run(space: Space, run: Block) -> None:
-    link = at(Link, address_of(space) + _ROOT)
+    link = at(BlockPointer, address_of(space) + _ROOT)
     while link.target != run:
         link = _toward(link.target, run)
     left, right = run.left, run.right
     while left and right:
         if _priority(left) > _priority(right):
             link.target = left
-            link = at(Link, address_of(left) + _RIGHT)
+            link = at(BlockPointer, address_of(left) + _RIGHT)
             left = left.right
         else:
             link.target = right
-            link = at(Link, address_of(right) + _LEFT)
+            link = at(BlockPointer, address_of(right) + _LEFT)
             right = right.left
     link.target = left if left else right
 

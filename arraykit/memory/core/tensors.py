@@ -33,14 +33,14 @@ from arraykit.memory.core.records import (
     CORE,
     ArenaRecord,
     Block,
+    BlockPointer,
+    FourWords,
     Hold,
-    Link,
     TorchDevice,
     TorchFront,
-    Words,
     offset_of,
 )
-from arraykit.memory.core.requests import enter, lane_of, leave, release, serve
+from arraykit.memory.core.requests import enter, leave, release, serve, work_queue_of
 
 BUCKETS = 1 << 16
 DEVICES = 128  # torch's index of a device is a signed byte
@@ -83,11 +83,11 @@ def _device(index: int) -> TorchDevice:
 
 
 @compiled
-def _link_to(front: TorchFront, address: int) -> Link:
+def _link_to(front: TorchFront, address: int) -> BlockPointer:
     """The link to the block at that address, or the null one at the end of its bucket."""
-    link = at(Link, front.buckets + 8 * ((address * _SCRAMBLE >> 40) & (BUCKETS - 1)))
+    link = at(BlockPointer, front.buckets + 8 * ((address * _SCRAMBLE >> 40) & (BUCKETS - 1)))
     while link.target and link.target.address != address:
-        link = at(Link, address_of(link.target) + _CHAIN)
+        link = at(BlockPointer, address_of(link.target) + _CHAIN)
     return link
 
 
@@ -136,7 +136,7 @@ def _ask_python(function: int, first: int, second: int, third: int) -> int:
 
 
 @compiled
-def _allocate_in_python(size: int, device: int, stream: int, throw: Words) -> Block:
+def _allocate_in_python(size: int, device: int, stream: int, throw: FourWords) -> Block:
     """Python gives a tuple: of a lease, or else of a function that throws and its three arguments."""
     front = at(TorchFront, static().first)
     block = at(Block, 0)
@@ -161,13 +161,13 @@ def _allocate_in_python(size: int, device: int, stream: int, throw: Words) -> Bl
 
 
 @throwing
-def torch_malloc(size: int, index: int, stream: int, throw: Words) -> int:
+def torch_malloc(size: int, index: int, stream: int, throw: FourWords) -> int:
     if not size:
         return 0
     device = _device(index)
     block = at(Block, 0)
     if device.arena and _enter_soon(device.arena):
-        block = serve(device.arena, lane_of(device.arena, stream, False), size, False)
+        block = serve(device.arena, work_queue_of(device.arena, stream, False), size, False)
     if not block:
         block = _allocate_in_python(size, index & (DEVICES - 1), stream, throw)
         if not block:
@@ -215,8 +215,8 @@ def torch_record_stream(address: int, stream: int) -> None:
         return
     arena = block.extent.arena
     if _enter_soon(arena):
-        lane = lane_of(arena, stream, False)
-        is_noted = address_of(lane) != 0 and lane.direct != 0 and add_user(block, lane) != 0
+        work_queue = work_queue_of(arena, stream, False)
+        is_noted = address_of(work_queue) != 0 and work_queue.direct != 0 and add_user(block, work_queue) != 0
         leave(arena)
         if is_noted:
             return

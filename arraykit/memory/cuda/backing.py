@@ -16,7 +16,7 @@ from arraykit.memory.cuda import peers
 from arraykit.memory.cuda.driver_calls import CUPYS_POOL, call_relaxed, checked, current_hooks
 from arraykit.memory.handover import loans
 from arraykit.memory.host.backing import physical_memory
-from arraykit.memory.policy.backing import DeviceUsage, Segments
+from arraykit.memory.policy.backing import DeviceUsage, SegmentBacking
 from arraykit.memory.policy.extents import MiB
 
 _OUT_OF_MEMORY = driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
@@ -59,7 +59,7 @@ class OutOfMemoryError(cupy.cuda.memory.OutOfMemoryError):
         return type(self), (*self.args, *self._figures)
 
 
-class PinnedSegments(Segments):
+class PinnedSegments(SegmentBacking):
     def capacity(self) -> int:
         return physical_memory()
 
@@ -76,7 +76,7 @@ class PinnedSegments(Segments):
         cupy.get_default_pinned_memory_pool().free_all_blocks()
 
 
-class DeviceSegments(Segments):
+class DeviceSegments(SegmentBacking):
     def __init__(self, device: int) -> None:
         self._device = device
         peers.note_use(device)
@@ -170,7 +170,7 @@ class DevicePages:
 
         self._reachable = _reaching(device)
         self._open = {device}  # the devices that have access
-        peers.enrol(self)
+        peers.register(self)
 
     def open_to(self, devices: set[int]) -> None:
         if new := (devices & self._reachable) - self._open:
@@ -203,7 +203,7 @@ class DevicePages:
     def map(self, address: int, nbytes: int, chunk: int) -> bool:
         chunks = range(address, address + nbytes, chunk)
         with peers.lock, on_device(self._device):
-            self._unmap_all(chunks)  # an exception such as Ctrl-C may have left some out of the books
+            self._unmap_all(chunks)  # an exception such as Ctrl-C may have left some out of the state
             if self._open != self._reachable:
                 self.open_to(peers.wanted())
             spare = sum(size * len(handles) for size, handles in self._spare.items())
@@ -230,7 +230,7 @@ class DevicePages:
     def _map_chunk(self, address: int, chunk: int) -> bool:
         spare = self._spare[chunk]
         if not spare:
-            self.settle()  # spare handles of another size are memory that the books no longer count
+            self.settle()  # spare handles of another size are memory that the state no longer count
             if not _granted(result := driver.cuMemCreate(chunk, self._properties, 0)):
                 return False
             spare.append(result[1])

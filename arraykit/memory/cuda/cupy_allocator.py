@@ -23,7 +23,7 @@ from arraykit.memory.core.records import Block, CupyFront, CupyMemory, Space
 from arraykit.memory.core.tensors import DEVICES
 from arraykit.memory.cuda.backing import DeviceSegments, ManagedSegments, pages_for
 from arraykit.memory.cuda.driver_calls import call_relaxed, checked, current_hooks
-from arraykit.memory.cuda.streams import Lanes, is_capturing
+from arraykit.memory.cuda.streams import StreamTable, is_capturing
 from arraykit.memory.limits import Limit
 from arraykit.memory.policy import lifetime
 from arraykit.memory.policy.arena import Arena
@@ -69,10 +69,10 @@ _GET_DEVICE = _cupy_function(backend_runtime, "getDevice", b"int (int __pyx_skip
 _GET_STREAM = _cupy_function(backend_stream, "get_stream_ptr", b"intptr_t (int)")
 
 
-def lanes_of(array: Array) -> Lanes | None:
+def streams_of(array: Array) -> StreamTable | None:
     """The streams of the arena that a CuPy array or a view of it came from, or None if no pool made it."""
     memory = array.data.mem
-    return memory.owner.lanes[memory.device_id] if type(memory) is PoolMemory and memory.ptr else None
+    return memory.owner.streams[memory.device_id] if type(memory) is PoolMemory and memory.ptr else None
 
 
 class Devices:
@@ -81,42 +81,42 @@ class Devices:
     def __init__(self, limit: Limit, slack: float, backing: str, spill: bool, observers: Observers) -> None:
         self.limit = limit
         self.observers = observers
-        self.lanes: dict[int, Lanes] = {}
+        self.streams: dict[int, StreamTable] = {}
         self._slack = slack
         self._backing = backing
         self._spill = spill
         self._arenas = (ctypes.c_int64 * DEVICES)()
         self._fronts: dict[int | None, CupyFront] = {}
 
-    def on(self, device: int) -> Lanes:
+    def on(self, device: int) -> StreamTable:
         if not self._arenas[device]:
-            if device not in self.lanes:
+            if device not in self.streams:
                 self._open(device)
-            self._arenas[device] = ctypes.addressof(self.lanes[device].arena.books)
+            self._arenas[device] = ctypes.addressof(self.streams[device].arena.state)
             if runtime.getDeviceCount() == 1:
                 for front in list(self._fronts.values()):
                     front.get_device = 0
-        return self.lanes[device]
+        return self.streams[device]
 
     def _open(self, device: int) -> None:
         segments, pages = DeviceSegments(device), pages_for(device, self._backing)
         arena = Arena(segments, pages, self.observers, slack=self._slack, bloat=math.inf if pages else _SEGMENT_BLOAT)
         arena.extents.limit = self.limit.in_bytes(segments)
         arena.extents.spill = ManagedSegments(device) if self._spill else None
-        books = arena.books
-        books.stream_is_capturing = _driver_function(b"cuStreamIsCapturing")
-        books.stream_get_id = _driver_function(b"cuStreamGetId")
-        books.event_record = _driver_function(b"cuEventRecord")
-        books.stream_wait_event = _driver_function(b"cuStreamWaitEvent")
-        books.has_memory_hooks = _HAS_HOOKS
-        books.before_free = _BEFORE_FREE
+        state = arena.state
+        state.stream_is_capturing = _driver_function(b"cuStreamIsCapturing")
+        state.stream_get_id = _driver_function(b"cuStreamGetId")
+        state.event_record = _driver_function(b"cuEventRecord")
+        state.stream_wait_event = _driver_function(b"cuStreamWaitEvent")
+        state.has_memory_hooks = _HAS_HOOKS
+        state.before_free = _BEFORE_FREE
         lifetime.manage(arena, self, uses_driver=True)
-        self.lanes.setdefault(device, Lanes(arena, device))  # unless another thread was quicker
+        self.streams.setdefault(device, StreamTable(arena, device))  # unless another thread was quicker
 
     def start_spilling(self) -> None:
         self._spill = True
-        for device, lanes in list(self.lanes.items()):
-            lanes.arena.extents.spill = ManagedSegments(device)
+        for device, streams in list(self.streams.items()):
+            streams.arena.extents.spill = ManagedSegments(device)
 
     def make_malloc(self, only_device: int | None) -> Callable[[Any, int], Any]:
         """``malloc``, as a function to be bound to a pool."""
@@ -162,26 +162,28 @@ class Devices:
 
     def allocate(self, holder: Any, nbytes: int, device: int, stream: Any) -> Block:
         """Gives an empty holder a block for a stream. If the stream is capturing, the block is its graph's."""
-        lanes = self.on(device)
-        lane, capturing = lanes.of(stream), is_capturing(stream)
+        streams = self.on(device)
+        work_queue, capturing = streams.of(stream), is_capturing(stream)
         self.observers.note_capture(threading.get_ident(), capturing)
         if capturing:
-            return lanes.arena.allocate(holder, nbytes, lane, lanes.graphs.of(stream).spaces.setdefault(lane, Space()))
-        lanes.graphs.release_dropped()
-        return call_relaxed(lanes.arena.allocate, holder, nbytes, lane)
+            return streams.arena.allocate(
+                holder, nbytes, work_queue, streams.graphs.of(stream).spaces.setdefault(work_queue, Space())
+            )
+        streams.graphs.release_dropped()
+        return call_relaxed(streams.arena.allocate, holder, nbytes, work_queue)
 
 
 def _before_free(owner: int, address: int, pmem_id: int) -> Callable[[], None]:
     """The core calls this before it frees CuPy's memory, if there are hooks or a capture may be going on."""
     devices: Devices = ctypes.cast(owner, ctypes.py_object).value
     block, device = Block.from_address(address), CupyMemory.from_address(pmem_id + HEAD).device_id
-    lanes = devices.lanes[device]
-    hooks = [] if lanes.arena.abandoned else current_hooks()
+    streams = devices.streams[device]
+    hooks = [] if streams.arena.abandoned else current_hooks()
     facts = {"device_id": device, "mem_size": block.size, "mem_ptr": block.address, "pmem_id": pmem_id}
-    stream = get_current_stream() if lanes.arena.books.capturing and not lanes.arena.abandoned else None
-    if stream and is_capturing(stream) and block.extent.space not in lanes.graphs.of(stream).spaces.values():
-        devices.observers.freed(lanes.arena.books, block)
-        lanes.graphs.pin(block, stream)  # it is older than the capture, which may have used it
+    stream = get_current_stream() if streams.arena.state.capturing and not streams.arena.abandoned else None
+    if stream and is_capturing(stream) and block.extent.space not in streams.graphs.of(stream).spaces.values():
+        devices.observers.freed(streams.arena.state, block)
+        streams.graphs.pin(block, stream)  # it is older than the capture, which may have used it
     for hook in hooks:
         hook.free_preprocess(**facts)
 

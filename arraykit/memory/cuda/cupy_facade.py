@@ -6,7 +6,7 @@ from typing import Any
 import cupy
 
 from arraykit.memory.cuda.driver_calls import CUPYS_POOL
-from arraykit.memory.pool import TensorPool, source_of
+from arraykit.memory.pool import TensorPool, resource_of
 
 
 class InstalledPool(cupy.cuda.MemoryPool):
@@ -18,14 +18,14 @@ class InstalledPool(cupy.cuda.MemoryPool):
     def __init__(self, pool: TensorPool) -> None:
         super().__init__()
         self._pool = pool
-        self._source: Any = source_of(pool)
+        self._resource: Any = resource_of(pool)
 
     @property
     def malloc(self) -> Callable[[int], Any]:
         return self._pool.malloc
 
     def free_all_blocks(self, stream: Any = None) -> None:
-        self._source.wait_as_cuda_free_does(None)
+        self._resource.wait_as_cuda_free_does(None)
         self._pool.free_all_blocks(stream)
         CUPYS_POOL.free_all_blocks(stream)
 

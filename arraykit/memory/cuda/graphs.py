@@ -21,7 +21,7 @@ from arraykit.memory.cuda.driver_calls import checked
 from arraykit.memory.handover import loans
 from arraykit.memory.handover.ordering import begun_captures
 from arraykit.memory.policy.arena import Arena
-from arraykit.memory.policy.lanes import Lane
+from arraykit.memory.policy.work_queues import WorkQueue
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Capture:
     handle: int
     """The graph's."""
     device: int
-    spaces: dict[Lane, Space] = field(default_factory=dict)
+    spaces: dict[WorkQueue, Space] = field(default_factory=dict)
     """For blocks made during the capture. Its streams become parallel branches, so each has its own."""
     pinned: list[Block] = field(default_factory=list)
     """Other blocks that it may use, and that are not reused before it ends, even if they are freed."""
@@ -104,9 +104,9 @@ class Graphs:
         """A capture needs new memory and can release none, so idle memory goes now if there is less room than that."""
         self.release_dropped()
         arena = self._arena
-        idle = arena.books.total - arena.books.used + arena.books.spilled
+        idle = arena.state.total - arena.state.used + arena.state.spilled
         if idle and not arena.abandoned and (device := arena.extents.segments.usage()):
-            room = min(device.free, arena.books.limit - arena.books.total) if arena.books.limit else device.free
+            room = min(device.free, arena.state.limit - arena.state.total) if arena.state.limit else device.free
             if room < idle and not self._any_capturing(runtime.getDevice()):
                 arena.trim()
 

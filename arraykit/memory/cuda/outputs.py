@@ -8,7 +8,7 @@ import numpy as np
 from cupy.cuda import get_current_stream, runtime
 
 from arraykit.device import Array, on_device
-from arraykit.memory.cuda.cupy_allocator import lanes_of
+from arraykit.memory.cuda.cupy_allocator import streams_of
 from arraykit.memory.cuda.driver_calls import CUPYS_POOL
 from arraykit.memory.cuda.streams import as_stream, is_capturing
 from arraykit.memory.defaults import default_pool
@@ -48,8 +48,8 @@ def empty(shape: Any, dtype: Any, device: int, pool: TensorPool | None) -> Array
 
 def record_stream(array: Array, stream: Any) -> None:
     stream = as_stream(stream)
-    if lanes := lanes_of(array):
-        lanes.declare(array.data.mem, stream)
+    if streams := streams_of(array):
+        streams.declare(array.data.mem, stream)
     elif array.size:
         if is_capturing(stream):
             raise ValueError("record_stream: during a capture the array must be from a TensorPool")
@@ -104,9 +104,9 @@ def _upload_alone(host: np.ndarray, array: Array, stream: Any) -> Array:
     pinned = default_pool("pinned")
     staged = pinned.empty(host.shape, host.dtype)
     staged[...] = host
-    if is_capturing(stream) and (lanes := lanes_of(array)):
+    if is_capturing(stream) and (streams := streams_of(array)):
         # Each replay copies again, so this goes with the graph's device memory.
-        lanes.graphs.of(stream).owners.append(staged)
+        streams.graphs.of(stream).owners.append(staged)
     else:
         pinned.record_stream(staged, stream)
     runtime.memcpyAsync(array.data.ptr, staged.ctypes.data, host.nbytes, runtime.memcpyHostToDevice, stream.ptr)

@@ -42,7 +42,7 @@ def note_use(device: int) -> None:
             mapped.open_to({device})
 
 
-def enrol(mapped: Mapped) -> None:
+def register(mapped: Mapped) -> None:
     with lock:
         _mappings.add(mapped)
 

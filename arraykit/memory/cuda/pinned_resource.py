@@ -10,13 +10,13 @@ from cupy.cuda import pinned_memory
 from arraykit.device import Array
 from arraykit.memory.cuda.backing import PinnedSegments
 from arraykit.memory.cuda.driver_calls import locate
-from arraykit.memory.cuda.streams import Lanes, as_stream
-from arraykit.memory.host.resource import HostSource, lease_of
+from arraykit.memory.cuda.streams import StreamTable, as_stream
+from arraykit.memory.host.resource import HostResource, lease_of
 from arraykit.memory.limits import Limit
 from arraykit.memory.policy import lifetime
 from arraykit.memory.policy.arena import Arena
-from arraykit.memory.policy.donations import Gift
-from arraykit.memory.policy.lanes import Lane
+from arraykit.memory.policy.donations import Donation
+from arraykit.memory.policy.work_queues import WorkQueue
 from arraykit.memory.resource import count
 
 _BLOAT = 2.0  # higher than for pageable memory: giving a segment back stops the device
@@ -51,16 +51,16 @@ def _unwrapped(array: Array) -> Array:
     return memory.base if isinstance(memory, _Memory) else array
 
 
-class PinnedSource(HostSource):
+class PinnedResource(HostResource):
     def __init__(self, limit: Limit, slack: float, backing: str) -> None:
         if backing == "pages":
             raise ValueError('backing="pages" is not possible for pinned memory: use "auto"')
         super().__init__(PinnedSegments(), None, limit, slack, _BLOAT)
-        self.lanes = Lanes(self._arena, None)
+        self.streams = StreamTable(self._arena, None)
         lifetime.manage(self._arena, self, uses_driver=True)
-        books, lease_idle = self._arena.books, self._lease_idle
+        state, lease_idle = self._arena.state, self._lease_idle
         # Only Python sees that uploads have ended. If it looked only once memory ran out, the pool would grow.
-        self._lease_idle = lambda owner, nbytes: None if books.quarantined else lease_idle(owner, nbytes)
+        self._lease_idle = lambda owner, nbytes: None if state.quarantined else lease_idle(owner, nbytes)
 
     def malloc_for(self, device: int | None) -> Callable[[Any, int], Any]:
         return _malloc
@@ -70,7 +70,7 @@ class PinnedSource(HostSource):
         cupy.cuda.set_pinned_memory_allocator(allocator)
         return before
 
-    def gift(self, array: Array, device: int | None) -> tuple[Arena, Gift] | None:
+    def donation(self, array: Array, device: int | None) -> tuple[Arena, Donation] | None:
         inner = _unwrapped(array)
         if self.is_ours(inner) or lease_of(inner) is not None:
             return None
@@ -80,9 +80,9 @@ class PinnedSource(HostSource):
                 "array must own contiguous pinned memory, as those of cupyx.empty_pinned do; "
                 'add a pageable array to a "cpu" pool'
             )
-        return self._arena, Gift(memory, locate, (self.lanes.of(cupy.cuda.get_current_stream()),))
+        return self._arena, Donation(memory, locate, (self.streams.of(cupy.cuda.get_current_stream()),))
 
-    def lane(self, stream: Any, device: int | None) -> Lane:
+    def work_queue(self, stream: Any, device: int | None) -> WorkQueue:
         raise ValueError("free_all_blocks: pinned memory belongs to no stream; leave the stream out")
 
     def record_stream(self, array: Array, stream: Any) -> None:
@@ -91,15 +91,15 @@ class PinnedSource(HostSource):
         if lease is None:
             lease = lease_of(_unwrapped(array))
         if lease is not None and lease.owner is self:
-            self.lanes.declare(lease, stream)
+            self.streams.declare(lease, stream)
         elif not self.is_ours(array):
             raise ValueError("record_stream: array is not from this pool; call it on the pool that made it")
 
     def tidy(self, device: int | None) -> None:
-        self.lanes.graphs.release_dropped()
+        self.streams.graphs.release_dropped()
 
     def release_graph(self, handle: int | None) -> None:
-        self.lanes.graphs.release(handle)
+        self.streams.graphs.release(handle)
 
 
 def _current_allocator() -> Any:

@@ -7,46 +7,46 @@ import cupy
 from cupy.cuda import runtime
 
 from arraykit.device import Array, on_device
-from arraykit.memory.cuda.cupy_allocator import Devices, lanes_of
+from arraykit.memory.cuda.cupy_allocator import Devices, streams_of
 from arraykit.memory.cuda.driver_calls import locate
-from arraykit.memory.cuda.streams import Lanes, as_stream
+from arraykit.memory.cuda.streams import StreamTable, as_stream
 from arraykit.memory.handover import exports  # noqa: F401  (so that it sees this pool's arrays leave)
 from arraykit.memory.limits import Limit
 from arraykit.memory.policy.arena import Arena
-from arraykit.memory.policy.donations import Gift
-from arraykit.memory.policy.lanes import Lane
-from arraykit.memory.resource import Source, layout
+from arraykit.memory.policy.donations import Donation
+from arraykit.memory.policy.work_queues import WorkQueue
+from arraykit.memory.resource import Resource, layout
 
 
-class CudaSource(Source):
+class CudaResource(Resource):
     def __init__(self, limit: Limit, slack: float, backing: str, spill: bool) -> None:
         super().__init__()
         self.devices = Devices(limit, slack, backing, spill, self.observers)
         self._malloc = self.devices.make_malloc(None)
 
-    def lanes(self, device: int | None) -> Lanes:
+    def streams(self, device: int | None) -> StreamTable:
         return self.devices.on(runtime.getDevice() if device is None else device)
 
     def arena(self, device: int | None) -> Arena:
-        return self.lanes(device).arena
+        return self.streams(device).arena
 
     def tidy(self, device: int | None) -> None:
-        self.lanes(device).graphs.release_dropped()
+        self.streams(device).graphs.release_dropped()
 
     def wait_as_cuda_free_does(self, device: int | None) -> None:
         """Waits for the device if memory is idle, before CuPy's or torch's own call for emptying a cache releases it.
 
         Their allocators wait so, and programs rely on that for use on streams that they have not declared.
         """
-        lanes = self.lanes(device)
-        books, device = lanes.arena.books, lanes.device or 0
-        if books.total > books.used - books.spilled and not (lanes.arena.abandoned or lanes.any_capturing(device)):
+        streams = self.streams(device)
+        state, device = streams.arena.state, streams.device or 0
+        if state.total > state.used - state.spilled and not (streams.arena.abandoned or streams.any_capturing(device)):
             with on_device(device):
                 runtime.deviceSynchronize()
 
     def set_limit_everywhere(self, limit: Limit) -> None:
         self.devices.limit = limit
-        for device in list(self.devices.lanes):
+        for device in list(self.devices.streams):
             self.set_limit(limit, device)
 
     def malloc_for(self, device: int | None) -> Callable[[Any, int], Any]:
@@ -68,8 +68,8 @@ class CudaSource(Source):
         with on_device(array.device.id):
             array.data.memset_async(0, array.nbytes)
 
-    def gift(self, array: Array, device: int | None) -> tuple[Arena, Gift] | None:
-        if self._is_ours(array) or lanes_of(array):
+    def donation(self, array: Array, device: int | None) -> tuple[Arena, Donation] | None:
+        if self._is_ours(array) or streams_of(array):
             return None
         memory = array.data.mem
         if device not in (None, memory.device_id):
@@ -80,25 +80,25 @@ class CudaSource(Source):
                 f"array must own its contiguous data, got a view of shape {array.shape}: "
                 "add the array that it is a view of"
             )
-        lanes = self.lanes(memory.device_id)
+        streams = self.streams(memory.device_id)
         # Its allocator does not say which streams have used it.
-        return lanes.arena, Gift(memory, locate, (lanes.unknown(memory.device_id),))
+        return streams.arena, Donation(memory, locate, (streams.unknown(memory.device_id),))
 
-    def lane(self, stream: Any, device: int | None) -> Lane:
-        return self.lanes(device).of(as_stream(stream))
+    def work_queue(self, stream: Any, device: int | None) -> WorkQueue:
+        return self.streams(device).of(as_stream(stream))
 
     def record_stream(self, array: Array, stream: Any) -> None:
         stream = as_stream(stream)
         if not self._is_ours(array):
             raise ValueError("record_stream: array is not from this pool; call it on the pool that made it")
-        if lanes := lanes_of(array):
-            lanes.declare(array.data.mem, stream)
+        if streams := streams_of(array):
+            streams.declare(array.data.mem, stream)
 
     def release_graph(self, handle: int | None) -> None:
-        for lanes in list(self.devices.lanes.values()):
-            lanes.graphs.release(handle)
+        for streams in list(self.devices.streams.values()):
+            streams.graphs.release(handle)
 
     def _is_ours(self, array: Array) -> bool:
         if not isinstance(array, cupy.ndarray):
             raise TypeError(f"array must be a CuPy array for a CUDA pool, got {type(array)}")
-        return array.data.mem.owner is self.devices if lanes_of(array) else not array.size
+        return array.data.mem.owner is self.devices if streams_of(array) else not array.size

@@ -1,4 +1,4 @@
-"""CUDA streams as lanes: one lazy event each, and an identity that outlives the handle."""
+"""CUDA streams as work queues: one lazy event each, and an identity that outlives the handle."""
 
 import threading
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from arraykit.memory.cuda.driver_calls import checked
 from arraykit.memory.cuda.graphs import Graphs, a_capture_is_open
 from arraykit.memory.handover import ordering
 from arraykit.memory.policy.arena import Arena
-from arraykit.memory.policy.lanes import Lane, Mark
+from arraykit.memory.policy.work_queues import Mark, WorkQueue
 
 _LEGACY = runtime.streamLegacy
 _PER_THREAD = runtime.streamPerThread
@@ -54,7 +54,7 @@ def _identity(handle: int) -> object:
     return int(checked(driver.cuStreamGetId(handle)))
 
 
-class StreamLane(Lane):
+class StreamQueue(WorkQueue):
     """A stream that we keep alive, so that its event can be recorded at any later time.
 
     A bare handle may be destroyed or reissued behind our back. It is touched only while a caller
@@ -63,7 +63,7 @@ class StreamLane(Lane):
 
     handle: int
 
-    def __init__(self, table: "Lanes", device: int, handle: int, identity: object = None) -> None:
+    def __init__(self, table: "StreamTable", device: int, handle: int, identity: object = None) -> None:
         super().__init__()
         self.device = device
         self.handle = handle
@@ -80,15 +80,15 @@ class StreamLane(Lane):
 
     def follow(self, mark: Mark) -> None:
         core = self.table.arena.core
-        for lane, number in mark.items():
-            if not core.must_follow(self.record, lane.record, number):
+        for work_queue, number in mark.items():
+            if not core.must_follow(self.record, work_queue.record, number):
                 continue
-            if number <= lane.record.recorded or lane._record_if_alive():
+            if number <= work_queue.record.recorded or work_queue._record_if_alive():
                 with on_device(self.device):
-                    runtime.streamWaitEvent(self.handle, lane._event.ptr)
-                core.note_followed(self.record, lane.record)
+                    runtime.streamWaitEvent(self.handle, work_queue._event.ptr)
+                core.note_followed(self.record, work_queue.record)
             else:
-                lane.wait(number)
+                work_queue.wait(number)
 
     def capturing(self) -> bool:
         if not self.alive():
@@ -191,7 +191,7 @@ def _is_cupys(stream: Any) -> bool:
     return isinstance(stream, cupy.cuda.Stream) and stream._foreign_stream_ref is None
 
 
-class Lanes:
+class StreamTable:
     """The streams of one arena. Guarded by the arena's lock, but the tables may be read without it."""
 
     def __init__(self, arena: Arena, device: int | None) -> None:
@@ -199,18 +199,18 @@ class Lanes:
         self.arena = arena
         self.device = device
         self.graphs = Graphs(arena, self.any_capturing)
-        self._known: dict[tuple[int, int], StreamLane] = {}  # by the device, and a handle that cannot be reissued
-        self._by_identity: dict[tuple[int, object], StreamLane] = {}
+        self._known: dict[tuple[int, int], StreamQueue] = {}  # by the device, and a handle that cannot be reissued
+        self._by_identity: dict[tuple[int, object], StreamQueue] = {}
         self._thread = threading.local()
         self._sweep_at = _KEPT_STREAMS
 
-    def of(self, stream: Any) -> StreamLane:
-        """The lane of a CuPy stream or a ``BareStream``, as the calling thread and the current device see it."""
+    def of(self, stream: Any) -> StreamQueue:
+        """The work queue of a CuPy stream or a ``BareStream``, as the calling thread and the current device see it."""
         device, handle = stream.device_id, stream.ptr
         if device < 0:
             device = runtime.getDevice()
-        if lane := self._known.get((device, handle)):
-            return lane
+        if work_queue := self._known.get((device, handle)):
+            return work_queue
         core, identity = self.arena.core, None
         name: object
         if handle == _PER_THREAD:
@@ -224,16 +224,16 @@ class Lanes:
             if isinstance(identity, int):
                 key = handle if _is_cupys(stream) else core.key_of_stream_id(identity)
         with self.arena.lock:
-            if (lane := self._by_identity.get((device, name))) is None:
+            if (work_queue := self._by_identity.get((device, name))) is None:
                 if len(self._by_identity) >= self._sweep_at:
                     self.arena.holding(self._sweep)
-                lane = self._by_identity[device, name] = StreamLane(self, device, handle, identity)
-            lane.keep(stream)
+                work_queue = self._by_identity[device, name] = StreamQueue(self, device, handle, identity)
+            work_queue.keep(stream)
             if device == self.device:
-                lane.key = key
+                work_queue.key = key
             if key > 0:
-                self._known[device, handle] = lane
-        return lane
+                self._known[device, handle] = work_queue
+        return work_queue
 
     def declare(self, holder: Any, stream: Any) -> None:
         """Notes that the stream uses a holder's block. If it is capturing, the graph keeps the holder alive."""
@@ -247,43 +247,54 @@ class Lanes:
         with self.arena.lock:
             self.arena.read(self._declare, block, self.of(stream))
 
-    def _declare(self, block: Block, lane: StreamLane) -> None:
-        self.arena.declare(block, lane)
-        lane.presented()
+    def _declare(self, block: Block, work_queue: StreamQueue) -> None:
+        self.arena.declare(block, work_queue)
+        work_queue.presented()
 
-    def unknown(self, device: int) -> StreamLane:
-        """A lane for work that may be on any stream of the device."""
+    def unknown(self, device: int) -> StreamQueue:
+        """A work queue for work that may be on any stream of the device."""
         with self.arena.lock:
-            if (lane := self._by_identity.get((device, None))) is None:
-                lane = self._by_identity[device, None] = StreamLane(self, device, -1, identity=-1)
-        return lane
+            if (work_queue := self._by_identity.get((device, None))) is None:
+                work_queue = self._by_identity[device, None] = StreamQueue(self, device, -1, identity=-1)
+        return work_queue
 
     def any_capturing(self, device: int) -> bool:
         """Whether a wait for the whole device would spoil a capture that we can see."""
         with on_device(device):
             if a_capture_is_open() or ordering.sees_a_capture(device):
                 return True
-        return any(lane.alive() and lane.capturing() for lane in list(self._by_identity.values()))
+        return any(work_queue.alive() and work_queue.capturing() for work_queue in list(self._by_identity.values()))
 
     def _sweep(self) -> None:
-        """Lets go of the streams that no block refers to, and forgets the lanes that nothing refers to."""
+        """Lets go of the streams that no block refers to, and forgets the work queues that nothing refers to."""
         arena, core = self.arena, self.arena.core
-        core.empty_lists(arena.books)
-        awaited = {lane for gift in list(arena.gifts.waiting.values()) for lane in gift.lanes}
-        for name, lane in list(self._by_identity.items()):
-            if not (lane.record.blocks or lane in awaited or lane.handle <= _LEGACY or lane.capturing()):
+        core.empty_lists(arena.state)
+        awaited = {
+            work_queue for donation in list(arena.donations.waiting.values()) for work_queue in donation.work_queues
+        }
+        for name, work_queue in list(self._by_identity.items()):
+            if not (
+                work_queue.record.blocks
+                or work_queue in awaited
+                or work_queue.handle <= _LEGACY
+                or work_queue.capturing()
+            ):
                 del self._by_identity[name]
-                if self._known.get((lane.device, lane.handle)) is lane:
-                    del self._known[lane.device, lane.handle]
-                lane.key = 0
-                core.set_key(arena.books, lane.record, 0)
-                core.forget_followed(lane.record, True)
-                lane.let_go()
+                if self._known.get((work_queue.device, work_queue.handle)) is work_queue:
+                    del self._known[work_queue.device, work_queue.handle]
+                work_queue.key = 0
+                core.set_key(arena.state, work_queue.record, 0)
+                core.forget_followed(work_queue.record, True)
+                work_queue.let_go()
         current = {*self._by_identity.values(), arena.host}
-        retired = [lane for lane in arena.ranges.lanes.values() if isinstance(lane, StreamLane) and lane not in current]
-        finished = [lane.record for lane in retired if not lane.in_flight()]
+        retired = [
+            work_queue
+            for work_queue in arena.ranges.work_queues.values()
+            if isinstance(work_queue, StreamQueue) and work_queue not in current
+        ]
+        finished = [work_queue.record for work_queue in retired if not work_queue.in_flight()]
         arena.ranges.forget_followed()
         for record in finished:
             if not (record.blocks or record.marks or record.followed):
-                del arena.ranges.lanes[record]
+                del arena.ranges.work_queues[record]
         self._sweep_at = max(_KEPT_STREAMS, 2 * len(self._by_identity))

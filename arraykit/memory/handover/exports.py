@@ -14,7 +14,7 @@ import cupy
 from cupy.cuda import get_current_stream
 
 from arraykit.device import Array, on_device
-from arraykit.memory.cuda.cupy_allocator import lanes_of
+from arraykit.memory.cuda.cupy_allocator import streams_of
 from arraykit.memory.handover import loans, ordering
 
 
@@ -46,7 +46,7 @@ def _wrapped(export: Callable[..., Any], *, names_its_stream: bool) -> Callable[
     def leave(array: Array, /, *arguments: Any, **keywords: Any) -> Any:
         root = loans.root_of(array)
         result = _results.get(id(root))
-        if result is None and not lanes_of(array):
+        if result is None and not streams_of(array):
             return export(array, *arguments, **keywords)
         device = array.data.device_id
         loans.tidy()

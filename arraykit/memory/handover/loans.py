@@ -50,7 +50,7 @@ class Loan(weakref.ref):
     """None for pinned memory, which any device may use."""
 
 
-class Hold:
+class PendingRelease:
     """Memory that a thread of its own drops once some work has run."""
 
     def __init__(self, loans: list[Loan]) -> None:
@@ -85,7 +85,7 @@ class Hold:
 # Each is changed only by single calls, which are atomic, since an array may die between any two steps of any thread.
 _lent: dict[int, Loan] = {}
 dead: collections.deque[Loan] = collections.deque()
-_holds: list[Hold] = []  # oldest first
+_holds: list[PendingRelease] = []  # oldest first
 
 _dropping = new_rlock()  # held while memory goes back to its allocator
 _abandoned: list[object] = []  # a forked child may not call the driver, so it never frees what its parent lent
@@ -163,7 +163,7 @@ def hold(loans: list[Loan], events: dict[int, Any]) -> None:
     An event of None stands for a wait for the whole device. Such a wait must have begun before the caller can go on to
     start a capture, so the caller then waits for the new thread to be under way.
     """
-    held = Hold(loans)
+    held = PendingRelease(loans)
     must_have_begun = None in events.values()
     _holds.append(held)
     try:
@@ -175,12 +175,12 @@ def hold(loans: list[Loan], events: dict[int, Any]) -> None:
         held.begun.wait()
 
 
-def holds() -> list[Hold]:
+def holds() -> list[PendingRelease]:
     """Those under way, oldest first."""
     return _holds.copy()
 
 
-def wait_for(some: Iterable[Hold]) -> None:
+def wait_for(some: Iterable[PendingRelease]) -> None:
     for each in some:
         each.ended.wait()
 

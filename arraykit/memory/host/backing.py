@@ -5,7 +5,7 @@ import ctypes
 import mmap
 import os
 
-from arraykit.memory.policy.backing import Segments
+from arraykit.memory.policy.backing import SegmentBacking
 from arraykit.memory.policy.extents import MiB, round_up
 
 _HUGE_PAGE = 2 * MiB
@@ -19,7 +19,7 @@ def physical_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
 
 
-class HostMemory(Segments):
+class HostMemory(SegmentBacking):
     """Both kinds of backing. The system supplies a page when it is first touched, so mapping is free."""
 
     unit = 64

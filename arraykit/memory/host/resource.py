@@ -14,16 +14,16 @@ from arraykit.memory.host.backing import CAN_DROP_PAGES, HostMemory
 from arraykit.memory.limits import Limit
 from arraykit.memory.policy import lifetime
 from arraykit.memory.policy.arena import Arena
-from arraykit.memory.policy.backing import Pages, Segments
-from arraykit.memory.policy.donations import Gift
-from arraykit.memory.resource import Source, layout
+from arraykit.memory.policy.backing import PageBacking, SegmentBacking
+from arraykit.memory.policy.donations import Donation
+from arraykit.memory.resource import Resource, layout
 
 BLOAT = 1.5
 """Nothing tells a process that the host is short of memory, so idle memory has a bound of its own."""
 
 
 def lease_of(array: Any) -> Any:
-    """The lease under an array, through any chain of views, or None. Its ``owner`` is the array's source."""
+    """The lease under an array, through any chain of views, or None. Its ``owner`` is the array's resource."""
     lease = load().Lease
     while array is not None and type(array) is not lease:
         array = array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
@@ -40,13 +40,15 @@ def _lengthen(array: np.ndarray, nbytes: int) -> None:
         array.resize(array.size + math.ceil(nbytes / array.itemsize), refcheck=False)
 
 
-class HostSource(Source):
-    def __init__(self, segments: Segments, pages: Pages | None, limit: Limit, slack: float, bloat: float) -> None:
+class HostResource(Resource):
+    def __init__(
+        self, segments: SegmentBacking, pages: PageBacking | None, limit: Limit, slack: float, bloat: float
+    ) -> None:
         super().__init__()
         self._arena = arena = Arena(segments, pages, self.observers, slack=slack, bloat=bloat)
         arena.extents.limit = limit.in_bytes(segments)
         self._lease_idle: Callable[[object, int], Any] = arena.core.bind(
-            "lease_idle", ctypes.addressof(arena.books), ctypes.addressof(arena.host.record), arena.core.Lease
+            "lease_idle", ctypes.addressof(arena.state), ctypes.addressof(arena.host.record), arena.core.Lease
         )
 
     def arena(self, device: int | None) -> Arena:
@@ -67,7 +69,7 @@ class HostSource(Source):
         lease = lease_of(array)
         return lease.owner is self if lease is not None else not array.size
 
-    def gift(self, array: Array, device: int | None) -> tuple[Arena, Gift] | None:
+    def donation(self, array: Array, device: int | None) -> tuple[Arena, Donation] | None:
         if self.is_ours(array) or lease_of(array) is not None:
             return None
         if not (array.flags.owndata and array.flags.forc):
@@ -77,7 +79,7 @@ class HostSource(Source):
             )
         if array.dtype.hasobject:
             raise ValueError(f"array must hold no Python objects, got dtype {array.dtype}")
-        return self._arena, Gift(array, _locate, (), _lengthen)
+        return self._arena, Donation(array, _locate, (), _lengthen)
 
 
 def _aligned_nothing() -> np.ndarray:
@@ -88,10 +90,10 @@ def _aligned_nothing() -> np.ndarray:
 _NOTHING = _aligned_nothing()
 
 
-def pageable_source(limit: Limit, slack: float, backing: str) -> HostSource:
+def pageable_resource(limit: Limit, slack: float, backing: str) -> HostResource:
     if backing == "pages" and not CAN_DROP_PAGES:
         raise ValueError('backing="pages" needs madvise, which this system lacks: use "auto"')
     memory = HostMemory()
-    source = HostSource(memory, memory if CAN_DROP_PAGES and backing != "malloc" else None, limit, slack, BLOAT)
-    lifetime.manage(source.arena(None), source, uses_driver=False)
-    return source
+    resource = HostResource(memory, memory if CAN_DROP_PAGES and backing != "malloc" else None, limit, slack, BLOAT)
+    lifetime.manage(resource.arena(None), resource, uses_driver=False)
+    return resource

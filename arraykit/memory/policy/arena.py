@@ -1,6 +1,6 @@
-"""One device's books, and the part of the policy that is not compiled: when to grow, to wait and to give back.
+"""One device's state, and the part of the policy that is not compiled: when to grow, to wait and to give back.
 
-An arena knows integers, lanes and backings; nothing of arrays, CuPy or NumPy. It has one holder at a time: either
+An arena knows integers, work queues and backings; nothing of arrays, CuPy or NumPy. It has one holder at a time: either
 the compiled core, for the length of one request or free, or a Python thread within ``holding``. Each call of the core
 leaves its records whole, and puts a new block straight into the object whose death frees it. So an exception such as
 Ctrl-C can lose no block, and the little that Python keeps beside the records can be made anew from them.
@@ -17,23 +17,23 @@ from typing import Any
 from arraykit.memory.core.library import hold_of, load
 from arraykit.memory.core.records import (
     KEPT,
-    LANE_BUCKETS,
     LARGEST,
     LIVE,
     PYTHON,
     QUARANTINED,
+    QUEUE_BUCKETS,
     SMALL,
     ArenaRecord,
     Block,
     Space,
 )
-from arraykit.memory.policy.backing import Pages, Segments
-from arraykit.memory.policy.donations import Gift, Gifts
+from arraykit.memory.policy.backing import PageBacking, SegmentBacking
+from arraykit.memory.policy.donations import Donation, Donations
 from arraykit.memory.policy.extents import Extents, MiB, round_up
-from arraykit.memory.policy.lanes import Lane
 from arraykit.memory.policy.out_of_memory import Shortage, explain
 from arraykit.memory.policy.quarantine import Quarantine
-from arraykit.memory.policy.ranges import Ranges, Spot, start_of
+from arraykit.memory.policy.ranges import Placement, Ranges, start_of
+from arraykit.memory.policy.work_queues import WorkQueue
 from arraykit.memory.reports import LiveBlock
 from arraykit.memory.tracing.observers import Observers
 
@@ -46,40 +46,40 @@ _SPILL_BETWEEN_COLLECTIONS = 1.25  # garbage is collected each time that spilled
 
 class Arena:
     def __init__(
-        self, segments: Segments, pages: Pages | None, observers: Observers, *, slack: float, bloat: float
+        self, segments: SegmentBacking, pages: PageBacking | None, observers: Observers, *, slack: float, bloat: float
     ) -> None:
-        """Over ``1 + slack`` times peak use, lanes borrow; over ``bloat`` times, growth releases as much."""
+        """Over ``1 + slack`` times peak use, work queues borrow; over ``bloat`` times, growth releases as much."""
         self.core = load()
-        self._buckets = (ctypes.c_int64 * LANE_BUCKETS)()
-        self.books = ArenaRecord(slack=slack, unit=segments.unit, lanes=ctypes.addressof(self._buckets))
-        self.extents = Extents(self.books, segments, pages)
-        self.ranges = Ranges(self.books, self.extents)
-        self.host = Lane()
-        self.ranges.enrol(self.host)
-        self.gifts = Gifts()
+        self._buckets = (ctypes.c_int64 * QUEUE_BUCKETS)()
+        self.state = ArenaRecord(slack=slack, unit=segments.unit, work_queues=ctypes.addressof(self._buckets))
+        self.extents = Extents(self.state, segments, pages)
+        self.ranges = Ranges(self.state, self.extents)
+        self.host = WorkQueue()
+        self.ranges.register(self.host)
+        self.donations = Donations()
         self.observers = observers
         self.abandoned = False  # in a forked child, which may not call the parent's driver
         self.lock = threading.RLock()  # taken before the arena is held, and held across a fork by `lifetime`
         self._misses = 0
-        self._torn = False  # an exception may have left Python's part of the books half updated
+        self._torn = False  # an exception may have left Python's part of the state half updated
         self._bloat = bloat
         self._collect_at = 0.0  # spilled bytes
-        self._quarantine = Quarantine(self.books)
-        observers.watch(self.books, self.settle)
+        self._quarantine = Quarantine(self.state)
+        observers.watch(self.state, self.settle)
 
     def holding(self, work: Callable[..., Any], *arguments: Any, otherwise: Callable[..., Any] | None = None) -> Any:
         """Calls ``work`` as the arena's holder, with every free taken back, and returns its result.
 
         A finalizer or a hook may have interrupted this very thread's work, and a forked child may have abandoned the
-        arena. Then ``otherwise`` is called instead, if it is given. It may read the books, and must merge nothing.
+        arena. Then ``otherwise`` is called instead, if it is given. It may read the state, and must merge nothing.
         """
-        books, leave = self.books, self.core.leave_from_python
+        state, leave = self.state, self.core.leave_from_python
         with self.lock:
-            is_held = books.holder >= PYTHON
+            is_held = state.holder >= PYTHON
             try:
                 if is_held:
                     return otherwise and otherwise(*arguments)
-                while not self.core.enter(books, PYTHON):
+                while not self.core.enter(state, PYTHON):
                     time.sleep(0)
                 if self._torn:
                     self._repair()
@@ -90,25 +90,25 @@ class Arena:
                 raise
             finally:
                 if not is_held:
-                    leave(books)
+                    leave(state)
 
     def read(self, work: Callable[..., Any], *arguments: Any) -> Any:
         """As ``holding``, for work that is safe at any moment."""
         return self.holding(work, *arguments, otherwise=work)
 
     def settle(self) -> None:
-        """Takes back every free, and adopts or drops the gifts that nobody else refers to."""
-        self.holding(self._adopt_gifts)
+        """Takes back every free, and adopts or drops the donations that nobody else refers to."""
+        self.holding(self._adopt_donations)
 
-    def allocate(self, holder: Any, nbytes: int, lane: Lane, private: Space | None = None) -> Block:
-        """Gives an empty holder a block of ``nbytes``, which is positive, that ``lane`` may use at once.
+    def allocate(self, holder: Any, nbytes: int, work_queue: WorkQueue, private: Space | None = None) -> Block:
+        """Gives an empty holder a block of ``nbytes``, which is positive, that ``work_queue`` may use at once.
 
         With ``private``, the block comes from that space alone, and nothing is waited for or released.
         """
-        if self.books.holder == PYTHON:
+        if self.state.holder == PYTHON:
             self._step_aside()
-        size = round_up(nbytes, self.books.unit)
-        request = holder, size, lane, private
+        size = round_up(nbytes, self.state.unit)
+        request = holder, size, work_queue, private
         if size > LARGEST or not (
             self.holding(self._place, *request, False, otherwise=self._place_apart) or self._place_at_last(*request)
         ):
@@ -116,29 +116,31 @@ class Arena:
                 self.trim()
             raise self._out_of_memory(size, private is not None)
         block = hold_of(holder).block
-        self.observers.allocated(self.books, block, nbytes, lane)
+        self.observers.allocated(self.state, block, nbytes, work_queue)
         return block
 
-    def lease(self, owner: object, nbytes: int, lane: Lane | None = None, private: Space | None = None) -> Any:
-        """As ``allocate``, into a new lease that keeps ``owner`` alive. The lane is by default the host's."""
+    def lease(
+        self, owner: object, nbytes: int, work_queue: WorkQueue | None = None, private: Space | None = None
+    ) -> Any:
+        """As ``allocate``, into a new lease that keeps ``owner`` alive. The work queue is by default the host's."""
         lease = self.core.Lease()
         lease.owner = owner
-        self.allocate(lease, nbytes, lane or self.host, private)
+        self.allocate(lease, nbytes, work_queue or self.host, private)
         return lease
 
-    def declare(self, block: Block, user: Lane) -> None:
-        """Notes that a live block is used by another lane as well. The caller is within ``read``."""
-        self.ranges.enrol(user)
+    def declare(self, block: Block, user: WorkQueue) -> None:
+        """Notes that a live block is used by another work queue as well. The caller is within ``read``."""
+        self.ranges.register(user)
         if not self.core.add_user(block, user.record):
             raise MemoryError
 
-    def offer(self, gift: Gift) -> None:
+    def offer(self, donation: Donation) -> None:
         with self.lock:
-            self.gifts.offer(gift)
-            if self.gifts.worth_counting():
+            self.donations.offer(donation)
+            if self.donations.worth_counting():
                 self.settle()
 
-    def trim(self, down_to: int = 0, last_used_by: Lane | None = None) -> None:
+    def trim(self, down_to: int = 0, last_used_by: WorkQueue | None = None) -> None:
         """Gives idle memory back, until at most ``down_to`` bytes are reserved."""
         self.holding(self._trim, down_to, last_used_by)
 
@@ -154,25 +156,25 @@ class Arena:
 
     def reset_peaks(self) -> None:
         """The caller is within ``read``."""
-        books = self.books
-        books.peak_used, books.peak_spilled, self.extents.peak = books.used, books.spilled, books.total
+        state = self.state
+        state.peak_used, state.peak_spilled, self.extents.peak = state.used, state.spilled, state.total
 
     # Reporting. The caller is within ``read``.
 
     def live_blocks(self) -> list[LiveBlock]:
         """The largest first."""
-        stacks, lanes = self.observers.stacks, self.ranges.lanes
+        stacks, work_queues = self.observers.stacks, self.ranges.work_queues
         found = []
         for block in self.extents.blocks():
             if block.state == LIVE:
                 stack = stacks.get(block.address, ())
                 origin = stack[0] if stack else None
-                found.append(LiveBlock(block.address, block.size, lanes[block.lane].handle, origin, stack))
+                found.append(LiveBlock(block.address, block.size, work_queues[block.work_queue].handle, origin, stack))
         return sorted(found, key=lambda block: -block.size)
 
     def idle_runs(self) -> int:
         """How many idle stretches hold memory."""
-        return self.ranges.count_backed() + self.books.listed + len(self._quarantine)
+        return self.ranges.count_backed() + self.state.listed + len(self._quarantine)
 
     def graph_bytes(self) -> int:
         """The memory that is in no live block, and that only a captured graph may use."""
@@ -186,23 +188,23 @@ class Arena:
         return kept
 
     def hits(self) -> int:
-        return max(0, self.books.requests - self._misses)
+        return max(0, self.state.requests - self._misses)
 
     def _out_of_memory(self, size: int, capturing: bool) -> MemoryError:
-        books, segments = self.books, self.extents.segments
+        state, segments = self.state, self.extents.segments
         shortage = Shortage(
             requested=size,
-            used=books.used,
-            reserved=books.total,
-            limit=books.limit,
-            spilled=books.spilled,
+            used=state.used,
+            reserved=state.total,
+            limit=state.limit,
+            spilled=state.spilled,
             for_graphs=self.read(self.graph_bytes),
             blocks=self.read(self.live_blocks),
             device=segments.usage(),
             can_spill=self.extents.spill is not None,
             capturing=capturing,
         )
-        return segments.out_of_memory(explain(shortage), size, books.total, books.limit)
+        return segments.out_of_memory(explain(shortage), size, state.total, state.limit)
 
     # Placing
 
@@ -214,88 +216,90 @@ class Arena:
         """
         for _ in range(_YIELDS):
             time.sleep(0)
-            if self.books.holder != PYTHON:
+            if self.state.holder != PYTHON:
                 break
 
-    def _place(self, holder: Any, size: int, lane: Lane, private: Space | None, may_spill: bool) -> bool:
+    def _place(self, holder: Any, size: int, work_queue: WorkQueue, private: Space | None, may_spill: bool) -> bool:
         ranges = self.ranges
-        ranges.enrol(lane)
-        if private is None and self.books.quarantined:  # also with memory at hand: a later event would end later
+        ranges.register(work_queue)
+        if private is None and self.state.quarantined:  # also with memory at hand: a later event would end later
             self._end_quarantine()
-        if private is None and self.core.take_listed_into(hold_of(holder), self.books, size, lane.record):
+        if private is None and self.core.take_listed_into(hold_of(holder), self.state, size, work_queue.record):
             return True
         try:
             if private is None:
-                spot = self._find_room(size, lane)
+                spot = self._find_room(size, work_queue)
             else:
-                spot = ranges.back(ranges.best_in(private, size, lane), size)
+                spot = ranges.back(ranges.best_in(private, size, work_queue), size)
             if spot is None and self.extents.spill is not None:
-                spot = self._spill(size, lane, private, may_spill)
+                spot = self._spill(size, work_queue, private, may_spill)
         finally:
             self.extents.settle()
-        return spot is not None and self._take(holder, spot, size, lane)
+        return spot is not None and self._take(holder, spot, size, work_queue)
 
-    def _take(self, holder: Any, spot: Spot, size: int, lane: Lane) -> bool:
+    def _take(self, holder: Any, spot: Placement, size: int, work_queue: WorkQueue) -> bool:
         assert spot.run is not None
-        lane.follow(self.ranges.mark(spot.run.mark))
+        work_queue.follow(self.ranges.mark(spot.run.mark))
         self._misses += spot.cost > 0
-        return bool(self.core.take_into(hold_of(holder), spot.run, spot.address, size, lane.record))
+        return bool(self.core.take_into(hold_of(holder), spot.run, spot.address, size, work_queue.record))
 
-    def _place_apart(self, holder: Any, size: int, lane: Lane, private: Space | None, may_spill: bool) -> bool:
+    def _place_apart(
+        self, holder: Any, size: int, work_queue: WorkQueue, private: Space | None, may_spill: bool
+    ) -> bool:
         """For a finalizer that allocates while this thread is looking at the runs: a segment of its own."""
         if self.abandoned:
             raise RuntimeError('a forked child cannot use CUDA or pinned memory: start processes by "spawn"')
-        self.ranges.enrol(lane)
+        self.ranges.register(work_queue)
         spot = start_of(self.extents.open_segment(size, private or self.ranges.donated))
         if spot is None and may_spill:
             spot = start_of(self.extents.open_spilled(size, private or self.ranges.spilled))
-        return spot is not None and self._take(holder, spot, size, lane)
+        return spot is not None and self._take(holder, spot, size, work_queue)
 
-    def _place_at_last(self, holder: Any, size: int, lane: Lane, private: Space | None) -> bool:
+    def _place_at_last(self, holder: Any, size: int, work_queue: WorkQueue, private: Space | None) -> bool:
         """Frees what can be freed elsewhere, and tries again. Only now may it take more managed memory."""
-        request = holder, size, lane, private, True
-        collected_lately = self.extents.spill is not None and 0 < self.books.spilled < self._collect_at
+        request = holder, size, work_queue, private, True
+        collected_lately = self.extents.spill is not None and 0 < self.state.spilled < self._collect_at
         if collected_lately and self.holding(self._place, *request, otherwise=self._place_apart):
             return True
         gc.collect()
-        self._collect_at = _SPILL_BETWEEN_COLLECTIONS * (self.books.spilled + size)
+        self._collect_at = _SPILL_BETWEEN_COLLECTIONS * (self.state.spilled + size)
         if private is None:
             self.extents.segments.make_room()
         return self.holding(self._place, *request, otherwise=self._place_apart)
 
-    def _find_room(self, size: int, lane: Lane) -> Spot | None:
+    def _find_room(self, size: int, work_queue: WorkQueue) -> Placement | None:
         """A backed spot in the shared spaces."""
-        books, extents, ranges = self.books, self.extents, self.ranges
-        home = ranges.small if size <= SMALL else ranges.home_of(lane)
-        spot = ranges.choose(home, size, lane)
-        if spot.cost and (self._adopt_gifts() | self._lengthen_gift(size)):
-            spot = ranges.choose(home, size, lane)
-        while spot.cost and (held := books.quarantined) >= max(_SPARE, _QUARANTINED_REQUESTS * size):
+        state, extents, ranges = self.state, self.extents, self.ranges
+        home = ranges.small if size <= SMALL else ranges.home_of(work_queue)
+        spot = ranges.choose(home, size, work_queue)
+        if spot.cost and (self._adopt_donations() | self._lengthen_donation(size)):
+            spot = ranges.choose(home, size, work_queue)
+        while spot.cost and (held := state.quarantined) >= max(_SPARE, _QUARANTINED_REQUESTS * size):
             self._end_quarantine(size)
-            spot = ranges.choose(home, size, lane)
-            if books.quarantined == held:
+            spot = ranges.choose(home, size, work_queue)
+            if state.quarantined == held:
                 break
         if not spot.cost:
             return spot
         if extents.total > _NEAR_LIMIT * extents.limit > 0:
             ranges.refine()
-            spot = ranges.choose(home, size, lane)
-        peak = max(books.most_used, books.used + size)
-        if extents.total + spot.cost > self._bloat * peak + _SPARE + books.quarantined:
+            spot = ranges.choose(home, size, work_queue)
+        peak = max(state.most_used, state.used + size)
+        if extents.total + spot.cost > self._bloat * peak + _SPARE + state.quarantined:
             ranges.release(spot.cost, spare=(spot.address, size))
-        return ranges.back(spot, size) or self._squeeze_in(size, lane, home)
+        return ranges.back(spot, size) or self._squeeze_in(size, work_queue, home)
 
-    def _squeeze_in(self, size: int, lane: Lane, home: Space) -> Spot | None:
+    def _squeeze_in(self, size: int, work_queue: WorkQueue, home: Space) -> Placement | None:
         """At the limit, or with the device full: borrows, or moves idle memory to where it is needed."""
         extents, ranges = self.extents, self.ranges
         limit = extents.limit or math.inf
-        needed = self.books.used - self.books.spilled + size
+        needed = self.state.used - self.state.spilled + size
         if needed > limit:
             return None
         if extents.spill is not None and (device := extents.segments.usage()) and needed > extents.total + device.free:
             return None  # it will spill, so what is idle can stay
         self._gather()
-        spot = ranges.choose(home, size, lane, at_limit=True)
+        spot = ranges.choose(home, size, work_queue, at_limit=True)
         if spot.cost:
             over = extents.total + spot.cost - limit
             ranges.release(over if over > 0 else spot.cost, spare=(spot.address, size))
@@ -303,15 +307,15 @@ class Arena:
             return backed
 
         ranges.release(math.inf)  # what is then left idle shares its chunks with live blocks
-        for other in ranges.cheapest(size, lane), ranges.best_in(home, size, lane):
+        for other in ranges.cheapest(size, work_queue), ranges.best_in(home, size, work_queue):
             if other and (backed := ranges.back(other, size)):
                 return backed
         return ranges.exact_segment(home, size)
 
-    def _spill(self, size: int, lane: Lane, private: Space | None, may_grow: bool) -> Spot | None:
+    def _spill(self, size: int, work_queue: WorkQueue, private: Space | None, may_grow: bool) -> Placement | None:
         """A spot in managed memory. Idle segments that are too small go before a new one comes."""
         ranges = self.ranges
-        if private is None and (spot := ranges.best_in(ranges.spilled, size, lane)).run is not None:
+        if private is None and (spot := ranges.best_in(ranges.spilled, size, work_queue)).run is not None:
             return spot
         if not may_grow:
             return None
@@ -322,10 +326,10 @@ class Arena:
     # Taking blocks back
 
     def _take_back(self) -> None:
-        while found := self.core.drain(self.books):
+        while found := self.core.drain(self.state):
             block = Block.from_address(found)
-            self.observers.freed(self.books, block)
-            if self.core.dequeue(self.books):
+            self.observers.freed(self.state, block)
+            if self.core.dequeue(self.state):
                 self._quarantine.add(block, tuple(self.ranges.mark(block.users)))
 
     def _end_quarantine(self, wait_for: float = 0) -> None:
@@ -335,11 +339,11 @@ class Arena:
     def _gather(self) -> None:
         """Merges everything that is idle, whatever it must wait for."""
         self._take_back()
-        self.core.empty_lists(self.books)
+        self.core.empty_lists(self.state)
         self._end_quarantine(math.inf)
 
-    def _trim(self, down_to: int, last_used_by: Lane | None) -> None:
-        self._adopt_gifts()
+    def _trim(self, down_to: int, last_used_by: WorkQueue | None) -> None:
+        self._adopt_donations()
         if down_to and self.extents.total <= down_to:
             return
         self._gather()
@@ -356,31 +360,38 @@ class Arena:
                 self._quarantine.add(block, tuple(self.ranges.mark(block.users)))
         self._torn = False
 
-    # Gifts
+    # Donations
 
-    def _adopt_gifts(self) -> bool:
-        """Returns whether any gift has become idle memory."""
-        adopted, unit = False, self.books.unit
-        for gift in self.gifts.unreferenced():
-            for lane in gift.lanes:
-                self.ranges.enrol(lane)
-            if gift.lengthen and gift.locate(gift.owner)[1] >= unit and not self.extents.aligned_part(gift)[1]:
-                gift.lengthen(gift.owner, unit)
-            adopted |= self.extents.adopt(gift, self.ranges.donated) is not None
+    def _adopt_donations(self) -> bool:
+        """Returns whether any donation has become idle memory."""
+        adopted, unit = False, self.state.unit
+        for donation in self.donations.unreferenced():
+            for work_queue in donation.work_queues:
+                self.ranges.register(work_queue)
+            if (
+                donation.lengthen
+                and donation.locate(donation.owner)[1] >= unit
+                and not self.extents.aligned_part(donation)[1]
+            ):
+                donation.lengthen(donation.owner, unit)
+            adopted |= self.extents.adopt(donation, self.ranges.donated) is not None
         return adopted
 
-    def _lengthen_gift(self, size: int) -> bool:
-        """Makes an idle gift hold ``size``, if only its alignment is in the way. Returns whether one has changed."""
-        extents, unit = self.extents, self.books.unit
+    def _lengthen_donation(self, size: int) -> bool:
+        """Makes an idle donation hold ``size``, if only its alignment is in the way.
+
+        Returns whether one has changed.
+        """
+        extents, unit = self.extents, self.state.unit
         for run in self.ranges.runs([self.ranges.donated], size - 2 * unit):
             if run.size >= size:
                 break
-            gift = run.extent.gift
-            if gift and gift.lengthen and run.size == run.extent.size:
-                shortfall = size - gift.locate(gift.owner)[1]
+            donation = run.extent.donation
+            if donation and donation.lengthen and run.size == run.extent.size:
+                shortfall = size - donation.locate(donation.owner)[1]
                 if shortfall < unit:
                     extents.close(run.extent)
-                    gift.lengthen(gift.owner, shortfall + unit)
-                    extents.adopt(gift, self.ranges.donated)
+                    donation.lengthen(donation.owner, shortfall + unit)
+                    extents.adopt(donation, self.ranges.donated)
                     return True
         return False

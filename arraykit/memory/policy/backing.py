@@ -1,4 +1,4 @@
-"""What the books need of a source of memory. A refusal is a return value; other failures raise."""
+"""What the state need of a source of memory. A refusal is a return value; other failures raise."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, Protocol
@@ -16,7 +16,7 @@ class DeviceUsage(NamedTuple):
     """Reserved by torch's own allocator."""
 
 
-class Segments:
+class SegmentBacking:
     """Memory that comes and goes in whole pieces."""
 
     unit = 512
@@ -48,7 +48,7 @@ class Segments:
         """Asks other caches of the same memory to give back what is idle."""
 
 
-class Pages(Protocol):
+class PageBacking(Protocol):
     """Address ranges, under which memory comes and goes a chunk at a time."""
 
     granule: int

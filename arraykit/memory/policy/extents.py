@@ -1,4 +1,4 @@
-"""The books of reserved memory: which address ranges exist, and which of their chunks are backed."""
+"""The state of reserved memory: which address ranges exist, and which of their chunks are backed."""
 
 import ctypes
 import itertools
@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from arraykit.memory.core.library import load
 from arraykit.memory.core.records import ArenaRecord, Block, ExtentRecord, Space
-from arraykit.memory.policy.backing import Pages, Segments
-from arraykit.memory.policy.donations import Gift
+from arraykit.memory.policy.backing import PageBacking, SegmentBacking
+from arraykit.memory.policy.donations import Donation
 
 MiB = 1 << 20
 SMALL_CHUNK = 2 * MiB
@@ -34,9 +34,9 @@ def _address_of(flags: bytearray) -> int:
 class Extent:
     """One address range. A segment or a donated buffer is an extent of a single chunk."""
 
-    __slots__ = ("address", "backed", "end", "floor", "gift", "paged", "record", "size", "space", "tied")
+    __slots__ = ("address", "backed", "donation", "end", "floor", "paged", "record", "size", "space", "tied")
 
-    def __init__(self, books: ArenaRecord, number: int, address: int, size: int, chunk: int, space: Space) -> None:
+    def __init__(self, state: ArenaRecord, number: int, address: int, size: int, chunk: int, space: Space) -> None:
         self.address = address
         self.size = size
         self.end = address + size
@@ -44,9 +44,9 @@ class Extent:
         self.paged = chunk > 0
         self.backed = bytearray(size // chunk) if chunk else bytearray(b"\1")  # the core reads it, so it never resizes
         self.tied = bytearray(len(self.backed) + 1)  # whether each chunk was mapped in one piece with the one below
-        self.gift: Gift | None = None  # whose owner has the memory
+        self.donation: Donation | None = None  # whose owner has the memory
         self.record = ExtentRecord(
-            arena=books,
+            arena=state,
             space=space,
             address=address,
             number=number,
@@ -107,33 +107,34 @@ class Extent:
 class Extents:
     """Every extent of an arena. Only the arena's holder may change them.
 
-    ``total`` counts the arena's own memory. Segments from ``spill`` are counted apart, and no limit applies to them.
+    ``total`` counts the arena's own memory. SegmentBacking from ``spill`` are counted apart, and no limit applies to
+    them.
     """
 
-    def __init__(self, books: ArenaRecord, segments: Segments, pages: Pages | None) -> None:
+    def __init__(self, state: ArenaRecord, segments: SegmentBacking, pages: PageBacking | None) -> None:
         self.segments = segments
         self.pages = pages
-        self.spill: Segments | None = None
+        self.spill: SegmentBacking | None = None
         self.peak = 0
         self._all: dict[ExtentRecord, Extent] = {}
-        self._books = books
+        self._state = state
         self._core = load()
         self._numbers = itertools.count()
         self.limit = 0
 
     @property
     def total(self) -> int:
-        return self._books.total
+        return self._state.total
 
     @property
     def limit(self) -> int:
         """The most that may be reserved, or 0 for no limit."""
-        return self._books.limit
+        return self._state.limit
 
     @limit.setter
     def limit(self, limit: int) -> None:
-        books, limit = self._books, min(limit, _NO_LARGER_LIMIT)
-        books.limit, books.large_chunk, books.fine_chunk = limit, self._chunk(limit, False), self._chunk(limit, True)
+        state, limit = self._state, min(limit, _NO_LARGER_LIMIT)
+        state.limit, state.large_chunk, state.fine_chunk = limit, self._chunk(limit, False), self._chunk(limit, True)
 
     def __iter__(self) -> Iterator[Extent]:
         return iter(list(self._all.values()))
@@ -149,7 +150,7 @@ class Extents:
 
     def open(self, size: int, space: Space) -> Extent | None:
         """A new extent for a block of ``size``: addresses alone if there are pages, else a segment."""
-        chunk = self._books.large_chunk if space.large else self._books.fine_chunk
+        chunk = self._state.large_chunk if space.large else self._state.fine_chunk
         size = round_up(size, chunk)
         if self.pages is None or chunk < self.pages.granule:
             return self.open_segment(size, space)
@@ -178,21 +179,21 @@ class Extents:
         extent.record.spilled = True
         return self._enter(extent)
 
-    def aligned_part(self, gift: Gift) -> tuple[int, int]:
+    def aligned_part(self, donation: Donation) -> tuple[int, int]:
         """The address and size of the whole units within a donated buffer."""
-        (address, size), unit = gift.locate(gift.owner), self.segments.unit
+        (address, size), unit = donation.locate(donation.owner), self.segments.unit
         start = round_up(address, unit)
         return start, (address + size - start) // unit * unit
 
-    def adopt(self, gift: Gift, space: Space) -> Extent | None:
+    def adopt(self, donation: Donation, space: Space) -> Extent | None:
         """An extent over the aligned part of a donated buffer, if it has one and the limit allows."""
-        start, size = self.aligned_part(gift)
+        start, size = self.aligned_part(donation)
         if size <= 0 or not self.allows(size):
             return None
         extent = self._make(start, size, 0, space)
-        extent.gift = gift
-        for lane in gift.lanes:
-            if lane.mark and not self._core.mark_run(extent.floor, lane.record):
+        extent.donation = donation
+        for work_queue in donation.work_queues:
+            if work_queue.mark and not self._core.mark_run(extent.floor, work_queue.record):
                 raise MemoryError
         return self._enter(extent)
 
@@ -216,11 +217,11 @@ class Extents:
         first = extent.piece_of(first)
         nbytes = (stop - first) * extent.chunk
         extent.flag(0, first, stop)
-        self._books.total -= nbytes
+        self._state.total -= nbytes
         self.pages.unmap(extent.address + first * extent.chunk, nbytes, extent.chunk)
 
     def close(self, extent: Extent) -> None:
-        """Gives back an idle segment, a gift, or a range with nothing under it."""
+        """Gives back an idle segment, a donation, or a range with nothing under it."""
         self._core.close_run(extent.floor)
         del self._all[extent.record]
         if extent.paged:
@@ -230,17 +231,17 @@ class Extents:
             assert self.spill is not None
             self.spill.release(extent.address)
         else:
-            self._books.total -= extent.size
-            if extent.gift is None:
+            self._state.total -= extent.size
+            if extent.donation is None:
                 self.segments.release(extent.address)
-            extent.gift = None
+            extent.donation = None
 
     def repair(self) -> None:
-        """Makes the books whole after an exception, such as Ctrl-C, came while an extent was opened or changed."""
+        """Makes the state whole after an exception, such as Ctrl-C, came while an extent was opened or changed."""
         for extent in self:
             if not (extent.floor.idle or extent.floor.above.size):
                 self._core.open_run(extent.floor, extent.size)
-        self._books.total = 0
+        self._state.total = 0
         self._count(sum(extent.reserved for extent in self if not extent.record.spilled))
 
     def settle(self) -> None:
@@ -257,7 +258,7 @@ class Extents:
         return max(chunk, floor)
 
     def _make(self, address: int, size: int, chunk: int, space: Space) -> Extent:
-        return Extent(self._books, next(self._numbers), address, size, chunk, space)
+        return Extent(self._state, next(self._numbers), address, size, chunk, space)
 
     def _enter(self, extent: Extent) -> Extent:
         self._all[extent.record] = extent
@@ -267,5 +268,5 @@ class Extents:
         return extent
 
     def _count(self, nbytes: int) -> None:
-        self._books.total += nbytes
+        self._state.total += nbytes
         self.peak = max(self.peak, self.total)

@@ -21,7 +21,7 @@ def manage(arena: Arena, owner: object, *, uses_driver: bool) -> None:
 def _close(arena: Arena) -> None:
     del _arenas[arena]
     arena.trim()
-    arena.gifts.waiting.clear()
+    arena.donations.waiting.clear()
     arena.holding(arena.ranges.forget_followed, True)
 
 
@@ -43,7 +43,7 @@ def _in_child() -> None:
         if uses_driver:
             arena.abandoned = True
             _abandoned.append(arena)
-            arena.books.holder = PARENT_PROCESS  # so frees are only queued, and requests come to Python
+            arena.state.holder = PARENT_PROCESS  # so frees are only queued, and requests come to Python
 
 
 if hasattr(os, "register_at_fork"):

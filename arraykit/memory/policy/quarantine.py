@@ -1,26 +1,26 @@
-"""Freed blocks that no lane can queue behind, kept apart until their work has run."""
+"""Freed blocks that no work queue can queue behind, kept apart until their work has run."""
 
 from collections import deque
 from collections.abc import Iterator
 
 from arraykit.memory.core.records import ArenaRecord, Block
-from arraykit.memory.policy.lanes import Lane, Mark, can_finish, finish, mark_of
+from arraykit.memory.policy.work_queues import Mark, WorkQueue, can_finish, finish, mark_of
 
 
 class Quarantine:
     """Only the arena's holder may use it. The arena's record counts its bytes, as ``quarantined``."""
 
-    def __init__(self, books: ArenaRecord) -> None:
-        self._books = books
-        self._queues: dict[tuple[Lane, ...], deque[tuple[Block, Mark]]] = {}  # each finishes in order
+    def __init__(self, state: ArenaRecord) -> None:
+        self._state = state
+        self._queues: dict[tuple[WorkQueue, ...], deque[tuple[Block, Mark]]] = {}  # each finishes in order
 
-    def add(self, block: Block, users: tuple[Lane, ...]) -> None:
+    def add(self, block: Block, users: tuple[WorkQueue, ...]) -> None:
         self._queues.setdefault(users, deque()).append((block, mark_of(users)))
-        self._books.quarantined += block.size
+        self._state.quarantined += block.size
 
     def clear(self) -> None:
         self._queues.clear()
-        self._books.quarantined = 0
+        self._state.quarantined = 0
 
     def __len__(self) -> int:
         return sum(map(len, self._queues.values()))
@@ -32,10 +32,10 @@ class Quarantine:
                 block, mark = queue[0]
                 if wait_for > 0 and can_finish(mark):
                     finish(mark)
-                elif not all(lane.poll(number) for lane, number in mark.items()):
+                elif not all(work_queue.poll(number) for work_queue, number in mark.items()):
                     break
                 queue.popleft()
-                self._books.quarantined -= block.size
+                self._state.quarantined -= block.size
                 wait_for -= block.size
                 yield block
             else:

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from arraykit.memory.core import records
 from arraykit.memory.core.library import load
-from arraykit.memory.core.records import ArenaRecord, Block, LaneRecord, Space
+from arraykit.memory.core.records import ArenaRecord, Block, Space, WorkQueueRecord
 from arraykit.memory.policy.extents import SMALL_CHUNK, Extent, Extents, stretches
-from arraykit.memory.policy.lanes import Lane, Mark, can_finish, finish
+from arraykit.memory.policy.work_queues import Mark, WorkQueue, can_finish, finish
 
 _LARGE_RANGES = 8
 _TRAPPED = 0.05  # the share of a limit, idle in chunks that live blocks touch, at which smaller ones pay
 
 
-class Spot(NamedTuple):
+class Placement(NamedTuple):
     """Where a block could go."""
 
     cost: int
@@ -25,7 +25,7 @@ class Spot(NamedTuple):
     address: int
 
 
-class Run(NamedTuple):
+class IdleRun(NamedTuple):
     """An idle run, as it was when it was listed."""
 
     below: Block
@@ -35,96 +35,98 @@ class Run(NamedTuple):
 
 
 class Ranges:
-    """The spaces of an arena, and its lanes. Only the arena's holder may use it."""
+    """The spaces of an arena, and its work queues. Only the arena's holder may use it."""
 
-    def __init__(self, books: ArenaRecord, extents: Extents) -> None:
-        self.small = books.small = Space()
-        self.donated = books.donated = Space()
+    def __init__(self, state: ArenaRecord, extents: Extents) -> None:
+        self.small = state.small = Space()
+        self.donated = state.donated = Space()
         self.spilled = Space()
         self.large: list[Space] = []
         self.former: list[Space] = []  # those of graphs that are gone, while they have blocks
-        self.lanes: dict[LaneRecord, Lane] = {}  # every lane that a record of the core may point to
-        self._spot = books.spot = records.Spot()
-        self._books = books
+        self.work_queues: dict[
+            WorkQueueRecord, WorkQueue
+        ] = {}  # every work queue that a record of the core may point to
+        self._spot = state.spot = records.Spot()
+        self._state = state
         self._extents = extents
         self._core = load()
         self._dealt = 0
 
     @property
     def shared(self) -> list[Space]:
-        """The spaces of the arena's own memory that any lane may use."""
+        """The spaces of the arena's own memory that any work queue may use."""
         return [self.small, self.donated, *self.large, *self.former]
 
-    def enrol(self, lane: Lane) -> None:
-        """Must be called before the core is given the lane."""
-        self.lanes[lane.record] = lane
-        if lane.record.key != lane.key:
-            self._core.set_key(self._books, lane.record, lane.key)
+    def register(self, work_queue: WorkQueue) -> None:
+        """Must be called before the core is given the work queue."""
+        self.work_queues[work_queue.record] = work_queue
+        if work_queue.record.key != work_queue.key:
+            self._core.set_key(self._state, work_queue.record, work_queue.key)
 
     def forget_followed(self, everything: bool = False) -> None:
-        """Makes each lane forget the finished events that it came after, or all of them."""
-        for record in list(self.lanes):
+        """Makes each work queue forget the finished events that it came after, or all of them."""
+        for record in list(self.work_queues):
             self._core.forget_followed(record, everything)
 
-    def home_of(self, lane: Lane) -> Space:
-        """The lane's range for large blocks: its own, until there are too many."""
-        if not lane.record.space:
+    def home_of(self, work_queue: WorkQueue) -> Space:
+        """The work queue's range for large blocks: its own, until there are too many."""
+        if not work_queue.record.space:
             if len(self.large) < _LARGE_RANGES:
                 self.large.append(space := Space(large=True))
                 if len(self.large) > 1:
                     self.large[-2].next = space
-                self._books.large = self.large[0]
-            lane.record.space = self.large[self._dealt % len(self.large)]
+                self._state.large = self.large[0]
+            work_queue.record.space = self.large[self._dealt % len(self.large)]
             self._dealt += 1
-        return self.large[self.large.index(lane.record.space)]
+        return self.large[self.large.index(work_queue.record.space)]
 
     def mark(self, link: records.Mark) -> Mark:
         mark = {}
         while link:
-            mark[self.lanes[link.lane]] = link.number
+            mark[self.work_queues[link.work_queue]] = link.number
             link = link.next
         return mark
 
-    def runs(self, spaces: Iterable[Space], at_least: int = 1) -> Iterator[Run]:
+    def runs(self, spaces: Iterable[Space], at_least: int = 1) -> Iterator[IdleRun]:
         """In each space, the best fit first."""
         for space in spaces:
             found = self._core.first_fit(space, at_least)
             while found:
                 below = Block.from_address(found)
-                yield Run(below, self._extents.of(below), below.address + below.size, below.idle)
+                yield IdleRun(below, self._extents.of(below), below.address + below.size, below.idle)
                 found = self._core.next_run(space, below)
 
     # Finding a spot
 
-    def best_in(self, space: Space, size: int, lane: Lane) -> Spot:
-        """The best fit that the lane can use, or else a new extent."""
-        return self._search("best_in", space, size, lane.record)
+    def best_in(self, space: Space, size: int, work_queue: WorkQueue) -> Placement:
+        """The best fit that the work queue can use, or else a new extent."""
+        return self._search("best_in", space, size, work_queue.record)
 
-    def choose(self, home: Space, size: int, lane: Lane, at_limit: bool = False) -> Spot:
+    def choose(self, home: Space, size: int, work_queue: WorkQueue, at_limit: bool = False) -> Placement:
         """The core's choice, which `arraykit.memory.core.placement.choose` describes."""
-        return self._search("choose", home, size, lane.record, at_limit)
+        return self._search("choose", home, size, work_queue.record, at_limit)
 
-    def _search(self, search: str, space: Space, *arguments: object) -> Spot:
-        books, spot = self._books, self._spot
+    def _search(self, search: str, space: Space, *arguments: object) -> Placement:
+        state, spot = self._state, self._spot
         while True:
-            books.in_doubt = LaneRecord.from_address(0)
-            getattr(self._core, search)(books, space, *arguments)
-            if not (record := books.in_doubt):
+            state.in_doubt = WorkQueueRecord.from_address(0)
+            getattr(self._core, search)(state, space, *arguments)
+            if not (record := state.in_doubt):
                 # A new extent keeps its space alive, so it needs the object that owns the record.
-                return Spot(spot.cost, spot.space if spot.run else space, spot.run or None, spot.address)
-            record.recordable, record.asked_in_turn = not self.lanes[record].capturing(), books.turn
+                return Placement(spot.cost, spot.space if spot.run else space, spot.run or None, spot.address)
+            record.recordable, record.asked_in_turn = not self.work_queues[record].capturing(), state.turn
 
-    def cheapest(self, size: int, lane: Lane) -> Spot | None:
+    def cheapest(self, size: int, work_queue: WorkQueue) -> Placement | None:
         """Of both ends of every run that fits, in any range, the one that needs the least new memory."""
         spots = [
-            Spot(self._core.missing(run.extent.record, address, size), run.extent.space, run.below, address)
+            Placement(self._core.missing(run.extent.record, address, size), run.extent.space, run.below, address)
             for run in self.runs(self.shared, size)
-            if can_finish(self.mark(run.below.mark), lane)
+            if can_finish(self.mark(run.below.mark), work_queue)
             for address in (run.start, run.start + run.size - size)
         ]
         return min(spots, key=lambda spot: spot.cost, default=None)
 
-    def back(self, spot: Spot, size: int) -> Spot | None:
+    def back(self, spot: Placement, size: int) -> Placement | None:
         """The spot, in an extent and with memory under it, unless the limit or the system refuses."""
         extents = self._extents
         if spot.cost and not extents.allows(spot.cost):
@@ -136,7 +138,7 @@ class Ranges:
         assert spot.run is not None
         return spot if not spot.cost or extents.back(extents.of(spot.run), spot.address, size) else None
 
-    def exact_segment(self, space: Space, size: int) -> Spot | None:
+    def exact_segment(self, space: Space, size: int) -> Placement | None:
         """For when the limit leaves room for the block, but not for a whole chunk."""
         self._extents.settle()
         return start_of(self._extents.open_segment(size, space))
@@ -147,7 +149,7 @@ class Ranges:
         self,
         nbytes: float,
         spare: tuple[int, int] = (0, 0),
-        only: Lane | None = None,
+        only: WorkQueue | None = None,
         spaces: Iterable[Space] | None = None,
     ) -> None:
         """Releases idle chunks, the highest first, but for those that a block at ``spare`` would touch."""
@@ -211,6 +213,6 @@ class Ranges:
         return sum(run.extent.backed.find(1, *run.extent.touching(run.start, run.size)) >= 0 for run in runs)
 
 
-def start_of(segment: Extent | None) -> Spot | None:
+def start_of(segment: Extent | None) -> Placement | None:
     """The spot at the start of a segment that has just been opened."""
-    return None if segment is None else Spot(segment.size, segment.space, segment.floor, segment.address)
+    return None if segment is None else Placement(segment.size, segment.space, segment.floor, segment.address)

@@ -22,7 +22,7 @@ from arraykit.memory.cuda import graphs
 from arraykit.memory.cuda.cupy_allocator import Devices
 from arraykit.memory.cuda.driver_calls import checked
 from arraykit.memory.cuda.streams import BareStream, is_capturing
-from arraykit.memory.pool import TensorPool, source_of
+from arraykit.memory.pool import TensorPool, resource_of
 from arraykit.memory.torch.errors import Errors
 from arraykit.memory.torch.queries import Queries
 
@@ -39,10 +39,10 @@ class _Allocator:
         self._errors = errors
         self._core = load()
         self._buckets = (ctypes.c_int64 * BUCKETS)()
-        self.shares = (TorchDevice * DEVICES)()
+        self.counters = (TorchDevice * DEVICES)()
         self.front = TorchFront(
             buckets=ctypes.addressof(self._buckets),
-            devices=ctypes.addressof(self.shares),
+            devices=ctypes.addressof(self.counters),
             allocate=keep_for_ever(self._allocate),
             declare=keep_for_ever(self._declare),
             raise_later=self._core.addresses["raise_later"],
@@ -54,7 +54,7 @@ class _Allocator:
         """A lease alone, whose block the core takes over, or else what to throw."""
         try:
             with on_device(device), relaxed_capture():  # torch captures in the mode that forbids growth
-                self.shares[device].arena = self._devices.on(device).arena.books
+                self.counters[device].arena = self._devices.on(device).arena.state
                 lease = self._core.Lease()
                 self._devices.allocate(lease, nbytes % (1 << 64), device, _stream(handle, device))  # it is unsigned
         except Exception as error:
@@ -63,12 +63,14 @@ class _Allocator:
 
     def _declare(self, address: int, handle: int, _: int) -> None:
         block = Block.from_address(address)
-        device, lanes = next(each for each in self._devices.lanes.items() if each[1].arena.books == block.extent.arena)
+        device, streams = next(
+            each for each in self._devices.streams.items() if each[1].arena.state == block.extent.arena
+        )
         with on_device(device), relaxed_capture():
             if is_capturing(stream := _stream(handle, device)):
-                lanes.graphs.pin(block, stream)
+                streams.graphs.pin(block, stream)
             else:
-                lanes.declare_block(block, _stream(handle, _device_of(handle)))
+                streams.declare_block(block, _stream(handle, _device_of(handle)))
 
 
 def _stream(handle: int, device: int) -> BareStream:
@@ -90,8 +92,8 @@ def put_in_place(pool: TensorPool, pool_on: Callable[[str], TensorPool]) -> None
         return
     if not hasattr(_C, "_cuda_customAllocator"):
         raise RuntimeError(f"torch=True needs a CUDA build of torch, got {torch.__version__}")
-    source: Any = source_of(pool)
-    core, allocator = load(), _Allocator(source.devices, Errors(torch))
+    resource: Any = resource_of(pool)
+    core, allocator = load(), _Allocator(resource.devices, Errors(torch))
     keep_for_ever(allocator)
     core.set_torch_front(allocator.front)
     plugged = _C._cuda_customAllocator(core.addresses["torch_malloc"], core.addresses["torch_free"])
@@ -104,7 +106,7 @@ def put_in_place(pool: TensorPool, pool_on: Callable[[str], TensorPool]) -> None
             "or start the program with 'arraykit run --torch'"
         ) from error
     _installed.append(allocator)
-    Queries(pool, allocator.shares, pool_on).put_in_place()
+    Queries(pool, allocator.counters, pool_on).put_in_place()
     _watch_external_streams()
     _watch_graphs()
     _refuse_cudnn_benchmark()

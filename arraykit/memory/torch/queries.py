@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from arraykit.memory.core.records import TorchDevice
-from arraykit.memory.pool import TensorPool, source_of
+from arraykit.memory.pool import TensorPool, resource_of
 
 _C: Any = torch._C
 _UNCOUNTED = ("segment", "inactive_split", "inactive_split_bytes")
@@ -28,10 +28,10 @@ def _by_pool(figure: dict[str, int]) -> dict[str, dict[str, int]]:
 
 
 class Queries:
-    def __init__(self, pool: TensorPool, shares: Any, pool_on: Callable[[str], TensorPool]) -> None:
+    def __init__(self, pool: TensorPool, counters: Any, pool_on: Callable[[str], TensorPool]) -> None:
         self._pool_on = pool_on
-        self._source: Any = source_of(pool)
-        self._shares = shares
+        self._resource: Any = resource_of(pool)
+        self._counters = counters
         self._earlier: dict[int, tuple[int, int]] = {}  # each device's totals when they were last reset
 
     def put_in_place(self) -> None:
@@ -53,21 +53,21 @@ class Queries:
             if hasattr(_C, name):  # older versions lack some
                 setattr(_C, name, answer)
 
-    def _share(self, device: int) -> TorchDevice:
+    def _counters_of(self, device: int) -> TorchDevice:
         if not 0 <= device < torch.cuda.device_count():
             raise RuntimeError(f"Invalid device argument {device}: this machine has {torch.cuda.device_count()}")
-        return self._shares[device]
+        return self._counters[device]
 
     def stats(self, device: int) -> dict[str, Any]:
-        share, lanes = self._share(device), self._source.devices.lanes.get(device)
+        counters, streams = self._counters_of(device), self._resource.devices.streams.get(device)
         earlier_bytes, earlier_count = self._earlier.get(device, (0, 0))
-        nbytes = _figure(share.bytes, share.peak_bytes, share.allocated_bytes - earlier_bytes)
-        count = _figure(share.count, share.peak_count, share.allocated_count - earlier_count)
+        nbytes = _figure(counters.bytes, counters.peak_bytes, counters.allocated_bytes - earlier_bytes)
+        count = _figure(counters.count, counters.peak_count, counters.allocated_count - earlier_count)
         reserved = _figure()
-        if lanes:  # torch's reserved memory is never less than its allocated, so what has spilled counts
-            books = lanes.arena.books
-            now = books.total + books.spilled
-            reserved = _figure(now, max(now, lanes.arena.extents.peak, share.peak_bytes), now)
+        if streams:  # torch's reserved memory is never less than its allocated, so what has spilled counts
+            state = streams.arena.state
+            now = state.total + state.spilled
+            reserved = _figure(now, max(now, streams.arena.extents.peak, counters.peak_bytes), now)
         return {
             **dict.fromkeys(_COUNTERS, 0),
             **{name: _by_pool(_figure()) for name in _UNCOUNTED},
@@ -79,18 +79,18 @@ class Queries:
         }
 
     def reset_peaks(self, device: int) -> None:
-        share = self._share(device)
-        share.peak_bytes, share.peak_count = share.bytes, share.count
-        if device in self._source.devices.lanes:
+        counters = self._counters_of(device)
+        counters.peak_bytes, counters.peak_count = counters.bytes, counters.count
+        if device in self._resource.devices.streams:
             self._pool_on(f"cuda:{device}").reset_peaks()
 
     def reset_totals(self, device: int) -> None:
-        share = self._share(device)
-        self._earlier[device] = share.allocated_bytes - share.bytes, share.allocated_count - share.count
+        counters = self._counters_of(device)
+        self._earlier[device] = counters.allocated_bytes - counters.bytes, counters.allocated_count - counters.count
 
     def empty_cache(self) -> None:
-        for device in list(self._source.devices.lanes):
-            self._source.wait_as_cuda_free_does(device)
+        for device in list(self._resource.devices.streams):
+            self._resource.wait_as_cuda_free_does(device)
             self._pool_on(f"cuda:{device}").free_all_blocks()
 
     def set_fraction(self, fraction: float, device: int) -> None:
@@ -100,7 +100,7 @@ class Queries:
 
     def get_fraction(self, device: int) -> float:
         limit = self._pool_on(f"cuda:{device}").get_limit()
-        return min(1.0, limit / self._source.arena(device).extents.segments.capacity()) if limit else 1.0
+        return min(1.0, limit / self._resource.arena(device).extents.segments.capacity()) if limit else 1.0
 
     def snapshot(self, *_: Any) -> dict[str, Any]:
         """Each live block of the pool, as a segment of its own."""
@@ -124,7 +124,7 @@ class Queries:
                     }
                 ],
             }
-            for device in list(self._source.devices.lanes)
+            for device in list(self._resource.devices.streams)
             for block in self._pool_on(f"cuda:{device}").snapshot()
         ]
         return {"segments": segments, "device_traces": [[] for _ in range(torch.cuda.device_count())]}

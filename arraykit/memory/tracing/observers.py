@@ -16,7 +16,7 @@ from typing import Protocol
 
 from arraykit.locks import new_lock
 from arraykit.memory.core.records import ArenaRecord, Block
-from arraykit.memory.policy.lanes import Lane
+from arraykit.memory.policy.work_queues import WorkQueue
 
 _LIBRARIES = frozenset(["arraykit", "cupy", "cupyx", "numba", "numba_cuda", "numpy", "torch", "runpy", "importlib"])
 _FRAMES = 4
@@ -47,9 +47,11 @@ class Watcher(Protocol):
     It may be told of a free twice, or of one whose request it has not seen.
     """
 
-    def allocated(self, books: ArenaRecord, block: Block, nbytes: int, lane: Lane, stack: Stack, when: int) -> None: ...
+    def allocated(
+        self, state: ArenaRecord, block: Block, nbytes: int, work_queue: WorkQueue, stack: Stack, when: int
+    ) -> None: ...
 
-    def freed(self, books: ArenaRecord, block: Block, when: int) -> None: ...
+    def freed(self, state: ArenaRecord, block: Block, when: int) -> None: ...
 
 
 class Trace:
@@ -67,15 +69,17 @@ class Trace:
         self._writing = new_lock()
         self._rows: deque[tuple[object, ...]] = deque([("action", "id", "size", "stream", "time", "origin")])
         self._live: dict[int, tuple[int, int, int]] = {}  # by address
-        self._streams: dict[Lane, int] = {}
+        self._streams: dict[WorkQueue, int] = {}
         self._ids = itertools.count()
         self._stream_numbers = itertools.count()
         self._failure: OSError | None = None
 
-    def allocated(self, books: ArenaRecord, block: Block, nbytes: int, lane: Lane, stack: Stack, when: int) -> None:
-        if lane not in self._streams:
-            self._streams.setdefault(lane, next(self._stream_numbers))
-        self._live[block.address] = fields = next(self._ids), nbytes, self._streams[lane]
+    def allocated(
+        self, state: ArenaRecord, block: Block, nbytes: int, work_queue: WorkQueue, stack: Stack, when: int
+    ) -> None:
+        if work_queue not in self._streams:
+            self._streams.setdefault(work_queue, next(self._stream_numbers))
+        self._live[block.address] = fields = next(self._ids), nbytes, self._streams[work_queue]
         self._rows.append(("alloc", *fields, self._seconds(when), BETWEEN_FRAMES.join(stack)))
         if len(self._rows) >= _ROWS_A_WRITE and self._writing.acquire(blocking=False):
             try:
@@ -83,7 +87,7 @@ class Trace:
             finally:
                 self._writing.release()
 
-    def freed(self, books: ArenaRecord, block: Block, when: int) -> None:
+    def freed(self, state: ArenaRecord, block: Block, when: int) -> None:
         if fields := self._live.pop(block.address, None):
             self._rows.append(("free", *fields, self._seconds(when), ""))
 
@@ -124,11 +128,11 @@ class Observers:
         self._capturing: set[int] = set()  # threads whose latest request was part of a graph's capture
         self._arenas: list[tuple[ArenaRecord, Callable[[], None]]] = []
 
-    def watch(self, books: ArenaRecord, settle: Callable[[], None]) -> None:
+    def watch(self, state: ArenaRecord, settle: Callable[[], None]) -> None:
         """Adds an arena, with the function that makes it report its frees."""
         if sys.platform == "linux":  # elsewhere a free is timed when Python hears of it
-            books.clock_gettime, books.clock = cast(CDLL(None).clock_gettime, c_void_p).value or 0, time.CLOCK_MONOTONIC
-        self._arenas.append((books, settle))
+            state.clock_gettime, state.clock = cast(CDLL(None).clock_gettime, c_void_p).value or 0, time.CLOCK_MONOTONIC
+        self._arenas.append((state, settle))
         self._refresh()
 
     def add(self, watcher: Watcher) -> None:
@@ -169,19 +173,19 @@ class Observers:
         self._refresh()
 
     def _refresh(self) -> None:
-        for books, _ in self._arenas.copy():
-            books.watched = bool(self._origins or self._watchers)
-            books.capturing = bool(self._capturing)
+        for state, _ in self._arenas.copy():
+            state.watched = bool(self._origins or self._watchers)
+            state.capturing = bool(self._capturing)
 
-    def allocated(self, books: ArenaRecord, block: Block, nbytes: int, lane: Lane) -> None:
-        if books.watched:
+    def allocated(self, state: ArenaRecord, block: Block, nbytes: int, work_queue: WorkQueue) -> None:
+        if state.watched:
             stack, now = calling_stack(), time.monotonic_ns()
             if self._origins:
                 self.stacks[block.address] = stack
             for watcher in self._watchers.copy():
-                watcher.allocated(books, block, nbytes, lane, stack, now)
+                watcher.allocated(state, block, nbytes, work_queue, stack, now)
 
-    def freed(self, books: ArenaRecord, block: Block) -> None:
+    def freed(self, state: ArenaRecord, block: Block) -> None:
         self.stacks.pop(block.address, None)
         for watcher in self._watchers.copy():
-            watcher.freed(books, block, block.freed_at or time.monotonic_ns())
+            watcher.freed(state, block, block.freed_at or time.monotonic_ns())

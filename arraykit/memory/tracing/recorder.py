@@ -11,8 +11,8 @@ from typing import Any
 
 from arraykit.locks import new_lock
 from arraykit.memory.core.records import ArenaRecord, Block
-from arraykit.memory.policy.lanes import Lane
-from arraykit.memory.pool import TensorPool, source_of
+from arraykit.memory.policy.work_queues import WorkQueue
+from arraykit.memory.pool import TensorPool, resource_of
 from arraykit.memory.tracing.observers import BETWEEN_FRAMES, Stack
 from arraykit.memory.tracing.timeline import Summary, Timeline
 
@@ -28,14 +28,14 @@ class Recorder:
     """
 
     def __init__(self, pool: TensorPool, folder: str) -> None:
-        self._source: Any = source_of(pool)
+        self._resource: Any = resource_of(pool)
         self._folder = Path(folder)
         self._lock = new_lock()  # never waited for, since a finalizer may allocate on the thread that holds it
         self._reset()
 
     def start(self) -> None:
-        self._source.observers.note_origins(True)
-        self._source.observers.add(self)
+        self._resource.observers.note_origins(True)
+        self._resource.observers.add(self)
         atexit.register(self._finish)
         os.register_at_fork(after_in_child=self._reset)
 
@@ -45,17 +45,19 @@ class Recorder:
         self._began = self._written_at = time.monotonic_ns()
         self._written: dict[ArenaRecord, tuple[int, int]] = {}  # the events and the most live bytes, at the last write
 
-    def allocated(self, books: ArenaRecord, block: Block, nbytes: int, lane: Lane, stack: Stack, when: int) -> None:
+    def allocated(
+        self, state: ArenaRecord, block: Block, nbytes: int, work_queue: WorkQueue, stack: Stack, when: int
+    ) -> None:
         self._events.append(
-            (books, block.address, nbytes, BETWEEN_FRAMES.join(stack), when, books.total, books.spilled)
+            (state, block.address, nbytes, BETWEEN_FRAMES.join(stack), when, state.total, state.spilled)
         )
         self._update(always_write=False)
 
-    def freed(self, books: ArenaRecord, block: Block, when: int) -> None:
-        self._events.append((books, block.address, 0, "", when, books.total, books.spilled))
+    def freed(self, state: ArenaRecord, block: Block, when: int) -> None:
+        self._events.append((state, block.address, 0, "", when, state.total, state.spilled))
 
     def _finish(self) -> None:
-        self._source.observers.settle()
+        self._resource.observers.settle()
         self._update(always_write=True)
 
     def _update(self, always_write: bool) -> None:
@@ -64,13 +66,13 @@ class Recorder:
         with self._lock:
             is_due = always_write or time.monotonic_ns() - self._written_at > _SECONDS_BETWEEN_WRITES * 1e9
             while self._events:
-                books, address, nbytes, origin, when, reserved, spilled = self._events.popleft()
-                timeline = self._timelines.get(books) or self._timelines.setdefault(books, Timeline())
+                state, address, nbytes, origin, when, reserved, spilled = self._events.popleft()
+                timeline = self._timelines.get(state) or self._timelines.setdefault(state, Timeline())
                 if nbytes:
                     timeline.allocate(address, nbytes, origin, (when - self._began) / 1e9, reserved, spilled)
                 else:
                     timeline.free(address, (when - self._began) / 1e9, reserved, spilled)
-                events, peak = self._written.get(books, (0, 0))
+                events, peak = self._written.get(state, (0, 0))
                 is_due |= timeline.events > _GROWTH_BETWEEN_WRITES * events
                 is_due |= timeline.peak > _GROWTH_BETWEEN_WRITES * peak
             if is_due and self._timelines:
@@ -78,11 +80,11 @@ class Recorder:
 
     def _write(self) -> None:
         self._written_at = time.monotonic_ns()
-        self._written = {books: (timeline.events, timeline.peak) for books, timeline in self._timelines.items()}
+        self._written = {state: (timeline.events, timeline.peak) for state, timeline in self._timelines.items()}
         summaries = {
             device: timeline.summary()
-            for device, lanes in list(self._source.devices.lanes.items())
-            if (timeline := self._timelines.get(lanes.arena.books)) and timeline.events
+            for device, streams in list(self._resource.devices.streams.items())
+            if (timeline := self._timelines.get(streams.arena.state)) and timeline.events
         }
         path = self._folder / f"{os.getpid()}.json"
         with contextlib.suppress(

@@ -15,7 +15,7 @@ from arraykit.variables.files import npz_files, safetensors_files, shards
 from arraykit.variables.files.prefixes import under
 from arraykit.variables.loading import Unusable
 from arraykit.variables.values.intake import bridge
-from arraykit.variables.values.transfers import Source
+from arraykit.variables.values.transfers import Values
 
 _IN_A_FOLDER = (
     "model.safetensors.index.json",
@@ -64,7 +64,7 @@ def save(filename: Any, arrays: Mapping[str, Array], metadata: Any, max_shard_by
 
 
 @contextlib.contextmanager
-def opened(owner: str, filename: Any, prefix: str = "") -> Iterator[dict[str, Source | Unusable]]:
+def opened(owner: str, filename: Any, prefix: str = "") -> Iterator[dict[str, Values | Unusable]]:
     """The checked contents of a file, of an index's shards, or of the checkpoint in a model's folder.
 
     Only names that start with ``prefix`` are given, without it.
@@ -82,7 +82,7 @@ def opened(owner: str, filename: Any, prefix: str = "") -> Iterator[dict[str, So
         yield chosen
 
 
-def _contents(path: Path, files: contextlib.ExitStack) -> dict[str, Source | Unusable]:
+def _contents(path: Path, files: contextlib.ExitStack) -> dict[str, Values | Unusable]:
     title, module = _format(path)
     file = files.enter_context(_unchanged(path))
     with refusing(str(path), title):
@@ -100,7 +100,7 @@ def _unchanged(path: Path) -> Iterator[BinaryIO]:
         raise OSError(f"{path} was written to while it was being read: load it again")
 
 
-def _sharded(index: Path, files: contextlib.ExitStack) -> dict[str, Source | Unusable]:
+def _sharded(index: Path, files: contextlib.ExitStack) -> dict[str, Values | Unusable]:
     homes = _homes(index)
     while True:
         try:

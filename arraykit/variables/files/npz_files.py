@@ -11,7 +11,7 @@ from arraykit.files.npy import parses_headers
 from arraykit.files.safetensors import FLOAT8S
 from arraykit.variables.loading import Unusable
 from arraykit.variables.values.dtypes import SUPPORTED, native
-from arraykit.variables.values.transfers import Source, pieces
+from arraykit.variables.values.transfers import Values, pieces
 
 _TWO_BYTES = np.dtype("V2")
 """All that the format keeps of bfloat16, which ``numpy.savez`` too writes so."""
@@ -32,14 +32,14 @@ def write(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
                     part.write(piece.data)
 
 
-def read(file: BinaryIO) -> dict[str, Source | Unusable]:
+def read(file: BinaryIO) -> dict[str, Values | Unusable]:
     """Reads it all now: only then are the checksums known to be right."""
     with zipfile.ZipFile(file) as archive:
         return {name.removesuffix(".npy"): _member(archive, name) for name in archive.namelist()}
 
 
 @parses_headers
-def _member(archive: zipfile.ZipFile, name: str) -> Source | Unusable:
+def _member(archive: zipfile.ZipFile, name: str) -> Values | Unusable:
     if not name.endswith(".npy"):
         return Unusable("no .npy file")
     with archive.open(name) as part:

@@ -15,7 +15,7 @@ from arraykit.files import safetensors
 from arraykit.files.safetensors import CODES, DTYPES, LENGTH_BYTES, METADATA, TensorEntry
 from arraykit.files.vectored import read_into
 from arraykit.variables.loading import Unusable
-from arraykit.variables.values.transfers import Lazy, Source, pieces
+from arraykit.variables.values.transfers import Lazy, Values, pieces
 
 
 def write(file: BinaryIO, arrays: Mapping[str, Array], metadata: Mapping[str, str] | None) -> None:
@@ -35,21 +35,21 @@ def write(file: BinaryIO, arrays: Mapping[str, Array], metadata: Mapping[str, st
             file.write(piece.data)
 
 
-def read(file: BinaryIO) -> dict[str, Source | Unusable]:
+def read(file: BinaryIO) -> dict[str, Values | Unusable]:
     """Checks the header against the file's size. The values are read later, so ``file`` must stay open."""
     text = safetensors.header_text(file.fileno(), os.pread(file.fileno(), LENGTH_BYTES, 0))
     return _contents(text, os.fstat(file.fileno()).st_size, functools.partial(_Stored, file))
 
 
-def read_bytes(data: bytes) -> dict[str, Source | Unusable]:
+def read_bytes(data: bytes) -> dict[str, Values | Unusable]:
     """Views of a whole file's bytes."""
     text = bytes(data[LENGTH_BYTES : safetensors.data_start(data, len(data))])
     return _contents(text, len(data), lambda offset, shape, dtype: np.ndarray(shape, dtype, data, offset))
 
 
 def _contents(
-    text: bytes, size: int, source_at: Callable[[int, tuple[int, ...], np.dtype], Source]
-) -> dict[str, Source | Unusable]:
+    text: bytes, size: int, source_at: Callable[[int, tuple[int, ...], np.dtype], Values]
+) -> dict[str, Values | Unusable]:
     """The tensors of a file of ``size`` bytes whose header is ``text``."""
     start = LENGTH_BYTES + len(text)
     return {

@@ -10,7 +10,7 @@ from arraykit.device import Array
 from arraykit.variables.loading import Unusable
 from arraykit.variables.torch_bridge import as_tensor
 from arraykit.variables.values.intake import can_share, numbers_of
-from arraykit.variables.values.transfers import Source, copy_of
+from arraykit.variables.values.transfers import Values, copy_of
 
 
 def write(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
@@ -23,7 +23,7 @@ def write(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
     torch.save({name: tensors[id(array)] for name, array in arrays.items()}, file)
 
 
-def read(file: BinaryIO) -> dict[str, Source | Unusable]:
+def read(file: BinaryIO) -> dict[str, Values | Unusable]:
     try:
         state = torch.load(file, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:  # whose text advises running the file's code
@@ -33,7 +33,7 @@ def read(file: BinaryIO) -> dict[str, Source | Unusable]:
     return dict(_flattened(state, "", ()))
 
 
-def _flattened(state: Mapping, prefix: str, parents: tuple[int, ...]) -> Iterator[tuple[str, Source | Unusable]]:
+def _flattened(state: Mapping, prefix: str, parents: tuple[int, ...]) -> Iterator[tuple[str, Values | Unusable]]:
     """A dict inside a dict, such as a training checkpoint's ``state_dict``, gives names with its key as a prefix."""
     for key, value in state.items():
         if isinstance(value, Mapping) and id(value) not in parents:
@@ -42,7 +42,7 @@ def _flattened(state: Mapping, prefix: str, parents: tuple[int, ...]) -> Iterato
             yield f"{prefix}{key}", _entry(value)
 
 
-def _entry(value: Any) -> Source | Unusable:
+def _entry(value: Any) -> Values | Unusable:
     if not isinstance(value, torch.Tensor):
         return Unusable(f"a {type(value).__name__}, and no tensor: save the state dict alone, or pass its prefix")
     try:

@@ -18,22 +18,22 @@ _BETWEEN_WAITS = 16 << 20
 """The bytes that a thread may upload without a wait. The pinned pool alone would let 64 MiB pile up."""
 
 
-class Queue(NamedTuple):
+class DeviceStream(NamedTuple):
     """A stream and its device, which CuPy's default stream does not know."""
 
     device: int
     stream: Any
 
 
-def current_queue(array: Array | None = None) -> Queue:
+def current_queue(array: Array | None = None) -> DeviceStream:
     """Of the array's device, or else of the current one."""
     device = runtime.getDevice() if array is None else array.device.id
     stream = cupy.cuda.get_current_stream(device)
     # This handle is another stream in each thread. The legacy stream is ordered with all of them.
-    return Queue(device, cupy.cuda.Stream.null if stream.ptr == runtime.streamPerThread else stream)
+    return DeviceStream(device, cupy.cuda.Stream.null if stream.ptr == runtime.streamPerThread else stream)
 
 
-def follow(queues: Iterable[Queue], array: Array) -> None:
+def follow(queues: Iterable[DeviceStream], array: Array) -> None:
     """Makes the array's current stream wait, on the device, for what these have been given so far."""
     ours = current_queue(array)
     for queue in queues:
@@ -45,7 +45,7 @@ def follow(queues: Iterable[Queue], array: Array) -> None:
 
 
 @contextlib.contextmanager
-def among_others(arrays: Iterable[Array]) -> Iterator[None]:
+def ordered_with_others(arrays: Iterable[Array]) -> Iterator[None]:
     """Orders a block's work on arrays that others may use on streams of their own.
 
     The work comes after all that the arrays' devices have been given, and torch's current streams come after the work.

@@ -12,7 +12,7 @@ import numpy as np
 from arraykit.variables.values.transfers import Lazy
 
 
-class Key(NamedTuple):
+class RandomKey(NamedTuple):
     seed: int
     name: str
 
@@ -38,7 +38,7 @@ class Draws(Lazy):
 
     dtype = np.dtype("float64")
 
-    def __init__(self, key: Key, shape: tuple[int, ...], offset: float, scale: float, *, normal: bool) -> None:
+    def __init__(self, key: RandomKey, shape: tuple[int, ...], offset: float, scale: float, *, normal: bool) -> None:
         self.shape = shape
         self._draw = key.normal if normal else key.uniform
         self._offset, self._scale = offset, scale

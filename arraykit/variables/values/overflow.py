@@ -9,12 +9,12 @@ from arraykit.device import Array
 from arraykit.kernels.cpu.threads import for_ranges
 from arraykit.ops.core.operands import OnDevice, module_of
 from arraykit.variables.values.dtypes import FLOATING, native
-from arraykit.variables.values.transfers import Source, on_cuda, pieces
+from arraykit.variables.values.transfers import Values, on_cuda, pieces
 
 _PIECE = 1 << 17  # values; they stay in the cache between the search for the least and that for the greatest
 
 
-def overflow(source: Source, dtype: np.dtype) -> str | None:
+def overflow(source: Values, dtype: np.dtype) -> str | None:
     """Describes a value of ``source`` that is too large for ``dtype``, if there is one.
 
     Only a cast that narrows the range reads the values. For those on a GPU, it waits.
@@ -37,7 +37,7 @@ def _narrows(source: np.dtype, target: np.dtype) -> bool:
     return (target in FLOATING or target.kind == "c") and _largest(source) > _largest(target)
 
 
-def _peak(source: Source) -> float:
+def _peak(source: Values) -> float:
     """The greatest finite magnitude."""
     if on_cuda(source):
         with OnDevice(source):

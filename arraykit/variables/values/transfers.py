@@ -35,7 +35,7 @@ class Lazy(abc.ABC):
         """Fills a flat host array of ``dtype`` with the values from ``start`` on, in C order. From any thread."""
 
 
-Source: TypeAlias = Array | Lazy
+Values: TypeAlias = Array | Lazy
 
 
 @functools.cache
@@ -46,14 +46,14 @@ def cuda() -> ModuleType:
     return cuda_transfers
 
 
-def on_cuda(source: Source) -> bool:
+def on_cuda(source: Values) -> bool:
     return not isinstance(source, np.ndarray | Lazy)
 
 
-def among_others(arrays: Iterable[Array]) -> AbstractContextManager[None]:
+def ordered_with_others(arrays: Iterable[Array]) -> AbstractContextManager[None]:
     """Orders a block's work on these arrays with the work of other libraries and streams. Host arrays need nothing."""
     remote = [array for array in arrays if on_cuda(array)]
-    return cuda().among_others(remote) if remote else nullcontext()
+    return cuda().ordered_with_others(remote) if remote else nullcontext()
 
 
 def allocate(shape: tuple[int, ...], dtype: np.dtype, device: str, pool: TensorPool | None = None) -> Array:
@@ -65,14 +65,14 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype, device: str, pool: TensorP
     return outputs.empty(shape, dtype, device, pool)
 
 
-def copy_of(source: Source, device: str, pool: TensorPool | None = None) -> Array:
+def copy_of(source: Values, device: str, pool: TensorPool | None = None) -> Array:
     """A new, C-ordered array in the machine's byte order."""
     copy = allocate(source.shape, native(source.dtype), device, pool)
     write(copy, source)
     return copy
 
 
-def write(target: Array, source: Source) -> None:
+def write(target: Array, source: Values) -> None:
     """Fills ``target``, casting as ``astype`` does. ``source`` has the same shape, or is a 0-d array.
 
     A host ``source`` may be changed at once. The host waits for values that leave a GPU, and now and then
@@ -87,45 +87,45 @@ def write(target: Array, source: Source) -> None:
         write(scalar, source)
         _assign(target, scalar)
     elif on_cuda(target):
-        for window in _windows(target.shape, _CUDA_PIECE // target.itemsize):
-            part = target[window.where]
+        for span in _spans(target.shape, _CUDA_PIECE // target.itemsize):
+            part = target[span.where]
             staged = cuda().pinned(part.shape, part.dtype)
-            _fetch(staged, source, window)
+            _fetch(staged, source, span)
             cuda().upload(part, staged)
     elif on_cuda(source):
-        for window in _windows(target.shape, _CUDA_PIECE // source.dtype.itemsize):
-            _fetch(target[window.where], source, window)
+        for span in _spans(target.shape, _CUDA_PIECE // source.dtype.itemsize):
+            _fetch(target[span.where], source, span)
     else:
-        windows = _windows(target.shape, _HOST_PIECE // source.dtype.itemsize)
+        spans = _spans(target.shape, _HOST_PIECE // source.dtype.itemsize)
 
         def fetch(start: int, stop: int) -> None:
-            for window in windows[start:stop]:
-                _fetch(target[window.where], source, window)
+            for span in spans[start:stop]:
+                _fetch(target[span.where], source, span)
 
-        for_ranges(fetch, len(windows), 2 * target.nbytes)
+        for_ranges(fetch, len(spans), 2 * target.nbytes)
 
 
-def pieces(source: Source) -> Iterator[np.ndarray]:
+def pieces(source: Values) -> Iterator[np.ndarray]:
     """The bytes of the values, in C order and the machine's byte order, a few megabytes at a time."""
-    for window in _windows(source.shape, _CUDA_PIECE // source.dtype.itemsize):
+    for span in _spans(source.shape, _CUDA_PIECE // source.dtype.itemsize):
         if isinstance(source, Lazy):
-            piece = np.empty(window.size, source.dtype)
-            source.read(window.start, piece)
+            piece = np.empty(span.size, source.dtype)
+            source.read(span.start, piece)
         elif on_cuda(source):
-            (piece,) = cuda().download([source[window.where]])
+            (piece,) = cuda().download([source[span.where]])
         else:
-            piece = np.ascontiguousarray(source[window.where], native(source.dtype))
+            piece = np.ascontiguousarray(source[span.where], native(source.dtype))
         yield piece.reshape(-1).view(np.uint8)
 
 
-def same_values(a: Source, b: Source) -> bool:
+def same_values(a: Values, b: Values) -> bool:
     """Bit for bit, wherever they are."""
     if a.shape != b.shape or native(a.dtype) != native(b.dtype):
         return False
     return a is b or all(map(np.array_equal, pieces(a), pieces(b)))
 
 
-class _Window(NamedTuple):
+class _Span(NamedTuple):
     """Values that are consecutive in C order."""
 
     start: int
@@ -133,30 +133,30 @@ class _Window(NamedTuple):
     where: tuple[Any, ...]
 
 
-def _windows(shape: tuple[int, ...], limit: int) -> list[_Window]:
+def _spans(shape: tuple[int, ...], limit: int) -> list[_Span]:
     """Covers an array in order, with at most ``limit`` values in each."""
     if (size := math.prod(shape)) <= limit:
-        return [_Window(0, size, (...,))] if size else []
+        return [_Span(0, size, (...,))] if size else []
     axis, inner = len(shape) - 1, 1
     while inner * shape[axis] <= limit:
         axis, inner = axis - 1, inner * shape[axis]
     side, step = shape[axis], limit // inner
     return [
-        _Window((row * side + at) * inner, min(step, side - at) * inner, (*outer, slice(at, at + step)))
+        _Span((row * side + at) * inner, min(step, side - at) * inner, (*outer, slice(at, at + step)))
         for row, outer in enumerate(np.ndindex(shape[:axis]))
         for at in range(0, side, step)
     ]
 
 
-def _fetch(out: np.ndarray, source: Source, window: _Window) -> None:
+def _fetch(out: np.ndarray, source: Values, span: _Span) -> None:
     if not isinstance(source, Lazy):
-        part = source[window.where]
+        part = source[span.where]
         _assign(out, cuda().download([part])[0] if on_cuda(part) else part)
     elif out.dtype == source.dtype and out.flags.c_contiguous:
-        source.read(window.start, out.reshape(-1))
+        source.read(span.start, out.reshape(-1))
     else:
         values = outputs.empty(out.shape, source.dtype, "cpu")
-        source.read(window.start, values.reshape(-1))
+        source.read(span.start, values.reshape(-1))
         _assign(out, values)
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from arraykit.cli.inputs.trees import Input, array_at
+from arraykit.cli.inputs.trees import InputFile, array_at
 from arraykit.cli.parallel.workers import Failure
 from arraykit.cli.prep import value_checks
 from arraykit.cli.prep.batched.methods import Method, Methods
@@ -28,7 +28,7 @@ from arraykit.tasks import Task
 
 T = TypeVar("T")
 
-Consumer = Callable[[Input, np.ndarray, str], T]
+Consumer = Callable[[InputFile, np.ndarray, str], T]
 """Takes a file, its result and the stamp of how that was made. The result is a view of a batch, so do not keep it."""
 
 _PLANNING = new_lock()  # so that threads which start together share one converter
@@ -62,7 +62,7 @@ class Converter(threading.local):
         self._index: Index  # of the files that this thread is working on
         self._arrays: dict[int, NpyFile] = {}  # the headers of its share's arrays, by their files' numbers
 
-    def __call__(self, inputs: list[Input], consume: Consumer[T]) -> list[T | Failure]:
+    def __call__(self, inputs: list[InputFile], consume: Consumer[T]) -> list[T | Failure]:
         """For each input, what ``consume`` returned, or why the file has no result."""
         results: dict[int, Any] = {}
         self._arrays = {}
@@ -70,11 +70,11 @@ class Converter(threading.local):
             self._run(method, files, consume, results)
         return [results[file.number] for file in inputs]
 
-    def _groups(self, inputs: list[Input], results: dict[int, Any]) -> list[tuple[Method, list[Input]]]:
+    def _groups(self, inputs: list[InputFile], results: dict[int, Any]) -> list[tuple[Method, list[InputFile]]]:
         """The files that share each method. Those that have none get their failure in ``results``."""
         encoded = self._methods.for_decoder(inputs)  # all of these have one method, so none is opened here
         numbers = {file.number for file in encoded}
-        groups: dict[int, tuple[Method, list[Input]]] = {}
+        groups: dict[int, tuple[Method, list[InputFile]]] = {}
         for files in filter(None, [encoded, *([file] for file in inputs if file.number not in numbers)]):
             try:
                 array = array_at(files[0].path)
@@ -88,7 +88,7 @@ class Converter(threading.local):
                 results |= {file.number: failure for file in files}
         return list(groups.values())
 
-    def _run(self, method: Method, files: list[Input], consume: Consumer[T], results: dict[int, Any]) -> None:
+    def _run(self, method: Method, files: list[InputFile], consume: Consumer[T], results: dict[int, Any]) -> None:
         def finish(row: int, outputs: list[np.ndarray]) -> None:
             file, result = files[row], outputs[0]
             results[file.number] = self._fault(method, file, result) or consume(file, result, method.stamp(file.number))
@@ -118,7 +118,7 @@ class Converter(threading.local):
         table.afterwards.append(lambda: value_checks.refuse_images_of_labels(table, self._flags))
         return self._index.take(table, choice.indices)
 
-    def _fault(self, method: Method, file: Input, result: np.ndarray) -> Failure | None:
+    def _fault(self, method: Method, file: InputFile, result: np.ndarray) -> Failure | None:
         """Why a result that the engine has made must not be kept, if there is a reason."""
         if method.crop and (sides := method.sides(result.shape)) != method.crop:
             problem = f"only {shape_text(sides)} of the crop of {shape_text(method.crop)} lies inside it"

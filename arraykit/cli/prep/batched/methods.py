@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from arraykit.cli.inputs.trees import Input
+from arraykit.cli.inputs.trees import InputFile
 from arraykit.cli.prep.batched.flag_pipelines import pipeline_for
 from arraykit.cli.prep.flags import PrepFlags
 from arraykit.errors import SampleError
@@ -76,7 +76,7 @@ class Method(NamedTuple):
         return index
 
     def stamp(self, number: int) -> str:
-        """The text by which the ledger knows how the result of the file with that number was made."""
+        """The text by which the manifest knows how the result of the file with that number was made."""
         return f"{self.digest} {number}" if self.is_random else self.digest
 
     def sides(self, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -175,7 +175,7 @@ class Methods:
             self._reader = graph.reader
             self._refuses_labels = any(getattr(step, "refuses_labels", False) for _, step, _ in graph.nodes)
 
-    def for_decoder(self, inputs: list[Input]) -> list[Input]:
+    def for_decoder(self, inputs: list[InputFile]) -> list[InputFile]:
         """The inputs that go to a decoder, found with no Python call for each."""
         return [] if self._reader else [file for file in inputs if file.path[-4:].lower() != ".npy"]
 

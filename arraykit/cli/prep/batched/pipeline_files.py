@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from arraykit.cli.inputs.trees import Input, Tree, Wanted, array_at, is_array
+from arraykit.cli.inputs.trees import InputFile, Tree, Wanted, array_at, is_array
 from arraykit.cli.output_files import check_writable, protect
 from arraykit.cli.prep.batched.flag_pipelines import pipeline_for
 from arraykit.cli.prep.batched.methods import Methods, usable
@@ -16,20 +16,20 @@ from arraykit.pipeline.saving import serialization
 from arraykit.reading.arrays import NumpyReader
 
 
-def read(given: argparse.Namespace, scan: Callable[[Wanted, str], Tree]) -> tuple[Tree, bytes]:
+def read(args: argparse.Namespace, scan: Callable[[Wanted, str], Tree]) -> tuple[Tree, bytes]:
     """The inputs of ``--pipeline``, and the pipeline. ``scan`` finds the wanted files, given their kinds in words."""
-    names = [name.replace("_", "-") for name in PrepFlags.flag_names() if getattr(given, name) is not None]
+    names = [name.replace("_", "-") for name in PrepFlags.flag_names() if getattr(args, name) is not None]
     names = ["mask" if name == "labels" else name for name in names]
     if names:
         raise ValueError(f"--{names[0]} cannot go with --pipeline, which has the steps; give only one")
-    graph, settings = serialization.read(None, given.pipeline)
+    graph, settings = serialization.read(None, args.pipeline)
     source = serialization.write(graph, settings, None)
     try:
         reader: Any = usable(graph).reader
         if reader.gives_files:  # its one method needs no file, so a mistake in it shows at once
             Methods(source).of("", None)
     except ValueError as error:
-        raise ValueError(f"--pipeline {given.pipeline}: {error}") from None
+        raise ValueError(f"--pipeline {args.pipeline}: {error}") from None
     if isinstance(reader, NumpyReader):
         tree = scan(is_array, ".npy files")
     else:
@@ -42,7 +42,7 @@ def read(given: argparse.Namespace, scan: Callable[[Wanted, str], Tree]) -> tupl
 def serialized(flags: PrepFlags, tree: Tree) -> bytes:
     """The one pipeline that the steps come to for every file that they suit."""
     methods, problem = Methods(flags), ""
-    firsts: dict[str, Input] = {}  # by digest
+    firsts: dict[str, InputFile] = {}  # by digest
     for file in tree:
         try:
             if not (array := flags.opening.array_at(file.path)) or flags.fits_pipeline(array):
@@ -70,13 +70,13 @@ def serialized(flags: PrepFlags, tree: Tree) -> bytes:
         raise ValueError(f"--save-pipeline: a file cannot hold the path {tree.root}; rename it in UTF-8") from None
 
 
-def check_target(given: argparse.Namespace, tree: Tree, root: str) -> None:
-    path = given.save_pipeline
+def check_target(args: argparse.Namespace, tree: Tree, root: str) -> None:
+    path = args.save_pipeline
     tree.protect(path, "--save-pipeline")
-    protect(given.normalize or "", path, "--save-pipeline")
+    protect(args.normalize or "", path, "--save-pipeline")
     if os.path.exists(root) or os.path.dirname(os.path.realpath(path)) != root:  # DST will be made
         check_writable("--save-pipeline", path)
-    if os.path.exists(path) and os.path.getsize(path) and not given.overwrite:
+    if os.path.exists(path) and os.path.getsize(path) and not args.overwrite:
         try:
             serialization.read(None, path)
         except (RuntimeError, ValueError):

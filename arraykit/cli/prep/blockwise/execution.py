@@ -10,11 +10,13 @@ import numpy as np
 
 from arraykit.cli.prep import value_checks
 from arraykit.cli.prep.blockwise import surveys
-from arraykit.cli.prep.blockwise.steps import Maker, Order, remove_leftovers
+from arraykit.cli.prep.blockwise.steps import ResultBuilder, ResultSpec, remove_leftovers
 from arraykit.formats.arrays import ArrayFile
 
-Deal = Callable[..., Generator[Any, None, None]]
-"""``deal(step, parts, *arguments)`` gives, in order, what that method of ``Maker`` returns for each of the parts."""
+Dispatch = Callable[..., Generator[Any, None, None]]
+"""``dispatch(step, parts, *arguments)`` gives, in order, what that method of ``ResultBuilder`` returns for each of the
+parts.
+"""
 
 
 class Journal:
@@ -46,43 +48,43 @@ class Journal:
                 os.unlink(os.path.join(self._folder, f"{name}.npy"))
 
 
-def _figures(order: Order, deal: Deal, journal: Journal) -> np.ndarray | None:
-    plan, figures = order.plan, journal.get("figures")
+def _figures(spec: ResultSpec, dispatch: Dispatch, journal: Journal) -> np.ndarray | None:
+    plan, figures = spec.plan, journal.get("figures")
     if plan.needs_survey and figures is None:
         method, samples = str(plan.flags.normalize), plan.grid.shape[0] if plan.flags.samples else 1
-        with contextlib.closing(deal(Maker.survey, range(plan.grid.parts))) as parts:
+        with contextlib.closing(dispatch(ResultBuilder.survey, range(plan.grid.parts))) as parts:
             survey = surveys.joined(method, samples, itertools.chain.from_iterable(parts))
         journal.note("figures", figures := surveys.figures_of(method, survey))
     return figures
 
 
-def carry_out(order: Order, deal: Deal, journal: Journal) -> str:
-    """The path of the whole result. It raises what ``Maker`` does."""
-    plan, written, witness = order.plan, journal.get("written"), journal.get("witness")
-    if written is None or not os.path.exists(order.path):  # it may have been moved into place already
+def carry_out(spec: ResultSpec, dispatch: Dispatch, journal: Journal) -> str:
+    """The path of the whole result. It raises what ``ResultBuilder`` does."""
+    plan, written, extremes = spec.plan, journal.get("written"), journal.get("witness")
+    if written is None or not os.path.exists(spec.path):  # it may have been moved into place already
         journal.forget("written")
-        order.store().create()
-        list(deal(Maker.begin, range(1)))
+        spec.store().create()
+        list(dispatch(ResultBuilder.begin, range(1)))
         journal.note("written", written := np.array(0))
-    figures = _figures(order, deal, journal)
-    with contextlib.closing(deal(Maker.write, range(int(written), plan.grid.parts), figures)) as parts:
+    figures = _figures(spec, dispatch, journal)
+    with contextlib.closing(dispatch(ResultBuilder.write, range(int(written), plan.grid.parts), figures)) as parts:
         for count, found in enumerate(parts, int(written) + 1):
             if found is not None:
-                journal.note("witness", witness := value_checks.joined_witnesses(found, witness, plan.dtype))
+                journal.note("witness", extremes := value_checks.joined_extremes(found, extremes, plan.dtype))
             journal.note("written", count)
-    if problem := value_checks.cast_loss(witness, plan.dtype, plan.flags):
+    if problem := value_checks.cast_loss(extremes, plan.dtype, plan.flags):
         raise ValueError(problem)
-    (path,) = deal(Maker.end, range(1))
+    (path,) = dispatch(ResultBuilder.end, range(1))
     return str(path)
 
 
-def carry_out_here(order: Order, array: ArrayFile) -> str:
-    maker, path = Maker(order, array), None
+def carry_out_here(spec: ResultSpec, array: ArrayFile) -> str:
+    builder, path = ResultBuilder(spec, array), None
 
-    def deal(step: Callable[..., Any], parts: range, *arguments: Any) -> Generator[Any, None, None]:
-        return (step(maker, part, *arguments) for part in parts)
+    def dispatch(step: Callable[..., Any], parts: range, *arguments: Any) -> Generator[Any, None, None]:
+        return (step(builder, part, *arguments) for part in parts)
 
     try:
-        return (path := carry_out(order, deal, Journal(None)))
+        return (path := carry_out(spec, dispatch, Journal(None)))
     finally:
-        remove_leftovers(order, path)
+        remove_leftovers(spec, path)

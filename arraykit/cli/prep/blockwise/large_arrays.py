@@ -7,40 +7,42 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 from arraykit.cli.inputs import blocks
-from arraykit.cli.inputs.trees import Input, Tree
-from arraykit.cli.parallel.sweep import Sweep
+from arraykit.cli.inputs.trees import InputFile, Tree
+from arraykit.cli.parallel.runner import JobRunner
 from arraykit.cli.parallel.workers import Failure
 from arraykit.cli.prep.blockwise import execution
 from arraykit.cli.prep.blockwise.execution import Journal
 from arraykit.cli.prep.blockwise.plan import ArrayPlan
-from arraykit.cli.prep.blockwise.steps import CHANGED, Order
+from arraykit.cli.prep.blockwise.steps import CHANGED, ResultSpec
 from arraykit.cli.prep.result_files import Storing
-from arraykit.cli.prep.task import Made, attempt, do_parts
+from arraykit.cli.prep.task import MadeResult, attempt, do_parts
 
 _ALWAYS_SPLIT = 16
 """From this many times ``WHOLE_BYTES`` on, a file is too much to start again after a kill."""
 
 
-def most_bytes(files: int, takers: int) -> int:
+def most_bytes(files: int, parallelism: int) -> int:
     """The size above which an array is split. Where there are files enough for everyone, few need be."""
-    return blocks.WHOLE_BYTES * (_ALWAYS_SPLIT if files >= 2 * takers else 1)
+    return blocks.WHOLE_BYTES * (_ALWAYS_SPLIT if files >= 2 * parallelism else 1)
 
 
-def folder_name(file: Input, version: str, plan: ArrayPlan, storing: Storing) -> str:
+def folder_name(file: InputFile, version: str, plan: ArrayPlan, storing: Storing) -> str:
     """A hash of all that a half-made result depends on."""
     described = Journal.VERSION, file.path, version, plan, storing
     return hashlib.sha256(ascii(described).encode()).hexdigest()[:32]
 
 
-def make(file: Input, plan: ArrayPlan, storing: Storing, folder: str, tree: Tree, sweep: Sweep) -> Made | Failure:
+def make(
+    file: InputFile, plan: ArrayPlan, storing: Storing, folder: str, tree: Tree, runner: JobRunner
+) -> MadeResult | Failure:
     """Goes on from what an earlier run left in ``folder``."""
-    order = Order(plan, file.path, file.key, storing, os.path.join(folder, "result"))
+    spec = ResultSpec(plan, file.path, file.key, storing, os.path.join(folder, "result"))
 
-    def deal(step: Callable[..., Any], parts: range, *arguments: Any) -> Generator[Any, None, None]:
-        return sweep.over_parts(functools.partial(do_parts, order, step, arguments), file, parts, step.__name__)
+    def dispatch(step: Callable[..., Any], parts: range, *arguments: Any) -> Generator[Any, None, None]:
+        return runner.over_parts(functools.partial(do_parts, spec, step, arguments), file, parts, step.__name__)
 
     os.makedirs(folder, exist_ok=True)
-    path = attempt(folder, execution.carry_out, order, deal, Journal(folder))
+    path = attempt(folder, execution.carry_out, spec, dispatch, Journal(folder))
     if tree.has_changed(file.number):
         return Failure(CHANGED)
-    return path if isinstance(path, Failure) else Made(path, plan.flags.stamp, in_blocks=True)
+    return path if isinstance(path, Failure) else MadeResult(path, plan.flags.stamp, in_blocks=True)

@@ -114,7 +114,7 @@ def _geometry(array: ArrayFile, roles: Roles, flags: PrepFlags) -> tuple[list[in
     return resized, corner, shape
 
 
-def _order(array: ArrayFile, roles: Roles, flags: PrepFlags) -> tuple[int, ...]:
+def _axis_order(array: ArrayFile, roles: Roles, flags: PrepFlags) -> tuple[int, ...]:
     if roles.channel is None and flags.layout == "CHW" and len(roles.others) > 2 and not roles.letters:
         raise ValueError(
             f"--layout CHW cannot tell which axis of shape {array.shape} to put first; say where its channels are "
@@ -208,7 +208,7 @@ def plan_for(array: ArrayFile, flags: PrepFlags) -> ArrayPlan:
     roles, dtype = flags.opening.roles(array), flags.result_dtype(array.dtype)
     kind = _FILTERS["nearest" if flags.labels else flags.interpolation or "linear"]
     resized, corner, shape = _geometry(array, roles, flags)
-    order = _order(array, roles, flags)
+    order = _axis_order(array, roles, flags)
     moved = None if order == tuple(sorted(order)) else roles.channel  # so that a block is written in long runs
     itemsize = max(dtype.itemsize, 4 if flags.normalize else 1)  # which gives float32 before any narrower dtype
     grid, staging = _grid(array, resized, shape, moved, filters.reach(kind), itemsize)

@@ -29,7 +29,7 @@ from arraykit.ops.normalization import normalize_into
 CHANGED = "it changed while it was being read; run again"
 
 
-class Order(NamedTuple):
+class ResultSpec(NamedTuple):
     """All that a worker must be sent to take part in a result."""
 
     plan: ArrayPlan
@@ -56,31 +56,31 @@ class Order(NamedTuple):
         return NpyStore(f"{self.path}.source", plan.source_shape, plan.source_dtype, plan.grid.fortran_order)
 
 
-class Maker:
+class ResultBuilder:
     """Carries out an order: ``begin``, then ``survey`` and ``write`` for each part, and then ``end``.
 
     A bad file raises ``SampleError`` or ``ValueError``, and a result that cannot be written ``OSError``.
     """
 
-    def __init__(self, order: Order, array: ArrayFile | None = None) -> None:
-        """A maker that is given the open ``array`` does all the steps itself, and keeps what a later one needs."""
-        self._order, self._plan, self._array = order, order.plan, array
-        self._method = method if isinstance(method := order.plan.flags.normalize, str) else ""
-        self._has_samples = bool(order.plan.flags.samples)
-        is_small = math.prod(order.plan.grid.shape) * order.plan.source_dtype.itemsize <= blocks.WHOLE_BYTES
+    def __init__(self, spec: ResultSpec, array: ArrayFile | None = None) -> None:
+        """A builder that is given the open ``array`` does all the steps itself, and keeps what a later one needs."""
+        self._spec, self._plan, self._array = spec, spec.plan, array
+        self._method = method if isinstance(method := spec.plan.flags.normalize, str) else ""
+        self._has_samples = bool(spec.plan.flags.samples)
+        is_small = math.prod(spec.plan.grid.shape) * spec.plan.source_dtype.itemsize <= blocks.WHOLE_BYTES
         self._kept: list[np.ndarray] | None = [] if array and is_small else None
         """The surveyed blocks, if they are few enough not to be read again."""
 
     def _opened(self) -> ArrayFile:
-        array = self._array or self._plan.flags.opening.array_at(self._order.source)
+        array = self._array or self._plan.flags.opening.array_at(self._spec.source)
         if not array or (array.shape, array.dtype) != (self._plan.source_shape, self._plan.source_dtype):
-            raise SampleError(self._order.source, CHANGED)
+            raise SampleError(self._spec.source, CHANGED)
         return array
 
     @cached_property
     def _source(self) -> ArrayFile:
         if self._plan.staging is Staging.DISK:
-            return self._order.unpacked().opened()
+            return self._spec.unpacked().opened()
         with self._opened() as array:
             if self._plan.staging is Staging.FILE:
                 return array
@@ -96,7 +96,7 @@ class Maker:
 
     def begin(self, _: int) -> None:
         if self._plan.staging is Staging.DISK:
-            copy_to_disk(self._opened(), self._order.unpacked())
+            copy_to_disk(self._opened(), self._spec.unpacked())
         value_checks.refuse_blocks_of_labels(self._source, self._plan.roles.channel, self._plan.flags)
 
     def _surveyed(self, box: Box) -> np.ndarray:
@@ -132,29 +132,29 @@ class Maker:
         return out
 
     def write(self, part: int, figures: np.ndarray | None) -> np.ndarray | None:
-        """``figures`` are what ``surveys.figures_of`` gave, if there was a survey. Returns the part's witness."""
-        plan, store, witness = self._plan, self._order.store(), None
+        """``figures`` are what ``surveys.figures_of`` gave, if there was a survey. Returns the part's extremes."""
+        plan, store, extremes = self._plan, self._spec.store(), None
         for box in plan.grid.boxes(part):
             values = self._kept.pop(0) if self._kept else reshaped(self._source, plan, box)
             if plan.flags.normalize:
                 values = self._normalized(values, box, figures)
-            witness = value_checks.witness(values, plan.dtype, witness)
+            extremes = value_checks.extremes(values, plan.dtype, extremes)
             store.write(plan.ordered(box), converted(values, plan.dtype).transpose(plan.order))
-        return witness
+        return extremes
 
     def end(self, _: int) -> str:
         """The path of the whole result."""
-        order, store = self._order, self._order.store()
-        if order.storing.format != "sparse":
-            return order.path
+        spec, store = self._spec, self._spec.store()
+        if spec.storing.format != "sparse":
+            return spec.path
         assert isinstance(store, NpyStore)
-        order.storing.write_whole(path := f"{order.path}.{secrets.token_hex(6)}", order.key, store.mapped())
+        spec.storing.write_whole(path := f"{spec.path}.{secrets.token_hex(6)}", spec.key, store.mapped())
         return path
 
 
-def remove_leftovers(order: Order, result: str | None) -> None:
+def remove_leftovers(spec: ResultSpec, result: str | None) -> None:
     """Removes the order's plain files, other than its ``result``, so that they do not pile up during a run."""
-    paths = [order.path, *[order.unpacked().path] * (order.plan.staging is Staging.DISK)]
+    paths = [spec.path, *[spec.unpacked().path] * (spec.plan.staging is Staging.DISK)]
     for path in paths:
         if path != result:
             with contextlib.suppress(OSError):

@@ -13,7 +13,7 @@ from arraykit.variables.cells import Cell, locked
 from arraykit.variables.cloning.contents import Contents, Opaque, device_of_leaf
 from arraykit.variables.values.fingerprints import Fingerprints
 from arraykit.variables.values.intake import bridge, is_torch
-from arraykit.variables.values.transfers import among_others, copy_of, cuda, on_cuda
+from arraykit.variables.values.transfers import copy_of, cuda, on_cuda, ordered_with_others
 
 
 class _Snapshot:
@@ -26,11 +26,11 @@ class _Snapshot:
         self.view.flags.writeable = False
         self._stamp, self._array = stamp, array
         self._lock = new_lock()
-        self._loan: Any = None  # guarded by _lock
+        self._watched: Any = None  # guarded by _lock
 
     def is_fresh(self, stamp: object) -> bool:
         """Torch has no read-only tensors, so a write to a clone can only be noticed."""
-        return stamp == self._stamp and not (self._loan and self._loan.was_written())
+        return stamp == self._stamp and not (self._watched and self._watched.was_written())
 
     def stand_in(self, leaf: Any) -> Any:
         if isinstance(leaf, Cell):
@@ -41,11 +41,11 @@ class _Snapshot:
 
     def _tensor(self) -> Any:
         with self._lock:
-            self._loan = self._loan or bridge().Loan(self._array)
-            return self._loan.tensor()
+            self._watched = self._watched or bridge().WatchedTensor(self._array)
+            return self._watched.tensor()
 
 
-class Mirror(Opaque):
+class HostCopies(Opaque):
     """The cache of a ``WithCpuCopy``, whose lock guards it."""
 
     def __init__(self) -> None:
@@ -99,7 +99,7 @@ def reading(leaves: list[Any]) -> Iterator[list[Cell]]:
     cells = [leaf for leaf in leaves if isinstance(leaf, Cell)]
     others = {device_of_leaf(leaf): leaf for leaf in leaves if not isinstance(leaf, Cell)}  # one stands for its device
     others.pop("cpu", None)
-    with locked(cells), among_others(map(array_of, others.values())):
+    with locked(cells), ordered_with_others(map(array_of, others.values())):
         yield cells
 
 

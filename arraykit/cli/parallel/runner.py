@@ -10,7 +10,7 @@ from typing import Any, Self
 from tqdm import tqdm
 
 from arraykit.cli.inputs.decoding import with_flags
-from arraykit.cli.inputs.trees import Input, Tree
+from arraykit.cli.inputs.trees import InputFile, Tree
 from arraykit.cli.parallel import workers
 from arraykit.cli.parallel.workers import Failure, Job
 from arraykit.cli.terminal import printable, require_extra
@@ -24,37 +24,37 @@ _USUAL_THREADS_AN_ARRAY = 8  # so that its memory does not grow with the machine
 tqdm.set_lock(new_rlock())  # its own is for several processes, and imports multiprocessing
 
 
-def progress_bar(given: argparse.Namespace, count: int, unit: str = "files", title: str | None = None) -> tqdm:
+def progress_bar(args: argparse.Namespace, count: int, unit: str = "files", title: str | None = None) -> tqdm:
     """For that many files or other units, as ``--quiet`` and ``--json`` allow."""
     is_watched = sys.stderr.isatty()
     return tqdm(
         total=count, unit=f" {unit}", desc=title, dynamic_ncols=True,
         mininterval=0.1 if is_watched else _LOG_SECONDS,
-        disable=given.quiet or not count or (given.json and not is_watched),
+        disable=args.quiet or not count or (args.json and not is_watched),
     )  # fmt: skip
 
 
-class Sweep(contextlib.ExitStack):
+class JobRunner(contextlib.ExitStack):
     """Entering it connects to the scheduler, so that a wrong address shows before anything is written."""
 
-    def __init__(self, given: argparse.Namespace, tree: Tree) -> None:
+    def __init__(self, args: argparse.Namespace, tree: Tree) -> None:
         super().__init__()
-        self._given, self._tree = given, tree
-        self._is_from_pipeline = bool(getattr(given, "pipeline", None))  # whose remedies are Python's
-        self._deal: Callable[..., workers.Results] = workers.on_threads
-        self._threads: int = given.threads or (1 if given.scheduler else get_num_threads())
-        self.takers = self._threads
+        self._args, self._tree = args, tree
+        self._is_from_pipeline = bool(getattr(args, "pipeline", None))  # whose remedies are Python's
+        self._dispatch: Callable[..., workers.ResultStream] = workers.on_threads
+        self._threads: int = args.threads or (1 if args.scheduler else get_num_threads())
+        self.parallelism = self._threads
         """How many files or parts can be worked on at once."""
         self.failures: list[dict[str, str]] = []
 
     def __enter__(self) -> Self:
-        if self._given.scheduler:
+        if self._args.scheduler:
             require_extra("--scheduler", "distributed", "dask")
             from arraykit.cli.parallel import cluster
 
-            client = self.enter_context(cluster.connected(self._given.scheduler, self._tree.root))
-            self._deal = functools.partial(cluster.on_workers, client)
-            self.takers *= sum(client.nthreads().values())
+            client = self.enter_context(cluster.connected(self._args.scheduler, self._tree.root))
+            self._dispatch = functools.partial(cluster.on_workers, client)
+            self.parallelism *= sum(client.nthreads().values())
         for name, problem in self._tree.unreadable.items():
             self.fail(name, problem)
         return self
@@ -67,12 +67,12 @@ class Sweep(contextlib.ExitStack):
         tqdm.write(printable(f"{name}: {problem}"), sys.stderr)
 
     def run(
-        self, job: Job, inputs: Iterable[Input], count: int, take: Callable[[list[tuple[Input, Any]]], None],
+        self, job: Job, inputs: Iterable[InputFile], count: int, take: Callable[[list[tuple[InputFile, Any]]], None],
         unit: str = "files",
     ) -> None:  # fmt: skip
         """``take`` gets the good results on this thread, a few at a time and in order."""
-        progress = progress_bar(self._given, count, unit)
-        results = self._deal(job, inputs, count, self._threads)
+        progress = progress_bar(self._args, count, unit)
+        results = self._dispatch(job, inputs, count, self._threads)
         with progress, contextlib.closing(results):
             for share in results:
                 for file, result in share:
@@ -81,11 +81,11 @@ class Sweep(contextlib.ExitStack):
                 take([pair for pair in share if not isinstance(pair[1], Failure)])
                 progress.update(len(share))
 
-    def over_parts(self, job: Job, file: Input, parts: range, step: str) -> Generator[Any, None, None]:
+    def over_parts(self, job: Job, file: InputFile, parts: range, step: str) -> Generator[Any, None, None]:
         """The result for each of these parts of a file, in order. The first that fails raises ``SampleError``."""
-        progress = progress_bar(self._given, len(parts) * (len(parts) > 1), "parts", printable(f"{file.name}: {step}"))
-        threads = self._given.threads or min(self._threads, _USUAL_THREADS_AN_ARRAY)
-        results = self._deal(job, file.in_parts(parts), len(parts), threads)
+        progress = progress_bar(self._args, len(parts) * (len(parts) > 1), "parts", printable(f"{file.name}: {step}"))
+        threads = self._args.threads or min(self._threads, _USUAL_THREADS_AN_ARRAY)
+        results = self._dispatch(job, file.in_parts(parts), len(parts), threads)
         with progress, contextlib.closing(results):
             for share in results:
                 for _, result in share:
