@@ -15,7 +15,10 @@ _MOST_DISK_KEPT = 5 << 30
 
 
 class Allowance:
-    """Says whether a cache may grow. This one always agrees, except for a while after ``refused``."""
+    """Decides whether the cache of ``fn.cache`` may grow, which asks ``take`` before each put.
+
+    A subclass overrides ``_spare``. This class always agrees, except for a few seconds after ``refused``.
+    """
 
     def __init__(self) -> None:
         # All are guarded by STATE_LOCK.
@@ -23,7 +26,7 @@ class Allowance:
         self._retry_at = 0.0
 
     def take(self, nbytes: int) -> bool:
-        """Whether that many bytes may be added. If so, they are counted."""
+        """Return whether ``nbytes`` more may be stored, and if so count them as used."""
         if nbytes > self._granted and time.monotonic() >= self._retry_at:
             if (spare := self._spare()) < nbytes:
                 self._retry_at = time.monotonic() + _RETRY_SECONDS * (nbytes < _GRANT)
@@ -35,7 +38,7 @@ class Allowance:
         return fits
 
     def refused(self) -> None:
-        """The system had no room for what ``take`` allowed."""
+        """Note that the system had no room for what ``take`` allowed, so that nothing is allowed for a while."""
         with STATE_LOCK:
             self._granted, self._retry_at = 0, time.monotonic() + _RETRY_SECONDS
 
@@ -44,6 +47,7 @@ class Allowance:
             self._granted = nbytes
 
     def _spare(self) -> float:
+        """Measure how many more bytes the machine can spare now."""
         return math.inf
 
 
@@ -52,9 +56,9 @@ def _spare_memory(memory: system_limits.Memory) -> int:
 
 
 class MemoryAllowance(Allowance):
-    """All of a process's caches together take at most half of the memory, divided among the machine's ranks.
+    """Lets all of a process's caches together take at most half of the memory, divided among the machine's ranks.
 
-    They also stop while less than an eighth of it is available, whoever has the rest.
+    They also stop growing while less than an eighth of the memory is available, whoever has the rest.
     """
 
     def __init__(self) -> None:

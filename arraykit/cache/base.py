@@ -1,4 +1,4 @@
-"""What every cache does."""
+"""``Cache``, the contract that every cache meets, and ``NoCache``."""
 
 import abc
 import functools
@@ -21,58 +21,92 @@ RETURN_NONE_IF = checks.Check("'any' (1), 'all' (0) or 'never' (-1)", _NONE_IF._
 
 
 def is_miss(values: Sequence[Any], return_none_if: str) -> bool:
-    """Whether these loaded values, taken together, count as absent."""
+    """Whether some loaded values, taken together, count as a miss under the rule ``return_none_if``."""
     missing = sum(value is None for value in values)
     return {"any": missing > 0, "all": missing == len(values), "never": False}[return_none_if]
 
 
 @dataclass(frozen=True, kw_only=True)
 class CacheStats:
-    """A cache at one moment. ``clear()`` does not reset the four counts."""
+    """A cache's figures at one moment, from ``Cache.stats()``. ``clear()`` does not reset the four counts."""
 
     entries: int
+    """How many keys have a value."""
     nbytes: int | None = None
-    """What ``max_bytes`` bounds; None where objects have no known size."""
+    """The bytes that count towards ``max_bytes``, or None if the values have no known size."""
     max_bytes: int | None = None
+    """The cache's bound, or None if it has none."""
     hits: int = 0
+    """How many loads found a value."""
     misses: int = 0
+    """How many loads found none."""
     evictions: int = 0
+    """How many entries were removed to make room."""
     declined: int = 0
-    """Puts that found no room."""
+    """How many puts found no room."""
 
     @property
     def hit_rate(self) -> float:
+        """The fraction of loads that were hits, or 0 if there were no loads."""
         return self.hits / max(self.hits + self.misses, 1)
 
 
 class Cache(abc.ABC):
-    """Objects under keys, which are called descriptors. None stands for "absent", so it cannot be stored.
+    """The base of all caches: values under keys, which are called descriptors. None means a miss, so cannot be stored.
 
-    A new kind needs ``put``, ``load``, ``clear`` and ``descriptors``; and ``__delitem__``, to support ``del``.
+    A cache supports ``in``, ``len`` and ``del`` as a dict does, but is true even when empty. ``a + b`` makes a
+    `CacheCascade`.
+
+    A subclass must implement ``put``, ``load``, ``clear`` and ``descriptors``, and ``__delitem__`` to support ``del``.
+    The other methods, and the caches that combine caches, call those.
+
+    Example::
+
+        class Memo(ak.cache.Cache):
+            def __init__(self):
+                self.values = {}
+
+            def put(self, descriptor, obj):
+                self.values[descriptor] = obj
+
+            def load(self, descriptor):
+                return self.values.get(descriptor)
+
+            def clear(self):
+                self.values.clear()
+
+            def descriptors(self):
+                return list(self.values)
+
+        assert Memo().wrap(len)("four") == 4
     """
 
     _hits = _misses = 0  # guarded by STATE_LOCK
     _takes_packed = False
-    """Whether ``put`` and ``_as_loaded`` take a tensor cache's stored forms, which may be packed or marked."""
+    """Whether ``put`` and ``_as_loaded`` accept a tensor cache's stored values: a ``SparseTensor`` or a ``FromTorch``.
+    """
 
     @abc.abstractmethod
     def put(self, descriptor: Hashable, obj: Any) -> None:
-        """Stores ``obj``, in place of the descriptor's old value."""
+        """Store ``obj``, which may not be None, under the key ``descriptor``, in place of any old value."""
 
     @abc.abstractmethod
     def load(self, descriptor: Hashable) -> Any:
-        """What is stored, or None."""
+        """Return the value under the key ``descriptor``, or None if there is none."""
 
     @abc.abstractmethod
     def clear(self) -> None:
-        """Removes every entry."""
+        """Remove every entry."""
 
     @abc.abstractmethod
     def descriptors(self) -> Iterable[Hashable]:
-        """The keys that have an entry."""
+        """Return the keys that have an entry."""
 
     def put_batch(self, descriptors: Iterable[Hashable], objs: Iterable[Any]) -> None:
-        """One ``put`` for each pair. Nothing is stored if the lengths differ, or if any pair is of the wrong kind."""
+        """Store each of ``objs`` under the key at the same place in ``descriptors``.
+
+        Nothing is stored if their lengths differ, or if any key or value is of the wrong kind.
+        """
         keys, values = self._listed("put_batch", "descriptors", descriptors), self._listed("put_batch", "objs", objs)
         if len(keys) != len(values):
             raise ValueError(
@@ -84,21 +118,50 @@ class Cache(abc.ABC):
             self.put(key, value)
 
     def load_batch(self, descriptors: Iterable[Hashable], return_none_if: str | int = "any") -> list[Any] | None:
-        """The values in order, with None for the absent; or just None, if "any" or "all" are absent, or "never"."""
+        """Load several keys.
+
+        Args:
+            descriptors: the keys.
+            return_none_if: when to return None in place of the list: if ``"any"`` key is missing, if ``"all"`` are, or
+                ``"never"``.
+
+        Returns:
+            The values in order, with None for each that is missing; or None.
+
+        Example::
+
+            cache = ak.cache.DictCache()
+            cache.put_batch(["a", "b"], [1, 2])
+            assert cache.load_batch(["a", "z"]) is None
+            assert cache.load_batch(["a", "z"], return_none_if="never") == [1, None]
+        """
         mode = RETURN_NONE_IF(f"{self._name}.load_batch", "return_none_if", return_none_if)
         values = [self.load(key) for key in self._listed("load_batch", "descriptors", descriptors)]
         return None if is_miss(values, mode) else values
 
     def as_dict(self) -> dict[Hashable, Any]:
-        """Loads every entry."""
+        """Load every entry into a new dict."""
         return {key: value for key in list(self.descriptors()) if (value := self.load(key)) is not None}
 
     def wrap(
         self, getitem: Callable[[Any], Any], descriptor_map: Callable[[Any], Hashable] | None = None
     ) -> Callable[[Any], Any]:
-        """``getitem``, called only on a miss. It must be pure, and ``descriptor_map``, which gives keys, one-to-one.
+        """Memoize a function of one argument in this cache.
 
-        A miss returns what a hit would, in dtype and device. The result pickles if its parts do.
+        Args:
+            getitem: the function, which is called only on a miss. Its result must depend on its argument alone.
+            descriptor_map: turns the argument into a key, and must give different arguments different keys. By default
+                the argument is the key.
+
+        Returns:
+            The memoized function. On a miss it returns what a hit would, in dtype and device. It pickles if the cache
+            and both functions do.
+
+        Example::
+
+            cache = ak.cache.TensorDictCache()
+            identity = cache.wrap(np.eye)
+            assert np.array_equal(identity(3), identity(3)) and cache.stats().hits == 1
         """
         if not callable(getitem):
             raise TypeError(f"{self._name}.wrap: getitem must be callable, got {getitem!r}")
@@ -107,6 +170,7 @@ class Cache(abc.ABC):
         return _Wrapped(self, getitem, descriptor_map)
 
     def stats(self) -> CacheStats:
+        """Return the cache's size, and its counts of hits and misses, as a `CacheStats`."""
         return CacheStats(entries=len(self), hits=self._hits, misses=self._misses)
 
     def __contains__(self, descriptor: Hashable) -> bool:
@@ -123,7 +187,7 @@ class Cache(abc.ABC):
         raise NotImplementedError(f"{self._name} cannot remove one entry: give it a __delitem__, or use clear()")
 
     _cascade: ClassVar[Callable[..., "Cache"]]
-    """What ``+`` makes. It is ``CacheCascade``, which derives from this class and so enters itself here."""
+    """``CacheCascade``, which ``+`` makes. That class derives from this one, so its own module sets this attribute."""
 
     def __add__(self, other: "Cache | None") -> "Cache":
         if other is None or isinstance(other, NoCache):
@@ -148,11 +212,14 @@ class Cache(abc.ABC):
             raise ValueError(f"{self._name}: obj must not be None, which means absent; use del to remove an entry")
 
     def _fetch(self, descriptor: Hashable, packed: bool = False) -> Any:
-        """As ``load``, but None unless all of the value is there. If ``packed``, it is only for ``_takes_packed``."""
+        """As ``load``, but return None unless every field of the value is there.
+
+        With ``packed``, the value may be in its stored form, so it may only be given to a cache that ``_takes_packed``.
+        """
         return self.load(descriptor)
 
     def _as_loaded(self, descriptor: Hashable, obj: Any) -> Any:
-        """What a hit would give for ``obj``, which ``put`` may have declined."""
+        """Return what a hit would give after ``put(descriptor, obj)``, even if that put was declined."""
         return obj
 
     def _counted(self, value: Any) -> Any:
@@ -195,7 +262,7 @@ class _Wrapped:
 
 
 class NoCache(Cache):
-    """Keeps nothing: stands in where caching is switched off."""
+    """A cache that keeps nothing, to pass where caching is switched off. Every load is a miss."""
 
     def put(self, descriptor: Hashable, obj: Any) -> None:
         pass

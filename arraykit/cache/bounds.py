@@ -1,4 +1,4 @@
-"""``max_bytes`` and ``policy``: what is let in, and what makes way."""
+"""A cache's ``max_bytes`` and ``policy``, which decide whether a new entry is stored and which old ones are evicted."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -10,10 +10,14 @@ _POLICY = checks.one_of("keep", "lru")
 
 
 class Holder(Protocol):
-    """A store, while it is locked."""
+    """The entries that ``Bound.make_room`` works on.
+
+    Each store of a bounded cache implements it, and is locked meanwhile.
+    """
 
     @property
-    def used(self) -> int: ...
+    def used(self) -> int:
+        """The bytes that the entries take."""
 
     def drop(self, key: Any) -> object:
         """Removes the key's entry, if it has one."""
@@ -28,7 +32,7 @@ class Bound(NamedTuple):
 
     @classmethod
     def parse(cls, owner: str, max_bytes: Any, policy: Any, capacity: Callable[[], int]) -> "Bound":
-        """``capacity`` gives the bytes that a percentage is of. Unlike a pool's limit, 0 holds nothing."""
+        """Check a user's arguments. ``capacity()`` gives the bytes of 100%. Unlike a pool's limit, 0 holds nothing."""
         policy = _POLICY(owner, "policy", policy)
         if max_bytes is None:
             return cls(None, policy)
@@ -40,7 +44,10 @@ class Bound(NamedTuple):
         return self.max_bytes is not None and self.policy == "lru"
 
     def make_room(self, holder: Holder, key: Any, nbytes: int) -> bool:
-        """Whether ``nbytes`` more now fit. The key's old value is the first to go, so a declined put leaves none."""
+        """Evict as the policy allows, and return whether ``nbytes`` more now fit.
+
+        The key's old value is the first to go, so a declined put leaves no stale value.
+        """
         if self.max_bytes is None or holder.used + nbytes <= self.max_bytes:
             return True
         holder.drop(key)

@@ -44,10 +44,10 @@ class _Combination(Cache):
 
     @abc.abstractmethod
     def _shares(self, obj: Any) -> list[Any]:
-        """What each of the caches gets of ``obj``."""
+        """Split ``obj`` into the value for each of the caches."""
 
     def put(self, descriptor: Hashable, obj: Any) -> None:
-        """Bad input changes nothing. If a cache fails part of the way, the key is removed from them all."""
+        """Store ``obj``. Bad input changes nothing, and if one cache fails, the key is removed from them all."""
         self._check(descriptor, obj)
         shares = self._shares(obj)
         try:
@@ -67,7 +67,7 @@ class _Combination(Cache):
         return {key for cache in self.caches for key in cache.descriptors()}
 
     def stats(self) -> CacheStats:
-        """Hits and misses are of loads through this object; bytes, evictions and declined puts are its caches' sums."""
+        """Return the hits and misses of loads through this object, with the sums of its caches' other figures."""
         each = [cache.stats() for cache in self.caches]
         return CacheStats(
             entries=len(self),
@@ -101,12 +101,24 @@ class _Combination(Cache):
 
 
 class CacheCascade(_Combination):
-    """Layers, fastest first. ``put`` reaches all; ``load`` stops at a hit, and gives it as the first layer would.
+    """Several caches as layers, such as memory in front of files. ``a + b`` makes one too.
 
-    ``sync_by`` says where a hit is copied to: the layers before it ("precedence"), "all" others, or "none".
+    ``put`` stores in every layer. ``load`` tries the layers in order, and returns the first hit in the form that the
+    first layer would give.
+
+    Args:
+        *caches: the layers, fastest first.
+        sync_by: where a hit is copied to: the layers before it (``"precedence"``), ``"all"`` others, or ``"none"``.
+
+    Example::
+
+        memory, files = ak.cache.TensorDictCache(), ak.cache.TensorFileCache("features")
+        files.put("a", np.ones(3))
+        assert (memory + files).load("a").sum() == 3 and "a" in memory
     """
 
     caches: list[Cache]
+    """The layers, fastest first."""
 
     def __init__(self, *caches: Cache, sync_by: str | bool = "precedence") -> None:
         self.caches = self._members(caches)
@@ -116,14 +128,16 @@ class CacheCascade(_Combination):
         return self._fetch(descriptor)
 
     def append(self, cache: Cache) -> Self:
+        """Add ``cache`` as the last layer, and return this cascade."""
         return self.insert(len(self.caches), cache)
 
     def insert(self, i: int, cache: Cache) -> Self:
+        """Add ``cache`` as the layer at index ``i``, and return this cascade."""
         self.caches.insert(i, *self._members([cache]))
         return self
 
     def remove(self, i: int) -> Self:
-        """Takes out the layer at index ``i``."""
+        """Take out the layer at index ``i``, and return this cascade."""
         del self.caches[i]
         return self
 
@@ -196,7 +210,19 @@ class _Record(_Combination):
 
 
 class CacheTuple(_Record):
-    """Tuples, with item ``i`` in cache ``i``. ``return_none_if`` is as in ``load_batch``."""
+    """A cache of tuples, which keeps each item in a cache of its own.
+
+    Args:
+        *caches: one cache for each item. No two may be the same cache, or keep the same files.
+        return_none_if: when a load is a miss: if ``"any"`` item is missing, if ``"all"`` are, or ``"never"``. Otherwise
+            a missing item is None.
+
+    Example::
+
+        pairs = ak.cache.CacheTuple(ak.cache.TensorDictCache(), ak.cache.DictCache())
+        pairs.put(0, (np.zeros((8, 8)), "cat"))
+        image, label = pairs.load(0)
+    """
 
     def __init__(self, *caches: Cache, return_none_if: str | int = "any") -> None:
         super().__init__(caches, return_none_if)
@@ -219,7 +245,19 @@ class CacheTuple(_Record):
 
 
 class CacheDict(_Record):
-    """Dicts, with a cache for each field. ``return_none_if`` is as in ``load_batch``."""
+    """A cache of dicts, which keeps each field in a cache of its own. A value must have exactly those fields.
+
+    Args:
+        cache_dict: the cache for each field's name. No two may be the same cache, or keep the same files.
+        return_none_if: when a load is a miss: if ``"any"`` field is missing, if ``"all"`` are, or ``"never"``.
+            Otherwise a missing field is None.
+
+    Example::
+
+        samples = ak.cache.CacheDict({"mask": ak.cache.TensorDictCache(sparse=True), "name": ak.cache.DictCache()})
+        samples.put(0, {"mask": np.eye(8), "name": "cat"})
+        assert samples.load(0)["name"] == "cat"
+    """
 
     def __init__(self, cache_dict: Mapping[Hashable, Cache], return_none_if: str | int = "any") -> None:
         if not isinstance(cache_dict, Mapping):
@@ -229,6 +267,7 @@ class CacheDict(_Record):
 
     @property
     def cache_dict(self) -> dict[Hashable, Cache]:
+        """A new dict of each field's cache."""
         return self._joined(list(self.caches))
 
     def __repr__(self) -> str:

@@ -16,10 +16,18 @@ from arraykit.ops.core import checks
 
 
 class DictCache(Cache):
-    """Any objects, in memory and without a bound.
+    """A cache of any Python objects, in memory and without a bound. Any thread may use it.
 
-    With ``thread_safe`` they are pickled into memory that processes share: a fork or a pickle of the cache is the same
-    cache. Without, they are kept as they are, in a dict. Either way any thread may use it.
+    Args:
+        thread_safe: whether processes share the cache. If so, values are pickled into shared memory, and a fork or a
+            pickle of the cache is the same cache, as in a DataLoader's workers. If not, values are kept in a dict,
+            without a copy.
+
+    Example::
+
+        cache = ak.cache.DictCache()
+        cache.put("classes", ["cat", "dog"])
+        assert cache.load("classes") == ["cat", "dog"] and cache.load("other") is None
     """
 
     _store: LocalStore | SharedStore
@@ -30,7 +38,7 @@ class DictCache(Cache):
 
     @property
     def thread_safe(self) -> bool:
-        """Whether it is shared between processes."""
+        """Whether the cache is shared between processes."""
         return isinstance(self._store, SharedStore)
 
     @property
@@ -52,7 +60,7 @@ class DictCache(Cache):
         return self._store.keys()
 
     def stats(self) -> CacheStats:
-        """Those of a shared cache cover all its processes."""
+        """Return the cache's figures. Those of a shared cache cover all its processes."""
         return self._store.stats()
 
     def __contains__(self, descriptor: Hashable) -> bool:
@@ -74,13 +82,24 @@ class DictCache(Cache):
 
 
 class TensorDictCache(TensorCache, DictCache):
-    """NumPy, CuPy and torch tensors, in memory or on a GPU. It copies on ``put`` and on ``load``.
+    """A cache of NumPy, CuPy and torch tensors, in memory or on a GPU. It copies on ``put`` and on ``load``.
 
-    ``load`` gives a dense torch tensor for a torch tensor, and otherwise a NumPy or CuPy array. Both are on ``device``.
+    ``load`` gives a dense torch tensor if a torch tensor was put, and otherwise a NumPy or CuPy array.
 
-    ``sparse`` packs every entry, or with "smallest" those that it shrinks. A cache on the CPU is shared between
-    processes unless ``thread_safe`` is false. ``max_bytes`` bounds the stored arrays' bytes: when they are reached,
-    ``policy="keep"`` declines new entries, which suits epochs, and "lru" evicts old ones.
+    Args:
+        sparse: True stores every entry as a ``SparseTensor``, and ``"smallest"`` those that this makes smaller.
+        thread_safe: whether processes share the cache, so that a fork or a pickle of it is the same cache. By default a
+            cache on the CPU is shared. One on a GPU cannot be.
+        device: where entries are kept and loaded: ``"cpu"``, ``"cuda"``, ``"cuda:N"`` or ``"auto"``.
+        max_bytes: the most that the stored arrays may take: bytes, or a text such as ``"2GiB"`` or ``"25%"``.
+        policy: what a full cache does. ``"keep"`` declines new entries, which suits shuffled epochs, and ``"lru"``
+            evicts the least recently used.
+
+    Example::
+
+        cache = ak.TensorDictCache(sparse=True, max_bytes="1GiB")
+        cache.put("mask", np.eye(512, dtype="float32"))
+        assert cache.load("mask").shape == (512, 512) and cache.stats().nbytes < 10_000
     """
 
     _gives_torch = True

@@ -16,13 +16,30 @@ _KEY_ENDING = ".key"
 
 
 class FileCache(FolderCache):
-    """A file for each entry, under ``cache_root``, which appears whole or not at all.
+    """The base of a cache in a file format of your own. Each entry is a file, which appears whole or not at all.
 
-    Without ``cache_root`` the cache has a new folder of its own under ``.cache``, which is removed along with it. To
-    keep entries for a later run, or to share them with another program, name a folder.
+    A subclass sets ``FILE_ENDING``, and implements ``put_file`` and ``load_file``, which ``put`` and ``load`` call.
+    Nothing marks its files, so any file under the root that has such a name is taken for an entry.
 
-    A subclass gives ``FILE_ENDING``, ``put_file`` and ``load_file``. Nothing marks its files, so every file under the
-    root that is named as a key's would be is taken for an entry.
+    Args:
+        cache_root: the folder. Name one to keep entries for a later run, or to share them with another program. By
+            default the cache gets a new folder under ``.cache``, which is removed along with the cache.
+
+    Example::
+
+        from pathlib import Path
+
+        class TextCache(ak.cache.FileCache):
+            FILE_ENDING = ".txt"
+
+            def put_file(self, filepath, obj):
+                Path(filepath).write_text(obj)
+
+            def load_file(self, filepath):
+                return Path(filepath).read_text()
+
+        TextCache("captions").put("cat", "A cat on a mat.")
+        assert TextCache("captions").load("cat") == "A cat on a mat."
     """
 
     def __init__(self, cache_root: Any = None) -> None:
@@ -30,11 +47,14 @@ class FileCache(FolderCache):
 
     @abc.abstractmethod
     def put_file(self, filepath: str, obj: Any) -> None:
-        """Writes ``obj`` to a new file, which is renamed afterwards."""
+        """Write ``obj`` to a new file at ``filepath``. The cache renames that file into place afterwards."""
 
     @abc.abstractmethod
     def load_file(self, filepath: str) -> Any:
-        """Reads it back. An ``OSError``, ``EOFError``, ``ValueError`` or ``UnpicklingError`` is a logged miss."""
+        """Return the value in the file at ``filepath``.
+
+        An ``OSError``, ``EOFError``, ``ValueError`` or ``UnpicklingError`` is logged, and makes the load a miss.
+        """
 
     def put(self, descriptor: Hashable, obj: Any) -> None:
         Cache._check(self, descriptor, obj)
@@ -45,7 +65,7 @@ class FileCache(FolderCache):
         return None if value is None else self._finished(value)
 
     def _finished(self, value: Any) -> Any:
-        """The last step of a load, whose errors are not the file's fault."""
+        """Do the last step of a load. An error here is not the file's fault, so it is raised and is no miss."""
         return value
 
     def _as_loaded(self, descriptor: Hashable, obj: Any) -> Any:

@@ -15,7 +15,7 @@ FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Folder:
-    """Names are relative to ``root``, and have slashes."""
+    """The files under ``root``, which is made if need be. Their names are relative to it, with forward slashes."""
 
     def __init__(self, root: str) -> None:
         self.root = os.path.abspath(root)  # workers may change their working folder
@@ -26,7 +26,7 @@ class Folder:
         return self._prefix + name
 
     def names(self, ending: str, under: str = "") -> Iterator[str]:
-        """Of the files with this ending, at any depth. Hidden ones and links to folders are passed over."""
+        """Yield the names of the files with this ending, at any depth. Hidden ones and links to folders are skipped."""
         try:
             with os.scandir(self.path(under)) as listing:
                 entries = [entry for entry in listing if not entry.name.startswith(".")]
@@ -39,10 +39,10 @@ class Folder:
                 yield under + entry.name
 
     def write(self, name: str, save: Callable[[str], object], ending: str = "") -> None:
-        """Makes a file appear whole: ``save`` writes it at a hidden path with this ending, and then it is renamed.
+        """Make a file appear whole: ``save(path)`` writes it at a hidden path with this ending, and then it is renamed.
 
-        Nothing is synced, as a cache can lose its last files. Another process may meanwhile remove the hidden file or
-        an empty folder, and then it starts again.
+        Nothing is synced, as a cache can afford to lose its last files. If another process meanwhile removes the hidden
+        file or an empty folder, the write starts again.
         """
         path = self.path(name)
         for attempt in range(_ATTEMPTS):
@@ -74,7 +74,10 @@ class Folder:
         return True
 
     def sweep(self, *, all_writers: bool = False) -> None:
-        """Removes the unfinished files of writers that are dead. A live one whose file goes only starts again."""
+        """Remove the unfinished files of dead writers, or of all.
+
+        A live writer whose file is removed just starts again.
+        """
         with contextlib.suppress(FileNotFoundError):
             for name in os.listdir(self.root):
                 if (match := _PARTIAL.fullmatch(name)) and (all_writers or not os.path.exists(f"/proc/{match[1]}")):

@@ -20,13 +20,23 @@ _OVERSHOOT = 64  # levels beyond either end; sharp resampling filters stay withi
 
 
 class JPGCache(HookedCache):
-    """Images as JPEGs of quality 75, which is lossy. It takes CHW or HW tensors, and Pillow images.
+    """A lossy cache of images, as JPEG files of quality 75. It takes CHW or HW tensors, and Pillow images.
 
-    Integers run from 0 to 255 and floats from 0 to 1, or to 255 in the modes F and I. Values a little outside, as
-    resampling leaves them, are clipped, and those further out are refused.
+    Integers must run from 0 to 255, and floats from 0 to 1, or to 255 in the modes F and I. Values a little outside, as
+    resampling leaves them, are clipped, and those further out are refused. ``load`` gives a float32 CHW NumPy array on
+    the scale of floats.
 
-    ``load`` gives a float32 CHW NumPy array on that scale, in ``mode`` unless that is None. ``before_put`` changes
-    what is put, and ``after_load`` that array.
+    Args:
+        cache_root: the folder.
+        mode: the Pillow mode in which images are loaded, such as ``"RGB"`` or ``"L"``. None keeps the file's.
+        before_put: a function that is applied to each value before it is stored.
+        after_load: a function that is applied to each loaded array.
+
+    Example::
+
+        cache = ak.cache.JPGCache("thumbnails")
+        cache.put("white", np.full((3, 32, 48), 255, "uint8"))
+        assert cache.load("white").shape == (3, 32, 48) and cache.load("white").max() == 1
     """
 
     FILE_ENDING = ".jpg"

@@ -30,7 +30,10 @@ def _refuse(key: Any) -> int:
 
 
 def encode_key(key: Any, number_of: Callable[[Any], int] = _refuse) -> str:
-    """ASCII, and the same for two keys just if they are equal. ``number_of`` numbers the keys of all other types."""
+    """Return a key as ASCII JSON, which is the same for two keys exactly if they are equal.
+
+    ``number_of(key)`` gives a number to a key of a type that has no text of its own. By default such a key is refused.
+    """
     if isinstance(key, str):
         if key.isascii() or not _SURROGATE_PAIR.search(key):
             return _quoted(key)
@@ -58,7 +61,7 @@ def _compared(key: Any) -> Any:
 
 
 def _number_text(key: Any) -> str | None:
-    """By its exact value, so 1.0 is the integer 1, and 0.5 the fraction 1/2."""
+    """Encode a number by its exact value, so that 1.0 is the integer 1, and ``Fraction(1, 2)`` the float 0.5."""
     if key.imag:
         return f'{{"complex":[{encode_key(key.real)},{encode_key(key.imag)}]}}'
     if key.real in (math.inf, -math.inf):
@@ -74,7 +77,10 @@ def _number_text(key: Any) -> str | None:
 
 
 def _time_text(key: Any) -> str | None:
-    """None for one that Python's own types cannot hold, as with nanoseconds, and for a time of day with a zone."""
+    """Encode a time.
+
+    Returns None if Python's types cannot hold it, as with nanoseconds, or for a time of day with a zone.
+    """
     with contextlib.suppress(OverflowError, TypeError):
         if isinstance(key, np.datetime64 | np.timedelta64):
             rounded = key.astype(f"{key.dtype.kind}8[us]")

@@ -35,7 +35,7 @@ def forget(folder: Folder) -> None:
 
 @contextlib.contextmanager
 def _locked(folder: Folder) -> Iterator[int]:
-    """The ledger, open. The lock is the kernel's, so a process that dies lets go of it."""
+    """Yield the ledger's file descriptor, locked. The lock is the kernel's, so a process that dies lets go of it."""
     path = folder.path(_NAME)
     while True:
         try:
@@ -61,7 +61,10 @@ def _is_at(fd: int, path: str) -> bool:
 
 
 class Ledger:
-    """One process's view of it. Everything here is guarded by the ledger's lock, which ``opened`` takes."""
+    """One process's view of a folder's ledger, and a ``Holder``. Use it only within ``opened``, which takes the lock.
+
+    ``entries()`` lists the name and status of each file that counts, and ``is_entry(name)`` says whether one does.
+    """
 
     def __init__(
         self,
@@ -75,7 +78,7 @@ class Ledger:
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
-        """Inside, ``used`` is the bytes of the entries, and whoever adds a file adds to it."""
+        """Lock the ledger. Meanwhile ``used`` is the bytes of the entries, and whoever adds a file must add to it."""
         with _locked(self._folder) as fd:
             stored = os.pread(fd, LEDGER_BYTES, 0)
             self.used, complement = _TOTAL.unpack(stored.ljust(LEDGER_BYTES, b"\0"))
@@ -89,7 +92,7 @@ class Ledger:
                     os.pwrite(fd, _TOTAL.pack(self.used, ~self.used), 0)
 
     def size_of(self, name: str) -> int:
-        """What the file with this name counts for."""
+        """Return the size of the file with this name, or 0 if it is missing or is no entry."""
         try:
             size = os.stat(self._folder.path(name)).st_size
         except (FileNotFoundError, NotADirectoryError):
@@ -102,7 +105,10 @@ class Ledger:
         return size > 0 and self._folder.remove(name)
 
     def evict(self) -> None:
-        """A file that is newer than at the last count is newer than all that are not, so one count serves for long."""
+        """Remove the least recently used file, or else list the files again for the next call.
+
+        A file used since the last listing is newer than all that were not, so one listing serves many evictions.
+        """
         while self._oldest:
             used_at, name = self._oldest.pop()
             with contextlib.suppress(FileNotFoundError):
@@ -114,7 +120,7 @@ class Ledger:
         self._oldest = sorted(self._count(), reverse=True)
 
     def evict_unused(self, since: int) -> bool:
-        """As ``evict``, but False if every file has been used since that time, in nanoseconds."""
+        """Remove the least recently used file. Returns False if all have been used since ``since``, in nanoseconds."""
         if not self._oldest:
             self._oldest = sorted(self._count(), reverse=True)
         while self._oldest and self._oldest[-1][0] < since:

@@ -14,7 +14,7 @@ from arraykit.ops.core.operands import OnDevice
 
 
 class LocalStore:
-    """A dict of any objects, as they are."""
+    """The entries of an unshared ``DictCache``: a dict of the objects themselves, and counts of hits and misses."""
 
     def __init__(self) -> None:
         # All are guarded by STATE_LOCK.
@@ -59,12 +59,13 @@ class _Held(NamedTuple):
     ready: Any = None
     """On CUDA, an event that follows the tensor's making."""
     readers: set[tuple[Any, int]] | None = None
-    """On CUDA, the streams that are declared to its allocator; by thread, as one handle may mean a stream for each."""
+    """On CUDA, the streams already declared to the tensor's allocator, each with its thread: one handle is per thread.
+    """
     is_torch: bool = False
 
 
 class TensorStore(LocalStore):
-    """Copies of tensors on one device, within a bound. ``get`` lends them."""
+    """The entries of an unshared ``TensorDictCache``: copies on one device, within a bound. ``get`` makes no copy."""
 
     entries: OrderedDict[Hashable, _Held]  # the next to be evicted is first
 
@@ -138,7 +139,7 @@ class TensorStore(LocalStore):
 
 
 def _hold_on_host(tensor: Tensor) -> _Held:
-    """Read-only, and not in the pool, which would keep the memory after ``clear()``."""
+    """Make a read-only copy. It is not from the pool, which would keep the memory after ``clear()``."""
     copies, nbytes = [], 0
     for part in parts_of(on_device(tensor, "cpu")):
         copies.append(copy := part.copy())
@@ -160,7 +161,7 @@ def _hold_on_cuda(tensor: Tensor, device: str) -> _Held:
 
 
 def _lent(held: _Held) -> Tensor:
-    """The tensor, for the current stream: which waits for it, and keeps its memory from reuse if it is evicted."""
+    """Return the tensor, ready for the current stream. If it is evicted, its memory is not reused under that stream."""
     if held.readers is not None:
         parts = parts_of(held.tensor)
         with OnDevice(parts[0]):

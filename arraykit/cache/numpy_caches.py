@@ -39,7 +39,17 @@ class _NumPyCache(SealedCache):
 
 
 class NPYCache(_NumPyCache):
-    """Arrays in ``.npy`` files. ``load`` gives a NumPy array."""
+    """A cache of arrays in ``.npy`` files, of any dtype but Python objects. ``load`` gives a NumPy array.
+
+    Args:
+        cache_root: the folder. By default the cache has a temporary one of its own.
+
+    Example::
+
+        cache = ak.cache.NPYCache("arrays")
+        cache.put("ramp", np.arange(4))
+        assert np.load("arrays/ramp.npy").tolist() == cache.load("ramp").tolist()
+    """
 
     FILE_ENDING = ".npy"
 
@@ -52,7 +62,17 @@ class NPYCache(_NumPyCache):
 
 
 class NPZCache(_NumPyCache):
-    """Arrays in compressed ``.npz`` files, under the name ``obj``. ``load`` gives a NumPy array."""
+    """A cache of arrays in compressed ``.npz`` files, each under the name ``obj``. ``load`` gives a NumPy array.
+
+    Args:
+        cache_root: the folder. By default the cache has a temporary one of its own.
+
+    Example::
+
+        cache = ak.cache.NPZCache("arrays")
+        cache.put("ramp", np.arange(4))
+        assert cache.load("ramp").tolist() == [0, 1, 2, 3]
+    """
 
     FILE_ENDING = ".npz"
 

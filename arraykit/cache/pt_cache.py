@@ -34,10 +34,22 @@ def _dense_torch(tensor: Tensor) -> Any:
 
 
 class PTCache(HookedCache):
-    """Tensors in ``torch.save``'s files. ``load`` gives a dense torch tensor on ``device``, in the stored dtype.
+    """A cache of tensors in the files of ``torch.save``. ``load`` gives a dense torch tensor of the stored dtype.
 
-    ``sparse`` stores torch's COO: always, never, or where it is the "smallest". ``dtype`` casts what is put.
-    ``before_put`` takes the place of both, and its result is stored as it is. ``after_load`` changes what is loaded.
+    Args:
+        cache_root: the folder. By default the cache has a temporary one of its own.
+        device: the torch device on which ``load`` puts its result, or ``"auto"``. The default is the CPU.
+        sparse: whether to store torch's COO format: True, False, or ``"smallest"`` for where that is smaller.
+        dtype: a dtype to which tensors are cast as they are put.
+        before_put: a function that is applied to each value, in place of ``sparse`` and ``dtype``. Its result is stored
+            as it is.
+        after_load: a function that is applied to each loaded tensor.
+
+    Example::
+
+        cache = ak.cache.PTCache("tensors", dtype="float16")
+        cache.put("mask", torch.eye(64))
+        assert cache.load("mask").dtype == torch.float16
     """
 
     FILE_ENDING = ".pt"
@@ -73,7 +85,7 @@ class PTCache(HookedCache):
             as_tensor(self._name, obj)
 
     def _converted(self, tensor: Tensor) -> Tensor:
-        """With ``dtype`` and ``sparse`` applied."""
+        """Return the tensor with ``dtype`` and ``sparse`` applied."""
         if self.dtype is not None:
             cast = (given := _dense_torch(tensor)).to(self.dtype)
             if (overflowed := cast.isinf() & given.isfinite()).any():

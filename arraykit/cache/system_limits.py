@@ -34,7 +34,7 @@ class _Mount(NamedTuple):
 
 
 def memory() -> Memory:
-    """The tightest figures of the machine and of every cgroup that this process is in."""
+    """Return the total and the available memory: the lowest figures of the machine and of this process's cgroups."""
     total = physical_memory()
     available = 1024 * _counts(_PROC / "meminfo").get("MemAvailable", total // 1024)
     for folder, kind in _cgroups():
@@ -48,7 +48,7 @@ def memory() -> Memory:
 
 
 def is_in_memory(folder: str) -> bool:
-    """Whether its files take memory, as those in ``/dev/shm`` do."""
+    """Whether a folder's files take memory, as those in ``/dev/shm`` do."""
     device = os.stat(folder).st_dev
     name = f"{os.major(device)}:{os.minor(device)}"
     return any(mount.device == name and mount.kind in ("tmpfs", "ramfs") for mount in _mounts())

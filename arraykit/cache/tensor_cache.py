@@ -22,7 +22,10 @@ from arraykit.memory.handover.frameworks import as_ordered_tensor
 
 
 class TensorCache(Cache):
-    """Copies on ``put``, and gives back the same bits, dense and on its device."""
+    """The base of the two tensor caches, which copy on ``put`` and give back the same bits, dense and on ``device``.
+
+    A subclass calls ``_configure`` as it is made, and implements ``_set`` and ``_get``, which keep the stored forms.
+    """
 
     _takes_packed = True
     _lends = False
@@ -37,34 +40,46 @@ class TensorCache(Cache):
 
     @property
     def sparse(self) -> bool | str:
+        """Which entries are stored as a ``SparseTensor``: True, False, or "smallest" for those that shrink."""
         return self._sparse
 
     @property
     def device(self) -> str:
-        """``"cpu"`` or ``"cuda:N"``."""
+        """Where loaded tensors are: ``"cpu"`` or ``"cuda:N"``."""
         return self._device
 
     @property
     def max_bytes(self) -> int | None:
+        """The cache's bound in bytes, or None if it has none."""
         return self._bound.max_bytes
 
     @property
     def policy(self) -> str:
+        """What a full cache does: ``"keep"`` declines new entries, and ``"lru"`` evicts old ones."""
         return self._bound.policy
 
     def put(self, descriptor: Hashable, obj: Any) -> None:
-        """Stores a copy, if there is room. A sparse entry is packed where ``obj`` is, on CuPy's current stream."""
+        """Store a copy of the tensor ``obj`` under the key ``descriptor``, if there is room.
+
+        A sparse entry is packed on the device of ``obj``. GPU work is queued on CuPy's current stream.
+        """
         Cache._check(self, descriptor, obj)
         given, is_torch = unmarked(obj)
         self._set(descriptor, marked(in_stored_form(as_tensor(self._name, given), self._sparse), is_torch))
 
     def load(self, descriptor: Hashable) -> Any:
-        """A dense array that is the caller's own, or None. On CUDA it is ready on its library's current stream."""
+        """Return a dense copy of the tensor under the key ``descriptor``, or None if there is none.
+
+        On CUDA the copy is ready on its library's current stream.
+        """
         stored = self._get(descriptor)
         return None if stored is None else self._delivered(*unmarked(stored), copy=self._lends)
 
     def borrow(self, descriptor: Hashable) -> Any:
-        """As ``load``, but it may be the stored array itself, so it must not be changed. It outlives its entry."""
+        """As ``load``, but without a copy where possible, so the result must not be written to.
+
+        The result stays valid after its entry is evicted.
+        """
         if (stored := self._get(descriptor)) is None:
             return None
         tensor, is_torch = unmarked(stored)
@@ -80,7 +95,7 @@ class TensorCache(Cache):
 
     @abc.abstractmethod
     def _get(self, descriptor: Hashable) -> Tensor | FromTorch | None:
-        """The tensor in its stored form. This is what counts as a use."""
+        """Return the tensor in its stored form, or None. This call counts the hit or the miss."""
 
     def _check(self, descriptor: Hashable, obj: Any) -> None:
         super()._check(descriptor, obj)
@@ -97,6 +112,6 @@ class TensorCache(Cache):
         return self._delivered(tensor, is_torch, copy=True)
 
     def _options(self, default_sparse: bool | str) -> list[str]:
-        """For ``repr``: those that are not at their defaults."""
+        """Return the options that are not at their defaults, as ``repr`` shows them."""
         defaults = {"sparse": default_sparse, "device": "cpu", "max_bytes": None, "policy": "keep"}
         return [f"{name}={value!r}" for name, default in defaults.items() if (value := getattr(self, name)) != default]

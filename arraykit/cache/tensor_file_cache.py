@@ -17,11 +17,25 @@ from arraykit.cache.tensors import FromTorch, Tensor, form_of, marked
 
 
 class TensorFileCache(TensorCache, FolderCache):
-    """NumPy, CuPy and torch tensors, each in a safetensors file with a checksum. ``load`` gives them on ``device``.
+    """A cache of NumPy, CuPy and torch tensors, each in a safetensors file with a checksum.
 
-    ``sparse`` packs the entries that it shrinks ("smallest"), all, or none. ``max_bytes`` bounds the sum of the files'
-    sizes, across all processes that give it: when it is reached, ``policy="keep"`` declines new entries, which suits
-    epochs, and "lru" evicts old ones.
+    Entries last from run to run, and any number of processes may use one folder. ``load`` gives a dense NumPy or CuPy
+    array. A damaged file is a miss, with a logged warning.
+
+    Args:
+        cache_root: the folder, which is made if need be.
+        sparse: True stores every entry as a ``SparseTensor``, ``"smallest"`` those that this makes smaller, and False
+            none.
+        device: where ``load`` puts its result: ``"cpu"``, ``"cuda"``, ``"cuda:N"`` or ``"auto"``.
+        max_bytes: the most that the files may take together, across all processes that give it: bytes, or a text such
+            as ``"2GiB"``, or ``"25%"`` of the disk.
+        policy: what a full cache does. ``"keep"`` declines new entries, which suits shuffled epochs, and ``"lru"``
+            evicts the least recently used.
+
+    Example::
+
+        ak.cache.TensorFileCache("masks").put("cat/001", np.eye(64))
+        assert ak.cache.TensorFileCache("masks").load("cat/001").trace() == 64
     """
 
     FILE_ENDING = entry_file.ENDING
@@ -44,17 +58,17 @@ class TensorFileCache(TensorCache, FolderCache):
                 ledger.forget(self._folder)  # files may have been added or removed by hand
 
     def clear(self) -> None:
-        """Removes the cache's own files, and no others."""
+        """Remove the cache's own files, and no others."""
         super().clear()
         ledger.forget(self._folder)
 
     def stats(self) -> CacheStats:
-        """Entries and bytes are the folder's; the counts are this object's."""
+        """Return the entries and bytes of the whole folder, with this object's own counts."""
         counts = {"evictions": self._ledger.evictions, "declined": self._declined}
         return dataclasses.replace(super().stats(), max_bytes=self.max_bytes, **counts)
 
     def __contains__(self, descriptor: Hashable) -> bool:
-        """Whether it has a file, of which only the header is read."""
+        """Whether the key has a file. Only the file's header is read."""
         return self._is_entry(self._name_of(descriptor))
 
     def __delitem__(self, descriptor: Hashable) -> None:

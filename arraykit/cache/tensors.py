@@ -1,4 +1,4 @@
-"""A cached tensor, dense or packed: taking it in, moving it, and its flat parts."""
+"""The values of a tensor cache, dense or sparse: converting them, moving them, and reaching their underlying arrays."""
 
 import math
 import reprlib
@@ -29,7 +29,7 @@ SPARSE = checks.Check(
 
 
 class FromTorch(NamedTuple):
-    """A tensor that was put as torch's. The tensor caches store it so, and hand it to each other so."""
+    """Marks a stored tensor that was put as a torch tensor, so that any layer can load it as one."""
 
     tensor: Tensor
 
@@ -73,7 +73,7 @@ def as_tensor(owner: str, obj: Any) -> Tensor:
 
 
 def in_stored_form(tensor: Tensor, sparse: bool | str) -> Tensor:
-    """Packed or dense, as ``sparse`` asks, where it lives."""
+    """Return the tensor as a ``SparseTensor`` or a dense array, as ``sparse`` asks, on the device where it is."""
     if sparse:
         packed = tensor if isinstance(tensor, SparseTensor) else sparsify(tensor)
         if sparse is True or packed.nbytes < dense_bytes(packed):
@@ -86,6 +86,7 @@ def dense_bytes(tensor: Tensor) -> int:
 
 
 def parts_of(tensor: Tensor) -> tuple[Array, ...]:
+    """Return the arrays that hold a tensor's data: the packed parts of a sparse one, or a dense one itself."""
     return packed_of(tensor).parts if isinstance(tensor, SparseTensor) else (tensor,)
 
 
@@ -99,7 +100,7 @@ def home_of(tensor: Tensor) -> str:
 
 
 def on_device(tensor: Tensor, device: str) -> Tensor:
-    """Itself, or a contiguous copy of its parts. An upload is queued on the device's current stream."""
+    """Return the tensor if it is on ``device``, and else a contiguous copy there. An upload uses the current stream."""
     if home_of(tensor) == device:
         return tensor
     return with_parts(tensor, [_moved(part, device) for part in parts_of(tensor)])

@@ -55,7 +55,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 class _Version(argparse.Action):
-    """Unlike argparse's own, it looks the version up only when asked."""
+    """The action of ``--version``. Unlike argparse's own, it looks the version up only when asked."""
 
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
         print(f"arraykit {version()}")
@@ -100,7 +100,7 @@ def _percentiles(text: str) -> tuple[float, ...]:
 
 
 def _number(text: str) -> float:
-    """An integer keeps all its digits."""
+    """Parse a number. An integer stays an ``int``, so that it keeps all its digits."""
     for kind in (int, float):
         with contextlib.suppress(ValueError):
             return kind(text)
@@ -143,7 +143,7 @@ def _device(text: str) -> str:
 
 
 def _text(text: str) -> str:
-    """An unset variable of the shell must pass neither for the current folder nor for a flag left out."""
+    """Refuse an empty value, so that an unset shell variable passes neither for the current folder nor for no flag."""
     if not text:
         raise argparse.ArgumentTypeError("must not be empty")
     return text
@@ -170,7 +170,7 @@ def _add_key(group: Any) -> None:
 
 
 def _add_tree(command: argparse.ArgumentParser) -> Any:
-    """What the commands that go through a tree share. Returns the group of those that say how it is run."""
+    """Add the arguments that ``prep`` and ``stats`` share. Returns the group of those that say how the work is run."""
     command.add_argument(
         "source", metavar="SRC", type=_path,
         help="one file, or a folder at any depth: photos, TIFF, NIfTI, HDF5, Zarr, .npy, .npz or a TensorFileCache",
@@ -326,7 +326,7 @@ _COMMANDS: dict[str, tuple[str, Callable[[argparse.ArgumentParser], None]]] = {
 
 
 def _with_negatives_joined(words: Sequence[str]) -> list[str]:
-    """argparse would take a value such as -2,-1 or -inf for a flag. The words of ``run`` are its program's."""
+    """Join a value such as -2,-1 or -inf to its flag, or argparse would take it for one. ``run`` is left alone."""
     joined: list[str] = []
     for word in words:
         if joined and joined[-1] in _TAKE_NEGATIVES and re.match(r"-[0-9.i]", word) and "run" not in words[:2]:

@@ -1,4 +1,4 @@
-"""``arraykit info``."""
+"""``arraykit info``: the versions, devices and optional fast paths of this installation."""
 
 import argparse
 import importlib.util
@@ -68,7 +68,7 @@ def _features() -> list[_Feature]:
 
 
 def versions() -> dict[str, str]:
-    """Of arraykit, Python, and those of the libraries below arraykit that are installed."""
+    """Return the versions of arraykit, of Python, and of those of its libraries that are installed."""
     found = {name: metadata.version(name) for name in _LIBRARIES if list(metadata.distributions(name=name))}
     return {"arraykit": version(), "python": platform.python_version()} | found
 

@@ -28,7 +28,7 @@ def _module_of(command: str) -> str:
 
 
 def _import_for_good(name: str) -> ModuleType:
-    """Numba brings hundreds of thousands of objects, which the collector would walk over and over for nothing."""
+    """Import a module, and hide its objects from the garbage collector, which would walk Numba's over and over."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here needs its threads, which spin when they start
     gc.disable()
     try:
@@ -39,7 +39,10 @@ def _import_for_good(name: str) -> ModuleType:
 
 
 def main(words: Sequence[str], load: Callable[[str], ModuleType] = importlib.import_module) -> int:
-    """The exit status. Help, and arguments that cannot be parsed, raise ``SystemExit``."""
+    """Run a command line, and return the exit status. Help, and arguments that cannot be parsed, raise ``SystemExit``.
+
+    ``words`` are the arguments after the program's name, and ``load`` imports the command's module.
+    """
     args = arguments.parse(words)
     try:
         if args.command == "run":  # the program has its own output and status, and inherits the environment as it is
@@ -59,7 +62,7 @@ def main(words: Sequence[str], load: Callable[[str], ModuleType] = importlib.imp
 
 
 def console() -> NoReturn:
-    """As ``main``, in a process that is the command's own."""
+    """Run the ``arraykit`` program: ``main``, with the settings that suit a process of its own, and then exit."""
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # closed, as by a service's `>&-`
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115

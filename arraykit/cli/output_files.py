@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 
 def check_writable(flag: str, path: str) -> None:
-    """The file is replaced by another, which must not befall a device or a pipe."""
+    """Refuse a path in a missing or read-only folder, or one of a device or a pipe, which writing would replace."""
     if path.endswith("/") or (os.path.exists(path) and not os.path.isfile(path)):
         raise ValueError(f"{flag} {path} is not a regular file; give a file's name")
     if not os.access(folder := os.path.dirname(os.path.realpath(path)), os.W_OK | os.X_OK):
@@ -13,12 +13,13 @@ def check_writable(flag: str, path: str) -> None:
 
 
 def protect(source: str, path: str, role: str) -> None:
+    """Refuse to write to ``path`` if it is the input file ``source``. ``role`` names the path in the error."""
     if os.path.exists(source) and os.path.exists(path) and os.path.samefile(source, path):
         raise ValueError(f"{role} {path} would overwrite the input {source}; write somewhere else")
 
 
 def picture_format(path: str, formats: Sequence[str]) -> str:
-    """Of ``--output``, by its extension."""
+    """Check ``--output``, and return its extension, which must be one of ``formats``."""
     check_writable("--output", path)
     if (extension := os.path.splitext(path)[1][1:].lower()) not in formats:
         raise ValueError(f"--output must end in one of {', '.join(f'.{each}' for each in formats)}, got {path}")

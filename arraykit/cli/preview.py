@@ -1,4 +1,4 @@
-"""``arraykit preview``."""
+"""``arraykit preview``: a contact sheet of a saved pipeline's first samples."""
 
 import argparse
 import contextlib
@@ -27,7 +27,7 @@ _FORMATS = {"png": "PNG", "jpg": "JPEG", "jpeg": "JPEG", "webp": "WEBP"}
 
 
 def _drawable(graph: Graph, path: str) -> list[int]:
-    """The places among the outputs of those that are no labels or parameters."""
+    """Return the positions of the outputs that are images or arrays, and not labels or parameters."""
     if names := sorted(graph.callable_names()):
         raise ValueError(f"{path} needs {', '.join(names)} of the program that saved it; a file holds no code")
     steps = {node.id: node.declaration for node in graph.nodes}
@@ -38,7 +38,7 @@ def _drawable(graph: Graph, path: str) -> list[int]:
 
 
 def _built(graph: Graph, settings: Settings, args: argparse.Namespace, device: str) -> Run:
-    """It makes no more than is drawn, and goes past bad files."""
+    """Build a run of the graph that makes no more samples than are drawn, and skips bad files."""
     if graph.reader.gives_boxes():
         graph = graph.with_reader({"ltrb": True, "ratio": False})
     changes: dict[str, Any] = {

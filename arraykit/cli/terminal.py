@@ -1,4 +1,4 @@
-"""What a command has to say, and how it is put into words."""
+"""A command's result, and the formatting of text for a terminal."""
 
 import importlib.util
 import os
@@ -14,7 +14,7 @@ class Report(NamedTuple):
 
 
 def printable(text: str) -> str:
-    """One line that cannot steer a terminal, whatever a file's name or content put in it."""
+    """Escape control characters, so that a file's name or content stays on one line and cannot steer a terminal."""
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
 
 
@@ -34,7 +34,7 @@ def size_text(nbytes: int) -> str:
 
 
 def unit_for(nbytes: int) -> tuple[str, int]:
-    """Its name, and the bytes that it has."""
+    """Return the name of the binary unit that suits a size, and that unit's bytes."""
     power = min(max(nbytes.bit_length() - 1, 0) // 10, 4)
     return ("B", "KiB", "MiB", "GiB", "TiB")[power], 1024**power
 

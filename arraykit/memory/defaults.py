@@ -16,9 +16,9 @@ _SLACK = 0.1
 
 
 class _DefaultPool(TensorPool):
-    """Pickles by name, and so loads as the default pool of the process that loads it.
+    """A pool that pickles by its device's name, and so loads as the default pool of the process that loads it.
 
-    Loading touches nothing, since that process may have no GPU: a Dask client gets one from each of its workers.
+    Loading does not touch the driver, since that process may have no GPU: a Dask client gets a pool from each worker.
     """
 
     def __init__(self, device: str, resource: Resource | None = None) -> None:
@@ -40,9 +40,17 @@ _pools: dict[str, TensorPool] = {}  # needs no lock: the loser of a race to make
 
 
 def default_pool(device: str = "auto") -> TensorPool:
-    """The process's pool for a device. That of CUDA honours ``CUPY_GPU_MEMORY_LIMIT``.
+    """Return the process's own pool for a device, from which arraykit's results come unless another is given.
 
-    ``"cuda:N"`` gives the memory and the state of ``"cuda"``, seen from that device.
+    The CUDA pool starts with the limit in ``CUPY_GPU_MEMORY_LIMIT``.
+
+    Args:
+        device: as for `TensorPool`. ``"cuda:N"`` is that device's part of the ``"cuda"`` pool, and not another pool.
+
+    Example::
+
+        ak.default_pool("cpu").free_all_blocks()
+        assert ak.default_pool("cpu") is ak.default_pool("cpu")
     """
     if (pool := _pools.get(device)) is None:
         name = pool_device(device)
@@ -65,15 +73,24 @@ def _make(device: str) -> TensorPool:
 
 
 def install(limit: int | str | None = None, *, spill: bool = False, torch: bool = False) -> TensorPool:
-    """Makes the default CUDA pool the allocator of CuPy, and of Numba's contexts from now on, and returns it.
+    """Make the default CUDA pool the allocator of CuPy, and of the contexts that Numba makes from now on.
 
-    ``cupy.get_default_memory_pool()`` then stands for this pool. Calling it again changes only what is given: a limit
-    stays without a new one, and neither option can be switched off.
+    ``cupy.get_default_memory_pool()`` then stands for this pool. Calling ``install`` again changes only what is given:
+    a limit stays without a new one, and neither option can be switched off.
 
     Args:
         limit: the most to reserve on each device: bytes, or a text such as ``"2GiB"`` or ``"80%"``.
         spill: whether blocks come from managed memory once the limit is reached or the device is full.
         torch: whether torch allocates from the pool too. torch must not have used CUDA yet.
+
+    Returns:
+        The pool, which is ``default_pool("cuda")``.
+
+    Example::
+
+        pool = ak.install(limit="80%")
+        x = cupy.zeros(1 << 20)
+        assert pool.used_bytes() >= x.nbytes
     """
     parsed = None if limit is None else parse_limit(limit)
     spill, torch = flag(spill, "spill"), flag(torch, "torch")
@@ -95,7 +112,7 @@ def _cuda_pool() -> TensorPool:
 
 
 def serve_cupy(limit: Limit | None, spill: bool) -> TensorPool:
-    """``install`` without the checks. It does not start the driver, so the program may yet choose devices, or fork."""
+    """Do ``install`` without its checks. The driver is not started, so the program may yet choose devices, or fork."""
     from arraykit.memory.cuda import cupy_facade, peers
 
     pool = _cuda_pool()
@@ -111,7 +128,7 @@ def serve_cupy(limit: Limit | None, spill: bool) -> TensorPool:
 
 
 def share_with_torch() -> None:
-    """Makes the default CUDA pool torch's allocator. It does not start the driver either."""
+    """Make the default CUDA pool torch's allocator, without starting the driver."""
     importlib.import_module("torch")  # first, since under `arraykit run` that import comes back here
     from arraykit.memory.torch import allocator as torch_allocator
 
@@ -120,5 +137,5 @@ def share_with_torch() -> None:
 
 def _serve_numba(cuda: ModuleType) -> None:
     plugin = importlib.import_module("arraykit.memory.numba_plugin")
-    if hasattr(plugin, "register"):  # or else it is the one that is importing Numba, and will register itself
+    if hasattr(plugin, "register"):  # otherwise the plug-in is what imports Numba, and it registers itself
         plugin.register()

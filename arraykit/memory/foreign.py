@@ -1,4 +1,4 @@
-"""How the arrays of other libraries come in."""
+"""Viewing the arrays of other libraries, such as torch and JAX, as NumPy or CuPy arrays."""
 
 import functools
 import sys

@@ -1,4 +1,4 @@
-"""How a limit is spelled."""
+"""Parsing a memory limit: bytes, or a text such as "2GiB" or "80%"."""
 
 import math
 import re
@@ -16,7 +16,7 @@ _UNITS = {"": 1, "B": 1} | {
 
 
 class Limit(NamedTuple):
-    """Bytes or a share of the device. With both at 0 there is no limit."""
+    """A limit, as a size in bytes or as a fraction of the device's memory. With both at 0 there is no limit."""
 
     size: int = 0
     fraction: float = 0.0
@@ -26,6 +26,7 @@ class Limit(NamedTuple):
 
 
 def parse_limit(limit: Any, name: str = "limit") -> Limit:
+    """Parse None, a whole number of bytes, or a text. ``name`` is the argument's name, for errors."""
     if limit is None:
         return Limit()
     problem = f'{name} must be a whole number of bytes, or a text such as "2GiB" or "80%", got {limit!r}'

@@ -18,7 +18,7 @@ from arraykit.memory.pool import TensorPool, resource_of
 
 
 def _resource() -> Any:
-    """That of the installed pool, or else of the default one."""
+    """Return the resource of the pool that is CuPy's allocator, or else that of the default CUDA pool."""
     owner = getattr(cupy.cuda.get_allocator(), "__self__", None)
     return resource_of(owner if isinstance(owner, TensorPool) else default_pool("cuda"))
 
@@ -29,7 +29,7 @@ class _Manager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):
     interface_version = 1
 
     def initialize(self) -> None:
-        """The pool makes its state at the first request."""
+        """Do nothing: the pool sets itself up at the first request."""
 
     def memalloc(self, size: int) -> Any:
         resource, device = _resource(), runtime.getDevice()

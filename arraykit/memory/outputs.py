@@ -1,4 +1,4 @@
-"""Where arraykit's own arrays come from. Internal."""
+"""Allocating the arrays that arraykit returns, and ordering their use between streams. Not a public module."""
 
 import functools
 from types import ModuleType
@@ -26,9 +26,9 @@ def _check(pool: object) -> None:
 
 
 def empty(shape: Any, dtype: Any, device: str, pool: TensorPool | None = None) -> Array:
-    """An uninitialised array on ``"cpu"`` or ``"cuda:N"``, for CuPy's current stream.
+    """Allocate an uninitialised array on ``"cpu"`` or ``"cuda:N"``, for CuPy's current stream.
 
-    It is from ``pool``; or else from the allocator that the user gave CuPy; or else from the default pool.
+    The memory is from ``pool``; or else from the allocator that the user gave CuPy; or else from the default pool.
     """
     if pool is not None:
         _check(pool)
@@ -51,14 +51,14 @@ def deliver(array: Array) -> None:
 
 
 def at_address(address: int, shape: tuple[int, ...], dtype: np.dtype) -> Array:
-    """A view, to be filled and then published, of device memory that the caller knows only by its address."""
+    """Return a view of device memory that the caller knows only by its address. Fill the view, then ``publish`` it."""
     return _cuda().at_address(address, shape, dtype)
 
 
 def publish(out: Array) -> Array:
-    """To be called once the work that fills a caller's ``out=`` is queued. Returns ``out``.
+    """Call this once the work that fills a caller's ``out=`` is queued. Returns ``out``.
 
-    If it is a view of another library's array, that library's later work then sees the new values.
+    If ``out`` is a view of another library's array, that library's later work then sees the new values.
     """
     if not isinstance(out, np.ndarray):
         _cuda().publish(out)
@@ -74,7 +74,7 @@ def record_stream(array: Array, stream: Any) -> None:
 
 
 def upload(host_array: np.ndarray, pool: TensorPool | None = None) -> Array:
-    """A copy on the current device, queued on the current stream. ``host_array`` may be changed at once.
+    """Copy an array to the current device, on the current stream. ``host_array`` may be changed at once.
 
     The result's memory is chosen as by ``empty``.
     """

@@ -1,4 +1,4 @@
-"""``TensorPool``: the public face of an arena."""
+"""``TensorPool``, the allocator that users hold. It checks their arguments, and leaves the work to a ``Resource``."""
 
 import numbers
 import os
@@ -21,7 +21,7 @@ _BACKINGS = ("auto", "pages", "malloc")
 
 
 def pool_device(device: str) -> str:
-    """``"cpu"``, ``"pinned"``, ``"cuda"`` (every device) or ``"cuda:N"``."""
+    """Check a pool's device, and return it as ``"cpu"``, ``"pinned"``, ``"cuda"`` (every device) or ``"cuda:N"``."""
     if device == "auto":
         return "cuda" if cuda_available() else "cpu"
     if device in ("pinned", "cuda"):
@@ -34,7 +34,7 @@ def pool_device(device: str) -> str:
 
 @contextmanager
 def _handed_back(arena: Arena) -> Iterator[list[Block]]:
-    """The blocks whose arrays are dead, but which another library may still be using. They count as idle."""
+    """Yield the blocks whose arrays are dead, but which another library may still be using. They count as idle."""
     with loans.kept() as kept:
         holders = {id(loan.memory): loan.memory for loan in kept if type(loan.memory) in arena.core.holder_types}
         blocks = [hold_of(holder).block for holder in holders.values()]
@@ -71,18 +71,29 @@ def _live_blocks(arena: Arena) -> list[LiveBlock]:
 class TensorPool:
     """An allocator that keeps freed memory for the next request. Making one allocates nothing.
 
-    Args:
-        device: ``"cpu"``, ``"pinned"``, ``"cuda:N"``, ``"auto"``, or ``"cuda"``, which serves every
-            device, and allocates on and reports about the current one.
-        limit: the most to reserve, on each device: bytes, or a text such as ``"2GiB"`` or ``"80%"``.
-        slack: the share over peak live memory beyond which a stream borrows another's memory, and so
-            queues behind it. Host memory is one range, whatever the slack.
-        backing: ``"pages"`` maps memory into an address range, and can give it back from between live
-            blocks. ``"malloc"`` takes whole segments, as IPC and RDMA need. ``"auto"`` prefers pages.
-        spill: for a CUDA pool, whether blocks come from managed memory once the limit is reached or the
-            device is full. A job that is too large then slows down, and does not fail.
+    A pool gives NumPy arrays on the host and CuPy arrays on a GPU. An array's memory, its *block*, returns to the pool
+    when its last view dies, and is then *idle*. Live and idle memory together are *reserved*. Every method may be
+    called from any thread, and arrays may outlive the pool.
 
-    Every method may be called from any thread. Arrays may outlive the pool.
+    Args:
+        device: ``"cpu"``, ``"pinned"`` (page-locked host memory), ``"cuda:N"``, or ``"cuda"``, which serves every GPU,
+            and allocates on and reports about the current one. ``"auto"`` is ``"cuda"`` if there is a GPU, and
+            otherwise ``"cpu"``.
+        limit: the most to reserve, on each device: bytes, or a text such as ``"2GiB"`` or ``"80%"``.
+        slack: how far reserved memory may exceed peak live memory, as a fraction, before a stream reuses another
+            stream's memory and so has to wait for that stream. It has no effect on host memory.
+        backing: ``"pages"`` maps memory into an address range, and can give it back from between live blocks.
+            ``"malloc"`` takes whole segments, as IPC and RDMA need. ``"auto"`` prefers pages.
+        spill: for a CUDA pool, whether blocks come from managed memory once the limit is reached or the device is full.
+            A job that is too large then slows down, and does not fail.
+
+    Example::
+
+        pool = ak.TensorPool("cpu", limit="64MiB")
+        for step in range(3):
+            image = pool.zeros((512, 512), "float32")
+            del image
+        assert pool.alloc_count() == 3 and pool.hit_count() == 2
     """
 
     def __init__(
@@ -100,6 +111,7 @@ class TensorPool:
             raise ValueError(f'backing must be "auto", "pages" or "malloc", got {backing!r}')
         options = parse_limit(limit), float(slack), backing
         device = pool_device(device)
+        """The pool's device: ``"cpu"``, ``"pinned"``, ``"cuda"`` or ``"cuda:N"``."""
         if flag(spill, "spill") and not device.startswith("cuda"):
             raise ValueError(f'spill=True needs a "cuda" pool, and this one is "{device}": leave it out')
         self._resource: Resource
@@ -131,15 +143,25 @@ class TensorPool:
 
     @property
     def malloc(self) -> Callable[[int], Any]:
-        """``malloc(nbytes)``, for CuPy's ``set_allocator`` or, if pinned, ``set_pinned_memory_allocator``.
+        """The function ``malloc(nbytes)``, for CuPy's ``set_allocator`` or, if pinned, ``set_pinned_memory_allocator``.
 
-        Device memory may be used at once on CuPy's current stream.
+        The device memory that it gives may be used at once on CuPy's current stream. A ``"cpu"`` pool's raises
+        ``ValueError``.
         """
         return MethodType(self._malloc, self)  # so that CuPy calls the hot path with no frame in between
 
     @contextmanager
     def installed(self) -> Iterator["TensorPool"]:
-        """Makes this CuPy's allocator, for every thread, and then restores the one before."""
+        """Make this pool CuPy's allocator, for every thread, until the ``with`` block ends.
+
+        The pool must be a CUDA or a pinned one.
+
+        Example::
+
+            with ak.TensorPool("cuda").installed() as pool:
+                x = cupy.ones(1024, "float32")
+            assert pool.used_bytes() == x.nbytes
+        """
         before = self._resource.swap_allocator(self.malloc)
         try:
             yield self
@@ -147,57 +169,111 @@ class TensorPool:
             self._resource.swap_allocator(before)
 
     def alloc(self, capacity: int, dtype: Any) -> Array:
-        """An uninitialised array of shape ``(capacity,)``."""
+        """Return an uninitialised array of shape ``(capacity,)`` and this dtype, as ``empty`` does."""
         return self._resource.empty((count(capacity, "capacity"),), dtype, self._index)
 
     def empty(self, shape: Any, dtype: Any) -> Array:
-        """An uninitialised C-ordered array, at least 64-byte aligned, freed when its last view dies."""
+        """Allocate an uninitialised array.
+
+        Args:
+            shape: an integer, or a sequence of integers.
+            dtype: a NumPy dtype or its name. It may not hold Python objects.
+
+        Returns:
+            A C-ordered NumPy or CuPy array, at least 64-byte aligned. Its memory returns to the pool when its last view
+            dies.
+
+        Raises:
+            MemoryError: the limit is reached or the device is full. The message names the largest live blocks.
+        """
         return self._resource.empty(shape, dtype, self._index)
 
     def zeros(self, shape: Any, dtype: Any) -> Array:
-        """As ``empty``, cleared; on a device, by the current stream."""
+        """Return an array as ``empty`` does, filled with zeros. On a GPU the current stream fills it."""
         array = self.empty(shape, dtype)
         self._resource.clear(array)
         return array
 
     def add(self, array: Array) -> None:
-        """Donates a foreign buffer, which becomes idle when its last reference dies. Views stay valid."""
+        """Donate the memory of an array that the pool did not allocate.
+
+        The memory becomes idle only when the last reference to it dies, so the array and its views stay valid.
+
+        Args:
+            array: a contiguous array on the pool's device that owns its data. An array from any pool is ignored.
+
+        Example::
+
+            pool = ak.TensorPool("cpu")
+            pool.add(np.empty(1 << 20, "uint8"))
+            reused = pool.empty(1000, "float32")
+            assert pool.hit_count() == 1
+        """
         if offer := self._resource.donation(array, self._index):
             arena, donation = offer
             arena.offer(donation)
 
     def auto_return(self, array: Array) -> "AutoReturn":
-        """A guard that yields the array, and adds it on exit unless its ``take()`` was called."""
+        """Return a context manager that yields ``array``, and calls ``add(array)`` on exit.
+
+        The context manager's ``take()`` cancels the donation, and returns the array.
+
+        Example::
+
+            pool = ak.TensorPool("cpu")
+            with pool.auto_return(np.ones(1 << 16)) as scratch:
+                total = scratch.sum()
+            del scratch
+            assert not pool.is_empty()
+        """
         self._resource.donation(array, self._index)  # a bad array fails here, before the work and not after it
         return AutoReturn(self, array)
 
     def record_stream(self, array: Array, stream: Any) -> None:
-        """Declares that ``stream`` uses the array, so that its memory is not reused under that work.
+        """Declare that another stream uses an array, so that its memory is not reused before that stream has finished.
 
-        It covers what is queued on the stream until the array's last view dies.
+        One call covers all the work that is queued on the stream until the array's last view dies.
+
+        Args:
+            array: an array from this pool, which must be a CUDA or a pinned one.
+            stream: a CuPy stream, or an object with ``__cuda_stream__``.
         """
         self._resource.record_stream(array, stream)
 
     # Giving back
 
     def free_all_blocks(self, stream: Any = None) -> None:
-        """Gives back idle memory, or only what ``stream`` last used. Waits for the work that used it."""
+        """Give idle memory back to the system or the driver, after waiting for the work that used it.
+
+        Args:
+            stream: for a CUDA pool, release only the memory that this stream last used.
+        """
         work_queue = None if stream is None else self._resource.work_queue(stream, self._index)
         if self._device != "cpu":
             loans.release()
         self._settled().trim(last_used_by=work_queue)
 
     def release_graph(self, graph: Any = None) -> None:
-        """Takes back the memory kept for a ``cupy.cuda.Graph``, or for all, which must not be launched again.
+        """Take back the memory that is kept for a captured CUDA graph, which must not be launched again.
 
-        Waits for the device. A graph that is dropped gives its memory back without this call.
+        This waits for the device. A graph that is garbage-collected gives its memory back without this call.
+
+        Args:
+            graph: a ``cupy.cuda.Graph``, or None for all graphs.
         """
         if graph is not None and not isinstance(getattr(graph, "graph", None), int):
             raise TypeError(f"graph must be what Stream.end_capture() returned, got {graph!r}")
         self._resource.release_graph(None if graph is None else graph.graph)
 
     def set_limit(self, size: int | str | None = None, fraction: float | None = None) -> None:
-        """Limits this device to ``size`` bytes or a ``fraction`` of it. Neither, or 0, means no limit."""
+        """Limit the memory that is reserved on this device, and release idle memory above the limit.
+
+        With neither argument, or with 0, there is no limit.
+
+        Args:
+            size: bytes, or a text such as ``"2GiB"`` or ``"80%"``.
+            fraction: in place of ``size``, a fraction of the device's memory, from 0 to 1.
+        """
         if fraction is None:
             limit = parse_limit(size, "size")
         elif size is not None:
@@ -211,7 +287,7 @@ class TensorPool:
     # Reporting
 
     def get_limit(self) -> int:
-        """In bytes, or 0 if there is none."""
+        """Return the limit in bytes, or 0 if there is none."""
         return self._resource.arena(self._index).extents.limit
 
     def used_bytes(self) -> int:
@@ -256,27 +332,45 @@ class TensorPool:
         return self._resource.arena(self._index).hits()
 
     def stats(self) -> PoolStats:
-        """All of the figures, at one moment."""
+        """Return all of the pool's figures, as one `PoolStats` of the same moment."""
         arena = self._settled()
         return arena.read(_stats, arena)
 
     def reset_peaks(self) -> None:
-        """Starts the peaks of ``stats`` again from the present figures. It changes nothing of how blocks are placed."""
+        """Start the peaks of ``stats()`` again from the present figures.
+
+        This does not affect where blocks are placed.
+        """
         arena = self._settled()
         arena.read(arena.reset_peaks)
 
     def snapshot(self) -> list[LiveBlock]:
-        """The live blocks, largest first."""
+        """Return a `LiveBlock` for each block that is in use, largest first."""
         arena = self._settled()
         return arena.read(_live_blocks, arena)
 
     def record_origins(self, enabled: bool = True) -> None:
-        """Notes the code that makes each block, for ``snapshot`` and for errors. Switched off, it forgets."""
+        """Record the lines of code that allocate each later block, for ``snapshot()`` and for out-of-memory errors.
+
+        Allocation is slower meanwhile. ``enabled=False`` stops recording, and forgets the lines.
+        """
         self._resource.observers.note_origins(bool(enabled))
 
     @contextmanager
     def trace(self, path: str | os.PathLike[str]) -> Iterator[None]:
-        """Writes each request made meanwhile, and its free, as CSV; gzipped if the name ends in ``.gz``."""
+        """Write each allocation that is made within the ``with`` block, and its free, to a CSV file.
+
+        The command ``arraykit trace`` plots that file.
+
+        Args:
+            path: the file to write. It is gzipped if the name ends in ``.gz``.
+
+        Example::
+
+            pool = ak.TensorPool("cpu")
+            with pool.trace("run.csv"):
+                pool.empty(1000, "float32")
+        """
         with self._resource.observers.tracing(path):
             yield
 
@@ -302,19 +396,19 @@ class TensorPool:
 
 
 def resource_of(pool: TensorPool) -> Resource:
-    """For the rest of this package, which needs more of a pool than its users do."""
+    """Return a pool's resource, for the rest of this package, which needs more of a pool than its users do."""
     return pool._resource
 
 
 class AutoReturn:
-    """The guard of ``TensorPool.auto_return``."""
+    """The context manager that ``TensorPool.auto_return`` gives."""
 
     def __init__(self, pool: TensorPool, array: Array) -> None:
         self._pool = pool
         self._array = array
 
     def take(self) -> Array:
-        """The array, which will not be added after all."""
+        """Return the array, and do not donate it on exit."""
         array, self._array = self._held(), None
         return array
 

@@ -1,42 +1,46 @@
-"""What a pool tells of itself."""
+"""The records that ``TensorPool.stats`` and ``TensorPool.snapshot`` return."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class PoolStats:
-    """One device's state at one moment. Sizes are as rounded by the pool."""
+    """A pool's figures for one device at one moment, from ``TensorPool.stats()``. Sizes are as the pool rounds them."""
 
     used_bytes: int
-    """In live blocks, those that have spilled included."""
+    """The bytes in live blocks, including those that have spilled."""
     free_bytes: int
-    """Reserved, and in no live block."""
+    """The bytes that are reserved, and in no live block."""
     total_bytes: int
-    """Reserved from the system or the driver, donations included. Managed memory is not counted."""
+    """The bytes reserved from the system or the driver, including donations. Managed memory is not counted."""
     peak_used_bytes: int
-    """Like every peak, since the pool was made or ``reset_peaks`` was called."""
+    """The highest ``used_bytes`` since the pool was made, or since ``reset_peaks()``."""
     peak_total_bytes: int
+    """The highest ``total_bytes`` in the same time."""
     limit: int
     """The most that may be reserved, or 0 for no limit."""
     alloc_count: int
-    """Requests served."""
+    """How many requests were served."""
     hit_count: int
-    """Requests served without new memory."""
+    """How many requests were served without new memory."""
     n_free_blocks: int
-    """Separate idle stretches of memory."""
+    """How many separate stretches of memory are idle."""
     spilled_bytes: int = 0
     """The part of ``used_bytes`` that is in managed memory."""
     peak_spilled_bytes: int = 0
+    """The highest ``spilled_bytes`` since the pool was made, or since ``reset_peaks()``."""
     graph_bytes: int = 0
     """The part of ``free_bytes`` that is kept for captured graphs."""
 
 
 @dataclass(frozen=True)
 class LiveBlock:
-    """A block that some array still refers to."""
+    """A block of memory that some array still refers to, from ``TensorPool.snapshot()``."""
 
     address: int
+    """The address of the block's first byte."""
     size: int
+    """The block's bytes, as the pool has rounded them."""
     stream: int | None
     """The handle of the stream that it was allocated on; None for the host's blocks and Numba's."""
     origin: str | None

@@ -1,4 +1,4 @@
-"""What ``TensorPool`` needs of a kind of memory: arrays in, arrays out, and an arena for each device."""
+"""The contract between ``TensorPool`` and a kind of memory, and the checks of the pool's arguments."""
 
 import math
 import operator
@@ -16,6 +16,7 @@ from arraykit.memory.tracing.observers import Observers
 
 
 def count(value: Any, name: str) -> int:
+    """Return ``value`` as an integer of 0 or more, or raise an error that names the argument ``name``."""
     try:
         number = operator.index(value)
     except TypeError:
@@ -32,7 +33,7 @@ def flag(value: Any, name: str) -> bool:
 
 
 def layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype, int]:
-    """A checked shape and dtype, and the bytes that they take."""
+    """Check a shape and a dtype. Returns both, and the bytes that such an array takes."""
     if not isinstance(dtype, np.dtype):
         dtype = as_dtype(dtype)
     try:
@@ -51,15 +52,20 @@ def layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype, int]:
 
 
 class Resource:
-    """Live memory keeps its resource alive, and the resource's death closes its arenas.
+    """One kind of memory (pageable, pinned or CUDA), which a ``TensorPool`` calls for all that depends on the kind.
 
-    ``device`` is a CUDA device's index, or None for the current one. Host memory has only None.
+    A subclass must implement ``arena``, ``empty``, ``clear`` and ``donation``. The methods about CuPy, streams and
+    graphs raise an error here, which suits pageable memory.
+
+    Live blocks keep their resource alive, and its death closes its arenas. ``device`` is a CUDA device's index, or None
+    for the current one. For host memory it is always None.
     """
 
     def __init__(self) -> None:
         self.observers = Observers()
 
     def arena(self, device: int | None) -> Arena:
+        """Return the arena that serves the device."""
         raise NotImplementedError
 
     def tidy(self, device: int | None) -> None:
@@ -72,6 +78,7 @@ class Resource:
             arena.trim(down_to=nbytes)
 
     def empty(self, shape: Any, dtype: Any, device: int | None = None) -> Array:
+        """Check the shape and the dtype, and allocate an uninitialised array."""
         raise NotImplementedError
 
     def clear(self, array: Array) -> None:
@@ -79,11 +86,14 @@ class Resource:
         raise NotImplementedError
 
     def donation(self, array: Array, device: int | None) -> tuple[Arena, Donation] | None:
-        """What donating the array would give, and to whom; None if it is some pool's already, or empty."""
+        """Return the arena that would take the array's memory, and the ``Donation`` to offer it. Nothing is changed.
+
+        Returns None if the array is empty or from some pool already, and raises if it cannot be donated.
+        """
         raise NotImplementedError
 
     def malloc_for(self, device: int | None) -> Callable[[Any, int], Any]:
-        """``malloc``, as a function of the pool and the size."""
+        """Return the function ``malloc(pool, nbytes)``, which ``TensorPool.malloc`` binds to the pool."""
         return _no_malloc
 
     def swap_allocator(self, allocator: Any) -> Any:
@@ -91,6 +101,7 @@ class Resource:
         raise _no_cuda("installed", "use empty() or alloc()")
 
     def work_queue(self, stream: Any, device: int | None) -> WorkQueue:
+        """Return the work queue that stands for a user's stream."""
         raise _no_cuda("free_all_blocks(stream)", "leave the stream out")
 
     def record_stream(self, array: Array, stream: Any) -> None:

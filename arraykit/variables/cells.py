@@ -1,4 +1,4 @@
-"""What is behind a ``Variable``: its present array, and everything that must follow that array."""
+"""The state behind a ``Variable``: its present array, its torch tensor, and the stream that last worked on it."""
 
 import contextlib
 import copy
@@ -19,10 +19,10 @@ from arraykit.variables.values.transfers import Values, copy_of, cuda, on_cuda, 
 
 @dataclasses.dataclass(frozen=True)
 class Traits:
-    """What a variable was made as."""
+    """What was fixed about a variable when it was made."""
 
     name: str
-    """Its first. With ``seed``, it keys the random draws."""
+    """The variable's first name. With ``seed``, it decides the random values."""
     seed: int
     learns: bool
     """Whether it is trainable, while its dtype allows that."""
@@ -41,9 +41,9 @@ class Cell:
         self.lock = new_rlock()
         self.traits = traits
         self.link = link
-        """The torch tensor's, once there is one. That tensor then knows whether it is frozen."""
+        """The ``SharedTensor``, once torch shares the memory. From then on that tensor says whether it is frozen."""
         self.lender: Callable[[], Any] | None = None
-        """Gives a tensor over the array, if that is a read-only view of a CPU copy."""
+        """If the array is a read-only view of a CPU copy, a function that gives a torch tensor over it."""
         self.exposed = False
         """Whether users have been given this memory, so that they may write to it without the cell's knowing."""
         self._array = array
@@ -96,11 +96,11 @@ class Cell:
         return self._array
 
     def holds(self) -> list[Any]:
-        """The objects through which others may know these values."""
+        """Return the objects through which others may hold these values: the array, and any torch tensor."""
         return [self.array] if self.link is None else [self.array, self.link.tensor]
 
     def stamp(self) -> object:
-        """Equals an earlier stamp, that was kept, if no write is known of since."""
+        """Return a token that equals an earlier one, which the caller has kept, if no write is known of since."""
         self.check()
         if self.link is None:
             return self._version
@@ -124,14 +124,14 @@ class Cell:
             return array
 
     def read(self) -> Array:
-        """The array, ready for the current stream. For work that the host will wait for; otherwise ``claim``."""
+        """Return the array, ready for the current stream. Use ``claim`` unless the host will wait for the work."""
         array = self.array
         if self._queue is not None:
             cuda().follow([self._queue], array)
         return array
 
     def claim(self) -> Array:
-        """As ``read``; and later work, or the next owner of the memory, comes after the current stream."""
+        """As ``read``, and also make later work, and the memory's next owner, wait for the current stream."""
         array = self.read()
         if self._queue is not None and (queue := cuda().current_queue(array)) != self._queue:
             outputs.record_stream(array, queue.stream)
@@ -154,7 +154,7 @@ class Cell:
             self.link.note_write()
 
     def take(self, array: Array, tensor: Any) -> None:
-        """The step of ``replace`` that cannot fail."""
+        """Switch to a new array, and to the torch storage over it. This is the step of ``replace`` that cannot fail."""
         if self.trainable:
             self._frozen = not self.requires_grad
         self._array, self.lender, self.exposed = array, None, False
@@ -184,7 +184,7 @@ class Cell:
         if self.link is not None:
             self.link.tensor.grad = None
 
-    # Copying. With a tensor, that carries the values, so a module that is copied along shares them again.
+    # Copying. A torch tensor carries the values if there is one, so that a module copied along shares them again.
 
     def __getstate__(self) -> tuple[Any, ...]:
         with locked([self]):
@@ -213,9 +213,9 @@ class Cell:
 
 @contextlib.contextmanager
 def locked(cells: Iterable[Cell]) -> Iterator[None]:
-    """Locks them all, in the one order that every thread uses, and checks each.
+    """Lock the cells, in the one order that every thread uses, and ``check`` each.
 
-    On CUDA, the block's work is also ordered with what others do to the shared ones.
+    On CUDA, the work within the ``with`` block is also ordered with what other libraries do to the shared cells.
     """
     ordered = sorted(set(cells), key=id)
     with contextlib.ExitStack() as stack:
@@ -227,7 +227,7 @@ def locked(cells: Iterable[Cell]) -> Iterator[None]:
 
 
 def replace(arrays: Mapping[Cell, Array]) -> None:
-    """Gives each cell its new array; or none, if torch cannot take one of them."""
+    """Give each cell its new array. If torch cannot take one of the arrays, no cell is changed."""
     tensors = [None if cell.link is None else cell.link.storage_for(array) for cell, array in arrays.items()]
     for (cell, array), tensor in zip(arrays.items(), tensors, strict=True):
         cell.take(array, tensor)

@@ -19,14 +19,23 @@ T = TypeVar("T")
 class WithCpuCopy(Generic[T]):
     """A model, and a copy of it on the CPU that is made when it is asked for and refreshed when it is stale.
 
-    Args:
-        inner: a ``VarStore``, a torch module, or any object or container that holds arrays or variables. If it has
-            an ``as_module()``, the result of that is its module; otherwise it is its own.
-        device: where ``inner`` is. By default that is where its arrays are, wherever they move. With a CUDA device
-            it is believed, so arrays on the host are copied too.
+    It suits a policy that is trained in batches on the GPU, and acts on single samples on the CPU. A clone has the
+    present values, however they were written: memory that users or torch can reach is checked for changes by a
+    checksum, on its own device. Every method may be called from any thread.
 
-    A clone has the present values, however they were written. Memory that users or torch can reach is checked for
-    changes by a checksum, on its own device. Every method may be called from any thread.
+    Args:
+        inner: a `VarStore`, a torch module, or any object or container that holds arrays or variables. Its *module* is
+            the result of its ``as_module()`` if it has that method, and otherwise ``inner`` itself.
+        device: where ``inner`` is. By default that is where its arrays are, wherever they move. If you name a CUDA
+            device, arrays on the host are copied too.
+
+    Example::
+
+        store = ak.VarStore()
+        bias = store.root().zeros("bias", [4])
+        model = ak.WithCpuCopy(store)
+        bias.assign(1)
+        assert model.shallow_clone_module_cpu()["bias"].array.tolist() == [1, 1, 1, 1]
     """
 
     def __init__(self, inner: T, device: str | None = None) -> None:
@@ -39,48 +48,52 @@ class WithCpuCopy(Generic[T]):
 
     @property
     def device(self) -> str:
-        """``"cpu"`` or ``"cuda:N"``."""
+        """The model's device: ``"cpu"`` or ``"cuda:N"``."""
         return self._declared or _device_of(Contents(self.as_module()))
 
     def as_inner(self) -> T:
-        """For reading: the copy is kept."""
+        """Return ``inner``, for reading. The CPU copy is kept."""
         return self._inner
 
     def as_inner_mut(self) -> T:
-        """For writing: the copy is dropped now."""
+        """Return ``inner``, for writing. The CPU copy is dropped now."""
         self.invalidate()
         return self._inner
 
     def as_module(self) -> Any:
-        """For reading, as ``as_inner``."""
+        """Return the module, for reading. The CPU copy is kept."""
         return self._inner.as_module() if hasattr(self._inner, "as_module") else self._inner
 
     def as_module_mut(self) -> Any:
-        """For writing, as ``as_inner_mut``."""
+        """Return the module, for writing, by the ``as_module_mut()`` of ``inner`` if it has one.
+
+        The CPU copy is dropped.
+        """
         self.invalidate()
         return self._inner.as_module_mut() if hasattr(self._inner, "as_module_mut") else self.as_module()
 
     def invalidate(self) -> None:
-        """Drops the copy, and so frees its memory once no clone refers to it."""
+        """Drop the CPU copy, and so free its memory once no clone refers to it."""
         with self._lock:
             self._host_copies.invalidate()
 
     def shallow_clone_module_cpu(self) -> Any:
-        """A new module on the CPU, with the present values.
+        """Return a clone of the module on the CPU, with the present values.
 
-        On the CPU it shares the live arrays. Otherwise it shares the copy, which is read-only and tracks no
-        gradients, and it keeps those values for good. Only what has changed is transferred.
+        If the model is on the CPU, the clone shares its live arrays. Otherwise the clone shares the CPU copy, which is
+        read-only and tracks no gradients, and keeps those values for good. Only what has changed since the last clone
+        is transferred.
         """
         return self._clone(self.as_module())
 
     def batch_map(self, f: Callable[[Any], Any]) -> Callable[..., Any]:
-        """A callable that calls the module, on its own device, and applies ``f`` to the output."""
+        """Return a function that calls the module, on the module's own device, and applies ``f`` to the output."""
         if not callable(f):
             raise TypeError(f"batch_map: f must be callable, got {f!r}")
         return _BatchMap(self, f)
 
     def update(self, *args: Any, **kwargs: Any) -> Any:
-        """``as_inner_mut().update(...)``."""
+        """Call ``inner.update`` with these arguments and return its result. The CPU copy is dropped."""
         policy: Any = self.as_inner_mut()
         try:
             return policy.update(*args, **kwargs)
@@ -88,13 +101,16 @@ class WithCpuCopy(Generic[T]):
             self.invalidate()  # another thread may have made a copy meanwhile
 
     def actor(self, *args: Any, **kwargs: Any) -> Any:
-        """``actor(...)`` of a CPU clone: of ``inner`` if that has the method, and otherwise of its module."""
+        """Call ``actor`` on a CPU clone, and return its result. The clone is of ``inner`` if that has the method.
+
+        Otherwise it is of the module.
+        """
         policy = self._inner if hasattr(self._inner, "actor") else self.as_module()
         return self._clone(policy).actor(*args, **kwargs)
 
     def _clone(self, root: Any) -> Any:
         clone = self._clone_of(contents := Contents(root))
-        if contents.outdated:  # another thread put a new array in meanwhile, which it cannot do to a private copy
+        if contents.outdated:  # another thread put a new array in meanwhile, so clone a private copy instead
             clone = self._clone_of(Contents(Contents(root).clone({})))
         return clone
 
@@ -119,7 +135,7 @@ class WithCpuCopy(Generic[T]):
         return type(self)(copy.deepcopy(self._inner, memo), self._declared)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """``inner`` alone, with everything on the CPU, so that it opens without a GPU."""
+        """Pickle ``inner`` alone, with everything on the CPU, so that it opens without a GPU."""
         contents = Contents(self._inner, whole=True)
         if (self._declared or "cpu") == _device_of(contents) == "cpu":
             return type(self), (self._inner,)

@@ -1,4 +1,4 @@
-"""What a new variable starts as."""
+"""The initialisers, which give a new variable its values."""
 
 import abc
 import math
@@ -27,7 +27,15 @@ _GAIN = checks.Check(
 class Init(abc.ABC):
     """The base of the initialisers, which are also its attributes: ``Init.Const(0)`` is ``Const(0)``.
 
-    Random values are drawn on the host, from the store's seed and the variable's full name alone.
+    Pass one to ``Path.var`` or ``Variable.init``. Random values are drawn on the host, from the store's seed and the
+    variable's full name alone, so they are the same on every device.
+
+    Example::
+
+        from arraykit.variables import Init
+
+        weight = ak.VarStore("cpu").root().var("weight", [8, 4], Init.Uniform(-0.1, 0.1))
+        assert abs(weight.array).max() <= 0.1
     """
 
     Const: ClassVar[type["Const"]]
@@ -37,7 +45,12 @@ class Init(abc.ABC):
     Orthogonal: ClassVar[type["Orthogonal"]]
 
     def set(self, tensor: Any, *, seed: int | None = None) -> None:
-        """Refills a ``Variable`` in place, as its ``init`` does; or a NumPy or CuPy array, from ``seed`` or 0."""
+        """Refill a `Variable`, or a NumPy or CuPy array, in place.
+
+        Args:
+            tensor: what to fill.
+            seed: the seed of random values. The default is the store's for a variable, and 0 for an array.
+        """
         if hasattr(tensor, "init"):
             tensor.init(self, seed=seed)
             return
@@ -48,11 +61,12 @@ class Init(abc.ABC):
         write(array, initial_values(self, key, array.shape, array.dtype))
 
     @abc.abstractmethod
-    def _values(self, key: RandomKey, shape: tuple[int, ...]) -> Values: ...
+    def _values(self, key: RandomKey, shape: tuple[int, ...]) -> Values:
+        """Return the values for a variable of this shape: an array, one number, or ``Draws``."""
 
 
 def initial_values(init: Init, key: RandomKey, shape: tuple[int, ...], dtype: np.dtype) -> Values:
-    """Checked, for ``transfers.write``."""
+    """Check that ``init`` suits the dtype, and return its values in the form that ``transfers.write`` takes."""
     if not isinstance(init, Init):
         raise TypeError(f"variable {key.name!r}: init must be an initialiser, such as Const(0), got {init!r}")
     if dtype not in DIFFERENTIABLE and not isinstance(init, Const):
@@ -62,7 +76,7 @@ def initial_values(init: Init, key: RandomKey, shape: tuple[int, ...], dtype: np
 
 @dataclass(frozen=True)
 class Const(Init):
-    """The same value everywhere."""
+    """Fills a variable with the number ``value``."""
 
     value: float
 
@@ -76,7 +90,7 @@ class Const(Init):
 
 @dataclass(frozen=True)
 class Randn(Init):
-    """Normal."""
+    """Draws from a normal distribution, of mean ``mean`` and standard deviation ``stdev``."""
 
     mean: float = 0.0
     stdev: float = 1.0
@@ -91,7 +105,7 @@ class Randn(Init):
 
 @dataclass(frozen=True)
 class Uniform(Init):
-    """Uniform from ``lo`` to ``up``."""
+    """Draws from the uniform distribution between ``lo`` and ``up``."""
 
     lo: float
     up: float
@@ -105,12 +119,13 @@ class Uniform(Init):
 
 @dataclass(frozen=True)
 class Kaiming(Init):
-    """Centred on 0, with a standard deviation of ``gain / sqrt(fan)``, for weights of shape (out, in, ...).
+    """He initialisation, for weights of shape (out, in, ...): mean 0, and a standard deviation of ``gain / sqrt(fan)``.
 
     Args:
-        dist: ``"uniform"`` or ``"normal"``.
-        fan: ``"fan_in"`` or ``"fan_out"``.
-        non_linearity: ``"relu"``, ``"tanh"``, ``"linear"``, ``"sigmoid"``, ``"selu"``, or the gain itself.
+        dist: the distribution, ``"uniform"`` or ``"normal"``.
+        fan: ``"fan_in"`` counts the inputs of each output, and ``"fan_out"`` the outputs of each input.
+        non_linearity: the activation that decides the gain: ``"relu"``, ``"tanh"``, ``"linear"``, ``"sigmoid"`` or
+            ``"selu"``; or the gain itself.
     """
 
     dist: str = "uniform"
@@ -131,7 +146,10 @@ class Kaiming(Init):
 
 @dataclass(frozen=True)
 class Orthogonal(Init):
-    """As a matrix of the first dimension by the rest: orthonormal rows, or columns if those are fewer, times gain."""
+    """Draws a matrix with orthonormal rows, or orthonormal columns if those are fewer, and multiplies it by ``gain``.
+
+    The variable needs two dimensions or more. It is taken as a matrix of its first dimension by all the rest.
+    """
 
     gain: float = 1.0
 

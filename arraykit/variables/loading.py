@@ -14,7 +14,11 @@ from arraykit.variables.values.transfers import Values, same_values, write
 
 
 class TensorNameNotFound(KeyError, ValueError):
-    """Variables of the store, listed in ``names``, are not in the file or the store that should fill them."""
+    """Raised when variables are missing from a file or a store. It is both a ``KeyError`` and a ``ValueError``.
+
+    Attributes:
+        names: the full names of the missing variables.
+    """
 
     def __init__(self, message: str, names: list[str]) -> None:
         super().__init__(message, names)
@@ -25,7 +29,7 @@ class TensorNameNotFound(KeyError, ValueError):
 
 
 class Unusable(NamedTuple):
-    """Something in a file that cannot be a variable. It is an error only if it is asked for."""
+    """Something in a file that cannot be a variable, described by ``what``. It is an error only if it is asked for."""
 
     what: str
 
@@ -38,9 +42,14 @@ def fill(
     partial: bool,
     allocate: Callable[[tuple[int, ...], np.dtype, str], Array] | None,
 ) -> list[str]:
-    """Returns the names that ``sources`` lacks. ``origin`` says, for errors, where those come from.
+    """Write ``sources`` into the cells of the same names, once all are found to fit. Returns the names that it lacks.
 
-    With ``allocate``, a cell takes the dtype of its source, in new storage. Without, it keeps its own.
+    Args:
+        cells: the variables to fill, by name.
+        sources: their new values, by name.
+        origin: where the values come from, for errors.
+        partial: whether names may be missing.
+        allocate: makes new storage, so that a cell takes the dtype of its values. With None, each keeps its own.
     """
     with locked(cells.values()):
         found, problems = _match(cells, sources, keep_dtypes=allocate is None)
@@ -69,7 +78,7 @@ def fill(
 def _match(
     cells: Mapping[str, Cell], sources: Mapping[str, Values | Unusable], keep_dtypes: bool
 ) -> tuple[dict[Cell, Values], list[str]]:
-    """Any one of a tied variable's names will do: files often leave the others out."""
+    """Pair cells with their values, and list the misfits. Any one name of a tied variable will do, as in many files."""
     found: dict[Cell, Values] = {}
     problems = []
     for name, cell in cells.items():

@@ -27,19 +27,32 @@ FileName: TypeAlias = str | os.PathLike[str]
 
 
 class VarStore:
-    """Named variables on one device. Make them through ``root()``. Making a store allocates nothing.
+    """A model's named parameters on one device, with the interface of tch-rs. Making a store allocates nothing.
+
+    Make variables through ``root()``, and find them by their full names, as in ``store["layer.weight"]``. A store
+    supports ``in``, ``len`` and iteration over those names. Every method may be called from any thread. GPU work is
+    queued on CuPy's current stream, after the store's own earlier work on any other. A cast or a move that fails
+    changes nothing.
 
     Args:
         device: ``"cpu"``, ``"cuda"``, ``"cuda:N"`` or ``"auto"``.
         seed: with a variable's full name, it decides that variable's random values. ``None`` picks one.
-        pool: where storage comes from, on the devices that it serves; otherwise from where arraykit's results do.
+        pool: the ``TensorPool`` that holds the variables, on the devices that it serves. By default they are allocated
+            as arraykit's other results are.
 
-    Every method may be called from any thread. GPU work is queued on CuPy's current stream, after the store's own
-    earlier work on any other. A cast or a move that fails changes nothing.
+    Example::
+
+        store = ak.VarStore(seed=7)
+        layer = store.root() / "layer"
+        weight = layer.kaiming_uniform("weight", [8, 4])
+        store.half()
+        store.save("model.safetensors")
+        assert list(store) == ["layer.weight"] and weight.dtype == np.float16
     """
 
     def __init__(self, device: str = "auto", *, seed: int | None = 0, pool: TensorPool | None = None) -> None:
         device = resolve(device)
+        """Return the variables' device: ``"cpu"`` or ``"cuda:N"``."""
         if pool is not None and not (isinstance(pool, TensorPool) and serves(pool, device)):
             raise ValueError(f"VarStore: pool must be a TensorPool that serves {device}, got {pool!r}")
         self._table = Table(device, secrets.randbits(64) if seed is None else SEED("VarStore", "seed", seed), pool)
@@ -54,9 +67,18 @@ class VarStore:
         pool: TensorPool | None = None,
         prefix: str = "",
     ) -> "VarStore":
-        """A variable for each tensor of anything that ``load`` reads. The floating ones are trainable.
+        """Open a checkpoint as a new store, with a variable for each tensor. The floating ones are trainable.
 
-        With ``prefix``, only the tensors whose names start with it are taken, under the rest of their names.
+        ``device``, ``seed`` and ``pool`` are as for `VarStore`.
+
+        Args:
+            path: anything that ``load`` reads.
+            prefix: take only the tensors whose names start with this, under the rest of their names.
+
+        Example::
+
+            np.savez("weights.npz", bias=np.zeros(8, "float32"))
+            assert ak.VarStore.from_file("weights.npz")["bias"].shape == (8,)
         """
         store = cls(device, seed=seed, pool=pool)
         table = store._table
@@ -72,9 +94,16 @@ class VarStore:
 
     @classmethod
     def from_module(cls, module: Any, *, seed: int | None = 0, pool: TensorPool | None = None) -> "VarStore":
-        """Shares a torch module's parameters and buffers. A tied one is one variable with several names.
+        """Return a store that shares the memory of a torch module's parameters and buffers.
 
-        From now on, cast and move the module through the store.
+        A tied parameter is one variable with several names. From now on, cast and move the module through the store.
+        ``seed`` and ``pool`` are as for `VarStore`.
+
+        Example::
+
+            network = torch.nn.Linear(4, 8)
+            ak.VarStore.from_module(network).double()
+            assert network.weight.dtype == torch.float64
         """
         if not is_torch(module, "nn.Module"):
             raise TypeError(f"from_module: module must be a torch.nn.Module, got a {type(module).__name__}")
@@ -93,9 +122,18 @@ class VarStore:
 
     @classmethod
     def merge(cls, stores: Iterable[tuple["VarStore", str | None]]) -> "VarStore":
-        """One store that shares the variables of several. Each prefix is put before the names as it is, with no dot.
+        """Return one store that shares the variables of several. It has the first store's kind, seed and pool.
 
-        It has the first store's kind, seed and pool.
+        Args:
+            stores: pairs of a store and a prefix for its names, or None for no prefix. No dot is added to a prefix. The
+                stores must be on one device.
+
+        Example::
+
+            actor, critic = ak.VarStore(), ak.VarStore()
+            actor.root().zeros("bias", 4)
+            critic.root().zeros("bias", 1)
+            assert list(ak.VarStore.merge([(actor, "actor."), (critic, "critic.")])) == ["actor.bias", "critic.bias"]
         """
         parts = [_part(item) for item in stores]
         merged = cls(_one_device("merge", "the stores", (store.device() for store, _ in parts)))
@@ -114,6 +152,7 @@ class VarStore:
 
     @property
     def seed(self) -> int:
+        """The seed from which the variables' random values follow."""
         return self._table.seed
 
     def device(self) -> str:
@@ -121,14 +160,15 @@ class VarStore:
         return self._table.device
 
     def kind(self) -> np.dtype:
-        """The dtype of new trainable variables: float32, until a cast."""
+        """Return the store's *kind*, which is the dtype of new trainable variables. It is float32 until a cast."""
         return self._table.kind("")
 
     def root(self) -> Path:
+        """Return the `Path` at the top of the tree of names, through which variables are made."""
         return Path(self._table)
 
     def variables(self) -> dict[str, Variable]:
-        """By full name, in the order of their making. The dict is new; the variables are the store's."""
+        """Return a new dict of the variables by full name, in the order in which they were made."""
         with self._table.lock:
             variables = dict(self._table.variables)
         for variable in variables.values():
@@ -136,10 +176,14 @@ class VarStore:
         return variables
 
     def trainable_variables(self) -> list[Variable]:
-        """In the order of their making, each once, frozen or not."""
+        """Return the trainable variables, frozen or not, in the order in which they were made.
+
+        A tied one comes once.
+        """
         return [variable for variable in dict.fromkeys(self.variables().values()) if cell_of(variable).trainable]
 
     def is_empty(self) -> bool:
+        """Whether the store has no variables."""
         return not len(self)
 
     def __len__(self) -> int:
@@ -172,20 +216,25 @@ class VarStore:
     # Freezing, casting and moving
 
     def freeze(self) -> None:
-        """Stops gradients for the trainable variables that there are now. They can still be written to."""
+        """Stop gradients for the trainable variables that there are now. They can still be written to."""
         for variable in self.variables().values():
             cell_of(variable).set_frozen(True)
 
     def unfreeze(self) -> None:
+        """Make every trainable variable require gradients again."""
         for variable in self.variables().values():
             cell_of(variable).set_frozen(False)
 
     def set_kind(self, kind: Any) -> None:
-        """Casts every variable, integers too, and makes this the kind."""
+        """Cast every variable, integers too, to the dtype ``kind``, and make that the dtype of new trainable variables.
+
+        Raises:
+            ValueError: a finite value would become infinite, or an imaginary part would be lost. Nothing is cast.
+        """
         self.root().set_kind(kind)
 
     def half(self) -> None:
-        """Casts the floating variables to float16, and makes that the kind."""
+        """Cast the floating variables to float16, and make that the dtype of new trainable variables."""
         self.root().half()
 
     def bfloat16(self) -> None:
@@ -201,10 +250,15 @@ class VarStore:
         self.root().double()
 
     def set_device(self, device: str) -> None:
+        """Move every variable to ``device``. All the new arrays are made before any old one is freed."""
         self._table.move(resolve(device))
 
     def copy(self, src: "VarStore") -> None:
-        """Fills each variable in place from the one of its name in ``src``, on any device, keeping its own dtype."""
+        """Fill each variable in place from the variable of the same name in the store ``src``.
+
+        ``src`` may be on any device, and each variable keeps its own dtype. Nothing is written unless all names and
+        shapes fit.
+        """
         if not isinstance(src, VarStore):
             raise TypeError(f"copy: src must be a VarStore, got a {type(src).__name__}")
         ours, theirs = self._table.cells(), src._table.cells()
@@ -221,44 +275,53 @@ class VarStore:
     def save(
         self, path: FileName, *, metadata: Mapping[str, str] | None = None, max_shard_bytes: int | None = None
     ) -> None:
-        """Writes the values, whole or not at all.
+        """Write the variables' values to a file, which appears whole or not at all.
 
-        A name that ends in ``.npz`` gives NumPy's format; ``.pt``, ``.pth`` or ``.bin`` a torch state dict;
-        ``.safetensors.index.json`` that index, and shards beside it of ``max_shard_bytes`` (5 GB); any other name
-        safetensors. Only safetensors files have ``metadata``.
+        Args:
+            path: its ending chooses the format. ``.npz`` is NumPy's; ``.pt``, ``.pth`` or ``.bin`` a torch state dict;
+                ``.safetensors.index.json`` Hugging Face's index, with shards beside it; and any other safetensors.
+            metadata: texts to store by name, which only safetensors files can hold.
+            max_shard_bytes: for an index, the most that a shard holds, unless one tensor is larger. The default is 5
+                GB.
         """
         with self._saved() as arrays:
             checkpoints.save(path, arrays, metadata, max_shard_bytes)
 
     def load(self, path: FileName, *, prefix: str | None = None) -> None:
-        """Fills every variable from a file, an index of shards or a model's folder. Each takes the file's dtype.
+        """Fill every variable from a checkpoint. Each takes the dtype that it has in the file.
 
-        Other tensors in the file are passed over. Nothing is written unless all names and shapes fit.
+        Other tensors in the file are ignored. Nothing is written unless all names and shapes fit.
 
-        ``prefix`` is what the file's names have before the store's, such as ``"ema."``. By default there is none,
-        unless the names fit only under one wrapper: ``state_dict.``, ``module.`` and their like.
+        Args:
+            path: a file of any format that ``save`` writes, or a Hugging Face model's folder.
+            prefix: what the file's names have before the store's, such as ``"ema."``. By default there is none, unless
+                the names fit only under one usual wrapper, such as ``state_dict.`` or ``module.``.
+
+        Raises:
+            TensorNameNotFound: the file lacks some of the variables.
+            ValueError: a shape differs, or the file is damaged.
         """
         self._load("load", path, prefix, partial=False, keep_dtypes=False)
 
     def load_partial(self, path: FileName, *, prefix: str | None = None) -> list[str]:
-        """As ``load``, but leaves alone the variables that the file lacks, and returns their names."""
+        """As ``load``, but leave alone the variables that the file lacks, and return their names."""
         return self._load("load_partial", path, prefix, partial=True, keep_dtypes=False)
 
     def read_safetensors(self, path: FileName, *, prefix: str | None = None) -> None:
-        """As ``load``, but each variable keeps its dtype."""
+        """As ``load``, and for any of its formats, but each variable keeps its dtype."""
         self._load("read_safetensors", path, prefix, partial=False, keep_dtypes=True)
 
     def fill_safetensors(self, path: FileName, *, prefix: str | None = None) -> list[str]:
-        """As ``load_partial``, but each variable keeps its dtype."""
+        """As ``load_partial``, and for any of its formats, but each variable keeps its dtype."""
         return self._load("fill_safetensors", path, prefix, partial=True, keep_dtypes=True)
 
     def save_to_stream(self, stream: BinaryIO) -> None:
-        """Writes safetensors to a buffered binary stream."""
+        """Write the variables as safetensors to a buffered binary file object, such as ``io.BytesIO``."""
         with self._saved() as arrays:
             safetensors_files.write(stream, arrays, None)
 
     def load_from_stream(self, stream: BinaryIO) -> None:
-        """As ``load``, of safetensors. Reads the stream to its end, into memory."""
+        """As ``load``, from a binary file object that holds safetensors. It is read to its end, into memory."""
         data = stream.read()
         with checkpoints.refusing("the stream", "safetensors"):
             sources = safetensors_files.read_bytes(data)

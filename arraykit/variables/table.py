@@ -20,7 +20,10 @@ def serves(pool: TensorPool, device: str) -> bool:
 
 
 class Table:
-    """Variables by full name, in the order of their making. A prefix is empty, or the start of some names."""
+    """A store's variables by full name, in the order in which they were made.
+
+    A prefix is empty, or starts some names.
+    """
 
     def __init__(self, device: str, seed: int, pool: TensorPool | None) -> None:
         self.seed = seed
@@ -32,7 +35,7 @@ class Table:
 
     @property
     def device(self) -> str:
-        """That of the variables, if there are any: another store that shares them may have moved them."""
+        """The variables' device, if there are any: another store that shares them may have moved them."""
         with self.lock:
             first = next(iter(self.variables.values()), None)
             return self._device if first is None else cell_of(first).device
@@ -42,7 +45,7 @@ class Table:
             return self.kinds[max((prefix for prefix in self.kinds if name.startswith(prefix)), key=len)]
 
     def infer_kind(self) -> None:
-        """Takes that of the trainable variables, if they agree."""
+        """Make the dtype of the trainable variables the store's kind, if they all have the same."""
         kinds = {cell.dtype for cell in self.cells().values() if cell.trainable}
         if len(kinds) == 1:
             self.kinds[""] = kinds.pop()
@@ -86,7 +89,7 @@ class Table:
             self._device = device
 
     def _convert(self, wanted: dict[Cell, tuple[np.dtype, str]]) -> None:
-        """All of the new arrays are made and filled before any cell lets its old one go."""
+        """Give each cell a dtype and a device. All the new arrays are filled before any cell lets its old one go."""
         arrays = {
             cell: self.allocate(cell.shape, *form) for cell, form in wanted.items() if form != (cell.dtype, cell.device)
         }
@@ -97,7 +100,7 @@ class Table:
             cell.clear_grad()
 
     def __getstate__(self) -> tuple[Any, ...]:
-        """Without the pool, which cannot be copied."""
+        """Leave out the pool, which cannot be copied."""
         with self.lock:
             return self.device, self.seed, dict(self.variables), dict(self.kinds)
 

@@ -18,7 +18,7 @@ _BEYOND_NUMPY = frozenset([BFLOAT16, *FLOAT8S.values()])
 
 
 def as_tensor(array: Array, *, inference: bool = False) -> torch.Tensor:
-    """A view of a writable array that has no negative stride."""
+    """Return a torch view of a writable array that has no negative stride."""
     with torch.inference_mode(inference):  # not the caller's: such a tensor cannot be trained, and counts no writes
         if array.dtype in _BEYOND_NUMPY:
             return torch.from_dlpack(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
@@ -26,7 +26,7 @@ def as_tensor(array: Array, *, inference: bool = False) -> torch.Tensor:
 
 
 def array_of(tensor: torch.Tensor, what: str) -> Array:
-    """A view. ``what`` names the tensor in an error."""
+    """Return a NumPy or CuPy view of a tensor. ``what`` names the tensor in an error."""
     if tensor.layout != torch.strided or tensor.device.type not in ("cpu", "cuda") or tensor.is_quantized:
         raise ValueError(
             f"{what} must be a dense tensor on the CPU or on CUDA, "
@@ -67,7 +67,7 @@ class ModuleTensor(NamedTuple):
 
 
 def members(module: torch.nn.Module) -> Iterator[ModuleTensor]:
-    """Each parameter and buffer, under each of its names."""
+    """Yield each parameter and buffer of a module, under each of its names."""
     saved = {id(value) for value in module.state_dict(keep_vars=True).values()}
     for prefix, owner in module.named_modules(remove_duplicate=False):
         for tensors, is_buffer in ((owner._parameters, False), (owner._buffers, True)):
@@ -105,21 +105,23 @@ class SharedTensor:
         self._place = _place(tensor)  # the variable keeps this memory alive, so no other can take its address
 
     def is_intact(self) -> bool:
+        """Whether the tensor still has the variable's memory, and its modules still hold it."""
         tensor = self.tensor
         return _place(tensor) == self._place and all(tensors.get(key) is tensor for tensors, key in self.homes)
 
     def successor(self) -> torch.Tensor | None:
-        """The like tensor that its module put in a buffer's place, as ``self.mean = 0.9 * self.mean + x`` does."""
+        """Return a tensor of the same form that replaced a buffer, as by ``self.mean = self.mean + x``, or None."""
         if len(self.homes) != 1 or isinstance(self.tensor, torch.nn.Parameter):
             return None
         tensor = self.homes[0].tensors.get(self.homes[0].key)
         return tensor if tensor is not None and _form(tensor) == self._place[:3] else None
 
     def storage_for(self, array: Array) -> torch.Tensor:
-        """What ``repoint`` takes."""
+        """Return a tensor over ``array``, for ``repoint``. Unlike that method, this one may fail."""
         return as_tensor(array, inference=self.tensor.is_inference())
 
     def repoint(self, storage: torch.Tensor, requires_grad: bool) -> None:
+        """Move the tensor onto other memory. It stays the same Python object."""
         self.set_requires_grad(False)  # torch refuses integers otherwise
         self.tensor.data = storage
         self._place = _place(self.tensor)
@@ -164,7 +166,7 @@ register_optimizer_step_post_hook(_count_step)
 
 
 def stamp(tensor: torch.Tensor) -> object:
-    """Equals an earlier stamp, that was kept, if torch knows of no write since."""
+    """Return a token that equals an earlier one, which the caller has kept, if torch knows of no write since."""
     if tensor.is_inference() or tensor.layout != torch.strided:
         return object()  # it counts no writes
     steps = _steps.setdefault(id(tensor), _StepCount())
@@ -173,7 +175,7 @@ def stamp(tensor: torch.Tensor) -> object:
 
 
 class WatchedTensor:
-    """Tensors over one contiguous host array, which tell if any was written to."""
+    """Gives torch tensors over one contiguous host array, and tells whether any of them was written to."""
 
     def __init__(self, array: np.ndarray) -> None:
         self._tensor = as_tensor(array)
@@ -185,5 +187,5 @@ class WatchedTensor:
         return self._tensor.detach()  # which shares the count of writes
 
     def was_written(self) -> bool:
-        """Torch counts no write through a tensor's ``data`` or ``numpy()``, so the values are checked too."""
+        """Whether the values changed. torch counts no writes through ``data`` or ``numpy()``, hence the checksum."""
         return self._tensor._version != self._version or quick_checksum(self._array) != self._checksum

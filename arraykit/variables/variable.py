@@ -17,7 +17,17 @@ from arraykit.variables.values.transfers import on_cuda
 
 
 class Variable:
-    """One tensor of a ``VarStore``, which makes it. Unlike an array, it follows the store's casts and moves."""
+    """One tensor of a `VarStore`, made by a `Path`. Unlike an array, it follows the store's casts and moves.
+
+    ``array``, ``torch()`` and DLPack share its memory.
+
+    Example::
+
+        bias = ak.VarStore("cpu").root().zeros("bias", [3])
+        bias.assign([1, 2, 3])
+        bias.array -= 1
+        assert bias.array.tolist() == [0, 1, 2]
+    """
 
     __slots__ = ("__weakref__", "_cell")
 
@@ -28,9 +38,10 @@ class Variable:
 
     @property
     def array(self) -> Array:
-        """The present storage, a NumPy or CuPy array. A cast or a move leaves it behind, with its old values.
+        """The variable's memory, as a NumPy or CuPy array.
 
-        Setting it is ``assign``, so ``variable.array -= step`` updates the variable in place.
+        After a cast or a move, an array that was taken earlier keeps the old values. Setting this is ``assign``, so
+        ``variable.array -= step`` updates the variable in place.
         """
         return self._cell.expose()
 
@@ -45,26 +56,28 @@ class Variable:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The variable's shape, which never changes."""
         return self._cell.array.shape
 
     @property
     def dtype(self) -> np.dtype:
+        """The variable's present NumPy dtype."""
         return self._cell.array.dtype
 
     @property
     def device(self) -> str:
-        """``"cpu"`` or ``"cuda:N"``."""
+        """The variable's present device: ``"cpu"`` or ``"cuda:N"``."""
         self._cell.check()
         return self._cell.device
 
     @property
     def group(self) -> int:
-        """The optimizer group of the path that made it."""
+        """The number of the variable's optimizer group, which is that of the path that made it."""
         return self._cell.traits.group
 
     @property
     def requires_grad(self) -> bool:
-        """Whether it is trainable and not frozen. Set it to freeze or unfreeze this variable alone."""
+        """Whether the variable is trainable and not frozen. Set this to freeze or unfreeze this variable alone."""
         return self._cell.requires_grad
 
     @requires_grad.setter
@@ -75,10 +88,15 @@ class Variable:
         self._cell.set_frozen(not value)
 
     def assign(self, values: Any) -> None:
-        """Copies values of the same shape, or one number, in place: from any device, cast to this dtype.
+        """Overwrite the variable in place. On CUDA the copy is queued on the current stream.
 
-        On CUDA it is queued on the current stream. Host values may be changed as soon as it returns. They are
-        refused if they would overflow. Values on a GPU are not checked for that, since it would take a wait.
+        Args:
+            values: an array, a tensor or a variable of the same shape, on any device; or one number. They are cast to
+                this variable's dtype. Host values may be changed as soon as the call returns.
+
+        Raises:
+            ValueError: the shape differs, or a host value would overflow. Values on a GPU are not checked for overflow,
+                since that would take a wait.
         """
         cell, what = self._cell, f"assign to {self._cell.traits.name!r}: values"
         other = values._cell if isinstance(values, Variable) else None
@@ -93,16 +111,19 @@ class Variable:
             cell.write(source)
 
     def init(self, init: Init, *, seed: int | None = None) -> None:
-        """Refills it in place, as if it were made with ``init``. For other random values, give another ``seed``."""
+        """Refill the variable in place, as if it were made with the initialiser ``init``.
+
+        For other random values than the store's seed gives, pass another ``seed``.
+        """
         cell = self._cell
         key = RandomKey(cell.traits.seed if seed is None else SEED("init", "seed", seed), cell.traits.name)
         with locked([cell]):
             cell.write(initial_values(init, key, cell.shape, cell.dtype))
 
     def torch(self) -> Any:
-        """The one ``torch.nn.Parameter`` over this memory; for a module's buffer, that buffer.
+        """Return the one ``torch.nn.Parameter`` over this memory, or for a module's buffer, that buffer.
 
-        It follows freezing, casts and moves, each of which clears its ``grad``.
+        The tensor follows freezing, casts and moves, each of which clears its ``grad``.
         """
         return self._cell.tensor()
 

@@ -32,12 +32,12 @@ def write(path: str, pieces: Sequence[np.ndarray]) -> None:
 
 
 def read_header(path: str) -> SparseHeader:
-    """A ``ValueError`` says why the file is not an entry."""
+    """Read only a file's header. A ``ValueError`` says why the file is not an entry."""
     with open(path, "rb", buffering=0) as file:
         return tensor_file.read_header(file.fileno(), decode_key)
 
 
 def read(path: str) -> tuple[SparseHeader, Tensor]:
-    """The tensor on the host, packed if it was stored so. All is checked, and damage is a ``ValueError``."""
+    """Read a file's header and its tensor, on the host and sparse if it was stored so. Damage raises ``ValueError``."""
     header, stored = tensor_file.read(path, decode_key)
     return header, wrap(stored) if isinstance(stored, Packed) else stored

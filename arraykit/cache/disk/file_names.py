@@ -17,7 +17,7 @@ _HASHED = re.compile(r"[A-Za-z0-9-]*~[0-9a-f]{32}")
 
 
 def name_of(key: Any, ending: str) -> str:
-    """``cat/001`` for that text, ``@7`` for that integer, and for the rest a few of its words and a hash."""
+    """Name a key's file: ``cat/001`` for that text, ``@7`` for that integer, and else a few of its words and a hash."""
     text = encode_key(key)
     if isinstance(key, str) and _is_plain(key, ending):
         return key + ending
@@ -40,5 +40,5 @@ def is_hashed(path: str, ending: str) -> bool:
 
 
 def _is_plain(text: str, ending: str) -> bool:
-    """A folder may not be named as another key's file is."""
+    """Whether a text can be its own file's name. None of its folders may be named as another key's file could be."""
     return len(text) <= _LONGEST and bool(_PLAIN.fullmatch(text)) and f"{ending}/" not in text

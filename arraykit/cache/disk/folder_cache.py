@@ -20,9 +20,14 @@ _UNREADABLE = (OSError, EOFError, ValueError, pickle.UnpicklingError)
 
 
 class FolderCache(Cache):
-    """Any number of processes may use one folder. ``len``, ``descriptors`` and ``stats`` look at every file."""
+    """The base of the caches with a file for each entry. Any number of processes may use one folder.
+
+    A subclass sets ``FILE_ENDING``, and implements ``put``, ``load``, ``_read`` and ``_key_in``. ``len``,
+    ``descriptors`` and ``stats`` look at every file.
+    """
 
     FILE_ENDING: str
+    """The extension of the cache's files, with its dot."""
 
     def __init__(self, cache_root: Any) -> None:
         root = checks.PATH.where("a path", bool)(self._name, "cache_root", cache_root)
@@ -31,15 +36,15 @@ class FolderCache(Cache):
 
     @property
     def cache_root(self) -> str:
-        """As an absolute path."""
+        """The cache's folder, as an absolute path."""
         return self._folder.root
 
     def descriptor_to_fp(self, descriptor: Hashable) -> str:
-        """The path of the descriptor's file, which is always under the root."""
+        """Return the path of a key's file, which is always under ``cache_root``, and need not exist."""
         return self._folder.path(self._name_of(descriptor))
 
     def clear(self) -> None:
-        """Removes the cache's own files, and no others."""
+        """Remove the cache's own files, and no others."""
         for name, _ in self._entries():
             self._remove(name)
         self._folder.sweep(all_writers=True)
@@ -48,12 +53,12 @@ class FolderCache(Cache):
         return [key for _, key in self._entries()]
 
     def stats(self) -> CacheStats:
-        """Entries and bytes are the folder's; the counts are this object's."""
+        """Return the entries and bytes of the whole folder, with this object's own hits and misses."""
         sizes = [status.st_size for _, status in self._statuses()]
         return CacheStats(entries=len(sizes), nbytes=sum(sizes), hits=self._hits, misses=self._misses)
 
     def __contains__(self, descriptor: Hashable) -> bool:
-        """Whether it has a file, which is not read."""
+        """Whether the key has a file. The file is not read."""
         return os.path.isfile(self._folder.path(self._name_of(descriptor)))
 
     def __delitem__(self, descriptor: Hashable) -> None:
@@ -65,11 +70,11 @@ class FolderCache(Cache):
 
     @abc.abstractmethod
     def _read(self, path: str, descriptor: Hashable) -> Any:
-        """The file's value. Damage is a ``ValueError``."""
+        """Return the value in the file at ``path``. A damaged file must raise ``ValueError``."""
 
     @abc.abstractmethod
     def _key_in(self, name: str) -> Hashable | None:
-        """The key that a file says it has. None, or a ``ValueError``, if it does not say."""
+        """Return the key that a file records. If it records none, return None or raise ``ValueError``."""
 
     def _name_of(self, descriptor: Hashable) -> str:
         return name_of(descriptor, self.FILE_ENDING)

@@ -1,4 +1,4 @@
-"""``before_put`` and ``after_load``."""
+"""The base of the caches that apply a user's functions to each value, as ``before_put`` and ``after_load``."""
 
 from collections.abc import Callable, Hashable
 from typing import Any

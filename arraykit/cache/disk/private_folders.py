@@ -12,9 +12,9 @@ _PREFIX = os.path.join(".cache", ".arraykit-private-")  # hidden, so that a cach
 
 
 def private_folder(owner: object) -> str:
-    """A new folder under ``.cache``, which lasts while ``owner`` lives in this process.
+    """Make a new folder under ``.cache``, which lasts while ``owner`` lives in this process, and return its path.
 
-    The folder is locked meanwhile. Those that are not were left by killed processes, and are removed here.
+    The folder is locked meanwhile. Such folders without a lock were left by killed processes, and are removed here.
     """
     for other in glob.glob(f"{_PREFIX}{'[0-9a-f]' * 16}"):
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:

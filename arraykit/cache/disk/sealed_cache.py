@@ -1,7 +1,7 @@
-"""Caches in standard formats, whose files end with a seal: a line with the key and a checksum.
+"""The base of caches in standard formats, whose files end with a seal: a line with the key and a checksum.
 
-The formats' own readers ignore it. It tells the cache's files from others with the same ending, holds keys that no file
-name could, and shows damage that the format would not.
+The formats' own readers ignore the seal. It tells the cache's files from others with the same ending, holds keys that
+no file name could, and shows damage that the format would not.
 """
 
 import abc
@@ -37,15 +37,18 @@ def _read_seal(file: BinaryIO) -> tuple[str, int, int] | None:
 
 
 class SealedCache(FileCache):
-    """A file with no seal, which another program put at a key's path, loads; but it is not listed or cleared."""
+    """A cache whose files are sealed. A subclass sets ``FILE_ENDING``, and implements ``_save`` and ``_parse``.
+
+    A file with no seal, which another program put at a key's path, loads; but it is not listed or cleared.
+    """
 
     @abc.abstractmethod
     def _save(self, file: BinaryIO, obj: Any) -> None:
-        """Writes the format."""
+        """Write ``obj`` to ``file`` in the cache's format, without the seal."""
 
     @abc.abstractmethod
     def _parse(self, content: bytes) -> Any:
-        """Reads the format, and runs no code from it."""
+        """Return the value in a file's bytes, which have no seal. This must run no code from the file."""
 
     def put_file(self, filepath: str, obj: Any) -> None:
         content = io.BytesIO()  # libraries report a full disk in their own ways, or not at all

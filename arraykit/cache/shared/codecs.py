@@ -27,7 +27,7 @@ class PickleCodec:
 
 
 class TensorCodec:
-    """The form is 64-bit words, and then the bytes of any fill.
+    """Encodes tensors. The form is some 64-bit words, and then the bytes of a sparse tensor's fill value.
 
     The words are the dtype's number, the count of packed values or -1, whether it was torch's, the rank and the shape.
     """
@@ -51,5 +51,5 @@ class TensorCodec:
 
 
 def _order(dtype: np.dtype) -> slice:
-    """Narrow values go after the index, so that all parts are aligned without padding."""
+    """Return the order of a sparse tensor's parts. Narrow values go last, so that all are aligned without padding."""
     return slice(None, None, 1 if dtype.itemsize >= 8 else -1)

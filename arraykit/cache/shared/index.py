@@ -46,7 +46,7 @@ class SharedIndex:
             self._resize(_FIRST_CAPACITY)
 
     def follow(self) -> memoryview:
-        """The words, with the rows that other processes have added."""
+        """Return the table's words, after mapping any rows that other processes have added."""
         if self.words[CAPACITY] > self._mapped:
             self._map()
         return self.words
@@ -80,7 +80,7 @@ class SharedIndex:
         words[USED] += data_size
 
     def remove(self, row: int) -> tuple[int, int]:
-        """Returns its record's start and size."""
+        """Free a row, and return its record's start and size."""
         words = self.words
         start, words[row + START] = words[row + START], 0
         link = self._bucket(words[row + HASH])
@@ -142,7 +142,10 @@ class SharedIndex:
         return _HEADER + _ROW * (hashed & (self.words[CAPACITY] - 1)) + BUCKET
 
     def _resize(self, capacity: int) -> None:
-        """The pages are claimed first, so a shortage is an error and no bus error. The file never gets shorter."""
+        """Change the number of rows.
+
+        Pages are claimed first, so a shortage is no bus error. The file never gets shorter.
+        """
         os.posix_fallocate(self.segment.fd, 0, _size(capacity))
         self._map()
         self.words[CAPACITY] = capacity

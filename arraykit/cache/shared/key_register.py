@@ -31,7 +31,10 @@ def _pickled(key: Hashable) -> bytes:
 
 
 class KeyRegister:
-    """The log is its length, and then each key's length and pickle. It only grows, so a killed writer does no harm."""
+    """Numbers keys alike in every process, by their places in a shared log.
+
+    The log holds its own length, and then each key's length and pickle. It only grows, so a killed writer does no harm.
+    """
 
     def __init__(self, segment: Segment, lock: SegmentLock) -> None:
         self._segment, self._lock = segment, lock

@@ -1,13 +1,14 @@
-"""A shared store under its lock: its records, and the memory that they take.
+"""The records of a shared store, and the memory that they take.
 
-A record is the data, a form and a key, in one segment. Positions there cost nothing, only pages do: so records are
-appended, dead ones' pages go back to the system, and there is no allocator to fragment. They pass through ``read`` and
-``write``, never a mapping, so running out of memory is an error.
+A record is a value's data, its form and its key, one after another in one segment. Only the pages that are written cost
+memory. So records are appended, dead ones' pages go back to the system, and there is no allocator to fragment. Records
+are copied by system calls, never through a mapping, so running out of memory is an error and no crash.
 
 Small records lie end to end, and share pages. A large one starts a page, and has a power of two to itself. The last
 large one to die is the *spare*, whose pages the next may take over: that is several times quicker than new pages.
-Its data comes first to be aligned as arrays are: on AMD's CPUs the kernel copies six times slower to an address that
-is 1 to 31 bytes further into its page than the source.
+
+A record's data comes first, to be aligned as arrays are: on AMD's CPUs the kernel copies six times slower to an address
+that is 1 to 31 bytes further into its page than the source.
 """
 
 import functools
@@ -43,14 +44,14 @@ def _room(size: int) -> int:
 
 
 class Records:
-    """All but ``read`` needs the lock."""
+    """The operations of a shared store. Every method but ``read`` must be called under the store's lock."""
 
     def __init__(self, bound: Bound, index: Segment, data: Segment) -> None:
         self._bound, self._evicts = bound, bound.evicts
         self._index, self._data = SharedIndex(index), data
 
     def _words(self) -> memoryview:
-        """The index, as other processes have left it; repaired, if one stopped in the middle of a change."""
+        """Return the index's words, after repairing them if a process stopped in the middle of a change."""
         words = self._index.follow()
         if words[at.DIRTY]:
             self._index.rebuild()
@@ -61,7 +62,11 @@ class Records:
     # These may stop anywhere, and leave nothing to repair.
 
     def load(self, digest: Digest, most_bytes: int | None) -> tuple[Contents | None, Place | None]:
-        """The contents; or from ``most_bytes`` only their place, to ``read`` and ``confirm``; or neither, on a miss."""
+        """Return ``(contents, None)`` for a hit, and ``(None, None)`` for a miss.
+
+        A value of ``most_bytes`` or more gives ``(None, place)``: ``read`` it outside the lock, and then ``confirm``
+        it.
+        """
         words = self._words()
         if not (row := self._index.find(digest)):
             words[at.MISSES] += 1
@@ -81,7 +86,7 @@ class Records:
         return form, data
 
     def confirm(self, digest: Digest, place: Place) -> bool:
-        """Whether a large record is still there, and so was all along."""
+        """Whether the record at ``place`` is still there, and so was whole while it was read. If so, count the hit."""
         words = self._words()
         if not (row := self._index.find(digest)) or words[row + at.SERIAL] != place[-1]:
             return False
@@ -111,7 +116,7 @@ class Records:
         )  # fmt: skip
 
     def change(self, action: Callable[..., T], arguments: tuple[Any, ...]) -> T:
-        """Runs one of the methods below."""
+        """Run one of the methods below, with the index marked for repair in case the process dies meanwhile."""
         self._words()[at.DIRTY] = 1
         result = action(*arguments)
         words, bound = self._index.words, self._bound.max_bytes
@@ -163,7 +168,7 @@ class Records:
         words[at.END] = words[at.WASTE] = words[at.SPARE_SIZE] = 0
 
     def _write(self, parts: Sequence[Any], size: int) -> int:
-        """Where these bytes now are. The range is claimed first, so that a repair finds what a broken write left."""
+        """Write a record, and return its start. The range is claimed first, so that a repair finds a broken write."""
         words = self._index.words
         end = start = max(words[at.END], PAGE)  # never 0, which marks a free row
         if size < _LARGE:
@@ -199,7 +204,10 @@ class Records:
             self._data.release(start + kept, start + size + -size % PAGE)
 
     def _tidy(self, *, move: bool) -> None:
-        """Releases all that lies between records. Short runs of them pin whole pages, so they ``move`` to the end."""
+        """Release the pages between records.
+
+        With ``move``, short runs of records, which pin whole pages, go to the end.
+        """
         words, table, numbers = self._index.words, self._index.table(), self._index.in_use(order=at.START)
         starts = table[numbers, at.START]
         stops = starts + table[numbers, at.KEY_SIZE : at.DATA_SIZE + 1].sum(axis=1)

@@ -37,7 +37,10 @@ class _Holder(NamedTuple):
 
 
 class Segment:
-    """Open until it is collected. A pickle refers to it, and loads while its maker or its pickler still has it."""
+    """One file in shared memory, which is open until this object is collected.
+
+    A pickle refers to the same memory, and loads while the process that made or pickled the segment still has it.
+    """
 
     def __init__(self) -> None:
         name = f"arraykit-cache-{secrets.token_hex(8)}"
@@ -83,7 +86,7 @@ class SegmentLock:
         _locks.add(self)
 
     def _open(self) -> None:
-        """``flock`` belongs to one opening of a file, so each lock in each process has its own."""
+        """Open the segment again: ``flock`` belongs to one opening of a file, so each process needs its own."""
         self._threads = threading.Lock()
         self._fd = os.open(f"/proc/self/fd/{self._segment.fd}", os.O_RDWR)
         self._close = weakref.finalize(self, os.close, self._fd)
@@ -94,7 +97,10 @@ class SegmentLock:
         self._open()
 
     def run(self, action: Callable[..., T], *arguments: Any) -> T:
-        """Calls ``action`` under the lock. Unlike a context manager's, no moment here lets Ctrl-C leave it held."""
+        """Call ``action`` under the lock.
+
+        A context manager would have a moment in which Ctrl-C leaves the lock held.
+        """
         with self._threads:
             try:
                 fcntl.flock(self._fd, fcntl.LOCK_EX)

@@ -1,4 +1,4 @@
-"""Entries in memory that processes share. ``shared_records`` has what happens under the lock."""
+"""The entries of a cache that processes share. ``records`` has what happens under the lock."""
 
 import hashlib
 import struct
@@ -18,7 +18,7 @@ from arraykit.cache.shared.segments import Segment, SegmentLock
 T = TypeVar("T")
 
 _UNLOCKED_BYTES = 256 << 10
-"""From this size, reading holds others up for longer than taking the lock a second time does."""
+"""A value of this size is read outside the lock: reading would hold others up for longer than locking twice does."""
 
 _as_digest = struct.Struct("qq").unpack
 
@@ -28,13 +28,16 @@ def _digest(text: str) -> Digest:
 
 
 class Codec(Protocol):
-    """Values as a short form, and data."""
+    """Converts the values of a ``SharedStore`` to bytes and back: a short *form* that describes a value, and its data.
+
+    The store calls it outside the lock. It must pickle, since it goes to other processes with the store.
+    """
 
     def encode(self, value: Any) -> tuple[bytes, Sequence[np.ndarray]]:
-        """The data is in contiguous arrays, which may be the value's own."""
+        """Return the value's form, and its data as contiguous arrays, which may be the value's own memory."""
 
     def decode(self, form: bytearray, data: np.ndarray) -> Any:
-        """``data`` is their bytes, and may be kept."""
+        """Rebuild a value. ``data`` has the bytes of all those arrays, and the value may keep it without a copy."""
 
 
 class SharedStore:
@@ -64,7 +67,10 @@ class SharedStore:
             raise OSError(error.errno, problem) from None
 
     def make_room(self, key: Hashable, nbytes: int) -> bool:
-        """Whether such a put would be taken now. If not, it counts as declined."""
+        """Evict as the policy allows, and return whether a put of ``nbytes`` would fit.
+
+        If not, it counts as declined.
+        """
         return self._change(self._records.make_room, _digest(self.text_of(key)), nbytes)
 
     def get(self, key: Hashable) -> Any:

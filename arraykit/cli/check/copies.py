@@ -9,7 +9,7 @@ _LENGTH = 300_001
 
 
 def check(device: str) -> Finding:
-    """On a GPU, only the kernel that checksums the variables can notice such a write."""
+    """Write through a variable's array, which on a GPU only the checksum kernel can notice, and compare the clones."""
     store = VarStore(device)
     array, expected = store.root().zeros("weight", [_LENGTH]).array, np.zeros(_LENGTH, np.float32)
     wrapped = WithCpuCopy(store)

@@ -17,12 +17,15 @@ _PROBE = 64  # words that are read back from each end of a block
 
 
 def _length(rng: random.Random) -> int:
-    """Of a block, in 32-bit words: up to 2 MiB."""
+    """Draw a block's length, in 32-bit words: up to 2 MiB."""
     return 2 * _PROBE + rng.randrange(1 << rng.randrange(8, 20))
 
 
 def _spoiled_on_streams(pool: TensorPool) -> int:
-    """Each block is filled with its number, and read back late, by work that is still queued when the block dies."""
+    """Count the blocks that were overwritten.
+
+    Each is filled with its number, and read by work still queued at its death.
+    """
     cupy, rng = require_cuda(), random.Random(0)
     streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(_USERS)]
     seen, delay = cupy.empty((_BLOCKS, 2, _PROBE), np.int32), delays.on_cupy(0.001, 16 << 20)

@@ -1,4 +1,4 @@
-"""``arraykit index``."""
+"""``arraykit index``: filling the JPEG restart index before the first epoch, or showing or clearing it."""
 
 import argparse
 import contextlib

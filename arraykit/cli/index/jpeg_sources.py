@@ -30,7 +30,7 @@ _is_companion = listing.matcher(["*.idx", "*index", "*.json", "*.txt", "*.md5", 
 class Jpegs(NamedTuple):
     files: int
     take: Callable[[Table, np.ndarray], list[Task]]
-    """As that of a reader's ``Index``."""
+    """Adds these files to a table, as ``take`` of a reader's ``Index`` does."""
 
 
 class FoundJpegs(NamedTuple):
@@ -38,7 +38,7 @@ class FoundJpegs(NamedTuple):
     faults: list[SampleError]
     has_records: bool
     options: StorageOptions
-    """With which its URLs must be read."""
+    """The options with which the URLs must be read."""
 
 
 def _is_records(name: str) -> bool:
@@ -46,7 +46,7 @@ def _is_records(name: str) -> bool:
 
 
 def _in_tars(root: str, names: list[str], faults: list[SampleError]) -> Jpegs:
-    """Every member with a JPEG's extension, whatever it is to its sample."""
+    """Find every member of the tar files that has a JPEG's extension, whatever its role in a sample."""
     archives = Archives(root, names)
 
     def listed(number: int) -> tuple[list[str], np.ndarray]:

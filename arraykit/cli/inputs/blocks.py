@@ -54,7 +54,7 @@ class Grid:
         return tuple(slice(index * step, min((index + 1) * step, side)) for index, step, side in sides)
 
     def boxes(self, part: int | None = None) -> Iterator[Box]:
-        """Of one part, or of all."""
+        """Yield the slices of each block of one part, or of the whole array."""
         numbers = range(self.blocks)
         return map(self.box, numbers if part is None else numbers[part * self.blocks_in_part :][: self.blocks_in_part])
 
@@ -74,6 +74,6 @@ def grown(shape: Sequence[int], unit: Sequence[int], fortran_order: bool, cost: 
 
 
 def grid_of(array: ArrayFile) -> Grid:
-    """For reading all of an array once."""
+    """Return the blocks in which to read all of an array once."""
     unit, itemsize = array.chunks or (1,) * array.ndim, array.dtype.itemsize
     return grown(array.shape, unit, array.fortran_order, lambda block: math.prod(block) * itemsize, BLOCK_BYTES)

@@ -38,7 +38,7 @@ class Decoding(NamedTuple):
         return cls(args.page, args.bands, args.deep_range and tuple(args.deep_range))
 
     def flags(self) -> list[str]:
-        """Those that were given."""
+        """Return the flags that were given, as the command line spells them."""
         return [f"--{name.replace('_', '-')}" for name, value in self._asdict().items() if value is not None]
 
     def conversion(self) -> Conversion:

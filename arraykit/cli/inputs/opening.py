@@ -62,7 +62,7 @@ class ReadOptions(NamedTuple):
         return cls(args.key or "", bool(args.samples), args.input_layout, Decoding.of(args), False, is_misnamed)
 
     def candidates(self, inputs: list[InputFile]) -> list[InputFile]:
-        """Those that may be arrays, found with no Python call for each."""
+        """Return the inputs that may be arrays, by their names alone."""
         return [file for file in inputs if self.is_misnamed or file.path.lower().endswith(MAYBE_ARRAYS)]
 
     def _may_be_array(self, path: str) -> bool:
@@ -74,7 +74,7 @@ class ReadOptions(NamedTuple):
         )
 
     def finds_arrays(self, tree: Tree) -> bool:
-        """Of many PNGs, only some from all through the tree are looked into."""
+        """Whether the tree may have arrays. Of many PNGs, only an evenly spaced sample is checked for 16 bits."""
         pngs = [name for name in tree.names if name[-4:].lower() == ".png"]
         others = (name for name in tree.names if self.is_misnamed or name.lower().endswith(ARRAYS + TIFF_ENDINGS))
         names = itertools.chain(others, pngs[:: len(pngs) // _PNG_PROBES + 1])

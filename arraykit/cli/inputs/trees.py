@@ -32,15 +32,17 @@ Wanted = Callable[[str], object]
 
 
 class InputFile(NamedTuple):
+    """One file that a worker is to process, or one part of a large array."""
+
     number: int
-    """Its index in the tree, which is the one that a reader gives it."""
+    """The file's index in the tree, which is the one that a reader gives it."""
     name: str
     path: str
     size: int
     key: Hashable = ""
     """What ``prep`` calls its result."""
     part: int | None = None
-    """Which part of a large array is meant, if it is dealt out."""
+    """Which part of a large array is meant, if the array is split among workers."""
 
     def in_parts(self, parts: range) -> Iterator["InputFile"]:
         return (self._replace(size=_PART_SIZE, part=part) for part in parts)
@@ -51,19 +53,19 @@ def is_array(path: str) -> bool:
 
 
 def array_at(path: str) -> NpyFile | None:
-    """Its header, or None for an image. It may raise ``SampleError``."""
+    """Return the header of a ``.npy`` file, or None for any other file. A bad header raises ``SampleError``."""
     return npy_files.open_array(path, "") if is_array(path) else None
 
 
 def is_entry(path: str) -> bool:
-    """Whether it is a file of a ``TensorFileCache`` or a ``SparseTensor``, and not some other safetensors file."""
+    """Whether a file is a ``TensorFileCache``'s or a ``SparseTensor``'s, and not some other safetensors file."""
     with contextlib.suppress(OSError):
         return path.lower().endswith(entry_file.ENDING) and tensor_file.starts_as_one(path)
     return False
 
 
 def is_array_file(path: str) -> bool:
-    """Of any format."""
+    """Whether a path is a file of arrays, in any format that the commands read."""
     return is_entry(path) if path.lower().endswith(entry_file.ENDING) else arrays.is_array_file(path)
 
 
@@ -72,7 +74,7 @@ def is_input(path: str) -> bool:
 
 
 def is_one_file(source: str) -> bool:
-    """A Zarr folder counts as a file."""
+    """Whether SRC is a single input. A Zarr folder counts as one."""
     return os.path.isfile(source) or (os.path.isdir(source) and is_zarr(source))
 
 
@@ -115,9 +117,15 @@ def _without_results(root: str, names: list[str]) -> list[str]:
 
 
 class Tree:
-    """Files by the rules and in the order of ``fn.readers``, as they were when it was made, but no results of ``prep``.
+    """The input files under SRC, as they were when they were listed, by the rules and in the order of ``fn.readers``.
 
-    Nothing under the folder ``skipped``, a real path, is an input.
+    Results of ``prep`` are left out.
+
+    Args:
+        root: a folder, or one file.
+        wanted: says whether a path is an input.
+        kinds: the wanted files in words, for errors.
+        skipped: the real path of a folder in which nothing is an input.
     """
 
     def __init__(self, root: str, wanted: Wanted = is_input, kinds: str = INPUTS, skipped: str | None = None) -> None:

@@ -1,4 +1,4 @@
-"""Dealing a tree's files to the workers of Dask distributed. Importing this imports Dask."""
+"""Spreading a tree's files over the workers of Dask distributed. Importing this imports Dask."""
 
 import contextlib
 import functools
@@ -28,7 +28,10 @@ def _on_worker(job: Job, inputs: list[InputFile], threads: int) -> list[Any]:
 
 
 def _check_workers(client: Client, root: str) -> None:
-    """A task that a worker cannot unpickle would end that worker, and then the next. These calls only fail."""
+    """Check that each worker has this version and sees SRC.
+
+    A task that cannot be unpickled would end worker after worker.
+    """
     for worker, found in client.run(version, on_error="return").items():
         if found != version() and not isinstance(found, OSError):  # which is of one that has just left
             raise ValueError(f"the worker {worker} lacks arraykit {version()}, and answers {found}; install that there")
@@ -39,6 +42,7 @@ def _check_workers(client: Client, root: str) -> None:
 
 @contextlib.contextmanager
 def connected(address: str, root: str) -> Iterator[Client]:
+    """Connect to a scheduler, wait for a worker, and check that all can do the work."""
     with contextlib.ExitStack() as stack:
         logging.disable(logging.ERROR)  # the client logs a traceback for each error that it raises
         stack.callback(logging.disable, logging.NOTSET)
@@ -58,7 +62,7 @@ def connected(address: str, root: str) -> Iterator[Client]:
 
 
 def on_workers(client: Client, job: Job, inputs: Iterable[InputFile], count: int, threads: int) -> ResultStream:
-    """Dask runs a share again if its worker dies, so ``job`` must do no harm when it runs twice."""
+    """Run ``job`` over the inputs on Dask. A share runs again if its worker dies, so running twice must do no harm."""
     parallelism = max(sum(client.nthreads().values()), 1)
     started = (
         # As a partial, since Dask would search plain arguments for tasks and keys.

@@ -1,4 +1,4 @@
-"""A pass over a tree's files, here or on Dask, which shows its progress and lists the bad files."""
+"""Running a job over a tree's files, here or on Dask, with a progress bar and a list of the bad files."""
 
 import argparse
 import contextlib
@@ -25,7 +25,7 @@ tqdm.set_lock(new_rlock())  # its own is for several processes, and imports mult
 
 
 def progress_bar(args: argparse.Namespace, count: int, unit: str = "files", title: str | None = None) -> tqdm:
-    """For that many files or other units, as ``--quiet`` and ``--json`` allow."""
+    """Return a bar for ``count`` files or other units, which is hidden as ``--quiet`` and ``--json`` ask."""
     is_watched = sys.stderr.isatty()
     return tqdm(
         total=count, unit=f" {unit}", desc=title, dynamic_ncols=True,
@@ -35,7 +35,10 @@ def progress_bar(args: argparse.Namespace, count: int, unit: str = "files", titl
 
 
 class JobRunner(contextlib.ExitStack):
-    """Entering it connects to the scheduler, so that a wrong address shows before anything is written."""
+    """Runs jobs on threads or on Dask, as the flags say, and collects the bad files in ``failures``.
+
+    Entering it connects to the scheduler, so that a wrong address shows before anything is written.
+    """
 
     def __init__(self, args: argparse.Namespace, tree: Tree) -> None:
         super().__init__()
@@ -70,7 +73,7 @@ class JobRunner(contextlib.ExitStack):
         self, job: Job, inputs: Iterable[InputFile], count: int, take: Callable[[list[tuple[InputFile, Any]]], None],
         unit: str = "files",
     ) -> None:  # fmt: skip
-        """``take`` gets the good results on this thread, a few at a time and in order."""
+        """Run ``job`` over the inputs. ``take`` gets the good results on this thread, a few at a time and in order."""
         progress = progress_bar(self._args, count, unit)
         results = self._dispatch(job, inputs, count, self._threads)
         with progress, contextlib.closing(results):

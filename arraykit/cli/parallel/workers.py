@@ -1,4 +1,4 @@
-"""Dealing a tree's files to threads, and taking the results back in order."""
+"""Spreading a tree's files over threads, a *share* of consecutive files at a time, and taking the results in order."""
 
 import collections
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -26,11 +26,11 @@ Job = Callable[[list[InputFile]], list[Any]]
 for Dask."""
 
 ResultStream = Generator[list[tuple[InputFile, Any]], None, None]
-"""In the inputs' order. Closing it stops the work."""
+"""Gives each share's inputs with their results, in the inputs' order. Closing it stops the work."""
 
 
 def shares(inputs: Iterable[InputFile], count: int, parallelism: int, most: int) -> Iterator[list[InputFile]]:
-    """Runs of up to ``most`` of the ``count`` inputs, short enough that each taker gets several."""
+    """Split the ``count`` inputs into shares of up to ``most``, short enough that each worker gets several."""
     length = min(max(count // (_AHEAD * parallelism), 1), most)
     share: list[InputFile] = []
     nbytes = 0
@@ -45,7 +45,7 @@ def shares(inputs: Iterable[InputFile], count: int, parallelism: int, most: int)
 
 
 def ahead(started: Iterable[T], parallelism: int) -> Iterator[T]:
-    """The same items, drawn a bounded way before they are given."""
+    """Yield the same items, but draw a few for each worker in advance, so that their work is started early."""
     waiting: collections.deque[T] = collections.deque()
     for each in started:
         waiting.append(each)
@@ -56,6 +56,7 @@ def ahead(started: Iterable[T], parallelism: int) -> Iterator[T]:
 
 
 def on_threads(job: Job, inputs: Iterable[InputFile], count: int, threads: int) -> ResultStream:
+    """Run ``job`` over the ``count`` inputs on a pool of threads."""
     pool = ThreadPoolExecutor(threads, "arraykit-command", initializer=work_alone)
     try:
         started = ((share, pool.submit(job, share)) for share in shares(inputs, count, threads, _MOST_FILES))

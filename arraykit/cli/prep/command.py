@@ -1,4 +1,4 @@
-"""``arraykit prep``. The engine is imported only where it is needed, so that arrays do not wait for it."""
+"""``arraykit prep``, from the arguments to the report. The engine is imported only if needed, so arrays start fast."""
 
 import argparse
 import functools
@@ -27,14 +27,14 @@ def _is_within(path: str, folder: str) -> bool:
 
 
 def _named_format(args: argparse.Namespace) -> str | None:
-    """If DST is the name of SRC's only result and not of a folder, its format."""
+    """Return the format that DST names, if DST is the name of SRC's only result and not a folder."""
     ending = os.path.splitext(os.path.normpath(args.destination))[1]
     is_named = ending == ".zarr" or (ending == ".npy" and not os.path.isdir(args.destination))
     return ending[1:] if is_named and trees.is_one_file(args.source) else None
 
 
 def _scan(args: argparse.Namespace, wanted: Wanted, kinds: str) -> Tree:
-    """The inputs, of which none is an earlier result, and among which no result will land."""
+    """List the inputs, and refuse a DST in which results would mix with them."""
     source, target = os.path.realpath(args.source), os.path.realpath(args.destination)
     if os.path.lexists(target) and not os.path.isdir(target) and not _named_format(args):
         raise ValueError(f"DST {args.destination} is not a folder; give a folder for the results")
@@ -78,7 +78,7 @@ def _from_flags(args: argparse.Namespace, flags: PrepFlags) -> tuple[Tree, PrepF
 
 
 def _refuse_strangers(args: argparse.Namespace, names: list[str]) -> None:
-    """``names`` are of files in DST that results would replace, and that ``prep`` has no record of."""
+    """Refuse, unless ``--overwrite``, to replace ``names``: the files in DST that ``prep`` has no record of."""
     if names and not args.overwrite:
         raise ValueError(
             f"DST {args.destination} has {counted(len(names), 'file')} that prep did not write and would replace, "

@@ -23,17 +23,19 @@ _PIECE = 1 << 20
 
 
 class Finished(NamedTuple):
+    """A result that is complete, and waits to be moved to ``name`` in DST."""
+
     name: str
     origin: str
-    """A text that covers all that it was made from."""
+    """A text that identifies the input and the steps that the result was made from."""
     path: str
-    """Where it waits."""
+    """Where the result is now."""
     input_changed: int
-    """When its input last changed, in nanoseconds."""
+    """When the input last changed, in nanoseconds."""
 
 
 class NotPlaced(enum.Enum):
-    """What became of a result that did not take its place."""
+    """Why a result did not replace the file of its name."""
 
     KEPT = enum.auto()
     """The file that is there has the same bytes."""
@@ -42,7 +44,7 @@ class NotPlaced(enum.Enum):
 
 
 def keys_of(names: Sequence[str]) -> list[str]:
-    """Each name without its extension. It keeps that if another has the same stem, or has that stem as its name."""
+    """Name each input's result: the input's name without its extension, or with it where two results would collide."""
     stems = [bare_name(name) for name in names]
     claims = collections.Counter(stems)
     claims.update(name for name, stem in zip(names, stems, strict=True) if name != stem and name in claims)
@@ -62,7 +64,7 @@ def _is_folder(path: str) -> bool:
 
 
 def status_of(path: str) -> FileStatus | None:
-    """Of the file, link or Zarr folder that a result of this path would replace."""
+    """Return the status of the file, link or Zarr folder that a result at this path would replace, if there is one."""
     with contextlib.suppress(OSError):
         return _status(path) if path.endswith(".zarr") or not _is_folder(path) else None
     return None
@@ -76,7 +78,10 @@ def _starts(path: str, whole: str) -> bool:
 
 
 class OutputFolder:
-    """With ``overwrite``, results replace any file. Otherwise they replace only what ``prep`` wrote."""
+    """DST, during a run.
+
+    With ``overwrite``, results replace any file. Otherwise they replace only what ``prep`` wrote.
+    """
 
     def __init__(self, root: str, records: Manifest, scratch: str, overwrite: bool) -> None:
         self._root, self._records, self.scratch, self._overwrite = root, records, scratch, overwrite
@@ -88,13 +93,16 @@ class OutputFolder:
         return self._records.get(name) is not None
 
     def is_current(self, name: str, origins: Iterable[str]) -> bool:
-        """Whether it is there as it was made from one of these, which are looked at only if it is there."""
+        """Whether the result is there, unchanged and made from one of ``origins``, which are read lazily."""
         if not ((status := self._status(name)) and (record := self._records.get(name)) and record.mark):
             return False
         return any(record.fingerprint == fingerprint_of(origin, status) for origin in origins)
 
     def _is_own(self, record: ManifestRow | None, status: FileStatus, input_changed: int = 0) -> bool:
-        """Without a mark, a file is another's if it is newer than the manifest was, and its input is not."""
+        """Whether ``prep`` left the file so.
+
+        With no mark, it is another's if it is newer than the manifest, and its input not.
+        """
         if record is None or status.is_special:
             return False
         if record.mark is None:
@@ -102,7 +110,7 @@ class OutputFolder:
         return mark_of(status) in (record.mark, record.replaced)
 
     def _decide(self, result: Finished) -> tuple[ManifestRow | None, int | NotPlaced]:
-        """What to record for a result; and its size, if it is to take its place."""
+        """Return the manifest's row for a result, with the result's size or why it is not to be placed."""
         new, old = _status(result.path), self._status(result.name)
         record = self._records.get(result.name) if old else None
         is_own = old is not None and self._is_own(record, old, result.input_changed)
@@ -117,7 +125,10 @@ class OutputFolder:
         return ManifestRow(fingerprint_of(result.origin, new), mark_of(new), replaced), new.size
 
     def _discard(self, path: str) -> None:
-        """A folder is first moved out of sight, since a Zarr array that has lost chunks still looks whole."""
+        """Delete a file or a folder.
+
+        A folder is first moved away, since a Zarr array that has lost chunks looks whole.
+        """
         if not _is_folder(path):
             os.unlink(path)
             return
@@ -136,7 +147,7 @@ class OutputFolder:
             os.rmdir(self.unfinished(""))
 
     def place(self, results: Sequence[Finished]) -> list[int | NotPlaced | OSError]:
-        """For each, its size, or why it did not take its name."""
+        """Record the results and move them into place. Returns for each its size, or why it was not placed."""
         decisions = [self._decide(result) for result in results]
         pairs = list(zip(results, decisions, strict=True))
         self._records.update({result.name: record for result, (record, _) in pairs if record})
@@ -163,7 +174,7 @@ class OutputFolder:
         return [name for name in others if (old := self._status(name)) and self._is_own(self._records.get(name), old)]
 
     def remove(self, names: Sequence[str]) -> None:
-        """Also the folders that this leaves empty."""
+        """Delete these results, their records, and the folders that this leaves empty."""
         for name in names:
             self._discard(os.path.join(self._root, name))
             with contextlib.suppress(OSError):
@@ -178,7 +189,7 @@ def _is_inside(name: str) -> bool:
 
 @contextlib.contextmanager
 def opened(root: str, overwrite: bool) -> Iterator[OutputFolder]:
-    """For one run at a time. What a killed one left in the scratch folder is removed."""
+    """Open DST, which one run may do at a time. What a killed run left in the scratch folder is removed."""
     partial = os.path.join(root, manifest.OWN_FOLDER, "partial")
     with manifest.opened(root) as records:
         shutil.rmtree(partial, ignore_errors=True)  # a killed run's Dask workers may still be writing there

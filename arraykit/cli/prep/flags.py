@@ -54,7 +54,7 @@ class PrepFlags:
     key: str | None = None
     samples: bool | None = None
     decoding: Decoding = dataclasses.field(default_factory=Decoding)
-    """Three more flags."""
+    """``--page``, ``--bands`` and ``--deep-range``."""
     is_misnamed: bool = False
     """As in ``ReadOptions``."""
 

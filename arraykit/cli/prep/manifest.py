@@ -1,7 +1,8 @@
 """``prep``'s record of the files that it wrote into a folder: what each was made from, and how it was left.
 
-A file is known by its size and time of writing. Each is recorded before it is renamed into place, along with the file
-that it replaces, so wherever a kill falls no file passes for another and none of ``prep``'s passes for a stranger's.
+A file is known by its *mark*: its size and time of writing. Each result is recorded before it is renamed into place,
+along with the mark of the file that it replaces. So whenever a run is killed, neither of the two is taken for the
+other, or for a file that somebody else wrote.
 """
 
 import contextlib
@@ -35,7 +36,7 @@ class ManifestRow(NamedTuple):
 
 
 class FileStatus(NamedTuple):
-    """Of a file; or of a Zarr folder, which has the size of all its files and the latest of their times."""
+    """A file's size and time of writing. A Zarr folder has the size of all its files, and the latest of their times."""
 
     size: int
     written: int
@@ -71,7 +72,7 @@ def _names(database: sqlite3.Connection) -> Iterator[str]:
 
 
 class Manifest:
-    """Names are relative to the folder."""
+    """The open SQLite file, with a ``ManifestRow`` for each result. Names are relative to the folder."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
@@ -101,7 +102,10 @@ class Manifest:
 
 @contextlib.contextmanager
 def opened(root: str) -> Iterator[Manifest]:
-    """For one run at a time. The lock lasts as long as the connection, and so never outlives the process."""
+    """Open and lock a folder's manifest.
+
+    The lock lasts as long as the connection, and so never outlives the process.
+    """
     os.makedirs(os.path.dirname(path := path_in(root)), exist_ok=True)
     written = os.stat(path).st_mtime_ns if os.path.exists(path) else 0
     try:

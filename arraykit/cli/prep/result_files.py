@@ -35,7 +35,10 @@ def _npy_header(dtype: np.dtype, shape: tuple[int, ...], fortran_order: bool) ->
 
 
 class NpyStore(NamedTuple):
-    """The bytes of ``numpy.save``. It is written and never mapped, so it adds nothing to a process's memory."""
+    """A ``.npy`` file with the bytes of ``numpy.save``.
+
+    It is written without a mapping, which would count as memory.
+    """
 
     path: str
     shape: tuple[int, ...]
@@ -46,7 +49,7 @@ class NpyStore(NamedTuple):
         return _npy_header(self.dtype, self.shape, self.fortran_order)
 
     def create(self) -> None:
-        """It takes all its room at once, so a disk that is too small shows before the work."""
+        """Make the file at its full size, so that a disk that is too small shows before the work."""
         nbytes = len(self._header()) + math.prod(self.shape) * self.dtype.itemsize
         with open(self.path, "wb") as file:
             disk = os.fstatvfs(file.fileno())
@@ -91,7 +94,7 @@ def _zarr() -> Any:
 
 
 class ZarrStore(NamedTuple):
-    """Each block is a whole number of chunks, so no two writers share one."""
+    """A Zarr array. Each block is a whole number of its chunks, so no two writers share a chunk."""
 
     path: str
     shape: tuple[int, ...]
@@ -103,7 +106,7 @@ class ZarrStore(NamedTuple):
     affine: list[list[float]] | None = None
 
     def _chunks(self) -> list[int]:
-        """A block, halved along the samples or else its longest side until it is small."""
+        """Return the chunks' shape: a block's, halved along the samples or else its longest axis until it is small."""
         chunks = [max(side, 1) for side in self.block]
         while math.prod(chunks) * self.dtype.itemsize > _CHUNK_BYTES:
             sides = enumerate(zip(chunks, self.block, self.shape, strict=True))
@@ -136,11 +139,11 @@ class Storing(NamedTuple):
     """``npy``, ``zarr``, ``zarr2`` or ``sparse``."""
     fill_value: float | None = None
     threshold: float | None = None
-    """As for ``sparsify``."""
+    """This and ``fill_value`` are as for ``sparsify``."""
 
     @classmethod
     def of(cls, args: argparse.Namespace, implied: str | None) -> Self:
-        """``implied`` is the format that the name of DST asks for, if it does."""
+        """Check the flags. ``implied`` is the format that the name of DST asks for, if it asks for one."""
         if args.sparse and args.format:
             raise ValueError(f"--sparse is a format of its own, and cannot go with --format {args.format}; give one")
         storing = cls("sparse" if args.sparse else args.format or implied or "npy", args.fill_value, args.threshold)
@@ -176,7 +179,10 @@ class Storing(NamedTuple):
             raise ValueError(f"its result is {dtype}, which {kind} cannot hold; add --sparse, or --dtype float32")
 
     def write_whole(self, path: str, key: Hashable, values: np.ndarray) -> None:
-        """A ``ValueError`` or ``TypeError`` says why the format cannot hold these values."""
+        """Write a whole result at ``path``.
+
+        A ``ValueError`` or ``TypeError`` says why the format cannot hold the values.
+        """
         self.check(values.dtype)
         if self.format == "sparse":
             packed = sparsify(as_tensor("--sparse", values), fill_value=self.fill_value, threshold=self.threshold)
@@ -191,7 +197,7 @@ class Storing(NamedTuple):
 
 
 def copy_to_disk(array: ArrayFile, store: NpyStore) -> None:
-    """In one pass from the file's start to its end."""
+    """Unpack an array into ``store``, in one pass from the file's start to its end."""
     store.create()
     with array:
         for box in blocks.grid_of(array).boxes():

@@ -20,7 +20,7 @@ from arraykit.formats.arrays import bare_name
 
 
 def _stamps(file: InputFile, flags: PrepFlags | None, by_pipeline: Callable[[InputFile], str]) -> Iterator[str]:
-    """Those that an up-to-date result may have. One of a large ``.npy`` may have been made in blocks, or whole."""
+    """Yield the stamps that an up-to-date result may have. A large ``.npy`` may have been made in blocks, or whole."""
     if flags and (array := flags.opening.array_at(file.path)):
         yield flags.stamp
         if not flags.fits_pipeline(array):
@@ -29,12 +29,16 @@ def _stamps(file: InputFile, flags: PrepFlags | None, by_pipeline: Callable[[Inp
 
 
 class PrepResults:
-    """``only_key`` is what the user called the result of a single file, if DST is its name."""
+    """The results of one run, and their counts.
+
+    If DST names a single file's result, ``only_key`` is that name's stem.
+    """
 
     def __init__(self, tree: Tree, storing: Storing, only_key: str | None) -> None:
         self._tree, self._storing = tree, storing
         keys = [only_key] if only_key else destination.keys_of(tree.names)
         self.renamed = 0 if only_key else sum(k != bare_name(name) for k, name in zip(keys, tree.names, strict=True))
+        """How many results keep their input's extension in their name, to tell them apart."""
         self._keys: list[Hashable] = list(keys)
         if storing.format == "sparse":
             self._keep_keys_of_entries()
@@ -44,7 +48,7 @@ class PrepResults:
         """The results that are up to date, as far as is known yet."""
 
     def _keep_keys_of_entries(self) -> None:
-        """From one cache to another, also a key that its file's name does not spell out stays the same."""
+        """When the inputs are a cache's entries, keep their keys, even those that a file's name does not spell out."""
         taken = set(self._keys)
         for file in self._tree:
             if file.name.endswith(entry_file.ENDING) and self.name(file.number) != file.name:
@@ -63,7 +67,10 @@ class PrepResults:
         return f"{self._storing.stamp(stamp)} {self._tree.version(number)}"
 
     def due(self, source: PrepFlags | bytes, flags: PrepFlags | None, folder: OutputFolder) -> Sequence[int]:
-        """The numbers of the files whose results are missing or out of date. The others' become ``fresh``."""
+        """Return the numbers of the files whose results are missing or out of date.
+
+        The other results become ``fresh``.
+        """
         from arraykit.cli.prep.batched.methods import Methods  # which a first run on arrays need not wait for
 
         methods, numbers = Methods(source), []
@@ -83,7 +90,7 @@ class PrepResults:
     def place(
         self, share: list[tuple[InputFile, MadeResult | ArrayPlan]], folder: OutputFolder, runner: JobRunner
     ) -> None:
-        """A file that has only a plan so far is kept for ``make_large``."""
+        """Move a share's finished results into DST. A file that has only a plan so far is kept for ``make_large``."""
         self._large += [(file, plan) for file, plan in share if isinstance(plan, ArrayPlan)]
         whole = [(file, made) for file, made in share if isinstance(made, MadeResult)]
         finished = [
@@ -103,7 +110,10 @@ class PrepResults:
                     self.in_blocks += made.in_blocks
 
     def make_large(self, folder: OutputFolder, runner: JobRunner) -> None:
-        """One after the other, each on all threads or workers. What earlier runs left of any others is removed."""
+        """Make the large arrays one after the other, each on all workers.
+
+        Half-made results of any others are removed.
+        """
         waiting = {
             large_arrays.folder_name(file, self._tree.version(file.number), plan, self._storing): (file, plan)
             for file, plan in self._large

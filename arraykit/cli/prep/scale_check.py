@@ -20,13 +20,16 @@ class _Range(NamedTuple):
 
 
 def _is_for_unit(figures: Figures) -> bool:
-    """Figures that ``stats`` found in data above 1 are not, however small. Nor are those of centred data."""
+    """Whether figures are for data from 0 to 1.
+
+    Those measured on larger data are not, and nor are those of centred data.
+    """
     is_small = min(figures.mean) > 0.02 and max(*figures.mean, *figures.std) <= 1
     return is_small and (figures.most is None or figures.most <= 1)
 
 
 def _ranges(tree: Tree, figures: Figures, flags: PrepFlags) -> Iterator[_Range]:
-    """For each dtype, over a few files from all through the tree. Images are bytes, and fit all other figures."""
+    """Measure the range of each dtype, in a few evenly spaced files. Images are read only for figures from 0 to 1."""
     found: dict[str, list[float]] = {}
     measure = Measuring(flags.opening, None, MomentsTally)
     for of_arrays in (True, False) if _is_for_unit(figures) else (True,):
@@ -55,7 +58,10 @@ def _whites(figures: Figures, data: _Range) -> tuple[float, float] | None:
 
 
 def check(figures: Figures, text: str, tree: Tree, flags: PrepFlags) -> None:
-    """``text`` is what the user gave for ``--normalize``."""
+    """Raise ``ValueError`` if the figures are plainly for another scale.
+
+    ``text`` is what was given for ``--normalize``.
+    """
     for data in _ranges(tree, figures, flags) if figures.shape is None else ():  # others are measured, not typed
         if whites := _whites(figures, data):
             factor = whites[1] / whites[0]

@@ -28,11 +28,15 @@ class MadeResult(NamedTuple):
 
     path: str
     stamp: str
+    """A text that identifies the steps that made the result, for the manifest."""
     in_blocks: bool = False
 
 
 def attempt(folder: str, work: Callable[..., T], *arguments: Any) -> T | Failure:
-    """``work(*arguments)``, or the fault of its file. An error in writing to ``folder`` is none, and ends the run."""
+    """Return ``work(*arguments)``, or a ``Failure`` if its file is bad.
+
+    An error in writing to ``folder`` ends the run.
+    """
     try:
         return work(*arguments)
     except SampleError as error:
@@ -58,10 +62,10 @@ class PrepTask:
     flags: PrepFlags | None
     """The flags, unless the user gave a pipeline file."""
     most_bytes: int
-    """A larger array is not made here. Its plan is returned, so that its parts can be dealt to all workers."""
+    """A larger array is not made here. Its plan is returned, so that its parts can be spread over all workers."""
 
     def _new_path(self) -> str:
-        """A share may be run twice at once."""
+        """Return a random path in the scratch folder, since Dask may run a share twice at once."""
         return os.path.join(self.scratch, secrets.token_hex(12))
 
     def _store(self, file: InputFile, array: np.ndarray, stamp: str) -> MadeResult | Failure:
@@ -69,7 +73,10 @@ class PrepTask:
         return attempt(self.scratch, self.storing.write_whole, path, file.key, array) or MadeResult(path, stamp)
 
     def _in_blocks(self, file: InputFile, flags: PrepFlags) -> MadeResult | ArrayPlan | None:
-        """None for a file that is the engine's."""
+        """Make an array's result, or only the plan of a large one.
+
+        Returns None for a file that goes through the engine.
+        """
         if not (array := flags.array_for_blocks(file.path)):
             return None
         plan = plan_for(array, flags)

@@ -1,4 +1,4 @@
-"""Looking at a file's values, to refuse those that ``prep``'s steps would spoil."""
+"""Refusing the files that ``prep``'s steps would spoil: by interpolating labels, or losing values in a cast."""
 
 import math
 
@@ -42,7 +42,10 @@ def _interpolates_unasked(flags: PrepFlags) -> bool:
 
 
 def _refusal(path: str, count: int) -> SampleError:
-    """Only the user can tell for sure whether a file that looks like labels may be interpolated."""
+    """Word the error for a file that looks like labels.
+
+    Only the user can tell for sure whether it may be interpolated.
+    """
     return SampleError(
         path,
         f"its {count:,} values look like labels, between which resizing would invent others; add --mask, or "
@@ -65,7 +68,10 @@ def _as_image(block: np.ndarray, channel: int | None, fortran_order: bool) -> np
 
 
 def refuse_blocks_of_labels(array: ArrayFile, channel: int | None, flags: PrepFlags) -> None:
-    """As ``refuse_labels``, a block at a time from the middle on. The first block of measures settles it."""
+    """As ``refuse_labels``, a block at a time from the middle on.
+
+    The first block that is not like labels clears the file.
+    """
     if not _interpolates_unasked(flags) or array.dtype.kind not in "iuf":
         return
     grid, counts, plain = blocks.grid_of(array), list[int](), set[float]()
@@ -93,7 +99,10 @@ def refuse_labels(array: NpyFile, flags: PrepFlags | None) -> None:
 
 
 def _may_be_labels(image: ImageFile) -> bool:
-    """By its header. A JPEG holds no exact labels, and a map of regions packs far better than a photo does."""
+    """Judge by the header and size.
+
+    A JPEG holds no exact labels, and a mask compresses far better than a photo does.
+    """
     if image.data.startswith(b"\x89PNG"):
         return len(image.data) < 2048 + image.height * image.width
     return not image.data.startswith(b"\xff\xd8")
@@ -113,10 +122,10 @@ def refuse_images_of_labels(table: Table, flags: PrepFlags | None) -> None:
 
 
 def label_count(values: np.ndarray) -> int:
-    """How many labels an image of shape (height, width, channels) seems to hold, or 0 if it seems to hold measures.
+    """Return how many labels an image of shape (height, width, channels) seems to hold, or 0 if it seems to be no mask.
 
-    Labels are whole numbers, and are either few or lie in flat regions with hard edges. Two that are next to each
-    other count as measures, since no integer lies between them for interpolation to invent.
+    Labels are whole numbers, and are either few or lie in flat regions with hard edges. Two consecutive integers do not
+    count, since no integer lies between them for interpolation to invent.
     """
     glance = values[:: max(len(values) // _GLANCE_ROWS, 1)]
     if not values.size or _count(glance, is_part=True) is None or (count := _count(values, is_part=False)) is None:
@@ -126,7 +135,7 @@ def label_count(values: np.ndarray) -> int:
 
 
 def _count(values: np.ndarray, *, is_part: bool) -> int | None:
-    """None if these values cannot be labels, or a part of some."""
+    """Count the distinct values, or return None if they cannot be labels. ``is_part`` is for a few rows of an image."""
     if values.dtype.kind == "f":
         values = np.nan_to_num(values.astype(np.float64), nan=-1, posinf=-1, neginf=-1).clip(-(2.0**53), 2.0**53)
         if (values != np.rint(values)).any():
@@ -147,7 +156,7 @@ def _count(values: np.ndarray, *, is_part: bool) -> int | None:
 
 
 def _count_from(floats: np.ndarray, magnitude: np.generic) -> int:
-    """How many have at least this magnitude. It compares their bits, since NumPy is slow with 16-bit floats."""
+    """Count the floats of at least this magnitude, by comparing their bits, since NumPy is slow with 16-bit floats."""
     bits = np.dtype(f"u{floats.itemsize}")
     least, infinity = np.array([magnitude, np.inf], floats.dtype).view(bits)
     magnitudes = floats.view(bits) & (np.iinfo(bits).max >> 1)
@@ -199,10 +208,10 @@ def _float_loss(array: NpyFile | None, result: np.ndarray, flags: PrepFlags) -> 
 
 
 def loss(array: NpyFile | None, result: np.ndarray, flags: PrepFlags | None) -> str | None:
-    """What the result's dtype has made of values that it cannot hold, if anything.
+    """Describe the values that the result's dtype could not hold, or return None if there are none.
 
-    ``array`` is None for an image. ``flags`` is None for a pipeline file, which may well scale values before it
-    makes integers of them.
+    ``array`` is None for an image. ``flags`` is None for a pipeline file, which may well scale values before it makes
+    integers of them.
     """
     if flags and array and result.dtype.kind in "iu":
         is_rounded = (flags.resize or flags.crop) and array.dtype.kind in "iu" and array.dtype.itemsize == 8
@@ -243,9 +252,9 @@ def joined_extremes(one: np.ndarray, other: np.ndarray | None, dtype: np.dtype) 
 
 
 def extremes(values: np.ndarray, dtype: np.dtype, earlier: np.ndarray | None) -> np.ndarray | None:
-    """A few values that a cast to ``dtype`` would spoil if it spoils this block or the ``earlier`` ones.
+    """Return a few values that a cast to ``dtype`` would spoil if it spoils this block, or those that gave ``earlier``.
 
-    None if it spoils no values of their dtype.
+    Returns None if the cast is safe for every value of the block's dtype.
     """
     return None if np.can_cast(values.dtype, dtype) else joined_extremes(_extremes(values, dtype), earlier, dtype)
 

@@ -15,7 +15,7 @@ VARIABLE = "ARRAYKIT_RUN"
 
 
 class RunOptions(NamedTuple):
-    """The variable holds them as a JSON list."""
+    """The flags of ``arraykit run``, which the environment variable ``VARIABLE`` holds as a JSON list."""
 
     limit: str | None
     spill: bool
@@ -25,6 +25,7 @@ class RunOptions(NamedTuple):
 
 
 def prepare() -> None:
+    """Install the pool once the program imports CuPy or Numba's CUDA target, or with ``--torch``, torch."""
     if VARIABLE in os.environ:
         settings = RunOptions(*json.loads(os.environ[VARIABLE]))
         when_imported("cupy", lambda _: _serve_cupy(settings))

@@ -21,7 +21,10 @@ _FROM_KEYS = (signal.SIGINT, signal.SIGQUIT)
 
 
 def run(args: argparse.Namespace, may_replace_process: bool) -> int:
-    """The program's exit status. With nothing to do afterwards, this process becomes the program if it may."""
+    """Run the program, and return its exit status.
+
+    With no report to write, this process becomes the program if it may.
+    """
     words = _program(args)
     _check(args)
     command = [sys.executable, *words]

@@ -67,7 +67,7 @@ def of_file(path: str, key: str) -> Report:
 
 
 def names_in(folder: str) -> list[str]:
-    """Of the files of arrays under a folder."""
+    """Return the names of the array files under a folder."""
     return list(arrays.scan_folder(os.path.realpath(folder), trees.is_array_file, []).names)
 
 

@@ -51,7 +51,7 @@ def _plain(value: Any) -> Any:
 
 
 def _arguments(declaration: Declaration) -> dict[str, Any]:
-    """Those that users can give, and that are not at their defaults."""
+    """Return the arguments that users can give, and that are not at their defaults."""
     declared = declaration.arguments()
     return {
         name: _plain(value)
@@ -76,7 +76,7 @@ def _keywords(arguments: dict[str, Any]) -> list[str]:
 
 
 def _plan(graph: Graph) -> Plan:
-    """Only a reader of arrays is opened, for their dtype and rank."""
+    """Plan a graph. Only a reader of arrays is opened, for their dtype and rank."""
     if names := sorted(graph.callable_names()):
         raise ValueError(f"it depends on {', '.join(names)}, which a file does not hold")
 
@@ -159,7 +159,10 @@ def _perhaps_variables(path: str) -> Report:
 
 
 def _describer(path: str) -> Callable[[str], Report]:
-    """By the first bytes, since these files may have any name. Protobuf writes fields in the order of their numbers."""
+    """Choose by a file's first bytes, since it may have any name.
+
+    Protobuf writes fields in the order of their numbers.
+    """
     if os.path.exists(path) and not os.path.isfile(path):
         raise ValueError(f"{path} is not a regular file")
     with open(path, "rb") as file:
@@ -177,7 +180,7 @@ def _describer(path: str) -> Callable[[str], Report]:
 
 
 def _holds_arrays(path: str) -> bool:
-    """An ``.npz`` file is listed as variables are, unless a key is given."""
+    """Whether to describe a file as arrays. An ``.npz`` file is listed as variables are, unless a key is given."""
     if os.path.isdir(path):
         return trees.is_one_file(path)
     if not os.path.isfile(path) or path.lower().endswith(".npz"):

@@ -1,4 +1,4 @@
-"""``arraykit stats``."""
+"""``arraykit stats``: adding up the files' measurements, and reporting them."""
 
 import argparse
 import collections
@@ -33,7 +33,10 @@ def _measure(
     count: int,
     take: Callable[[InputFile, Measured], None],
 ) -> dict[InputFile, int]:
-    """``take`` gets each good file in order, and then each good part of the large ones. Returns their parts' counts."""
+    """Measure the files. ``take`` gets each good one in order, and then each good part of the large ones.
+
+    Returns the number of parts of each large file.
+    """
     large: dict[InputFile, int] = {}
 
     def take_share(share: list[tuple[InputFile, Measured | Large]]) -> None:
@@ -50,7 +53,7 @@ def _measure(
 
 
 class _Totals:
-    """Files are added one by one in a fixed order, so no bit depends on who measured them."""
+    """The figures of all files. They are added one by one in a fixed order, so no bit depends on who measured them."""
 
     def __init__(self, runner: JobRunner, has_axes: bool) -> None:
         self._runner, self._has_axes, self._first = runner, has_axes, ""
@@ -60,7 +63,7 @@ class _Totals:
         self._dtypes: collections.Counter[str] = collections.Counter()
         self._in_parts: dict[int, tuple[int, Measured]] = {}  # by a large file's number: how many, and their union
         self.numbers: list[int] = []
-        """Of the files that are in the figures."""
+        """The numbers of the files that are in the figures."""
 
     def _mismatch(self, measured: Measured) -> str | None:
         if self._has_axes and measured.kept != self._kept and math.prod(measured.kept + self._kept) > 1:

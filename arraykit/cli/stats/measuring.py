@@ -23,18 +23,23 @@ _PIECE = 1 << 17  # values, so that they stay in the cache as float64
 
 
 class Tally(Protocol):
-    """Gathers something of a file's values. It is made for a number of channels, and used by one thread."""
+    """Accumulates something of a file's values, such as their moments. ``Measuring`` makes one for each file or part.
+
+    It is made with the number of channels, and is used by one thread.
+    """
 
     def add(self, channels: np.ndarray, rows: np.ndarray) -> None:
-        """``rows`` has some values of each of these channels, whose numbers ascend."""
+        """Take in more values. ``rows`` has a row for each of ``channels``, whose numbers ascend."""
 
     def result(self) -> Any:
-        """What is sent back. A ``ValueError`` makes the file a bad one."""
+        """Return what is sent back to the command. A ``ValueError`` marks the file as bad."""
 
 
 class Measured(NamedTuple):
+    """What was found in one file, or in one part of a large array."""
+
     shape: tuple[int, ...]
-    """Of a sample."""
+    """The shape of a sample."""
     samples: int
     dtype: str
     kept: tuple[int, ...]
@@ -44,13 +49,13 @@ class Measured(NamedTuple):
 
 
 class Large(NamedTuple):
-    """The result for an array that is to be dealt out in this many parts."""
+    """The answer for an array that is too large for one worker, and is to be measured in this many parts."""
 
     parts: int
 
 
 def _pieces(array: ArrayFile, kept: list[int], part: int | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The arguments of ``Tally.add``."""
+    """Read an array, or one part of it, and yield the arguments of ``Tally.add``."""
     numbers = np.arange(math.prod(sides := [array.shape[axis] for axis in kept])).reshape(sides)
     others = [axis for axis in range(array.ndim) if axis not in kept][:: -1 if array.fortran_order else 1]
     grid = blocks.grid_of(array)
@@ -70,7 +75,7 @@ class Measuring:
 
     opening: ReadOptions
     axes: tuple[int, ...] | None
-    """Of a sample, to be reduced. None is all but the channels', and an empty tuple all."""
+    """The axes of a sample to reduce. None is all but the channels', and an empty tuple is all."""
     tally: Callable[[int], Tally]
 
     def _kept_axes(self, array: ArrayFile) -> list[int]:
@@ -102,7 +107,7 @@ class Measuring:
         return Measured(array.shape[first:], math.prod(array.shape[:first]), array.dtype.name, sides, tally.result())
 
     def _of_file(self, file: InputFile, photo: np.ndarray | None = None) -> Measured | Large | Failure | None:
-        """None for a photo that is still to be decoded."""
+        """Measure a file. Returns None for a photo, which must be decoded and then passed as ``photo``."""
         try:
             if photo is not None:
                 if self.opening.samples:
@@ -132,6 +137,6 @@ class Measuring:
 
 
 class _Photo(LoadedArray):
-    """A decoded image. It is measured where it is, and never dealt out."""
+    """A decoded image. It is measured by the worker that decoded it, and never split."""
 
     is_sequential = True

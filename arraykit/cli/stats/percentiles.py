@@ -1,7 +1,8 @@
-"""Exact percentiles of more values than fit in memory.
+"""Exact percentiles of more values than fit in memory, by radix selection.
 
-Each value has an unsigned key of the same order. A pass counts the next few bits of those keys that begin as a wanted
-one is known to, which tells those bits of it. Counts are whole numbers, so it does not matter who took them.
+Each value maps to an unsigned key of the same order. A pass over the data finds the next few bits of each wanted key,
+by counting the keys that start with the bits already known. Counts are whole numbers, so the result does not depend on
+how the work was split.
 """
 
 import functools
@@ -52,7 +53,7 @@ class _Search(NamedTuple):
     prefixes: np.ndarray
     """The bits that are known, with a row for each key that is sought and a column for each channel."""
     known: int
-    """How many those are."""
+    """How many bits are known."""
     bits: int
     """How many more this pass finds."""
 
@@ -86,7 +87,7 @@ class _DigitTally:
 
 
 def _counted(search: _Search, run: CountingPass) -> np.ndarray:
-    """Of all files, with shape (prefixes, channels, values of the next bits)."""
+    """Make one pass over all files. Returns the counts, of shape (prefixes, channels, values of the next bits)."""
     totals = np.zeros(search.prefixes.size << search.bits, np.int64)
     run(functools.partial(_DigitTally, search), lambda found: np.add.at(totals, *found))
     return totals.reshape(*search.prefixes.shape, -1)
@@ -108,7 +109,10 @@ def _values_of_ranks(ranks: np.ndarray, dtype: np.dtype, run: CountingPass) -> n
 
 
 def find(wanted: Sequence[float], counts: np.ndarray, dtypes: Iterable[str], run: CountingPass) -> np.ndarray:
-    """As ``numpy.percentile``, of each channel's finite values, of which it has ``counts``; 0 if it has none."""
+    """Return the ``wanted`` percentiles of each channel's finite values, as ``numpy.percentile`` does.
+
+    ``counts`` has the number of those values in each channel. A channel without any gets 0.
+    """
     if 2 * len(wanted) * len(counts) > _MOST_COUNTERS:
         raise ValueError(
             f"--percentiles: {len(wanted)} for each of {len(counts):,} places are too many; ask for fewer, or name "

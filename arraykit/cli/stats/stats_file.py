@@ -21,14 +21,14 @@ _FIELDS = {
 
 
 class Figures(NamedTuple):
-    """Each has a value for every channel, or both have one for them all."""
+    """A mean and a standard deviation to normalize by. Both have a value for each channel, or one for them all."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
     most: float | None = None
     """The greatest value of the data that they are of, if that is known."""
     shape: tuple[int, ...] | None = None
-    """Of figures that are for other axes than the channels': the shape in which they broadcast against a sample."""
+    """If the figures are for other axes than the channels', the shape in which they broadcast against a sample."""
 
 
 def header(shape: tuple[int, ...] | None) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""``arraykit trace``."""
+"""``arraykit trace``: plotting live and reserved memory from the file that ``TensorPool.trace`` wrote."""
 
 import argparse
 import os

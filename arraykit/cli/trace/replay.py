@@ -38,7 +38,7 @@ def _seconds(text: str) -> float:
 
 
 def _events(path: str) -> Iterator[tuple[int, Event]]:
-    """Each with the number of its line."""
+    """Yield each event of a trace, with the number of its line."""
     opener = gzip.open if path.lower().endswith(".gz") else open
     with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
         rows = csv.reader(iter(lambda: file.readline(_LONGEST_LINE), ""), skipinitialspace=True)
@@ -88,7 +88,7 @@ class _Device(SegmentBacking):
 
 
 class Replay:
-    """As a CUDA pool with the default settings and no limit serves the requests. Its memory is for the live blocks."""
+    """Serves a trace's requests as a CUDA pool would, with default settings and no limit, but with no real memory."""
 
     def __init__(self) -> None:
         device = _Device()

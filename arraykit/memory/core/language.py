@@ -51,7 +51,7 @@ def external(symbol: str, bits: int = 64) -> Callable[..., int]:
 
 
 def at(kind: type[R], address: int) -> R:
-    """The record at an address. That of 0 is null."""
+    """View an address as a record of this kind. The record at address 0 is null."""
     raise NotImplementedError
 
 

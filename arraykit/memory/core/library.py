@@ -71,7 +71,7 @@ def hold_of(holder: Any) -> Hold:
 
 
 class Core:
-    """Each exported function is an attribute, which keeps the interpreter's lock and returns an integer."""
+    """The loaded core. Each exported function is an attribute, which runs with the GIL held and returns an integer."""
 
     if TYPE_CHECKING:
 
@@ -89,7 +89,10 @@ class Core:
         }
         self.holder_types: set[type] = set()
         self.Lease = self.holder_type(b"arraykit.memory.Lease", object, "drop_lease", buffer="lease_buffer")
-        """Holds a block. If that is host memory, it is a buffer, and the base of the arrays over it."""
+        """The type of an object that holds a block.
+
+        For host memory it is a buffer, and the base of the arrays over it.
+        """
 
     def holder_type(self, name: bytes, base: type, destructor: str, buffer: str | None = None) -> type:
         """A subclass that ends in a ``Hold``. Its instances start without a block, and have the attribute ``owner``."""
@@ -124,7 +127,10 @@ def _compiled(machine: Any) -> bytes:
 
 
 def _link() -> Core:
-    """Under Numba's lock, if that is loaded. A fork waits for it, so the child finds LLVM's own lock free."""
+    """Load the core, under Numba's lock if Numba is imported.
+
+    A fork waits for that lock, so a child finds LLVM's free.
+    """
     numba_locks = sys.modules.get("numba.core.compiler_lock")
     with getattr(numba_locks, "global_compiler_lock", contextlib.nullcontext()):
         return _load()

@@ -1,4 +1,4 @@
-"""Which queued work may still touch an idle run, and making the work queue that takes the run wait for it."""
+"""Marks, which name the queued work that may still touch an idle run, and making the run's next user wait for it."""
 
 import ctypes
 
@@ -10,7 +10,7 @@ _MARK_BYTES = ctypes.sizeof(Mark)
 
 @exported
 def new_link(work_queue: WorkQueueRecord, number: int, rest: Mark) -> Mark:
-    """``rest`` with one more link before it, or null if the host has no memory."""
+    """Return the list ``rest`` with a new link in front, or null if the host has no memory."""
     link = at(Mark, malloc(_MARK_BYTES))
     if link:
         link.work_queue = work_queue
@@ -78,10 +78,9 @@ def forget_followed(work_queue: WorkQueueRecord, everything: bool) -> None:
 
 @compiled
 def join(work_queue: WorkQueueRecord, mark: Mark, other: Mark) -> Mark:
-    """One mark for both, which uses them up. ``mark`` has the upcoming event of ``work_queue``, unless that is the
-    host.
+    """Merge two marks, which are used up. ``mark`` has the upcoming event of ``work_queue``, unless that is the host.
 
-    What the work queue comes after is left out, since that event covers it too.
+    Events that ``work_queue`` already waits for are left out, since its own event covers them too.
     """
     while other:
         if must_follow(work_queue, other.work_queue, other.number):
@@ -99,7 +98,10 @@ def join(work_queue: WorkQueueRecord, mark: Mark, other: Mark) -> Mark:
 
 @compiled
 def is_capturing(arena: ArenaRecord, handle: int) -> bool:
-    """An error counts too: that is how the legacy stream shows the capture of a blocking stream."""
+    """Whether the stream is capturing.
+
+    An error counts too: that is how the legacy stream shows a blocking one's capture.
+    """
     status = scratch()
     status.first = 0
     return call_for_int(arena.stream_is_capturing, handle, address_of(status)) != 0 or status.first != 0

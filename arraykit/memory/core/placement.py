@@ -63,7 +63,7 @@ def close_run(run: Block) -> None:
 
 @exported
 def missing(extent: ExtentRecord, address: int, size: int) -> int:
-    """The new memory that a block here would need."""
+    """Return the bytes of new memory that a block at this address would need."""
     if address + size <= extent.solid:
         return 0
     index = (address - extent.address) // extent.chunk
@@ -81,11 +81,11 @@ def missing(extent: ExtentRecord, address: int, size: int) -> int:
 
 @compiled
 def _end_to_take(run: Block, size: int) -> int:
-    """The address of a block in this run.
+    """Return the address at which to put a block in this run.
 
-    In a range of pages that is beside the younger neighbour, so that the rest grows when the older one goes.
-    Otherwise blocks that are replaced by slightly larger ones leave holes that are all just too small.
-    SegmentBacking are short, and pack better from below.
+    In an extent of pages, the block goes beside the younger neighbour, so that the rest of the run grows when the older
+    one is freed. Otherwise, blocks that are replaced by slightly larger ones leave holes that are all just too small.
+    Segments are short, and pack better from below.
     """
     if run.size and run.above.born > run.born and run.extent.paged:
         return run.above.address - size
@@ -130,9 +130,9 @@ def _consider(arena: ArenaRecord, space: Space, size: int, work_queue: WorkQueue
 
 @exported
 def choose(arena: ArenaRecord, home: Space, size: int, work_queue: WorkQueueRecord, at_limit: bool) -> None:
-    """Finds a spot at home, or a cheaper one in a donation.
+    """Find a spot in the space ``home``, or one in a donated buffer if that needs less new memory.
 
-    A large block may also go to another work queue's range: at the limit, or rather than reserve more than the slack
+    A large block may also go to another work queue's space: at the limit, or rather than reserve more than the slack
     allows.
     """
     spot = arena.spot
@@ -173,7 +173,10 @@ def _count(arena: ArenaRecord, block: Block) -> None:
 
 @compiled
 def take(run: Block, address: int, size: int, work_queue: WorkQueueRecord) -> Block:
-    """A block at either end of a run whose work the work queue comes after, or null if the host has no memory."""
+    """Cut a block from either end of a run, whose work ``work_queue`` waits for.
+
+    Returns null if the host has no memory.
+    """
     block = at(Block, malloc(_BLOCK_BYTES))
     if not block:
         return block

@@ -140,11 +140,13 @@ class Space(Record):
     large: int
     """Whether it is one of the ranges that work queues have for large blocks."""
     next: "Space"
-    """The next of those."""
+    """The next space for large blocks."""
 
 
 @record
 class ExtentRecord(Record):
+    """The core's part of an `arraykit.memory.policy.extents.Extent`: one reserved range of addresses."""
+
     arena: "ArenaRecord"
     space: Space
     address: int
@@ -161,14 +163,16 @@ class ExtentRecord(Record):
 
 @record
 class WorkQueueRecord(Record):
-    """See `arraykit.memory.policy.work_queues.WorkQueue`."""
+    """The core's part of a `arraykit.memory.policy.work_queues.WorkQueue`, which explains how events are numbered."""
 
     upcoming: int
     """The number of the event that will be recorded next, or 0 for the host."""
     recorded: int
+    """The number of the latest event that was recorded."""
     finished: int
+    """The number of the latest event that is known to be complete."""
     followed: Mark
-    """For other work queues, the latest event that this one comes after."""
+    """For each other work queue, the latest of its events that this one has been made to wait for."""
     handle: int
     target: int
     """The stream on which the event is recorded."""
@@ -179,11 +183,11 @@ class WorkQueueRecord(Record):
     """Whether the core may record the event: the stream is on the arena's device, and is certain to be alive."""
     recordable: int
     asked_in_turn: int
-    """``recordable`` holds during this turn of the arena."""
+    """The arena's ``turn`` during which ``recordable`` was found, and for which it holds."""
     space: Space
-    """Its range for large blocks, which the arena deals at the first one."""
+    """Where its large blocks go. The arena assigns this at the first such block."""
     key: int
-    """Under which the arena's table has it, or 0."""
+    """Its key in the arena's table of work queues, or 0."""
     same_bucket: "WorkQueueRecord"
     lists: int
     """The address of a list for each small size, or 0 while it has no lists."""
@@ -196,10 +200,10 @@ class WorkQueueRecord(Record):
 
 @record
 class Spot(Record):
-    """Where a block could go."""
+    """The result of a search: where a block could go."""
 
     cost: int
-    """The new memory that it needs."""
+    """The bytes of new memory that the block would need there."""
     space: Space
     run: Block
     """Null for a new extent."""
@@ -208,10 +212,12 @@ class Spot(Record):
 
 @record
 class ArenaRecord(Record):
+    """The state of an `arraykit.memory.policy.arena.Arena`, which explains the terms. Sizes are in bytes."""
+
     holder: int
-    """Taken by compare-and-swap. Compiled code never waits for it: a free is queued, and a request goes to Python."""
+    """Who holds the arena, set by compare-and-swap. If it is held, a free is queued and a request goes to Python."""
     turn: int
-    """Counts the times that it was taken."""
+    """Counts the times that the arena was taken."""
     freed: Block
     """Frees that are not merged yet, latest first. Any thread may push."""
     queue: Block
@@ -268,7 +274,7 @@ class ArenaRecord(Record):
 
 @record
 class Hold(Record):
-    """The end of a Python object whose death frees a block."""
+    """The last two words of a Python object whose death frees a block."""
 
     block: Block
     owner: int
@@ -302,7 +308,7 @@ class CupyFront(Record):
 
 @record
 class TorchDevice(Record):
-    """torch's share of one device. The figures are guarded by the table's lock."""
+    """What torch has allocated on one device. The figures are guarded by the lock of ``TorchFront``."""
 
     arena: ArenaRecord
     bytes: int
@@ -315,7 +321,7 @@ class TorchDevice(Record):
 
 @record
 class TorchFront(Record):
-    """The blocks that torch holds, by address, since it gives nothing else back."""
+    """A hash table of the blocks that torch holds, by address, since torch frees by address alone."""
 
     lock: int
     buckets: int

@@ -234,7 +234,10 @@ def _find_idle(arena: ArenaRecord, work_queue: WorkQueueRecord, size: int) -> bo
 
 @compiled
 def serve(arena: ArenaRecord, work_queue: WorkQueueRecord, nbytes: int, has_gil: bool) -> Block:
-    """A block that the work queue may use at once, or null. The caller has entered the arena, and this leaves it."""
+    """Return an idle block that ``work_queue`` may use at once, or null.
+
+    The caller has entered the arena; this leaves it.
+    """
     block = at(Block, 0)
     thread = 0
     if work_queue and 0 < nbytes <= LARGEST and not (arena.watched or arena.capturing or drain(arena)):
@@ -255,7 +258,7 @@ def serve(arena: ArenaRecord, work_queue: WorkQueueRecord, nbytes: int, has_gil:
 
 @exported
 def take_into(hold: Hold, run: Block, address: int, size: int, work_queue: WorkQueueRecord) -> bool:
-    """For Python, which could be interrupted between taking a block and giving it a holder."""
+    """Take a block straight into its holder, since Python could be interrupted between those two steps."""
     hold.block = take(run, address, size, work_queue)
     return address_of(hold.block) != 0
 

@@ -65,7 +65,7 @@ def set_torch_front(front: TorchFront) -> None:
 
 @compiled
 def _locked_front() -> TorchFront:
-    """The lock is held for a few instructions, and never while anything else is awaited."""
+    """Lock torch's table and return it. The lock is held for a few instructions, and never during another wait."""
     front = at(TorchFront, static().first)
     while not compare_and_swap(address_of(front), 0, 1):
         pass
@@ -137,7 +137,7 @@ def _ask_python(function: int, first: int, second: int, third: int) -> int:
 
 @compiled
 def _allocate_in_python(size: int, device: int, stream: int, throw: FourWords) -> Block:
-    """Python gives a tuple: of a lease, or else of a function that throws and its three arguments."""
+    """Ask Python for a block. It answers ``(lease,)``, or a function that throws and its three arguments."""
     front = at(TorchFront, static().first)
     block = at(Block, 0)
     throw.first = front.throw_bad_alloc

@@ -143,16 +143,16 @@ def _set_access(address: int, nbytes: int, devices: set[int]) -> tuple[Any, ...]
 
 
 def _reaching(device: int) -> set[int]:
-    """The devices that can be given access to this one's memory."""
+    """Return the devices that can be given access to the memory of ``device``."""
     devices = range(runtime.getDeviceCount())
     return {peer for peer in devices if peer == device or runtime.deviceCanAccessPeer(peer, device)}
 
 
 class DevicePages:
-    """Physical handles, mapped whole into reserved ranges.
+    """A GPU's ``PageBacking``: physical memory handles, each mapped whole into a reserved range.
 
-    A driver call costs by the handle, which favours large chunks; a half-used chunk cannot be given
-    back, which favours small ones.
+    The driver's time goes by the number of handles, which favours large chunks. A half-used chunk cannot be given back,
+    which favours small ones.
     """
 
     def __init__(self, device: int) -> None:
@@ -203,7 +203,7 @@ class DevicePages:
     def map(self, address: int, nbytes: int, chunk: int) -> bool:
         chunks = range(address, address + nbytes, chunk)
         with peers.lock, on_device(self._device):
-            self._unmap_all(chunks)  # an exception such as Ctrl-C may have left some out of the state
+            self._unmap_all(chunks)  # an exception such as Ctrl-C may have left some mapped but uncounted
             if self._open != self._reachable:
                 self.open_to(peers.wanted())
             spare = sum(size * len(handles) for size, handles in self._spare.items())
@@ -230,7 +230,7 @@ class DevicePages:
     def _map_chunk(self, address: int, chunk: int) -> bool:
         spare = self._spare[chunk]
         if not spare:
-            self.settle()  # spare handles of another size are memory that the state no longer count
+            self.settle()  # spare handles of another size are memory that the arena no longer counts
             if not _granted(result := driver.cuMemCreate(chunk, self._properties, 0)):
                 return False
             spare.append(result[1])

@@ -1,7 +1,7 @@
 """CuPy's allocator protocol, over an arena for each device.
 
-``malloc`` is a compiled function, which serves from idle memory by itself. It comes here for the rest: growth, memory
-hooks, observers, captures, a stream that it has not seen, and sizes that are wrong.
+``malloc`` is a compiled function, which serves from idle memory by itself. It calls this module for the rest: growth,
+memory hooks, observers, captures, a stream that it has not seen, and invalid sizes.
 """
 
 import ctypes
@@ -62,7 +62,10 @@ def _memory_type() -> Any:
 
 
 PoolMemory = _memory_type()
-"""One live block, or none for a size of 0. Its ``owner`` is its pool's ``Devices``."""
+"""CuPy's memory object for one live block, or for no block if the size is 0.
+
+Its ``owner`` is the pool's ``Devices``.
+"""
 
 _HAS_HOOKS = _cupy_function(memory_hook, "_has_memory_hooks", b"int (int __pyx_skip_dispatch)")
 _GET_DEVICE = _cupy_function(backend_runtime, "getDevice", b"int (int __pyx_skip_dispatch)")
@@ -76,7 +79,10 @@ def streams_of(array: Array) -> StreamTable | None:
 
 
 class Devices:
-    """One pool's arenas. Each live block keeps this alive, and its death closes them. Making it calls no driver."""
+    """One pool's arenas, by device. Live blocks keep this object alive, and its death closes the arenas.
+
+    Making it does not call the driver.
+    """
 
     def __init__(self, limit: Limit, slack: float, backing: str, spill: bool, observers: Observers) -> None:
         self.limit = limit
@@ -89,6 +95,7 @@ class Devices:
         self._fronts: dict[int | None, CupyFront] = {}
 
     def on(self, device: int) -> StreamTable:
+        """Return the streams of a device, and through them its arena, which is opened at the first call."""
         if not self._arenas[device]:
             if device not in self.streams:
                 self._open(device)
@@ -119,7 +126,10 @@ class Devices:
             streams.arena.extents.spill = ManagedSegments(device)
 
     def make_malloc(self, only_device: int | None) -> Callable[[Any, int], Any]:
-        """``malloc``, as a function to be bound to a pool."""
+        """Return the compiled function ``malloc(pool, nbytes)``.
+
+        It serves ``only_device``, or with None every device.
+        """
         front = self._fronts.setdefault(
             only_device,
             CupyFront(

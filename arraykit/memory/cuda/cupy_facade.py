@@ -39,7 +39,7 @@ class InstalledPool(cupy.cuda.MemoryPool):
         return self._pool.free_bytes() + CUPYS_POOL.free_bytes()
 
     def total_bytes(self) -> int:
-        """In CuPy this is always the sum of the other two, so it counts what has spilled."""
+        """Include what has spilled, since in CuPy the total is always ``used_bytes() + free_bytes()``."""
         return self._pool.total_bytes() + self._pool.spilled_bytes() + CUPYS_POOL.total_bytes()
 
     def set_limit(self, size: Any = None, fraction: float | None = None) -> None:
@@ -55,6 +55,7 @@ def cupys_limit() -> int:
 
 
 def put_in_place(pool: TensorPool) -> None:
+    """Make ``pool`` CuPy's allocator, and what ``cupy.get_default_memory_pool()`` stands for."""
     cupy.cuda.set_allocator(pool.malloc)
     if not isinstance(cupy.get_default_memory_pool(), InstalledPool):
         cupy._default_memory_pool = InstalledPool(pool)  # the getter reads it, however the program imported that

@@ -1,4 +1,4 @@
-"""Calling the CUDA driver beside CuPy."""
+"""Helpers for calling the CUDA driver directly, beside CuPy."""
 
 from collections.abc import Callable
 from typing import Any
@@ -40,5 +40,8 @@ def locate(memory: Any) -> tuple[int, int]:
 
 
 def current_hooks() -> list[Any]:
-    """This thread's memory hooks. Asking for them outright would slow CuPy's own pool for good."""
+    """Return this thread's CuPy memory hooks.
+
+    Calling ``get_memory_hooks`` when there are none would slow CuPy's pool.
+    """
     return list(memory_hook.get_memory_hooks().values()) if memory_hook._has_memory_hooks() else []

@@ -1,7 +1,7 @@
-"""Memory that a captured graph uses. A graph keeps raw addresses, so nobody else may have them while it lives.
+"""Keeping the memory that a captured CUDA graph uses. A graph stores raw addresses, so they cannot be reused meanwhile.
 
-CuPy has no hook for the start of a capture or the death of a graph, so ``Stream.begin_capture`` and ``end_capture``
-are wrapped. A graph that is made in another way keeps its memory until ``release_graph``.
+CuPy has no hook for the start of a capture or the death of a graph, so ``Stream.begin_capture`` and ``end_capture`` are
+wrapped. A graph that is made in another way keeps its memory until ``release_graph``.
 """
 
 import contextlib
@@ -26,15 +26,17 @@ from arraykit.memory.policy.work_queues import WorkQueue
 
 @dataclass
 class Capture:
+    """The memory of one arena that is kept for one graph."""
+
     handle: int
-    """The graph's."""
+    """The graph's handle."""
     device: int
     spaces: dict[WorkQueue, Space] = field(default_factory=dict)
-    """For blocks made during the capture. Its streams become parallel branches, so each has its own."""
+    """Where blocks are placed during the capture. Its streams become parallel branches, so each has its own space."""
     pinned: list[Block] = field(default_factory=list)
-    """Other blocks that it may use, and that are not reused before it ends, even if they are freed."""
+    """Older blocks that the graph may use. They are not reused while it lives, even if they are freed."""
     owners: list[object] = field(default_factory=list)
-    """Objects that keep other memory alive for it."""
+    """Objects that keep other memory alive for the graph."""
 
 
 _every: "weakref.WeakSet[Graphs]" = weakref.WeakSet()
@@ -101,7 +103,7 @@ class Graphs:
             _in_use.discard(self)
 
     def before_capture(self) -> None:
-        """A capture needs new memory and can release none, so idle memory goes now if there is less room than that."""
+        """Release idle memory if it exceeds the room that is left: a capture needs new memory, and can release none."""
         self.release_dropped()
         arena = self._arena
         idle = arena.state.total - arena.state.used + arena.state.spilled
@@ -134,7 +136,7 @@ def beginning_capture(handle: int, stream: object) -> Iterator[None]:
 
 
 class Witness:
-    """Must be kept alive for as long as a graph may be launched."""
+    """An object that a graph owns, so that its death tells us that the graph can no longer be launched."""
 
 
 @contextlib.contextmanager

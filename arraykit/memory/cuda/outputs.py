@@ -1,4 +1,4 @@
-"""The CUDA half of ``outputs``, which imports CuPy."""
+"""The CUDA half of `arraykit.memory.outputs`, which documents these functions."""
 
 import threading
 from typing import Any

@@ -16,6 +16,8 @@ from arraykit.locks import new_rlock
 
 
 class Mapped(Protocol):
+    """One device's mapped memory. ``note_use`` calls every registered one when another device comes into use."""
+
     def open_to(self, devices: set[int]) -> None:
         """Gives these devices access to what is mapped, now and later. The caller holds ``lock``."""
 
@@ -29,13 +31,13 @@ _sees_allocations = False
 
 
 def note_installed() -> None:
-    """A pool is CuPy's allocator for good. CuPy then cannot use a device without asking a pool for memory there."""
+    """Note that a pool is CuPy's allocator for good. CuPy then cannot use a device without asking a pool first."""
     global _sees_allocations
     _sees_allocations = True
 
 
 def note_use(device: int) -> None:
-    """A pool is about to give memory on this device, whose kernels and copies may then read any other's."""
+    """Open all mapped memory to a device that a pool is about to serve, whose kernels may then read any other's."""
     with lock:
         _used.add(device)
         for mapped in list(_mappings):

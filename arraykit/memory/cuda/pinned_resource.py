@@ -103,7 +103,7 @@ class PinnedResource(HostResource):
 
 
 def _current_allocator() -> Any:
-    """CuPy has no getter for it, so the memory that it gives must tell."""
+    """Find CuPy's pinned allocator from the memory that it gives, since CuPy has no getter for it."""
     memory = cupy.cuda.alloc_pinned_memory(0).mem
     if isinstance(memory, _Memory):
         return memory.pool.malloc

@@ -1,4 +1,4 @@
-"""CuPy arrays over a pool's devices."""
+"""The resource of a "cuda" pool: CuPy arrays, over an arena for each device."""
 
 from collections.abc import Callable
 from typing import Any
@@ -34,9 +34,9 @@ class CudaResource(Resource):
         self.streams(device).graphs.release_dropped()
 
     def wait_as_cuda_free_does(self, device: int | None) -> None:
-        """Waits for the device if memory is idle, before CuPy's or torch's own call for emptying a cache releases it.
+        """Wait for the device if any memory is idle. Called before CuPy's or torch's call for emptying a cache.
 
-        Their allocators wait so, and programs rely on that for use on streams that they have not declared.
+        Their own allocators wait at that point, and programs rely on it for streams that they have not declared.
         """
         streams = self.streams(device)
         state, device = streams.arena.state, streams.device or 0

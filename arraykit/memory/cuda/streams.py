@@ -1,4 +1,4 @@
-"""CUDA streams as work queues: one lazy event each, and an identity that outlives the handle."""
+"""CUDA streams as work queues. Each has one event, recorded on demand, and an identity that outlives its handle."""
 
 import threading
 from typing import Any, NamedTuple
@@ -23,12 +23,12 @@ _KEPT_STREAMS = 32  # beyond this many, streams without a live block are let go
 
 
 class BareStream(NamedTuple):
-    """Another library's stream, of which there is no object. The names are those of CuPy's streams."""
+    """Another library's stream, of which we have only the handle. The fields are named as in CuPy's streams."""
 
     ptr: int
     device_id: int
     lasts: bool
-    """Whether it is never destroyed."""
+    """Whether the stream is never destroyed."""
 
 
 def as_stream(stream: Any) -> Any:
@@ -40,14 +40,18 @@ def as_stream(stream: Any) -> Any:
 
 
 def is_capturing(stream: Any) -> bool:
-    """Never raises, as CuPy's own does once a capture is spoiled."""
+    """Whether a graph is being captured on the stream.
+
+    Unlike CuPy's method, this does not raise for a spoiled capture.
+    """
     return stream.ptr > _LEGACY and driver.cuStreamIsCapturing(stream.ptr)[1] == _ACTIVE
 
 
 def _identity(handle: int) -> object:
-    """What tells a live stream from every other that has had its handle, or will.
+    """Return a value that tells a live stream from every other that has had its handle, or will have.
 
-    The driver refuses a capturing stream's id, and may spoil the capture. Meanwhile the stream is another one.
+    Asking the driver for a capturing stream's id fails, and may spoil the capture. So during a capture the stream
+    counts as another one, known by the capture's id.
     """
     if driver.cuStreamIsCapturing(handle)[1]:
         return handle, int(driver.cuStreamGetCaptureInfo(handle)[2])
@@ -55,10 +59,10 @@ def _identity(handle: int) -> object:
 
 
 class StreamQueue(WorkQueue):
-    """A stream that we keep alive, so that its event can be recorded at any later time.
+    """The work queue of a CUDA stream. It keeps the stream alive, so that its event can be recorded at any later time.
 
-    A bare handle may be destroyed or reissued behind our back. It is touched only while a caller
-    presents it; otherwise its work is waited for with the whole device's, on the host.
+    A bare handle may be destroyed or reissued without our knowing. It is used only during a call that passes it to us.
+    At other times, the host waits for the whole device in place of that stream.
     """
 
     handle: int
@@ -123,12 +127,15 @@ class StreamQueue(WorkQueue):
             self._finish_all()
 
     def presented(self) -> None:
-        """A caller vouches for the handle: for a bare one, the only chance to cover earlier frees."""
+        """Note that a caller has just passed the handle.
+
+        For a bare one, this is the only safe time to record an event.
+        """
         if not self.record.reachable and not self.in_flight():
             self._record()
 
     def keep(self, stream: Any) -> None:
-        """Keeps the stream alive, if this object does."""
+        """Hold a reference to ``stream``, if it is a CuPy stream that could be destroyed."""
         if self.identity is not None and isinstance(stream, cupy.cuda.Stream):
             self._set_stream(stream)
 
@@ -138,7 +145,10 @@ class StreamQueue(WorkQueue):
         self._set_stream(None)
 
     def in_flight(self) -> bool:
-        """Whether the event is recorded and not complete. To record over it could put it off for ever."""
+        """Whether the event is recorded and not complete.
+
+        Recording it again and again could put off its end for ever.
+        """
         record = self.record
         if record.recorded > record.finished:
             with on_device(self.device):
@@ -147,6 +157,7 @@ class StreamQueue(WorkQueue):
         return record.recorded > record.finished
 
     def alive(self) -> bool:
+        """Whether the handle is still safe to use."""
         if self.stream is not None and not _is_cupys(self.stream) and self._closed():
             self._set_stream(None)
         return bool(self.record.reachable)
@@ -187,12 +198,12 @@ class StreamQueue(WorkQueue):
 
 
 def _is_cupys(stream: Any) -> bool:
-    """Whether the handle lives exactly as long as this object."""
+    """Whether CuPy owns the stream, so that its handle lives exactly as long as the object ``stream``."""
     return isinstance(stream, cupy.cuda.Stream) and stream._foreign_stream_ref is None
 
 
 class StreamTable:
-    """The streams of one arena. Guarded by the arena's lock, but the tables may be read without it."""
+    """The work queues of the streams that use one arena. Changes need the arena's lock; reading needs none."""
 
     def __init__(self, arena: Arena, device: int | None) -> None:
         """``device`` is the arena's, or None for pinned memory."""

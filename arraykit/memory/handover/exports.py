@@ -22,7 +22,7 @@ class _Result(weakref.ref):
     __slots__ = ("key", "stream")
     key: int
     stream: Any
-    """On which its values are written, or None once they are known to be complete."""
+    """The stream that writes the array's values, or None once they are known to be complete."""
 
 
 _results: dict[int, _Result] = {}  # by the array's id

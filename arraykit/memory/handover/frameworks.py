@@ -17,7 +17,7 @@ def as_tensor(array: Array) -> Any:
 
 
 def as_ordered_tensor(array: Array) -> Any:
-    """As ``as_tensor``, for an array whose work may still be queued on CuPy's current stream: torch's waits for it."""
+    """As ``as_tensor``, for an array whose work may still be queued on CuPy's current stream. torch's stream waits."""
     import torch
 
     if array.dtype == BFLOAT16:

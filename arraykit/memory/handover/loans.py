@@ -1,4 +1,4 @@
-"""Arrays whose memory has users that we do not know.
+"""Keeping an array's memory from reuse while streams that we cannot see may still be using it.
 
 Such memory may be reused only after the work that was queued before its array died, on any stream. It goes through
 three states:
@@ -38,7 +38,7 @@ _SECONDS_AT_EXIT = 10
 
 
 class Loan(weakref.ref):
-    """Watches an array, and keeps its memory from the allocator."""
+    """A weak reference to an array, with a strong one that keeps the array's memory from its allocator."""
 
     __slots__ = ("device", "key", "memory", "nbytes")
     key: int
@@ -103,7 +103,10 @@ def _died(loan: Loan, lent: dict[int, Loan] = _lent, dead: collections.deque[Loa
 
 
 def watch(array: Array, on_death: Callable[[Any], None], kind: type[Loan] = Loan) -> Any:
-    """A loan of a CuPy array, or of a pinned pool's NumPy array. ``on_death`` gets it when the last view has died."""
+    """Make a loan of a CuPy array, or of a pinned pool's NumPy array.
+
+    ``on_death(loan)`` runs when the last view dies.
+    """
     root = root_of(array)
     loan = kind(root, on_death)
     loan.key = id(root)
@@ -176,7 +179,7 @@ def hold(loans: list[Loan], events: dict[int, Any]) -> None:
 
 
 def holds() -> list[PendingRelease]:
-    """Those under way, oldest first."""
+    """Return the releases that are still waiting for the device, oldest first."""
     return _holds.copy()
 
 
@@ -186,7 +189,7 @@ def wait_for(some: Iterable[PendingRelease]) -> None:
 
 
 def tidy() -> None:
-    """Keeps dead and held memory within bounds. To be called before memory is allocated or lent."""
+    """Keep dead and held memory within bounds. Call this before memory is allocated or lent."""
     if dead and (len(dead) >= _WORTH_A_WAIT_COUNT or sum(loan.nbytes for loan in dead.copy()) >= _WORTH_A_WAIT_BYTES):
         collect()
         hold_back()

@@ -15,12 +15,12 @@ CAN_DROP_PAGES = hasattr(mmap, "MADV_DONTNEED")
 
 def physical_memory() -> int:
     if not hasattr(os, "sysconf"):
-        raise ValueError("limit cannot be a share of host memory on this system: give it in bytes")
+        raise ValueError("limit cannot be a fraction of host memory on this system: give it in bytes")
     return os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
 
 
 class HostMemory(SegmentBacking):
-    """Both kinds of backing. The system supplies a page when it is first touched, so mapping is free."""
+    """Host memory as segments and as pages. The system supplies a page when it is first touched, so mapping is free."""
 
     unit = 64
     granule = max(64 << 10, mmap.PAGESIZE)

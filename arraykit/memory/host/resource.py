@@ -1,4 +1,4 @@
-"""NumPy arrays over an arena."""
+"""The resource of a "cpu" pool, and the base of a "pinned" pool's: NumPy arrays over an arena's blocks."""
 
 import contextlib
 import ctypes
@@ -19,11 +19,15 @@ from arraykit.memory.policy.donations import Donation
 from arraykit.memory.resource import Resource, layout
 
 BLOAT = 1.5
-"""Nothing tells a process that the host is short of memory, so idle memory has a bound of its own."""
+"""Above this multiple of peak use, growth first releases idle memory: nothing tells a process that the host is short.
+"""
 
 
 def lease_of(array: Any) -> Any:
-    """The lease under an array, through any chain of views, or None. Its ``owner`` is the array's resource."""
+    """Return the lease (the object that holds a block) under an array or its views, or None.
+
+    Its ``owner`` is the resource.
+    """
     lease = load().Lease
     while array is not None and type(array) is not lease:
         array = array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
@@ -35,7 +39,7 @@ def _locate(array: np.ndarray) -> tuple[int, int]:
 
 
 def _lengthen(array: np.ndarray, nbytes: int) -> None:
-    """By ``realloc``, which mostly leaves the memory where it is."""
+    """Lengthen an array by ``realloc``, which mostly leaves the memory where it is."""
     with contextlib.suppress(ValueError, MemoryError):  # NumPy refuses while there is a weak reference to the array
         array.resize(array.size + math.ceil(nbytes / array.itemsize), refcheck=False)
 

@@ -1,9 +1,16 @@
-"""One device's state, and the part of the policy that is not compiled: when to grow, to wait and to give back.
+"""The arena, which serves one device's requests and decides when to grow, to wait and to give memory back.
 
-An arena knows integers, work queues and backings; nothing of arrays, CuPy or NumPy. It has one holder at a time: either
-the compiled core, for the length of one request or free, or a Python thread within ``holding``. Each call of the core
-leaves its records whole, and puts a new block straight into the object whose death frees it. So an exception such as
-Ctrl-C can lose no block, and the little that Python keeps beside the records can be made anew from them.
+An arena deals in integers, work queues and backings, and knows nothing of arrays, CuPy or NumPy. Its terms:
+
+- An *extent* is a reserved range of addresses. Memory is mapped under it a *chunk* at a time.
+- A *block* is the part of an extent that one array uses, and a *run* is an idle stretch between blocks.
+- A *space* is a set of extents whose runs are searched together: one for small blocks, several for large ones.
+- A *lease* is a Python object that holds a block, and frees the block when it dies.
+
+One party *holds* the arena at a time: either the compiled core, for one request or free, or a Python thread within
+``holding``. Each call of the core leaves the records consistent, and puts a new block straight into the object whose
+death frees it. So an exception such as Ctrl-C can lose no block, and the little that Python keeps beside the records
+can be rebuilt from them.
 """
 
 import ctypes
@@ -45,10 +52,19 @@ _SPILL_BETWEEN_COLLECTIONS = 1.25  # garbage is collected each time that spilled
 
 
 class Arena:
+    """The memory of one pool on one device. ``state`` is the record that Python shares with the compiled core.
+
+    Args:
+        segments: supplies memory in whole pieces.
+        pages: supplies memory a chunk at a time, under reserved addresses. With None, only segments are used.
+        observers: is told of requests and frees.
+        slack: above ``1 + slack`` times the peak use, a work queue reuses others' memory rather than grow.
+        bloat: above ``bloat`` times the peak use, growth first releases as much idle memory.
+    """
+
     def __init__(
         self, segments: SegmentBacking, pages: PageBacking | None, observers: Observers, *, slack: float, bloat: float
     ) -> None:
-        """Over ``1 + slack`` times peak use, work queues borrow; over ``bloat`` times, growth releases as much."""
         self.core = load()
         self._buckets = (ctypes.c_int64 * QUEUE_BUCKETS)()
         self.state = ArenaRecord(slack=slack, unit=segments.unit, work_queues=ctypes.addressof(self._buckets))
@@ -68,10 +84,11 @@ class Arena:
         observers.watch(self.state, self.settle)
 
     def holding(self, work: Callable[..., Any], *arguments: Any, otherwise: Callable[..., Any] | None = None) -> Any:
-        """Calls ``work`` as the arena's holder, with every free taken back, and returns its result.
+        """Hold the arena, process every queued free, and then return ``work(*arguments)``.
 
-        A finalizer or a hook may have interrupted this very thread's work, and a forked child may have abandoned the
-        arena. Then ``otherwise`` is called instead, if it is given. It may read the state, and must merge nothing.
+        The arena cannot be held if a finalizer or a hook has interrupted this very thread's work on it, or in a forked
+        child that has abandoned it. ``otherwise`` is then called instead, if it is given. That function may read the
+        state, but must merge no blocks.
         """
         state, leave = self.state, self.core.leave_from_python
         with self.lock:
@@ -93,17 +110,18 @@ class Arena:
                     leave(state)
 
     def read(self, work: Callable[..., Any], *arguments: Any) -> Any:
-        """As ``holding``, for work that is safe at any moment."""
+        """As ``holding``, for work that is safe at any moment, and so is done even if the arena cannot be held."""
         return self.holding(work, *arguments, otherwise=work)
 
     def settle(self) -> None:
-        """Takes back every free, and adopts or drops the donations that nobody else refers to."""
+        """Process every queued free, and adopt or drop the donations that nobody else refers to."""
         self.holding(self._adopt_donations)
 
     def allocate(self, holder: Any, nbytes: int, work_queue: WorkQueue, private: Space | None = None) -> Block:
-        """Gives an empty holder a block of ``nbytes``, which is positive, that ``work_queue`` may use at once.
+        """Put a block of ``nbytes``, which is positive, into an empty holder. ``work_queue`` may use the block at once.
 
-        With ``private``, the block comes from that space alone, and nothing is waited for or released.
+        ``holder`` is a lease or CuPy's memory object. With ``private``, the space of a graph that is being captured,
+        the block comes from that space alone, and nothing is waited for or released.
         """
         if self.state.holder == PYTHON:
             self._step_aside()
@@ -145,7 +163,7 @@ class Arena:
         self.holding(self._trim, down_to, last_used_by)
 
     def end_graph(self, spaces: Iterable[Space], pinned: list[Block]) -> None:
-        """Takes back a graph's spaces and pinned blocks, and releases what is idle there. For the holder."""
+        """Take back a graph's spaces and pinned blocks, and release what is idle there. The caller holds the arena."""
         self.ranges.former.extend(space for space in spaces if space not in self.ranges.former)
         while pinned:
             self.core.unpin(pinned.pop())
@@ -155,14 +173,14 @@ class Arena:
         self.extents.settle()
 
     def reset_peaks(self) -> None:
-        """The caller is within ``read``."""
+        """Start the peaks again from the present figures. The caller is within ``read``."""
         state = self.state
         state.peak_used, state.peak_spilled, self.extents.peak = state.used, state.spilled, state.total
 
     # Reporting. The caller is within ``read``.
 
     def live_blocks(self) -> list[LiveBlock]:
-        """The largest first."""
+        """List the blocks that are in use, largest first."""
         stacks, work_queues = self.observers.stacks, self.ranges.work_queues
         found = []
         for block in self.extents.blocks():
@@ -209,10 +227,10 @@ class Arena:
     # Placing
 
     def _step_aside(self) -> None:
-        """Lets the arena's holder finish.
+        """Yield to other threads for a moment, so that the one that holds the arena can finish.
 
-        A thread that queued on the lock would get it while it lacked the interpreter's, and from then on
-        the threads would take turns at every request.
+        A thread that waited on the lock instead would get it while it lacked the GIL, and from then on the threads
+        would take turns at every request.
         """
         for _ in range(_YIELDS):
             time.sleep(0)
@@ -246,7 +264,7 @@ class Arena:
     def _place_apart(
         self, holder: Any, size: int, work_queue: WorkQueue, private: Space | None, may_spill: bool
     ) -> bool:
-        """For a finalizer that allocates while this thread is looking at the runs: a segment of its own."""
+        """Give the block a segment of its own: a finalizer is allocating while this thread is looking at the runs."""
         if self.abandoned:
             raise RuntimeError('a forked child cannot use CUDA or pinned memory: start processes by "spawn"')
         self.ranges.register(work_queue)
@@ -256,7 +274,7 @@ class Arena:
         return spot is not None and self._take(holder, spot, size, work_queue)
 
     def _place_at_last(self, holder: Any, size: int, work_queue: WorkQueue, private: Space | None) -> bool:
-        """Frees what can be freed elsewhere, and tries again. Only now may it take more managed memory."""
+        """Collect garbage, empty other allocators' caches, and try again. Only now may more managed memory be taken."""
         request = holder, size, work_queue, private, True
         collected_lately = self.extents.spill is not None and 0 < self.state.spilled < self._collect_at
         if collected_lately and self.holding(self._place, *request, otherwise=self._place_apart):
@@ -268,7 +286,7 @@ class Arena:
         return self.holding(self._place, *request, otherwise=self._place_apart)
 
     def _find_room(self, size: int, work_queue: WorkQueue) -> Placement | None:
-        """A backed spot in the shared spaces."""
+        """Find a place in the shared spaces, and put memory under it. Returns None if there is no room."""
         state, extents, ranges = self.state, self.extents, self.ranges
         home = ranges.small if size <= SMALL else ranges.home_of(work_queue)
         spot = ranges.choose(home, size, work_queue)
@@ -290,7 +308,7 @@ class Arena:
         return ranges.back(spot, size) or self._squeeze_in(size, work_queue, home)
 
     def _squeeze_in(self, size: int, work_queue: WorkQueue, home: Space) -> Placement | None:
-        """At the limit, or with the device full: borrows, or moves idle memory to where it is needed."""
+        """Find room at the limit or on a full device: reuse another queue's memory, or remap idle chunks."""
         extents, ranges = self.extents, self.ranges
         limit = extents.limit or math.inf
         needed = self.state.used - self.state.spilled + size
@@ -313,7 +331,7 @@ class Arena:
         return ranges.exact_segment(home, size)
 
     def _spill(self, size: int, work_queue: WorkQueue, private: Space | None, may_grow: bool) -> Placement | None:
-        """A spot in managed memory. Idle segments that are too small go before a new one comes."""
+        """Find a place in managed memory. Idle segments that are too small are released before a new one is taken."""
         ranges = self.ranges
         if private is None and (spot := ranges.best_in(ranges.spilled, size, work_queue)).run is not None:
             return spot

@@ -1,4 +1,4 @@
-"""Donated buffers that somebody may still refer to."""
+"""Buffers given to ``TensorPool.add``, which wait here until nobody else refers to them."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -8,12 +8,14 @@ from arraykit.memory.policy.work_queues import WorkQueue
 
 
 class Donation(NamedTuple):
+    """One donated buffer."""
+
     owner: Any
     """The object that frees the memory when it dies. Every view of the memory refers to it."""
     locate: Callable[[Any], tuple[int, int]]
-    """Gives the owner's address and size. Asked last, since NumPy can resize in place."""
+    """Gives the owner's address and size. It is called as late as possible, since NumPy can resize in place."""
     work_queues: tuple[WorkQueue, ...]
-    """Where it was last used."""
+    """The work queues that may have used the buffer last."""
     lengthen: Callable[[Any, int], None] | None = None
     """Makes the owner longer by that many bytes, if it can. The memory may move, and its contents do not matter."""
 
@@ -27,7 +29,7 @@ _OURS_ALONE = _references(Donation(object(), lambda _: (0, 0), ()))
 
 
 class Donations:
-    """Only the arena's holder may use it."""
+    """The donations that an arena has not adopted yet. Only the arena's holder may use this object."""
 
     def __init__(self) -> None:
         self.waiting: dict[int, Donation] = {}  # by the owner's id
@@ -39,10 +41,11 @@ class Donations:
         self.waiting[id(donation.owner)] = donation
 
     def worth_counting(self) -> bool:
-        """Whether enough have come since the last count. Many live donations then cost constant time each."""
+        """Whether enough donations have come to count references again. Many live ones then cost constant time each."""
         return len(self.waiting) > 2 * self._still_referenced
 
     def unreferenced(self) -> Iterator[Donation]:
+        """Remove and yield the donations that nobody else refers to."""
         for key, donation in list(self.waiting.items()):
             if _references(donation) == _OURS_ALONE:
                 yield self.waiting.pop(key)

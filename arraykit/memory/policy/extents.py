@@ -1,4 +1,4 @@
-"""The state of reserved memory: which address ranges exist, and which of their chunks are backed."""
+"""An arena's reserved memory: which address ranges (extents) exist, and which of their chunks have memory mapped."""
 
 import ctypes
 import itertools
@@ -21,7 +21,7 @@ def round_up(n: int, step: int) -> int:
 
 
 def stretches(flags: bytearray, flag: int, first: int, stop: int) -> Iterator[tuple[int, int]]:
-    """Each longest range of chunks with that flag, from the highest down."""
+    """Yield ``(first, stop)`` for each longest range of chunks with that flag, from the highest down."""
     while (last := flags.rfind(flag, first, stop)) >= 0:
         stop = max(first, flags.rfind(1 - flag, first, last) + 1)
         yield stop, last + 1
@@ -67,12 +67,13 @@ class Extent:
         return self.backed.count(1) * self.chunk
 
     def blocks(self) -> Iterator[Block]:
-        """Those that are not merged, from the lowest up."""
+        """Yield the blocks that have not been merged into an idle run, from the lowest address up."""
         block = self.floor
         while (block := block.above).size:
             yield block
 
     def flag(self, flag: int, first: int, stop: int) -> None:
+        """Mark the chunks from ``first`` to ``stop`` as mapped (1) or unmapped (0)."""
         self.record.solid = self.address
         self.backed[first:stop] = bytes([flag]) * (stop - first)
         self.tied[first:stop] = bytes(stop - first)
@@ -80,7 +81,10 @@ class Extent:
         self.record.solid = self.end if gap < 0 else self.address + gap * self.chunk
 
     def refine(self, chunk: int) -> None:
-        """Makes the chunks smaller, once. What is mapped already must still go in the pieces in which it came."""
+        """Change to smaller chunks, once.
+
+        Memory that is mapped already must still be unmapped in its original pieces.
+        """
         parts = self.chunk // chunk
         backed, tied = bytearray(self.size // chunk), bytearray(self.size // chunk + 1)
         backed[::parts] = self.backed
@@ -100,7 +104,7 @@ class Extent:
         return self.tied.find(0, -(-offset // self.chunk)), self.piece_of((offset + size) // self.chunk)
 
     def piece_of(self, index: int) -> int:
-        """The first chunk of the piece that this one is part of."""
+        """Return the first of the chunks that were mapped in one piece with chunk ``index``."""
         return self.tied.rfind(0, 0, index + 1)
 
 
@@ -213,6 +217,7 @@ class Extents:
         return True
 
     def unback(self, extent: Extent, first: int, stop: int) -> None:
+        """Unmap the memory under an extent's chunks from ``first`` to ``stop``."""
         assert self.pages is not None
         first = extent.piece_of(first)
         nbytes = (stop - first) * extent.chunk
@@ -237,7 +242,7 @@ class Extents:
             extent.donation = None
 
     def repair(self) -> None:
-        """Makes the state whole after an exception, such as Ctrl-C, came while an extent was opened or changed."""
+        """Make the records consistent after an exception, such as Ctrl-C, interrupted a change of an extent."""
         for extent in self:
             if not (extent.floor.idle or extent.floor.above.size):
                 self._core.open_run(extent.floor, extent.size)

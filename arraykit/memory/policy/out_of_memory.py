@@ -8,7 +8,7 @@ from arraykit.memory.policy.backing import DeviceUsage
 from arraykit.memory.reports import LiveBlock
 
 _OWNERS_SHOWN = 5
-_WORTH_NAMING = 0.25  # the share of the device that others must hold, to be named even if we would not fit without them
+_WORTH_NAMING = 0.25  # others that hold this fraction of the device are named, even if we would not fit without them
 
 
 class Shortage(NamedTuple):
@@ -54,7 +54,7 @@ def _facts(shortage: Shortage) -> Iterator[str]:
 
 
 def _owners(blocks: list[LiveBlock]) -> Iterator[str]:
-    """By the code that made the blocks where that is known, and by their size otherwise."""
+    """Yield lines on the largest blocks, grouped by the code that made them where that is known, and else by size."""
     nbytes: Counter[str] = Counter()
     counts: Counter[str] = Counter()
     for block in blocks:

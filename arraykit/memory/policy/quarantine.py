@@ -1,4 +1,4 @@
-"""Freed blocks that no work queue can queue behind, kept apart until their work has run."""
+"""Freed blocks whose users no stream can wait for. They are kept from reuse until the host sees that work end."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from arraykit.memory.policy.work_queues import Mark, WorkQueue, can_finish, fini
 
 
 class Quarantine:
-    """Only the arena's holder may use it. The arena's record counts its bytes, as ``quarantined``."""
+    """An arena's quarantined blocks, whose bytes it counts as ``quarantined``. Only the arena's holder may use this."""
 
     def __init__(self, state: ArenaRecord) -> None:
         self._state = state
@@ -26,7 +26,10 @@ class Quarantine:
         return sum(map(len, self._queues.values()))
 
     def release(self, wait_for: float = 0) -> Iterator[Block]:
-        """The blocks whose work has run. The host waits for the oldest ``wait_for`` bytes, where it may."""
+        """Remove and yield the blocks whose work has run.
+
+        If it can, the host waits for the oldest ``wait_for`` bytes.
+        """
         for users, queue in list(self._queues.items()):
             while queue:
                 block, mark = queue[0]

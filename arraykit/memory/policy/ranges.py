@@ -1,4 +1,4 @@
-"""An arena's idle memory, as Python sees it: finding a spot, backing it, and giving idle chunks back."""
+"""An arena's idle memory, as Python sees it: finding a place for a block, mapping it, and releasing idle chunks."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -11,14 +11,14 @@ from arraykit.memory.policy.extents import SMALL_CHUNK, Extent, Extents, stretch
 from arraykit.memory.policy.work_queues import Mark, WorkQueue, can_finish, finish
 
 _LARGE_RANGES = 8
-_TRAPPED = 0.05  # the share of a limit, idle in chunks that live blocks touch, at which smaller ones pay
+_TRAPPED = 0.05  # the fraction of a limit, idle in chunks that live blocks touch, at which smaller ones pay
 
 
 class Placement(NamedTuple):
     """Where a block could go."""
 
     cost: int
-    """The new memory that it needs."""
+    """The bytes of new memory that the block would need there."""
     space: Space
     run: Block | None
     """The block below the run, or None for a new extent."""
@@ -35,14 +35,14 @@ class IdleRun(NamedTuple):
 
 
 class Ranges:
-    """The spaces of an arena, and its work queues. Only the arena's holder may use it."""
+    """The spaces of an arena, and its work queues. Only the arena's holder may use this object."""
 
     def __init__(self, state: ArenaRecord, extents: Extents) -> None:
         self.small = state.small = Space()
         self.donated = state.donated = Space()
         self.spilled = Space()
         self.large: list[Space] = []
-        self.former: list[Space] = []  # those of graphs that are gone, while they have blocks
+        self.former: list[Space] = []  # the spaces of graphs that are gone, while they have blocks
         self.work_queues: dict[
             WorkQueueRecord, WorkQueue
         ] = {}  # every work queue that a record of the core may point to
@@ -58,7 +58,7 @@ class Ranges:
         return [self.small, self.donated, *self.large, *self.former]
 
     def register(self, work_queue: WorkQueue) -> None:
-        """Must be called before the core is given the work queue."""
+        """Keep a work queue alive and let the core find it. Call this before giving the queue to the core."""
         self.work_queues[work_queue.record] = work_queue
         if work_queue.record.key != work_queue.key:
             self._core.set_key(self._state, work_queue.record, work_queue.key)
@@ -69,7 +69,10 @@ class Ranges:
             self._core.forget_followed(record, everything)
 
     def home_of(self, work_queue: WorkQueue) -> Space:
-        """The work queue's range for large blocks: its own, until there are too many."""
+        """Return the space for a work queue's large blocks.
+
+        Each has its own, until there are too many and they share.
+        """
         if not work_queue.record.space:
             if len(self.large) < _LARGE_RANGES:
                 self.large.append(space := Space(large=True))
@@ -81,6 +84,7 @@ class Ranges:
         return self.large[self.large.index(work_queue.record.space)]
 
     def mark(self, link: records.Mark) -> Mark:
+        """Convert one of the core's lists of events to a ``Mark``."""
         mark = {}
         while link:
             mark[self.work_queues[link.work_queue]] = link.number
@@ -88,7 +92,7 @@ class Ranges:
         return mark
 
     def runs(self, spaces: Iterable[Space], at_least: int = 1) -> Iterator[IdleRun]:
-        """In each space, the best fit first."""
+        """Yield the idle runs of ``at_least`` bytes or more: space by space, and in each the smallest first."""
         for space in spaces:
             found = self._core.first_fit(space, at_least)
             while found:
@@ -117,7 +121,7 @@ class Ranges:
             record.recordable, record.asked_in_turn = not self.work_queues[record].capturing(), state.turn
 
     def cheapest(self, size: int, work_queue: WorkQueue) -> Placement | None:
-        """Of both ends of every run that fits, in any range, the one that needs the least new memory."""
+        """Return the place that needs the least new memory, among both ends of every shared run that fits."""
         spots = [
             Placement(self._core.missing(run.extent.record, address, size), run.extent.space, run.below, address)
             for run in self.runs(self.shared, size)
@@ -127,7 +131,10 @@ class Ranges:
         return min(spots, key=lambda spot: spot.cost, default=None)
 
     def back(self, spot: Placement, size: int) -> Placement | None:
-        """The spot, in an extent and with memory under it, unless the limit or the system refuses."""
+        """Put memory under a placement, opening an extent if need be.
+
+        Returns None if the limit or the system refuses.
+        """
         extents = self._extents
         if spot.cost and not extents.allows(spot.cost):
             return None
@@ -139,7 +146,7 @@ class Ranges:
         return spot if not spot.cost or extents.back(extents.of(spot.run), spot.address, size) else None
 
     def exact_segment(self, space: Space, size: int) -> Placement | None:
-        """For when the limit leaves room for the block, but not for a whole chunk."""
+        """Open a segment of exactly ``size``, for when the limit has room for the block but not for a chunk."""
         self._extents.settle()
         return start_of(self._extents.open_segment(size, space))
 
@@ -152,7 +159,14 @@ class Ranges:
         only: WorkQueue | None = None,
         spaces: Iterable[Space] | None = None,
     ) -> None:
-        """Releases idle chunks, the highest first, but for those that a block at ``spare`` would touch."""
+        """Release ``nbytes`` of idle chunks, the highest first.
+
+        Args:
+            nbytes: how much to release, which may be infinite.
+            spare: the address and size of a block that is about to be placed, whose chunks are kept.
+            only: release only what this work queue last used.
+            spaces: where to release; by default, in the shared spaces.
+        """
         extents = self._extents
         goal = extents.total - nbytes
         runs = self.runs(self.shared if spaces is None else spaces)
@@ -177,9 +191,9 @@ class Ranges:
                     extents.unback(extent, high - math.ceil(wanted / extent.chunk), high)
 
     def refine(self) -> None:
-        """For the approach to a limit: changes to small chunks, if large ones trap much idle memory.
+        """Near the limit, change to small chunks if much idle memory lies in large ones that live blocks touch.
 
-        A large one can be exchanged only while it is idle, so waiting until the limit is reached is too late.
+        A large chunk can be exchanged only while it is idle, so waiting until the limit is reached is too late.
         """
         extents = self._extents
         if extents.pages is None:

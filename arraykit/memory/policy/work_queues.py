@@ -1,4 +1,4 @@
-"""Work queues: the lines of work that blocks are handed to."""
+"""Work queues: the host and CUDA streams, seen alike as users of memory that run their work in order."""
 
 from collections.abc import Iterable
 from typing import Any, TypeAlias
@@ -10,18 +10,21 @@ Mark: TypeAlias = dict[Any, int]
 
 
 class WorkQueue:
-    """A line of work that uses memory in order. This class is the host's, whose work is done when it frees.
+    """A user of memory that runs its work in order. The arena asks it when freed memory is safe to reuse.
 
-    A work queue that queues work numbers its events, and records them only on demand. ``mark`` names the upcoming one,
-    which will cover everything freed so far: recorded late, it covers more, never less. Only the holder of the
-    work queue's arena may call its methods.
+    This class stands for the host, whose work is done by the time that it frees. A subclass for a CUDA stream overrides
+    ``follow``, ``capturing``, ``poll`` and ``wait``.
+
+    A stream's queue numbers its events, and records them only on demand. ``mark`` names the upcoming event, which will
+    cover everything freed so far: recorded late, it covers more work, never less. Only the arena's holder may call
+    these methods.
     """
 
     handle: int | None = None
-    """The stream's, for reports."""
+    """The stream's handle, for reports."""
 
     key = 0
-    """Under which the compiled core can find the work queue, or 0 if it cannot."""
+    """The key under which the compiled core can find this queue, or 0 if it cannot."""
 
     def __init__(self) -> None:
         self.record = WorkQueueRecord(reachable=True)
@@ -39,7 +42,7 @@ class WorkQueue:
         return False
 
     def poll(self, number: int) -> bool:
-        """Whether that event is complete. Never blocks, and sees to it that one day it will be."""
+        """Whether the event of that number is complete. This never blocks, but records the event if that is needed."""
         return True
 
     def wait(self, number: int) -> None:
@@ -47,12 +50,12 @@ class WorkQueue:
 
 
 def mark_of(work_queues: Iterable[WorkQueue]) -> Mark:
-    """All the work that these work queues have queued so far."""
+    """Return a mark of all the work that these queues have been given so far."""
     return {work_queue: number for user in work_queues for work_queue, number in user.mark.items()}
 
 
 def can_finish(mark: Mark, taker: WorkQueue | None = None) -> bool:
-    """Whether the marked work can be waited for now. The taker's own needs no wait."""
+    """Whether the marked work can be waited for now, which a capture prevents. The work of ``taker`` needs no wait."""
     return not any(
         work_queue is not taker
         and number > max(work_queue.record.finished, work_queue.record.recorded)
@@ -62,6 +65,7 @@ def can_finish(mark: Mark, taker: WorkQueue | None = None) -> bool:
 
 
 def finish(mark: Mark) -> None:
+    """Block the host until the marked work has run."""
     for work_queue, number in mark.items():
         if number > work_queue.record.finished:
             work_queue.wait(number)

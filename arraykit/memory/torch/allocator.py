@@ -32,7 +32,7 @@ _external: set[int] = set()  # the handles of streams that torch has only borrow
 
 
 class _Allocator:
-    """Lives for ever, since tensors may die after the interpreter."""
+    """The Python half of torch's allocator. It is never freed, since tensors may die after the interpreter."""
 
     def __init__(self, devices: Devices, errors: Errors) -> None:
         self._devices = devices
@@ -51,7 +51,7 @@ class _Allocator:
         os.register_at_fork(after_in_child=lambda: setattr(self.front, "lock", 0))
 
     def _allocate(self, nbytes: int, device: int, handle: int) -> tuple[Any, ...]:
-        """A lease alone, whose block the core takes over, or else what to throw."""
+        """Return ``(lease,)``, whose block the core takes over; or else a C function that throws, and its arguments."""
         try:
             with on_device(device), relaxed_capture():  # torch captures in the mode that forbids growth
                 self.counters[device].arena = self._devices.on(device).arena.state
@@ -87,7 +87,10 @@ def _device_of(handle: int) -> int:
 
 
 def put_in_place(pool: TensorPool, pool_on: Callable[[str], TensorPool]) -> None:
-    """Does nothing the second time. ``pool_on(device)`` gives that device's part of ``pool``."""
+    """Make ``pool`` torch's allocator, unless it is already.
+
+    ``pool_on(device)`` gives that device's part of ``pool``.
+    """
     if _installed:
         return
     if not hasattr(_C, "_cuda_customAllocator"):
@@ -138,7 +141,7 @@ def _watch_external_streams() -> None:
 
 
 def _watch_graphs() -> None:
-    """A graph's memory is kept until the graph is reset or dies."""
+    """Wrap torch's capture calls, so that a graph's memory is kept until the graph is reset or dies."""
 
     @_wrap(torch.cuda.CUDAGraph, "capture_begin")
     def capture_begin(begin: Any, *arguments: Any, **keywords: Any) -> None:
@@ -159,7 +162,7 @@ def _watch_graphs() -> None:
 
 
 def _refuse_cudnn_benchmark() -> None:
-    """cuDNN's benchmark asks the allocator, in C++, a question that a plugged-in one answers with an error."""
+    """Keep cuDNN's benchmark off: it makes a C++ call that a plugged-in allocator answers with an error."""
     switch = _C._set_cudnn_benchmark
 
     def set_benchmark(enabled: bool) -> None:

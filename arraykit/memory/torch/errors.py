@@ -19,7 +19,7 @@ class _SourceLocation(ctypes.Structure):
 
 
 class Errors:
-    """Raises ``RuntimeError`` if this build of torch lacks what is needed."""
+    """Builds torch's C++ exceptions. Making it raises ``RuntimeError`` if this build of torch lacks a needed symbol."""
 
     def __init__(self, torch: Any) -> None:
         try:

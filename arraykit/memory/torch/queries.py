@@ -28,6 +28,8 @@ def _by_pool(figure: dict[str, int]) -> dict[str, dict[str, int]]:
 
 
 class Queries:
+    """Replacements for the functions of ``torch._C`` behind ``torch.cuda.memory_stats()`` and the like."""
+
     def __init__(self, pool: TensorPool, counters: Any, pool_on: Callable[[str], TensorPool]) -> None:
         self._pool_on = pool_on
         self._resource: Any = resource_of(pool)
@@ -94,7 +96,10 @@ class Queries:
             self._pool_on(f"cuda:{device}").free_all_blocks()
 
     def set_fraction(self, fraction: float, device: int) -> None:
-        """To the pool a limit of 0 is none, and to torch it allows nothing."""
+        """Set the limit.
+
+        A fraction of 0 allows nothing in torch, but would mean no limit to the pool, so it becomes 1 byte.
+        """
         pool = self._pool_on(f"cuda:{device}")
         pool.set_limit(fraction=fraction) if fraction else pool.set_limit(1)
 

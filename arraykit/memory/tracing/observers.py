@@ -23,7 +23,7 @@ _FRAMES = 4
 _ROWS_A_WRITE = 4096
 
 BETWEEN_FRAMES = " < "
-"""Parts the frames of a stack, where that is one text."""
+"""Separates the frames of a stack when they are joined into one text."""
 
 Stack = tuple[str, ...]
 
@@ -42,16 +42,18 @@ def calling_stack() -> Stack:
 
 
 class Watcher(Protocol):
-    """Is told of each request, and of each free before that memory is reused. Times are ``time.monotonic_ns``'s.
+    """A listener to a pool's events, such as ``Trace``. ``Observers`` calls it, with times from ``time.monotonic_ns``.
 
-    It may be told of a free twice, or of one whose request it has not seen.
+    It may be told of a free twice, or of a free whose request it has not seen.
     """
 
     def allocated(
         self, state: ArenaRecord, block: Block, nbytes: int, work_queue: WorkQueue, stack: Stack, when: int
-    ) -> None: ...
+    ) -> None:
+        """Note that ``block`` now serves a request for ``nbytes``, made by the code in ``stack``."""
 
-    def freed(self, state: ArenaRecord, block: Block, when: int) -> None: ...
+    def freed(self, state: ArenaRecord, block: Block, when: int) -> None:
+        """Note that ``block`` was freed. This is called before its memory is reused."""
 
 
 class Trace:
@@ -118,7 +120,7 @@ class Trace:
 
 
 class Observers:
-    """Whoever watches one pool. While anybody does, the core leaves every request of its arenas to Python."""
+    """The watchers of one pool. While there are any, or origins are recorded, every request goes through Python."""
 
     def __init__(self) -> None:
         self.stacks: dict[int, Stack] = {}  # the origins of live blocks, by address
@@ -168,7 +170,7 @@ class Observers:
             self._refresh()
 
     def note_no_capture(self) -> None:
-        """For the end of a capture, in which threads may have had a part that will make no other request soon."""
+        """Note that every capture has ended, since a thread that took part in one may make no other request soon."""
         self._capturing.clear()
         self._refresh()
 

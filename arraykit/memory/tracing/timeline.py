@@ -9,7 +9,7 @@ _OWNERS = 50
 
 
 class Point(NamedTuple):
-    """Bytes over a run of events, which ends after this many events and seconds."""
+    """One point of the curve: the bytes during some events, the last of which is event ``events``, at ``seconds``."""
 
     events: int
     seconds: float
@@ -37,13 +37,13 @@ class Owner(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """Plain data, which can go through JSON."""
+    """A timeline's result, as plain data that can go through JSON."""
 
     requests: int
     final_live: int
     points: list[Point]
     owners: list[Owner]
-    """The largest first."""
+    """The origins that had memory live at the peak, largest first."""
 
     @classmethod
     def from_json(cls, values: list[Any]) -> "Summary":
@@ -64,7 +64,10 @@ class Summary(NamedTuple):
 
 
 class Timeline:
-    """Its memory is for the live blocks and the origins, however long the run. An event takes constant time."""
+    """Builds a ``Summary`` from allocations and frees, in constant time for each.
+
+    Its own memory grows with the live blocks and the origins, but not with the length of the run.
+    """
 
     def __init__(self) -> None:
         self.live = 0

@@ -24,7 +24,7 @@ _BUILT_IN = frozenset([dict, collections.OrderedDict, list, set])
 
 
 class Opaque:
-    """The arrays in one of these are no part of its holder's contents."""
+    """A base for objects that ``Contents`` does not look into, so that their arrays are not taken for the model's."""
 
 
 _OPAQUE = (Opaque, type, types.ModuleType, types.FunctionType, np.dtype, np.generic, logging.Logger, TensorPool)
@@ -37,12 +37,13 @@ def is_array(value: Any) -> bool:
 
 
 class Contents:
-    """What can be reached from ``root`` through containers and attributes.
+    """The arrays that can be reached from ``root`` through containers and attributes.
 
-    A leaf is an array, a tensor or a variable's cell. A clone has its own containers, torch modules and holders of
-    leaves; it shares the rest, such as locks, random generators and open files.
+    A *leaf* is an array, a torch tensor or a variable's cell. A clone has its own containers, torch modules and objects
+    that hold leaves. It shares the rest, such as locks, random generators, open files and optimizers.
 
-    Optimizers too are shared, unless it is ``whole``. Then cells are no leaves, but holders of an array or a tensor.
+    With ``whole``, as for a pickle, optimizers are looked into too, and a cell is no leaf but holds an array or a
+    tensor.
     """
 
     def __init__(self, root: Any, *, whole: bool = False) -> None:
@@ -50,7 +51,7 @@ class Contents:
         self.buffers: set[int] = set()
         """The ids of those leaves that are buffers of torch's modules."""
         self.outdated = False
-        """Whether ``clone`` met, and copied where it was, a GPU array that had come since this was made."""
+        """Whether ``clone`` met a GPU array that was added after this object was made, and so left it on the GPU."""
         self._root, self._whole = root, whole
         self._tables: list[Table] = []
         self._nodes: dict[int, Any] = {}  # keeps each alive, so that its id stays its own

@@ -33,7 +33,7 @@ def equal(a: Any, b: Any) -> bool:
 
 
 def _parts(a: Any, b: Any) -> list[tuple[Any, Any]] | None:
-    """The pairs that must be equal for these to be; None if they are not."""
+    """Return the pairs of parts that must be equal for ``a`` and ``b`` to be, or None if the two already differ."""
     if any(isinstance(side, Cell) or is_array(side) for side in (a, b)):
         a, b = _values(a), _values(b)
         if not (is_array(a) and is_array(b) and same_values(a, b)):

@@ -17,7 +17,7 @@ from arraykit.variables.values.transfers import copy_of, cuda, on_cuda, ordered_
 
 
 class _Snapshot:
-    """Values that all clones share. A refresh makes a new one, so earlier clones keep theirs."""
+    """The host copy of one array, which all clones share. A refresh makes a new one, so earlier clones keep theirs."""
 
     def __init__(self, original: Any, stamp: object, fingerprint: bytes | None, array: np.ndarray) -> None:
         self.fingerprint = fingerprint  # of the values, if they could be written behind our back when they were copied
@@ -29,7 +29,7 @@ class _Snapshot:
         self._watched: Any = None  # guarded by _lock
 
     def is_fresh(self, stamp: object) -> bool:
-        """Torch has no read-only tensors, so a write to a clone can only be noticed."""
+        """Whether the original has the same stamp, and no clone has written here: torch has no read-only tensors."""
         return stamp == self._stamp and not (self._watched and self._watched.was_written())
 
     def stand_in(self, leaf: Any) -> Any:
@@ -46,7 +46,7 @@ class _Snapshot:
 
 
 class HostCopies(Opaque):
-    """The cache of a ``WithCpuCopy``, whose lock guards it."""
+    """The CPU copy of a ``WithCpuCopy``, whose lock guards it."""
 
     def __init__(self) -> None:
         self._snapshots: dict[int, _Snapshot] = {}  # by the original's id
@@ -58,7 +58,7 @@ class HostCopies(Opaque):
         self._snapshots = {}
 
     def stand_ins(self, contents: Contents, *, of_host_arrays: bool) -> dict[int, Any]:
-        """For each leaf that is to be copied, by id: its like on the host, with its present values."""
+        """Return, by the id of each leaf to be copied, an object of its type with its present values on the host."""
         leaves = [leaf for leaf in contents.leaves if of_host_arrays or device_of_leaf(leaf) != "cpu"]
         with reading(leaves) as cells:
             # A variable, its array and its tensor may all be held, and are copied once.
@@ -119,7 +119,7 @@ def _stamp(leaf: Any) -> object:
 
 
 def _is_exposed(leaf: Any) -> bool:
-    """Whether it can be written with no change of its stamp: through an array, or a tensor's ``data``."""
+    """Whether the leaf can be written with no change of its stamp: through an array, or a tensor's ``data``."""
     return not isinstance(leaf, Cell) or leaf.is_shared
 
 

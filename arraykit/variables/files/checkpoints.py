@@ -1,4 +1,4 @@
-"""Choosing a file's format by its name."""
+"""Saving and opening a checkpoint, in the format that its name says."""
 
 import contextlib
 import errno
@@ -91,7 +91,7 @@ def _contents(path: Path, files: contextlib.ExitStack) -> dict[str, Values | Unu
 
 @contextlib.contextmanager
 def _unchanged(path: Path) -> Iterator[BinaryIO]:
-    """The file, open. Another may take its name meanwhile, but a write into it could mix two checkpoints."""
+    """Open a file, and raise afterwards if it was written to meanwhile, which could have mixed two checkpoints."""
     with path.open("rb") as file:
         before = os.fstat(file.fileno())
         yield file
@@ -122,7 +122,7 @@ def _homes(index: Path) -> dict[str, str]:
 
 @contextlib.contextmanager
 def refusing(origin: str, title: str) -> Iterator[None]:
-    """Whatever zipfile, NumPy or torch raise about bad bytes, which is of many types, becomes one that names them."""
+    """Turn the many errors of zipfile, NumPy and torch about bad bytes into a ``ValueError`` that names the file."""
     try:
         yield
     except Exception as error:

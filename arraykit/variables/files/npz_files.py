@@ -33,7 +33,7 @@ def write(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
 
 
 def read(file: BinaryIO) -> dict[str, Values | Unusable]:
-    """Reads it all now: only then are the checksums known to be right."""
+    """Read every array now, since only then are the zip file's checksums known to be right."""
     with zipfile.ZipFile(file) as archive:
         return {name.removesuffix(".npy"): _member(archive, name) for name in archive.namelist()}
 

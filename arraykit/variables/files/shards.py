@@ -91,7 +91,7 @@ def _turn(folder: Path) -> Iterator[None]:
 
 
 def _groups(arrays: Mapping[str, Array], limit: int) -> list[dict[str, Array]]:
-    """In order. A tensor above the limit has a shard to itself."""
+    """Split the arrays, in order, into shards of at most ``limit`` bytes. A larger tensor has a shard to itself."""
     groups: list[dict[str, Array]] = []
     room = 0
     for name, array in arrays.items():
@@ -104,7 +104,7 @@ def _groups(arrays: Mapping[str, Array], limit: int) -> list[dict[str, Array]]:
 
 
 def _own_shards(index: Path, stem: str) -> set[Path]:
-    """Those that the index lists, if they are named after it: any other file may be another checkpoint's too."""
+    """Return the shards that the index lists and that are named after it. Any other may be another checkpoint's too."""
     ours = re.compile(rf"{re.escape(stem)}(-[0-9a-f]{{8}})?-\d{{5,}}-of-\d{{5,}}\.safetensors")
     with contextlib.suppress(FileNotFoundError, ValueError), index.open("rb") as file:
         return {index.with_name(shard) for shard in read_index(file).values() if ours.fullmatch(shard)}

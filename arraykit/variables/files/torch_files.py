@@ -14,7 +14,7 @@ from arraykit.variables.values.transfers import Values, copy_of
 
 
 def write(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
-    """The tensors are the CPU's, so the file opens anywhere. Tied ones are stored once."""
+    """Write a state dict of CPU tensors, so that the file opens anywhere. Tied ones are stored once."""
     tensors = {}
     for array in arrays.values():
         if id(array) not in tensors:

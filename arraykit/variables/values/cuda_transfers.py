@@ -26,7 +26,7 @@ class DeviceStream(NamedTuple):
 
 
 def current_queue(array: Array | None = None) -> DeviceStream:
-    """Of the array's device, or else of the current one."""
+    """Return the current stream of the array's device, or without an array, of the current device."""
     device = runtime.getDevice() if array is None else array.device.id
     stream = cupy.cuda.get_current_stream(device)
     # This handle is another stream in each thread. The legacy stream is ordered with all of them.
@@ -34,7 +34,7 @@ def current_queue(array: Array | None = None) -> DeviceStream:
 
 
 def follow(queues: Iterable[DeviceStream], array: Array) -> None:
-    """Makes the array's current stream wait, on the device, for what these have been given so far."""
+    """Make the current stream of the array's device wait for the work that ``queues`` have been given so far."""
     ours = current_queue(array)
     for queue in queues:
         if queue.device != ours.device or queue.stream.ptr != ours.stream.ptr:
@@ -90,7 +90,7 @@ def upload(target: Array, staged: np.ndarray) -> None:
 
 
 def download(arrays: Sequence[Array]) -> list[np.ndarray]:
-    """Pinned copies, for one wait on each device. Lend any that users will get."""
+    """Return pinned host copies, with one wait for each device. Call ``loans.lend`` on any that a user will get."""
     copies = [pinned(array.shape, array.dtype) for array in arrays]
     streams = {}
     try:

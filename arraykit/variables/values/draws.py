@@ -13,18 +13,20 @@ from arraykit.variables.values.transfers import Lazy
 
 
 class RandomKey(NamedTuple):
+    """A store's seed and a variable's name, which together decide an endless sequence of random values."""
+
     seed: int
     name: str
 
     def uniform(self, start: int, count: int) -> np.ndarray:
-        """That part of the key's endless sequence of values in [0, 1)."""
+        """Return ``count`` values in [0, 1), from position ``start`` of the sequence."""
         digest = hashlib.sha256(f"{self.seed}:{self.name}".encode()).digest()
         bits = np.random.PCG64(int.from_bytes(digest, "little")).advance(start).random_raw(count)
         bits >>= 11
         return bits.view(np.int64) * 2.0**-53  # signed integers convert faster
 
     def normal(self, start: int, count: int) -> np.ndarray:
-        """By Box and Muller's transform of each pair of uniform values."""
+        """As ``uniform``, for standard normal values, by the Box-Muller transform of each pair of uniform ones."""
         skipped = start % 2
         pairs = self.uniform(start - skipped, (skipped + count + 1) & -2).reshape(-1, 2)
         radius, angle = np.sqrt(-2 * np.log(1 - pairs[:, 0])), 2 * np.pi * pairs[:, 1]

@@ -42,7 +42,7 @@ class Fingerprints:
 
 
 def quick_checksum(array: np.ndarray) -> int:
-    """Of a contiguous host array, at nearly the speed of memory.
+    """Return a checksum of a contiguous host array, at nearly the speed of memory.
 
     The bytes are taken as a table of 64-bit words. Only a change that cancels out in each row and in each column is
     missed, which arithmetic on weights does not produce.

@@ -1,4 +1,4 @@
-"""Taking the user's values in."""
+"""Turning the values that a user gives into NumPy or CuPy arrays."""
 
 import functools
 import operator
@@ -16,6 +16,7 @@ from arraykit.variables.values.dtypes import SUPPORTED, native
 
 @functools.cache
 def bridge() -> ModuleType:
+    """Return the module ``torch_bridge``, which imports torch, or raise an error that says what to install."""
     try:
         import torch  # noqa: F401
     except ImportError as error:
@@ -31,7 +32,7 @@ def _torch_class(path: str) -> type:
 
 
 def is_torch(value: Any, path: str = "Tensor") -> bool:
-    """Whether it is an instance of that class of torch, which is not imported to find out."""
+    """Whether ``value`` is an instance of the class ``torch.<path>``. torch is not imported to find out."""
     return sys.modules.get("torch") is not None and isinstance(value, _torch_class(path))
 
 
@@ -47,7 +48,7 @@ def numbers_of(values: Any, what: str) -> Array:
 
 
 def can_share(array: Array, device: str) -> bool:
-    """Whether it can be a variable's storage as it is: both we and torch must be able to write to it."""
+    """Whether an array can be a variable's memory on ``device`` as it is: we and torch must be able to write it."""
     if isinstance(array, np.ndarray) and not (array.flags.writeable and array.flags.aligned):
         return False
     forwards = all(

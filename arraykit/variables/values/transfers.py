@@ -25,14 +25,20 @@ _KERNEL_SIZE = 1 << 14  # smaller arrays are not worth loading a kernel for
 
 
 class Lazy(abc.ABC):
-    """Values that are in no memory yet: those of a file, or random ones."""
+    """Values that are in no memory yet, such as a file's or random ones, which ``write`` and ``pieces`` read in parts.
+
+    A subclass sets ``shape`` and ``dtype``, and implements ``read``.
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype
 
     @abc.abstractmethod
     def read(self, start: int, out: np.ndarray) -> None:
-        """Fills a flat host array of ``dtype`` with the values from ``start`` on, in C order. From any thread."""
+        """Fill a flat host array of ``dtype`` with the values from index ``start`` on, in C order.
+
+        Any thread may call it.
+        """
 
 
 Values: TypeAlias = Array | Lazy
@@ -119,7 +125,7 @@ def pieces(source: Values) -> Iterator[np.ndarray]:
 
 
 def same_values(a: Values, b: Values) -> bool:
-    """Bit for bit, wherever they are."""
+    """Whether two arrays have the same shape, dtype and bits, on whichever devices they are."""
     if a.shape != b.shape or native(a.dtype) != native(b.dtype):
         return False
     return a is b or all(map(np.array_equal, pieces(a), pieces(b)))
@@ -161,7 +167,7 @@ def _fetch(out: np.ndarray, source: Values, span: _Span) -> None:
 
 
 def _assign(target: Array, source: Array) -> None:
-    """On one device."""
+    """Copy and cast between two arrays on the same device."""
     if on_cuda(target):
         with OnDevice(target):
             target[...] = source

@@ -36,7 +36,7 @@ _NO_LABELS = np.broadcast_to(np.int64(0), 2**59)  # for any number of files; no 
 
 
 def converter(source: PrepFlags | bytes, device: str, flags: PrepFlags | None) -> "Converter":
-    """The process's ``Converter`` for these arguments. A Dask worker is sent them anew with each share."""
+    """Return the process's ``Converter`` for these arguments, which a Dask worker is sent anew with each share."""
     with _PLANNING:
         return _latest_converter(source, device, flags)
 
@@ -71,7 +71,7 @@ class Converter(threading.local):
         return [results[file.number] for file in inputs]
 
     def _groups(self, inputs: list[InputFile], results: dict[int, Any]) -> list[tuple[Method, list[InputFile]]]:
-        """The files that share each method. Those that have none get their failure in ``results``."""
+        """Group the files by their method. A file that has no method gets its failure in ``results``."""
         encoded = self._methods.for_decoder(inputs)  # all of these have one method, so none is opened here
         numbers = {file.number for file in encoded}
         groups: dict[int, tuple[Method, list[InputFile]]] = {}

@@ -43,7 +43,7 @@ def _figures(flags: PrepFlags, channels: int, hint: str = "") -> Figures | None:
 
 
 def _finished(flags: PrepFlags, x: NodeHandle, dtype: np.dtype, casts: bool) -> NodeHandle:
-    """Normalized by the sample's own values if that was asked for, and as ``dtype``."""
+    """Add the last step: normalizing by the sample's own values if asked, or else any cast to ``dtype``."""
     if flags.normalize == "zscore":
         return fn.normalize(x, output_datatype=dtype)
     if flags.normalize == "minmax":
@@ -111,7 +111,10 @@ def _of_arrays(flags: PrepFlags, reader: dict[str, Any], array: NpyFile) -> Node
 
 
 def pipeline_for(flags: PrepFlags, root: str, array: NpyFile | None) -> Pipeline:
-    """For arrays like this one, or for images. A ``ValueError`` says why the steps do not suit them."""
+    """Build the pipeline for arrays like ``array``, or with None for images.
+
+    A ``ValueError`` says why there is none.
+    """
     reader: dict[str, Any] = {"file_root": root, "last_batch_policy": LastBatchPolicy.LAST_BATCH_PARTIAL}
     with Pipeline(batch_size=_BATCH_SIZE) as pipe:
         pipe.set_outputs(_of_images(flags, reader) if array is None else _of_arrays(flags, reader, array))

@@ -49,7 +49,7 @@ def _index_of(reader: ReaderOfFiles, paths: list[str]) -> Index:
 
 
 def _form(sample: Field | NpyFile | None) -> Hashable:
-    """All that a method may depend on: the dtype, the rank, and the two sides that may be channels."""
+    """Return a file's *form*, which decides its method: its dtype, rank, and the axes that may be channels."""
     return sample and (sample.dtype, len(sample.shape), (sample.shape[0], sample.shape[-1]) if sample.shape[2:] else ())
 
 
@@ -58,14 +58,14 @@ class Method(NamedTuple):
 
     reader: ReaderOfFiles
     field: Field | None
-    """Of the samples that the plan was made for, unless they go to a decoder."""
+    """The dtype and shape of the samples that the plan was made for, or None if they go to a decoder."""
     plan: Plan
     seed: int
     constants: dict[int, float]
     crop: tuple[int, int] | None
     """The height and width that every result must have: a crop larger than an image would shrink to it."""
     digest: str
-    """Of all that a result depends on, besides its file and that file's number."""
+    """A hash of all that a result depends on, besides its file and that file's number."""
     is_random: bool
 
     def index_of(self, paths: list[str]) -> Index:
@@ -85,7 +85,7 @@ class Method(NamedTuple):
 
 
 def _without_caches(graph: Graph) -> Graph:
-    """Each file is made once, so there is nothing to keep."""
+    """Remove the graph's ``fn.cache`` nodes: each file is made once, so there is nothing to keep."""
     ids: dict[int, int] = {}
     nodes = []
     for node in graph.nodes:
@@ -125,7 +125,7 @@ def _last_crop(nodes: tuple[Node, ...]) -> tuple[int, int] | None:
 
 
 def _method(graph: Graph, seed: int, path: str) -> Method:
-    """For files of the form that the one at ``path`` has."""
+    """Plan the graph for files of the form that the one at ``path`` has."""
     reader = graph.reader
     assert isinstance(reader, ReaderOfFiles)
     field = None if graph.reader.gives_files else _index_of(reader, [path]).field
@@ -143,7 +143,7 @@ def _method(graph: Graph, seed: int, path: str) -> Method:
 
 
 def _refuse_conversions(settings: Settings, plan: Plan) -> None:
-    """Iteration applies some arguments of ``Pipeline`` after the graph, and ``prep`` runs only the graph."""
+    """Refuse the arguments of ``Pipeline`` that apply after the graph, since ``prep`` runs only the graph."""
     asked, result = OutputFormat.of(settings), plan.values[-1].field
     is_image = result.layout in (Layout.NHWC, Layout.NCHW) and result.kind != Kind.MASK
     is_other = asked.layout not in (None, result.layout) or (asked.dtype is not None and asked.dtype != result.dtype)
@@ -158,7 +158,7 @@ class Methods:
     """Finds the ``Method`` for each file, and remembers it for others of the same form. Any thread may use it."""
 
     def __init__(self, source: PrepFlags | bytes) -> None:
-        """From flags, which suit themselves to each file, or from a serialized pipeline.
+        """Take the steps from flags, which are adapted to each file, or from a serialized pipeline.
 
         A ``ValueError`` says why ``prep`` cannot run that pipeline.
         """
@@ -176,11 +176,14 @@ class Methods:
             self._refuses_labels = any(getattr(step, "refuses_labels", False) for _, step, _ in graph.nodes)
 
     def for_decoder(self, inputs: list[InputFile]) -> list[InputFile]:
-        """The inputs that go to a decoder, found with no Python call for each."""
+        """Return the inputs that go to a decoder, by their names alone."""
         return [] if self._reader else [file for file in inputs if file.path[-4:].lower() != ".npy"]
 
     def of(self, path: str, array: NpyFile | None) -> Method:
-        """``array`` is the file's header, if it is ``.npy``. It may raise ``ValueError`` or ``SampleError``."""
+        """Return a file's method.
+
+        ``array`` is its header, if it is ``.npy``. May raise ``ValueError`` or ``SampleError``.
+        """
         # Where a step refuses labels, the reader judges each file, so that none passes because another came first.
         field = _index_of(self._reader, [path]).field if self._reader and (self._refuses_labels or not array) else None
         form = _form(field or array), field and field.kind

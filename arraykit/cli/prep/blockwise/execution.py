@@ -1,4 +1,4 @@
-"""Taking one array through its steps: all on one thread, or dealt out in parts, which a later run can go on with."""
+"""Taking one array through its steps: on one thread, or in parts on many, so that a later run can resume it."""
 
 import contextlib
 import itertools
@@ -59,7 +59,7 @@ def _figures(spec: ResultSpec, dispatch: Dispatch, journal: Journal) -> np.ndarr
 
 
 def carry_out(spec: ResultSpec, dispatch: Dispatch, journal: Journal) -> str:
-    """The path of the whole result. It raises what ``ResultBuilder`` does."""
+    """Run the steps that the journal lacks, and return the result's path. Errors are those of ``ResultBuilder``."""
     plan, written, extremes = spec.plan, journal.get("written"), journal.get("witness")
     if written is None or not os.path.exists(spec.path):  # it may have been moved into place already
         journal.forget("written")
@@ -79,6 +79,7 @@ def carry_out(spec: ResultSpec, dispatch: Dispatch, journal: Journal) -> str:
 
 
 def carry_out_here(spec: ResultSpec, array: ArrayFile) -> str:
+    """As ``carry_out``, on this thread and without a journal, for an array that is open."""
     builder, path = ResultBuilder(spec, array), None
 
     def dispatch(step: Callable[..., Any], parts: range, *arguments: Any) -> Generator[Any, None, None]:

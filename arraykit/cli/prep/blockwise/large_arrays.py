@@ -22,7 +22,7 @@ _ALWAYS_SPLIT = 16
 
 
 def most_bytes(files: int, parallelism: int) -> int:
-    """The size above which an array is split. Where there are files enough for everyone, few need be."""
+    """Return the size above which an array is split among workers. It is higher if there are files enough for all."""
     return blocks.WHOLE_BYTES * (_ALWAYS_SPLIT if files >= 2 * parallelism else 1)
 
 
@@ -35,7 +35,7 @@ def folder_name(file: InputFile, version: str, plan: ArrayPlan, storing: Storing
 def make(
     file: InputFile, plan: ArrayPlan, storing: Storing, folder: str, tree: Tree, runner: JobRunner
 ) -> MadeResult | Failure:
-    """Goes on from what an earlier run left in ``folder``."""
+    """Make a large array's result on all workers, resuming from what an earlier run left in ``folder``."""
     spec = ResultSpec(plan, file.path, file.key, storing, os.path.join(folder, "result"))
 
     def dispatch(step: Callable[..., Any], parts: range, *arguments: Any) -> Generator[Any, None, None]:

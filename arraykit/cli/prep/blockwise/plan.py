@@ -1,4 +1,4 @@
-"""What ``prep``'s flags come to for one array, and the blocks in which it is done. It needs only the file's header."""
+"""Planning ``prep``'s steps for one array, and the blocks in which they are done, from the file's header alone."""
 
 import dataclasses
 import enum
@@ -37,7 +37,10 @@ class Staging(enum.Enum):
 
 @dataclasses.dataclass(frozen=True)
 class ArrayPlan:
-    """Axes are in the source's order throughout. Only a finished block is transposed, by ``order``."""
+    """How one array's result is made.
+
+    Axes are in the source's order; only a finished block is transposed, by ``order``.
+    """
 
     flags: PrepFlags
     source_shape: tuple[int, ...]
@@ -45,25 +48,25 @@ class ArrayPlan:
     roles: Roles
     resized: tuple[int, ...]
     corner: tuple[int, ...]
-    """Of the crop, in the resized array."""
+    """Where the crop starts in the resized array."""
     grid: Grid
-    """Over the crop."""
+    """The blocks, which cover the crop."""
     staging: Staging
     filter: int
     figures_shape: tuple[int, ...]
-    """In which given figures broadcast against the crop."""
+    """The shape in which a given mean and deviation broadcast against the crop."""
     order: tuple[int, ...]
     dtype: np.dtype
     affine: list[list[float]] | None
-    """Of the result, if the source has one."""
+    """The result's matrix from voxels to the world, if the source has one."""
 
     def ordered(self, sides: Sequence) -> tuple:
-        """An item for each of the source's axes, in the result's order."""
+        """Put a sequence with an item for each of the source's axes into the result's order."""
         return tuple(sides[axis] for axis in self.order)
 
     @property
     def nbytes(self) -> int:
-        """Of the source or the result, whichever is larger."""
+        """The size of the source or of the result, whichever is larger."""
         source = math.prod(self.source_shape) * self.source_dtype.itemsize
         return max(source, math.prod(self.grid.shape) * self.dtype.itemsize)
 
@@ -159,7 +162,10 @@ def _affine(array: ArrayFile, resized: list[int], corner: list[int], order: tupl
 def _grid(
     array: ArrayFile, resized: list[int], shape: list[int], whole_axis: int | None, reach: int, itemsize: int
 ) -> tuple[Grid, Staging]:
-    """``whole_axis`` is never cut. ``reach`` is the filter's, and ``itemsize`` the result's."""
+    """Choose the blocks, and where to read them. ``whole_axis`` is never cut; ``itemsize`` is the result's.
+
+    ``reach`` is how far the resizing filter reads to each side.
+    """
     scales = [old / new if old != new else 1 for old, new in zip(array.shape, resized, strict=True)]
     changing = [axis for axis, scale in enumerate(scales) if scale != 1]
     margins = [2 * reach * max(scale, 1) if scale != 1 else 0 for scale in scales]
@@ -202,7 +208,7 @@ def _grid(
 
 
 def plan_for(array: ArrayFile, flags: PrepFlags) -> ArrayPlan:
-    """A ``ValueError`` says why the steps do not suit the array."""
+    """Plan an array's result. A ``ValueError`` says why the steps do not suit the array."""
     if array.dtype.kind == "c" and (flags.resize or flags.crop or flags.normalize or flags.dtype):
         raise ValueError(f"the steps take real numbers, but its dtype is {array.dtype}")
     roles, dtype = flags.opening.roles(array), flags.result_dtype(array.dtype)

@@ -23,13 +23,13 @@ from arraykit.ops.elementwise import convert
 
 
 def read_block(array: ArrayFile, box: Box) -> np.ndarray:
-    """In memory from the pool, whose pages are mapped already."""
+    """Read a block into memory from the pool, whose pages are mapped already."""
     require_memory(array.path, shape := blocks.shape_of(box), array.dtype)
     return array.read(box, outputs.empty(shape, array.dtype, "cpu"))
 
 
 def converted(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """As ``fn.cast`` gives them. They are not copied if they have that dtype."""
+    """Cast values as ``fn.cast`` does. They are not copied if they have that dtype."""
     if values.dtype == dtype:
         return values
     convert(values, out := outputs.empty(values.shape, dtype, "cpu"))
@@ -46,13 +46,14 @@ class _Axis(NamedTuple):
     filter: int
 
     def window(self) -> slice:
+        """Return the range of the source that the wanted values depend on."""
         spread = 0 if self.filter == filters.NEAREST else filters.reach(self.filter)
         rest = self.old, self.new, filters.tap_radius(self.old, self.new, spread, True), self.filter
         last, taps, _ = filters.tap_range(self.wanted.stop - 1, *rest)
         return slice(filters.tap_range(self.wanted.start, *rest)[0], last + taps)
 
     def resampled(self, values: np.ndarray) -> np.ndarray:
-        """``values`` is contiguous, and has the ``window`` along this axis."""
+        """Resize along this axis. ``values`` is contiguous, and has the range ``window()`` of it."""
         offset, start, stop = self.window().start, self.wanted.start, self.wanted.stop
         if self.filter == filters.NEAREST:
             return values.take((2 * np.arange(start, stop) + 1) * self.old // (2 * self.new) - offset, self.number)

@@ -30,7 +30,7 @@ CHANGED = "it changed while it was being read; run again"
 
 
 class ResultSpec(NamedTuple):
-    """All that a worker must be sent to take part in a result."""
+    """All that a worker must be sent to make a part of a result."""
 
     plan: ArrayPlan
     source: str
@@ -38,7 +38,7 @@ class ResultSpec(NamedTuple):
     """What the result is called."""
     storing: Storing
     path: str
-    """Where the result is put together. Other files of this order start with the same path."""
+    """Where the result is put together. Its temporary files start with the same path."""
 
     def store(self) -> NpyStore | ZarrStore:
         plan, version = self.plan, self.storing.zarr_version
@@ -57,7 +57,7 @@ class ResultSpec(NamedTuple):
 
 
 class ResultBuilder:
-    """Carries out an order: ``begin``, then ``survey`` and ``write`` for each part, and then ``end``.
+    """Makes one result: call ``begin``, ``survey`` for each part if the plan needs it, ``write`` for each, and ``end``.
 
     A bad file raises ``SampleError`` or ``ValueError``, and a result that cannot be written ``OSError``.
     """
@@ -95,6 +95,7 @@ class ResultBuilder:
         return surveys.pieces_of(self._method, values, len(values) if self._has_samples else 1)
 
     def begin(self, _: int) -> None:
+        """Unpack the source to disk if the plan says so, and refuse labels that would be interpolated."""
         if self._plan.staging is Staging.DISK:
             copy_to_disk(self._opened(), self._spec.unpacked())
         value_checks.refuse_blocks_of_labels(self._source, self._plan.roles.channel, self._plan.flags)
@@ -132,7 +133,10 @@ class ResultBuilder:
         return out
 
     def write(self, part: int, figures: np.ndarray | None) -> np.ndarray | None:
-        """``figures`` are what ``surveys.figures_of`` gave, if there was a survey. Returns the part's extremes."""
+        """Write a part's blocks, and return its ``value_checks.extremes``.
+
+        ``figures`` are what ``surveys.figures_of`` gave, if there was a survey.
+        """
         plan, store, extremes = self._plan, self._spec.store(), None
         for box in plan.grid.boxes(part):
             values = self._kept.pop(0) if self._kept else reshaped(self._source, plan, box)
@@ -143,7 +147,7 @@ class ResultBuilder:
         return extremes
 
     def end(self, _: int) -> str:
-        """The path of the whole result."""
+        """Pack the result if it is to be sparse, and return the path of the finished file."""
         spec, store = self._spec, self._spec.store()
         if spec.storing.format != "sparse":
             return spec.path
@@ -153,7 +157,7 @@ class ResultBuilder:
 
 
 def remove_leftovers(spec: ResultSpec, result: str | None) -> None:
-    """Removes the order's plain files, other than its ``result``, so that they do not pile up during a run."""
+    """Remove a result's temporary files, other than ``result``, so that they do not pile up during a run."""
     paths = [spec.path, *[spec.unpacked().path] * (spec.plan.staging is Staging.DISK)]
     for path in paths:
         if path != result:

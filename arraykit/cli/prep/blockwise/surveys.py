@@ -14,7 +14,7 @@ from arraykit.ops.normalization import merged_moments
 
 
 def pieces_of(method: str, values: np.ndarray, samples: int) -> np.ndarray:
-    """The surveys of some pieces that make up a block, along a further axis in the middle."""
+    """Survey a block in one or more pieces. The result has the shape (rows of a survey, pieces, samples)."""
     rows = values.reshape(samples, -1)
     if method == "minmax":
         return np.array([[np.fmin.reduce(rows, axis=1)], [np.fmax.reduce(rows, axis=1)]], np.float64)
@@ -55,7 +55,10 @@ def figures_of(method: str, survey: np.ndarray) -> np.ndarray:
 
 
 def normalize_by(method: str, figures: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
-    """``figures`` has a column for each sample that the block has values of. Both arrays are contiguous."""
+    """Normalize a block into ``out``.
+
+    Both are contiguous, and ``figures`` has a column for each of the block's samples.
+    """
     centres, squares = np.ascontiguousarray(figures)
     slabs = Slabs(len(centres), values.size // len(centres), 1)
     kernels.rescale(values, out, slabs, centres, squares, Scaling(1.0, 0.0, 0.0))
