@@ -16,7 +16,8 @@ from types import ModuleType
 from typing import NoReturn
 
 from arraykit.cli import arguments
-from arraykit.cli.terminal import error_text, printable
+from arraykit.cli.terminal import error_text
+from arraykit.errors import printable
 
 BAD_FILES, MISTAKE = 1, 2
 INTERRUPTED = 128 + signal.SIGINT

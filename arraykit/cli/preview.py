@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from arraykit.cli.output_files import picture_format, protect
-from arraykit.cli.terminal import Report, counted, printable
+from arraykit.cli.terminal import Report, counted
 from arraykit.data import sheets
 from arraykit.data.sheets import Tile
 from arraykit.device import resolve
+from arraykit.errors import printable
 from arraykit.files import replacing
 from arraykit.ops.passes.base import Operator
 from arraykit.pipeline import SampleError

@@ -5,17 +5,14 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from arraykit.errors import printable
+
 
 class Report(NamedTuple):
     """A command's result, both for ``--json`` and for people."""
 
     data: dict[str, Any]
     lines: list[str]
-
-
-def printable(text: str) -> str:
-    """Escape control characters, so that a file's name or content stays on one line and cannot steer a terminal."""
-    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
 
 
 def error_text(error: Exception) -> str:

@@ -15,10 +15,10 @@ from tqdm import tqdm
 from arraykit.cli.index.jpeg_sources import FoundJpegs, Jpegs, jpegs_at
 from arraykit.cli.parallel import workers
 from arraykit.cli.parallel.runner import progress_bar
-from arraykit.cli.terminal import Report, counted, printable, size_text
+from arraykit.cli.terminal import Report, counted, size_text
 from arraykit.columns import BYTES, Table
 from arraykit.device import address_of
-from arraykit.errors import SampleError
+from arraykit.errors import SampleError, printable
 from arraykit.files import paths
 from arraykit.formats import jpeg_index
 from arraykit.formats.jpeg_index import FOLDER_VARIABLE, LIMIT_VARIABLE, JpegIndex

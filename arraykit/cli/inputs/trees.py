@@ -48,13 +48,13 @@ class InputFile(NamedTuple):
         return (self._replace(size=_PART_SIZE, part=part) for part in parts)
 
 
-def is_array(path: str) -> bool:
+def is_npy(path: str) -> bool:
     return path[-4:].lower() == ".npy"
 
 
-def array_at(path: str) -> NpyFile | None:
+def npy_header_at(path: str) -> NpyFile | None:
     """Return the header of a ``.npy`` file, or None for any other file. A bad header raises ``SampleError``."""
-    return npy_files.open_array(path, "") if is_array(path) else None
+    return npy_files.open_array(path, "") if is_npy(path) else None
 
 
 def is_entry(path: str) -> bool:

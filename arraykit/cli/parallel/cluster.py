@@ -16,7 +16,7 @@ from arraykit.cli.arguments import version
 from arraykit.cli.inputs.trees import InputFile
 from arraykit.cli.parallel import workers
 from arraykit.cli.parallel.workers import Failure, Job, ResultStream
-from arraykit.cli.terminal import printable
+from arraykit.errors import printable
 
 _CONNECT_SECONDS = 10
 _MOST_FILES = 64

@@ -13,8 +13,8 @@ from arraykit.cli.inputs.decoding import with_flags
 from arraykit.cli.inputs.trees import InputFile, Tree
 from arraykit.cli.parallel import workers
 from arraykit.cli.parallel.workers import Failure, Job
-from arraykit.cli.terminal import printable, require_extra
-from arraykit.errors import SampleError
+from arraykit.cli.terminal import require_extra
+from arraykit.errors import SampleError, printable
 from arraykit.kernels.cpu.threads import get_num_threads
 from arraykit.locks import new_rlock
 

@@ -12,7 +12,7 @@ from arraykit.cli.inputs import blocks
 from arraykit.cli.inputs.channels import channel_axis
 from arraykit.cli.inputs.decoding import Decoding
 from arraykit.cli.inputs.opening import ReadOptions
-from arraykit.cli.inputs.trees import is_array
+from arraykit.cli.inputs.trees import is_npy
 from arraykit.cli.stats import stats_file
 from arraykit.cli.stats.stats_file import Figures
 from arraykit.cli.terminal import shape_text
@@ -94,7 +94,7 @@ class PrepFlags:
             return False
         axis = channel_axis(array.shape, self.input_layout)
         is_image = array.ndim == 2 or (array.ndim == 3 and axis is not None and array.shape[axis] <= MAX_CHANNELS)
-        return is_array(array.path) and (is_image or not (self.resize or self.crop))
+        return is_npy(array.path) and (is_image or not (self.resize or self.crop))
 
     def array_for_blocks(self, path: str) -> ArrayFile | None:
         """None for a file that is made by a pipeline: a photo, or a small ``.npy``. It may raise ``SampleError``."""

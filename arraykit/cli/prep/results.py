@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from arraykit.cache.disk import entry_file
 from arraykit.cli.inputs.decoding import with_flags
-from arraykit.cli.inputs.trees import InputFile, Tree, array_at
+from arraykit.cli.inputs.trees import InputFile, Tree, npy_header_at
 from arraykit.cli.parallel.runner import JobRunner
 from arraykit.cli.parallel.workers import Failure
 from arraykit.cli.prep import destination
@@ -76,7 +76,7 @@ class PrepResults:
         methods, numbers = Methods(source), []
 
         def by_pipeline(file: InputFile) -> str:
-            return methods.of(file.path, array_at(file.path)).stamp(file.number)
+            return methods.of(file.path, npy_header_at(file.path)).stamp(file.number)
 
         for file in self._tree:
             with contextlib.suppress(SampleError, ValueError, OSError, ImportError):  # making it will say what is wrong

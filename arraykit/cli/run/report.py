@@ -10,8 +10,9 @@ import sys
 from typing import Any
 
 from arraykit.cli.output_files import check_writable, protect
-from arraykit.cli.terminal import printable, require_extra
+from arraykit.cli.terminal import require_extra
 from arraykit.cli.trace import memory_plot
+from arraykit.errors import printable
 from arraykit.files import replacing
 from arraykit.memory.tracing.recorder import read_summaries
 from arraykit.memory.tracing.timeline import Summary

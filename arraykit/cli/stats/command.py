@@ -18,7 +18,7 @@ from arraykit.cli.output_files import check_writable
 from arraykit.cli.parallel.runner import JobRunner
 from arraykit.cli.stats import percentiles, stats_file
 from arraykit.cli.stats.measuring import Large, Measured, Measuring, Tally
-from arraykit.cli.stats.moments import Moments, MomentsTally
+from arraykit.cli.stats.moments import ChannelMoments, MomentsTally
 from arraykit.cli.terminal import Report, counted, shape_text, table
 from arraykit.files import replacing
 
@@ -58,7 +58,7 @@ class _Totals:
     def __init__(self, runner: JobRunner, has_axes: bool) -> None:
         self._runner, self._has_axes, self._first = runner, has_axes, ""
         self._kept: tuple[int, ...] = ()
-        self._moments = Moments.empty(0)
+        self._moments = ChannelMoments.empty(0)
         self._shapes: collections.Counter[tuple[int, ...]] = collections.Counter()
         self._dtypes: collections.Counter[str] = collections.Counter()
         self._in_parts: dict[int, tuple[int, Measured]] = {}  # by a large file's number: how many, and their union
@@ -79,7 +79,8 @@ class _Totals:
             self._in_parts[file.number] = count + 1, measured._replace(found=found)
             return
         if not self._first:
-            self._first, self._kept, self._moments = file.name, measured.kept, Moments.empty(len(measured.found.mean))
+            self._first, self._kept = file.name, measured.kept
+            self._moments = ChannelMoments.empty(len(measured.found.mean))
         if problem := self._mismatch(measured):
             self._runner.fail(file.name, f"{problem}; measure them apart")
             return

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 
-class Moments(NamedTuple):
+class ChannelMoments(NamedTuple):
     """Of the finite values, with an item for each channel."""
 
     counts: np.ndarray
@@ -51,18 +51,18 @@ class MomentsTally:
     """The ``Tally`` of the first pass of ``stats``."""
 
     def __init__(self, channels: int) -> None:
-        self._moments = Moments.empty(channels)
+        self._moments = ChannelMoments.empty(channels)
 
     def add(self, channels: np.ndarray, rows: np.ndarray) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
             if len(channels) == len(self._moments.mean):
-                self._moments = self._moments.joined(Moments.of(rows))
+                self._moments = self._moments.joined(ChannelMoments.of(rows))
                 return
-            joined = Moments(*(each[channels] for each in self._moments)).joined(Moments.of(rows))
+            joined = ChannelMoments(*(each[channels] for each in self._moments)).joined(ChannelMoments.of(rows))
         for whole, part in zip(self._moments, joined, strict=True):
             whole[channels] = part
 
-    def result(self) -> Moments:
+    def result(self) -> ChannelMoments:
         if not np.isfinite(self._moments.squares).all():
             raise ValueError("its values are too large for their squares to fit float64")
         return self._moments

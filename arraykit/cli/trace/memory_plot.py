@@ -7,7 +7,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from arraykit.cli.terminal import counted, printable, size_text, table, unit_for
+from arraykit.cli.terminal import counted, size_text, table, unit_for
+from arraykit.errors import printable
 from arraykit.memory.tracing.observers import BETWEEN_FRAMES
 from arraykit.memory.tracing.timeline import Point, Summary
 

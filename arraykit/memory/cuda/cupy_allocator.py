@@ -159,10 +159,8 @@ class Devices:
         try:
             self.on(device)
             if size:
-                memory.ptr, memory.size = (
-                    self.allocate(memory, nbytes, device, get_current_stream(device)).address,
-                    size,
-                )
+                block = self.allocate(memory, nbytes, device, get_current_stream(device))
+                memory.ptr, memory.size = block.address, size
         finally:
             for hook in hooks:
                 hook.malloc_postprocess(

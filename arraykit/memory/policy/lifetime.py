@@ -46,5 +46,4 @@ def _in_child() -> None:
             arena.state.holder = PARENT_PROCESS  # so frees are only queued, and requests come to Python
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_unlock, after_in_child=_in_child)
+os.register_at_fork(before=_before_fork, after_in_parent=_unlock, after_in_child=_in_child)

@@ -87,9 +87,8 @@ class Recorder:
             if (timeline := self._timelines.get(streams.arena.state)) and timeline.events
         }
         path = self._folder / f"{os.getpid()}.json"
-        with contextlib.suppress(
-            OSError
-        ):  # the program goes on, even if the report has been made and the folder is gone
+        # The program goes on, even if the report has been made and the folder is gone.
+        with contextlib.suppress(OSError):
             path.with_suffix(".part").write_text(json.dumps(summaries))
             path.with_suffix(".part").replace(path)
 

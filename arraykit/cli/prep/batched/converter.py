@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from arraykit.cli.inputs.trees import InputFile, array_at
+from arraykit.cli.inputs.trees import InputFile, npy_header_at
 from arraykit.cli.parallel.workers import Failure
 from arraykit.cli.prep import value_checks
 from arraykit.cli.prep.batched.methods import Method, Methods
@@ -77,7 +77,7 @@ class Converter(threading.local):
         groups: dict[int, tuple[Method, list[InputFile]]] = {}
         for files in filter(None, [encoded, *([file] for file in inputs if file.number not in numbers)]):
             try:
-                array = array_at(files[0].path)
+                array = npy_header_at(files[0].path)
                 method = self._methods.of(files[0].path, array)
                 if array:
                     self._arrays[files[0].number] = array

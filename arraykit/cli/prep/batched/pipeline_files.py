@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from arraykit.cli.inputs.trees import InputFile, Tree, Wanted, array_at, is_array
+from arraykit.cli.inputs.trees import InputFile, Tree, Wanted, is_npy, npy_header_at
 from arraykit.cli.output_files import check_writable, protect
 from arraykit.cli.prep.batched.flag_pipelines import pipeline_for
 from arraykit.cli.prep.batched.methods import Methods, usable
@@ -31,11 +31,11 @@ def read(args: argparse.Namespace, scan: Callable[[Wanted, str], Tree]) -> tuple
     except ValueError as error:
         raise ValueError(f"--pipeline {args.pipeline}: {error}") from None
     if isinstance(reader, NumpyReader):
-        tree = scan(is_array, ".npy files")
+        tree = scan(is_npy, ".npy files")
     else:
         wanted, filters = reader.wanted(), getattr(reader, "file_filters", ())
         kinds = f"files that match {', '.join(filters)}" if filters else "images" if reader.gives_files else "samples"
-        tree = scan(lambda path: wanted(path) and not is_array(path), kinds)
+        tree = scan(lambda path: wanted(path) and not is_npy(path), kinds)
     return tree, source
 
 
@@ -46,7 +46,7 @@ def serialized(flags: PrepFlags, tree: Tree) -> bytes:
     for file in tree:
         try:
             if not (array := flags.opening.array_at(file.path)) or flags.fits_pipeline(array):
-                firsts.setdefault(methods.of(file.path, array_at(file.path)).digest, file)
+                firsts.setdefault(methods.of(file.path, npy_header_at(file.path)).digest, file)
                 continue
             plan_for(array, flags)
         except (SampleError, ValueError) as error:
@@ -65,7 +65,7 @@ def serialized(flags: PrepFlags, tree: Tree) -> bytes:
             "dtype or axes; run each kind apart, or leave the flag out"
         )
     try:
-        return pipeline_for(flags, tree.root, array_at(first.path)).serialize()
+        return pipeline_for(flags, tree.root, npy_header_at(first.path)).serialize()
     except UnicodeEncodeError:
         raise ValueError(f"--save-pipeline: a file cannot hold the path {tree.root}; rename it in UTF-8") from None
 
