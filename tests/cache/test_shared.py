@@ -174,7 +174,7 @@ def test_a_process_killed_in_a_change(children, taken, scene, sizes, survivors):
         cache.put("after", stamped(5, 20_000))
         assert_whole(cache.load("after"))
 
-    assert kill_along(children, prepare, act, check, ("shared_records.py", "shared_index.py"), stride=3) > 10
+    assert kill_along(children, prepare, act, check, ("shared/records.py", "shared/index.py"), stride=3) > 10
 
 
 def test_the_lock_dies_with_its_holder_though_its_child_lives(children):
