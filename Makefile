@@ -15,15 +15,20 @@ PARALLEL := --numprocesses=auto --maxprocesses=4 --dist=worksteal
 # The folder reaches the program through the environment, so that no character of its name is special.
 override DATA := $(value DATA)
 export DATA
+# The tests start hundreds of processes, each of which would compile all that it imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-cuda fuzz lint bench docs site schemas
+.PHONY: run test test-slow test-cuda fuzz lint bench docs site schemas
 .PRECIOUS: $(VENV)/with-%
 
 run: $(VENV)/with-examples,$(RUNTIME)
 	$(BIN)/python examples/contact_sheet.py $${DATA:+-- "$$DATA"}
 
 test: $(VENV)/with-test,$(COMPILERS)
-	$(BIN)/python -m pytest -m "not cuda" -ra $(PARALLEL) $(ARGS)
+	$(BIN)/python -m pytest -m "not cuda and not slow" -ra $(PARALLEL) $(ARGS)
+
+test-slow: $(VENV)/with-test,$(COMPILERS)
+	$(BIN)/python -m pytest -m "not cuda and slow" -ra $(PARALLEL) $(ARGS)
 
 # On the GPU if there is one, in one process, since tests measure its free memory. Otherwise on the emulated device.
 test-cuda: $(VENV)/with-test,$(COMPILERS) $(if $(DRIVER),,$(VENV)/with-emulator)
