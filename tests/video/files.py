@@ -49,8 +49,11 @@ def write(
     return path
 
 
-def remux(sources, path, *, shift=0, drop=0):
-    """Joins the packets of some files, ``shift`` frames earlier and without the first ``drop``."""
+def remux(sources, path, *, shift=0, drop=0, in_order=False):
+    """Joins the packets of some files, ``shift`` frames earlier and without the first ``drop``.
+
+    ``in_order`` gives them timestamps that hide any reordering.
+    """
     with av.open(str(path), "w") as container:
         stream, offset = None, -shift
         for source in sources:
@@ -58,7 +61,9 @@ def remux(sources, path, *, shift=0, drop=0):
                 own = given.streams.video[0]
                 stream = stream or container.add_stream_from_template(own)
                 packets = [packet for packet in given.demux(own) if packet.size]
-                for packet in packets[drop:]:
+                for at, packet in enumerate(packets[drop:]):
+                    if in_order:
+                        packet.pts = packet.dts = round(at / 25 / packet.time_base)
                     ticks = round(offset / 25 / packet.time_base)
                     packet.pts, packet.stream = packet.pts + ticks, stream
                     packet.dts = None if packet.dts is None else packet.dts + ticks

@@ -107,6 +107,11 @@ def test_a_short_video_is_an_error_unless_skipped_or_padded(videos):
         )
 
 
+def test_a_vast_clip_is_refused(videos):
+    with pytest.raises(SampleError, match=r"a\.mp4: a clip of 1,000,000 of its frames has 17 GiB, and the limit is 16"):
+        ak.data.folder(Video(videos[0], 10**6, pad="loop", dtype="uint16"))[0]
+
+
 def test_folders_of_frames(frame_folders):
     root, frames = frame_folders
     data = ak.data.folder(Video(root, 4, 3, start=1))

@@ -38,6 +38,16 @@ def two_sizes(path):
     return remux(parts, path)
 
 
+def paletted(path):
+    """Its palette comes beside a packet, so only the container can give its packets."""
+    colours = np.random.default_rng(0).integers(0, 256, (256, 4), np.uint8)
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("rawvideo", 25, width=64, height=48, pix_fmt="pal8")
+        for pixels in scene(24):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray((pixels[..., 0].copy(), colours), "pal8")))
+    return path
+
+
 KINDS = {
     "b-frames.mp4": write,
     "b-frames.mkv": write,
@@ -66,6 +76,9 @@ KINDS = {
     "mpeg4-b.mp4": lambda path: write(path, codec="mpeg4", options={"g": "12", "bf": "2"}),
     "mpeg2.mkv": lambda path: write(path, codec="mpeg2video", options={"g": "12", "bf": "2"}),
     "mjpeg.avi": lambda path: write(path, codec="mjpeg", pix_fmt="yuvj420p"),
+    "divx3.avi": lambda path: write(path, codec="msmpeg4", options={"g": "12"}),
+    "palette.avi": paletted,
+    "copied-from-avi.mp4": lambda path: remux([write(path.with_name("whole.avi"))], path, in_order=True),
     "raw.avi": lambda path: write(path, codec="rawvideo", pix_fmt="bgr24"),
     "ffv1.mkv": lambda path: write(path, codec="ffv1"),
     "prores.mov": lambda path: write(path, codec="prores", pix_fmt="yuv422p10le"),
@@ -74,7 +87,8 @@ KINDS = {
     "wide-pixels.mp4": lambda path: write(path, prepare=widen_pixels),
     "two-sizes.mkv": two_sizes,
 }
-NEED_THE_START = {"refresh.mp4"}
+NEED_THE_START = {"refresh.mp4", "palette.avi"}
+NEED_THE_CONTAINER = {"palette.avi"}
 
 
 def frames_of(video, frames=None, corner=(0, 0), sides=None, dtype=np.uint8):
@@ -99,7 +113,7 @@ def packets_decoded(monkeypatch):
 @pytest.mark.parametrize("kind", KINDS)
 def test_frames_are_those_of_a_sequential_decode(tmp_path, packets_decoded, kind):
     expected, video = decoded(path := KINDS[kind](tmp_path / kind)), VideoFile(str(path))
-    assert len(expected) > 20
+    assert len(expected) > 20 and (video.index.codec is None) == (kind in NEED_THE_CONTAINER)
     np.testing.assert_array_equal(frames_of(video), expected)
     rng = np.random.default_rng(1)
     for frames in [*np.arange(len(expected))[:, None], *rng.integers(0, len(expected), (10, 4))]:

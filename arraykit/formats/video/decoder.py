@@ -1,5 +1,6 @@
 """The decoder of clips: which frames of each video make its sample, and loading them."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,7 @@ START = checks.Check(
 
 _START_DRAW = -100  # in place of the node's id, so that two videos of one sample get the same frames
 _TYPICAL_LENGTH = 16
+_MAX_BYTES = 16 << 30  # of one decoded clip
 _SLOW_BYTES = 1 << 20  # what a row counts as, so that a thread claims one clip at a time
 
 
@@ -55,6 +57,10 @@ def footage_at(table: Table, row: int) -> Footage:
         raise
     except (OSError, ValueError) as error:
         raise SampleError(path, f"it cannot be read ({error})") from error
+
+
+def _channels(colours: ColorFormat) -> int:
+    return 1 if colours == ColorFormat.GRAY else 3
 
 
 def span_of(length: int, stride: int) -> int:
@@ -89,8 +95,12 @@ class VideoDecoder(Source):
         return self.start == "random"
 
     def field(self, fed: Field | None) -> Field:
-        length, channels = self.num_samples or self.length, 1 if self.output_type == ColorFormat.GRAY else 3
-        shape = length or _TYPICAL_LENGTH, TYPICAL_SIDE, TYPICAL_SIDE, channels
+        shape = (
+            self.num_samples or self.length or _TYPICAL_LENGTH,
+            TYPICAL_SIDE,
+            TYPICAL_SIDE,
+            _channels(self.output_type),
+        )
         return Field(self.dtype, Layout.NFHWC, shape, Kind.IMAGE)
 
     def _check(self, video: Footage, first: int) -> None:
@@ -99,6 +109,13 @@ class VideoDecoder(Source):
             remedy = ', or lengthen it with pad="last" or pad="loop"' if video.length > first else ""
             raise SampleError(
                 video.path, f"it has {video.length:,} frames, and a clip needs {needed:,}; shorten the clip{remedy}"
+            )
+        count = self.num_samples or self.length or len(range(first, video.length, self.stride))
+        if (nbytes := count * math.prod(video.sides) * _channels(self.output_type) * self.dtype.itemsize) > _MAX_BYTES:
+            raise SampleError(
+                video.path,
+                f"a clip of {count:,} of its frames has {nbytes / 2**30:,.0f} GiB, and the limit is "
+                f"{_MAX_BYTES >> 30}; give a smaller length or a larger stride",
             )
         if self.dtype != np.uint8 and isinstance(video, FrameFolder):
             raise SampleError(video.path, 'a folder of frames gives 8 bits; pass dtype="uint8"')
@@ -145,7 +162,7 @@ class _Clips:
         self._frames = frames
         self._colours = colours
         self._corners = np.zeros((len(videos), 2), np.int64)
-        channels = 1 if colours == ColorFormat.GRAY else 3
+        channels = _channels(colours)
         self.shapes = np.array([(len(own), *video.sides, channels) for video, own in zip(videos, frames, strict=True)])
         self.sizes: np.ndarray | None = self.shapes[:, 1:3].copy()
         self.encoded_bytes: np.ndarray | None = np.full(len(videos), _SLOW_BYTES)

@@ -5,6 +5,7 @@ them. Usually the packets' timestamps tell that order. Where they may not, the f
 """
 
 import array
+import contextlib
 import dataclasses
 import zlib
 from collections.abc import Iterator
@@ -130,8 +131,11 @@ def _codec(context: Any, frame: Any) -> Codec:
     }  # fmt: skip
     if context.extradata:
         settings["extradata"] = context.extradata
-    if context.name in ("mpeg4", "prores", "mjpeg") and len(tag := context.codec_tag) == 4 and tag.isprintable():
-        settings["codec_tag"] = tag  # which tells of an encoder's quirks
+    if context.name not in _SELF_DESCRIBING:
+        settings |= {"pix_fmt": frame.format.name, "bits_per_coded_sample": context.bits_per_coded_sample}
+    with contextlib.suppress(UnicodeError):
+        if len(tag := context.codec_tag) == 4 and tag.isprintable():
+            settings["codec_tag"] = tag  # which tells of an encoder's quirks
     return Codec(context.name, settings)
 
 
@@ -147,22 +151,26 @@ class _Scan:
 
     def __init__(self, path: str, file: File, stream: Any) -> None:
         context = stream.codec_context
-        rows, keys, hidden = array.array("q"), list[int](), list[int]()
-        self.is_plain = context.name in _SELF_DESCRIBING
-        """Whether a packet's bytes in the file are all that a decoder needs of it."""
+        rows = array.array("q")
+        keys: list[int] = []
+        hidden: list[int] = []
+        retuning: list[int] = []
         self.first: Any = None
-        shift, is_vp8, self.has_invisible = 0, context.name == "vp8", False
+        """The frame of the first packet, if that gives one by itself."""
+        self.has_invisible = False
+        shift, is_vp8 = 0, context.name == "vp8"
         for number, packet in enumerate(packets_of(stream)):
             if packet.is_corrupt:
                 raise SampleError(path, f"it is cut off or damaged, after {number:,} frames")
             position, time = packet.pos, packet.pts
             if not number:
-                data = bytes(packet)
+                data = self._first_bytes = bytes(packet)
                 shift = -1 if position is None else file.read(position, len(data) + _BLOCK_HEADER).find(data)
                 self._decode_first(context, packet_of(data) if packet.is_discard else packet)
             if packet.is_keyframe:
                 keys.append(number)
-                self.is_plain &= not any(map(packet.has_sidedata, _RETUNING))
+            if any(each.data_type in _RETUNING for each in packet.iter_sidedata()):
+                retuning.append(number)
             if packet.is_discard:  # by an edit list
                 hidden.append(number)
             if is_vp8 and not memoryview(packet)[0] & 0x10:
@@ -170,7 +178,10 @@ class _Scan:
             rows.extend(((position or 0) + shift, packet.size, zlib.crc32(packet), _NEVER if time is None else time))
         if not rows:
             raise SampleError(path, "its video track has no frames")
-        self.is_plain &= shift >= 0
+        self.is_plain = shift >= 0 and not retuning
+        """Whether a packet's bytes in the file are all that a decoder needs of it."""
+        if retuning:  # a later key depends on it too
+            keys = sorted({key for key in keys if key < retuning[0]} | {*keys} & {*retuning})
         self.keys = np.array(keys, np.int32)
         self.packets = np.empty(len(rows) // 4, PACKET)
         for name, column in zip(PACKET.names or (), np.frombuffer(rows, np.int64).reshape(-1, 4).T, strict=True):
@@ -183,6 +194,20 @@ class _Scan:
                 self.first = next(iter(context.decode(packet) + context.decode(None)), None)
             except containers.pyav().InvalidDataError:
                 self.first = None  # decoding the whole file will tell
+
+    def codec(self, context: Any, frame: Any) -> Codec | None:
+        """None if packets cannot go straight from the file to a new decoder. An unusual codec is tried on one."""
+        if not self.is_plain or (context.name not in _SELF_DESCRIBING and self.first is None):
+            return None
+        codec = _codec(context, frame)
+        if context.name in _SELF_DESCRIBING:
+            return codec
+        with contextlib.suppress(containers.pyav().FFmpegError, ValueError):
+            decoder = codec.decoder()
+            (again,) = decoder.decode(packet_of(self._first_bytes)) + decoder.decode(None)
+            if np.array_equal(again.to_ndarray(format="rgb48le"), self.first.to_ndarray(format="rgb48le")):
+                return codec
+        return None
 
     def order_by_time(self, context: Any, family: str) -> np.ndarray | None:
         """The packet of each frame, or None if that takes decoding: not every packet gives one frame at its time."""
@@ -197,7 +222,9 @@ class _Scan:
             0
         ]:  # the latter needs frames that were cut off
             return None
-        if reorders and (family == containers.AVI or len(np.unique(times)) < len(times)):  # AVI stores no such times
+        if family == containers.AVI and (reorders or name in ("h264", "hevc")):  # it stores only the order of decoding
+            return None
+        if reorders and (len(np.unique(times)) < len(times) or (np.diff(times) > 0).all()):  # as if copied from an AVI
             return None
         return self.visible[np.argsort(times, kind="stable")]
 
@@ -244,5 +271,5 @@ def scan(path: str, file: File) -> VideoIndex:
                     stamps, tick = np.arange(len(shown)), 1 / float(stream.guessed_rate or 25)
                 packets["time"] = _NEVER
                 packets["time"][shown] = stamps
-            codec = _codec(context, first) if found.is_plain else None
+            codec = found.codec(context, first)
             return VideoIndex(family, _picture(path, first), packets, found.keys, shown, tick, codec, may_skip)
