@@ -6,6 +6,7 @@ On the CPU one thread does a tile, with 16 columns in the lanes of a vector. On 
 16 threads each. ``spectra.py`` has the Fourier transform.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arraykit.kernels.elements import F32, F64, I32, I64
-from arraykit.kernels.lanes import Lanes, Values, clamp, floor, fma, log2, loop, maximum, minimum, sinpi, switch, where
+from arraykit.kernels.lanes import Lanes, Values, clamp, floor, fma, log2, loop, maximum, minimum, switch, where
 
 LANES = 16
 SLOT = 4 * LANES
@@ -42,10 +43,8 @@ JOB = np.dtype(
         ("ratio", np.float64),  # columns of the source for each of the result
         ("first", np.float64),
         ("origin", np.float64),
-        ("cutoff", np.float32),  # as a fraction of the source's highest frequency
-        ("lobes", np.float32),  # zero crossings of the filter on each side
-        ("taper", np.float32),  # half turns of the Hann window's cosine for each lobe
         ("reach", np.int32),  # taps on each side
+        ("taps", np.int64),  # bytes from the job to a TAP for each
         # Downmixing.
         ("channels", np.int32),
         # Decibels.
@@ -80,6 +79,13 @@ JOB = np.dtype(
 )
 
 MASK = np.dtype([(name, np.int32) for name in ("first_row", "stop_row", "first_column", "stop_column")])
+
+TAP_TERMS = 8
+TAP = np.dtype([(f"term {place}", np.float32) for place in range(TAP_TERMS)])
+"""The weight of one tap of a resampling filter, as a polynomial whose highest term comes first.
+
+Its variable is where the result's value lies between two of the source's, from -0.5 to 0.5.
+"""
 
 _ELEMENTS = {"int32": I32, "int64": I64, "float32": F32, "float64": F64}
 _WIDE = 64 * LANES
@@ -207,25 +213,32 @@ def _preemphasis(tile: Tile) -> None:
 
 
 def _resample(tile: Tile) -> None:
-    """A sinc filter in a Hann window. Beyond its ends the signal is 0."""
+    """Beyond its ends the signal is 0."""
 
     def resampled(first: Lanes) -> Lanes:
-        columns, cutoff, reach = tile.columns(first), tile["cutoff"], tile["reach"]
+        columns, reach = tile.columns(first), tile["reach"]
         exact = (columns >> 12).real().double() * 4096 + (columns & 4095).real()  # float32 has only 24 bits
         place = (exact + tile["first"]) * tile["ratio"]
         whole = floor(place)
-        centre, fraction = (whole - tile["origin"]).integer(), (place - whole).single()
+        start, between = (whole - tile["origin"]).integer() + 1 - reach, (place - whole - 0.5).single()
 
-        def add_tap(tap: Lanes, sums: Values) -> Values:
-            offset = tap + 1 - reach
-            lobe = abs((offset.real() - fraction) * cutoff)
-            taper = sinpi(0.5 - lobe * tile["taper"])
-            weight = where(lobe > 1e-6, sinpi(lobe) / (lobe * math.pi), 1.0) * taper * taper
-            column = clamp(centre + offset, 0, tile["length"] - 1)
-            counts = column.equals(centre + offset) & (lobe < tile["lobes"])
-            return [where(counts, fma(tile.at(column), weight, sums[0]), sums[0])]
+        def total(values_at: Callable[[Lanes], Lanes]) -> Values:
+            def add_tap(tap: Lanes, sums: Values) -> Values:
+                terms = map(tile.entry("taps", TAP, tap), TAP.names or ())
+                weight = functools.reduce(lambda value, term: fma(value, between, term), terms)
+                return [fma(values_at(tap), weight, sums[0])]
 
-        return loop(reach * 2, [tile.zero], add_tap)[0] * cutoff
+            return loop(reach * 2, [tile.zero], add_tap)
+
+        def near_an_end(tap: Lanes) -> Lanes:
+            column = clamp(start + tap, 0, tile["length"] - 1)
+            return where(column.equals(start + tap), tile.at(column), 0.0)
+
+        def inside(tap: Lanes) -> Lanes:
+            return tile.gather(tile.source + (tap * tile["source_step"]).long() * 4, start * tile["source_step"])
+
+        is_near_an_end = ((start < 0) | (start + reach * 2 > tile["length"])).any()
+        return switch(is_near_an_end, lambda: total(inside), lambda: total(near_an_end))[0]
 
     tile.fill(resampled)
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from arraykit.columns import BYTES, PATH, Column, Table
-from arraykit.errors import Failures, SampleError
+from arraykit.errors import Failures, SampleError, blaming
 from arraykit.fields import Field
 from arraykit.formats.audio.files import Sound, open_sound
 from arraykit.ops.audio.base import MAX_AUDIO_CHANNELS, RATE, checked_rate
@@ -137,8 +137,10 @@ class _SoundLoading:
             self._read(sound, start, channel, out)
             return
         sinc = self._decoder.sinc_filter(sound.rate, rate)
-        first = max(int(start * sinc.ratio) - int(sinc.reach()), 0)
-        stop = min(int((start + len(out)) * sinc.ratio) + int(sinc.reach()) + 1, sound.frames)
+        with blaming(sound.origin.path, f"its sample rate is {sound.rate}"):
+            reach = sinc.reach()
+        first = max(int(start * sinc.ratio) - reach, 0)
+        stop = min(int((start + len(out)) * sinc.ratio) + reach + 1, sound.frames)
         _check_size(sound, stop - first)
         self._read(sound, first, channel, source := np.empty((stop - first, out.shape[1]), np.float32))
         sinc.record(jobs := Jobs(np.array([source.shape])), _INTERLEAVED)

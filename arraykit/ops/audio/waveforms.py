@@ -1,12 +1,13 @@
 """The operators that make a waveform of a waveform: pre-emphasis, resampling and downmixing."""
 
+import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from arraykit.device import Array
 from arraykit.fields import OPEN_RATE, Field, Kind
-from arraykit.kernels.audio import DOWNMIX, PREEMPHASIS, RESAMPLE
+from arraykit.kernels.audio import DOWNMIX, PREEMPHASIS, RESAMPLE, TAP_TERMS
 from arraykit.kernels.elements import FLOAT32
 from arraykit.ops.audio.base import RATE, WaveformOperator, checked_rate, with_side
 from arraykit.ops.audio.jobs import Jobs, SoundAxes
@@ -17,6 +18,9 @@ from arraykit.types import Border, Layout
 
 _BORDER_COLUMNS = {Border.ZERO: -1, Border.CLAMP: 0, Border.REFLECT: 1}
 _DALI_STEPS = 64  # entries for each lobe in DALI's table of the filter. Its window is half an entry wider on each side.
+_MOST_REACH = 1 << 14
+_NODES = 0.5 * np.cos(np.pi * (np.arange(TAP_TERMS) + 0.5) / TAP_TERMS)  # Chebyshev's, which keep errors near 1e-6
+_TERMS_OF_VALUES = np.linalg.inv(np.vander(_NODES))
 
 
 @declare("preemphasis_filter")
@@ -41,21 +45,38 @@ def resampled_length(length: Any, old_rate: Any, new_rate: Any) -> Any:
 
 
 class SincFilter(NamedTuple):
-    """A resampling filter. ``ratio`` and ``cutoff`` are one value, or one for each sample."""
+    """A sinc filter in a Hann window. ``ratio`` and ``cutoff`` are one value, or one for each sample."""
 
     ratio: Any
     """The old rate over the new."""
     cutoff: Any
+    """As a fraction of the highest frequency that the old rate holds."""
     lobes: int
-    taper: float
+    """The sinc's zero crossings on each side."""
+    window: float
+    """Half of the window's width, in lobes."""
 
-    def reach(self) -> Any:
-        """The source's values on each side that bear on one of the result."""
-        return np.ceil(self.lobes / self.cutoff).astype(np.int64)
+    def reach(self) -> int:
+        """The most values on each side that bear on one of the result. Raises ``ValueError`` for too many."""
+        if (reach := math.ceil(self.lobes / np.min(self.cutoff))) > _MOST_REACH:
+            raise ValueError(
+                f"resample: a rate that is {np.max(self.ratio):,.0f} times lower needs a filter of {2 * reach:,} taps, "
+                f"over {2 * _MOST_REACH:,}; resample in two steps"
+            )
+        return reach
+
+    def _taps(self, reach: int) -> np.ndarray:
+        """For each cutoff, the ``TAP`` records. Each is the polynomial that equals the filter at ``_NODES``."""
+        cutoffs = np.reshape(self.cutoff, (-1, 1, 1))
+        lobes = cutoffs * (np.arange(0.5 - reach, reach)[:, None] - _NODES)
+        weights = cutoffs * np.sinc(lobes) * np.cos(np.pi / 2 * lobes / self.window) ** 2 * (abs(lobes) < self.lobes)
+        return np.einsum("tn,...n->...t", _TERMS_OF_VALUES, weights).astype(np.float32)
 
     def record(self, jobs: Jobs, axes: SoundAxes) -> None:
+        taps = self._taps(self.reach())
         jobs.begin([RESAMPLE], axes)
-        jobs.set(**self._asdict(), reach=self.reach(), is_passed=self.ratio == 1)
+        jobs.add_tables({"taps": taps}, row_bytes=taps[0].nbytes * (len(taps) > 1))
+        jobs.set(ratio=self.ratio, reach=self.reach(), is_passed=self.ratio == 1)
 
 
 class Resampling(Declaration):
@@ -74,9 +95,9 @@ class Resampling(Declaration):
         ratio = np.divide(old_rate, new_rate, dtype=np.float64)
         cutoff = self.rolloff / np.maximum(ratio, 1) if self.antialias else np.float64(self.rolloff)
         if self.lobes:
-            return SincFilter(ratio, cutoff, self.lobes, 0.5 / self.lobes)
+            return SincFilter(ratio, cutoff, self.lobes, self.lobes)
         lobes = int(0.007 * self.quality**2 - 0.09 * self.quality + 3.5)
-        return SincFilter(ratio, cutoff, lobes, 0.5 / (lobes + 1 / _DALI_STEPS))
+        return SincFilter(ratio, cutoff, lobes, lobes + 1 / _DALI_STEPS)
 
 
 @declare("resample")
