@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import arraykit.kernels.cuda
-from arraykit.kernels import compression, volumes
+from arraykit.kernels import audio, compression, spectra, volumes
 from arraykit.kernels.effects import mixing, tones, warps, weather
 from arraykit.kernels.frames import Effect
 from tests.processes import run_python
@@ -29,6 +29,7 @@ EFFECTS = [
 ]
 SIZES = [(1,), (2,), (4,), (8,), (16,)]
 VARIANTS = {
+    "audio.audio_tiles": [(routine,) for routine in (spectra.SPECTRA, audio.RESAMPLE, audio.PEAK)],
     "convert.convert": IMAGES,
     "resample.resample": [(*variant, 0) for variant in IMAGES] + [("uint8", "float32", 3, extras) for extras in (1, 2)],
     "effects.paint": [(effect, "uint8", 3) for effect in EFFECTS] + [(warps.WARP, "float16", 4)],
@@ -62,7 +63,7 @@ VARIANTS = {
     "sparse.scatter_values": SIZES,
 }
 
-FLOAT64_PRODUCTS = {"normalize.normalize": 1, "percentiles.select": 4}
+FLOAT64_PRODUCTS = {"audio.audio_tiles": 2, "normalize.normalize": 1, "percentiles.select": 4}
 
 
 def module(name):
@@ -93,6 +94,7 @@ def test_compiles_for_turing_and_hopper_within_its_registers(name, variant):
     ptx, _ = cuda.compile(function, signature, device=False, abi="numba", cc=(7, 5))
     wide = any(isinstance(part, np.dtype) and part.itemsize >= 4 and part != "float32" for part in variant)
     # The one use of float64 with other dtypes is for a few numbers: normalize's tables, and a percentile's place.
+    # Resampling audio also finds each value's place in float64, once for all its taps.
     assert wide or len(re.findall(r"\b(mul|fma|div)\.\S*f64", ptx)) <= FLOAT64_PRODUCTS.get(name, 0)
     for architecture in ("sm_75", "sm_90"):
         options = LinkerOptions(
