@@ -14,7 +14,7 @@ from arraykit.ops import normalization
 from arraykit.ops.core import checks
 from arraykit.ops.core.axes import spatial_axes
 from arraykit.ops.core.declaration import argument, declare
-from arraykit.ops.core.levels import known_white, nominal_white, retyped, scaled_white, with_white
+from arraykit.ops.core.levels import FAR_ABOVE_ONE, known_white, nominal_white, retyped, scaled_white, with_white
 from arraykit.ops.core.operands import module_of
 from arraykit.ops.elementwise import convert
 from arraykit.ops.passes.base import ArrayOperator, Pass
@@ -29,7 +29,6 @@ DEVIATIONS = MEANS.where("a positive number, or one for each channel", lambda va
 
 _NUMBERS = checks.many(checks.real())
 _ALMOST_ONE = 0.999  # so that white does not overflow when it is multiplied by the number of levels
-_FAR_ABOVE_ONE = 16
 
 
 def _is_float(dtype: np.dtype) -> bool:
@@ -145,7 +144,7 @@ class Standardize(ArrayOperator, Precise):
     def _check_scale(self, source: Field) -> None:
         white = known_white(source)
         if not _is_float(source.dtype) or (white is not None and white < 2):
-            if min(self.mean) > _FAR_ABOVE_ONE:
+            if min(self.mean) > FAR_ABOVE_ONE:
                 raise ValueError(
                     f"{self.name}: mean is {self.exact('mean')}, but the pixels are taken to a scale of 0 to 1 first; "
                     "divide mean and std by the level of white, or convert to float32 without scaling before"

@@ -12,6 +12,7 @@ Size = int | Sequence[int]
 Fill = float | Sequence[float] | Mapping[Any, Any] | None
 _Value = TypeVar("_Value")
 
+FIELD_NAMES = checks.optional(checks.many(checks.TEXT).where("a field's name, or a list of them", bool))
 _SIDES = checks.many(checks.integer(1, MAX_SIDE), [1, 2], f"an integer from 1 to {MAX_SIDE:,}, or (height, width)")
 _COLOUR = checks.many(checks.real(rounded=False), range(1, 1 << 16), "a number, or one for each channel")
 _KINDS = "image", "mask", "boundingboxes", "keypoints", "video", "tensor", "others"

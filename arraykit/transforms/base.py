@@ -26,7 +26,7 @@ CLASSES: dict[str, type["Transform"]] = {}
 
 
 @functools.cache
-def _parameters(kind: Any) -> list[inspect.Parameter]:
+def _parameters(kind: Any) -> list[inspect.Parameter]:  # mypy takes a class with __hash__ for unhashable
     return list(inspect.signature(kind).parameters.values())
 
 

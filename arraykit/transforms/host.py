@@ -13,18 +13,15 @@ from arraykit.data.outputs import Read
 from arraykit.data.sample import Role, Sample, SampleField
 from arraykit.device import on_host
 from arraykit.memory.limits import parse_limit
-from arraykit.ops.core import checks
 from arraykit.ops.core.operands import operand
 from arraykit.ops.layouts import ChannelsFirst
 from arraykit.pipeline.batch import Batch
 from arraykit.pipeline.graph.builder import NodeHandle
 from arraykit.pipeline.host.caching import CacheNode
-from arraykit.transforms.arguments import by_kind
+from arraykit.transforms.arguments import FIELD_NAMES, by_kind
 from arraykit.transforms.base import Transform, When
 from arraykit.transforms.targets import pixels_of
 from arraykit.types import Layout
-
-_NAMES = checks.optional(checks.many(checks.TEXT).where("a field's name, or a list of them", bool))
 
 
 def _require_repeatable(owner: str, sample: Sample, harm: str) -> None:
@@ -156,12 +153,12 @@ class Lambda(Transform):
             raise TypeError(f"{self.name}: its first argument must be a function, got {lambd!r:.200}")
         self.lambd = lambd
         self.types = tuple(by_kind(self.name, "types", dict.fromkeys(types)))
-        self.fields = _NAMES(self.name, "fields", fields)
+        self.fields = FIELD_NAMES(self.name, "fields", fields)
         if self.types and (self.fields or not {*self.types} <= {"image", "tensor", "mask"}):
             raise ValueError(f"{self.name}: types can only be images and masks, and cannot be given with fields")
 
     def _names(self, sample: Sample) -> Sequence[str]:
-        if fields := _NAMES(self.name, "fields", self.fields):
+        if fields := FIELD_NAMES(self.name, "fields", self.fields):
             if unknown := [name for name in fields if name not in sample.entries]:
                 raise ValueError(f"{self.name}: there is no field {unknown[0]!r}; there are {list(sample.entries)}")
             return fields

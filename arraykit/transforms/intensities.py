@@ -9,7 +9,7 @@ from arraykit.ops.ranges import ToDtype
 from arraykit.ops.volumes import blurring, intensities
 from arraykit.pipeline.graph.builder import NodeHandle
 from arraykit.transforms.base import Transform, When
-from arraykit.transforms.targets import images_of
+from arraykit.transforms.colour import colour_nodes
 from arraykit.transforms.volume_warping import Ranges, drawn, drawn_for_axes, range_of, ranges_of
 from arraykit.transforms.volumes import VolumeTransform
 
@@ -18,9 +18,7 @@ _OPTIONAL = checks.optional(_NUMBER)
 
 
 def _with_images(owner: str, sample: Sample, change: Callable[[NodeHandle], NodeHandle]) -> Sample:
-    if not (images := images_of(sample)):
-        raise ValueError(f"{owner}: the samples have no image, only the fields {', '.join(sample.entries)}")
-    return sample.with_nodes({name: change(x) for name, x in images.items()})
+    return sample.with_nodes({name: change(x) for name, x in colour_nodes(owner, sample).items()})
 
 
 def _floats(x: NodeHandle) -> NodeHandle:

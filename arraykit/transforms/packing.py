@@ -6,12 +6,10 @@ from collections.abc import Sequence
 
 from arraykit import fn
 from arraykit.data.sample import Role, Sample, SampleField
-from arraykit.ops.core import checks
 from arraykit.ops.layouts import ChannelsFirst
 from arraykit.ops.sparse import node
+from arraykit.transforms.arguments import FIELD_NAMES
 from arraykit.transforms.base import Transform, When
-
-_NAMES = checks.optional(checks.many(checks.TEXT).where("a field's name, or a list of them", bool))
 
 
 class Sparsify(Transform):
@@ -41,7 +39,7 @@ class Sparsify(Transform):
         node.Sparsify(fill_value=fill_value, threshold=threshold)  # which checks them
         self.fill_value = fill_value if fill_value == fill_value else math.nan  # one object, so that recipes compare
         self.threshold = threshold
-        self.fields = _NAMES(self.name, "fields", fields)
+        self.fields = FIELD_NAMES(self.name, "fields", fields)
 
     def add_operators(self, sample: Sample, when: When) -> Sample:
         if when is not None:

@@ -91,7 +91,7 @@ if hasattr(os, "register_at_fork"):
 def set_num_threads(count: int) -> None:
     """Sets how many CPU threads the array functions, such as ``ak.resize``, may use. Results do not depend on it.
 
-    A pipeline or a loader has its own ``num_threads``.
+    It is also the default for pipelines and loaders that are given no ``num_threads``.
 
     Args:
         count: The number of threads, the caller's included.

@@ -13,7 +13,7 @@ from arraykit.ops.boxes import outlines
 from arraykit.ops.boxes.nodes import Anchored, BoxEncoder, Boxes, BoxLabels, BoxMatcher, EncodedLabels
 from arraykit.ops.core.declaration import Declaration
 from arraykit.ops.core.geometry import Motion
-from arraykit.ops.core.objects import Objects
+from arraykit.ops.core.objects import Objects, id_array
 from arraykit.ops.core.scene import Scene
 from arraykit.ops.core.targets import BatchAnnotations
 
@@ -88,9 +88,7 @@ class _Annotating:
         self.fields: dict[str, Any] = {name: [None] * count for name in names}
         self.arrays: dict[str, np.ndarray] = {}
         self.shapes: dict[str, np.ndarray] = {}
-        ids = [each.image_id for each in objects]
-        are_numbers = all(isinstance(id, int) and abs(id) < 2**63 for id in ids)
-        self.fields["image_ids"] = np.array(ids, np.int64 if are_numbers else object)
+        self.fields["image_ids"] = id_array([each.image_id for each in objects])
         for name, dtype, rest in ((Boxes.name, np.float32, [4]), (BoxLabels.name, np.int64, [])):
             if name in annotator.outputs:
                 self.arrays[name] = np.zeros((count, most, *rest), dtype)

@@ -1,6 +1,5 @@
 """Reporting a batch's objects from a ``Canvas``: boxes, instance masks, keypoints and their other fields."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from arraykit.device import address_of
 from arraykit.kernels.cpu import instance_masks as kernels
 from arraykit.ops.boxes.canvas import Canvas, rows_of
-from arraykit.ops.core.objects import BOXES, KEYPOINTS, MASKS, Objects, Outline
+from arraykit.ops.core.objects import BOXES, KEYPOINTS, MASKS, Objects, Outline, id_array
 from arraykit.ops.core.scene import AppliedMove, Scene
 from arraykit.ops.core.targets import BatchAnnotations
 
@@ -24,7 +23,7 @@ def report(objects: Sequence[Objects], scene: Scene) -> BatchAnnotations:
     is_object = places < sizes[images]
     whole = scene if is_object.all() else scene.having(is_object)
     rows = ((sizes.cumsum() - sizes)[images] + places)[is_object]  # among the objects of all images
-    spans = _spans(whole)
+    spans = whole.spans()
 
     columns = {BOXES: whole.boxes.astype(np.float32)}
     for name in objects[0].fields:
@@ -38,15 +37,9 @@ def report(objects: Sequence[Objects], scene: Scene) -> BatchAnnotations:
         everything = [outline for each in objects for outline in each.outlines]
         drawing = _Drawing(whole, [everything[row] for row in rows.tolist()], spans)
         fields[MASKS], tasks = drawing.masks, [drawing]
-    ids = [each.image_id for each in objects]
-    are_numbers = all(isinstance(id, int) and abs(id) < 2**63 for id in ids)
     return BatchAnnotations(
-        {"objects": fields, "image_ids": np.array(ids, np.int64 if are_numbers else object)}, {}, {}, tasks
+        {"objects": fields, "image_ids": id_array([each.image_id for each in objects])}, {}, {}, tasks
     )
-
-
-def _spans(scene: Scene) -> list[slice]:
-    return list(itertools.starmap(slice, itertools.pairwise(scene.starts().tolist())))
 
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:
@@ -61,7 +54,7 @@ def _keypoints(objects: Sequence[Objects], scene: Canvas, images: np.ndarray) ->
     """
     assert scene.points is not None
     points, results = scene.points.astype(np.float32), []
-    for image, span in enumerate(_spans(scene)):
+    for image, span in enumerate(scene.spans()):
         shapes = {np.shape(objects[each].keypoints)[1:] for each in set(images[span].tolist()) or [image]}  # type: ignore[arg-type]
         if len(shapes) > 1:
             raise ValueError(f"mosaic: all objects must have equally many keypoints, got the shapes {sorted(shapes)}")

@@ -17,7 +17,8 @@ _WORD, _LEVEL = checks.one_of("auto", "dtype"), checks.real(1e-30)
 WHITE = checks.Check(
     'a positive number, "auto" or "dtype"', lambda value: (_WORD if isinstance(value, str) else _LEVEL).convert(value)
 )
-_FAR_ABOVE_ONE = 16
+FAR_ABOVE_ONE = 16
+"""A mean above this cannot be meant for pixels from 0 to 1."""
 
 
 class Levels(NamedTuple):
@@ -66,7 +67,7 @@ def require_pixel_scale(owner: str, white: float | None, mean: Sequence[float], 
     """Refuses a mean or deviation that is meant for pixels from 0 to 1 if these go up to 255, and the reverse."""
     if white is None:
         return
-    if math.isclose(white, 1, rel_tol=0.01) and min(mean) > _FAR_ABOVE_ONE:
+    if math.isclose(white, 1, rel_tol=0.01) and min(mean) > FAR_ABOVE_ONE:
         wrong, scale = {"mean": mean, std_name: std}, 255
     elif white >= 255 and min(mean) >= 0 and 0 < max(mean) < 1 and max(std, default=0) <= 1:
         wrong, scale = {"mean": mean, std_name: std}, 1

@@ -19,6 +19,12 @@ def plain_id(value: Any) -> Id:
     return int(value) if whole and len(str(value)) < 19 else str(value)
 
 
+def id_array(ids: Sequence[Id]) -> np.ndarray:
+    """Returns the ids as int64, or as objects if one is a text or too large."""
+    are_numbers = all(isinstance(id, int) and abs(id) < 2**63 for id in ids)
+    return np.array(ids, np.int64 if are_numbers else object)
+
+
 class Outline(NamedTuple):
     """An object's shape, as polygons, as run lengths, or as neither if it has no segmentation."""
 

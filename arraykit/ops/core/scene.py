@@ -109,6 +109,10 @@ class Scene:
         """Returns the index of each image's first box, and then the number of boxes."""
         return self.owners.searchsorted(np.arange(len(self.sides) + 1))
 
+    def spans(self) -> list[slice]:
+        """Returns, for each image, the slice of its objects."""
+        return list(itertools.starmap(slice, itertools.pairwise(self.starts().tolist())))
+
     def having(self, kept: Any) -> Self:
         """Returns a scene with only the objects that ``kept`` indexes."""
         columns = {name: getattr(self, name) for name in self.of_each_object}
