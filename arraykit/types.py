@@ -161,6 +161,17 @@ class MelScale(IntEnum):
     MELSCALE_HTK = 1
 
 
+class ImageBorder(IntEnum):
+    REPLICATE = 0
+
+
+class BitwiseOp(IntEnum):
+    BITWISE_AND = 0
+    BITWISE_OR = 1
+    BITWISE_XOR = 2
+    BITWISE_NOT = 3
+
+
 OK, CONTEXT_INVALID, RUNTIME_ERROR, UPDATE_PARAMETER_FAILED, INVALID_PARAMETER_TYPE = Status
 GPU, CPU = Mode
 HOST_MEMORY, DEVICE_MEMORY, PINNED_MEMORY = MemoryType
@@ -187,3 +198,12 @@ EXTSOURCE_FNAME, EXTSOURCE_RAW_COMPRESSED, EXTSOURCE_RAW_UNCOMPRESSED = External
 ZERO, CLAMP, REFLECT = Border
 PAD, TRIMTOSHAPE, ERROR = OutOfBounds
 MELSCALE_SLANEY, MELSCALE_HTK = MelScale
+(REPLICATE,) = ImageBorder
+BITWISE_AND, BITWISE_OR, BITWISE_XOR, BITWISE_NOT = BitwiseOp
+
+
+def data_type_function(dtype: IntEnum) -> str:
+    """Returns the name of one of these constants, such as ``"FLOAT"`` for ``FLOAT``."""
+    if not isinstance(dtype, IntEnum):
+        raise RuntimeError(f"data_type_function: dtype must be a constant of arraykit.types, got {dtype!r}")
+    return dtype.name

@@ -34,13 +34,25 @@ EXAMPLES = {
         "fn.gamma_correction(x, gamma=2.2)",
         "fn.exposure(x, exposure=0.7)",
         "fn.color_temp(x, adjustment_value=-40)",
+        "fn.color_cast(x, alpha=0.7, rgb=[0, 90, 255])",
+    ],
+    "Two images": [
         "fn.blend(x, y, ratio=0.6)",
+        "fn.non_linear_blend(x, y, stddev=45)",
+        "fn.crop_and_patch(x, y, crop_roi=[55, 5, 80, 70], patch_roi=[105, 50, 80, 70])",
+        "fn.magnitude(x, y)",
+        "fn.phase(x, y)",
+        "fn.bitwise_ops(x, fn.threshold(y, min=40), op=types.BITWISE_AND)",
     ],
     "Tones and channels": [
         "fn.grayscale(x)",
         "fn.to_rgb(fn.grayscale(x, num_output_channels=1))",
         "fn.shuffle_channels(x, seed=1)",
+        "fn.channel_permute(x, permutation=[2, 1, 0])",
+        "fn.color_to_greyscale(x)",
         "fn.invert(x)",
+        "fn.lut(x)",
+        "fn.threshold(x, min=[120, 90, 0])",
         "fn.solarize(x, threshold=128)",
         "fn.posterize(x, bits=2)",
         "fn.autocontrast(x)",
@@ -80,10 +92,17 @@ EXAMPLES = {
     ],
     "Filters and distortions": [
         "fn.blur(x, window_size=7)",
+        "fn.gaussian_filter(x, stddev=2, kernel_size=9)",
+        "fn.median_filter(x, kernel_size=7)",
+        "fn.dilate(x, kernel_size=5)",
+        "fn.erode(x, kernel_size=5)",
         "fn.pixelate(x, pixelate_percent=85)",
         "fn.jitter(x, kernel_size=7)",
         "fn.vignette(x, vignette=1.2)",
         "fn.fish_eye(x)",
+        "fn.water(x, amplitude_x=3, amplitude_y=3, frequency_x=0.15, frequency_y=0.15)",
+        "fn.warp_perspective(x, perspective=[1.3, 0, 0, 0, 1.3, 0, 0.004, 0, 1])",
+        "fn.remap(x, row_remap=np.mgrid[:128, :192][0], col_remap=75 - abs(np.mgrid[:128, :192][1] - 96) * 0.75)",
         "fn.lens_correction(x, camera_matrix=[120, 0, 96, 0, 120, 64, 0, 0, 1], distortion_coeffs=[0.4, 0, 0, 0])",
     ],
     "Weather and noise": [
@@ -93,7 +112,10 @@ EXAMPLES = {
         "fn.snp_noise(x, p_noise=0.1)",
         "fn.gaussian_noise(x, stddev=25)",
         "fn.pixel_noise(x, sigma=0.1)",
+        "fn.shot_noise(x, noise_factor=10)",
+        "fn.spatter(x)",
         "fn.jpeg_compression(x, quality=6)",
+        "fn.jpeg_compression_distortion(x, quality=10)",
     ],
     "Training recipes": [
         "fn.color_jitter(x, brightness=(0.4, 1.6), contrast=(0.4, 1.6), saturation=(0.4, 1.6), hue=0.2)",
@@ -104,6 +126,9 @@ EXAMPLES = {
         "fn.trivial_augment(x)",
         "fn.gaussian_blur(x, kernel_size=13, sigma=(2, 3))",
         "fn.random_erase(x, p=1, scale=(0.1, 0.2))",
+        "fn.erase(x, anchor=[20, 30, 120, 70], shape=[50, 30, 40, 40], fill_value=[[0, 0, 0], [0, 90, 255]])",
+        "fn.grid_mask(x, tile_width=32, grid_angle=0.5)",
+        "fn.ricap(x, permutation=[0, 1, 1, 0], crop_rois=[[50, 20, 96, 64]] * 4)",
         "fn.mixup(x, alpha=8)",
         "fn.cutmix(x, alpha=8)",
         "fn.mixup_or_cutmix(x, alpha=8, cutmix_alpha=8)",
@@ -124,6 +149,7 @@ EXAMPLES = {
         "fn.cast(x, dtype='int8')",
         "fn.clip(x, low=90, high=150)",
         "fn.log1p(x)",
+        "fn.log(x + 1)",
         "fn.tensor_mul_scalar_float(x, scalar=-1)",
         "fn.tensor_add_tensor_float(x, y)",
         "fn.copy(x)",
@@ -174,7 +200,7 @@ def picture_of(pipe: ak.Pipeline) -> Image.Image:
         after = np.interp(after, (after.min(), after.max()), (0, 255)).astype(np.uint8)
     picture = Image.new("RGB", (WIDTH + GAP + after.shape[1], max(HEIGHT, len(after))), "white")
     picture.paste(Image.fromarray(before))
-    picture.paste(Image.fromarray(after), (WIDTH + GAP, 0))
+    picture.paste(Image.fromarray(after.squeeze()), (WIDTH + GAP, 0))
     return picture
 
 

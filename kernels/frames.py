@@ -1,11 +1,12 @@
 """What an effect is given. An effect is a function that gives one pixel of the result; both targets compile it."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from arraykit.kernels.elements import FLOAT64, I32, I64
+from arraykit.kernels.elements import FLOAT32, FLOAT64, I32, I64
 from arraykit.kernels.lanes import Lanes, Values, where
 
 MAX_BYTES = 2**31 - 1
@@ -81,8 +82,15 @@ class Pixel:
         self.dtype, self.channels = dtype, channels
         self.code, self.frame, self.x, self.y = frame.code, frame, x, y
         self.source, self.other = image(self, "source", buffers[0]), image(self, "other", buffers[1])
+        self._others = buffers[1]
         self.key, self.mean = self.code.load(frame, offset_of("key"), I32), self.code.load(frame, offset_of("mean"))
         self.white, self.low, self.high = (self.code.load(frame, offset_of(name)) for name in ("white", "low", "high"))
+
+    def table(self) -> FrameImage:
+        """The other image as one channel of float32, for an effect that is given a table and no second image."""
+        floats = copy.copy(self)
+        floats.dtype, floats.channels = FLOAT32, 1
+        return type(self.other)(floats, "other", self._others)
 
     def precise(self, value: Lanes) -> Lanes:
         """A float32 in the precision of the image's pixels."""

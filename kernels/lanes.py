@@ -277,3 +277,16 @@ def sinpi(x: Lanes) -> Lanes:
     whole = rint(x)
     rest = ((x - whole).bits() ^ whole.integer() << 31).from_bits()
     return rest * _polynomial(rest * rest, [(-1) ** (n // 2) * math.pi**n / math.factorial(n) for n in range(1, 13, 2)])
+
+
+def atan2(y: Lanes, x: Lanes) -> Lanes:
+    """The angle of the point (x, y), within 3e-7, from -pi to pi. The origin has 0."""
+    is_steep = abs(y) > abs(x)
+    near, far = where(is_steep, abs(x), abs(y)), where(is_steep, abs(y), abs(x))
+    is_wide = near > far * math.tan(math.pi / 8)  # then the angle is measured from the diagonal
+    slope = where(is_wide, near - far, near) / where(is_wide, near + far, where(far.equals(0), 1, far))
+    angle = slope * _polynomial(slope * slope, [(-1) ** n / (2 * n + 1) for n in range(8)])
+    angle = where(is_wide, angle + math.pi / 4, angle)
+    angle = where(is_steep, math.pi / 2 - angle, angle)
+    angle = where(x < 0, math.pi - angle, angle)
+    return where(y < 0, 0 - angle, angle)

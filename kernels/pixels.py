@@ -53,10 +53,10 @@ ADJUSTMENT = 64
 """Where in a row the arguments of ``adjust`` start."""
 
 
-def reflected(index: int, size: int) -> int:
-    """An index beyond an edge, mirrored about the edge's pixel."""
-    if size == 1:
-        return 0
+def within(index: int, size: int, replicates: bool) -> int:
+    """An index beyond an edge, mirrored about the edge's pixel; or with ``replicates``, that pixel's own."""
+    if replicates or size == 1:
+        return min(max(index, 0), size - 1)
     while not 0 <= index < size:
         index = -index if index < 0 else 2 * (size - 1) - index
     return index

@@ -6,12 +6,13 @@ from typing import Any
 
 from arraykit.fn._nodes import Integer, Number, add, check_device
 from arraykit.ops import elementwise
+from arraykit.ops.cropping import Flip
 from arraykit.ops.normalization import Normalize
 from arraykit.ops.passes.base import Copy
 from arraykit.ops.rescaling import PercentileNormalize
 from arraykit.pipeline.graph.builder import NodeHandle, builder_of
 from arraykit.pipeline.graph.parameters import ParameterHandle
-from arraykit.types import DataType
+from arraykit.types import DataType, Layout
 
 
 def normalize(
@@ -202,6 +203,28 @@ def log1p(
     return add(elementwise.Log1p, x, device=device, output_datatype=output_datatype, when=when)
 
 
+def log(
+    x: NodeHandle, *, device: str | None = None, output_datatype: Any = DataType.FLOAT, when: Integer | None = None
+) -> NodeHandle:
+    """Computes ``ln(abs(x))``, as rocAL does. The result for 0 is that for the least positive float.
+
+    Args:
+        output_datatype: The float dtype of the result.
+
+    Example::
+
+        x = fn.log(x)
+    """
+    return add(elementwise.Log, x, device=device, output_datatype=output_datatype, when=when)
+
+
+def converted(x: NodeHandle, dtype: Any, layout: Layout | None = None) -> NodeHandle:
+    """Returns ``x`` in that dtype and image layout, for an operator that keeps both. None leaves either as it is."""
+    if layout is not None:
+        return add(Flip, x, output_layout=layout, output_dtype=dtype)  # which flips nothing, and fuses
+    return x if dtype is None else cast(x, dtype=dtype)
+
+
 def gaussian_noise(
     x: NodeHandle,
     *,
@@ -210,6 +233,8 @@ def gaussian_noise(
     white: float | str = "auto",
     seed: int = 0,
     device: str | None = None,
+    output_layout: Layout | None = None,
+    output_dtype: Any = None,
     when: Integer | None = None,
 ) -> NodeHandle:
     """Adds normal noise to each element. The dtype stays, so integers saturate.
@@ -222,7 +247,8 @@ def gaussian_noise(
 
         x = fn.gaussian_noise(x, stddev=fn.uniform([5, 25]))  # for uint8 pixels
     """
-    return add(elementwise.GaussianNoise, x, mean=mean, stddev=stddev, white=white, seed=seed, device=device, when=when)
+    x = add(elementwise.GaussianNoise, x, mean=mean, stddev=stddev, white=white, seed=seed, device=device, when=when)
+    return converted(x, output_dtype, output_layout)
 
 
 def _as(product: NodeHandle, dtype: Any, when: Integer | None) -> NodeHandle:

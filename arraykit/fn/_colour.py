@@ -2,8 +2,11 @@
 
 from typing import Any, Unpack
 
+import numpy as np
+
 from arraykit.fn._nodes import Coloured, Common, Integer, Number, add, or_uniform
 from arraykit.ops import color, mixing
+from arraykit.ops.core.randomness import SEED, hashes, uniforms
 from arraykit.pipeline.graph.builder import NodeHandle
 from arraykit.pipeline.graph.parameters import ParameterHandle
 from arraykit.pipeline.rocal.rocal_files import BRIGHTNESS_RANGES
@@ -130,17 +133,21 @@ def color_twist(
     )
 
 
-def hue(x: NodeHandle, *, hue: Number | None = None, **keywords: Unpack[Coloured]) -> NodeHandle:
+def hue(x: NodeHandle, *, hue: Number | None = None, seed: int = 0, **keywords: Unpack[Coloured]) -> NodeHandle:
     """Rotates the hue.
 
     Args:
         hue: The angle in degrees, from red towards green. None draws it from -359 to 359.
+        seed: Varies that draw.
 
     Example::
 
         x = fn.hue(x, hue=fn.uniform([-20, 20]))
     """
-    return add(color.Hue, x, hue=or_uniform(hue, -359.0, 359.0), **keywords)
+    angle = or_uniform(hue, -359.0, 359.0)
+    if hue is None and SEED("hue", "seed", seed):  # a uniform angle that is turned by a fixed one is still uniform
+        angle = (angle + 718 * uniforms(hashes(seed, 0, 0, np.zeros(1)), 1).item()) % 718 - 359
+    return add(color.Hue, x, hue=angle, seed=seed, **keywords)
 
 
 def saturation(x: NodeHandle, *, saturation: Number = 1.0, **keywords: Unpack[Coloured]) -> NodeHandle:

@@ -65,17 +65,33 @@ def vignette(x: NodeHandle, *, vignette: Number = 0.5, **keywords: Unpack[Common
     return add(weather.Vignette, x, vignette=vignette, **keywords)
 
 
-def snow(x: NodeHandle, *, snow: Number = 0.5, **keywords: Unpack[Coloured]) -> NodeHandle:
+def snow(
+    x: NodeHandle,
+    *,
+    snow: Number = 0.5,
+    brightness_coefficient: Number = 2.5,
+    dark_mode: Integer = 0,
+    **keywords: Unpack[Coloured],
+) -> NodeHandle:
     """Bleaches the dark parts of the image, as if snow lay on them.
 
     Args:
         snow: The lightness below which a pixel is bleached, as a fraction of white.
+        brightness_coefficient: What its lightness is multiplied by.
+        dark_mode: Whether the shadows are lifted first, which suits dark photos.
 
     Example::
 
         x = fn.snow(x, snow=0.3)
     """
-    return add(weather.Snow, x, snow=snow, **keywords)
+    return add(
+        weather.Snow, x, snow=snow, brightness_coefficient=brightness_coefficient, dark_mode=dark_mode, **keywords
+    )
+
+
+def _unless_zero(size: Integer | None) -> Integer | None:
+    """rocAL's default of 0 stands for no size."""
+    return None if isinstance(size, int) and size == 0 else size
 
 
 def rain(
@@ -92,8 +108,8 @@ def rain(
 
     Args:
         rain: The percentage of the image that they cover. None draws it from 5 to 15.
-        rain_width: A streak's width in pixels. None draws 1 or 2.
-        rain_height: A streak's height in pixels. None draws it from 15 to 17.
+        rain_width: A streak's width in pixels. None or 0 draws 1 or 2.
+        rain_height: A streak's height in pixels. None or 0 draws it from 15 to 17.
         rain_transparency: 0 makes the streaks opaque, and 1 invisible. None draws it from 0.2 to 0.3.
         rain_slant_angle: How many degrees they lean to the right on their way down.
 
@@ -105,8 +121,8 @@ def rain(
         weather.Rain,
         x,
         rain=or_uniform(rain, 5.0, 15.0),
-        rain_width=or_uniform(rain_width, 1, 2),
-        rain_height=or_uniform(rain_height, 15, 17),
+        rain_width=or_uniform(_unless_zero(rain_width), 1, 2),
+        rain_height=or_uniform(_unless_zero(rain_height), 15, 17),
         rain_transparency=or_uniform(rain_transparency, 0.2, 0.3),
         rain_slant_angle=rain_slant_angle,
         **keywords,

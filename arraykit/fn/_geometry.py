@@ -303,12 +303,16 @@ def resize_crop(
 def random_resized_crop(
     x: NodeHandle,
     *others: NodeHandle,
-    size: int | Sequence[int],
+    size: int | Sequence[int] | None = None,
     random_area: Range = (0.08, 1.0),
     random_aspect_ratio: Range = (3 / 4, 4 / 3),
     num_attempts: int = 10,
     interpolation_type: Interpolation | None = None,
     antialias: bool = True,
+    resize_width: int = 0,
+    resize_height: int = 0,
+    crop_area_factor: Range | None = None,
+    crop_aspect_ratio: Range | None = None,
     **keywords: Unpack[Seeded],
 ) -> Nodes:
     """Crops a random window and resizes it to ``size``, as is usual for training on photos.
@@ -321,6 +325,10 @@ def random_resized_crop(
         num_attempts: How many windows are drawn in search of one that fits.
         interpolation_type: The filter. By default it is linear, and an input that looks like labels is an error.
         antialias: Whether the filter widens as the image shrinks, as Pillow's does.
+        resize_width: With ``resize_height``, rocAL's way to give ``size``.
+        resize_height: The result's height, with ``resize_width``.
+        crop_area_factor: rocAL's name for ``random_area``, which it replaces.
+        crop_aspect_ratio: rocAL's name for ``random_aspect_ratio``, which it replaces.
 
     Example::
 
@@ -336,6 +344,10 @@ def random_resized_crop(
         num_attempts=num_attempts,
         interpolation_type=interpolation_type,
         antialias=antialias,
+        resize_width=resize_width,
+        resize_height=resize_height,
+        crop_area_factor=crop_area_factor,
+        crop_aspect_ratio=crop_aspect_ratio,
         **keywords,
     )
 
@@ -348,6 +360,9 @@ def random_crop(
     crop_pox_x: Number | None = None,
     crop_pox_y: Number | None = None,
     num_attempts: int = 20,
+    all_boxes_above_threshold: bool = True,
+    allow_no_crop: bool = True,
+    ltrb: bool = True,
     **keywords: Unpack[Seeded],
 ) -> Nodes:
     """Crops a window of random size and shape. For one of a fixed size, use ``crop``.
@@ -360,6 +375,9 @@ def random_crop(
             rocAL's.
         crop_pox_y: Where the window lies, from 0 at the top to 1 at the bottom. None draws it.
         num_attempts: How many windows are drawn in search of one that fits.
+        all_boxes_above_threshold: It has no effect, as in rocAL. ``ssd_random_crop`` is the crop that looks at boxes.
+        allow_no_crop: It has no effect, as in rocAL.
+        ltrb: It has no effect, as in rocAL.
 
     Example::
 
@@ -374,6 +392,9 @@ def random_crop(
         crop_pox_x=crop_pox_x,
         crop_pox_y=crop_pox_y,
         num_attempts=num_attempts,
+        all_boxes_above_threshold=all_boxes_above_threshold,
+        allow_no_crop=allow_no_crop,
+        ltrb=ltrb,
         **keywords,
     )
 
@@ -582,14 +603,15 @@ def lens_correction(
     x: NodeHandle,
     *others: NodeHandle,
     camera_matrix: Sequence[Any],
-    distortion_coeffs: Sequence[float],
+    distortion_coeffs: Sequence[Any],
     **keywords: Unpack[Common],
 ) -> Nodes:
     """Removes a lens's distortion, as OpenCV's ``undistort`` does.
 
     Args:
         *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
-        camera_matrix: The focal lengths and the optical centre, in pixels, as OpenCV's matrix of 3 by 3.
+        camera_matrix: The focal lengths and the optical centre, in pixels, as OpenCV's matrix of 3 by 3 or as rocAL's
+            ``[fx, cx, fy, cy]``.
         distortion_coeffs: OpenCV's radial and tangential coefficients.
 
     Example::

@@ -17,30 +17,36 @@ def invert(x: NodeHandle, **keywords: Unpack[Coloured]) -> NodeHandle:
     return add(tones.Invert, x, **keywords)
 
 
-def solarize(x: NodeHandle, *, threshold: Number, **keywords: Unpack[Coloured]) -> NodeHandle:
+def solarize(
+    x: NodeHandle, *, threshold: Number = 0.5, relative: bool | None = None, **keywords: Unpack[Coloured]
+) -> NodeHandle:
     """Inverts the bright values.
 
     Args:
-        threshold: The least value that is inverted, on the image's own scale.
+        threshold: The least value that is inverted.
+        relative: Whether that is a fraction of white. None takes a float from 0 to 1 for one, as rocAL does.
 
     Example::
 
         x = fn.solarize(x, threshold=128, when=fn.random.coin_flip(probability=0.2))
     """
-    return add(tones.Solarize, x, threshold=threshold, **keywords)
+    return add(tones.Solarize, x, threshold=threshold, relative=relative, **keywords)
 
 
-def posterize(x: NodeHandle, *, bits: Integer, **keywords: Unpack[Coloured]) -> NodeHandle:
+def posterize(
+    x: NodeHandle, *, bits: Integer | None = None, num_bits: Integer | None = None, **keywords: Unpack[Coloured]
+) -> NodeHandle:
     """Rounds each value down to one of a few levels.
 
     Args:
-        bits: How many bits remain, so that there are ``2**bits`` levels.
+        bits: How many bits remain, so that there are ``2**bits`` levels. None keeps 4.
+        num_bits: rocAL's name for ``bits``.
 
     Example::
 
         x = fn.posterize(x, bits=4)
     """
-    return add(tones.Posterize, x, bits=bits, **keywords)
+    return add(tones.Posterize, x, bits=bits, num_bits=num_bits, **keywords)
 
 
 def autocontrast(x: NodeHandle, **keywords: Unpack[Coloured]) -> NodeHandle:

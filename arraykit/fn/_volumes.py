@@ -3,18 +3,22 @@
 All but ``transpose`` take further inputs, such as masks, which get the same geometry, and then give a node for each.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from arraykit.fn._arrays import converted
 from arraykit.fn._audio import without_silence
 from arraykit.fn._nodes import Integer, Nodes, add, add_each, or_uniform
+from arraykit.fn._regions import split_vectors
 from arraykit.ops import rearranging
 from arraykit.ops.volume_resizing import ResizeVolume
 from arraykit.pipeline.graph.builder import NodeHandle, builder_of
 from arraykit.pipeline.graph.parameters import ParameterHandle
 from arraykit.pipeline.host.foreground import Foreground
+from arraykit.pipeline.host.regions import SliceBounds
+from arraykit.pipeline.host.silence import RegionPart
 from arraykit.types import Interpolation, Layout, OutOfBounds
 
 Sizes = int | Sequence[int]
@@ -76,53 +80,87 @@ def rot90(
 
 
 def transpose(
-    x: NodeHandle, *, perm: Sequence[int], output_layout: Layout | None = None, device: str | None = None
+    x: NodeHandle,
+    *,
+    perm: Sequence[int],
+    output_layout: Layout | None = None,
+    output_dtype: Any = None,
+    device: str | None = None,
 ) -> NodeHandle:
     """Axis i of the result is axis ``perm[i]`` of the sample."""
-    return add(rearranging.Transpose, x, perm=perm, output_layout=output_layout, device=device)
+    return converted(add(rearranging.Transpose, x, perm=perm, output_layout=output_layout, device=device), output_dtype)
 
 
 def slice(
     x: NodeHandle,
     *others: NodeHandle,
-    anchor: Sequence[Any],
-    shape: Sequence[Any],
+    anchor: Sequence[Any] | NodeHandle,
+    shape: Sequence[Any] | NodeHandle,
     axes: Sequence[int] = (),
     fill_values: float | Sequence[float] = (0.0,),
     mask_fill_value: int = 0,
     out_of_bounds_policy: OutOfBounds = OutOfBounds.ERROR,
+    rocal_tensor_output_type: Any = None,
     device: str | None = None,
 ) -> Nodes:
-    """``shape`` elements from ``anchor``, along ``axes`` or the first ones. Each item is an integer or a parameter."""
+    """Cuts ``shape`` elements from ``anchor`` out of each sample.
 
-    def cut(inputs: Sequence[NodeHandle], anchor: Any, shape: Any, axes: Sequence[int]) -> Nodes:
-        return add_each(
-            rearranging.Slice,
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        anchor: Where the slice starts along each axis: integers or parameters, or a node that gives all the integers,
+            such as that of ``roi_random_crop``.
+        shape: Its length along each axis, likewise. -1 reaches to the end.
+        axes: The axes that those are for. By default they are the first ones.
+        fill_values: What lies outside the sample, with ``types.PAD``.
+        mask_fill_value: The same for the masks among ``others``.
+        out_of_bounds_policy: Whether a slice that reaches outside is an error, is padded or is trimmed.
+        rocal_tensor_output_type: The dtype of the first result. By default it is that of ``x``.
+
+    Example::
+
+        x = fn.slice(x, anchor=(30, 40), shape=(50, 110))
+    """
+
+    def cut(kind: type[rearranging.Slice], inputs: Sequence[NodeHandle], *bounds: NodeHandle, **place: Any) -> Any:
+        nodes = add_each(
+            kind,
             inputs[0],
             inputs[1:],
-            anchor=anchor,
-            shape=shape,
-            axes=axes,
+            *bounds,
+            **place,
             fill_values=fill_values,
             mask_fill_value=mask_fill_value,
             out_of_bounds_policy=out_of_bounds_policy,
             device=device,
         )
+        return nodes if others else [nodes]
 
-    inputs = [x, *others]
+    first, *rest = _sliced(cut, [x, *others], anchor, shape, axes)
+    first = converted(first, rocal_tensor_output_type)
+    return (first, *rest) if rest else first
+
+
+def _sliced(
+    cut: Callable[..., list[NodeHandle]], inputs: list[NodeHandle], anchor: Any, shape: Any, axes: Sequence[int]
+) -> list[NodeHandle]:
+    """Returns the slices of the inputs. ``cut`` adds one node of a given kind for each of them."""
+    nodes, lists = split_vectors(anchor=anchor, shape=shape)
+    if nodes and not any(
+        node.id is None or isinstance(node.builder.declaration(node.id), RegionPart) for node in nodes
+    ):
+        return cut(rearranging.PlacedSlice, inputs, add(SliceBounds, *nodes, **lists), axes=axes)
     anchors, lengths = (np.array(each, object).ravel().tolist() for each in (anchor, shape))
     if anchors and lengths and any(isinstance(item, NodeHandle) for item in anchors + lengths):
         inputs, anchors, lengths = without_silence(inputs, anchors, lengths, axes)
         anchor, shape = anchors, lengths
     if not any(isinstance(item, ParameterHandle) for item in anchors + lengths):
-        return cut(inputs, anchor, shape, axes)
+        return cut(rearranging.Slice, inputs, anchor=anchor, shape=shape, axes=axes)
     if len({len(anchors), len(lengths), len(axes) or len(anchors)}) > 1:
         raise ValueError(f"slice: anchor, shape and axes must be equally long, got {anchor}, {shape} and {axes}")
     # A node takes parameters for one axis, and the planner fuses the nodes.
     for axis, start, length in zip(axes or range(len(anchors)), anchors, lengths, strict=True):
-        nodes = cut(inputs, start, length, [axis])
-        inputs = nodes if others else [nodes]
-    return nodes
+        inputs = cut(rearranging.Slice, inputs, anchor=start, shape=length, axes=[axis])
+    return inputs
 
 
 def pad(

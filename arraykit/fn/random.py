@@ -4,6 +4,7 @@ Operators that are given the same parameter see the same values.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from arraykit.fn import _parameters
 from arraykit.fn._nodes import check_device
@@ -14,10 +15,11 @@ from arraykit.pipeline.graph.parameters import Distribution, Parameter, Paramete
 __all__ = ["coin_flip", "normal", "uniform"]
 
 
-def coin_flip(probability: float = 0.5, *, device: str | None = None) -> ParameterHandle:
+def coin_flip(*inputs: Any, probability: float = 0.5, device: str | None = None) -> ParameterHandle:
     """Makes a parameter that is 1 or 0 at random.
 
     Args:
+        *inputs: The probability may also be given here. rocAL's programs may pass nodes, which are not needed.
         probability: The probability of 1.
 
     Example::
@@ -25,6 +27,7 @@ def coin_flip(probability: float = 0.5, *, device: str | None = None) -> Paramet
         x = fn.grayscale(x, when=fn.random.coin_flip(probability=0.2))
     """
     check_device("coin_flip", device)
+    probability = _parameters.positional_or("coin_flip", inputs, probability)
     probability = checks.real(0, 1)("coin_flip", "probability", probability)
     return ParameterHandle(Parameter(Distribution.DISCRETE, True, (0, 1), (1 - probability, probability)))
 

@@ -124,7 +124,7 @@ class Banded(ImageOperator):
     def prepare(self, source: Field, target: Field) -> list[Pass]:
         if self._for_kernels(source) == source:
             return super().prepare(source, target)
-        return _transposition(source, to_planes=True) if self.inputs > 1 else []
+        return _transposition(source, to_planes=True) if self.inputs > 1 or self.mixes else []
 
     def passes(self, sources: Sequence[Field], target: Field) -> list[Pass]:
         field = sources[0]

@@ -11,12 +11,14 @@ from arraykit.fields import Field
 from arraykit.kernels.pixels import MAX_CHANNELS
 from arraykit.memory import TensorPool
 from arraykit.memory.foreign import as_array
+from arraykit.ops.combining import is_negation
 from arraykit.ops.core import checks, eager
 from arraykit.ops.core.declaration import DECLARED
 from arraykit.ops.core.labels import Interpolating, may_be_labels
 from arraykit.ops.core.operands import OnDevice, beside, operand
 from arraykit.ops.core.pairing import Geometric, refuse_lone_mask_fill
 from arraykit.ops.core.randomness import SEED, Random, hashes
+from arraykit.ops.core.slots import SLOTS
 from arraykit.ops.mixing import CLASSES, Mix
 from arraykit.ops.passes.base import Operator
 from arraykit.ops.passes.images import FRAME_LAYOUTS, Axes, ImageOperator
@@ -25,10 +27,17 @@ from arraykit.types import Layout
 # The functions of `fn` that are another operator, with some arguments set.
 _ALIASES: dict[str, tuple[str, dict[str, Any]]] = {
     "brightness_fixed": ("brightness", {}),
+    "jpeg_compression_distortion": ("jpeg_compression", {}),
+    "lut": ("invert", {}),
     "min_max_normalize": ("percentile_normalize", {"percentiles": (0.0, 100.0)}),
     "nop": ("copy", {}),
     "tensor_add_tensor_float": ("arithmetic", {"operation": "add"}),
     "tensor_mul_scalar_float": ("scalar_arithmetic", {"operation": "multiply"}),
+}
+# The defaults that those of rocAL's have, where they are not the operator's.
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "jpeg_compression_distortion": {"quality": 75, "output_layout": Layout.NHWC},
+    "lut": {"output_layout": Layout.NHWC},
 }
 _ANY_LAYOUT = checks.choice(Layout)
 _IMAGE_LAYOUT = checks.choice([Layout.NHWC, Layout.NCHW, Layout.NHW, *FRAME_LAYOUTS])
@@ -110,11 +119,14 @@ def apply(
     its draws only if it is given a ``seed``. Results of unequal size lie in the corners of their slots, among zeros.
     """
     known, fixed = ("flip_axes", {}) if name == "flip" and "axes" in arguments else _ALIASES.get(name, (name, {}))
+    if name == "bitwise_ops" and is_negation(arguments.get("op")):
+        known, fixed, others = "bitwise_not", {"op": None}, ()
     kind: Any = DECLARED.get(known)
     if not _runs_eagerly(kind):
         names = [each for each, declared in DECLARED.items() if _runs_eagerly(declared)]
         raise ValueError(f"apply: name must be one of {', '.join(sorted([*names, *_ALIASES]))}, got {name!r}")
-    arguments = {key: value for key, value in kind.respelled(arguments | fixed).items() if value is not None}
+    arguments = kind.respelled(_DEFAULTS.get(name, {}) | arguments | fixed)
+    arguments = {key: value for key, value in arguments.items() if value is not None}
     labelling = [arguments.pop(key, None) for key in ("labels", "num_classes")] if issubclass(kind, Mix) else []
     kind.check_names(arguments)
     refuse_lone_mask_fill(name, arguments)
@@ -124,10 +136,12 @@ def apply(
     check, usual = (_IMAGE_LAYOUT, Layout.NHWC) if issubclass(kind, ImageOperator) else (_ANY_LAYOUT, Layout.NONE)
     given_layout = checks.optional(check)(name, "input_layout", input_layout)
     layout, single = usual if given_layout is None else given_layout, _is_one_image(kind, inputs[0], given_layout)
-    if single and issubclass(kind, Mix):
+    if single and kind.mixes:
         raise ValueError(f"{name}: it mixes the images of a batch, got one image of shape {inputs[0].shape}")
     batches = _checked_batches(kind, [x[None] for x in inputs] if single else inputs)
     seed = SEED(name, "seed", arguments.pop("seed")) if issubclass(kind, Random) and "seed" in arguments else None
+    if arguments.get("slot") is SLOTS:
+        arguments["slot"] = np.arange(len(batches[0]))
     values = eager.take_values(kind, len(batches[0]), arguments)
     call = eager.prepare(kind, layout, single, *(part for x in inputs for part in (x.dtype, x.shape)), **arguments)
     _check_labels(call.operator, inputs[0], FRAME_LAYOUTS.get(layout, layout))

@@ -1,4 +1,4 @@
-"""Blurs. Beyond an edge the image is mirrored about the edge's pixel, as in OpenCV and torchvision."""
+"""Blurs. Beyond an edge most of them mirror the image about the edge's pixel, as OpenCV and torchvision do."""
 
 from typing import Any
 
@@ -15,12 +15,21 @@ from arraykit.ops.core.declaration import PerSample, argument, declare
 from arraykit.ops.core.randomness import Random
 from arraykit.ops.passes.effect import EffectOperator, Frames, OwnKernels
 from arraykit.ops.passes.images import same_layout
-from arraykit.types import Layout
+from arraykit.types import ImageBorder, Layout
 
 _TAPS, _SIGMA = checks.integer(1, MAX_TAPS), checks.real(0).where("a positive number", bool)
 ODD_TAPS = checks.many(_TAPS.where("", lambda taps: taps % 2), [1, 2], f"one or two odd numbers up to {MAX_TAPS}")
 _REACH = 5.5  # deviations, beyond which all weights together move a byte by about 1e-4
 SIGMAS = checks.interval(_SIGMA, "a positive number, or [low, high]")
+BORDER = checks.choice(ImageBorder)
+
+
+def odd_side(most: int) -> checks.Check:
+    """The check of a square window's side. A parameter's even values between odd ends count as the next odd one."""
+    return checks.integer(1, most).where(f"an odd number from 1 to {most}", lambda side: side % 2)
+
+
+ODD_SIDE = odd_side(MAX_TAPS)
 
 
 def _launch(dtype: np.dtype, channels: int, sizes: tuple[int, int, int], arguments: tuple[int, ...]) -> None:
@@ -68,3 +77,17 @@ class GaussianBlur(ManyBands, _Blur, Random):
         # Bytes cannot show the taps that are far out, and a narrow bell in a wide kernel is the usual case.
         most = 2 * np.floor(_REACH * sigma[:, 0]) + 1 if frames.source.dtype.itemsize == 1 else MAX_TAPS
         self.weigh(frames, np.minimum(self.kernel_size[0], most), np.minimum(self.kernel_size[-1], most), sigma)
+
+
+@declare("gaussian_filter")
+class GaussianFilter(_Blur):
+    """Gaussian weights over ``kernel_size`` by ``kernel_size`` pixels. Beyond an edge, the edge's pixels go on."""
+
+    stddev: PerSample = argument(_SIGMA, 1.0, per_sample=True)
+    kernel_size: PerSample = argument(ODD_SIDE, 3, per_sample=True)
+    border_type: ImageBorder = argument(BORDER, ImageBorder.REPLICATE)
+
+    def fill(self, frames: Frames) -> None:
+        side = self.kernel_size // 2 * 2 + 1
+        self.weigh(frames, side, side, self.stddev)
+        frames.table["arguments"][:, 2] = self.border_type == ImageBorder.REPLICATE

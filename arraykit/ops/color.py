@@ -4,6 +4,9 @@ Arguments that are pixel values are in 255ths of white, whatever the dtype. Resu
 white, if the image's range is known: see ``levels``.
 """
 
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
 import numpy as np
 
 from arraykit.fields import Field
@@ -12,9 +15,11 @@ from arraykit.ops.any_image import Banded
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import PerSample, argument, declare
 from arraykit.ops.core.levels import Levelled, scaled_white, with_white
+from arraykit.ops.core.randomness import SEED
+from arraykit.ops.core.slots import Listed, listed
 from arraykit.ops.passes.edits import Edits
 from arraykit.ops.passes.image import Action, FusedOperator
-from arraykit.ops.passes.images import channel_count
+from arraykit.ops.passes.images import SHARE, channel_count
 
 _FACTOR, _NUMBER = checks.real(0), checks.real()
 
@@ -125,6 +130,13 @@ class Hue(_OfColours):
 
     hue: PerSample = argument(_NUMBER, 0.0, per_sample=True)
 
+    @classmethod
+    def respelled(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """A ``seed`` has nothing to vary here. ``fn.hue`` uses it when it draws the hue."""
+        own = super().respelled(arguments)
+        SEED(cls.name, "seed", own.pop("seed", 0))
+        return own
+
     def record(self, edits: Edits, source: Field) -> None:
         self.twist(edits, source, self.hue, 1)
         self.scale(edits, source, 1)
@@ -156,3 +168,25 @@ class ColorTwist(_OfColours):
     def record(self, edits: Edits, source: Field) -> None:
         self.twist(edits, source, np.trunc(self.hue), self.saturation)
         self.scale(edits, source, self.brightness, self.contrast)
+
+
+@declare("color_cast")
+class ColorCast(_OfColours, Listed):
+    """``alpha * x + (1 - alpha) * rgb``. A grey image gets the mean of the three values, and alpha stays."""
+
+    entry_sizes: ClassVar = {"rgb": 3}
+
+    alpha: PerSample = argument(SHARE, 1.0, per_sample=True)
+    rgb: tuple[float, ...] = argument(
+        listed(checks.real(0, 255), 3, "three numbers from 0 to 255, or three for each sample"), (0.0, 0.0, 0.0)
+    )
+
+    def record(self, edits: Edits, source: Field) -> None:
+        colours = self.level(source, self.rows_of("rgb"))
+        colours = colours.T if channel_count(source) >= 3 else [colours.mean(axis=1)]
+        # Only the centre has a value for each channel, so the colour goes there. That needs a gain above 0.
+        gain = np.maximum(np.float64(self.alpha), 2.0**-40)
+        centres = (colour * (self.alpha - 1) / gain for colour in colours)
+        ceiling = self.levels(source).white * self.clamps_plainly(source)
+        edits.adjust((*centres, 0), (*[gain] * len(colours), 1), ceiling=ceiling)
+        self.limit(edits, source)

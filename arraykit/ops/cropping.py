@@ -157,6 +157,14 @@ class RandomCrop(Banded, FusedOperator, Geometric, windows.RandomArea):
     crop_pox_y: PerSample = windows.position_argument()
     num_attempts: int = argument(windows.ATTEMPTS, 20)
 
+    @classmethod
+    def respelled(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """rocAL's has three keywords of ``ssd_random_crop``, which it does not use, since it looks at no box."""
+        own = super().respelled(arguments)
+        for name in ("all_boxes_above_threshold", "allow_no_crop", "ltrb"):
+            checks.FLAG(cls.name, name, own.pop(name, True))
+        return own
+
     def record(self, edits: Edits, source: Field) -> None:
         self.place_randomly(edits, self.crop_area_factor, self.crop_aspect_ratio, self.crop_pox_y, self.crop_pox_x)
 

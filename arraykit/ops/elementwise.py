@@ -156,14 +156,28 @@ class Log1p(ArrayOperator):
     def result(self, *sources: Field) -> Field:
         return self.real(sources[0])._replace(dtype=self.output_datatype, kind=Kind.ARRAY, white=None)
 
+    def take_logarithm(self, sizes: Array) -> None:
+        """Replaces absolute values by their results."""
+        module_of(sizes).log1p(sizes, out=sizes)
+
     def run(self, out: Array, *samples: Array) -> None:
         (x,), xp = samples, module_of(out)
         precision = FLOAT64 if FLOAT64 in (x.dtype, out.dtype) else FLOAT32
         wide = out if out.dtype == precision else outputs.empty(out.shape, precision, device_of(out))
         wide[...] = x
-        xp.log1p(xp.abs(wide, out=wide), out=wide)
+        self.take_logarithm(xp.abs(wide, out=wide))
         if wide is not out:
             out[...] = wide
+
+
+@declare("log")
+class Log(Log1p):
+    """``ln(abs(x))``, as in rocAL. 0 counts as the least positive float, and gives -103.28, or -744.44 in float64."""
+
+    def take_logarithm(self, sizes: Array) -> None:
+        xp, least = module_of(sizes), np.log(np.finfo(sizes.dtype).smallest_subnormal)
+        with np.errstate(divide="ignore"):
+            xp.maximum(xp.log(sizes, out=sizes), least, out=sizes)
 
 
 class _Arithmetic(ArrayOperator):

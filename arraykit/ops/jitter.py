@@ -75,6 +75,11 @@ class ColorJitter(Banded, EffectOperator, Levelled, Random):
                     'convention="torchvision" or convention="rocal"'
                 )
             own[name] = factor, factor
+        if convention is None and isinstance(hue := own.get("hue"), numbers.Real) and not 0 <= float(hue) <= 0.5:
+            raise ValueError(
+                f"{cls.name}: hue must be {TURNS.expected}, got {hue!r}; for a fixed number of degrees, add "
+                'convention="rocal"'
+            )
         if convention == "rocal" and own.get("hue") is not None:
             own["hue"] = ((_DEGREES(cls.name, "hue", own["hue"]) / 360 + 0.5) % 1 - 0.5,) * 2
         return own

@@ -29,13 +29,10 @@ def one_hot(owner: str, labels: np.ndarray, classes: int, dtype: type) -> np.nda
     return columns
 
 
-@declare("blend")
-class Blend(Banded, EffectOperator):
-    """``ratio * a + (1 - ratio) * b``, at the size of a. Their corners meet, and beyond its edges b is black."""
+class OfTwoImages(Banded, EffectOperator):
+    """An effect whose other image is a second input, of the same dtype and channel count."""
 
-    effect, inputs, by_element = mixing.BLEND, 2, True
-
-    ratio: PerSample = argument(SHARE, 0.5, per_sample=True)
+    inputs = 2
 
     def result(self, *sources: Field) -> Field:
         kinds = [f"{source.dtype} with {channel_count(source)} channels" for source in sources]
@@ -44,6 +41,16 @@ class Blend(Banded, EffectOperator):
                 f"{self.name}: both inputs must have one dtype and channel count, got {' and '.join(kinds)}"
             )
         return super().result(*sources)
+
+
+@declare("blend")
+class Blend(OfTwoImages):
+    """``ratio * a + (1 - ratio) * b``, at the size of a. Their corners meet, and beyond its edges b is black."""
+
+    effect = mixing.BLEND
+    by_element = True
+
+    ratio: PerSample = argument(SHARE, 0.5, per_sample=True)
 
     def fill(self, frames: Frames) -> None:
         frames.set(self.ratio)

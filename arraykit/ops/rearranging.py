@@ -1,14 +1,17 @@
 """Windows, flips, turns and padding of samples of any rank and dtype."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from arraykit.device import Array
 from arraykit.fields import SAMPLES, Field, Kind, Takes
 from arraykit.ops.core import checks
 from arraykit.ops.core.axes import AXES, checked_axes, chosen_axes, permuted_layout, spatial_axes
 from arraykit.ops.core.declaration import PerSample, argument, declare
 from arraykit.ops.core.randomness import Random
+from arraykit.ops.passes.base import ArrayOperator
 from arraykit.ops.passes.images import SHARE
 from arraykit.ops.passes.view import View, ViewOperator
 from arraykit.ops.precision import Precise
@@ -173,7 +176,11 @@ class Slice(_Padding):
         return self.replaced(out_of_bounds_policy=OutOfBounds.PAD).typical_shape(*sources)
 
     def record(self, view: View, source: Field) -> None:
-        for axis, anchors, lengths in zip(self.axes_of(source), *self._lists(), strict=True):
+        self.cut(view, self.axes_of(source), *self._lists())
+
+    def cut(self, view: View, axes: Sequence[int], all_anchors: Any, all_lengths: Any) -> None:
+        """Along each axis, the anchor and the length are one number or one for each sample."""
+        for axis, anchors, lengths in zip(axes, all_anchors, all_lengths, strict=True):
             sizes = view.sizes[:, axis]
             starts = anchors + np.zeros_like(sizes)
             stops = np.where(np.less(lengths, 0), np.maximum(sizes, starts), starts + lengths)
@@ -186,6 +193,50 @@ class Slice(_Padding):
                     f"{stops[row]:.0f}; set out_of_bounds_policy to types.PAD or types.TRIMTOSHAPE"
                 )
             view.window(axis, starts, stops - starts)
+
+
+@declare("placed_slice")
+class PlacedSlice(Slice):
+    """A ``slice`` whose second input says where: a sample of the shape ``(0, *anchor, *shape)``."""
+
+    inputs = 2
+    is_eager = False
+
+    anchor: PerSample = argument(checks.one_of(None), None, public=False)
+    shape: PerSample = argument(checks.one_of(None), None, public=False)
+
+    def takes(self) -> Takes:
+        return Takes((SAMPLES, {Kind.POINTS}), "a decoded image or array, and the bounds of its slice")
+
+    def axes_of(self, source: Field) -> tuple[int, ...]:
+        """Without ``axes`` it may work on any, since only the bounds tell how many they are."""
+        return checked_axes(self.name, self.axes or range(len(source.shape)), len(source.shape))
+
+    def record(self, view: View, source: Field) -> None:
+        anchors, lengths = np.split(view.others[0][:, 1:].T, 2)
+        axes = chosen_axes("slice", self.axes or tuple(range(len(anchors))), len(anchors), source)
+        self.cut(view, axes, anchors, lengths)
+
+
+@declare("row")
+class Row(ArrayOperator):
+    """``sample[index]``. It gives each of the parts of a node that computes several at once."""
+
+    is_eager = False
+
+    index: int = argument(checks.integer(0))
+
+    def result(self, *sources: Field) -> Field:
+        return sources[0]._replace(shape=sources[0].shape[1:])
+
+    def keeps_size(self) -> bool:
+        return False
+
+    def shapes(self, sources: Sequence[Field], shapes: Sequence[np.ndarray]) -> np.ndarray:
+        return shapes[0][:, 1:]
+
+    def run(self, out: Array, *samples: Array) -> None:
+        out[...] = samples[0][:, self.index]
 
 
 @declare("pad")

@@ -1,5 +1,6 @@
 """Resizing, by itself and with a window."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -157,6 +158,20 @@ class RandomResizedCrop(_Filtered, windows.RandomArea):
     random_area: PerSample = windows.area_argument()
     random_aspect_ratio: PerSample = windows.ratio_argument()
     output_layout: Layout | None = same_layout()
+
+    @classmethod
+    def respelled(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """It also takes rocAL's names, and with those gives NHWC as rocAL does."""
+        own = super().respelled(arguments)
+        sides = own.pop("resize_height", None), own.pop("resize_width", None)
+        for name, of_rocal in (("random_area", "crop_area_factor"), ("random_aspect_ratio", "crop_aspect_ratio")):
+            if (value := own.pop(of_rocal, None)) is not None:
+                own[name] = value
+        if not any(sides):
+            return own
+        if not all(sides) or own.get("size") is not None:
+            raise ValueError(f"{cls.name}: give both resize_height and resize_width, or else size")
+        return {"output_layout": Layout.NHWC} | own | {"size": sides}
 
     def record(self, edits: Edits, source: Field) -> None:
         self.place_randomly(edits, self.random_area, self.random_aspect_ratio)

@@ -1,6 +1,6 @@
 """torchvision's operations on an image's tones and channels, each by itself. ``policies`` chooses among them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from arraykit.kernels.frames import AUTOCONTRAST, EQUALIZE
 from arraykit.kernels.steps import Step
 from arraykit.ops.any_image import Banded, ManyBands
 from arraykit.ops.core import checks
-from arraykit.ops.core.declaration import Draw, PerSample, argument, declare
+from arraykit.ops.core.declaration import Draw, PerSample, Varying, argument, declare
 from arraykit.ops.core.levels import Levelled, Levels
 from arraykit.ops.core.randomness import Random
 from arraykit.ops.passes.base import Pass
@@ -53,14 +53,41 @@ class Invert(ManyBands, _Pointwise, Levelled):
         edits.adjust(gain=(-1,), offset=self.levels(source).white)
 
 
+def _are_fractions(given: Any) -> bool:
+    """Whether a number, a value for each sample or a parameter is floats from 0 to 1."""
+    given = getattr(given, "parameter", given)
+    values = given.extremes() if isinstance(given, Varying) else given
+    if not hasattr(values, "dtype") or not hasattr(values.dtype, "kind"):
+        values = np.asarray(values)
+    is_real = values.dtype.kind == "f" and not getattr(given, "integer", False)
+    return bool(is_real and values.size and values.min() >= 0 and values.max() <= 1)
+
+
 @declare("solarize")
 class Solarize(ManyBands, _Pointwise, Levelled):
-    """Inverts the values that are at least ``threshold``, which is on the image's own scale."""
+    """Inverts the values that are at least ``threshold``.
+
+    With ``relative`` that is a fraction of white, as in rocAL, and otherwise it is on the image's own scale. By default
+    a float from 0 to 1 is a fraction.
+    """
 
     threshold: PerSample = argument(checks.real(), per_sample=True)
+    relative: bool = argument(checks.FLAG, False)
+
+    @classmethod
+    def respelled(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        own = super().respelled(arguments)
+        if own.get("threshold") is None:
+            own["threshold"] = 0.5
+        if own.get("relative") is None:
+            own["relative"] = _are_fractions(own["threshold"])
+        return own
+
+    def _threshold(self, source: Field) -> Any:
+        return self.threshold * (self.levels(source).white if self.relative else 1)
 
     def check(self, source: Field) -> None:
-        white, threshold = self.levels(source).white, np.max(self.typical().threshold)
+        white, threshold = self.levels(source).white, np.max(self.typical()._threshold(source))
         if threshold > white:
             raise ValueError(
                 f"{self.name}: threshold must be at most {white:g}, which is white for these {source.dtype} images, "
@@ -68,7 +95,7 @@ class Solarize(ManyBands, _Pointwise, Levelled):
             )
 
     def record(self, edits: Edits, source: Field) -> None:
-        edits.step(Step.SOLARIZE, self.threshold, self.levels(source).white)
+        edits.step(Step.SOLARIZE, self._threshold(source), self.levels(source).white)
 
 
 @declare("posterize")
@@ -76,6 +103,15 @@ class Posterize(ManyBands, _Pointwise, Levelled):
     """Rounds each value down to one of ``2**bits`` levels, which keeps an integer's highest ``bits`` bits."""
 
     bits: PerSample = argument(BITS, per_sample=True)
+
+    @classmethod
+    def respelled(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """rocAL calls it ``num_bits``, and keeps four by default."""
+        own = super().respelled(arguments)
+        given = [bits for bits in (own.get("bits"), own.pop("num_bits", None)) if bits is not None]
+        if len(given) > 1:
+            raise ValueError(f"{cls.name}: give either bits or num_bits, which are the same")
+        return own | {"bits": given[0] if given else 4}
 
     def record(self, edits: Edits, source: Field) -> None:
         edits.step(Step.POSTERIZE, *posterizing(source.dtype, self.levels(source).white, self.bits))
@@ -101,11 +137,44 @@ class ShuffleChannels(_Pointwise, Random):
         edits.step(Step.PERMUTE, *self.uniform(channel_count(source)).argsort(axis=1).T)
 
 
+@declare("channel_permute")
+class ChannelPermute(Banded, FusedOperator):
+    """Channel i of the result is channel ``permutation[i]`` of the image."""
+
+    actions = Action.STEP
+
+    permutation: tuple[int, ...] = argument(checks.many(checks.integer(0), expected="a channel for each channel"))
+
+    def for_band(self, band: int, source: Field) -> Any:
+        return _Unchanged(output_dtype=self.output_dtype)
+
+    def result(self, *sources: Field) -> Field:
+        result, count = super().result(*sources), channel_count(sources[0])
+        if len(self.permutation) != count or max(self.permutation) >= count:
+            raise ValueError(
+                f"{self.name}: permutation must be {count} channels, each from 0 to {count - 1}, got {self.permutation}"
+            )
+        return result
+
+    def band_picks(self, source: Field) -> Callable[[Draw], np.ndarray]:
+        def picks(draw: Draw) -> np.ndarray:
+            when = self.drawn(draw).when
+            is_chosen = np.reshape(True if when is None else when, (-1, 1))
+            return np.where(is_chosen, self.permutation, range(len(self.permutation)))
+
+        return picks
+
+    def record(self, edits: Edits, source: Field) -> None:
+        edits.step(Step.PERMUTE, *self.permutation)
+
+
 class _OneGrey(EffectOperator):
     name, effect = "grayscale", tones.ONE_GREY
 
+    is_bgr: bool = argument(checks.FLAG, False)
+
     def fill(self, frames: Frames) -> None:
-        """It has no arguments."""
+        frames.set(self.is_bgr)
 
 
 class _ThreeGreys(_OneGrey):
@@ -150,6 +219,17 @@ class Grayscale(_Channels):
 
     def record(self, edits: Edits, source: Field) -> None:
         edits.step(Step.GREY)
+
+
+@declare("color_to_greyscale")
+class ColorToGreyscale(Grayscale):
+    """As ``grayscale``, in one channel. With a ``subpixel_layout`` of 1 the channels are blue, green and red."""
+
+    num_output_channels: int | None = argument(checks.one_of(1), 1, public=False)
+    subpixel_layout: int = argument(checks.one_of(0, 1), 0)
+
+    def _changer(self, source: Field, target: Field) -> EffectOperator | None:
+        return _OneGrey(is_bgr=self.subpixel_layout) if channel_count(source) > 1 else None
 
 
 class _Unchanged(FusedOperator):

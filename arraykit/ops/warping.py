@@ -1,6 +1,6 @@
 """Operators that move pixels about. A pixel's centre is half a pixel from its corner, unless they say otherwise."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,17 +15,44 @@ from arraykit.ops.core.geometry import Images, Matrix, Motion, Move, inverse, is
 from arraykit.ops.core.labels import Interpolating
 from arraykit.ops.core.pairing import Geometric
 from arraykit.ops.core.randomness import Random
+from arraykit.ops.core.slots import SLOTS, Listed, entries, listed
 from arraykit.ops.passes.effect import EffectOperator, Frames
 from arraykit.ops.passes.images import COLOUR, FILTERS, INTERPOLATION, SIDE, channel_count
 from arraykit.types import Interpolation
 
-_ENTRY = checks.real(-1e9, 1e9)
+ENTRY = checks.real(-1e9, 1e9)
 _ENTRIES = "m00", "m01", "m02", "m10", "m11", "m12"
-_CAMERA = checks.many(checks.real(), [9]).where(
-    "the nine numbers [fx, 0, cx, 0, fy, cy, 0, 0, 1], with positive focal lengths",
-    lambda m: min(m[0], m[4]) > 0 and (m[1], m[3], *m[6:]) == (0, 0, 0, 0, 1),
+
+
+def _camera(values: Any) -> tuple[float, ...]:
+    """OpenCV's nine numbers, from those or from rocAL's four."""
+    m = checks.many(checks.real(), [4, 9]).convert(entries(values))
+    m = m if len(m) == 9 else (m[0], 0.0, m[1], 0.0, m[2], m[3], 0.0, 0.0, 1.0)
+    if min(m[0], m[4]) <= 0 or (m[1], m[3], *m[6:]) != (0, 0, 0, 0, 1):
+        raise ValueError
+    return m
+
+
+def _is_for_each_sample(values: Any, lengths: Container[int]) -> bool:
+    """Whether it is several lists, which have one of these lengths."""
+    shape = np.array(values, object).shape
+    return len(shape) == 2 and shape[0] > 1 and shape[1] in lengths
+
+
+_CAMERA = checks.Check(
+    "the nine numbers [fx, 0, cx, 0, fy, cy, 0, 0, 1] or the four [fx, cx, fy, cy], with positive focal lengths",
+    _camera,
 )
-_COEFFICIENTS = checks.many(checks.real(), [4, 5, 8], "k1, k2, p1, p2, and optionally k3, or k3 to k6")
+_FEW_COEFFICIENTS = checks.many(checks.real(), [4, 5, 8])
+_COEFFICIENTS = checks.Check(
+    "k1, k2, p1, p2, and optionally k3, or k3 to k6", lambda values: _FEW_COEFFICIENTS.convert(entries(values))
+)
+_LENS = 12  # the numbers that the kernel takes: two focal lengths, the centre and eight coefficients
+_LENSES = checks.optional(listed(checks.real(), _LENS, "twelve numbers for each sample"))
+
+
+def _lens(camera: Sequence[float], coefficients: Sequence[float]) -> tuple[float, ...]:
+    return (camera[0], camera[4], camera[2], camera[5], *coefficients, *[0.0] * 4)[:_LENS]
 
 
 def rotation(degrees: Any, sides: tuple[Any, Any], result_sides: tuple[Any, Any]) -> Matrix:
@@ -61,25 +88,23 @@ class Warp(Banded, EffectOperator, Geometric):
                     "choose another, or widen the mask with fn.cast"
                 )
 
+    def filter_of(self, source: Field, interpolation: Interpolation) -> int:
+        """The kernels' filter for such samples. A mask takes the nearest pixel."""
+        return filters.NEAREST if self.is_mask(source) else FILTERS[interpolation]
+
     def set_affine(self, frames: Frames, matrix: Matrix, interpolation: Interpolation) -> None:
         """The kernel's coordinates are whole at pixels' centres."""
-        (a, b, c, d, e, f), kind = matrix, filters.NEAREST if self.is_mask(frames.source) else FILTERS[interpolation]
+        (a, b, c, d, e, f), kind = matrix, self.filter_of(frames.source, interpolation)
         c, f = c + (a + b - 1) / 2, f + (d + e - 1) / 2
         frames.set(a, b, c, d, e, f, kind, filters.reach(kind), *self.fills(frames.source))
 
 
-class Affine(Warp, Interpolating):
-    """A warp by a matrix. A subclass only implements ``matrix``; pixels, masks and boxes all follow from it."""
-
-    effect = warps.WARP
+class SizedWarp(Warp, Interpolating):
+    """A warp whose result may have another size than its source."""
 
     dest_width: int = argument(SIDE, 0)
     dest_height: int = argument(SIDE, 0)
     interpolation_type: Interpolation = argument(INTERPOLATION, Interpolation.LINEAR_INTERPOLATION)
-
-    def matrix(self, sides: tuple[Any, Any]) -> Matrix:
-        """The map from the result to the source, for sources of these heights and widths."""
-        raise NotImplementedError
 
     def result_sides(self, sides: tuple[Any, ...]) -> tuple[Any, Any]:
         return self.dest_height or sides[0], self.dest_width or sides[1]
@@ -87,15 +112,25 @@ class Affine(Warp, Interpolating):
     def keeps_size(self) -> bool:
         return not (self.dest_height or self.dest_width)
 
+    def typical_sides(self, source: Field) -> tuple[int, ...]:
+        return self.result_sides(super().typical_sides(source))
+
+
+class Affine(SizedWarp):
+    """A warp by a matrix. A subclass only implements ``matrix``; pixels, masks and boxes all follow from it."""
+
+    effect = warps.WARP
+
+    def matrix(self, sides: tuple[Any, Any]) -> Matrix:
+        """The map from the result to the source, for sources of these heights and widths."""
+        raise NotImplementedError
+
     def motion(self) -> Motion:
         return Motion.AFFINE
 
     def geometry(self, images: Images) -> Sequence[Move]:
         sides = tuple(images.sides.T)
         return [Move.of_warp(self.name, self.matrix(sides), *self.result_sides(sides))]
-
-    def typical_sides(self, source: Field) -> tuple[int, ...]:
-        return self.result_sides(super().typical_sides(source))
 
     def fill(self, frames: Frames) -> None:
         sides = frames.height, frames.width
@@ -121,12 +156,12 @@ class WarpAffine(Affine):
     it maps the source to the result.
     """
 
-    m00: PerSample = argument(_ENTRY, 1.0, per_sample=True)
-    m01: PerSample = argument(_ENTRY, 0.0, per_sample=True)
-    m02: PerSample = argument(_ENTRY, 0.0, per_sample=True)
-    m10: PerSample = argument(_ENTRY, 0.0, per_sample=True)
-    m11: PerSample = argument(_ENTRY, 1.0, per_sample=True)
-    m12: PerSample = argument(_ENTRY, 0.0, per_sample=True)
+    m00: PerSample = argument(ENTRY, 1.0, per_sample=True)
+    m01: PerSample = argument(ENTRY, 0.0, per_sample=True)
+    m02: PerSample = argument(ENTRY, 0.0, per_sample=True)
+    m10: PerSample = argument(ENTRY, 0.0, per_sample=True)
+    m11: PerSample = argument(ENTRY, 1.0, per_sample=True)
+    m12: PerSample = argument(ENTRY, 0.0, per_sample=True)
     inverse_map: bool = argument(checks.FLAG, True)
 
     @classmethod
@@ -134,14 +169,14 @@ class WarpAffine(Affine):
         others = super().respelled(arguments)
         if (matrix := others.pop("matrix", None)) is None:
             return others
-        entries = np.array(matrix, object)
-        if entries.shape[-2:] == (2, 3):
-            entries = entries.reshape(*entries.shape[:-2], 6)
-        if entries.ndim > 2 or entries.shape[-1:] != (6,):
+        numbers = np.array(matrix, object)
+        if numbers.shape[-2:] == (2, 3):
+            numbers = numbers.reshape(*numbers.shape[:-2], 6)
+        if numbers.ndim > 2 or numbers.shape[-1:] != (6,):
             raise ValueError(f"{cls.name}: matrix must be six numbers, or two rows of three, got {matrix!r:.300}")
-        if entries.ndim == 1 and all(entry == 0 for entry in entries):
+        if numbers.ndim == 1 and all(entry == 0 for entry in numbers):
             return others
-        return others | dict(zip(_ENTRIES, entries.T.tolist(), strict=True))
+        return others | dict(zip(_ENTRIES, numbers.T.tolist(), strict=True))
 
     def matrix(self, sides: tuple[Any, Any]) -> Matrix:
         a, b, c, d, e, f = (np.asarray(getattr(self, name), np.float64) for name in _ENTRIES)
@@ -157,17 +192,41 @@ class WarpAffine(Affine):
 
 
 @declare("lens_correction")
-class LensCorrection(Banded, EffectOperator, Geometric):
-    """Undoes a lens's distortion, as OpenCV's ``undistort``, whose arguments and whole-numbered centres it has."""
+class LensCorrection(Banded, EffectOperator, Geometric, Listed):
+    """Undoes a lens's distortion, as OpenCV's ``undistort``, whose arguments and whole-numbered centres it has.
+
+    Either argument may also be a list with one for each sample of a batch.
+    """
 
     effect = warps.UNDISTORT
 
     camera_matrix: tuple[float, ...] = argument(_CAMERA)
     distortion_coeffs: tuple[float, ...] = argument(_COEFFICIENTS)
+    lenses: tuple[float, ...] | None = argument(_LENSES, None)
+    """The kernel's numbers for each sample of a batch, if they differ. The two above are then the first sample's."""
+
+    @classmethod
+    def respelled(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        own, names = super().respelled(arguments), ("camera_matrix", "distortion_coeffs")
+        given = [own.get(name) for name in names]
+        are_listed = [_is_for_each_sample(*pair) for pair in zip(given, [(4, 9), (4, 5, 8)], strict=True)]
+        if not any(are_listed):
+            return own
+        cameras, coefficients = (
+            [check(cls.name, name, entry) for entry in (values if is_listed else [values])]
+            for check, name, values, is_listed in zip((_CAMERA, _COEFFICIENTS), names, given, are_listed, strict=True)
+        )
+        if all(are_listed) and len(cameras) != len(coefficients):
+            raise ValueError(
+                f"{cls.name}: camera_matrix is for {len(cameras)} samples, distortion_coeffs for {len(coefficients)}"
+            )
+        count = max(len(cameras), len(coefficients))
+        lenses = [_lens(cameras[row % len(cameras)], coefficients[row % len(coefficients)]) for row in range(count)]
+        return own | dict(zip(names, (cameras[0], coefficients[0]), strict=True), lenses=lenses, slot=SLOTS)
 
     def fill(self, frames: Frames) -> None:
-        fx, _, cx, _, fy, cy = self.camera_matrix[:6]
-        frames.set(fx, fy, cx, cy, *self.distortion_coeffs)
+        lenses = np.reshape(self.lenses or _lens(self.camera_matrix, self.distortion_coeffs), (-1, _LENS))
+        frames.set(*self.chosen_rows("camera_matrix or distortion_coeffs", lenses).T)
         frames.table["arguments"][:, warps.IS_MASK] = self.is_mask(frames.source)
 
 

@@ -1,8 +1,11 @@
-"""Weather, noise and shade. Alpha stays as it is."""
+"""Weather, noise and shade. Alpha stays as it is, except under shot noise."""
+
+from typing import Self
 
 import numpy as np
 
-from arraykit.kernels.effects import weather
+from arraykit.fields import Field
+from arraykit.kernels.effects import elements, weather
 from arraykit.ops.any_image import Banded
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import PerSample, argument, declare
@@ -28,14 +31,19 @@ class Vignette(Banded, EffectOperator):
 
 @declare("snow")
 class Snow(EffectOperator, Levelled):
-    """Multiplies the lightness of HLS by 2.5 wherever it is below ``snow``."""
+    """Multiplies the lightness of HLS by ``brightness_coefficient`` wherever it is below ``snow``.
+
+    ``dark_mode`` first lifts the shadows, by a factor that falls from 2.5 at black to 1 at 100 of 255.
+    """
 
     effect = weather.SNOW
 
     snow: PerSample = argument(SHARE, 0.5, per_sample=True)
+    brightness_coefficient: PerSample = argument(checks.real(1, 4), 2.5, per_sample=True)
+    dark_mode: PerSample = argument(checks.FLAG, False, per_sample=True)
 
     def fill(self, frames: Frames) -> None:
-        frames.set(self.snow)
+        frames.set(self.snow, self.brightness_coefficient, self.dark_mode)
 
 
 @declare("rain")
@@ -93,3 +101,22 @@ class SaltAndPepper(Banded, EffectOperator, Levelled, Random):
     def fill(self, frames: Frames) -> None:
         frames.table["key"] = self.noise_keys()
         frames.set(self.p_noise, self.p_salt, self.noise_val, self.salt_val)
+
+
+@declare("shot_noise")
+class ShotNoise(Banded, EffectOperator, Levelled, Random):
+    """``poisson(x / f) * f`` of every channel, where f is ``noise_factor`` 255ths of white. With 0 nothing changes."""
+
+    effect = elements.SHOT_NOISE
+    by_element = True
+
+    noise_factor: PerSample = argument(checks.real(0), 0.1, per_sample=True)
+    band: int = argument(checks.integer(0), 0, public=False)
+    """Which of an image's many bands it is given, so that each gets noise of its own."""
+
+    def for_band(self, band: int, source: Field) -> Self:
+        return self.replaced(band=band)
+
+    def fill(self, frames: Frames) -> None:
+        frames.table["key"] = self.noise_keys(self.band)
+        frames.set(self.noise_factor * (self.levels(frames.source).white / 255))

@@ -66,25 +66,29 @@ def as_floats(values: Any) -> np.ndarray:
 def _packed(values: Any) -> Floats:
     if isinstance(values, Floats):
         return values
-    packed = Floats(values if isinstance(values, str) else base64.b64encode(as_floats(values).tobytes()).decode())
-    as_floats(packed.array)
+    if isinstance(values, str):
+        as_floats((packed := Floats(values)).array)
+        return packed
+    data = as_floats(values).tobytes()
+    packed = Floats(base64.b64encode(data).decode())
+    vars(packed)["array"] = np.frombuffer(data, "<f4")  # which saves decoding it again
     return packed
 
 
-_FLOATS = checks.Check("an array of finite numbers", _packed)
+FLOATS = checks.Check("an array of finite numbers", _packed)
 
 
 @declare("linear_transformation")
 class LinearTransformation(ArrayOperator):
     """As torchvision's: ``(x - mean) @ matrix`` of each image, flattened channels first. It gives float32."""
 
-    matrix: Floats = argument(_FLOATS)
-    mean: Floats = argument(_FLOATS)
+    matrix: Floats = argument(FLOATS)
+    mean: Floats = argument(FLOATS)
 
     @classmethod
     def respelled(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
         given = (name for name in ("matrix", "mean") if arguments.get(name) is not None)
-        return super().respelled(arguments) | {name: _FLOATS(cls.name, name, arguments[name]) for name in given}
+        return super().respelled(arguments) | {name: FLOATS(cls.name, name, arguments[name]) for name in given}
 
     def validate(self) -> None:
         count, entries = len(self.mean.array), len(self.matrix.array)

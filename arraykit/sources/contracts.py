@@ -227,7 +227,8 @@ class Choice(NamedTuple):
 
     def part(self, slots: Any) -> Self:
         """Returns the choice of only the rows ``slots``, which are a list or a slice."""
-        return self._replace(indices=self.indices[slots], keys=self.keys._replace(indices=self.keys.indices[slots]))
+        keys = self.keys._replace(indices=self.keys.indices[slots], places=self.keys.slots()[slots])
+        return self._replace(indices=self.indices[slots], keys=keys)
 
 
 class Feed(NamedTuple):

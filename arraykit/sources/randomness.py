@@ -19,6 +19,12 @@ class Keys(NamedTuple):
     seed: int
     epoch: int
     indices: np.ndarray
+    places: np.ndarray | None = None
+    """Each sample's place in its batch, unless the samples are one whole batch in its order. No draw depends on it."""
+
+    def slots(self) -> np.ndarray:
+        """Returns each sample's place in its batch."""
+        return np.arange(len(self.indices)) if self.places is None else self.places
 
     def streams(self, purpose: int) -> np.ndarray:
         """Returns a hash for each sample, from which a kernel can make any number of draws."""

@@ -220,7 +220,7 @@ class RandomSolarize(Transform):
         self.threshold = checked(self.name, "threshold", checks.real(), threshold)
 
     def add_operators(self, sample: Sample, when: When) -> Sample:
-        return add_colour(self.name, sample, tones.Solarize, when, threshold=self.threshold)
+        return add_colour(self.name, sample, tones.Solarize, when, threshold=self.threshold, relative=False)
 
 
 class RandomAutocontrast(Transform):

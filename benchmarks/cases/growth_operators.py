@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import arraykit as ak
+from arraykit import types
 from arraykit.ops.core.declaration import DECLARED
 from arraykit.ops.core.randomness import Random
 from arraykit.ops.passes.base import Operator
@@ -28,6 +29,7 @@ def _arguments(count: int, height: int, width: int) -> dict[str, dict[str, Any]]
     half = height // 2, width // 2
     resizing = {"resize_height": half[0], "resize_width": half[1]}
     sized = {"size": half}
+    quarter = [1, 1, half[1], half[0]]
     camera = [width, 0, width / 2, 0, width, height / 2, 0, 0, 1]
     return {
         **dict.fromkeys(
@@ -43,6 +45,13 @@ def _arguments(count: int, height: int, width: int) -> dict[str, dict[str, Any]]
         "sharpness": {"factor": 2},
         "solarize": {"threshold": 128},
         "standardize": {"mean": 0.5, "std": 0.25},
+        "bitwise_ops": {"op": types.BITWISE_XOR},
+        "channel_permute": {"permutation": [2, 0, 1]},
+        "crop_and_patch": {"crop_roi": quarter, "patch_roi": quarter},
+        "erase": {"anchor": quarter[:2], "shape": quarter[2:]},
+        "remap": {"row_remap": np.full((height, width), 1.5), "col_remap": np.full((height, width), 1.5)},
+        "ricap": {"permutation": [0, 1, 2, 3], "crop_rois": [quarter] * 4},
+        "threshold": {"min": 100},
         "arithmetic": {"operation": "add"},
         "cast": {"dtype": "float16"},
         "center_crop": {"crop": half},
@@ -67,7 +76,8 @@ def _arguments(count: int, height: int, width: int) -> dict[str, dict[str, Any]]
 def _call(name: str, batch: np.ndarray) -> Callable[[], object]:
     kind = _OPERATORS[name]
     arguments = _arguments(*batch.shape[:3]).get(name, {}) | ({"seed": 0} if issubclass(kind, Random) else {})
-    return functools.partial(ak.ops.apply, name, *[batch] * kind.inputs, **arguments)
+    inputs = [batch, ak.ops.apply("tensor_mean", batch)] if name == "tensor_stddev" else [batch] * kind.inputs
+    return functools.partial(ak.ops.apply, name, *inputs, **arguments)
 
 
 def _worst(results: tuple[Result, ...], title: str) -> Result:

@@ -134,8 +134,46 @@ def _filter_jobs(cv2: Any) -> Iterator[_Job]:
     ]
 
 
+def _rocal_jobs(cv2: Any) -> Iterator[_Job]:
+    """rocAL's newer operators."""
+    for side in (3, 5, 7):
+        yield _Job(
+            "median_filter", {"kernel_size": side}, lambda x, dst, k=side: cv2.medianBlur(x, k, dst), None, 0, str(side)
+        )
+    for name, side in (("dilate", 3), ("dilate", 15), ("erode", 3), ("erode", 7)):
+        function, square = getattr(cv2, name), np.ones((side, side), np.uint8)
+        yield _Job(name, {"kernel_size": side}, lambda x, dst, f=function, s=square: f(x, s, dst), None, 0, str(side))
+    matrix, size = np.array([[1, 0.1, -9], [0.05, 1, 2], [4e-4, 2e-4, 1]]), (_WIDTH, _HEIGHT)
+    rows, columns = np.mgrid[:_HEIGHT, :_WIDTH].astype(np.float32)
+    down, across = rows + 5 * np.cos(columns / 8), columns + 5 * np.sin(rows / 8)
+    tint = np.column_stack([np.eye(3) * 0.7, np.array([255, 120, 0]) * 0.3])
+    yield from [
+        _Job("gaussian_filter", {"stddev": 1.5, "kernel_size": 7},
+             lambda x, dst: cv2.GaussianBlur(x, (7, 7), 1.5, dst, borderType=cv2.BORDER_REPLICATE), None),
+        _Job("warp_perspective", {"perspective": matrix, "origin": "corner"},
+             lambda x, dst: cv2.warpPerspective(x, matrix, size, dst, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP), None),
+        _Job("remap", {"row_remap": down, "col_remap": across},
+             lambda x, dst: cv2.remap(x, across, down, cv2.INTER_LINEAR, dst), None),
+        _Job("water", {"frequency_x": 1 / 8, "frequency_y": 1 / 8},
+             lambda x, dst: cv2.remap(x, across, down, cv2.INTER_NEAREST, dst), None),
+        _Job("threshold", {"min": 30, "max": 200},
+             lambda x, dst: cv2.cvtColor(cv2.inRange(x, (30,) * 3, (200,) * 3), cv2.COLOR_GRAY2RGB, dst), None, 0),
+        _Job("color_cast", {"alpha": 0.7, "rgb": [255, 120, 0]}, lambda x, dst: cv2.transform(x, tint, dst), None),
+        _Job("channel_permute", {"permutation": [2, 1, 0]},
+             lambda x, dst: cv2.cvtColor(x, cv2.COLOR_RGB2BGR, dst), None, 0),
+        _Job("color_to_greyscale", {}, lambda x, dst: cv2.cvtColor(x, cv2.COLOR_RGB2GRAY, dst).reshape(_HEIGHT, -1, 1),
+             None),
+        _Job("bitwise_ops", {"op": types.BITWISE_AND}, lambda x, dst: cv2.bitwise_and(x, x, dst), None, 0, "and"),
+        _Job("bitwise_ops", {"op": types.BITWISE_NOT}, cv2.bitwise_not, None, 0, "not"),
+        _Job("shot_noise", {"noise_factor": 5}, None, lambda dali, x: dali.fn.noise.shot(x, factor=5), None),
+        _Job("grid_mask", {"tile_width": 40}, None, lambda dali, x: dali.fn.grid_mask(x, tile=40, ratio=0.5), 0),
+        _Job("erase", {"anchor": [50, 50], "shape": [110, 110]}, None,
+             lambda dali, x: dali.fn.erase(x, anchor=[50, 50], shape=[110, 110]), 0),
+    ]  # fmt: skip
+
+
 def _race(job: _Job, batch: np.ndarray, options: Options) -> Result:
-    inputs = [batch] * (2 if job.name == "blend" else 1)
+    inputs = [batch] * (2 if job.name in ("blend", "bitwise_ops") else 1)
     contenders = {"ours": lambda: ak.ops.apply(job.name, *inputs, **job.arguments)}
     if job.opencv:
         contenders["OpenCV"] = with_opencv(batch, job.opencv)
@@ -159,5 +197,5 @@ def run(options: Options) -> Iterator[Result]:
     import cv2
 
     batch = photos.decoded(options, options.pick(64, quick=2), _WIDTH, _HEIGHT)
-    for jobs in (_colour_jobs, _resizing_jobs, _geometry_jobs, _filter_jobs):
+    for jobs in (_colour_jobs, _resizing_jobs, _geometry_jobs, _filter_jobs, _rocal_jobs):
         yield from (_race(job, batch, options) for job in jobs(cv2))

@@ -13,7 +13,7 @@ from arraykit.kernels.cpu.vectors import Vector, float32_lanes, fma
 from arraykit.kernels.elements import pixel_precision
 from arraykit.kernels.pixels import BANDS
 
-_reflected = inline(pixels.reflected)
+_within = inline(pixels.within)
 
 
 @kernel
@@ -29,12 +29,15 @@ def blur(dtype: np.dtype, channels: int) -> Kernel:
     def blur_rows(
         table: int, start: int, stop: int, first_band: int, stop_band: int, source: int, others: int, target: int
     ) -> None:
-        """A frame's arguments are the number of taps across and down. ``other`` has their weights, a row of each."""
+        """A frame's arguments are the number of taps across and down, and whether the edges are replicated.
+
+        ``other`` has the weights, a row for each direction.
+        """
         for index in range(start, stop):
             frame = frames_at(table, stop)[index]
             height, width = int64(frame.source.height), int64(frame.source.width)
             across, down = int64(frame.arguments[0]), int64(frame.arguments[1])
-            weights = others + frame.other.at
+            weights, replicates = others + frame.other.at, frame.arguments[2] > 0
             elements, margin = width * channels, across // 2 * channels
             scratch = np.zeros(
                 LINE + 8 * block + word * (2 * margin + LINE + 3 * (elements + margin + block)), np.uint8
@@ -57,7 +60,8 @@ def blur(dtype: np.dtype, channels: int) -> Kernel:
             for y in range(first, height * stop_band // BANDS):
                 gone = rows[0]
                 for tap in range(down):
-                    rows[tap] = source + frame.source.at + _reflected(y + tap - down // 2, height) * frame.source.row
+                    row = _within(y + tap - down // 2, height, replicates)
+                    rows[tap] = source + frame.source.at + row * frame.source.row
                 for step in range(0, elements if slides else 0, lanes):
                     x = min(step, elements - lanes)
                     if y == first:
@@ -86,7 +90,7 @@ def blur(dtype: np.dtype, channels: int) -> Kernel:
                 for beyond in range(1, across // 2 + 1):
                     for x in (-beyond, width - 1 + beyond):
                         for element in range(channels):
-                            value = get(line + word * (_reflected(x, width) * channels + element))
+                            value = get(line + word * (_within(x, width, replicates) * channels + element))
                             put(line + word * (x * channels + element), value)
                 for x in range(0, word * (elements + (across - group) * channels) if group > 1 else 0, 2 * wide):
                     at = line - word * margin + x

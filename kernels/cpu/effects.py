@@ -60,26 +60,29 @@ class _Image(FrameImage):
         levels = [(word & 255).real() for word in (low, low >> 8, low >> 16, low >> 24, high, high >> 8)]
         return levels[:3], levels[3:]
 
+    def _lanes(self) -> int:
+        return int(self.pixel.x.value.type.count)
+
     def _first_column(self) -> Lanes:
         return Lanes(self.pixel.code, self.pixel.code.builder.extract_element(self.pixel.x.value, I32(0)))
 
     def _loaded(self, first: Lanes, row: Lanes) -> Values:
         dtype, channels = self.pixel.dtype, self.pixel.channels
         at = self.address + (row * self.row).long() + first.long() * (dtype.itemsize * channels)
-        return load_pixels(at, dtype, channels, lanes=_lanes(channels))
+        return load_pixels(at, dtype, channels, lanes=self._lanes())
 
     def here(self, right: Lanes | int = 0, down: Lanes | int = 0) -> Values:
         p, first = self.pixel, self._first_column() + right
         row = clamp(p.y + down, 0, self.height - 1)
         return switch(
-            (first >= 0) & (first + _lanes(p.channels) <= self.width),
+            (first >= 0) & (first + self._lanes() <= self.width),
             lambda: self.fetch(clamp(p.x + right, 0, self.width - 1), row),
             lambda: self._loaded(first, row),
         )
 
     def here_or_black(self) -> Values:
         p, first = self.pixel, self._first_column()
-        is_inside = (first + _lanes(p.channels) <= self.width) & (p.y < self.height)
+        is_inside = (first + self._lanes() <= self.width) & (p.y < self.height)
         return switch(is_inside, super().here_or_black, lambda: self._loaded(first, p.y))
 
 

@@ -13,7 +13,7 @@ from arraykit.kernels.pixels import MAX_TAPS
 
 BLOCK = _BLOCK_X, _BLOCK_Y = 64, 4
 
-_reflected, _load_float = inline(pixels.reflected), loader(FLOAT32)
+_within, _load_float = inline(pixels.within), loader(FLOAT32)
 
 
 def _tile_width(dtype: np.dtype) -> int:
@@ -34,24 +34,28 @@ def blur(dtype: np.dtype, channels: int) -> Function:
     room = _BLOCK_Y * line
 
     def blur_tile(table: int, source: int, other: int, target: int) -> None:
-        """A frame's arguments are the number of taps across and down. ``other`` has their weights, a row of each."""
+        """A frame's arguments are the number of taps across and down, and whether the edges are replicated.
+
+        ``other`` has the weights, a row for each direction.
+        """
         lines, total = cuda.shared.array(room, real), cuda.local.array(channels, real)
         frame = table + cuda.blockIdx.x * FRAME_BYTES
         at, height, width, row = read_image(frame + SOURCE)
         weights, _, _, weights_row = read_image(frame + OTHER)
         across, down = int32(_load_float(frame, ARGUMENTS)[0]), int32(_load_float(frame, ARGUMENTS + 4)[0])
+        replicates = _load_float(frame, ARGUMENTS + 8)[0] > 0
         left, y = int32(cuda.blockIdx.y * tile_width), int32(cuda.blockIdx.z * _BLOCK_Y + cuda.threadIdx.y)
         columns, own = min(width - left, tile_width), cuda.threadIdx.y * line
         if columns <= 0:
             return
         if y < height:
             for x in range(cuda.threadIdx.x, columns + across - 1, _BLOCK_X):
-                column = source + at + _reflected(left + x - (across >> 1), width) * channels * size
+                column = source + at + _within(left + x - (across >> 1), width, replicates) * channels * size
                 for c in range(channels):
                     total[c] = 0
                 for tap in range(down):
                     weight = load_weight(other + weights, weights_row + word * tap)[0]
-                    pixel = column + _reflected(y + tap - (down >> 1), height) * row
+                    pixel = column + _within(y + tap - (down >> 1), height, replicates) * row
                     for c in range(channels):
                         total[c] = cuda.fma(load(pixel, c * size)[0], weight, total[c])
                 for c in range(channels):

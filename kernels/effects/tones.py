@@ -125,7 +125,9 @@ def _policy_round(p: Pixel) -> Values:
 
 
 def _one_grey(p: Pixel) -> Values:
-    return [luma(p.source.here())]
+    """Whether blue is the first channel."""
+    pixel = p.source.here()
+    return switch(p.argument(0) > 0, lambda: [luma(pixel)], lambda: [luma(pixel[::-1])])
 
 
 def _three_greys(p: Pixel) -> Values:

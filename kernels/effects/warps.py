@@ -17,6 +17,7 @@ from arraykit.kernels.lanes import (
     minimum,
     mix,
     rint,
+    sinpi,
     sqrt,
     switch,
     where,
@@ -24,6 +25,10 @@ from arraykit.kernels.lanes import (
 
 IS_MASK = 14
 """The place of the argument that makes a linear effect take the nearest pixel."""
+
+DISTORTION = 12
+"""The place of the argument that is one of the next three."""
+PERSPECTIVE, WAVES, TABLE = range(3)
 
 SAMPLING = 8
 BUMPS, BUMP_LEVELS = 6, 4096
@@ -98,8 +103,18 @@ def _near(image: FrameImage, x: Lanes, y: Lanes, reach: Lanes | float) -> Lanes:
 
 def warp(p: Pixel) -> Values:
     """Two rows of the matrix from the result to the source, the filter and its reach, and a fill for each channel."""
-    a, b, c, d, e, f, kind, reach = p.arguments(0, 8)
-    x, y = fma(p.x.real(), a, fma(p.y.real(), b, c)), fma(p.x.real(), d, fma(p.y.real(), e, f))
+    return _filtered(p, *_mapped(p))
+
+
+def _mapped(p: Pixel) -> Values:
+    """The pixel's place, times the two rows of a matrix that are the first six arguments."""
+    a, b, c, d, e, f = p.arguments(0, 6)
+    return [fma(p.x.real(), a, fma(p.y.real(), b, c)), fma(p.x.real(), d, fma(p.y.real(), e, f))]
+
+
+def _filtered(p: Pixel, x: Lanes, y: Lanes) -> Values:
+    """The source at that place, with the filter and the fill among the arguments of ``warp``."""
+    kind, reach = p.arguments(6, 2)
     fill = [value.spread_as(x) for value in p.arguments(8, p.channels)]
     return switch(
         where(_near(p.source, x, y, reach), minimum(kind.integer(), LINEAR + 1) + 1, 0),
@@ -108,6 +123,34 @@ def warp(p: Pixel) -> Values:
         lambda: _bilinear(p.source, x, y, fill),
         lambda: _smooth(p.source, x, y, fill, kind.integer(), reach),
     )
+
+
+def _distort(p: Pixel) -> Values:
+    """Six numbers, the filter and the fill as for ``warp``, and from ``DISTORTION`` on its kind and two more numbers.
+
+    A perspective has the first two rows of its matrix and then the start of the third, which ends in 1. Waves have
+    an amplitude, a frequency and a phase for x and then for y; the last two are in half turns. For a table, the other
+    image holds the source's x for each pixel of the result, and below that its y.
+    """
+
+    def perspective() -> Values:
+        g, h = p.arguments(DISTORTION + 1, 2)
+        divisor = fma(p.x.real(), g, fma(p.y.real(), h, 1))
+        return [place / divisor for place in _mapped(p)]
+
+    def waves() -> Values:
+        def shifted(place: Lanes, along: Lanes, first_argument: int) -> Lanes:
+            amplitude, frequency, phase = p.arguments(first_argument, 3)
+            return fma(sinpi(fma(along.real(), frequency, phase)), amplitude, place.real())
+
+        return [shifted(p.x, p.y, 0), shifted(p.y, p.x, 3)]
+
+    def looked_up() -> Values:
+        table = p.table()
+        return [*table.here(), *table.here(down=table.height >> 1)]
+
+    x, y = switch(p.argument(DISTORTION).integer(), perspective, waves, looked_up)
+    return _filtered(p, clamp(x, -4, 2.0**20), clamp(y, -4, 2.0**20))  # a perspective has poles
 
 
 def _sampled(p: Pixel, x: Lanes, y: Lanes) -> Values:
@@ -243,4 +286,4 @@ def _jitter(p: Pixel) -> Values:
 
 
 WARP, UNDISTORT, FISH_EYE, PIXELATE, JITTER = map(Effect, (warp, _undistort, _fish_eye, _pixelate, _jitter))
-PROJECT, ELASTIC, PAD = map(Effect, (_project, _elastic, _pad))
+PROJECT, ELASTIC, PAD, DISTORT = map(Effect, (_project, _elastic, _pad, _distort))

@@ -5,13 +5,26 @@ import math
 from arraykit.kernels import noise
 from arraykit.kernels.effects.tones import grey
 from arraykit.kernels.frames import Effect, Pixel
-from arraykit.kernels.lanes import Values, exp2, floor, fma, maximum, minimum, mix, where
+from arraykit.kernels.lanes import Lanes, Values, exp2, floor, fma, maximum, minimum, mix, where
+
+_SHADOWS = 100 / 255
+
+
+def split_alpha(pixel: Values) -> tuple[Values, Values]:
+    """The colours, and alpha if there is one."""
+    colours = 3 if len(pixel) >= 3 else 1
+    return pixel[:colours], pixel[colours:]
 
 
 def _split(p: Pixel) -> tuple[Values, Values]:
-    """The colours, and alpha if there is one."""
-    pixel, colours = p.source.here(), 3 if p.channels >= 3 else 1
-    return pixel[:colours], pixel[colours:]
+    return split_alpha(p.source.here())
+
+
+def smooth_noise(key: Lanes, x: Lanes, y: Lanes) -> Lanes:
+    """A field from 0 to 1, which is uniform noise at whole places and smooth between them. No place is negative."""
+    across, down = (t * t * fma(t, -2, 3) for t in (x - floor(x), y - floor(y)))
+    a, b, c, d = (noise.uniform(key, x.integer() + right, y.integer() + low) for low in (0, 1) for right in (0, 1))
+    return mix(mix(a, b, across), mix(c, d, across), down)
 
 
 def _vignette(p: Pixel) -> Values:
@@ -23,15 +36,19 @@ def _vignette(p: Pixel) -> Values:
 
 
 def _snow(p: Pixel) -> Values:
-    """The lightness below which a pixel is bleached."""
+    """The lightness below which a pixel is bleached, the factor that bleaches it, and whether to lift shadows first."""
     colours, alpha = _split(p)
     high, low = colours[0], colours[0]
     for value in colours[1:]:
         high, low = maximum(high, value), minimum(low, value)
     before = (high + low) * 0.5
-    after = minimum(before * 2.5, p.white)
+    threshold, factor, is_dark = p.arguments(0, 3)
+    lift = maximum(fma(before, -1.5 / (p.white * _SHADOWS), 2.5), 1)  # from 2.5 at black to 1 where the shadows end
+    lifted = where(is_dark > 0, before * lift, before)
+    is_snow = lifted < threshold * p.white
+    after = minimum(where(is_snow, lifted * factor, lifted), p.white)
     chroma = minimum(after, p.white - after) / maximum(minimum(before, p.white - before), 1e-30)
-    bleached = (before > 0) & (before < p.argument(0) * p.white)  # floats may lie below black
+    bleached = (before > 0) & (is_snow | (lifted > before))  # floats may lie below black
     return [where(bleached, fma(value - before, chroma, after), value) for value in colours] + alpha
 
 
@@ -49,9 +66,7 @@ def _fog(p: Pixel) -> Values:
     (colours, alpha), (intensity, greying) = _split(p), p.arguments(0, 2)
     per_pixel = 4 / maximum(p.source.width, p.source.height).real()
     x, y = p.x.real() * per_pixel, p.y.real() * per_pixel
-    across, down = (t * t * fma(t, -2, 3) for t in (x - floor(x), y - floor(y)))
-    a, b, c, d = (noise.uniform(p.key, x.integer() + right, y.integer() + low) for low in (0, 1) for right in (0, 1))
-    density = minimum((mix(mix(a, b, across), mix(c, d, across), down) + 0.5) * intensity, 1)
+    density = minimum((smooth_noise(p.key, x, y) + 0.5) * intensity, 1)
     faded = (mix(value, grey(p, colours), greying) for value in colours)
     return [fma(p.white - value, density, value) for value in faded] + alpha
 

@@ -220,3 +220,17 @@ def test_the_draws_of_a_box_aware_crop_never_change(scenes):
         [58, 57],
         [39, 67],
     ]
+
+
+def test_boxes_follow_a_perspective_and_refuse_ripples(scenes):
+    def warped(x):
+        return fn.warp_perspective(x, perspective=[1.1, 0.1, 2, 0, 1.2, -1, 0.003, -0.002, 1], when=coin())
+
+    (batch,) = detection(scenes, warped)
+    for image, boxes in zip(batch.outputs[0], batch.boxes, strict=True):
+        covered = np.zeros(image.shape[:2], bool)
+        for left, top, right, bottom in np.rint(boxes).astype(int):
+            covered[max(top - 1, 0) : bottom + 1, max(left - 1, 0) : right + 1] = True
+        assert not image[~covered].any() and image[covered].any()
+    with pytest.raises(ValueError, match="water: boxes cannot follow it"):
+        detection(scenes, fn.water).build()

@@ -240,8 +240,8 @@ def test_a_masks_fill_is_never_lost():
 
 
 def test_a_function_of_a_whole_batch_is_not_given_one_sample():
-    with pytest.raises(ValueError, match="called 'image_batch', but it would get one sample"):
-        outputs("cpu", lambda x: fn.python_function(x, function=lambda image_batch: image_batch[:, :, ::-1]))
+    mirrored = outputs("cpu", lambda x: fn.python_function(x, function=lambda image_batch: image_batch[:, :, ::-1]))
+    assert np.array_equal(mirrored, outputs("cpu", lambda x: fn.flip(x, horizontal=1)))
     with pytest.raises(IndexError) as error:
         outputs("cpu", lambda x: fn.python_function(x, function=lambda images: images[:, :, ::-1, :]))
     assert "one sample, of shape (26, 37, 3)" in error.value.__notes__[1]

@@ -23,8 +23,9 @@ CASES |= {
     "crop_mirror_normalize": {"crop": (9, 9), "mean": 9, "std": 3, "mirror": [1, 0, 1] * 2},
 }
 OF_COLOURS = ["color_temp", "color_twist", "hue", "saturation", "snow", "fog", "photometric_distort"]
-OF_RGB = ["grayscale", "jpeg_compression"]
-OTHERWISE = ["pixel_noise", "shuffle_channels", "to_rgb"]
+OF_COLOURS += ["color_cast", "spatter", "threshold"]
+OF_RGB = ["grayscale", "jpeg_compression", "color_to_greyscale"]
+OTHERWISE = ["pixel_noise", "shuffle_channels", "to_rgb", "channel_permute", "shot_noise"]
 PICTURES = noise((COUNT, 26, 37, 13), "u1")
 
 
@@ -60,8 +61,9 @@ def test_bands_are_shuffled_and_get_noise_of_their_own(xp):
     assert (shuffled == orders[:, None, None]).all() and (np.sort(orders) == np.arange(13)).all()
     assert len({*map(bytes, orders)}) == COUNT and orders[-1].tolist() == list(range(13))
     assert_same_bytes(run("to_rgb", numbered, {})[0], host(numbered))
-    noisy = run("pixel_noise", np.full_like(PICTURES, 128), {})[0]
-    assert abs(np.corrcoef(noisy[..., 0].ravel(), noisy[..., 12].ravel())[0, 1]) < 0.1
+    for name, arguments in (("pixel_noise", {}), ("shot_noise", {"noise_factor": 2})):
+        noisy = run(name, np.full_like(PICTURES, 128), arguments)[0]
+        assert abs(np.corrcoef(noisy[..., 0].ravel(), noisy[..., 12].ravel())[0, 1]) < 0.1
 
 
 def test_a_linear_transformation_takes_many_bands():

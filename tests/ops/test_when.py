@@ -20,7 +20,8 @@ BY_DEFAULT = [
     "exposure", "color_temp", "gamma_correction", "color_twist", "fish_eye", "pixelate", "jitter", "blur", "vignette",
     "snow", "rain", "fog", "snp_noise", "rand_augment", "trivial_augment", "blend", "invert", "autocontrast",
     "equalize", "grayscale", "shuffle_channels", "pixel_noise", "photometric_distort", "auto_augment", "aug_mix_chain",
-    "random_blend",
+    "random_blend", "median_filter", "gaussian_filter", "dilate", "erode", "spatter", "grid_mask", "water", "magnitude",
+    "phase", "non_linear_blend", "bitwise_not",
 ]  # fmt: skip
 # Arguments with which each changes the pictures.
 ON_BYTES = {
@@ -49,6 +50,15 @@ ON_BYTES = {
     "affine": {"angle": 20, "translate_x": np.arange(COUNT) / 20},
     "random_perspective": {},
     "elastic": {},
+    "threshold": {"min": 60},
+    "channel_permute": {"permutation": [2, 0, 1]},
+    "color_cast": {"alpha": 0.5, "rgb": np.arange(3 * COUNT) * 9},
+    "shot_noise": {"noise_factor": 9},
+    "erase": {"anchor": np.arange(2 * COUNT), "shape": [9] * 2 * COUNT, "num_boxes": 1},
+    "crop_and_patch": {"crop_roi": [1, 2, 9, 9], "patch_roi": [5, 5, 9, 9]},
+    "bitwise_ops": {"op": types.BITWISE_XOR},
+    "warp_perspective": {"perspective": [1, 0.2, 0, 0, 1, 0, 0.01, 0, 1]},
+    "remap": dict(zip(("row_remap", "col_remap"), np.mgrid[:26, :37] * 0.9, strict=True)),
     "clip": {"low": 50, "high": 90},
     "gaussian_noise": {"stddev": np.arange(1, 1 + COUNT) * 3},
 }
@@ -58,6 +68,7 @@ ON_FLOATS = {
     "standardize": {"mean": [9, 8, 7], "std": 3},
     "percentile_normalize": {},
     "log1p": {},
+    "log": {},
     "warp_volume": {"angles": (0, 0, 20), "elastic": 2},
     "blur_volume": {"sigma": 1},
     "intensity_window": {"low": 50, "high": np.arange(90, 90 + COUNT)},
@@ -83,6 +94,9 @@ RESHAPE = {
     "slice": {"anchor": [1], "shape": [9]},
     "pad": {"before": 1},
     "transpose": {"perm": [1, 0, 2]},
+    "ricap": {"permutation": [1, 0, 5, 2], "crop_rois": [[1, 2, 9, 8]] * 4},
+    "color_to_greyscale": {},
+    **{f"tensor_{name}": {} for name in ("sum", "mean", "stddev", "min", "max")},
 }
 OF_CLIPS = {"sequence_rearrange", "temporal_subsample"}
 RESHAPE_SOME = {
@@ -155,7 +169,8 @@ def test_only_the_chosen_samples_change_their_size(xp, name):
 
 @pytest.mark.parametrize("name", RESHAPE)
 def test_an_operator_that_changes_shapes_refuses_it(name):
-    with pytest.raises(ValueError, match=f"{name}: when needs a result of the input's shape.* may change a sample's"):
+    reasons = "when needs a result of the input's shape.* may change a sample's|it cannot apply to only some samples"
+    with pytest.raises(ValueError, match=f"{name}: ({reasons})"):
         run(name, pictures(COUNT), RESHAPE[name], when=1)
 
 

@@ -60,6 +60,9 @@ FUSED = RESAMPLING | {
     "posterize": lambda x: fn.posterize(x, bits=3 + coin()),
     "grayscale": lambda x: fn.grayscale(x, when=coin()),
     "shuffle_channels": fn.shuffle_channels,
+    "channel_permute": lambda x: fn.channel_permute(x, permutation=[2, 0, 1], when=coin()),
+    "color_cast": lambda x: fn.color_cast(x, alpha=uniform([0.5, 1]), rgb=np.arange(15) * 17),
+    "bitwise_not": lambda x: fn.bitwise_ops(x, op=types.BITWISE_NOT),
 }
 OPERATORS = FUSED | {
     "blend": lambda x: fn.blend(x, fn.crop(fn.hue(x))),
@@ -103,6 +106,27 @@ OPERATORS = FUSED | {
     "auto_augment": lambda x: fn.auto_augment(x, policy="svhn"),
     "aug_mix_chain": lambda x: fn.aug_mix(x, mixture_width=1, chain_depth=1),
     "random_blend": lambda x: fn.aug_mix(x, mixture_width=2, when=coin()),
+    "median_filter": lambda x: fn.median_filter(x, kernel_size=3 + 2 * coin()),
+    "gaussian_filter": fn.gaussian_filter,
+    "dilate": fn.dilate,
+    "erode": lambda x: fn.erode(x, when=coin()),
+    "threshold": lambda x: fn.threshold(x, min=uniform([40, 90])),
+    "color_to_greyscale": lambda x: fn.to_rgb(fn.color_to_greyscale(x, subpixel_layout=1)),
+    "shot_noise": lambda x: fn.shot_noise(x, noise_factor=uniform([1, 20])),
+    "spatter": fn.spatter,
+    "grid_mask": lambda x: fn.grid_mask(x, grid_angle=uniform()),
+    "erase": lambda x: fn.erase(x, anchor=[1, 2, 9, 9], shape=[5, 6, 20, 3], fill_value=[1, 200, 3]),
+    "water": fn.water,
+    "warp_perspective": lambda x: fn.warp_perspective(x, perspective=[1, 0, 0, 0, 1, 0, uniform([0, 0.01]), 0, 1]),
+    "remap": lambda x: fn.remap(x, row_remap=np.mgrid[:20, :25][1] * 0.9, col_remap=np.mgrid[:20, :25][0] * 1.1),
+    "ricap": lambda x: fn.ricap(
+        fn.crop_or_pad(x, size=(20, 20)), permutation=[1, 0, 2, 1], crop_rois=[[2, 3, 15, 12]] * 4
+    ),
+    "crop_and_patch": lambda x: fn.crop_and_patch(x, fn.lut(x), crop_roi=[9, 9, 12, 12], patch_roi=[0, 3, 12, 12]),
+    "non_linear_blend": lambda x: fn.non_linear_blend(x, fn.lut(x), stddev=uniform([5, 20])),
+    "magnitude": lambda x: fn.magnitude(x, fn.lut(x)),
+    "phase": lambda x: fn.phase(x, fn.lut(x)),
+    "bitwise_ops": lambda x: fn.bitwise_ops(x, fn.crop(x), op=types.BITWISE_XOR),
     "copy": lambda x: fn.copy(fn.nop(x)),
 }
 ENDINGS = [

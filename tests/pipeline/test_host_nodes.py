@@ -158,14 +158,6 @@ def test_a_functions_mistakes(photos, function, error, message):
         )
 
 
-def test_rocals_function_of_a_whole_batch_is_refused(photos):
-    def graph():
-        return fn.python_function(fn.decoders.image(fn.readers.file(photos)[0]), function=abs, dtype=ak.types.FLOAT)
-
-    with pytest.raises(TypeError, match=r"no argument 'dtype'.* whole batch, and this one a single sample"):
-        pipeline("cpu", graph)
-
-
 def test_a_function_cannot_drop_a_mask_by_returning_it(photos):
     def graph():
         return fn.python_function(fn.decoders.image(fn.readers.file(photos)[0]), function=np.ma.masked_all_like)

@@ -83,6 +83,16 @@ def _blurred(x: np.ndarray, _: np.ndarray) -> np.ndarray:
     return np.lib.stride_tricks.sliding_window_view(padded, (5, 5), (1, 2)) @ weights @ weights / weights.sum() ** 2
 
 
+def _medians(x: np.ndarray, _: np.ndarray) -> np.ndarray:
+    padded = np.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), "edge")
+    return np.median(np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2)), axis=(4, 5))
+
+
+def _under_a_grid(x: np.ndarray, _: np.ndarray) -> np.ndarray:
+    rows, columns = np.ogrid[: x.shape[1], : x.shape[2]]
+    return x * ((rows % 16 >= 8) | (columns % 16 >= 8))[..., None]
+
+
 def _compressed(x: np.ndarray, _: np.ndarray) -> np.ndarray:
     files = [io.BytesIO() for _ in x]
     for image, file in zip(x, files, strict=True):
@@ -127,6 +137,21 @@ FAMILIES = [
         _nearest_operation, 1, is_random=True,
     ),
     Family("blur", _images, lambda x: ops.apply("gaussian_blur", x, kernel_size=5, sigma=1.5), _blurred, 1),
+    Family("median, dilate, erode", _images, lambda x: ops.apply("median_filter", x), _medians, 0),
+    Family(
+        "perspective, remap", _images,
+        lambda x: ops.apply("warp_perspective", x, perspective=[2, 0, 10, 0, 2, 6, 0, 0, 2]), _shifted, 0,
+    ),
+    Family("overlays", _images, lambda x: ops.apply("grid_mask", x), _under_a_grid, 0),
+    Family(
+        "pairs of images", _images, lambda x: ops.apply("magnitude", x, x),
+        lambda x, _: np.minimum(x * 2**0.5, 255), 0.51,
+    ),
+    Family(
+        "shot noise", lambda rng: np.full((2, 131, 173, 3), 100, np.uint8),
+        lambda x: ops.apply("shot_noise", x, noise_factor=1, seed=1),
+        lambda x, found: _with_standard_noise(x / 10, found / 10) * 10, 0.7, is_random=True,
+    ),
     Family("JPEG compression", _images, lambda x: ops.apply("jpeg_compression", x, quality=60), _compressed, 0),
     Family(
         "linear transformation", lambda rng: rng.normal(size=(70, 3, 5, 1)).astype(np.float32),

@@ -84,9 +84,9 @@ class Groups:
         seed, position, constants, _ = requests[0]
         selections = [self._sampler.select(seed, request.position, request.filler) for request in requests]
         indices, draw_indices, paddings = zip(*selections, strict=True)
-        choice = Choice(
-            np.concatenate(indices), Keys(seed, position.epoch, np.concatenate(draw_indices)), dict(constants)
-        )
+        places = np.concatenate([np.arange(len(each)) for each in indices])
+        keys = Keys(seed, position.epoch, np.concatenate(draw_indices), places)
+        choice = Choice(np.concatenate(indices), keys, dict(constants))
         whole, made, _ = yield from self._executor.make_rows(choice, 0, None)
         self._note(whole, len(requests))
         results = []

@@ -5,7 +5,7 @@ shapes that come out of the node are not known earlier. To the nodes after it, t
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from arraykit.columns import ANNOTATIONS, ARRAY, PATH, Table
 from arraykit.fields import Field, Takes
@@ -50,6 +50,8 @@ class HostNode(Source):
     """
 
     is_stage = True
+    takes_whole_batch: ClassVar[bool] = False
+    """True for a node that takes all samples of a batch at once. No node that takes one at a time may follow it."""
 
     def takes(self) -> Takes:
         return Takes.samples(1)
@@ -57,6 +59,8 @@ class HostNode(Source):
     def check_after(self, earlier: Declaration) -> None:
         if isinstance(earlier, Operator) and earlier.mixes:
             raise ValueError(f"{self.name}: it takes a sample at a time, so it must come before {earlier.name}")
+        if isinstance(earlier, HostNode) and earlier.takes_whole_batch and not self.takes_whole_batch:
+            raise ValueError(f"{self.name}: it takes a sample at a time, so it must come before a function of batches")
 
     def feed(self, upstream: Upstream) -> Feed:
         """Returns the feed that gives this node's samples in the column ``ARRAY``, computed from ``upstream``."""

@@ -17,6 +17,7 @@ from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import DECLARED, Declaration
 from arraykit.ops.core.pairing import Geometric
 from arraykit.ops.core.randomness import Random
+from arraykit.ops.core.slots import SLOTS
 from arraykit.pipeline.graph import mixes
 from arraykit.pipeline.graph.nodes import Graph, Labels, Node, ParameterValues, check_node
 from arraykit.pipeline.graph.parameters import Distribution, Parameter, ParameterHandle, random_key
@@ -161,6 +162,8 @@ class Builder:
         return self.add(Labels).id if value.id is None else value.id
 
     def _argument(self, value: Any) -> Any:
+        if value is SLOTS:
+            value = ParameterHandle(Parameter(Distribution.SLOT, True, (0,)))
         if not isinstance(value, ParameterHandle):
             return value
         if value not in self._parameter_ids:

@@ -42,6 +42,8 @@ class Distribution(IntEnum):
     DISCRETE = 2
     NORMAL = 3
     COMPUTED = 4
+    SLOT = 5
+    """The sample's place in its batch."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Parameter(Varying):
         if not {
             Distribution.COMPUTED: not values and self.operation in _OPERATIONS and len(self.operands) == 2,
             Distribution.CONSTANT: len(values) == 1,
+            Distribution.SLOT: values == (0,) and self.integer,
             Distribution.UNIFORM: len(values) == 2 and values[0] <= values[1],
             Distribution.NORMAL: len(values) == 2 and values[1] >= 0 and not self.integer,
             Distribution.DISCRETE: len(values) == len(self.frequencies)
@@ -144,6 +147,8 @@ class Parameter(Varying):
     def _drawn(self, keys: Keys, constants: Mapping[int, float], known: dict["Parameter", Any]) -> Any:
         if self.kind == Distribution.CONSTANT:
             return constants[self.id]
+        if self.kind == Distribution.SLOT:
+            return keys.slots().astype(np.int32)
         if self.kind == Distribution.COMPUTED:
             result = self._computed(lambda operand: operand.draw(keys, constants, known))
             return result if result.ndim else result.item()

@@ -206,7 +206,7 @@ class Caching:
         return table
 
 
-def _with_annotations(caching: Callable[[Choice], Table], reader: Feed, choice: Choice) -> Table:
+def with_annotations(caching: Callable[[Choice], Table], reader: Feed, choice: Choice) -> Table:
     """Adds the annotations of cached rows, since a cache holds only arrays. Their records are read, not decoded."""
     table = caching(choice)
     names = table.add(NAME)
@@ -253,7 +253,7 @@ class CacheNode(HostNode):
         accepts = functools.partial(_has_whole_crops, upstream.steps, upstream.field)
         caching: Callable[[Choice], Table] = Caching(store, digest, upstream.data, upstream.compute, lenient, accepts)
         if upstream.annotations:
-            caching = functools.partial(_with_annotations, caching, upstream.annotations)
+            caching = functools.partial(with_annotations, caching, upstream.annotations)
         last = upstream.steps[-1].declaration
         whole = type(last) is ImageDecoder and upstream.field.layout == Layout.NHWC and not any(last.most_sides())
         return host_feed(caching, upstream.field, whole)

@@ -41,6 +41,15 @@ class PythonFunction(HostNode):
         """Where boxes follow the function, a result of another size is an error."""
         return Motion.SAME
 
+    def field_of(self, source: Field, dtype: np.dtype, shape: tuple[int, ...]) -> Field:
+        """The field of results of that dtype, of which one has that shape."""
+        layout = source.layout if len(shape) == len(source.shape) else Layout.NONE
+        layout = layout if self.output_layout is None else self.output_layout
+        field = Field(dtype, layout, shape, source.kind if dtype == source.dtype else Kind.ARRAY)
+        if is_clip(source) and len(shape) == 4 and layout in (Layout.NHWC, Layout.NCHW):
+            return clip_field(field._replace(shape=shape[1:]), shape[0])
+        return field
+
     def feed(self, upstream: Upstream) -> Feed:
         """The function is called once here, to learn the dtype and rank of its results."""
         source = upstream.field
@@ -53,16 +62,31 @@ class PythonFunction(HostNode):
             return result[ARRAY][0]
 
         call.model = array = first_usable(result_of, len(upstream.listing.names))
-        layout = source.layout if array.ndim == len(source.shape) else Layout.NONE
-        layout = layout if self.output_layout is None else self.output_layout
-        field = Field(array.dtype, layout, array.shape, source.kind if array.dtype == source.dtype else Kind.ARRAY)
-        if is_clip(source) and array.ndim == 4 and layout in (Layout.NHWC, Layout.NCHW):
-            field = clip_field(field._replace(shape=array.shape[1:]), len(array))
+        field = self.field_of(source, array.dtype, array.shape)
         if source.sample_rate is not None:  # a function that changes the length may have resampled the audio
             field = field._replace(sample_rate=source.sample_rate if call.has_kept_shape else OPEN_RATE)
         if upstream.has_boxes:
             call.sides = Axes.of(source).sides, Axes.of(field).sides
         return host_feed(call, field)
+
+
+def called(name: str, function: Callable[..., Any], inputs: list[Any], subject: str, note: str) -> np.ndarray:
+    """Returns a copy of the function's result. An exception gets notes that name ``subject``, and then ``note``."""
+    try:
+        returned = function(*inputs)
+    except SampleError:
+        raise
+    except Exception as error:
+        error.add_note(f"in python_function {name!r}, for {subject}")
+        error.add_note(note)
+        if isinstance(error, StopIteration):  # which would pass for the end of the epoch
+            raise RuntimeError(f"python_function: {name} raised StopIteration") from error
+        raise
+    # A copy, since it may hand out one buffer each time.
+    array = np.array(on_host(operand(returned))) if not isinstance(returned, tuple | None) else None
+    if array is None or array.dtype.kind not in "biufcV":
+        raise TypeError(f"python_function: {name} must return one array of numbers, got {returned!r:.200}")
+    return array
 
 
 class _Calling:
@@ -80,21 +104,9 @@ class _Calling:
         """The axes of height and width in the input and in the result, if boxes need those to stay the same."""
 
     def _result(self, path: str, inputs: list[Any]) -> np.ndarray:
-        try:
-            # Copies, since it may change them or keep them, and they are views of a whole batch.
-            returned = self._function(*(each.copy() for each in inputs))
-        except SampleError:
-            raise
-        except Exception as error:
-            error.add_note(f"in python_function {self._name!r}, for {path}")
-            error.add_note(f"It got one sample, of shape {inputs[0].shape}, and not a whole batch as in rocAL.")
-            if isinstance(error, StopIteration):  # which would pass for the end of the epoch
-                raise RuntimeError(f"python_function: {self._name} raised StopIteration") from error
-            raise
-        # A copy again, since it may hand out one buffer each time.
-        array = np.array(on_host(operand(returned))) if not isinstance(returned, tuple | None) else None
-        if array is None or array.dtype.kind not in "biufcV":
-            raise TypeError(f"python_function: {self._name} must return one array of numbers, got {returned!r:.200}")
+        copies = [each.copy() for each in inputs]  # it may change or keep them, and they are views of a whole batch
+        note = f"It got one sample, of shape {inputs[0].shape}. With batch_processing=True it gets a whole batch."
+        array = called(self._name, self._function, copies, path, note)
         if self.model is None:
             self.has_kept_shape = array.shape == inputs[0].shape
         if self.model is not None and (array.dtype, array.ndim) != (self.model.dtype, self.model.ndim):

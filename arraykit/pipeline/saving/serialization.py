@@ -12,7 +12,7 @@ from arraykit.ops.core.declaration import DECLARED
 from arraykit.pipeline.engine.executor import thread_count
 from arraykit.pipeline.graph.nodes import Graph, Node, Settings, check_node_count
 from arraykit.pipeline.graph.plan import node_field
-from arraykit.pipeline.host import caching, foreground, functions, spacing  # noqa: F401
+from arraykit.pipeline.host import batch_functions, caching, foreground, functions, regions, spacing  # noqa: F401
 from arraykit.pipeline.rocal import rocal_files
 from arraykit.pipeline.saving import sealing, wire
 from arraykit.reading import (  # noqa: F401

@@ -16,6 +16,7 @@ _INSTANCES = {
     Distribution.DISCRETE: "CustomRand",
     Distribution.NORMAL: "NormalRand",
     Distribution.COMPUTED: "ComputedParameter",
+    Distribution.SLOT: "SlotParameter",
 }
 _KINDS = {name: kind for kind, name in _INSTANCES.items()}
 # For each type: the field of a single value, and that of a vector.

@@ -1,0 +1,122 @@
+"""rocAL's operators that make one image of two, other than ``blend``. The result has the size of the first."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+from arraykit.fields import Field
+from arraykit.kernels.effects import elements
+from arraykit.kernels.effects.elements import Combination
+from arraykit.kernels.effects.overlays import Overlay
+from arraykit.kernels.pixels import MAX_SIDE
+from arraykit.ops.any_image import Banded
+from arraykit.ops.core import checks
+from arraykit.ops.core.declaration import PerSample, argument, declare
+from arraykit.ops.core.levels import Levelled, with_white
+from arraykit.ops.core.slots import Listed, listed
+from arraykit.ops.covering import Overlaying
+from arraykit.ops.mixing import OfTwoImages
+from arraykit.ops.passes.edits import Edits
+from arraykit.ops.passes.effect import Frames
+from arraykit.ops.passes.image import Action, FusedOperator
+from arraykit.types import BitwiseOp
+
+REGIONS = listed(checks.integer(0, MAX_SIDE), 4, "[x, y, width, height] in pixels, or that for each sample")
+
+
+@declare("non_linear_blend")
+class NonLinearBlend(OfTwoImages, Overlaying):
+    """As ``blend``, but the share of a is ``exp(-r**2 / (2 * stddev**2))``, at r pixels from its centre."""
+
+    overlay = Overlay.SPOTLIGHT
+
+    stddev: PerSample = argument(checks.real(1e-6), 50.0, per_sample=True)
+
+    def arguments_of(self, frames: Frames) -> tuple[Any, ...]:
+        return (-0.5 / math.log(2) / np.float64(self.stddev) ** 2,)
+
+
+@declare("crop_and_patch")
+class CropAndPatch(OfTwoImages, Overlaying, Listed):
+    """Pastes the region ``crop_roi`` of b into the region ``patch_roi`` of a.
+
+    The regions' top left corners meet, and what does not fit is cut off. Beyond its edges b is black.
+    """
+
+    overlay = Overlay.PATCH
+    entry_sizes: ClassVar = {"crop_roi": 4, "patch_roi": 4}
+
+    crop_roi: tuple[int, ...] = argument(REGIONS, (0, 0, 0, 0))
+    patch_roi: tuple[int, ...] = argument(REGIONS, (0, 0, 0, 0))
+
+    def arguments_of(self, frames: Frames) -> tuple[Any, ...]:
+        crop, patch = self.rows_of("crop_roi"), self.rows_of("patch_roi")
+        ends = patch[:, :2] + np.minimum(crop[:, 2:], patch[:, 2:])
+        return *patch[:, :2].T, *ends.T, *(crop - patch)[:, :2].T
+
+
+class _ByElement(OfTwoImages):
+    effect = elements.COMBINE
+    by_element = True
+
+
+@declare("magnitude")
+class Magnitude(_ByElement, Levelled):
+    """``sqrt(a**2 + b**2)``. The images' corners meet, and beyond its edges b is black."""
+
+    def fill(self, frames: Frames) -> None:
+        frames.set(Combination.MAGNITUDE)
+
+
+@declare("phase")
+class Phase(_ByElement, Levelled):
+    """``atan2(a, b)``, scaled so that a right angle is white. The corners meet, and beyond its edges b is black."""
+
+    def fill(self, frames: Frames) -> None:
+        frames.set(Combination.PHASE)
+
+
+def _require_integers(owner: str, source: Field) -> None:
+    if source.dtype.kind not in "iu":
+        raise ValueError(f"{owner}: the images must be integers, got {source.dtype}; fn.cast converts them")
+
+
+@declare("bitwise_ops")
+class BitwiseOps(_ByElement):
+    """``a & b``, ``a | b`` or ``a ^ b`` of integers. The images' corners meet, and beyond its edges b is 0.
+
+    With ``types.BITWISE_NOT`` it is ``~a``, and b may be left out.
+    """
+
+    op: BitwiseOp = argument(checks.choice(list(BitwiseOp)[:3])._replace(expected=checks.choice(BitwiseOp).expected))
+
+    def check(self, source: Field) -> None:
+        _require_integers(self.name, source)
+
+    def result(self, *sources: Field) -> Field:
+        return super().result(*(with_white(source, None) for source in sources))
+
+    def fill(self, frames: Frames) -> None:
+        frames.set(Combination.AND + self.op)
+
+
+@declare("bitwise_not")
+class BitwiseNot(Banded, FusedOperator):
+    """``~x`` of integers: what ``bitwise_ops`` is with ``types.BITWISE_NOT``."""
+
+    actions = Action.STEP
+
+    def check(self, source: Field) -> None:
+        _require_integers("bitwise_ops", source)
+
+    def result(self, *sources: Field) -> Field:
+        return super().result(with_white(sources[0], None))
+
+    def record(self, edits: Edits, source: Field) -> None:
+        edits.adjust(gain=(-1,), offset=int(~source.dtype.type(0)))
+
+
+def is_negation(op: Any) -> bool:
+    """Whether the ``op`` of ``bitwise_ops`` asks for ``BitwiseNot``. Raises ``ValueError`` if it is no operation."""
+    return bool(checks.choice(BitwiseOp)(BitwiseOps.name, "op", op) == BitwiseOp.BITWISE_NOT)
