@@ -93,6 +93,7 @@ def test_rocals_getters(device, photos):
         assert flat.reshape(5, 2).tolist() == sizes
     assert (pipe._multiplier, pipe._offset) == ([0.5, 0.5, 0.25], [-0.5, -1, -0.75])
     assert (pipe._batch_size, pipe._device_id, pipe._tensor_layout, pipe._reader) == (5, 0, types.NCHW, "labelReader")
+    assert (pipe._seed, pipe._name, pipe._last_batch_policy) == (pipe.seed, None, types.LAST_BATCH_FILL)
     assert pipe._output_memory_type == (types.HOST_MEMORY if device == "cpu" else types.DEVICE_MEMORY)
     with pytest.raises(RuntimeError, match="gives no boxes"):
         pipe.get_bounding_box_cords()

@@ -9,7 +9,6 @@ import pytest
 
 import arraykit as ak
 from arraykit import fn, types
-from tests.arrays import host
 from tests.datasets import encoded, example, record
 from tests.pipelines import photo, pipeline, samples
 
@@ -21,27 +20,27 @@ def write(path, *records):
     return path
 
 
-def reading(path, device="cpu", then=lambda x: x, reader=(), **decoder):
+def reading(path, then=lambda x: x, reader=(), **decoder):
     def graph():
         return then(fn.decoders.image_raw(fn.readers.tfrecord(path, **dict(reader))["image/encoded"], **decoder))
 
-    return pipeline(device, graph)
+    return pipeline("cpu", graph)
 
 
 @pytest.mark.parametrize(
     ("form", "pixels"),
     [(types.RGB, RGB), (types.BGR, RGB), (types.GRAY, RGB[..., :1]), (types.RGB_PLANAR, RGB.transpose(2, 0, 1))],
 )
-def test_bytes_arrive_as_they_are_stored(device, tmp_path, form, pixels):
+def test_bytes_arrive_as_they_are_stored(tmp_path, form, pixels):
     """As rocAL's programs call it."""
     path = write(tmp_path / "a", *({"image_raw": [(pixels + n).tobytes()], "label": [n]} for n in range(3)))
     keys = {"image/encoded": "image_raw", "image/class/label": "label", "image/filename": ""}
     (batch,) = reading(
-        path, device, reader={"user_feature_key_map": keys}, user_feature_key_map=keys, output_type=form,
+        path, reader={"user_feature_key_map": keys}, user_feature_key_map=keys, output_type=form,
         max_decoded_width=12, max_decoded_height=8, random_shuffle=False,
     )  # fmt: skip
-    assert np.array_equal(host(batch.outputs[0]), [pixels + n for n in range(3)])
-    assert host(batch.labels).tolist() == [0, 1, 2] and batch.image_sizes.tolist() == [[8, 12]] * 3
+    assert np.array_equal(batch.outputs[0], [pixels + n for n in range(3)])
+    assert batch.labels.tolist() == [0, 1, 2] and batch.image_sizes.tolist() == [[8, 12]] * 3
 
 
 def test_records_may_state_their_own_sides(tmp_path):

@@ -71,6 +71,9 @@ class RocalMethods(RocalAnnotations):
     _reverse_channels = property(lambda self: self._settings.reverse_channels)
     _multiplier = property(lambda self: scaling_of(self._settings)[0])
     _offset = property(lambda self: scaling_of(self._settings)[1])
+    _seed = property(lambda self: self._settings.seed)
+    _last_batch_policy = property(lambda self: self._built().graph.reader.last_batch_policy)
+    _name: str | None = None  # an iterator that is modelled on rocAL's sets it to ``_reader``
     _reader = property(lambda self: _reader_name(self._built().graph.reader))
 
     @property
