@@ -1,4 +1,4 @@
-"""The transforms of colour. They apply to a sample's images alone, and give all of those the same draws.
+"""The transforms of colour. They apply only to a sample's images, and give all images of a sample the same draws.
 
 As in torchvision, white is an integer dtype's maximum, and 1 for floats.
 """
@@ -20,14 +20,17 @@ Reach = float | Sequence[float] | None
 
 
 def checked(owner: str, name: str, check: checks.Check, given: Any) -> Any:
-    """``given``, which must pass ``check``, as a number or a tuple of them. Unlike a check, it rounds nothing."""
+    """Checks ``given``, and returns it as a number or a tuple of numbers.
+
+    Unlike ``check`` itself, it rounds nothing.
+    """
     check(owner, name, given)
     plain = np.asarray(given).tolist()
     return tuple(plain) if isinstance(plain, list) else plain
 
 
 def colour_nodes(owner: str, sample: Sample) -> dict[str, Any]:
-    """The sample's images, of which there must be one."""
+    """Returns the nodes of the sample's images by name. Raises ``ValueError`` if it has none."""
     if not (images := images_of(sample)):
         raise ValueError(
             f"{owner}: the samples have no image, only the fields {', '.join(sample.entries)}; declare one with "
@@ -46,12 +49,14 @@ def add_colour(owner: str, sample: Sample, kind: type[Declaration], when: When, 
 
 
 class ColorJitter(Transform):
-    """Changes brightness, contrast, saturation and hue by random amounts, in a random order.
+    """Changes brightness, contrast, saturation and hue by random amounts, in a random order. None changes nothing.
 
     Args:
-        brightness: The range to draw a factor from, or how far that reaches from 1. So are ``contrast`` and
-            ``saturation``. None leaves it as it is.
-        hue: The range of turns, or how far that reaches from 0; at most 0.5.
+        brightness: The range to draw the factor from. One number v means from 1 - v to 1 + v, but not below 0.
+        contrast: The same for the contrast.
+        saturation: The same for the saturation.
+        hue: The range of the rotation, as a fraction of the colour wheel. One number v, at most 0.5, means from -v to
+            v.
 
     Example::
 
@@ -77,10 +82,14 @@ class ColorJitter(Transform):
 
 
 class RandomPhotometricDistort(Transform):
-    """SSD's changes of brightness, contrast, saturation, hue and the channels' order, each with the probability ``p``.
+    """Changes brightness, contrast, saturation, hue and the order of the channels at random, as SSD does.
 
     Args:
-        brightness: The range to draw a factor from. So are ``contrast`` and ``saturation``, and ``hue`` in turns.
+        brightness: The range of the factor on the brightness.
+        contrast: The range of the factor on the contrast.
+        saturation: The range of the factor on the saturation.
+        hue: The range of the rotation, as a fraction of the colour wheel.
+        p: The probability of each of the five changes.
 
     Example::
 
@@ -113,7 +122,10 @@ class RandomPhotometricDistort(Transform):
 
 
 class Grayscale(Transform):
-    """Gives the grey level, in ``num_output_channels`` channels: 1 or 3.
+    """Converts images to their grey level.
+
+    Args:
+        num_output_channels: 1, or 3 for three equal channels.
 
     Example::
 
@@ -144,7 +156,7 @@ class RandomGrayscale(Transform):
 
 
 class RGB(Transform):
-    """Gives a grey image three channels. Others stay as they are.
+    """Gives a grey image three channels. An image that has three or more stays as it is.
 
     Example::
 
@@ -174,7 +186,7 @@ class RandomChannelPermutation(Transform):
 
 
 class RandomInvert(Transform):
-    """Takes each value from white, with the probability ``p``.
+    """Replaces each value by white minus that value, with the probability ``p``.
 
     Example::
 
@@ -189,7 +201,10 @@ class RandomInvert(Transform):
 
 
 class RandomPosterize(Transform):
-    """Rounds each value down to one of ``2**bits`` levels, with the probability ``p``. ``bits`` is from 0 to 8.
+    """Rounds each value down to one of a few levels, with the probability ``p``.
+
+    Args:
+        bits: How many bits remain, from 0 to 8, so that there are ``2**bits`` levels.
 
     Example::
 
@@ -205,10 +220,11 @@ class RandomPosterize(Transform):
 
 
 class RandomSolarize(Transform):
-    """Inverts the values that are at least ``threshold``, with the probability ``p``.
+    """Inverts the bright values, with the probability ``p``.
 
     Args:
-        threshold: On the image's own scale, such as 128 for uint8 and 0.5 for floats.
+        threshold: The least value that is inverted, on the image's own scale: such as 128 for uint8, and 0.5 for
+            floats.
 
     Example::
 
@@ -254,7 +270,10 @@ class RandomEqualize(Transform):
 
 
 class RandomAdjustSharpness(Transform):
-    """Changes the sharpness with the probability ``p``. A factor of 0 smooths, 1 changes nothing, and 2 sharpens.
+    """Sharpens or smooths images, with the probability ``p``.
+
+    Args:
+        sharpness_factor: 0 smooths, 1 changes nothing, and 2 sharpens.
 
     Example::
 
