@@ -129,6 +129,7 @@ from arraykit.fn._torchvision import (
     to_dtype,
     zoom_out,
 )
+from arraykit.fn._video import sequence_rearrange, temporal_subsample
 from arraykit.fn._volumes import pad, random_window, resize_volume, rot90, slice, transpose
 
 __all__ = [
@@ -247,6 +248,7 @@ __all__ = [
     "sanitize_boxes",
     "saturation",
     "scale_jitter",
+    "sequence_rearrange",
     "sharpness",
     "shot_noise",
     "shuffle_channels",
@@ -259,6 +261,7 @@ __all__ = [
     "spectrogram",
     "ssd_random_crop",
     "standardize",
+    "temporal_subsample",
     "tensor_add_tensor_float",
     "tensor_max",
     "tensor_mean",

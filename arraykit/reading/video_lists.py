@@ -10,11 +10,9 @@ from arraykit.errors import SampleError, printable
 from arraykit.files import paths
 from arraykit.formats.video.video_file import VideoFile
 
-_GAP, _NUMBER = r"[\s,;]++", r"([0-9]{1,12}(?:\.[0-9]*)?|\.[0-9]+)"
 _FILE_NAME = r"\.[0-9]?[A-Za-z]\w{1,4}"
-_LINE = re.compile(
-    rf"""["']?(.{{1,4000}}{_FILE_NAME})["']?{_GAP}([+-]?[0-9]{{1,18}})(?:\.0+)?(?:{_GAP}{_NUMBER}(?:{_GAP}{_NUMBER})?)?"""
-)
+_LINE = re.compile(rf"""["']?(.{{1,4000}}{_FILE_NAME})["']?(?:\s*+([,;])|\s)(.*)""")
+"""The path, the mark that separates the columns unless that is white space, and the other columns."""
 _ROUNDING = 6e-4  # seconds by which Matroska's times, which are whole milliseconds, may be off
 
 
@@ -47,6 +45,22 @@ class Excerpt(NamedTuple):
         return first, stop
 
 
+def _excerpt(line: str, in_frames: bool) -> Excerpt | None:
+    """None if the line is no entry. An empty start or end is 0."""
+    if not (entry := _LINE.fullmatch(line)):
+        return None
+    cells = [cell.strip().strip("\"'") for cell in entry[3].split(entry[2])]
+    try:
+        label = float(cells[0])
+        start, end = (float(cell or 0) for cell in cells[1:] + [""] * (3 - len(cells)))
+    except (ValueError, IndexError):
+        return None
+    wholes = (label, start, end) if in_frames else (label,)
+    if not (0 <= start < 1e12 and 0 <= end < 1e12 and abs(label) < 1e15 and all(each % 1 == 0 for each in wholes)):
+        return None
+    return Excerpt(entry[1].replace("\\", "/").removeprefix("./"), int(label), start, end, in_frames)
+
+
 def read_excerpts(owner: str, path: str, in_frames: bool) -> list[Excerpt]:
     """Comments and empty lines are passed over, and so is a header before the first entry."""
     excerpts: list[Excerpt] = []
@@ -58,12 +72,10 @@ def read_excerpts(owner: str, path: str, in_frames: bool) -> list[Excerpt]:
     for number, line in enumerate(lines, 1):
         if not line or line.startswith("# ") or not (excerpts or number > 10 or re.search(_FILE_NAME, line)):
             continue
-        entry = _LINE.fullmatch(line)
-        start, end = (float(entry[3] or 0), float(entry[4] or 0)) if entry else (0, 0)
-        if not entry or (in_frames and (start % 1 or end % 1)):
+        if not (excerpt := _excerpt(line, in_frames)):
             raise ValueError(
                 f"{owner}: line {number} of {printable(path)} must be a path, an integer label, and perhaps a start "
                 f"and an end in {'whole frames' if in_frames else 'seconds'}, got {line[:200]!r}"
             )
-        excerpts.append(Excerpt(entry[1].replace("\\", "/").removeprefix("./"), int(entry[2]), start, end, in_frames))
+        excerpts.append(excerpt)
     return excerpts

@@ -49,10 +49,10 @@ def write(
     return path
 
 
-def remux(sources, path, *, shift=0, drop=0, in_order=False):
+def remux(sources, path, *, shift=0, drop=0, in_order=False, all_keys=False):
     """Joins the packets of some files, ``shift`` frames earlier and without the first ``drop``.
 
-    ``in_order`` gives them timestamps that hide any reordering.
+    ``in_order`` gives them timestamps that hide any reordering, and ``all_keys`` flags each as a key.
     """
     with av.open(str(path), "w") as container:
         stream, offset = None, -shift
@@ -67,6 +67,7 @@ def remux(sources, path, *, shift=0, drop=0, in_order=False):
                     ticks = round(offset / 25 / packet.time_base)
                     packet.pts, packet.stream = packet.pts + ticks, stream
                     packet.dts = None if packet.dts is None else packet.dts + ticks
+                    packet.is_keyframe |= all_keys
                     container.mux(packet)
                 offset += len(packets)
     return path

@@ -1,5 +1,7 @@
 """Any frames of a video file are those of a plain sequential decode."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -73,6 +75,8 @@ KINDS = {
     "odd.mp4": lambda path: write(path, pix_fmt="yuv444p", size=(51, 37)),
     "mpeg4.avi": lambda path: write(path, codec="mpeg4", options={"g": "12"}),
     "mpeg4-b.avi": lambda path: write(path, codec="mpeg4", options={"g": "12", "bf": "2"}),
+    "packed-xvid.avi": lambda path: Path(__file__).parents[1] / "fixtures" / path.name,
+    "false-keys.mkv": lambda path: remux([write(path.with_name("whole.mp4"), codec="libvpx-vp9")], path, all_keys=True),
     "mpeg4-b.mp4": lambda path: write(path, codec="mpeg4", options={"g": "12", "bf": "2"}),
     "mpeg2.mkv": lambda path: write(path, codec="mpeg2video", options={"g": "12", "bf": "2"}),
     "mjpeg.avi": lambda path: write(path, codec="mjpeg", pix_fmt="yuvj420p"),
@@ -87,7 +91,7 @@ KINDS = {
     "wide-pixels.mp4": lambda path: write(path, prepare=widen_pixels),
     "two-sizes.mkv": two_sizes,
 }
-NEED_THE_START = {"refresh.mp4", "palette.avi"}
+NEED_THE_START = {"refresh.mp4", "palette.avi", "false-keys.mkv"}
 NEED_THE_CONTAINER = {"palette.avi"}
 
 

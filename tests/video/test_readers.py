@@ -67,7 +67,7 @@ def test_image_types(videos, image_type, pixel_format):
 def test_video_resize_and_rearranging(device, videos):
     def graph():
         clips, labels = fn.readers.video_resize(3, 20, 16, file_root=videos[0], step=20, normalized=True)
-        return fn._video.sequence_rearrange(clips, new_order=[2, 0, 0, 1]), labels
+        return fn.sequence_rearrange(clips, new_order=[2, 0, 0, 1]), labels
 
     expected = all_clips(videos[1], 3, 20, 3)
     (batch,) = pipeline(device, graph, 8)
@@ -150,6 +150,7 @@ def test_shards_serializing_and_resuming(videos):
         ('\ufeffpath,label,start\r\n\r\n"run\\a.mp4",7,26,\r\n', {"file_list_frame_num": True}, range(26, 29)),
         ("# seconds\nrun/a.mp4\t7\t0.1\t0.3", {}, range(3, 6)),
         ("run/a.mp4 7 0.1 0.3", {"file_list_include_preceding_frame": True}, range(2, 7)),
+        ('"run/a.mp4";"7";"";"2E-01"', {}, range(4)),
         ("run/b.mkv 7 0.72 0.88", {}, range(18, 21)),
     ],
 )
@@ -166,6 +167,7 @@ def test_a_list_chooses_parts(videos, tmp_path, text, options, firsts):
     ("line", "error", "message"),
     [
         ("a.mp4", ValueError, "line 1 of .*list.txt must be a path, an integer label"),
+        ("a.mp4 0 0,3", ValueError, "a start and an end in seconds, got 'a.mp4 0 0,3'"),
         ("a.mp4 0 0 9", SampleError, "a.mp4: it has 0.4 seconds, and its line in the list asks for 0 to 9"),
         ("a.mp4 0 0.3 0.1", SampleError, "asks for 0.3 to 0.1"),
         ("gone.mp4 0", SampleError, "gone.mp4: it cannot be read"),

@@ -229,18 +229,20 @@ class _Scan:
         return self.visible[np.argsort(times, kind="stable")]
 
 
-def _order_by_decoding(path: str, file: File, family: str) -> tuple[np.ndarray, Any]:
-    """The packet of each frame, and the first frame."""
-    shown, first = array.array("i"), None
+def _order_by_decoding(path: str, file: File, family: str) -> tuple[np.ndarray, list[int], Any]:
+    """The packet of each frame, the packets that gave key frames, and the first frame."""
+    shown, keys, first = array.array("i"), [], None
     with containers.video_stream(path, file, family) as stream:
         context = stream.codec_context
         context.options = {"skip_loop_filter": "all"}  # the pixels are not used
         for frame in _numbered_frames(stream, context):
             first = first or frame
             shown.append(-1 if frame.pts is None else frame.pts)
+            if frame.key_frame:
+                keys.append(shown[-1])
     if first is None:
         raise SampleError(path, "none of its frames can be decoded")
-    return np.array(shown, np.int32), first
+    return np.array(shown, np.int32), keys, first
 
 
 def _numbered_frames(stream: Any, context: Any) -> Iterator[Any]:
@@ -263,7 +265,8 @@ def scan(path: str, file: File) -> VideoIndex:
             shown, first, packets = found.order_by_time(context, family), found.first, found.packets
             may_skip = shown is not None and _may_skip(context)
             if shown is None:
-                shown, first = _order_by_decoding(path, file, family)
+                shown, true_keys, first = _order_by_decoding(path, file, family)
+                found.keys = found.keys[np.isin(found.keys, true_keys)]  # Xvid flags a key's placeholder too
                 if shown.min() < 0 or len(np.unique(shown)) < len(shown):
                     raise SampleError(path, "its frames cannot be told apart; encode it again, as H.264 for one")
                 stamps = np.sort(packets["time"][shown])

@@ -152,6 +152,8 @@ class VideoFile:
         missing, times = set(numbers.tolist()), self.index.packets["time"]
         with contextlib.closing(packets):
             for start, frame in _frames(context, packets, set(missing) if skips else None):
+                if start and frame.pts == start and not frame.key_frame:
+                    raise _Missed(self.path, "its container takes a frame for a key that is none")
                 is_wanted = frame.pts in missing
                 # A frame that is shown before the key at which decoding began may lack what it refers to.
                 if frame.is_corrupt and (is_wanted or times[frame.pts or 0] >= times[start]):
