@@ -1,4 +1,8 @@
-"""What an effect is given. An effect is a function that gives one pixel of the result; both targets compile it."""
+"""The contract of effects. An effect is a function that gives one pixel of a result, and compiles for the CPU and CUDA.
+
+Each sample of a batch has a *frame*, which is a row of the table ``FRAME``. It says where the sample's images are, and
+holds the effect's arguments. A *survey* is a measurement of the whole image that runs before the effect.
+"""
 
 import copy
 from collections.abc import Callable
@@ -10,7 +14,7 @@ from arraykit.kernels.elements import FLOAT32, FLOAT64, I32, I64
 from arraykit.kernels.lanes import Lanes, Values, where
 
 MAX_BYTES = 2**31 - 1
-"""Of one image, since the CPU gathers pixels by 32-bit offsets."""
+"""The most bytes that one image may span, since the CPU gathers pixels by 32-bit offsets."""
 
 _IMAGE = [("at", np.int64), ("height", np.int32), ("width", np.int32), ("row", np.int32), ("unused", np.int32)]
 
@@ -31,7 +35,7 @@ FRAME = np.dtype(
         ("unused", np.int32),
     ]
 )
-"""A row of the table, which has one for each sample. Pixels are interleaved."""
+"""One sample's row of an effect's table. The images that it describes have their channels last."""
 
 MEAN, AUTOCONTRAST, EQUALIZE = 1, 2, 3
 """The surveys. The last two write a table of tones to ``other``, as an image of 256 by 1 pixels.
@@ -49,7 +53,7 @@ def offset_of(field: str) -> int:
 
 
 class FrameImage:
-    """One of a frame's images. Each target says how its pixels are loaded."""
+    """The source or the other image of a frame. The CPU and CUDA each subclass it to load pixels."""
 
     def __init__(self, pixel: "Pixel", name: str, buffer: Lanes) -> None:
         load, at = buffer.code.load, offset_of(name)
@@ -57,15 +61,18 @@ class FrameImage:
         self.height, self.width, self.row = (load(pixel.frame, at + offset, I32) for offset in (8, 12, 16))
 
     def fetch(self, x: Lanes, y: Lanes) -> Values:
-        """The pixel at that place, which must be inside."""
+        """Returns the channels of the pixel at (x, y), which must be inside the image."""
         raise NotImplementedError
 
     def pair(self, x: Lanes, y: Lanes) -> tuple[Values, Values]:
-        """That pixel and the next, after which the row must have one more."""
+        """Returns the pixel at (x, y) and the one to its right. The row must have one more pixel after those two."""
         return self.fetch(x, y), self.fetch(x + 1, y)
 
     def here(self, right: Lanes | int = 0, down: Lanes | int = 0) -> Values:
-        """The pixel at the result's own place, or so far from it. Outside the image, the nearest one."""
+        """Returns the pixel at the result's own place, or that far from it.
+
+        Outside the image it returns the nearest pixel.
+        """
         raise NotImplementedError
 
     def here_or_black(self) -> Values:
@@ -74,7 +81,7 @@ class FrameImage:
 
 
 class Pixel:
-    """The place in the result, and the sample's row of the table."""
+    """What an effect is given: the place ``x``, ``y`` in the result, the two images, and the sample's arguments."""
 
     def __init__(
         self, image: type[FrameImage], dtype: np.dtype, channels: int, frame: Lanes, buffers: Values, x: Lanes, y: Lanes
@@ -93,7 +100,7 @@ class Pixel:
         return type(self.other)(floats, "other", self._others)
 
     def precise(self, value: Lanes) -> Lanes:
-        """A float32 in the precision of the image's pixels."""
+        """Converts a float32 to the precision of the image's pixels."""
         return value.double() if self.dtype == FLOAT64 else value
 
     def argument(self, index: Lanes | int) -> Lanes:
@@ -105,20 +112,24 @@ class Pixel:
 
 
 class Effect(NamedTuple):
-    """Its text names its kernels, so that of ``paint`` must be unique."""
+    """A function ``paint`` that returns the channels of one ``Pixel`` of the result.
+
+    It runs only while a kernel is compiled, on ``Lanes``. The function's name goes into its kernels' names, so it must
+    be unique.
+    """
 
     paint: Callable[[Pixel], Values]
     summand: Callable[[Pixel], Lanes] | None = None
-    """Of the ``MEAN`` survey."""
+    """Gives the value of one pixel that the ``MEAN`` survey averages."""
     channels: int | None = None
-    """Of the result, if it does not have the source's."""
+    """How many channels the result has, if that differs from the source."""
 
     def __str__(self) -> str:
         return self.paint.__name__.lstrip("_")
 
 
 def fill_tones(counts: Any, survey: int, tones: Any) -> None:
-    """One channel's table of 256 tones from its histogram, as Pillow makes it."""
+    """Fills one channel's lookup table of 256 ``tones`` from its histogram ``counts``, as Pillow does."""
     low, high, total = 255, 0, 0
     for level in range(256):
         if counts[level]:

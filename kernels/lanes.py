@@ -1,8 +1,9 @@
 """Arithmetic that is written once, in plain Python, and becomes vector code on the CPU and scalar code on CUDA.
 
-A function of ``Lanes`` runs while a kernel is compiled, and each operation on them writes one instruction. Python's
-own ``if`` and ``for`` so choose and unroll; ``switch`` and ``loop`` are those of the kernel. Nothing is fused or
-reordered unless it says ``fma``, so every kernel that holds such a function gets the same bits from it.
+A function of ``Lanes`` runs while a kernel is compiled, and each operation on them writes one LLVM instruction. So
+Python's own ``if`` chooses what is compiled and its ``for`` unrolls, while ``switch`` and ``loop`` branch and loop when
+the kernel runs. Nothing is fused or reordered unless it says ``fma``, so every kernel that holds such a function gets
+the same bits from it.
 
 Floats are float32, except the pixels of a float64 image. As in NumPy, an operation on both kinds gives float64.
 """
@@ -21,7 +22,10 @@ Values: TypeAlias = list["Lanes"]
 
 
 class Code:
-    """Where instructions are written. A target supplies those that are its own."""
+    """Writes the instructions of ``Lanes``.
+
+    ``CpuCode`` and ``CudaCode`` implement those that differ between the devices.
+    """
 
     conversions: ClassVar[Conversions]
 
@@ -36,7 +40,7 @@ class Code:
         raise NotImplementedError
 
     def load(self, address: "Lanes", offset: int, element: ir.Type = F32) -> "Lanes":
-        """One value for all lanes, from a table that does not change while the kernel runs."""
+        """Loads one value for all lanes. The memory must not change while the kernel runs."""
         value = self.builder.load(self.pointer((address + offset).value, element), align=4)
         value.set_metadata("invariant.load", self.builder.module.add_metadata([]))
         return Lanes(self, value)
@@ -58,7 +62,10 @@ def _spread(builder: ir.IRBuilder, value: ir.Value, model: ir.Value) -> ir.Value
 
 
 def _matched(*operands: Any) -> tuple[Code, list[ir.Value]]:
-    """With the same number of lanes. Python's numbers take the type of the last operand that is not one."""
+    """Returns the operands with the same number of lanes.
+
+    A Python number takes the type of the last ``Lanes`` among them.
+    """
     if any(isinstance(operand, Lanes) and operand.is_double for operand in operands):
         operands = tuple(operand.double() if isinstance(operand, Lanes) else operand for operand in operands)
     given = [operand for operand in operands if isinstance(operand, Lanes)]
@@ -90,7 +97,10 @@ def _comparison(symbol: str) -> Callable[["Lanes", Number], "Lanes"]:
 
 
 class Lanes:
-    """A float, an int32 or a truth value for each pixel at hand, or one for them all. Addresses are int64."""
+    """A value in a kernel: a float, an int32 or a truth value for each of the pixels at hand, or one for them all.
+
+    Addresses are int64. Python's operators work on ``Lanes``, and on ``Lanes`` with plain numbers.
+    """
 
     def __init__(self, code: Code, value: ir.Value) -> None:
         self.code, self.value = code, value
@@ -128,23 +138,26 @@ class Lanes:
         return Lanes(self.code, getattr(self.code.builder, instruction)(self.value, like(self.value, element)))
 
     def real(self) -> "Lanes":
+        """Converts integers to float32."""
         return self._cast("sitofp", F32)
 
     def integer(self) -> "Lanes":
-        """Truncated. It must be in range."""
+        """Converts floats to int32, rounding towards zero. They must be in range."""
         return self._cast("fptosi", I32)
 
     def long(self) -> "Lanes":
+        """Converts int32 to int64, for adding to an address."""
         return self._cast("sext", I64)
 
     def bits(self) -> "Lanes":
-        """Those of the value as float32."""
+        """Returns the bits of the value as a float32, as an int32."""
         return self.single()._cast("bitcast", I32)
 
     def from_bits(self) -> "Lanes":
         return self._cast("bitcast", F32)
 
     def spread_as(self, model: "Lanes") -> "Lanes":
+        """Repeats a single value in as many lanes as ``model`` has."""
         return Lanes(self.code, _spread(self.code.builder, self.value, model.value))
 
     def stored_as(self, dtype: np.dtype) -> "Lanes":
@@ -153,7 +166,7 @@ class Lanes:
         return Lanes(self.code, conversions.widen(builder, conversions.narrow(builder, self.value, dtype), dtype, F32))
 
     def any(self) -> "Lanes":
-        """One truth value for all lanes."""
+        """Returns one truth value, which says whether any lane is true."""
         if not isinstance(self.value.type, ir.VectorType):
             return self
         packed = self.code.builder.bitcast(self.value, ir.IntType(self.value.type.count))
@@ -172,13 +185,13 @@ fma, sqrt, floor, rint = map(_computed, ("fma", "sqrt", "floor", "rint"))
 
 
 def where(condition: Lanes, a: Number, b: Number) -> Lanes:
-    """``a`` or ``b`` must be ``Lanes``."""
+    """Returns ``a`` where ``condition`` is true, and otherwise ``b``. At least one of those two must be ``Lanes``."""
     code, values = _matched(condition, a, b)
     return Lanes(code, code.builder.select(*values))
 
 
 def shifted(value: Lanes, places: int) -> Lanes:
-    """An integer over ``2**places``, rounded down. ``>>`` takes its operand to have no sign."""
+    """Shifts a signed integer right, which rounds down. The operator ``>>`` treats its operand as unsigned."""
     return Lanes(value.code, value.code.builder.ashr(value.value, constant(value.value, places)))
 
 
@@ -191,7 +204,7 @@ def maximum(a: Lanes, b: Number) -> Lanes:
 
 
 def clamp(value: Lanes, low: Number, high: Number) -> Lanes:
-    """NaN gives ``low``."""
+    """Limits ``value`` to a range. NaN gives ``low``."""
     return minimum(maximum(value, low), high)
 
 
@@ -201,12 +214,15 @@ def limit(value: Lanes, low: Number, high: Number) -> Lanes:
 
 
 def mix(a: Number, b: Lanes, share: Number) -> Lanes:
-    """From ``a`` towards ``b``."""
+    """Interpolates linearly, from ``a`` where ``share`` is 0 to ``b`` where it is 1."""
     return fma(b - a, share, a)
 
 
 def switch(index: Lanes, *cases: Callable[[], Values]) -> Values:
-    """What the case of that number gives; only it runs. ``index`` is one for all lanes, and may be a truth value."""
+    """Runs only the case number ``index``, and returns its values.
+
+    ``index`` is one integer or truth value for all lanes.
+    """
     builder = index.code.builder
     blocks, end = [builder.append_basic_block() for _ in cases], builder.append_basic_block()
     jump = builder.switch(index.value, blocks[0])
@@ -249,7 +265,7 @@ def loop(count: Lanes, state: Values, body: Callable[[Lanes, Values], Values]) -
 
 
 def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
-    """The lowest comes first."""
+    """Evaluates a polynomial whose constant coefficient comes first."""
     total = fma(x, coefficients[-1], coefficients[-2])
     for coefficient in coefficients[-3::-1]:
         total = fma(total, x, coefficient)
@@ -257,7 +273,7 @@ def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
 
 
 def exp2(x: Lanes) -> Lanes:
-    """Within 3e-7 of it, from 2**-126 to 2**126."""
+    """Returns ``2**x``, within a relative 3e-7. ``x`` is clamped to between -126 and 126."""
     x = clamp(x, -126, 126)
     whole = rint(x)
     power = _polynomial(x - whole, [math.log(2) ** n / math.factorial(n) for n in range(7)])
@@ -265,7 +281,7 @@ def exp2(x: Lanes) -> Lanes:
 
 
 def log2(x: Lanes) -> Lanes:
-    """Of a positive number."""
+    """Returns the binary logarithm of a positive number."""
     exponent = (x.bits() + (0x3F800000 - 0x3F3504F3) >> 23) - 127  # leaves a fraction within sqrt(2) of 1
     fraction = (x.bits() - (exponent << 23)).from_bits()
     s = (fraction - 1) / (fraction + 1)

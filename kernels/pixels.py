@@ -1,4 +1,4 @@
-"""The table of samples of a fused pass, and the arithmetic that its kernels share on both targets."""
+"""The table of samples of a fused pass, and the arithmetic that its CPU and CUDA kernels share."""
 
 from typing import Any
 
@@ -9,17 +9,23 @@ from arraykit.device import BFLOAT16
 PIXEL_DTYPES = tuple(map(np.dtype, ("u1", "i1", "u2", "i2", "f4", "f2", BFLOAT16, "f8")))
 
 MAX_SIDE = 1 << 17
-"""Up to here weights are exact in float32, and an image's tiles fit a CUDA grid."""
+"""The greatest height or width.
+
+Up to it, a filter's weights are exact in float32, and an image's tiles fit a CUDA grid.
+"""
 
 MAX_CHANNELS = 4
 
 MAX_TAPS = 255
-"""Of a blur, along one axis."""
+"""The most taps that a blur may have along one axis."""
 
 MIRROR, UPSIDE_DOWN = 1, 2
 
 BANDS = 16
-"""A CPU kernel does a range of this many shares of each sample's rows, so that threads can share one image."""
+"""Each sample's rows are divided into this many bands.
+
+A CPU kernel does a range of them, so threads can share one image.
+"""
 
 SAMPLE = np.dtype(
     [
@@ -63,5 +69,8 @@ def within(index: int, size: int, replicates: bool) -> int:
 
 
 def adjust(value: Any, centre: Any, gain: Any, offset: Any) -> Any:
-    """Normalization has no offset, so targets with and without a fused multiply-add give it the same bits."""
+    """Returns ``(value - centre) * gain + offset``.
+
+    Normalization has no offset, so devices with and without a fused multiply-add give it the same bits.
+    """
     return (value - centre) * gain + offset

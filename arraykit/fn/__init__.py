@@ -1,4 +1,26 @@
-"""rocAL's functions. Each adds a node to a pipeline's graph, and checks its arguments there and then."""
+"""The functions that build a pipeline's graph, with rocAL's names. Each adds a node and checks its arguments at once.
+
+An operator takes a node ``x``, which is the result of a decoder or of another operator, and returns the node of its
+result. Nothing is computed until the pipeline runs. An argument that is one number usually also takes a parameter, such
+as ``fn.uniform([0, 1])``, which gives each sample its own value. ``docs/reference.md`` marks those arguments, and has
+each operator's formula and a picture.
+
+These keywords mean the same in every operator that takes them:
+
+- ``when`` is a parameter such as ``fn.random.coin_flip()``. Samples for which it is 0 pass unchanged.
+- ``output_layout`` and ``output_dtype`` convert the result. By default the dtype stays, and the layout is NHWC for
+  rocAL's operators and the input's for the others.
+- ``white`` is the pixel value of full brightness. By default it follows from the dtype and the earlier operators.
+- ``seed`` varies an operator's own random draws, on top of the pipeline's seed.
+- ``device`` is accepted for rocAL's programs. The pipeline decides where operators run.
+
+Example::
+
+    with ak.Pipeline(batch_size=8) as pipe:
+        files, labels = fn.readers.file("photos")
+        x = fn.random_resized_crop(fn.decoders.image(files), size=224)
+        pipe.set_outputs(fn.flip(x, horizontal=fn.random.coin_flip()))
+"""
 
 from arraykit.fn import decoders, random, readers
 from arraykit.fn._arrays import (

@@ -36,10 +36,23 @@ def random_window(
     seed: int = 0,
     device: str | None = None,
 ) -> Nodes:
-    """A window of ``shape``, along the last axes that are not the channels' unless ``axes`` says otherwise.
+    """Crops a window of a fixed shape at a random place. A sample that is too small is padded.
 
-    With ``foreground_probability``, by default a third, it is centred as nearly as fits on a point of a random class
-    of the mask ``foreground``, which is by default the last input.
+    Giving ``foreground`` or ``foreground_probability`` centres some of the windows, as nearly as fits, on a point of a
+    random class of a mask.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        shape: The window's length along each of ``axes``. None keeps a whole axis.
+        axes: The axes to crop. By default they are all axes, or else the last ones that are not the channels'.
+        foreground: The mask whose classes are sought. By default it is the last input.
+        foreground_probability: The fraction of windows that are centred on the foreground. By default it is a third.
+        fill_value: The value of the padding.
+        mask_fill_value: The fill for the masks among ``others``.
+
+    Example::
+
+        x, mask = fn.random_window(x, mask, shape=(96, 96), foreground_probability=0.5)
     """
     kind, centres = rearranging.RandomWindow, []
     if foreground is not None or foreground_probability is not None:
@@ -75,7 +88,17 @@ def rot90(
     device: str | None = None,
     when: Integer | None = None,
 ) -> Nodes:
-    """``k`` quarter turns in the plane of two axes, as NumPy's. None means random, from 0 to 3."""
+    """Rotates each sample by quarter turns, as NumPy's ``rot90`` does.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        k: How many quarter turns. None draws it from 0 to 3.
+        axes: The two axes of the plane of rotation. By default they are the last two that are not the channels'.
+
+    Example::
+
+        x, mask = fn.rot90(x, mask)
+    """
     return add_each(rearranging.QuarterTurns, x, others, k=or_uniform(k, 0, 3), axes=axes, device=device, when=when)
 
 
@@ -87,7 +110,16 @@ def transpose(
     output_dtype: Any = None,
     device: str | None = None,
 ) -> NodeHandle:
-    """Axis i of the result is axis ``perm[i]`` of the sample."""
+    """Reorders the axes of each sample.
+
+    Args:
+        perm: Axis ``i`` of the result is axis ``perm[i]`` of the sample.
+        output_layout: The layout to label the result with. By default it follows from the input's.
+
+    Example::
+
+        x = fn.transpose(x, perm=(2, 0, 1))  # from HWC to CHW
+    """
     return converted(add(rearranging.Transpose, x, perm=perm, output_layout=output_layout, device=device), output_dtype)
 
 
@@ -175,7 +207,23 @@ def pad(
     mask_fill_value: int = 0,
     device: str | None = None,
 ) -> Nodes:
-    """Adds ``before`` and ``after`` elements, then more at the end: up to ``shape``, and to a multiple of ``align``."""
+    """Pads each sample. ``before``, ``after``, ``shape`` and ``align`` are each one number, or one for each axis.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        before: How many elements are added at the start.
+        after: How many elements are added at the end.
+        shape: The least length of the result. More is added at the end to reach it.
+        align: More is added at the end until the length is a multiple of this.
+        axes: The axes to pad. By default they are all but the channels', or as for ``random_window`` if a list is
+            given.
+        fill_value: The value of the padding.
+        mask_fill_value: The fill for the masks among ``others``.
+
+    Example::
+
+        x = fn.pad(x, align=32)
+    """
     return add_each(
         rearranging.Pad,
         x,
@@ -200,7 +248,19 @@ def resize_volume(
     antialias: bool = False,
     device: str | None = None,
 ) -> Nodes:
-    """To ``size``, along axes as for ``random_window``. With three sides it is trilinear."""
+    """Resizes an array along any axes. With three axes and the default filter, that is trilinear.
+
+    Args:
+        *others: Further inputs, such as masks, that get the same geometry. The result is then a tuple of nodes.
+        size: The new length along each of ``axes``.
+        axes: The axes to resize. By default they are all axes, or else the last ones that are not the channels'.
+        interpolation_type: The filter. By default it is linear, and an input that looks like labels is an error.
+        antialias: Whether the filter widens as the array shrinks.
+
+    Example::
+
+        volume = fn.resize_volume(volume, size=(64, 128, 128))
+    """
     return add_each(
         ResizeVolume,
         x,

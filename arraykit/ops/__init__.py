@@ -1,4 +1,8 @@
-"""The operators. Importing a family's module declares them."""
+"""The operators, and the functions that run them at once on arrays.
+
+Each family of operators has a module, and importing that module declares its operators. ``core`` has their contracts,
+and ``passes`` the ways in which they run.
+"""
 
 from arraykit.ops import (  # noqa: F401
     audio,

@@ -1,4 +1,4 @@
-"""Lets an operator take images that the kernels do not: those with many bands, and masks of wide integers."""
+"""Mixins for images that the kernels do not take: those with many bands, and masks of wide integers."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -24,7 +24,7 @@ from arraykit.types import Layout
 
 
 def _transposition(field: Field, to_planes: bool) -> list[Pass]:
-    """To channels first or last, if they are not so."""
+    """Returns the pass that puts the channels first or last, or no pass if they are there already."""
     if (Axes.of(field).channels == 0) == to_planes:
         return []
     order, layout = ((2, 0, 1), Layout.NCHW) if to_planes else ((1, 2, 0), Layout.NHWC)
@@ -41,7 +41,7 @@ def looks_like_bands(shape: Sequence[int], layout: Layout) -> bool:
 
 
 def require_one_image(owner: str, shape: Sequence[int], layout: Layout) -> None:
-    """For an eager call, where three axes that end in many channels may as well be a batch of grey images."""
+    """Raises ``ValueError`` if an eager call's three axes could as well be a batch of grey images as one image."""
     if len(shape) == 3 and layout == Layout.NHWC and shape[2] > MAX_CHANNELS and shape[2] >= min(shape[:2]):
         raise ValueError(
             f"{owner}: images of shape {tuple(shape)} would be one image of {shape[2]} channels; is that the right "
@@ -50,7 +50,7 @@ def require_one_image(owner: str, shape: Sequence[int], layout: Layout) -> None:
 
 
 class Banded(ImageOperator):
-    """An operator that treats channels apart, and so can do images with many bands one band at a time, without fusing.
+    """An operator that treats channels apart, and so can do an image of many bands one band at a time, without fusing.
 
     Put this class before ``FusedOperator`` or ``EffectOperator`` among the bases.
     """
@@ -59,26 +59,26 @@ class Banded(ImageOperator):
     """The arguments that are one value, or one for each channel."""
 
     def has_many_bands(self, field: Field) -> bool:
-        """Whether it does such images a band at a time."""
+        """Returns whether such images have too many channels for the operator's kernels."""
         return len(field.shape) == 3 and channel_count(field) > MAX_CHANNELS
 
     def needs_colours(self) -> bool:
-        """Whether it takes channels for red, green and blue after all, and so refuses many bands."""
+        """Returns whether these arguments need red, green and blue after all, so that many bands are an error."""
         return False
 
     def trusts_layout(self) -> bool:
-        """Whether it takes any three axes for an image, as it may once a transform has settled the layout."""
+        """Returns whether any three axes count as an image, as they may once a transform has settled the layout."""
         return isinstance(self, Aligned)
 
     def for_band(self, band: int, source: Field) -> Self:
-        """The operator for that one channel of ``source``."""
+        """Returns the operator for one channel of ``source``."""
         if isinstance(self, Geometric) and not isinstance(self, Aligned) and self.accompanies(source):
             return self  # a mask takes none of its image's values
         own = {name: self.per_channel(name, source)[band] for name in self.per_band if getattr(self, name)}
         return self.replaced(**own) if own else self
 
     def band_picks(self, source: Field) -> Callable[[Draw], np.ndarray] | None:
-        """The ``picks`` of its ``PlanesPass``."""
+        """Returns the ``picks`` of the ``PlanesPass``, for an operator that reorders channels."""
         return None
 
     def carrier(self, dtype: np.dtype) -> np.dtype:
@@ -89,7 +89,7 @@ class Banded(ImageOperator):
         return self.has_many_bands(field) and not self.needs_colours()
 
     def _for_kernels(self, field: Field) -> Field:
-        """The field as the kernels get it: in its carrier, and if it has many bands, one of them."""
+        """Returns the field as the kernels get it: in its ``carrier`` dtype, and as one band if it has many."""
         if self._is_by_bands(field):
             field = field._replace(layout=Layout.NHW, shape=field.shape[Axes.of(field).sides])
         return field._replace(dtype=self.carrier(field.dtype))
@@ -168,7 +168,7 @@ class Banded(ImageOperator):
 
 
 class ManyBands(Banded):
-    """One that is not rocAL's, and so keeps its input's layout."""
+    """A ``Banded`` operator that is not rocAL's, and so keeps and trusts its input's layout."""
 
     output_layout: Layout | None = same_layout()
 
@@ -177,10 +177,13 @@ class ManyBands(Banded):
 
 
 class AnyImage(Aligned, ManyBands):
-    """A geometric operator with ``ManyBands``. It also takes other dtypes, which are converted there and back."""
+    """A geometric operator for any number of bands and any real dtype.
+
+    A dtype that the kernels lack is converted to one that they have, and back.
+    """
 
     def carrier(self, dtype: np.dtype) -> np.dtype:
-        """One that holds the values of ``dtype``: all of them, up to 2**53."""
+        """Returns a dtype of the kernels that holds the values of ``dtype``. Integers are exact up to 2**53."""
         if dtype in PIXEL_DTYPES or dtype not in checks.REALS:
             return dtype
         return np.dtype(np.uint8) if dtype.kind == "b" else FLOAT64

@@ -1,4 +1,4 @@
-"""``apply``: any operator by its name in ``fn``, on a batch that is one array."""
+"""``apply``, which runs any operator by its name in ``fn`` on a batch that is one array."""
 
 import secrets
 from collections.abc import Sequence
@@ -48,7 +48,10 @@ def _runs_eagerly(kind: type | None) -> bool:
 
 
 def _is_one_image(kind: type[Operator], x: Array, layout: Layout | None) -> bool:
-    """Whether ``x`` is one image and not a batch. It is an error if it could be either. ``layout`` is as given."""
+    """Returns whether ``x`` is one image and not a batch, and raises if it could be either.
+
+    ``layout`` is the user's ``input_layout``, or None if there was none.
+    """
     if layout in FRAME_LAYOUTS:
         if x.ndim not in (4, 5):
             raise ValueError(f"{kind.name}: one clip has four axes, and a batch of them five, got shape {x.shape}")
@@ -85,7 +88,7 @@ def _check_labels(operator: Operator, x: Array, layout: Layout) -> None:
 
 
 def _soft_labels(mix: Mix, images: Array, layout: Layout, labels: Any, classes: Any) -> Array:
-    """``mix`` has been drawn."""
+    """Returns the mixed labels, on the device of ``images``. The arguments of ``mix`` have been drawn."""
     numbers = on_host(as_array(labels))
     if numbers.shape != (len(images),) or numbers.dtype.kind not in "iu":
         raise ValueError(
@@ -109,14 +112,31 @@ def apply(
     pool: TensorPool | None = None,
     **arguments: Any,
 ) -> Any:
-    """Runs the operator that ``fn`` calls ``name``, with the arguments of ``fn``, on a batch that is one array.
+    """Runs one operator of ``fn`` at once, without a pipeline, on a batch that is one array.
 
-    An image operator also takes one image, and then gives one. Three dimensions are one image if ``input_layout``, by
-    default NHWC, leaves it at most 4 channels. With ``input_layout="NHW"`` they are a batch of grey images.
-    With ``"NFHWC"`` or ``"NFCHW"`` it takes a batch of clips, or one clip, and all frames of a clip get the same draws.
+    An image operator also takes one image, and then gives one. Three dimensions are one image if ``input_layout``
+    leaves it at most 4 channels. On CUDA the work is queued on CuPy's current stream.
 
-    An argument that takes a random parameter there takes one value for each sample here. A random operator repeats
-    its draws only if it is given a ``seed``. Results of unequal size lie in the corners of their slots, among zeros.
+    Args:
+        name: The operator's name in ``fn``, such as ``"rotate"``.
+        batch: An array of any library, whose first axis is the samples.
+        *others: The further batches of an operator that takes several, such as ``blend``.
+        input_layout: The layout of ``batch``, which for images is ``"NHWC"`` by default. ``"NHW"`` is a batch of grey
+            images. ``"NFHWC"`` and ``"NFCHW"`` are a batch of clips or one clip, whose frames all get the same draws.
+        out: An array that receives the result. It must have the result's shape, dtype and device.
+        pool: The pool that the result's memory comes from.
+        **arguments: The operator's keywords in ``fn``. One that takes a parameter there takes a value for each sample
+            here. A random operator repeats its draws only if it is given a ``seed``.
+
+    Returns:
+        A NumPy or CuPy array on the device of ``batch``. Results of unequal size start at index 0 of their slots, and
+        are padded with zeros. ``mixup`` and ``cutmix`` take ``labels`` and ``num_classes``, and return images and
+        labels.
+
+    Example::
+
+        images = np.zeros((4, 32, 32, 3), np.uint8)
+        rotated = ak.ops.apply("rotate", images, angle=[0, 10, 20, 30])
     """
     known, fixed = ("flip_axes", {}) if name == "flip" and "axes" in arguments else _ALIASES.get(name, (name, {}))
     if name == "bitwise_ops" and is_negation(arguments.get("op")):

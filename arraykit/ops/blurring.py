@@ -40,7 +40,7 @@ class _Blur(Banded, EffectOperator):
     effect, by_plane = OwnKernels(blur, _launch), True
 
     def weigh(self, frames: Frames, across: Any, down: Any, sigma: Any) -> None:
-        """A ``sigma`` of infinity gives a box."""
+        """Fills the table with a kernel of ``across`` by ``down`` taps. A ``sigma`` of infinity gives a box filter."""
         frames.set(across, down)
         taps, places = frames.table["arguments"][:, :2, None], np.arange(np.max([across, down]))
         weights = np.exp(-0.5 * ((places - taps // 2) / np.reshape(sigma, (-1, 1, 1))) ** 2) * (places < taps)
@@ -51,7 +51,7 @@ class _Blur(Banded, EffectOperator):
 
 @declare("blur")
 class Blur(_Blur):
-    """The mean of ``window_size`` by ``window_size`` pixels. With a ``sigma``, they have Gaussian weights."""
+    """Takes the mean of ``window_size`` by ``window_size`` pixels. With a ``sigma``, they have Gaussian weights."""
 
     window_size: PerSample = argument(_TAPS, 3, per_sample=True)
     sigma: PerSample = argument(checks.real(0), 0.0, per_sample=True)
@@ -62,7 +62,7 @@ class Blur(_Blur):
 
 @declare("gaussian_blur")
 class GaussianBlur(ManyBands, _Blur, Random):
-    """As torchvision's. ``kernel_size`` is one side, or (width, height). ``sigma`` is a number, or a range."""
+    """Blurs with a Gaussian kernel, as torchvision's ``GaussianBlur`` does."""
 
     kernel_size: tuple[int, ...] = argument(ODD_TAPS)
     sigma: PerSample = argument(SIGMAS, (0.1, 2.0), per_sample=_SIGMA)

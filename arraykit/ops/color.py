@@ -1,7 +1,7 @@
-"""Colour operators.
+"""rocAL's colour operators.
 
-Arguments that are pixel values are in 255ths of white, whatever the dtype. Results are clamped to between 0 and
-white, if the image's range is known: see ``levels``.
+Arguments that are pixel values are in 255ths of white, whatever the dtype. Results are clamped to between 0 and white
+if the image's range is known, as ``core.levels`` describes.
 """
 
 from collections.abc import Mapping
@@ -28,7 +28,7 @@ class _Colour(Banded, FusedOperator, Levelled):
     actions = Action.STEP
 
     def level(self, source: Field, value: PerSample) -> PerSample:
-        """An argument that is in 255ths of white, on the image's own scale."""
+        """Converts an argument from 255ths of white to the image's own scale."""
         return value * (self.levels(source).white / 255)
 
     def clamps_plainly(self, source: Field) -> bool:
@@ -36,7 +36,7 @@ class _Colour(Banded, FusedOperator, Levelled):
         return self.levels(source).clamps and (source.dtype.kind in "iu" or self.white == "dtype")
 
     def limit(self, edits: Edits, source: Field) -> None:
-        """Clamps, where ``clamps_plainly`` does not."""
+        """Adds a step that clamps the results, if they must be clamped and the kernels' own clamp will not do."""
         if self.levels(source).clamps and not self.clamps_plainly(source):
             edits.step(Step.LIMIT, *self.bounds(source))
 
@@ -126,7 +126,7 @@ class GammaCorrection(_Colour):
 
 @declare("hue")
 class Hue(_OfColours):
-    """Turns the hue of HSV by ``hue`` degrees, from red towards green. Grey images stay as they are."""
+    """Rotates the hue of HSV by ``hue`` degrees, from red towards green. Grey images stay as they are."""
 
     hue: PerSample = argument(_NUMBER, 0.0, per_sample=True)
 
@@ -155,7 +155,7 @@ class Saturation(_OfColours):
 
 @declare("color_twist")
 class ColorTwist(_OfColours):
-    """``hue`` in whole degrees and ``saturation``, then ``x * brightness + contrast``.
+    """Rotates the hue, scales the saturation, and then computes ``x * brightness + contrast``.
 
     As in rocAL, ``contrast`` is added, so the defaults add 1.
     """

@@ -33,7 +33,7 @@ _DTYPE = checks.dtype(PIXEL_DTYPES)
 
 @declare("flip")
 class Flip(Banded, FusedOperator, Geometric):
-    """Left to right where ``horizontal`` is 1, and upside down where ``vertical`` is."""
+    """Flips an image left to right where ``horizontal`` is 1, and upside down where ``vertical`` is 1."""
 
     actions = Action.FLIP
 
@@ -56,7 +56,7 @@ class _SizedCrop(Banded, FusedOperator, Geometric):
 
     @classmethod
     def respelled(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """rocAL's programs give an image a depth of 1, or of its channels. Any other is a mistake."""
+        """Also refuses a depth over 4. rocAL's programs give an image a depth of 1, or of its number of channels."""
         own = super().respelled(arguments)
         crop = checks.optional(_CROP)(cls.name, "crop", own.get("crop")) or ()
         if (depth := max((*crop[:-2], SIDE(cls.name, "crop_d", own.get("crop_d") or 0)))) > MAX_CHANNELS:
@@ -78,10 +78,11 @@ class _SizedCrop(Banded, FusedOperator, Geometric):
             )
 
     def sides(self) -> tuple[int, int]:
+        """Returns the window's height and width. 0 stands for a whole side."""
         return (self.crop[-2], self.crop[-1]) if self.crop and any(self.crop) else (self.crop_h, self.crop_w)
 
     def place(self, edits: Edits, position_y: PerSample, position_x: PerSample) -> None:
-        """Adds the window of ``sides`` to the edits."""
+        """Adds the window to ``edits``, and raises if it must fit but does not."""
         height, width = self.sides()
         must_fit = self.out_of_bounds_policy == OutOfBounds.ERROR and not edits.is_typical
         if must_fit and (small := (edits.height < height) | (edits.width < width)).any():
@@ -95,11 +96,10 @@ class _SizedCrop(Banded, FusedOperator, Geometric):
 
 @declare("center_crop")
 class CenterCrop(_SizedCrop):
-    """The middle ``crop``, which is (height, width), or ``crop_h`` by ``crop_w``.
+    """Crops the middle of the image. A height or width that is not given stays whole.
 
-    A side that is not given stays whole. An image smaller than the crop is an error, unless ``out_of_bounds_policy``
-    is ``TRIMTOSHAPE``, which shrinks the crop. A depth of up to 4, in ``crop_d`` or as the first of three sides, is
-    taken for the channels, which all stay.
+    A depth of up to 4, in ``crop_d`` or as the first of three numbers in ``crop``, is taken for the channels, which all
+    stay.
     """
 
     crop_d: int = argument(SIDE, 1)
@@ -115,9 +115,10 @@ class CenterCrop(_SizedCrop):
 
 @declare("crop")
 class Crop(_SizedCrop, Random):
-    """As ``center_crop``, at positions that are shares of the slack, by default 0.5.
+    """Crops as ``center_crop`` does, but at a given position, which is 0.5 by default.
 
-    With no size, each side is drawn from 0.55 to 0.95 of the image's, and a position from 0.01 to 0.99.
+    With no size, the height and the width are each drawn from 0.55 to 0.95 of the image's, and a position that is not
+    given from 0.01 to 0.99.
     """
 
     crop_d: int = argument(SIDE, 1)
@@ -144,10 +145,7 @@ class Crop(_SizedCrop, Random):
 
 @declare("random_crop")
 class RandomCrop(Banded, FusedOperator, Geometric, windows.RandomArea):
-    """A window whose share of the area is uniform, and whose width over height is log-uniform, within those ranges.
-
-    Its position is random too, unless it is given as shares of the slack.
-    """
+    """Crops a random window. Its fraction of the area is drawn uniformly, and its aspect ratio log-uniformly."""
 
     actions = Action.WINDOW
 
@@ -170,6 +168,8 @@ class RandomCrop(Banded, FusedOperator, Geometric, windows.RandomArea):
 
 
 class MirrorNormalize(Banded, FusedOperator, Geometric, ScaleChecked, Precise):
+    """The mirroring and normalizing that ``crop_mirror_normalize`` and ``resize_mirror_normalize`` share."""
+
     precise = per_band = "mean", "std"
 
     mirror: PerSample = argument(checks.FLAG, True, per_sample=True, usual=False)
@@ -192,7 +192,7 @@ class MirrorNormalize(Banded, FusedOperator, Geometric, ScaleChecked, Precise):
         for name in self.per_band:
             self.per_channel(name, source)  # which refuses a wrong count
         own = {name: self.exact(name)[band % len(getattr(self, name))] for name in self.per_band}
-        # Without digits it works them out anew.
+        # Leaving out ``digits`` makes the new operator work them out for this band.
         others = {name: value for name, value in vars(self).items() if name != "digits"}
         return type(self)(**others | own)
 
@@ -210,10 +210,9 @@ class MirrorNormalize(Banded, FusedOperator, Geometric, ScaleChecked, Precise):
 
 @declare("crop_mirror_normalize")
 class CropMirrorNormalize(MirrorNormalize, _SizedCrop, Revisable):
-    """As ``crop``; then mirrored, as ``(x - mean) / std`` on the pixels' own scale. With no size it is the whole image.
+    """Crops a window, mirrors it where ``mirror`` is 1, and computes ``(x - mean) / std``, by default as float32.
 
-    It mirrors only where ``mirror`` is 1, and gives float32 by default. A ``mean`` and ``std`` on the scale of 0 to 1
-    are an error for pixels that go up to 255, unless ``white`` is 1.
+    A ``mean`` and ``std`` on the scale of 0 to 1 are an error for pixels that go up to 255, unless ``white`` is 1.
     """
 
     actions = Action.WINDOW | Action.FLIP | Action.STEP
@@ -273,11 +272,34 @@ def crop_mirror_normalize(
     out: Any = None,
     pool: TensorPool | None = None,
 ) -> Array:
-    """A window of ``crop``, which is (height, width), mirrored left to right if asked, as ``(x - mean) / std``.
+    """Crops, mirrors and normalizes images in one pass. The result is ``(x - mean) / std``.
 
-    ``images`` is a batch or one image. Positions are shares of the slack, from 0 to 1; they and ``mirror`` are
-    one value or one for each sample. ``mean`` and ``std`` are on the pixels' own scale. For uint8 and uint16, ones on
-    the scale of 0 to 1 are an error, unless ``white`` is 1. On CUDA the work is queued on CuPy's current stream.
+    On CUDA the work is queued on CuPy's current stream.
+
+    Args:
+        images: A batch or one image, as an array of any library.
+        crop: The window's (height, width), which must fit in the images.
+        crop_pos_x: Where the window lies, from 0 at the left edge to 1 at the right: one value, or one for each sample.
+        crop_pos_y: The same from the top to the bottom.
+        mirror: Whether to mirror left to right: one value, or one for each sample.
+        mean: One number, or one for each channel, on the pixels' own scale.
+        std: The standard deviation, in the same form.
+        white: The pixel value of full brightness. For uint8 and uint16, a ``mean`` and ``std`` on the scale of 0 to 1
+            are an error unless this is 1.
+        input_layout: ``"NHWC"`` or ``"NCHW"``.
+        output_layout: The same for the result.
+        dtype: The dtype of the result.
+        out: An array that receives the result. It must have the result's shape, dtype and device.
+        pool: The pool that the result's memory comes from.
+
+    Returns:
+        A NumPy or CuPy array on the device of ``images``.
+
+    Example::
+
+        images = np.zeros((2, 256, 256, 3), np.uint8)
+        batch = ak.crop_mirror_normalize(images, (224, 224), mirror=[0, 1], mean=[124, 116, 104], std=58)
+        assert batch.shape == (2, 3, 224, 224)
     """
     images, varying = operand(images), {"crop_pos_x": crop_pos_x, "crop_pos_y": crop_pos_y, "mirror": mirror}
     values = eager.take_values(CropMirrorNormalize, len(images) if images.ndim == 4 else 1, varying)

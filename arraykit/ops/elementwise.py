@@ -33,7 +33,7 @@ _OPERATION = checks.one_of("add", "subtract", "multiply", "divide")
 
 
 def column(values: Any, x: Array) -> Any:
-    """One number, or one for each sample, in the dtype of the batch ``x`` and so that it broadcasts against it."""
+    """Returns one number, or one for each sample, in the dtype of the batch ``x`` and to broadcast against it."""
     if not np.ndim(values):
         return x.dtype.type(values)
     return beside(values.astype(x.dtype).reshape(-1, *[1] * (x.ndim - 1)), x)
@@ -49,7 +49,7 @@ def _may_overflow(source: np.dtype, target: np.dtype) -> bool:
 
 
 def _out_of_range(x: Array, dtype: np.dtype) -> Array:
-    """Where a cast to ``dtype`` would do more than round."""
+    """Returns for each element whether a cast to ``dtype`` would do more than round it."""
     xp = module_of(x)
     with np.errstate(over="ignore", invalid="ignore"):
         if dtype.kind not in "iu":
@@ -63,7 +63,10 @@ def _out_of_range(x: Array, dtype: np.dtype) -> Array:
 
 
 def convert(samples: Array, out: Array) -> None:
-    """Finite values saturate at the ends of the dtype. Integers are rounded half to even, and NaN gives 0."""
+    """Casts ``samples`` into ``out``.
+
+    Finite values saturate, integers are rounded half to even, and NaN gives 0 in them.
+    """
     if _may_overflow(samples.dtype, out.dtype) or (out.dtype.kind in "iu" and samples.dtype.kind not in "biu"):
         normalize_into(out, samples, (), 0, 1, Scaling(1, -0.0, 0))  # adding +0.0 would lose the sign of a zero
     elif out.dtype.kind not in "iu" or np.can_cast(samples.dtype, out.dtype):
@@ -76,11 +79,9 @@ def convert(samples: Array, out: Array) -> None:
 
 @declare("cast")
 class Cast(ArrayOperator):
-    """To ``dtype``, without scaling. Integers are rounded half to even and saturated, and NaN gives 0.
+    """Converts to ``dtype``, without scaling. Integer results are rounded half to even and saturated, and NaN gives 0.
 
-    ``overflow`` says what becomes of a finite value that is too large for a float ``dtype``: the largest that fits
-    (``"saturate"``), or infinity. With ``"raise"``, any value that ``dtype`` cannot hold is an error, and on CUDA the
-    host waits to find out.
+    With ``overflow="raise"`` on CUDA, the host waits to find out whether all values fit.
     """
 
     dtype: np.dtype = argument(checks.dtype(checks.REALS))
@@ -95,7 +96,10 @@ class Cast(ArrayOperator):
         return RowWork(self, shapes, draw, self._row_calls)
 
     def _row_calls(self, source: np.dtype, shapes: np.ndarray) -> list[RowCall]:
-        """The kernel goes by way of a float, so it leaves the wide integers that this would round, or round twice."""
+        """Returns the kernel's call, or none where it would be wrong.
+
+        It converts through a float, which rounds wide integers.
+        """
         saturates = _may_overflow(source, self.dtype)
         is_rounded = source.kind in "iu" and (source.itemsize > 4 or (source.itemsize > 2 and self.dtype.kind == "V"))
         is_checked = self.overflow == "raise" or (saturates and self.overflow == "infinity")
@@ -119,7 +123,7 @@ class Cast(ArrayOperator):
 
 @declare("clip")
 class Clip(ArrayOperator, Precise):
-    """To between ``low`` and ``high``, of which either may be left out. The dtype stays."""
+    """Limits the values to between ``low`` and ``high``. The dtype stays."""
 
     precise = "low", "high"
 
@@ -193,7 +197,10 @@ class _Arithmetic(ArrayOperator):
 
 @declare("scalar_arithmetic")
 class ScalarArithmetic(_Arithmetic, Precise):
-    """``x + scalar``, and so on; with ``swapped``, ``scalar - x`` or ``scalar / x``. It gives float32, or float64."""
+    """Adds, subtracts, multiplies or divides by ``scalar``. With ``swapped`` the scalar is the left operand.
+
+    It gives float32, or float64 for float64.
+    """
 
     precise = ("scalar",)
 
@@ -219,14 +226,17 @@ class ScalarArithmetic(_Arithmetic, Precise):
 
 @declare("arithmetic")
 class Arithmetic(_Arithmetic):
-    """``a + b``, and so on, of samples that broadcast as in NumPy. It gives float32, or float64."""
+    """Adds, subtracts, multiplies or divides two samples, which broadcast as in NumPy.
+
+    It gives float32, or float64 if either input is.
+    """
 
     inputs = 2
 
     operation: str = argument(_OPERATION)
 
     def result(self, *sources: Field) -> Field:
-        """Typical shapes need not broadcast."""
+        """Takes the larger of the typical sides, since only the real samples' shapes need to broadcast."""
         a, b = sorted(sources, key=lambda source: -len(source.shape))
         shape = tuple(map(max, a.shape, (0,) * (len(a.shape) - len(b.shape)) + b.shape))
         return super().result(*sources)._replace(shape=shape, layout=a.layout)

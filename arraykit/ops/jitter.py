@@ -23,7 +23,7 @@ _FACTOR, _TURN = checks.real(0), checks.real(-0.5, 0.5)
 
 
 def _around(centre: float, item: checks.Check, expected: str) -> checks.Check:
-    """A range, or how far it reaches to each side of ``centre``."""
+    """Returns a check that accepts a range, or one number for how far the range reaches to each side of ``centre``."""
     ends = checks.interval(item, expected)
 
     def convert(value: Any) -> Any:
@@ -43,11 +43,7 @@ TURNS = _around(0, _TURN, "a number from 0 to 0.5, or [low, high] within -0.5 an
 
 @declare("color_jitter")
 class ColorJitter(Banded, EffectOperator, Levelled, Random):
-    """Brightness, contrast, saturation and hue, with torchvision's formulas and in a random order.
-
-    A pair is the range to draw a factor from, and a parameter is the factor itself. Hue is in turns, and one number v
-    draws it from -v to v. One number for a factor needs a ``convention``. With ``"torchvision"``, the factor is drawn
-    within v of 1. With ``"rocal"``, v is the factor itself, and the hue is a fixed number of degrees.
+    """Changes brightness, contrast, saturation and hue, with torchvision's formulas and in a random order.
 
     An image of over four channels takes only brightness and contrast, for which each band has its own mean.
     """
@@ -91,7 +87,7 @@ class ColorJitter(Banded, EffectOperator, Levelled, Random):
         return True
 
     def order(self, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each sample, numbers from 0 to 1 by which the tones are sorted, and whether each tone is changed."""
+        """Returns each sample's keys, from 0 to 1, that sort the four changes, and whether each applies."""
         given = self.brightness, self.contrast, self.saturation, self.hue
         pairs = zip(Tone, given, strict=True)
         active = [not isinstance(value, tuple) or set(value) != {float(tone != Tone.HUE)} for tone, value in pairs]
@@ -112,7 +108,7 @@ class ColorJitter(Banded, EffectOperator, Levelled, Random):
 
 @declare("photometric_distort")
 class PhotometricDistort(ColorJitter):
-    """The changes of colour in torchvision's ``RandomPhotometricDistort``, each with probability ``p``.
+    """Applies the colour changes of torchvision's ``RandomPhotometricDistort``, each with probability ``p``.
 
     Brightness comes first, then saturation, then hue. Contrast comes either second or last.
     """

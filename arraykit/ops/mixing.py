@@ -1,4 +1,4 @@
-"""Operators that make an image of two, and the labels with a column for each class that go with them."""
+"""Operators that make one image from two, and the nodes that give the labels to go with them."""
 
 from collections.abc import Sequence
 
@@ -20,6 +20,7 @@ CONCENTRATION = checks.real(1e-3, 1e6)
 
 
 def one_hot(owner: str, labels: np.ndarray, classes: int, dtype: type) -> np.ndarray:
+    """Returns integer ``labels`` with a column for each class. ``owner`` is named in errors."""
     if labels.dtype.kind not in "iu" or labels.ndim != 1:
         raise ValueError(f"{owner}: it needs an integer label for each sample, got {labels[0]!r:.100}")
     if (wrong := labels[(labels < 0) | (labels >= classes)]).size:
@@ -45,7 +46,10 @@ class OfTwoImages(Banded, EffectOperator):
 
 @declare("blend")
 class Blend(OfTwoImages):
-    """``ratio * a + (1 - ratio) * b``, at the size of a. Their corners meet, and beyond its edges b is black."""
+    """Computes ``ratio * x + (1 - ratio) * other``, at the size of ``x``.
+
+    The images are aligned at their top left corners, and ``other`` is black beyond its edges.
+    """
 
     effect = mixing.BLEND
     by_element = True
@@ -58,7 +62,10 @@ class Blend(OfTwoImages):
 
 @declare("random_blend")
 class RandomBlend(Blend, Random):
-    """As ``blend``, with a ratio for each sample from Beta(``alpha``, ``beta``). AugMix joins its chains so."""
+    """Blends with a ratio for each sample that is drawn from Beta(``alpha``, ``beta``).
+
+    AugMix joins its chains with it.
+    """
 
     ratio: PerSample = argument(checks.one_of(None), None, public=False)
     alpha: float = argument(CONCENTRATION, 1.0)
@@ -70,7 +77,10 @@ class RandomBlend(Blend, Random):
 
 
 class Mix(ManyBands, EffectOperator, Random):
-    """Mixes each sample with the one before it in the batch. The whole batch has the first sample's draws."""
+    """The base of ``mixup`` and ``cutmix``, which mix each sample with the one before it in the batch.
+
+    The whole batch uses the first sample's draws. The methods here are called on the result of ``drawn``.
+    """
 
     by_plane = mixes = is_stage = True
 
@@ -80,10 +90,11 @@ class Mix(ManyBands, EffectOperator, Random):
     output_layout: Layout | None = same_layout()
 
     def cuts(self) -> bool:
-        """Whether this batch gets a box from the other image, and not a blend. It has been drawn."""
+        """Returns whether this batch gets a rectangle from the other image, and not a blend."""
         return self.pastes
 
     def drawn_share(self) -> float:
+        """Returns the drawn weight of each result's own sample."""
         return beta(self.alpha, self.streams()[:1])
 
     def box(self, height: int, width: int) -> tuple[int, ...]:
@@ -96,7 +107,7 @@ class Mix(ManyBands, EffectOperator, Random):
         return tuple(box)
 
     def own_share(self, height: int, width: int) -> float:
-        """How much of a result comes from its own sample."""
+        """Returns the fraction of a result that comes from its own sample, once a rectangle is cut to the image."""
         if not self.cuts():
             return self.drawn_share()
         top, bottom, left, right = self.box(height, width)
@@ -130,9 +141,9 @@ class Mix(ManyBands, EffectOperator, Random):
 
 @declare("mixup")
 class MixUp(Mix):
-    """As torchvision's: each image is blended with the one before it, by a share drawn from Beta(alpha, alpha).
+    """Blends each image with the one before it, by a weight from Beta(alpha, alpha), as torchvision's ``MixUp`` does.
 
-    It gives the images, and float32 labels of shape (N, ``num_classes``) that are mixed likewise.
+    It gives the images, and float32 labels of shape (N, ``num_classes``) that are mixed by the same weight.
     """
 
     effect, by_element = mixing.BLEND, True
@@ -140,7 +151,11 @@ class MixUp(Mix):
 
 @declare("cutmix")
 class CutMix(Mix):
-    """As ``mixup``, but a box of about that share comes from the other image. The labels follow its true area."""
+    """Pastes into each image a rectangle from the one before it, as torchvision's ``CutMix`` does.
+
+    It gives the images, and labels as ``mixup`` does. They follow the rectangle's true area, after it is cut to the
+    image.
+    """
 
     effect = mixing.PASTE
     pastes = True
@@ -148,7 +163,7 @@ class CutMix(Mix):
 
 @declare("mixup_or_cutmix")
 class MixUpOrCutMix(CutMix):
-    """A batch gets ``cutmix`` with ``cutmix_probability``, and otherwise ``mixup``, in one trip through its pixels."""
+    """Gives a batch ``cutmix`` with ``cutmix_probability``, and otherwise ``mixup``, in one pass over its pixels."""
 
     cutmix_alpha: float = argument(CONCENTRATION, 1.0)
     cutmix_probability: float = argument(SHARE, 0.5)
@@ -161,14 +176,15 @@ class MixUpOrCutMix(CutMix):
 
 
 def chained_shares(mixes: Sequence[Mix], samples: int, height: int, width: int) -> np.ndarray:
-    """How much of each image comes from the sample that is 0, 1, 2... places earlier, with a row for each distance.
+    """Returns the fraction of each image that comes from the sample 0, 1, 2... places earlier, a row for each.
 
-    The images went through these drawn mixes in turn, whose boxes may overlap. One column may stand for all samples.
+    The images went through the drawn ``mixes`` in turn, whose rectangles may overlap. If all samples have the same
+    fractions, there is only one column.
     """
     boxes = [mix.box(height, width) for mix in mixes]
     rows = np.unique([0, height, *(edge for box in boxes for edge in box[:2])])
     columns = np.unique([0, width, *(edge for box in boxes for edge in box[2:])])
-    # The boxes' edges cut the image into cells. For each: its share of the sample that is 0, 1, 2... places earlier.
+    # The rectangles' edges cut the image into cells, each of which has its own fraction of each earlier sample.
     # Samples differ only where a mix lets some pass, so otherwise one stands for them all.
     all_passed = [mix.passed_rows(samples) for mix in mixes]
     count = 1 if all(passed is None for passed in all_passed) else samples
@@ -184,7 +200,7 @@ def chained_shares(mixes: Sequence[Mix], samples: int, height: int, width: int) 
 
 
 def chained_labels(mixes: Sequence[Mix], labels: np.ndarray, classes: int, height: int, width: int) -> np.ndarray:
-    """Each class's true share of images that went through these drawn mixes in turn."""
+    """Returns each class's true fraction of images that went through the drawn ``mixes`` in turn."""
     totals = chained_shares(mixes, len(labels), height, width)
     soft = one_hot(mixes[-1].name, labels, classes, np.float32)
     soft *= totals[0][:, None]
@@ -195,7 +211,7 @@ def chained_labels(mixes: Sequence[Mix], labels: np.ndarray, classes: int, heigh
 
 class _ByClass(Computed):
     num_classes: int | None = argument(checks.optional(CLASSES), None)
-    """None is for as many as the data set has."""
+    """The number of columns. None means one for each class of the data set."""
 
     def gives(self) -> Kind:
         return Kind.TARGET
@@ -203,7 +219,7 @@ class _ByClass(Computed):
 
 @declare("one_hot")
 class OneHot(_ByClass):
-    """The labels, with a column for each class."""
+    """Gives the labels as int32, with a column for each class."""
 
     batch_field = "one_hot_labels"
 
@@ -233,7 +249,7 @@ class _OfMixes(Computed):
 
 @declare("soft_labels")
 class SoftLabels(_OfMixes, _ByClass):
-    """The labels, mixed as the images are."""
+    """Gives the labels with a column for each class, mixed as the images are."""
 
     def numbers(self, facts: Facts) -> np.ndarray:
         (mixes, height, width), classes = self.history(facts), self.num_classes or facts.classes
@@ -244,7 +260,10 @@ class SoftLabels(_OfMixes, _ByClass):
 
 @declare("mix_shares")
 class MixShares(_OfMixes):
-    """How much of each image comes from the sample that is 0, 1, 2... places earlier. Any target can be mixed by it."""
+    """Gives the fraction of each image that comes from the sample 0, 1, 2... places earlier.
+
+    Any other target can be mixed by those fractions.
+    """
 
     def numbers(self, facts: Facts) -> np.ndarray:
         mixes, height, width = self.history(facts)

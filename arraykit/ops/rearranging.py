@@ -1,4 +1,4 @@
-"""Windows, flips, turns and padding of samples of any rank and dtype."""
+"""Windows, flips, quarter turns and padding of samples of any rank and dtype."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -36,10 +36,7 @@ class _Padding(ViewOperator, Precise):
 
 @declare("random_window")
 class RandomWindow(_Padding, Random):
-    """A window of ``shape`` at a uniform place. Where a sample is smaller, it lies in the middle of ``fill_value``.
-
-    ``shape`` is for ``axes``: by default all, or else the last ones that are not the channels'.
-    """
+    """Crops a window of ``shape`` at a uniformly random place. A smaller sample is padded on both sides."""
 
     shape: tuple[int, ...] = argument(WINDOW)
 
@@ -61,7 +58,11 @@ class RandomWindow(_Padding, Random):
 
 @declare("biased_window")
 class BiasedWindow(RandomWindow):
-    """Its second input says where to centre it: a sample of shape ``(0, *(point + 1))``, or all 0 for nowhere."""
+    """A ``random_window`` that is centred on the point that its second input gives.
+
+    A batch is planned from shapes alone, so that input carries the point in its shape: it is an empty sample of shape
+    ``(0, *(point + 1))``. A shape of all zeros leaves the window at a random place.
+    """
 
     inputs, is_eager = 2, False
 
@@ -71,7 +72,7 @@ class BiasedWindow(RandomWindow):
 
 @declare("flip_axes")
 class FlipAxes(ViewOperator, Random):
-    """Reverses each of ``axes`` by itself, with ``probability``."""
+    """Reverses each of ``axes``, independently and with ``probability``."""
 
     axes: tuple[int, ...] = argument(AXES.where("an axis or a list of axes", bool))
     probability: PerSample = argument(SHARE, 1.0, per_sample=True)
@@ -92,10 +93,7 @@ class FlipAxes(ViewOperator, Random):
 
 @declare("rot90")
 class QuarterTurns(ViewOperator):
-    """``k`` quarter turns from the first of two ``axes`` towards the second, as NumPy's ``rot90``.
-
-    They are by default the last two that are not the channels'.
-    """
+    """Rotates by ``k`` quarter turns from the first of two ``axes`` towards the second, as NumPy's ``rot90`` does."""
 
     k: PerSample = argument(_INDEX, 1, per_sample=True)
     axes: tuple[int, ...] = argument(checks.many(checks.integer(-64, 63), [0, 2], "two axes"), ())
@@ -116,7 +114,7 @@ class QuarterTurns(ViewOperator):
 
 @declare("transpose")
 class Transpose(ViewOperator):
-    """Axis i of the result is axis ``perm[i]`` of the sample. Its layout follows, unless ``output_layout`` names it."""
+    """Reorders the axes, so that axis ``i`` of the result is axis ``perm[i]`` of the sample."""
 
     perm: tuple[int, ...] = argument(AXES)
     output_layout: Layout | None = argument(checks.optional(checks.choice(Layout)), None)
@@ -137,10 +135,7 @@ class Transpose(ViewOperator):
 
 @declare("slice")
 class Slice(_Padding):
-    """``shape`` elements from ``anchor``, along ``axes`` or the first ones. A length of -1 reaches to the end.
-
-    By ``out_of_bounds_policy``, what lies outside is an error, is ``fill_value``, or is trimmed off.
-    """
+    """Cuts ``shape`` elements from ``anchor`` on, along ``axes`` or else the first axes."""
 
     anchor: PerSample = argument(checks.many(_INDEX, range(1, 65)), per_sample=_INDEX)
     shape: PerSample = argument(WINDOW, per_sample=_LENGTH)
@@ -170,7 +165,7 @@ class Slice(_Padding):
         return chosen_axes(self.name, self.axes or tuple(range(count)), count, source)
 
     def typical_shape(self, *sources: Field) -> tuple[int, ...]:
-        """A typical sample's being too small says nothing of the real ones."""
+        """Never raises for being out of bounds, since the real samples may be larger than the typical one."""
         if self.out_of_bounds_policy != OutOfBounds.ERROR:
             return super().typical_shape(*sources)
         return self.replaced(out_of_bounds_policy=OutOfBounds.PAD).typical_shape(*sources)
@@ -243,7 +238,7 @@ class Row(ArrayOperator):
 class Pad(_Padding):
     """Adds ``before`` and ``after`` elements, then more at the end: up to ``shape``, and to a multiple of ``align``.
 
-    Each is one number, or one for each of ``axes``. Those are as for ``random_window``, or all but the channels'.
+    Each of the four is one number, or one for each of ``axes``.
     """
 
     before: tuple[int, ...] = argument(_COUNTS, (0,))

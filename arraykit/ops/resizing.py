@@ -1,4 +1,4 @@
-"""Resizing, by itself and with a window."""
+"""rocAL's resize, the operators that combine it with a window, and the eager ``resize``."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -42,7 +42,7 @@ class _Filtered(Banded, FusedOperator, Interpolating):
 
 @declare("resize")
 class Resize(_Filtered):
-    """To ``resize_width`` and ``resize_height``, or by one of them, or by the shorter or the longer side."""
+    """Resizes to a width and a height, or by one of them, or by the shorter or the longer side."""
 
     actions = Action.RESAMPLE
 
@@ -91,7 +91,7 @@ class Resize(_Filtered):
 
 @declare("resize_mirror_normalize")
 class ResizeMirrorNormalize(MirrorNormalize, Resize):
-    """``resize``, and then ``crop_mirror_normalize`` of the whole image."""
+    """Applies ``resize``, and then ``crop_mirror_normalize`` to the whole image."""
 
     actions = Action.RESAMPLE | Action.FLIP | Action.STEP
 
@@ -102,7 +102,7 @@ class ResizeMirrorNormalize(MirrorNormalize, Resize):
 
 @declare("roi_resize")
 class RoiResize(Resize):
-    """A window of ``roi_h`` by ``roi_w`` at positions that are shares of the slack, and then ``resize``."""
+    """Crops a region of ``roi_h`` by ``roi_w`` pixels, and then applies ``resize``."""
 
     actions = Action.WINDOW | Action.RESAMPLE
 
@@ -118,7 +118,7 @@ class RoiResize(Resize):
 
 @declare("resize_crop_mirror")
 class ResizeCropMirror(Resize):
-    """The middle ``crop_h`` by ``crop_w``, then ``resize``, and then mirrored, unless ``mirror`` is 0."""
+    """Crops the middle ``crop_h`` by ``crop_w`` pixels, applies ``resize``, and mirrors unless ``mirror`` is 0."""
 
     actions = Action.WINDOW | Action.RESAMPLE | Action.FLIP
 
@@ -134,7 +134,7 @@ class ResizeCropMirror(Resize):
 
 @declare("resize_crop")
 class ResizeCrop(Resize, windows.RandomArea):
-    """A window as of ``random_crop``, at ``x_drift`` and ``y_drift`` if they are given, and then ``resize``."""
+    """Crops a window as ``random_crop`` does, and then applies ``resize``."""
 
     actions = Action.WINDOW | Action.RESAMPLE
 
@@ -150,7 +150,7 @@ class ResizeCrop(Resize, windows.RandomArea):
 
 @declare("random_resized_crop")
 class RandomResizedCrop(_Filtered, windows.RandomArea):
-    """A window as of ``random_crop``, resized to ``size``: (height, width), or the side of a square."""
+    """Crops a window as ``random_crop`` does, and resizes it to ``size``."""
 
     actions = Action.WINDOW | Action.RESAMPLE
 
@@ -179,7 +179,7 @@ class RandomResizedCrop(_Filtered, windows.RandomArea):
 
 
 def resize_into(out: Array, batch: Array, arguments: dict[str, Any], pool: TensorPool | None = None) -> None:
-    """Of interleaved or grey images, with the arguments of ``Resize``."""
+    """Resizes a batch of channels-last or grey images into ``out``. ``arguments`` are those of ``Resize``."""
     eager.prepare(Resize, Layout.NHWC, False, batch.dtype, batch.shape, **arguments)([batch], {}, out, pool)
 
 
@@ -187,7 +187,10 @@ def resize_into(out: Array, batch: Array, arguments: dict[str, Any], pool: Tenso
 def _prepare(
     dtype: np.dtype, shape: tuple[int, ...], size: Any, interpolation: Any, antialias: Any, input_layout: Any
 ) -> tuple[eager.EagerCall | None, dict[str, Any]]:
-    """The call, unless the images are planes, and the arguments of ``Resize``."""
+    """Checks ``resize``'s arguments.
+
+    Returns the prepared call, or None for channels-first images, and those of ``Resize``.
+    """
     height, width = SIZE("resize", "size", size)
     arguments = {
         "resize_height": height,
@@ -214,11 +217,27 @@ def resize(
     out: Any = None,
     pool: TensorPool | None = None,
 ) -> Array:
-    """A batch, or one image, resized to ``size``, which is (height, width). Layout and dtype stay.
+    """Resizes a batch or one image. The layout and the dtype stay, and integers are rounded once, at the end.
 
-    ``interpolation`` is "nearest", "linear", "cubic", "lanczos" or "gaussian". Labels need "nearest". None means
-    "linear", but is an error for a host array that looks like labels. With ``antialias`` the filter widens as the image
-    shrinks, as in Pillow. Integers are rounded once, at the end. On CUDA the work is queued on CuPy's current stream.
+    On CUDA the work is queued on CuPy's current stream.
+
+    Args:
+        images: An array of any library: four dimensions for a batch, three for one image, or two for one grey image.
+        size: The result's (height, width).
+        interpolation: ``"nearest"``, ``"linear"``, ``"cubic"``, ``"lanczos"`` or ``"gaussian"``. Labels need
+            ``"nearest"``. None means linear, but is an error for a host array that looks like labels.
+        antialias: Whether the filter widens as the image shrinks, as Pillow's does.
+        input_layout: ``"NHWC"`` or ``"NCHW"``.
+        out: An array that receives the result. It must have the result's shape, dtype and device.
+        pool: The pool that the result's memory comes from.
+
+    Returns:
+        A NumPy or CuPy array on the device of ``images``.
+
+    Example::
+
+        images = np.zeros((2, 300, 400, 3), np.uint8)
+        assert ak.resize(images, (150, 200)).shape == (2, 150, 200, 3)
     """
     images = operand(images)
     if interpolation is None:

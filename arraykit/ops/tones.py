@@ -1,4 +1,4 @@
-"""torchvision's operations on an image's tones and channels, each by itself. ``policies`` chooses among them."""
+"""torchvision's operations on an image's tones and channels, each as an operator of its own."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
@@ -26,7 +26,7 @@ FACTOR, BITS = checks.real(0), checks.integer(0, 8)
 
 
 def posterizing(dtype: np.dtype, white: float, bits: Any) -> tuple[Any, Any]:
-    """The distance between the levels that remain, and the highest of them."""
+    """Returns the distance between the levels that posterizing leaves, and the highest of those levels."""
     span = white + (dtype.kind in "iu")
     distance = span / 2.0**bits
     return distance, span - distance
@@ -182,7 +182,7 @@ class _ThreeGreys(_OneGrey):
 
 
 class _Channels(_Pointwise):
-    """One that may change the number of channels. Only where it does not can it fuse, or take ``when``."""
+    """An operator that may change the number of channels. It fuses and takes ``when`` only where it does not."""
 
     def channels_of(self, source: Field) -> int:
         raise NotImplementedError
@@ -209,7 +209,7 @@ class _Channels(_Pointwise):
 
 @declare("grayscale")
 class Grayscale(_Channels):
-    """``0.299 * red + 0.587 * green + 0.114 * blue``, in ``num_output_channels`` channels; by default in as many."""
+    """Computes ``0.299 * red + 0.587 * green + 0.114 * blue``."""
 
     num_output_channels: int | None = argument(checks.one_of(None, 1, 3), None)
 
@@ -254,14 +254,14 @@ class ToRgb(_Channels):
 
 
 class Round(Banded, EffectOperator, Levelled):
-    """An operator that runs the kernel of a policy's round, in which each sample gets one ``PolicyOp``."""
+    """An operator that runs the kernel of the automatic policies, in which each sample gets one ``PolicyOp``."""
 
     effect = tones.POLICY_ROUND
 
     output_layout: Layout | None = same_layout()
 
     def levels(self, source: Field) -> Levels:
-        """The tables for uint8 always span all its levels."""
+        """Always gives 255 for uint8, whose lookup tables span all its levels."""
         if source.dtype != np.uint8:
             return super().levels(source)
         if not isinstance(self.white, str) and self.white != 255:
@@ -273,7 +273,10 @@ class Round(Banded, EffectOperator, Levelled):
         super().check(source)
 
     def set_moves(self, frames: Frames, moves: Any, surveys: Any = 0, strengths: Any = 0, seconds: Any = 0) -> None:
-        """Each is one number, or one for each sample. A ``PolicyOp.TABLE`` needs only its survey."""
+        """Gives each sample its ``PolicyOp``. Each argument is one number, or one for each sample.
+
+        ``surveys`` says what is measured of the image first. That is all that ``PolicyOp.TABLE`` needs.
+        """
         dtype, white, arguments = frames.source.dtype, self.levels(frames.source).white, frames.table["arguments"]
         if dtype != np.uint8:
             to_level, from_level = (256 / (white + 1), (white + 1) / 256) if dtype.kind in "iu" else (
@@ -288,7 +291,7 @@ class Round(Banded, EffectOperator, Levelled):
 
 
 class GreyOrRgbRound(Round):
-    """One whose kernel takes grey or RGB. Any other number of channels are each a grey image, with the same draws."""
+    """A ``Round`` whose kernel takes grey or RGB. With any other number of channels, each is done as a grey image."""
 
     def has_many_bands(self, field: Field) -> bool:
         return len(field.shape) == 3 and channel_count(field) not in (0, 1, 3)
@@ -320,7 +323,7 @@ class Equalize(_Table):
 
 @declare("sharpness")
 class Sharpness(GreyOrRgbRound):
-    """Moves each pixel away from a smoothed one, by ``factor``: 0 gives that, 1 changes nothing, and 2 sharpens."""
+    """Extrapolates from a smoothed image: ``smooth + factor * (x - smooth)``."""
 
     factor: PerSample = argument(FACTOR, per_sample=True)
 
@@ -330,7 +333,7 @@ class Sharpness(GreyOrRgbRound):
 
 @declare("pixel_noise")
 class PixelNoise(ManyBands, EffectOperator, Levelled, Random):
-    """As torchvision's ``GaussianNoise``: adds normal noise, whose ``mean`` and ``sigma`` are fractions of white.
+    """Adds normal noise, as torchvision's ``GaussianNoise`` does.
 
     For integers the noise is truncated. Without ``clip``, floats may leave their range, and uint8 wraps round.
     """
@@ -341,7 +344,7 @@ class PixelNoise(ManyBands, EffectOperator, Levelled, Random):
     sigma: PerSample = argument(FACTOR, 0.1, per_sample=True)
     clip: bool = argument(checks.FLAG, True)
     band: int = argument(checks.integer(0), 0, public=False)
-    """Which of an image's many bands it is given, so that each gets noise of its own."""
+    """Which band of an image with many bands this operator is for, so that each band gets its own noise."""
 
     def for_band(self, band: int, source: Field) -> Self:
         return self.replaced(band=band)

@@ -1,4 +1,4 @@
-"""Operators that move pixels about. A pixel's centre is half a pixel from its corner, unless they say otherwise."""
+"""rocAL's warps. A pixel's centre is half a pixel from its corner, unless an operator says otherwise."""
 
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
@@ -56,7 +56,7 @@ def _lens(camera: Sequence[float], coefficients: Sequence[float]) -> tuple[float
 
 
 def rotation(degrees: Any, sides: tuple[Any, Any], result_sides: tuple[Any, Any]) -> Matrix:
-    """Counter-clockwise, from centre to centre."""
+    """Returns the matrix, from the result to the source, of a counter-clockwise rotation about the centres."""
     radians = np.radians(np.asarray(degrees, np.float64) % 360)
     cos, sin = np.cos(radians).round(15), np.sin(radians).round(15)  # so that quarter turns are exact
     y, x = (side / 2 for side in result_sides)
@@ -64,7 +64,7 @@ def rotation(degrees: Any, sides: tuple[Any, Any], result_sides: tuple[Any, Any]
 
 
 class Warp(Banded, EffectOperator, Geometric):
-    """Where it reaches outside the image, it shows a fill."""
+    """An effect that moves pixels, and shows a fill where it reaches outside the image."""
 
     per_band = ("fill_value",)
 
@@ -93,7 +93,7 @@ class Warp(Banded, EffectOperator, Geometric):
         return filters.NEAREST if self.is_mask(source) else FILTERS[interpolation]
 
     def set_affine(self, frames: Frames, matrix: Matrix, interpolation: Interpolation) -> None:
-        """The kernel's coordinates are whole at pixels' centres."""
+        """Writes ``matrix`` to the table, in the kernel's coordinates, which are whole at pixels' centres."""
         (a, b, c, d, e, f), kind = matrix, self.filter_of(frames.source, interpolation)
         c, f = c + (a + b - 1) / 2, f + (d + e - 1) / 2
         frames.set(a, b, c, d, e, f, kind, filters.reach(kind), *self.fills(frames.source))
@@ -117,12 +117,15 @@ class SizedWarp(Warp, Interpolating):
 
 
 class Affine(SizedWarp):
-    """A warp by a matrix. A subclass only implements ``matrix``; pixels, masks and boxes all follow from it."""
+    """A warp by a matrix. A subclass implements only ``matrix``, and pixels, masks and boxes all follow from that."""
 
     effect = warps.WARP
 
     def matrix(self, sides: tuple[Any, Any]) -> Matrix:
-        """The map from the result to the source, for sources of these heights and widths."""
+        """Returns the map from the result to the source. ``sides`` has the sources' heights and their widths.
+
+        The varying arguments have been drawn.
+        """
         raise NotImplementedError
 
     def motion(self) -> Motion:
@@ -140,7 +143,7 @@ class Affine(SizedWarp):
 
 @declare("rotate")
 class Rotate(Affine):
-    """By ``angle`` degrees counter-clockwise about the centre. A side that is not given stays."""
+    """Rotates by ``angle`` degrees counter-clockwise about the centre."""
 
     angle: PerSample = argument(checks.real(), 0.0, per_sample=True)
 
@@ -152,8 +155,7 @@ class Rotate(Affine):
 class WarpAffine(Affine):
     """The result at (x, y) is the source at (m00 x + m01 y + m02, m10 x + m11 y + m12), as in Pillow and DALI.
 
-    ``matrix`` is those six numbers. All zeros, rocAL's default, leave the image as it is. With ``inverse_map=False``
-    it maps the source to the result.
+    ``matrix`` is those six numbers. All zeros, which are rocAL's default, leave the image as it is.
     """
 
     m00: PerSample = argument(ENTRY, 1.0, per_sample=True)
@@ -257,10 +259,7 @@ class Pixelate(Banded, EffectOperator):
 
 @declare("jitter")
 class Jitter(Banded, EffectOperator, Random):
-    """Each pixel becomes a random one of the ``kernel_size`` by ``kernel_size`` around it.
-
-    Beyond the edge that is the nearest one, unless there is a ``fill_value``.
-    """
+    """Replaces each pixel by a random one of the ``kernel_size`` by ``kernel_size`` around it."""
 
     effect = warps.JITTER
     per_band = ("fill_value",)

@@ -48,10 +48,7 @@ class Snow(EffectOperator, Levelled):
 
 @declare("rain")
 class Rain(Banded, EffectOperator, Levelled, Random):
-    """Light grey streaks of ``rain_width`` by ``rain_height`` pixels, on ``rain`` percent of the image.
-
-    They lean ``rain_slant_angle`` degrees to the right on their way down.
-    """
+    """Draws light grey streaks of ``rain_width`` by ``rain_height`` pixels on ``rain`` percent of the image."""
 
     effect = weather.RAIN
 
@@ -69,9 +66,9 @@ class Rain(Banded, EffectOperator, Levelled, Random):
 
 @declare("fog")
 class Fog(EffectOperator, Levelled, Random):
-    """Moves a pixel ``gray_factor`` of the way to its grey, and then towards white.
+    """Moves a pixel ``gray_factor`` of the way to its grey, and then part of the way to white.
 
-    That share is ``intensity_factor`` times a smooth random field from 0.5 to 1.5.
+    That part is ``intensity_factor`` times a smooth random field from 0.5 to 1.5.
     """
 
     effect = weather.FOG
@@ -86,10 +83,7 @@ class Fog(EffectOperator, Levelled, Random):
 
 @declare("snp_noise")
 class SaltAndPepper(Banded, EffectOperator, Levelled, Random):
-    """Replaces a pixel with probability ``p_noise``: by ``salt_val`` with probability ``p_salt``, or by ``noise_val``.
-
-    Both values are shares of white.
-    """
+    """Replaces each pixel with probability ``p_noise``, by either ``salt_val`` or ``noise_val``."""
 
     effect = weather.SALT_AND_PEPPER
 

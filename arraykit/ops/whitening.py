@@ -27,7 +27,7 @@ from arraykit.ops.passes.images import Axes, image_field
 from arraykit.types import Layout
 
 MAX_VALUES = 12_288
-"""Of an image: 3 by 64 by 64. A larger matrix would not fit in a pipeline file."""
+"""The most values that an image may have: 3 by 64 by 64. A larger matrix would not fit in a pipeline file."""
 
 
 class Floats(str):
@@ -80,7 +80,10 @@ FLOATS = checks.Check("an array of finite numbers", _packed)
 
 @declare("linear_transformation")
 class LinearTransformation(ArrayOperator):
-    """As torchvision's: ``(x - mean) @ matrix`` of each image, flattened channels first. It gives float32."""
+    """Computes ``(x - mean) @ matrix`` of each image, flattened with its channels first, as torchvision does.
+
+    It gives float32.
+    """
 
     matrix: Floats = argument(FLOATS)
     mean: Floats = argument(FLOATS)

@@ -1,4 +1,4 @@
-"""The loops around an effect, and its surveys."""
+"""The CPU's loops around an effect, and the surveys that measure an image before an effect runs."""
 
 from typing import Any
 
@@ -88,7 +88,7 @@ class _Image(FrameImage):
 
 @inline
 def _readable(buffer: int, image: Any, pixel: int, spare: int) -> int:
-    """The buffer's address, moved so that an image smaller than a word is read from a copy that ends at ``spare``."""
+    """Returns ``buffer``, moved so that an image smaller than a word is read from a copy that ends at ``spare``."""
     nbytes = (image.height - 1) * int64(image.row) + image.width * pixel
     if not 0 < nbytes < _WORD:
         return buffer
@@ -172,7 +172,7 @@ def average(effect: Effect, dtype: np.dtype, channels: int) -> Kernel:
 @kernel
 def tabulate(channels: int) -> Kernel:
     def tabulate_images(table: int, start: int, stop: int, source: int, others: int) -> None:
-        """Of uint8."""
+        """Writes the lookup table of each uint8 image whose survey needs one."""
         counts = np.empty((channels, 256), np.int64)
         for index in range(start, stop):
             frame = frames_at(table, stop)[index]

@@ -33,7 +33,7 @@ class PolicyOp(IntEnum):
 
 
 MOVE, STRENGTH, SECOND = 12, TO_LEVEL, FROM_LEVEL
-"""The places of a round's own arguments, after those of ``warp``. Few moves have a second one."""
+"""The places of a round's ``PolicyOp``, its strength and any second number. They follow the arguments of ``warp``."""
 
 
 def grey(p: Pixel, pixel: Values) -> Lanes:
@@ -41,7 +41,7 @@ def grey(p: Pixel, pixel: Values) -> Lanes:
 
 
 def _away_from(p: Pixel, bases: Sequence[Lanes | None], pixel: Values, factor: Lanes) -> Values:
-    """A base of None is black. Alpha stays."""
+    """Scales each colour's distance from its base by ``factor``. A base of None is black. Alpha stays."""
     colours = 3 if len(pixel) >= 3 else 1
     pairs = zip(bases, pixel[:colours], strict=False)
     results = [value * factor if base is None else (value - base) * factor + base for base, value in pairs]
@@ -74,7 +74,7 @@ def _first_tones(p: Pixel, count: Lanes) -> Values:
 
 
 def _color_jitter(p: Pixel) -> Values:
-    """Four tones in their order, their factors, how many of them there are, and how many come before contrast."""
+    """The arguments are four tones in order, their factors, how many apply, and how many precede contrast."""
     return _first_tones(p, p.argument(8))
 
 
@@ -106,7 +106,7 @@ def _stretched(p: Pixel, pixel: Values) -> Values:
 
 
 def _policy_round(p: Pixel) -> Values:
-    """Those of ``warp``, the move, and its strength."""
+    """The arguments are those of ``warp``, and then the ``PolicyOp``, its strength and any second number."""
     move, strength = p.argument(MOVE).integer(), p.argument(STRENGTH)
 
     def in_place() -> Values:
@@ -135,7 +135,10 @@ def _three_greys(p: Pixel) -> Values:
 
 
 def _noisy(p: Pixel) -> Values:
-    """The mean, the deviation, and whether to clip. Otherwise unsigned integers wrap round."""
+    """Adds normal noise.
+
+    The arguments are its mean and deviation, and whether to clip. Otherwise unsigned integers wrap.
+    """
     (mean, deviation, clips), pixel = p.arguments(0, 3), p.source.here()
     draws = [fma(noise.normal(p.key, p.x, p.y, c), deviation, mean) for c in range(p.channels)]
     if p.dtype.kind in "iu":

@@ -102,7 +102,11 @@ def _near(image: FrameImage, x: Lanes, y: Lanes, reach: Lanes | float) -> Lanes:
 
 
 def warp(p: Pixel) -> Values:
-    """Two rows of the matrix from the result to the source, the filter and its reach, and a fill for each channel."""
+    """Warps by an affine matrix.
+
+    The arguments are the two rows of the matrix from the result to the source, the filter, its reach, and a fill for
+    each channel.
+    """
     return _filtered(p, *_mapped(p))
 
 
@@ -181,7 +185,10 @@ def _sampled(p: Pixel, x: Lanes, y: Lanes) -> Values:
 
 
 def _project(p: Pixel) -> Values:
-    """A matrix of 3 by 3 from the result to the source, without its last entry, which is 1. Then as ``_sampled``."""
+    """Warps by a perspective matrix of 3 by 3, from the result to the source.
+
+    The arguments are its first eight entries, since the last is 1, and then those of ``_sampled``.
+    """
     a, b, c, d, e, f, g, h = p.arguments(0, 8)
     x, y = p.x.real(), p.y.real()
     divisor = fma(x, g, fma(y, h, 1))
@@ -219,7 +226,7 @@ def _elastic(p: Pixel) -> Values:
 
 
 def _pad(p: Pixel) -> Values:
-    """The source's column and row under the result's first pixel, the place in ``PADDINGS``, and a fill."""
+    """The arguments are the window's left and top in the source, an index into ``PADDINGS``, and a fill."""
     image, (left, top, mode) = p.source, p.arguments(0, 3)
     x, y = p.x.real() + left, p.y.real() + top
     fill = [value.spread_as(x) for value in p.arguments(3, p.channels)]
@@ -239,7 +246,7 @@ def _pad(p: Pixel) -> Values:
 
 
 def _undistort(p: Pixel) -> Values:
-    """The focal lengths, the centre, and OpenCV's eight coefficients."""
+    """The arguments are the two focal lengths, the centre, and OpenCV's eight coefficients."""
     fx, fy, cx, cy, k1, k2, p1, p2, k3, k4, k5, k6 = p.arguments(0, 12)
     x, y = (p.x.real() - cx) * (1 / fx), (p.y.real() - cy) / fy
     r2, xy = fma(x, x, y * y), x * (y * 2)
@@ -251,7 +258,7 @@ def _undistort(p: Pixel) -> Values:
 
 
 def _fish_eye(p: Pixel) -> Values:
-    """A fill for each channel."""
+    """The arguments are a fill for each channel."""
     half_width, half_height = p.source.width.real() * 0.5, p.source.height.real() * 0.5
     x, y = p.x.real() + 0.5 - half_width, p.y.real() + 0.5 - half_height
     r2 = (x / half_width) * (x / half_width) + (y / half_height) * (y / half_height)
@@ -264,7 +271,7 @@ def _fish_eye(p: Pixel) -> Values:
 
 
 def _pixelate(p: Pixel) -> Values:
-    """How many cells there are across, and down."""
+    """The arguments are the numbers of cells across and down."""
 
     def centre(place: Lanes, cells: Lanes, side: Lanes) -> Lanes:
         return fma(floor((place.real() + 0.5) * cells / side.real()) + 0.5, side.real() / cells, -0.5)
@@ -274,7 +281,7 @@ def _pixelate(p: Pixel) -> Values:
 
 
 def _jitter(p: Pixel) -> Values:
-    """The side of the neighbourhood, whether to fill, and a fill for each channel."""
+    """The arguments are the side of the neighbourhood, whether to fill, and a fill for each channel."""
     side, fills = p.arguments(0, 2)
     x, y = (
         place.real() + floor(noise.uniform(p.key, p.x, p.y, stream) * side) - floor(side * 0.5)

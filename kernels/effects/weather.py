@@ -28,7 +28,7 @@ def smooth_noise(key: Lanes, x: Lanes, y: Lanes) -> Lanes:
 
 
 def _vignette(p: Pixel) -> Values:
-    """The strength."""
+    """The argument is the strength."""
     (colours, alpha), width, height = _split(p), p.source.width.real(), p.source.height.real()
     x, y = p.x.real() + (1 - width) * 0.5, p.y.real() + (1 - height) * 0.5
     shade = exp2(fma(x, x, y * y) * (p.argument(0) * (-8 / math.log(2)) / fma(width, width, height * height)))
@@ -53,7 +53,10 @@ def _snow(p: Pixel) -> Values:
 
 
 def _rain(p: Pixel) -> Values:
-    """The share that drops cover, their width, height and opacity, the columns that they move in a row, their grey."""
+    """The arguments are the fraction that drops cover, and their width, height, opacity, slant and grey level.
+
+    The slant is the number of columns that a drop moves in each row.
+    """
     (colours, alpha), (share, width, height, opacity, slant, level) = _split(p), p.arguments(0, 6)
     lane = floor((p.x.real() - floor(p.y.real() * slant) + 0.5) / width).integer()
     drop = floor(p.y.real() / height + noise.uniform(p.key, lane, p.code.number(0), 1)).integer()
@@ -62,7 +65,7 @@ def _rain(p: Pixel) -> Values:
 
 
 def _fog(p: Pixel) -> Values:
-    """The intensity, and the share of grey."""
+    """The arguments are the intensity, and how far the colours fade to grey."""
     (colours, alpha), (intensity, greying) = _split(p), p.arguments(0, 2)
     per_pixel = 4 / maximum(p.source.width, p.source.height).real()
     x, y = p.x.real() * per_pixel, p.y.real() * per_pixel
@@ -72,7 +75,7 @@ def _fog(p: Pixel) -> Values:
 
 
 def _salt_and_pepper(p: Pixel) -> Values:
-    """The share of pixels that are hit, the share of those that get salt, pepper, and salt."""
+    """The arguments are the fraction of pixels hit, the fraction of those that get salt, and pepper and salt."""
     (colours, alpha), (hit, salted, pepper, salt) = _split(p), p.arguments(0, 4)
     draw = noise.uniform(p.key, p.x, p.y)
     grain = where(draw < hit * salted, salt, pepper) * p.white
