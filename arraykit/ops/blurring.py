@@ -17,10 +17,10 @@ from arraykit.ops.passes.effect import EffectOperator, Frames, OwnKernels
 from arraykit.ops.passes.images import same_layout
 from arraykit.types import ImageBorder, Layout
 
-_TAPS, _SIGMA = checks.integer(1, MAX_TAPS), checks.real(0).where("a positive number", bool)
+_TAPS = checks.integer(1, MAX_TAPS)
 ODD_TAPS = checks.many(_TAPS.where("", lambda taps: taps % 2), [1, 2], f"one or two odd numbers up to {MAX_TAPS}")
 _REACH = 5.5  # deviations, beyond which all weights together move a byte by about 1e-4
-SIGMAS = checks.interval(_SIGMA, "a positive number, or [low, high]")
+SIGMAS = checks.interval(checks.POSITIVE, "a positive number, or [low, high]")
 BORDER = checks.choice(ImageBorder)
 
 
@@ -65,7 +65,7 @@ class GaussianBlur(ManyBands, _Blur, Random):
     """Blurs with a Gaussian kernel, as torchvision's ``GaussianBlur`` does."""
 
     kernel_size: tuple[int, ...] = argument(ODD_TAPS)
-    sigma: PerSample = argument(SIGMAS, (0.1, 2.0), per_sample=_SIGMA)
+    sigma: PerSample = argument(SIGMAS, (0.1, 2.0), per_sample=checks.POSITIVE)
     output_layout: Layout | None = same_layout()
 
     def is_random(self) -> bool:
@@ -83,7 +83,7 @@ class GaussianBlur(ManyBands, _Blur, Random):
 class GaussianFilter(_Blur):
     """Gaussian weights over ``kernel_size`` by ``kernel_size`` pixels. Beyond an edge, the edge's pixels go on."""
 
-    stddev: PerSample = argument(_SIGMA, 1.0, per_sample=True)
+    stddev: PerSample = argument(checks.POSITIVE, 1.0, per_sample=True)
     kernel_size: PerSample = argument(ODD_SIDE, 3, per_sample=True)
     border_type: ImageBorder = argument(BORDER, ImageBorder.REPLICATE)
 

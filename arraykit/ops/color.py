@@ -19,7 +19,7 @@ from arraykit.ops.core.randomness import SEED
 from arraykit.ops.core.slots import Listed, listed
 from arraykit.ops.passes.edits import Edits
 from arraykit.ops.passes.image import Action, FusedOperator
-from arraykit.ops.passes.images import SHARE, channel_count
+from arraykit.ops.passes.images import channel_count
 
 _FACTOR, _NUMBER = checks.real(0), checks.real()
 
@@ -176,7 +176,7 @@ class ColorCast(_OfColours, Listed):
 
     entry_sizes: ClassVar = {"rgb": 3}
 
-    alpha: PerSample = argument(SHARE, 1.0, per_sample=True)
+    alpha: PerSample = argument(checks.FRACTION, 1.0, per_sample=True)
     rgb: tuple[float, ...] = argument(
         listed(checks.real(0, 255), 3, "three numbers from 0 to 255, or three for each sample"), (0.0, 0.0, 0.0)
     )

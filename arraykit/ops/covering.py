@@ -16,7 +16,7 @@ from arraykit.ops.core.levels import Levelled, with_white
 from arraykit.ops.core.randomness import Random
 from arraykit.ops.core.slots import SLOTS, Listed, entries, listed
 from arraykit.ops.passes.effect import EffectOperator, Frames
-from arraykit.ops.passes.images import SHARE, channel_count
+from arraykit.ops.passes.images import channel_count
 
 _NUMBER, _LEVEL = checks.real(), checks.real(0, 255)
 _BOUNDS = checks.optional(listed(_NUMBER, 1, "a number, one for each channel, or those for each sample"))
@@ -105,7 +105,7 @@ class GridMask(Banded, Overlaying):
     overlay = Overlay.GRID
 
     tile_width: PerSample = argument(checks.integer(1, MAX_SIDE), 16, per_sample=True)
-    grid_ratio: PerSample = argument(SHARE, 0.5, per_sample=True)
+    grid_ratio: PerSample = argument(checks.FRACTION, 0.5, per_sample=True)
     grid_angle: PerSample = argument(_NUMBER, 0.0, per_sample=True)
     translate_x: PerSample = argument(_NUMBER, 0.0, per_sample=True)
     translate_y: PerSample = argument(_NUMBER, 0.0, per_sample=True)

@@ -21,7 +21,7 @@ from arraykit.ops.core.randomness import Random
 from arraykit.ops.core.remembering import remembered
 from arraykit.ops.passes.edits import Edits
 from arraykit.ops.passes.image import Action, FusedOperator, Revisable
-from arraykit.ops.passes.images import COLOUR, LAYOUT, MAX_BANDS, SHARE, SIDE, SIZE
+from arraykit.ops.passes.images import COLOUR, LAYOUT, MAX_BANDS, SIDE, SIZE
 from arraykit.ops.precision import Precise
 from arraykit.types import Layout, OutOfBounds
 
@@ -124,7 +124,7 @@ class Crop(_SizedCrop, Random):
     crop_d: int = argument(SIDE, 1)
     crop_pos_x: PerSample = windows.position_argument()
     crop_pos_y: PerSample = windows.position_argument()
-    crop_pos_z: float = argument(SHARE, 0.5)
+    crop_pos_z: float = argument(checks.FRACTION, 0.5)
 
     def is_random(self) -> bool:
         return not any(self.sides())
@@ -217,8 +217,8 @@ class CropMirrorNormalize(MirrorNormalize, _SizedCrop, Revisable):
 
     actions = Action.WINDOW | Action.FLIP | Action.STEP
 
-    crop_pos_x: PerSample = argument(SHARE, 0.5, per_sample=True)
-    crop_pos_y: PerSample = argument(SHARE, 0.5, per_sample=True)
+    crop_pos_x: PerSample = argument(checks.FRACTION, 0.5, per_sample=True)
+    crop_pos_y: PerSample = argument(checks.FRACTION, 0.5, per_sample=True)
 
     def keeps_shape(self) -> bool:
         return not any(self.sides())

@@ -13,10 +13,9 @@ from arraykit.ops.core.declaration import PerSample, argument, declare
 from arraykit.ops.core.randomness import Random
 from arraykit.ops.passes.edits import Edits
 from arraykit.ops.passes.image import Action, FusedOperator
-from arraykit.ops.passes.images import SHARE
 
 _ATTEMPTS = 10
-SCALES = checks.interval(SHARE, "[low, high], within 0 and 1")
+SCALES = checks.interval(checks.FRACTION, "[low, high], within 0 and 1")
 _NUMBERS = checks.many(checks.real(), range(1, 1 << 16))
 VALUE = checks.Check(
     'a number, one for each channel, or "random"',
@@ -33,7 +32,7 @@ class RandomErase(ManyBands, FusedOperator, Random):
 
     actions = Action.PLACED_STEP
 
-    p: PerSample = argument(SHARE, 0.5, per_sample=True)
+    p: PerSample = argument(checks.FRACTION, 0.5, per_sample=True)
     scale: tuple[float, float] = argument(SCALES, (0.02, 0.33))
     ratio: tuple[float, float] = argument(windows.RATIOS, (0.3, 3.3))
     value: tuple[float, ...] | str = argument(VALUE, (0.0,))

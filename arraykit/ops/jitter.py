@@ -16,7 +16,7 @@ from arraykit.ops.core.declaration import PerSample, argument, declare
 from arraykit.ops.core.levels import Levelled
 from arraykit.ops.core.randomness import Random
 from arraykit.ops.passes.effect import EffectOperator, Frames
-from arraykit.ops.passes.images import SHARE, same_layout
+from arraykit.ops.passes.images import same_layout
 from arraykit.types import Layout
 
 _FACTOR, _TURN = checks.real(0), checks.real(-0.5, 0.5)
@@ -117,7 +117,7 @@ class PhotometricDistort(ColorJitter):
     contrast: PerSample = argument(FACTORS, (0.5, 1.5), per_sample=_FACTOR)
     saturation: PerSample = argument(FACTORS, (0.5, 1.5), per_sample=_FACTOR)
     hue: PerSample = argument(TURNS, (-0.05, 0.05), per_sample=_TURN)
-    p: float = argument(SHARE, 0.5)
+    p: float = argument(checks.FRACTION, 0.5)
 
     def order(self, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         ranks = np.tile([0.1, 0.2, 0.3, 0.4], (len(draws), 1))

@@ -12,7 +12,7 @@ from arraykit.ops.core.declaration import Declaration, PerSample, argument, decl
 from arraykit.ops.core.randomness import Random, beta, betas
 from arraykit.ops.core.targets import Computed, Facts
 from arraykit.ops.passes.effect import EffectOperator, Frames
-from arraykit.ops.passes.images import SHARE, Axes, channel_count, same_layout
+from arraykit.ops.passes.images import Axes, channel_count, same_layout
 from arraykit.types import Layout
 
 CLASSES = checks.integer(1, 1 << 24)
@@ -54,7 +54,7 @@ class Blend(OfTwoImages):
     effect = mixing.BLEND
     by_element = True
 
-    ratio: PerSample = argument(SHARE, 0.5, per_sample=True)
+    ratio: PerSample = argument(checks.FRACTION, 0.5, per_sample=True)
 
     def fill(self, frames: Frames) -> None:
         frames.set(self.ratio)
@@ -166,7 +166,7 @@ class MixUpOrCutMix(CutMix):
     """Gives a batch ``cutmix`` with ``cutmix_probability``, and otherwise ``mixup``, in one pass over its pixels."""
 
     cutmix_alpha: float = argument(CONCENTRATION, 1.0)
-    cutmix_probability: float = argument(SHARE, 0.5)
+    cutmix_probability: float = argument(checks.FRACTION, 0.5)
 
     def cuts(self) -> bool:
         return bool(self.uniform(1, 2)[0, 0] < self.cutmix_probability)

@@ -22,7 +22,7 @@ from arraykit.ops.passes.base import Pass
 from arraykit.ops.passes.edits import Edits
 from arraykit.ops.passes.effect import Frames
 from arraykit.ops.passes.image import Action, FusedOperator
-from arraykit.ops.passes.images import SHARE, SIZE, Axes, fits_image_pass
+from arraykit.ops.passes.images import SIZE, Axes, fits_image_pass
 from arraykit.ops.passes.view import View, ViewOperator
 
 MODE = checks.one_of(*warps.PADDINGS)
@@ -174,8 +174,8 @@ class CropOrPad(_Window):
     """Crops a window of ``size``. A smaller image is padded, or without ``pads`` is an error."""
 
     size: tuple[int, ...] = argument(SIZE)
-    top: float = argument(SHARE, 0.5)
-    left: float = argument(SHARE, 0.5)
+    top: float = argument(checks.FRACTION, 0.5)
+    left: float = argument(checks.FRACTION, 0.5)
     round_down: bool = argument(checks.FLAG, False)
     pads: bool = argument(checks.FLAG, True)
 

@@ -19,8 +19,7 @@ from arraykit.ops.core.geometry import Images, Matrix, Motion, Move
 from arraykit.ops.core.randomness import Random
 from arraykit.ops.filling import Filling
 from arraykit.ops.passes.effect import Frames
-from arraykit.ops.passes.images import SHARE, Axes
-from arraykit.ops.scaling import POSITIVE
+from arraykit.ops.passes.images import Axes
 
 FILTERS = {"nearest": filters.NEAREST, "bilinear": filters.LINEAR, "bicubic": filters.CUBIC}
 POINT = checks.optional(checks.many(checks.real(), [2], "(x, y) in pixels"))
@@ -87,7 +86,7 @@ class ShearScaleRotate(_Projection):
     angle: PerSample = argument(checks.real(), 0.0, per_sample=True)
     translate_x: PerSample = argument(checks.real(), 0.0, per_sample=True)
     translate_y: PerSample = argument(checks.real(), 0.0, per_sample=True)
-    scale: PerSample = argument(POSITIVE, 1.0, per_sample=True)
+    scale: PerSample = argument(checks.POSITIVE, 1.0, per_sample=True)
     shear_x: PerSample = argument(SHEAR, 0.0, per_sample=True)
     shear_y: PerSample = argument(SHEAR, 0.0, per_sample=True)
     center: tuple[float, ...] | None = argument(POINT, None)
@@ -155,7 +154,7 @@ class ShearScaleRotate(_Projection):
 class RandomPerspective(_Projection, Random):
     """Moves each corner inwards by whole pixels, along each axis by up to ``distortion_scale`` of half the side."""
 
-    distortion_scale: float = argument(SHARE, 0.5)
+    distortion_scale: float = argument(checks.FRACTION, 0.5)
 
     def first_matrices(self, heights: np.ndarray, widths: np.ndarray) -> tuple[np.ndarray, Any, Any]:
         sides = np.stack([widths, heights], axis=1)[:, None]

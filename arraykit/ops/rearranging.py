@@ -12,7 +12,6 @@ from arraykit.ops.core.axes import AXES, checked_axes, chosen_axes, permuted_lay
 from arraykit.ops.core.declaration import PerSample, argument, declare
 from arraykit.ops.core.randomness import Random
 from arraykit.ops.passes.base import ArrayOperator
-from arraykit.ops.passes.images import SHARE
 from arraykit.ops.passes.view import View, ViewOperator
 from arraykit.ops.precision import Precise
 from arraykit.types import Layout, OutOfBounds
@@ -75,7 +74,7 @@ class FlipAxes(ViewOperator, Random):
     """Reverses each of ``axes``, independently and with ``probability``."""
 
     axes: tuple[int, ...] = argument(AXES.where("an axis or a list of axes", bool))
-    probability: PerSample = argument(SHARE, 1.0, per_sample=True)
+    probability: PerSample = argument(checks.FRACTION, 1.0, per_sample=True)
 
     def is_random(self) -> bool:
         return self.probability not in (0, 1)

@@ -20,7 +20,7 @@ from arraykit.ops.core.remembering import remembered
 from arraykit.ops.cropping import MirrorNormalize
 from arraykit.ops.passes.edits import Edits
 from arraykit.ops.passes.image import Action, FusedOperator
-from arraykit.ops.passes.images import FILTERS, INTERPOLATION, LAYOUT, SHARE, SIDE, SIZE, same_layout
+from arraykit.ops.passes.images import FILTERS, INTERPOLATION, LAYOUT, SIDE, SIZE, same_layout
 from arraykit.types import Interpolation, Layout, ScalingMode
 
 _DEFAULT, _STRETCH, _NOT_SMALLER, _NOT_LARGER, _MIN_MAX = ScalingMode
@@ -108,8 +108,8 @@ class RoiResize(Resize):
 
     roi_w: int = argument(SIDE, 0)
     roi_h: int = argument(SIDE, 0)
-    roi_pos_x: PerSample = argument(SHARE, 0.0, per_sample=True)
-    roi_pos_y: PerSample = argument(SHARE, 0.0, per_sample=True)
+    roi_pos_x: PerSample = argument(checks.FRACTION, 0.0, per_sample=True)
+    roi_pos_y: PerSample = argument(checks.FRACTION, 0.0, per_sample=True)
 
     def record(self, edits: Edits, source: Field) -> None:
         windows.place(edits, self.roi_h, self.roi_w, self.roi_pos_y, self.roi_pos_x)

@@ -26,8 +26,7 @@ FILTERS = {
     "lanczos": filters.LANCZOS,
 }
 LENGTH = checks.integer(1, MAX_SIDE)
-POSITIVE = checks.real(0).where("a positive number", bool)
-RANGE = checks.interval(POSITIVE, "(low, high), with 0 < low <= high")
+RANGE = checks.interval(checks.POSITIVE, "(low, high), with 0 < low <= high")
 _ATTEMPTS = 10
 
 
@@ -121,7 +120,7 @@ class ScaleJitter(_Scaling):
     """Resizes to ``scale`` times the size at which the image just fits within ``size``."""
 
     size: tuple[int, ...] = argument(SIZE)
-    scale: PerSample = argument(POSITIVE, 1.0, per_sample=True)
+    scale: PerSample = argument(checks.POSITIVE, 1.0, per_sample=True)
 
     def sides(self, heights: np.ndarray, widths: np.ndarray) -> tuple[Any, Any]:
         fit = np.minimum(self.size[0] / heights, self.size[1] / widths)

@@ -12,7 +12,6 @@ from arraykit.ops.core.declaration import PerSample, argument, declare
 from arraykit.ops.core.levels import Levelled
 from arraykit.ops.core.randomness import Random
 from arraykit.ops.passes.effect import EffectOperator, Frames
-from arraykit.ops.passes.images import SHARE
 
 _DROP = checks.integer(1, 4096)
 
@@ -38,7 +37,7 @@ class Snow(EffectOperator, Levelled):
 
     effect = weather.SNOW
 
-    snow: PerSample = argument(SHARE, 0.5, per_sample=True)
+    snow: PerSample = argument(checks.FRACTION, 0.5, per_sample=True)
     brightness_coefficient: PerSample = argument(checks.real(1, 4), 2.5, per_sample=True)
     dark_mode: PerSample = argument(checks.FLAG, False, per_sample=True)
 
@@ -55,7 +54,7 @@ class Rain(Banded, EffectOperator, Levelled, Random):
     rain: PerSample = argument(checks.real(0, 100), 10.0, per_sample=True)
     rain_width: PerSample = argument(_DROP, 1, per_sample=True)
     rain_height: PerSample = argument(_DROP, 16, per_sample=True)
-    rain_transparency: PerSample = argument(SHARE, 0.25, per_sample=True)
+    rain_transparency: PerSample = argument(checks.FRACTION, 0.25, per_sample=True)
     rain_slant_angle: PerSample = argument(checks.real(-80, 80), 0.0, per_sample=True)
 
     def fill(self, frames: Frames) -> None:
@@ -73,8 +72,8 @@ class Fog(EffectOperator, Levelled, Random):
 
     effect = weather.FOG
 
-    intensity_factor: PerSample = argument(SHARE, 0.5, per_sample=True)
-    gray_factor: PerSample = argument(SHARE, 0.5, per_sample=True)
+    intensity_factor: PerSample = argument(checks.FRACTION, 0.5, per_sample=True)
+    gray_factor: PerSample = argument(checks.FRACTION, 0.5, per_sample=True)
 
     def fill(self, frames: Frames) -> None:
         frames.table["key"] = self.noise_keys()
@@ -87,10 +86,10 @@ class SaltAndPepper(Banded, EffectOperator, Levelled, Random):
 
     effect = weather.SALT_AND_PEPPER
 
-    p_noise: PerSample = argument(SHARE, 0.05, per_sample=True)
-    p_salt: PerSample = argument(SHARE, 0.5, per_sample=True)
-    noise_val: PerSample = argument(SHARE, 0.0, per_sample=True)
-    salt_val: PerSample = argument(SHARE, 1.0, per_sample=True)
+    p_noise: PerSample = argument(checks.FRACTION, 0.05, per_sample=True)
+    p_salt: PerSample = argument(checks.FRACTION, 0.5, per_sample=True)
+    noise_val: PerSample = argument(checks.FRACTION, 0.0, per_sample=True)
+    salt_val: PerSample = argument(checks.FRACTION, 1.0, per_sample=True)
 
     def fill(self, frames: Frames) -> None:
         frames.table["key"] = self.noise_keys()

@@ -10,11 +10,10 @@ from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import PerSample, argument
 from arraykit.ops.core.randomness import Random
 from arraykit.ops.passes.edits import Edits
-from arraykit.ops.passes.images import SHARE
 
-_AREA, _RATIO = SHARE.where("above 0, and at most 1", bool), checks.real(0).where("a positive number", bool)
+_AREA = checks.FRACTION.where("above 0, and at most 1", bool)
 AREAS = checks.interval(_AREA, "[low, high], with 0 < low <= high <= 1")
-RATIOS = checks.interval(_RATIO, "[low, high], with 0 < low <= high")
+RATIOS = checks.interval(checks.POSITIVE, "[low, high], with 0 < low <= high")
 ATTEMPTS = checks.integer(1, 1000)
 
 
@@ -72,12 +71,12 @@ def area_argument() -> Any:
 
 
 def ratio_argument() -> Any:
-    return argument(RATIOS, (3 / 4, 4 / 3), per_sample=_RATIO)
+    return argument(RATIOS, (3 / 4, 4 / 3), per_sample=checks.POSITIVE)
 
 
 def position_argument() -> Any:
     """Declares a window's position, as a fraction of the slack. None stands for a random position."""
-    return argument(checks.optional(SHARE), None, per_sample=True)
+    return argument(checks.optional(checks.FRACTION), None, per_sample=True)
 
 
 class RandomArea(Random):

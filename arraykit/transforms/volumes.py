@@ -8,7 +8,6 @@ from arraykit.data.fields import AFFINE
 from arraykit.data.sample import Role, Sample, SampleField
 from arraykit.ops.core import checks
 from arraykit.ops.core.pairing import Geometric
-from arraykit.ops.passes.images import SHARE
 from arraykit.ops.rearranging import WINDOW, FlipAxes
 from arraykit.ops.volumes import resampling, windows
 from arraykit.ops.volumes.warping import FILTERS
@@ -144,7 +143,7 @@ class RandomCrop3D(VolumeTransform):
     ) -> None:
         super().__init__(p)
         self.size = (_SIZE(self.name, "size", size) * 3)[:3]
-        self.foreground = SHARE(self.name, "foreground", foreground)
+        self.foreground = checks.FRACTION(self.name, "foreground", foreground)
         self.fill = volume_fill(self.name, fill)
 
     def add_operators(self, sample: Sample, when: When) -> Sample:

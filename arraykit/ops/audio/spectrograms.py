@@ -191,7 +191,7 @@ class ToDecibels(AudioOperator):
     """
 
     cutoff_db: float = argument(checks.real(), -200.0)
-    multiplier: float = argument(checks.real(0).where("a positive number", bool), 10.0)
+    multiplier: float = argument(checks.POSITIVE, 10.0)
     reference: float = argument(checks.real(0, 1e37).where("0, or 1e-37 to 1e37", lambda x: not 0 < x < 1e-37), 0.0)
     top_db: float | None = argument(checks.optional(checks.real(0)), None)
 

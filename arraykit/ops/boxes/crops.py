@@ -19,13 +19,13 @@ from arraykit.ops.core.randomness import Random
 from arraykit.ops.core.scene import Scene
 from arraykit.ops.passes.edits import Edits
 from arraykit.ops.passes.image import Action, FusedOperator
-from arraykit.ops.passes.images import SHARE, ImageOperator, same_layout, set_columns
+from arraykit.ops.passes.images import ImageOperator, same_layout, set_columns
 from arraykit.types import Layout
 
-_THRESHOLDS = checks.many(SHARE, range(1, 100), "a number from 0 to 1, or a list of them")
+_THRESHOLDS = checks.many(checks.FRACTION, range(1, 100), "a number from 0 to 1, or a list of them")
 _SSD_THRESHOLDS, _SSD_SCALING = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9), (0.3, 1.0)
 _SHAPE = checks.many(checks.integer(1, MAX_SIDE), [2], "(width, height), two positive integers")
-IOU_SCALES = checks.interval(SHARE, "two fractions, with 0 <= low <= high <= 1")
+IOU_SCALES = checks.interval(checks.FRACTION, "two fractions, with 0 <= low <= high <= 1")
 IOU_THRESHOLDS = checks.many(checks.real(0), range(1, 100), "a list of overlaps from 0 to 1")
 _ROUNDS = 100  # thresholds that are tried for an image, unless the attempts are limited
 
@@ -92,7 +92,7 @@ class RandomBoxCrop(BoxAware):
     thresholds: tuple[float, ...] = argument(_THRESHOLDS, _SSD_THRESHOLDS)
     threshold_type: str = argument(checks.one_of("iou", "overlap"), "iou")
     scaling: tuple[float, float] = argument(
-        checks.interval(SHARE, "[low, high], with 0 <= low <= high <= 1"), (1.0, 1.0)
+        checks.interval(checks.FRACTION, "[low, high], with 0 <= low <= high <= 1"), (1.0, 1.0)
     )
     aspect_ratio: tuple[float, float] = argument(windows.RATIOS, (1.0, 1.0))
     crop_shape: tuple[int, ...] | None = argument(checks.optional(_SHAPE), None)
@@ -131,7 +131,7 @@ class SsdRandomCrop(FusedOperator, Geometric, BoxAware):
     actions = Action.WINDOW
     is_eager = False
 
-    p_threshold: PerSample = argument(_THRESHOLDS, _SSD_THRESHOLDS, per_sample=SHARE)
+    p_threshold: PerSample = argument(_THRESHOLDS, _SSD_THRESHOLDS, per_sample=checks.FRACTION)
     crop_area_factor: PerSample = argument(checks.optional(windows.AREAS), None, per_sample=True)
     crop_aspect_ratio: PerSample = argument(windows.RATIOS, (0.5, 2.0), per_sample=True)
     crop_pos_x: PerSample = windows.position_argument()

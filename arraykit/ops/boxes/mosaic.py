@@ -14,10 +14,10 @@ from arraykit.ops.core.randomness import Random
 from arraykit.ops.core.samples import Buffer, Placement, Windows
 from arraykit.ops.core.scene import Scene
 from arraykit.ops.passes.base import Address, Call, Operator, Pass, Work, require_real
-from arraykit.ops.passes.images import SHARE, SIZE, Axes, checked_sides, image_shapes
+from arraykit.ops.passes.images import SIZE, Axes, checked_sides, image_shapes
 from arraykit.ops.passes.view import View, viewing
 
-CENTRES = checks.interval(SHARE, "(low, high), with 0 <= low <= high <= 1")
+CENTRES = checks.interval(checks.FRACTION, "(low, high), with 0 <= low <= high <= 1")
 _PARTS = 4
 _IS_AFTER = np.array([[0, 0], [0, 1], [1, 0], [1, 1]], bool)  # whether each quarter is below, and right of, the centre
 

@@ -8,7 +8,6 @@ import numpy as np
 from arraykit.fields import Kind, Takes
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import Declaration, argument, declare
-from arraykit.ops.passes.images import SHARE
 
 MAX_ANCHORS = 1 << 22
 
@@ -59,7 +58,7 @@ class BoxEncoder(Anchored):
 
     batch_field = "encoded_boxes"
 
-    criteria: float = argument(SHARE, 0.5)
+    criteria: float = argument(checks.FRACTION, 0.5)
     offset: bool = argument(checks.FLAG, False)
     scale: float = argument(checks.real(1e-30), 1.0)
     """rocAL's argument. It cancels out of every offset, and so has no effect."""
@@ -86,8 +85,8 @@ class BoxMatcher(Anchored):
 
     batch_field = "matched_indices"
 
-    high_threshold: float = argument(SHARE, 0.5)
-    low_threshold: float = argument(SHARE, 0.4)
+    high_threshold: float = argument(checks.FRACTION, 0.5)
+    low_threshold: float = argument(checks.FRACTION, 0.4)
     allow_low_quality_matches: bool = argument(checks.FLAG, True)
 
     def validate(self) -> None:

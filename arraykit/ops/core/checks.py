@@ -137,6 +137,8 @@ def dtype(allowed: Iterable[np.dtype]) -> Check:
 
 
 FLAG = Check("true or false", lambda value: bool(_require(value, value in (0, 1))))
+FRACTION = real(0, 1)
+POSITIVE = real(0).where("a positive number", bool)
 PATH = Check("a path", os.fsdecode)
 TEXT = Check("a text", lambda value: _require(value, isinstance(value, str)))
 

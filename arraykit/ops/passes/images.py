@@ -26,8 +26,6 @@ LAYOUT = checks.Check(
 """Where the channels go. A layout of clips stands for that of their frames."""
 SIDE = checks.integer(0, MAX_SIDE)
 SIZE = checks.many(checks.integer(1, MAX_SIDE), [2], f"two positive integers up to {MAX_SIDE:,}")
-SHARE = checks.real(0, 1)
-"""Accepts a fraction from 0 to 1."""
 COLOUR = checks.many(checks.real(), range(1, MAX_BANDS + 1), "a finite number, or one for each channel")
 INTERPOLATION = checks.choice(Interpolation)
 FILTERS = dict(

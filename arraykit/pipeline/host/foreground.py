@@ -11,7 +11,6 @@ from arraykit.files.listing import Listing
 from arraykit.ops.core import checks
 from arraykit.ops.core.axes import AXES, chosen_axes
 from arraykit.ops.core.declaration import argument, declare
-from arraykit.ops.passes.images import SHARE
 from arraykit.pipeline.engine.host_steps import HostNode, Upstream, host_feed
 from arraykit.pipeline.engine.program import OUTPUTS
 from arraykit.pipeline.host.caching import Caching, SampleStore
@@ -32,7 +31,7 @@ class Foreground(HostNode):
 
     narrows = False
 
-    probability: float = argument(SHARE)
+    probability: float = argument(checks.FRACTION)
     count: int = argument(checks.integer(1, 64))
     axes: tuple[int, ...] = argument(AXES, ())
 

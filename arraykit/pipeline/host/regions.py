@@ -13,7 +13,6 @@ from arraykit.formats.libraries import optional_library
 from arraykit.ops.core import checks
 from arraykit.ops.core.declaration import argument, declare
 from arraykit.ops.core.randomness import SEED, hashes, uniforms
-from arraykit.ops.passes.images import SHARE
 from arraykit.pipeline.engine.host_steps import HostNode, Upstream, host_feed
 from arraykit.pipeline.engine.program import OUTPUTS
 from arraykit.pipeline.host.caching import Caching, SampleStore, with_annotations
@@ -58,7 +57,7 @@ class RandomObjectBox(HostNode):
     format: str = argument(checks.one_of("anchor_shape", "start_end", "box"), "anchor_shape")
     background: int = argument(_INTEGER, 0)
     classes: tuple[int, ...] = argument(checks.many(_INTEGER), ())
-    foreground_prob: float = argument(SHARE, 1.0)
+    foreground_prob: float = argument(checks.FRACTION, 1.0)
     ignore_class: bool = argument(checks.FLAG, False)
     k_largest: int = argument(checks.integer(-1).where("a positive integer, or -1 for all", bool), -1)
     threshold: tuple[int, ...] = argument(checks.many(checks.integer(0)), ())
