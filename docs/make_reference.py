@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import arraykit as ak
 from arraykit import fn, types
@@ -22,7 +22,7 @@ from arraykit.ops.policies import AugMixChain
 HERE = Path(__file__).parent
 WIDTH, HEIGHT, GAP = 192, 128, 6
 
-# An example of each function, by family. x is a photo of WIDTH by HEIGHT, and y another.
+# An example of each function, by family. x is a photo of WIDTH by HEIGHT, and y another. clip has four frames.
 EXAMPLES = {
     "Colour": [
         "fn.brightness(x, brightness=1.5, brightness_shift=10)",
@@ -161,6 +161,10 @@ EXAMPLES = {
         "fn.resample_volume(x, spacing=(2, 1, 1), source_spacing=1)",
         "fn.blur_volume(x, sigma=(1, 4, 0))",
     ],
+    "Clips": [
+        "fn.sequence_rearrange(clip, new_order=[3, 2, 0, 0])",
+        "fn.temporal_subsample(clip, num_samples=2)",
+    ],
 }
 
 INTRODUCTION = """# Operator reference
@@ -181,12 +185,21 @@ def write_photos(root: Path) -> None:
         for index, name in enumerate(names):
             photo = Image.open(str(resources.files("skimage") / "data" / f"{name}.png"))
             photo.resize((WIDTH, HEIGHT), Image.LANCZOS).save(root / folder / f"{index}.png")
+    (root / "clip").mkdir()
+    for index in range(5):  # a pan across the first photo
+        left = index * WIDTH // 6
+        frame = Image.open(root / "x" / "0.png").crop((left, 0, left + WIDTH // 4, HEIGHT))
+        ImageDraw.Draw(frame).text((3, 2), str(index), "white", stroke_width=1, stroke_fill="black")
+        frame.save(root / "clip" / f"{index}.png")
 
 
 def pipeline_of(example: str, root: Path) -> ak.Pipeline:
     with ak.Pipeline(2, rocal_cpu=True, seed=2) as pipe:
-        x, y = (fn.decoders.image(fn.readers.file(root / folder)[0]) for folder in "xy")
-        result = eval(example, {"fn": fn, "np": np, "types": types, "x": x, "y": y})
+        if "(clip," in example:
+            x = y = fn.readers.sequence_reader(root / "clip", 4, step=1)
+        else:
+            x, y = (fn.decoders.image(fn.readers.file(root / folder)[0]) for folder in "xy")
+        result = eval(example, {"fn": fn, "np": np, "types": types, "x": x, "y": y, "clip": x})
         pipe.set_outputs(x, result[0] if isinstance(result, tuple) else result)
     return pipe
 
@@ -196,6 +209,8 @@ def picture_of(pipe: ak.Pipeline) -> Image.Image:
     before, after = (
         output[0, : shapes[0, 0], : shapes[0, 1]] for output, shapes in zip(batch.outputs, batch.shapes, strict=True)
     )
+    if before.ndim == 4:  # a clip's frames go side by side
+        before, after = np.hstack(before), np.hstack(after)
     if after.dtype != np.uint8:
         after = np.interp(after, (after.min(), after.max()), (0, 255)).astype(np.uint8)
     picture = Image.new("RGB", (WIDTH + GAP + after.shape[1], max(HEIGHT, len(after))), "white")

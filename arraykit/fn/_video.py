@@ -167,6 +167,13 @@ def sequence_reader(
 def sequence_rearrange(x: NodeHandle, new_order: Sequence[int], *, device: str | None = None) -> NodeHandle:
     """Gives the frames of each clip whose numbers are in ``new_order``. It may repeat some and leave others out.
 
+    Args:
+        x: Clips.
+        new_order: For each frame of the result, its number in the input.
+
+    Returns:
+        Clips of ``len(new_order)`` frames.
+
     Example:
         backwards = fn.sequence_rearrange(clips, new_order=[3, 2, 1, 0])
     """
@@ -178,6 +185,13 @@ def temporal_subsample(x: NodeHandle, num_samples: int) -> NodeHandle:
     """Gives ``num_samples`` frames of each clip at even distances, from its first to its last.
 
     Straight after ``fn.decoders.video``, only those frames are decoded.
+
+    Args:
+        x: Clips.
+        num_samples: The frames of the result. A shorter clip has some of its own repeated.
+
+    Returns:
+        Clips of ``num_samples`` frames.
 
     Example:
         clips = fn.temporal_subsample(fn.decoders.video(files), 8)
