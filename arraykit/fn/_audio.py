@@ -118,6 +118,8 @@ def spectrogram(
         power: 2 for the power, or 1 for the magnitude.
         reflect_padding: Whether centred windows see the signal reflected at its ends. Otherwise they see zeros.
         window_fn: The ``window_length`` weights. By default they are a Hann window.
+        window_length: The samples in a window.
+        window_step: The samples from one window to the next.
 
     Example:
         power = fn.spectrogram(audio, nfft=512, window_length=400, window_step=160)
@@ -146,6 +148,7 @@ def mel_filter_bank(
         freq_high: Where the last triangle ends, in hertz. 0 is half the sample rate.
         freq_low: Where the first starts.
         mel_formula: ``types.MELSCALE_SLANEY`` or ``types.MELSCALE_HTK``.
+        nfilter: The number of triangles, and so of frequencies in the result.
         normalize: Whether each triangle has an area of 1, and not a height of 1.
         sample_rate: By default the audio's own, and any other is an error. For arrays it is by default 44,100.
 
@@ -199,6 +202,7 @@ def mask_spectrogram(
     Args:
         axis: ``"time"`` or ``"frequency"``.
         mask_param: The band's width is uniform from 0 to below this.
+        mask_value: What the band is filled with.
         max_fraction: A further bound on the width, as a fraction of the axis.
 
     Example:

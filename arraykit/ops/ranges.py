@@ -175,7 +175,8 @@ class Standardize(ArrayOperator, Precise):
     def passes(self, sources: Sequence[Field], target: Field) -> list[Pass]:
         source, count = sources[0], max(len(self.mean), len(self.std))
         mean, std = (np.resize(self.exact(name), count) * nominal_white(source.dtype) for name in self.precise)
-        if fits_image_pass(source) and FLOAT64 not in (source.dtype, target.dtype):
+        has_any_channels = source.sample_rate is not None and len(source.shape) == 3 and count == 1  # as sounds have
+        if fits_image_pass(source) and FLOAT64 not in (source.dtype, target.dtype) and not has_any_channels:
             return [
                 ImagePass([_FusedStandardize(centre=tuple(mean), gain=tuple(1 / std), when=self.when)], sources, target)
             ]

@@ -56,6 +56,16 @@ def in_parquet(root):
     return ak.data.table(root / "clips.parquet")
 
 
+class Decoding:
+    """Has the method and the fields of torchcodec's ``AudioDecoder`` that a data set needs."""
+
+    def __init__(self, values):
+        self.data, self.sample_rate = values, 8000
+
+    def get_all_samples(self):
+        return self
+
+
 DATA_SETS = {
     "folder": lambda root: ak.data.folder(root / "clips"),
     "folder of a field": lambda root: ak.data.folder(Audio(root / "clips")),
@@ -69,6 +79,9 @@ DATA_SETS = {
         [((x.T * 2**15).astype(np.int16), label) for x, label in zip(SIGNALS, LABELS, strict=True)],
         audio=Audio(0, sample_rate=8000),
         label=1,
+    ),
+    "decoders": lambda root: ak.data.wrap(
+        [{"audio": Decoding(x.T), "label": label} for x, label in zip(SIGNALS, LABELS, strict=True)]
     ),
     "decoded structs": lambda root: ak.data.wrap(
         [
@@ -152,6 +165,15 @@ def test_two_fields_get_one_crop_and_a_rate_each(root):
     (batch,) = ak.Loader(data, T.RandomCropAudio(64), 6, device="cpu")
     assert list(batch) == ["noisy", "clean", "sample_rate", "clean_sample_rate", "name"]
     assert_near(batch["noisy"], np.stack([each.mean(axis=0) for each in batch["clean"]]))
+
+
+def test_spectrograms_of_mono_and_stereo_files_are_normalized_alike(root):
+    data, power = ak.data.folder(root / "clips"), T.Spectrogram(16)
+    (ours,), (plain,) = (
+        ak.Loader(data, each, 6, device="cpu") for each in (T.Compose([power, T.Normalize(1, 2)]), power)
+    )
+    for found, x in zip(ours["audio"], plain["audio"], strict=True):
+        assert_near(found, (x - 1) / 2)
 
 
 def recipe():

@@ -55,6 +55,14 @@ def test_a_cut_off_file_is_an_error_whichever_window_is_read(file, kept):
         whole(file[: int(len(file) * kept)], 0, 1)
 
 
+@pytest.mark.parametrize("kind", [("FLAC", "PCM_16"), ("OGG", "VORBIS"), ("OGG", "OPUS")], ids="-".join)
+def test_damage_within_a_file_is_an_error(kind):
+    data = encoded(sound(150_000), 48000, *kind)
+    for at in (len(data) // 6, len(data) // 2):
+        with pytest.raises(ak.SampleError):
+            whole(data[:at] + bytes(50) + data[at + 50 :], 0, 110_000)
+
+
 def test_a_late_window_of_a_long_vorbis_file_is_in_its_place():
     expected = by_soundfile(data := encoded(sound(200_001), 16000, "OGG"))
     for start in range(100_000, 200_000, 19_900):
@@ -144,20 +152,18 @@ def test_files_of_different_rates_are_refused_or_resampled(two_rates):
 
 
 @pytest.mark.parametrize("decoding", [{}, {"downmix": True}, {"antialias": True, "dtype": types.INT16}])
-def test_a_window_has_the_values_of_the_whole_file(two_rates, device, decoding):
+def test_a_window_has_the_values_of_the_whole_file(two_rates, decoding):
     def steps(x):
         return fn.random_window(x, shape=[200, 1])
 
     narrow, wide = (
-        pipeline(two_rates, steps, size=2, sample_rate=16000, fuse=fuse, device=device, **decoding)
-        for fuse in (True, False)
+        pipeline(two_rates, steps, size=2, sample_rate=16000, fuse=fuse, **decoding) for fuse in (True, False)
     )
     assert "only the window" in narrow.explain()
     for _ in range(8):
         np.testing.assert_array_equal(*(samples_of(next(iter(pipe))) for pipe in (narrow, wide)))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 def test_only_the_window_of_a_long_file_is_read(tmp_path):
     head = bytearray(encoded(sound(1))[:44])
     head[4:8], head[40:44] = struct.pack("<I", 2**30 + 36), struct.pack("<I", 2**30)

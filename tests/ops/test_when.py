@@ -99,6 +99,7 @@ RESHAPE = {
     **{f"tensor_{name}": {} for name in ("sum", "mean", "stddev", "min", "max")},
 }
 OF_CLIPS = {"sequence_rearrange", "temporal_subsample"}
+OF_AUDIO = {"preemphasis_filter", "resample", "spectrogram", "mel_filter_bank", "to_decibels", "mask_spectrogram"}
 RESHAPE_SOME = {
     **dict.fromkeys(["resize_to", "resize_to_fit", "scale_jitter", "resized_crop"], SMALL),
     **dict.fromkeys(["crop_or_pad", "random_padded_crop"], SMALL),
@@ -128,7 +129,7 @@ def assert_chooses(name, batch, arguments):
 
 def test_every_operator_has_a_case():
     eager = {name for name, kind in DECLARED.items() if issubclass(kind, Operator) and kind.is_eager}
-    assert eager == {*ON_BYTES, *ON_FLOATS, *CHANGE_NOTHING, *RESHAPE, *RESHAPE_SOME, *OF_CLIPS}
+    assert eager == {*ON_BYTES, *ON_FLOATS, *CHANGE_NOTHING, *RESHAPE, *RESHAPE_SOME, *OF_CLIPS, *OF_AUDIO}
 
 
 @pytest.mark.parametrize("name", [*ON_BYTES, *ON_FLOATS, *CHANGE_NOTHING])

@@ -117,6 +117,21 @@ def _between_percentiles(x: np.ndarray, _: np.ndarray) -> np.ndarray:
     return np.clip((x - low) / (high - low), 0, 1)
 
 
+def _waveforms(rng: np.random.Generator) -> np.ndarray:
+    return rng.uniform(-1, 1, (3, 2501)).astype(np.float32)
+
+
+def _spectrogram_in_decibels(x: Any) -> Any:
+    return ops.apply("to_decibels", ops.apply("spectrogram", x, window_length=420, window_step=100), cutoff_db=-40)
+
+
+def _log_spectra(x: np.ndarray, _: np.ndarray) -> np.ndarray:
+    """A window of 420 takes the Fourier transform through stages of 2, 3, 5 and 7."""
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, ((0, 0), (210, 210)), "reflect"), 420, 1)[:, ::100]
+    power = abs(np.fft.rfft(windows * np.sin(np.pi * (np.arange(420) + 0.5) / 420) ** 2)).transpose(0, 2, 1) ** 2
+    return np.maximum(10 * np.log10(power / power.max((1, 2), keepdims=True)), -40)
+
+
 def _round_trips(name: str, density: float) -> list[Family]:
     return [
         Family(f"sparsify, {name}", _sparse(density), ops.sparsify, lambda x, _: x, 0, after=ops.densify),
@@ -170,6 +185,9 @@ FAMILIES = [
     Family(
         "percentiles", _volumes, lambda x: ops.apply("percentile_normalize", x, percentiles=(10, 90)),
         _between_percentiles, 1e-4,
+    ),
+    Family(
+        "spectrogram, decibels", _waveforms, _spectrogram_in_decibels, _log_spectra, 1e-2,
     ),
     *_round_trips("10%", 0.1),  # packed with a bit mask
     *_round_trips("0.5%", 0.005),  # packed with a list of indices

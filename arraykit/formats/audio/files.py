@@ -3,9 +3,10 @@
 import contextlib
 import functools
 import io
+import operator
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -88,7 +89,9 @@ def _opened(origin: Origin, is_brief: bool = False) -> Iterator[Any]:
         descriptor = _descriptor(origin, is_brief)  # which libsndfile closes, also if it fails
         stream = _Guarded(stack.enter_context(origin.stream())) if descriptor is None else None
         try:
-            yield stack.enter_context(reader(stream or descriptor))
+            yield (file := stack.enter_context(reader(stream or descriptor)))
+            if file.format == "OGG" and "libogg reports a hole" in file.extra_info:  # and libsndfile steps over it
+                raise Refusal("it is damaged: one of its Ogg pages is missing or has a wrong checksum")
         except RuntimeError as error:
             if text := getattr(error, "error_string", None):
                 raise Refusal(f"{_PROBLEM} ({text.removeprefix('Error : ').rstrip('.')})") from None
@@ -113,6 +116,8 @@ class Sound(NamedTuple):
     rate: int
     last_seek: int
     """The last frame that libsndfile can seek to."""
+    as_opened: Callable[..., Any]
+    """Calls a function so that it reaches URLs with the options that the file was opened with, on any thread."""
     values: np.ndarray | None = None
     """All frames, if only decoding them could tell their number."""
 
@@ -121,9 +126,12 @@ class Sound(NamedTuple):
 
         Integers go to the scale of -1 to 1. Raises ``SampleError`` for a bad file.
         """
-        if self.values is not None:
+        if self.values is None:
+            self.as_opened(self._decode, start, out)
+        else:
             out[...] = self.values[start : start + len(out)]
-            return
+
+    def _decode(self, start: int, out: np.ndarray) -> None:
         with _opened(self.origin) as file:
             if (file.channels, file.samplerate) != (self.channels, self.rate):
                 raise Refusal("it changed while it was being read")
@@ -164,14 +172,15 @@ def open_sound(path: str, data: bytes | None = None) -> Sound:
                 if int(declared) > int(found):
                     raise Refusal(f"it is cut off: it has {int(found):,} of its {int(declared):,} bytes")
         frames = findings.frames or file.frames
-        is_estimate = file.format == "MP3" and file.subtype != "MPEG_LAYER_III"
-        if frames >= _UNKNOWN_LENGTH or is_estimate:
-            values = _all_frames(file)
-            return Sound(origin, len(values), file.channels, file.samplerate, 0, values)
         last_seek = frames if file.can_seek() else 0
         if file.subtype == "VORBIS":
             last_seek = max((findings.last_seek or 0) - _LEAD_IN, 0)
-        return Sound(origin, frames, file.channels, file.samplerate, last_seek)
+        sound = Sound(origin, frames, file.channels, file.samplerate, last_seek, paths.bound(operator.call))
+        is_estimate = file.subtype.startswith("MPEG") and (file.format, file.subtype) != ("MP3", "MPEG_LAYER_III")
+        if frames < _UNKNOWN_LENGTH and not is_estimate:
+            return sound
+        values = _all_frames(file)
+        return sound._replace(frames=len(values), values=values)
 
 
 def as_wav(values: np.ndarray, rate: int) -> bytes:

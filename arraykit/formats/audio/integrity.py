@@ -13,6 +13,7 @@ from arraykit.formats.samples import Refusal
 
 _UNKNOWN_SIZE = b"\xff" * 4
 _MOST_CHUNKS = 1000
+_MOST_TAG_BYTES = 1 << 20
 _OGG_PAGE_BYTES, _OGG_HEAD, _END_OF_STREAM = 65307, struct.Struct("<4sBBqIIIB"), 4
 
 _MP3_SYNC = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
@@ -79,6 +80,8 @@ def _check_chunks(file: IO[bytes], start: int, size: int, kind: bytes) -> Findin
                 return Findings(_read(file, start, at - 4 - start) + _UNKNOWN_SIZE + _read(file, at))
             if (wanted := long_size or declared) > size - at and (long_size or not _is_placeholder(declared)):
                 raise _cut_off(f"it has {size - at:,} of its {wanted:,} bytes of sound")
+            if not long_size and _is_placeholder(declared) and size - at > declared + _MOST_TAG_BYTES:
+                raise Refusal("it has more sound than its header can state; convert it to RF64 or FLAC")
             break
         at += declared + declared % 2
     return Findings()

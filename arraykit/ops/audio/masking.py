@@ -18,7 +18,7 @@ class MaskSpectrogram(AudioOperator, Random):
     """Sets a random band of a spectrogram to ``mask_value``, along ``axis``, which is "time" or "frequency".
 
     As in torchaudio, the band's width is uniform from 0 to below ``mask_param``, or to below ``max_fraction`` of the
-    axis if that is less. With ``per_channel``, each channel has a band of its own.
+    axis if that is less.
     """
 
     axis: str = argument(checks.one_of("time", "frequency"))
@@ -26,6 +26,7 @@ class MaskSpectrogram(AudioOperator, Random):
     mask_value: float = argument(checks.real(), 0.0)
     max_fraction: float = argument(checks.real(0, 1), 1.0)
     per_channel: bool = argument(checks.FLAG, False)
+    """Whether each channel has a band of its own."""
 
     def field(self, source: Field) -> Field:
         spectral_axes(self.name, source)

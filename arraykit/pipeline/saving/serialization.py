@@ -8,11 +8,20 @@ from typing import Any
 from arraykit.fields import Field, Kind
 from arraykit.formats import masks, npy_decoder, raw_decoder  # noqa: F401
 from arraykit.formats.arrays import decoder  # noqa: F401
+from arraykit.formats.audio import decoder as audio_decoder  # noqa: F401
 from arraykit.ops.core.declaration import DECLARED
 from arraykit.pipeline.engine.executor import thread_count
 from arraykit.pipeline.graph.nodes import Graph, Node, Settings, check_node_count
 from arraykit.pipeline.graph.plan import node_field
-from arraykit.pipeline.host import batch_functions, caching, foreground, functions, regions, spacing  # noqa: F401
+from arraykit.pipeline.host import (  # noqa: F401
+    batch_functions,
+    caching,
+    foreground,
+    functions,
+    regions,
+    silence,
+    spacing,
+)
 from arraykit.pipeline.rocal import rocal_files
 from arraykit.pipeline.saving import sealing, wire
 from arraykit.reading import (  # noqa: F401
@@ -25,6 +34,7 @@ from arraykit.reading import (  # noqa: F401
     image_folder,
     recordio,
     shard_fields,
+    sound_folder,
     tfrecord,
     videos,
     webdataset,

@@ -24,6 +24,9 @@ def _owned(cell: Any) -> Any:
         return cell.copy()
     if type(cell).__name__ == "BoundingBoxes":  # torchvision's, which have a format
         return cell.clone()
+    if hasattr(cell, "get_all_samples"):  # torchcodec's decoder, as Hugging Face gives a sound
+        samples = cell.get_all_samples()
+        return {"array": _owned(samples.data), "sampling_rate": samples.sample_rate}
     if hasattr(cell, "__dlpack__") or isinstance(cell, np.ndarray):
         array = np.array(cell if isinstance(cell, np.ndarray) else on_host(operand(cell)))
         return array if array.ndim else array[()]
