@@ -324,9 +324,10 @@ def test_with_too_many_peers_auto_means_segments(softgpu, run_python):
     run_python(
         """
         import softgpu
-        from arraykit.memory import TensorPool, cuda_backing
+        from arraykit.memory import TensorPool
+        from arraykit.memory.cuda import backing
 
-        cuda_backing._MOST_PEERS = 1
+        backing._MOST_PEERS = 1
         with softgpu.measure() as measured:
             TensorPool("cuda").malloc(1)
         assert (measured.counters["mallocs"], measured.counters["vmm_creates"]) == (1, 0)
