@@ -135,7 +135,7 @@ class Ending(NamedTuple):
 
 def _steps(caller: str, asked: OutputFormat, graph: Graph, output: int, field: Field) -> Iterator[Declaration]:
     if asked.reverse_channels:
-        yield FlipAxes(axes=(Axes.of(field).channels,))
+        yield FlipAxes(axes=(Axes.of(field).channels or 0,))
     if is_clip(field):
         field, asked = (
             frame_field(field),
