@@ -103,12 +103,15 @@ def field(address: Lanes, record: np.dtype, name: str) -> Lanes:
 
 
 def remainder(a: Lanes, b: Lanes) -> Lanes:
-    """Of integers that are not negative."""
+    """Returns ``a % b``, for integers that are not negative."""
     return Lanes(a.code, a.code.builder.urem(a.value, b.spread_as(a).value))
 
 
 class Tile:
-    """Some columns of one line of a result. A target subclasses it, to say how work is shared and memory is reached."""
+    """Some columns of one line of a result, through which a routine reads its job and source and stores its values.
+
+    Each target subclasses it, and implements the methods that divide the work among threads and that reach memory.
+    """
 
     def __init__(
         self, job: Lanes, source: Lanes, target: Lanes, scratch: Lanes, line: Lanes, first: Lanes, lane: Lanes
@@ -129,7 +132,7 @@ class Tile:
         return batch + self[side] + self.plane.long() * self[f"{side}_plane"] + self.row.long() * self[f"{side}_row"]
 
     def __getitem__(self, name: str) -> Lanes:
-        """One number of the job."""
+        """Returns the field of the ``JOB`` that has this name."""
         return field(self.job, JOB, name)
 
     def entry(self, table: str, record: np.dtype, index: Lanes) -> Callable[[str], Lanes]:
@@ -150,11 +153,11 @@ class Tile:
         raise NotImplementedError
 
     def wait(self) -> None:
-        """Lets all of the tile's workers arrive, so that each sees what the others have kept."""
+        """A barrier: waits for all of the tile's workers, so that each sees what the others wrote to scratch space."""
         raise NotImplementedError
 
     def gather(self, address: Lanes, indices: Lanes) -> Lanes:
-        """For each lane, the float of its index."""
+        """Returns, in each lane, the element at that lane's index of the float32 array at ``address``."""
         raise NotImplementedError
 
     def load(self, row: Lanes, first: Lanes) -> Lanes:
@@ -213,7 +216,7 @@ def _preemphasis(tile: Tile) -> None:
 
 
 def _resample(tile: Tile) -> None:
-    """Beyond its ends the signal is 0."""
+    """Resamples a tile. The signal is 0 beyond its ends."""
 
     def resampled(first: Lanes) -> Lanes:
         columns, reach = tile.columns(first), tile["reach"]
@@ -244,7 +247,7 @@ def _resample(tile: Tile) -> None:
 
 
 def _downmix(tile: Tile) -> None:
-    """The source's channels are its rows."""
+    """Averages the channels, which are the source's rows."""
 
     def mean(first: Lanes) -> Lanes:
         def add(channel: Lanes, sums: Values) -> Values:
@@ -263,7 +266,7 @@ def _peak(tile: Tile) -> None:
 
 
 def in_decibels(tile: Tile, values: Lanes) -> Lanes:
-    """NaN and infinity stay as they are."""
+    """Converts ``values`` to decibels, with the job's reference and floors. NaN and infinity stay as they are."""
     peak = tile["peak"]
     gain = where(tile["gain"] > 0, tile["gain"], where(peak > 1e-37, 1 / peak, 1.0))
     least, ratios = maximum(peak * gain * tile["floor_of_peak"], tile["floor"]), values * gain
@@ -288,7 +291,7 @@ def _mask(tile: Tile) -> None:
 
 
 class Routine(NamedTuple):
-    """A function that computes and stores one ``Tile``. Its text names its kernels."""
+    """A function that computes and stores one ``Tile``. Its ``str`` is part of its kernels' names."""
 
     compute: Callable[[Tile], None]
     width: int = _WIDE

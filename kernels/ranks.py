@@ -20,7 +20,10 @@ Window = Callable[[Lanes | int, Lanes | int], Lanes]
 
 
 class Rank(IntEnum):
-    """A frame's arguments are the window's side, one of these, and the number of elements in a pixel."""
+    """Which value of the window a filter takes.
+
+    A frame's arguments are the window's side, the ``Rank``, and the number of elements in a pixel.
+    """
 
     GREATEST = 0
     LEAST = 1

@@ -52,7 +52,7 @@ class _Complex(NamedTuple):
 
 
 def _small_transform(x: list[_Complex]) -> list[_Complex]:
-    """Of 2 or 4 points, or of an odd number."""
+    """Returns the Fourier transform of 2 or 4 points, or of an odd number of points."""
     radix = len(x)
     if radix == 2:
         return [x[0].plus(x[1]), x[0].minus(x[1])]
@@ -154,7 +154,7 @@ def _run_stage(tile: Tile, number: Lanes) -> None:
 
 
 def _bin(tile: Tile, index: Lanes) -> Lanes:
-    """Its power or its magnitude."""
+    """Returns the power or the magnitude of the frequency bin ``index``."""
     entry = tile.entry("bins", BIN, index)
     a, b = _point(tile, entry("a")), _point(tile, entry("b"))
     re = fma(a.re, entry("a_re"), fma(a.im, 0 - entry("a_im"), fma(b.re, entry("b_re"), b.im * entry("b_im"))))
@@ -236,7 +236,7 @@ def points_of(nfft: int) -> int:
 
 
 def scratch_bytes(nfft: int) -> int:
-    """What one tile needs."""
+    """Returns the bytes of scratch space that one tile needs."""
     return 4 * points_of(nfft) * SLOT
 
 

@@ -52,7 +52,7 @@ def color_cast(
     """Returns the images blended with one colour.
 
     Args:
-        alpha: The image's share, so 1 changes nothing.
+        alpha: The image's weight, so 1 changes nothing.
         rgb: The colour in 255ths of white, or a colour for each sample of a batch.
 
     Example::

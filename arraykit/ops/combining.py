@@ -1,4 +1,4 @@
-"""rocAL's operators that make one image of two, other than ``blend``. The result has the size of the first."""
+"""rocAL's operators that combine two images, ``x`` and ``other``. The result has the size of ``x``."""
 
 import math
 from typing import Any, ClassVar
@@ -27,7 +27,10 @@ REGIONS = listed(checks.integer(0, MAX_SIDE), 4, "[x, y, width, height] in pixel
 
 @declare("non_linear_blend")
 class NonLinearBlend(OfTwoImages, Overlaying):
-    """As ``blend``, but the share of a is ``exp(-r**2 / (2 * stddev**2))``, at r pixels from its centre."""
+    """Blends two images, so that ``x`` shows in the middle and ``other`` around it.
+
+    At r pixels from its centre, ``x`` has the weight ``exp(-r**2 / (2 * stddev**2))``.
+    """
 
     overlay = Overlay.SPOTLIGHT
 
@@ -39,9 +42,10 @@ class NonLinearBlend(OfTwoImages, Overlaying):
 
 @declare("crop_and_patch")
 class CropAndPatch(OfTwoImages, Overlaying, Listed):
-    """Pastes the region ``crop_roi`` of b into the region ``patch_roi`` of a.
+    """Pastes the region ``crop_roi`` of ``other`` into the region ``patch_roi`` of ``x``.
 
-    The regions' top left corners meet, and what does not fit is cut off. Beyond its edges b is black.
+    The regions are aligned at their top left corners, and what does not fit is cut off. ``other`` is black beyond its
+    edges.
     """
 
     overlay = Overlay.PATCH
@@ -63,7 +67,7 @@ class _ByElement(OfTwoImages):
 
 @declare("magnitude")
 class Magnitude(_ByElement, Levelled):
-    """``sqrt(a**2 + b**2)``. The images' corners meet, and beyond its edges b is black."""
+    """Computes ``sqrt(x**2 + other**2)``. The images are aligned as in ``blend``."""
 
     def fill(self, frames: Frames) -> None:
         frames.set(Combination.MAGNITUDE)
@@ -71,7 +75,7 @@ class Magnitude(_ByElement, Levelled):
 
 @declare("phase")
 class Phase(_ByElement, Levelled):
-    """``atan2(a, b)``, scaled so that a right angle is white. The corners meet, and beyond its edges b is black."""
+    """Computes ``atan2(x, other)``, scaled so that a right angle is white. The images are aligned as in ``blend``."""
 
     def fill(self, frames: Frames) -> None:
         frames.set(Combination.PHASE)
@@ -84,9 +88,9 @@ def _require_integers(owner: str, source: Field) -> None:
 
 @declare("bitwise_ops")
 class BitwiseOps(_ByElement):
-    """``a & b``, ``a | b`` or ``a ^ b`` of integers. The images' corners meet, and beyond its edges b is 0.
+    """Computes ``x & other``, ``x | other`` or ``x ^ other`` of integers. The images are aligned as in ``blend``.
 
-    With ``types.BITWISE_NOT`` it is ``~a``, and b may be left out.
+    With ``types.BITWISE_NOT`` the result is ``~x``, and ``other`` may be left out.
     """
 
     op: BitwiseOp = argument(checks.choice(list(BitwiseOp)[:3])._replace(expected=checks.choice(BitwiseOp).expected))
@@ -103,7 +107,7 @@ class BitwiseOps(_ByElement):
 
 @declare("bitwise_not")
 class BitwiseNot(Banded, FusedOperator):
-    """``~x`` of integers: what ``bitwise_ops`` is with ``types.BITWISE_NOT``."""
+    """Computes ``~x`` of integers. ``bitwise_ops`` adds this operator for ``types.BITWISE_NOT``."""
 
     actions = Action.STEP
 
@@ -118,5 +122,5 @@ class BitwiseNot(Banded, FusedOperator):
 
 
 def is_negation(op: Any) -> bool:
-    """Whether the ``op`` of ``bitwise_ops`` asks for ``BitwiseNot``. Raises ``ValueError`` if it is no operation."""
+    """Returns whether the ``op`` of ``bitwise_ops`` asks for ``BitwiseNot``. An unknown ``op`` is a ``ValueError``."""
     return bool(checks.choice(BitwiseOp)(BitwiseOps.name, "op", op) == BitwiseOp.BITWISE_NOT)

@@ -26,13 +26,13 @@ _SIZES = _PLACES.where("a width and a height for each box, none negative", lambd
 
 
 class Overlaying(EffectOperator):
-    """An operator that runs one case of the kernel of overlays. A subclass implements ``arguments_of``."""
+    """An operator that runs one case of the overlay kernel. A subclass sets ``overlay`` and has ``arguments_of``."""
 
     effect = overlays.OVERLAY
     overlay: ClassVar[Overlay]
 
     def arguments_of(self, frames: Frames) -> tuple[Any, ...]:
-        """The arguments that its case lists. It may also fill other parts of ``frames``."""
+        """Returns the kernel's arguments for this ``overlay``. It may also fill other parts of ``frames``."""
         raise NotImplementedError
 
     def fill(self, frames: Frames) -> None:
@@ -42,9 +42,9 @@ class Overlaying(EffectOperator):
 
 @declare("threshold")
 class Threshold(Overlaying, Levelled, Listed):
-    """A pixel becomes white if all its channels lie from ``min`` to ``max``, and otherwise black.
+    """Makes a pixel white if all its channels lie from ``min`` to ``max``, and otherwise black.
 
-    Both are on the image's own scale, and either may be left out.
+    Both bounds are on the image's own scale, and either may be left out.
     """
 
     overlay = Overlay.THRESHOLD
@@ -96,9 +96,9 @@ class Threshold(Overlaying, Levelled, Listed):
 
 @declare("grid_mask")
 class GridMask(Banded, Overlaying):
-    """Blackens a square in the corner of each tile of a grid. Its side is ``grid_ratio`` of ``tile_width`` pixels.
+    """Blackens a square in the corner of each tile of a grid. The square's side is ``grid_ratio * tile_width``.
 
-    The grid is shifted by ``translate_x`` and ``translate_y`` pixels, and then turned counter-clockwise about the
+    The grid is shifted by ``translate_x`` and ``translate_y`` pixels, and then rotated counter-clockwise about the
     image's top left pixel by ``grid_angle`` radians.
     """
 
@@ -118,7 +118,7 @@ class GridMask(Banded, Overlaying):
 
 @declare("spatter")
 class Spatter(Overlaying, Levelled, Random):
-    """Random drops of one colour, which is in 255ths of white. A grey image gets the mean of the three values."""
+    """Adds random drops of one colour, given in 255ths of white. A grey image gets the mean of the three values."""
 
     overlay = Overlay.SPATTER
 
@@ -148,7 +148,7 @@ class Erase(Banded, Overlaying, Listed):
     num_boxes: tuple[int, ...] = argument(listed(checks.integer(0), 1, "a count, or one for each sample"))
     fill_value: tuple[float, ...] = argument(listed(_NUMBER, 1, "a number, or a list of numbers"), (0.0,))
     band: tuple[int, ...] = argument(checks.many(checks.integer(0), [0, 2]), (), public=False)
-    """Which of an image's many bands it is given, and how many there are."""
+    """For an image with many bands: the band that this operator is for, and the number of bands."""
 
     @classmethod
     def respelled(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -186,7 +186,7 @@ class Erase(Banded, Overlaying, Listed):
         return self.replaced(band=(band, channel_count(source)))
 
     def _colours(self, source: Field) -> np.ndarray:
-        """A row for each box. Where a length could mean several things, the first in rocAL's order holds."""
+        """Returns each box's colour. Where the length of ``fill_value`` is ambiguous, rocAL's first reading holds."""
         counts, values = self._counts(), np.array(self.fill_value)
         channels, total = self.band[1] if self.band else channel_count(source), counts.sum()
         if len(values) == 1 or len(values) == channels:

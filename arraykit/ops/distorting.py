@@ -33,7 +33,7 @@ def _set_distortion(
 
 
 def _translation(x: Any, y: Any) -> np.ndarray:
-    """A matrix of 3 by 3 for each pair of ``x`` and ``y``."""
+    """Returns a translation matrix of 3 by 3 for each pair of ``x`` and ``y``."""
     return np.stack(np.broadcast_arrays(1.0, 0, x, 0, 1, y, 0, 0, 1), axis=-1).reshape(-1, 3, 3)
 
 
@@ -50,7 +50,7 @@ class WarpPerspective(SizedWarp, Listed):
     entry_sizes: ClassVar = {"perspective": 9}
 
     perspective: tuple[float, ...] | None = argument(checks.optional(_MATRICES), None)
-    """The matrices for the samples of a batch. One matrix for all is the next nine, which may be parameters."""
+    """A matrix for each sample of a batch. One matrix for all goes into ``m00`` to ``m22``, which may be parameters."""
     m00: PerSample = argument(ENTRY, 1.0, per_sample=True)
     m01: PerSample = argument(ENTRY, 0.0, per_sample=True)
     m02: PerSample = argument(ENTRY, 0.0, per_sample=True)
@@ -71,7 +71,7 @@ class WarpPerspective(SizedWarp, Listed):
         return own
 
     def _matrices(self, given: np.ndarray) -> np.ndarray:
-        """From the result to the source, for rows of nine numbers."""
+        """Returns the matrices that map the result to the source, for rows of nine numbers in ``given``."""
         matrices = given.astype(np.float64).reshape(-1, 3, 3)
         if self.inverse_map:
             return matrices
@@ -111,8 +111,10 @@ class WarpPerspective(SizedWarp, Listed):
 
 @declare("water")
 class Water(Warp):
-    """Ripples. The result at (x, y) is the source at ``x + amplitude_x * sin(frequency_x * y + phase_x)`` and
-    ``y + amplitude_y * cos(frequency_y * x + phase_y)``, in pixels and radians.
+    """Ripples an image, by shifting its pixels along a sine and a cosine.
+
+    The result at (x, y) is the source at ``x + amplitude_x * sin(frequency_x * y + phase_x)`` and
+    ``y + amplitude_y * cos(frequency_y * x + phase_y)``. The units are pixels and radians.
     """
 
     effect = warps.DISTORT

@@ -25,7 +25,7 @@ _PATCHES = 4
 
 
 class _Patching(ImageOperator, Geometric, Listed):
-    """All of ``Ricap`` that ``Banded`` builds on."""
+    """The implementation of ``Ricap``. It is a separate class so that ``Banded`` can wrap its methods."""
 
     mixes = is_stage = True
     entry_sizes: ClassVar = {"permutation": _PATCHES, "crop_rois": 4 * _PATCHES}
@@ -99,7 +99,7 @@ class _PatchPass(Pass):
 
 
 class _PatchWork(Work):
-    """Its table has a copy for each patch. ``picks``, ``corners`` and ``sizes`` have a row for each too."""
+    """Copies four patches for each sample. ``picks``, ``corners`` and ``sizes`` have a row for each patch."""
 
     def __init__(self, field: Field, picks: np.ndarray, corners: np.ndarray, sizes: np.ndarray) -> None:
         self._field = field

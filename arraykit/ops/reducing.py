@@ -23,7 +23,7 @@ _MOST_ELEMENTS = 1 << 20  # of the float64 deviations that are in memory at once
 
 
 def _channel_axis(field: Field) -> int | None:
-    """Three axes without a layout are an image if the last is short enough to be its channels."""
+    """Returns the axis of the channels, or None. Without a layout, a short last axis of three counts as channels."""
     if field.layout == Layout.NONE and len(field.shape) == 3 and field.shape[2] <= MAX_CHANNELS:
         return 2
     return next(iter(set(range(len(field.shape))) - set(spatial_axes(field))), None)
@@ -40,7 +40,11 @@ def _by_channel(x: Array, axis: int | None, method: str, **keywords: Any) -> Arr
 
 
 class _Reduction(ArrayOperator):
-    """A subclass implements ``of_channels``, and says by which method of arrays the channels' values make the last."""
+    """A statistic of each channel, and then of all channels.
+
+    A subclass implements ``of_channels``. Its ``joining`` names the array method that reduces the channels' values to
+    the value for all channels.
+    """
 
     joining: ClassVar[str]
 
@@ -48,7 +52,7 @@ class _Reduction(ArrayOperator):
     output_layout: Layout | None = argument(checks.optional(checks.choice(Layout)), None)
     """It has no effect, since a few numbers have no layout."""
     channel_axis: int | None = argument(checks.optional(checks.integer(0)), None, public=False)
-    """That of the input, which ``passes`` fills in for ``run``."""
+    """The input's channel axis. ``passes`` fills it in, since ``run`` does not see the input's field."""
 
     def usual_dtype(self, source: Field) -> np.dtype:
         return FLOAT64 if source.dtype == FLOAT64 else FLOAT32
@@ -78,7 +82,7 @@ class _Reduction(ArrayOperator):
         return ArrayOperator.passes(self.replaced(channel_axis=_channel_axis(sources[0])), sources, target)
 
     def of_channels(self, x: Array) -> Array:
-        """Each channel's value, as an array of shape (samples, channels)."""
+        """Returns each channel's statistic, as an array of shape (samples, channels)."""
         raise NotImplementedError
 
     def sums(self, x: Array) -> Array:
@@ -142,7 +146,10 @@ class TensorMax(_Extreme):
 
 @declare("tensor_stddev")
 class TensorStddev(_Reduction):
-    """The root of the mean squared distance from a given mean, such as ``tensor_mean``'s, in the same order as that."""
+    """The standard deviation of each channel, and with several channels then that of all.
+
+    The deviations are taken from the means in the second input, which are in the order of ``tensor_mean``'s result.
+    """
 
     inputs = 2
 
@@ -160,7 +167,7 @@ class TensorStddev(_Reduction):
         return counts
 
     def _variances(self, x: Array, means: Array) -> Array:
-        """Of each channel, about its own mean."""
+        """Returns each channel's variance about its own mean."""
         shape = [-1 if axis == self.channel_axis else 1 for axis in range(x.ndim - 1)]
         together, parts = max(_MOST_ELEMENTS // math.prod(x.shape[1:]), 1), []
         for start in range(0, len(x), together):

@@ -105,7 +105,7 @@ class ShotNoise(Banded, EffectOperator, Levelled, Random):
 
     noise_factor: PerSample = argument(checks.real(0), 0.1, per_sample=True)
     band: int = argument(checks.integer(0), 0, public=False)
-    """Which of an image's many bands it is given, so that each gets noise of its own."""
+    """Which band of an image with many bands this operator is for, so that each band gets its own noise."""
 
     def for_band(self, band: int, source: Field) -> Self:
         return self.replaced(band=band)

@@ -24,7 +24,7 @@ _FILES = str, os.PathLike, bytes, bytearray, memoryview
 
 
 def _with_structs_wrapped(given: Any) -> Any:
-    """Hugging Face's struct of a sound is one field, though it is a dict."""
+    """Wraps each of Hugging Face's audio dicts in ``Audio``, so that it counts as one field."""
     if not isinstance(given, Mapping):
         return given
     if given.keys() <= {"bytes", "path", "array", "sampling_rate"} and unwrapped(given) is not given:
@@ -33,7 +33,7 @@ def _with_structs_wrapped(given: Any) -> Any:
 
 
 def _places(owner: str, leaves: list[tuple[str | None, Any]]) -> list[int]:
-    """Which fields are audio: those whose class or key says so, or else the first that could be."""
+    """Returns the indices of the leaves whose class or key marks them as audio, or else of the first that could be."""
     if any(inputs.stated_role(*leaf) == Role.IMAGE for leaf in leaves):
         raise TypeError(f"{owner}: it transforms audio, and a call cannot take an image too; call it on each apart")
     could = [
@@ -49,7 +49,7 @@ def _places(owner: str, leaves: list[tuple[str | None, Any]]) -> list[int]:
 
 
 def _array_and_rate(field: Audio, stated_rate: int | None) -> tuple[np.ndarray, int | None]:
-    """What a data set would give for the one cell that ``field`` holds."""
+    """Returns the waveform and the sample rate that a data set would give for the one cell in ``field``."""
     if isinstance(value := unwrapped(field.column), _FILES):
         is_path = isinstance(value, str | os.PathLike)
         sound = open_sound(os.fsdecode(value)) if is_path else open_sound("the audio", bytes(value))
@@ -64,7 +64,7 @@ def _run(
     owner: str, apply: calling.Apply, recipe: Hashable, axes: int, arrays: Mapping[str, np.ndarray],
     rates: Mapping[str, int | None], seed: int,
 ) -> dict[str, Any]:  # fmt: skip
-    """An array with further axes is a stack of samples, which all get the same draws."""
+    """Runs ``apply`` on the arrays. One with further axes is a stack of samples, which all get the same draws."""
     if stacks := [name for name, array in arrays.items() if array.ndim > axes + 1]:
         if len(counts := {len(arrays[name]) for name in stacks}) > 1 or 0 in counts:
             raise ValueError(f"{owner}: stacks of audio must be equally long and not empty, got {sorted(counts)}")
@@ -85,9 +85,10 @@ def _run(
 
 
 def call(owner: str, apply: calling.Apply, recipe: Hashable, given: Any, seed: int | None, axes: int) -> Any:
-    """What ``apply`` makes of the sample ``given``, in the same form. ``axes`` is the transform's ``audio_axes``.
+    """Runs ``apply`` on the sample ``given``, and returns the result in the same form.
 
-    A dict's ``sample_rate`` says what that of its arrays is, and comes back as the new one.
+    ``axes`` is the transform's ``audio_axes``. A dict's ``sample_rate`` states the rate of its arrays, and is updated
+    in the result.
     """
     seed, given = calling.seed_of(owner, seed), _with_structs_wrapped(given)
     leaves = list(inputs.leaves_of(given))

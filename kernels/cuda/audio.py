@@ -25,7 +25,7 @@ _load_word = loader(np.dtype("int32"), 1, None)
 
 
 def grid(samples: int, tiles: int, scratch_bytes: int) -> tuple[int, int]:
-    """For samples of up to that many tiles, each of which needs ``scratch_bytes``."""
+    """Returns the launch grid for samples of up to ``tiles`` tiles, each of which needs ``scratch_bytes``."""
     blocks = max(min(_MOST_SCRATCH_BYTES // max(scratch_bytes, 1), _MOST_BLOCKS), 1)
     across = min(tiles, blocks)
     return across, min(samples, blocks // across)

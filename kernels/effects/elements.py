@@ -22,7 +22,7 @@ class Combination(IntEnum):
 
 
 def _combine(p: Pixel) -> Values:
-    """The ``Combination``. Beyond the other image's edges it is black."""
+    """The argument is the ``Combination``. The other image is black beyond its edges."""
     (a,), (b,) = p.source.here(), p.other.here_or_black()
     bitwise = [
         lambda: [(a.integer() & b.integer()).real()],
@@ -58,7 +58,7 @@ def _poisson(p: Pixel, mean: Lanes) -> Lanes:
 
 
 def _shot_noise(p: Pixel) -> Values:
-    """The value of one photon. With 0 the image stays as it is, and so do NaN and infinity."""
+    """The argument is the value of one photon. With 0 the image stays as it is. NaN and infinity always do."""
     (value,), photon = p.source.here(), p.argument(0)
     mean = maximum(value.single() / photon, 0)
     return [

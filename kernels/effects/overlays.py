@@ -30,7 +30,7 @@ def _is_inside(p: Pixel, left: Lanes, top: Lanes, right: Lanes, bottom: Lanes) -
 
 
 def _threshold(p: Pixel, pixel: Values) -> Values:
-    """The least value for each of four channels, and then the greatest."""
+    """The arguments are the least value for each of four channels, and then the greatest."""
     first, *others = (
         (value >= p.argument(c)) & (value <= p.argument(MAX_CHANNELS + c)) for c, value in enumerate(pixel)
     )
@@ -40,7 +40,7 @@ def _threshold(p: Pixel, pixel: Values) -> Values:
 
 
 def _grid(p: Pixel, pixel: Values) -> Values:
-    """The side of a tile and of its black square, the cosine and the sine of the angle, and the shifts in x and y."""
+    """The arguments are the sides of a tile and its black square, the angle's cosine and sine, and x and y shifts."""
     (tile, square, cos, sin, right, down), x, y = p.arguments(0, 6), p.x.real(), p.y.real()
     across, along = (u - floor(u / tile) * tile for u in (x * cos - y * sin - right, x * sin + y * cos - down))
     return [where((across < square) & (along < square), 0, value) for value in pixel]
@@ -59,7 +59,7 @@ def _boxes(p: Pixel, pixel: Values) -> Values:
 
 
 def _spatter(p: Pixel, pixel: Values) -> Values:
-    """The colour of the drops. They lie where the sum of a coarse and a fine noise is high."""
+    """The arguments are the drops' colour. Drops lie where the sum of a coarse and a fine noise is high."""
     (colours, alpha), per_pixel = split_alpha(pixel), 20 / maximum(p.source.width, p.source.height).real()
 
     def add_octave(octave: Lanes, state: Values) -> Values:
@@ -75,7 +75,7 @@ def _spatter(p: Pixel, pixel: Values) -> Values:
 
 
 def _spotlight(p: Pixel, pixel: Values) -> Values:
-    """The factor of the squared distance from the centre in the source's share, which is a power of 2."""
+    """Gives the source the weight ``2 ** (argument * r**2)``, at r pixels from its centre."""
     x, y = (p.x - (p.source.width >> 1)).real(), (p.y - (p.source.height >> 1)).real()
     exponent = fma(x, x, y * y) * p.argument(0)
     share = where(exponent > -60, exp2(exponent), 0)  # products with smaller shares would be subnormal, and slow
@@ -84,7 +84,7 @@ def _spotlight(p: Pixel, pixel: Values) -> Values:
 
 
 def _patch(p: Pixel, pixel: Values) -> Values:
-    """Left, top, right and bottom of the patch, and how far to the right and down it lies in the other image."""
+    """The arguments are the patch's left, top, right and bottom, and its x and y offsets in the other image."""
     inside, (right, down) = _is_inside(p, *p.arguments(0, 4)), (shift.integer() for shift in p.arguments(4, 2))
 
     def patched() -> Values:

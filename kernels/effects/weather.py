@@ -36,7 +36,10 @@ def _vignette(p: Pixel) -> Values:
 
 
 def _snow(p: Pixel) -> Values:
-    """The lightness below which a pixel is bleached, the factor that bleaches it, and whether to lift shadows first."""
+    """Bleaches pixels whose lightness is low.
+
+    The arguments are that threshold, the factor for their lightness, and whether to lift shadows first.
+    """
     colours, alpha = _split(p)
     high, low = colours[0], colours[0]
     for value in colours[1:]:

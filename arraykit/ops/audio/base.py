@@ -17,20 +17,24 @@ from arraykit.ops.passes.base import Operator, Pass, Work, require_real
 from arraykit.types import Layout
 
 MAX_AUDIO_CHANNELS = 1024
-"""As in libsndfile."""
+"""The most channels that a waveform may have, as in libsndfile."""
 
 RATE = checks.real(1, 1e7).where("a sample rate in hertz, from 1 to 10,000,000", bool)
 SPECTRAL_LAYOUTS = Layout.NFT, Layout.NTF
 
 
 class AudioOperator(Operator):
-    """Computes in float32, by the routines of ``kernels/audio.py``. A subclass implements ``field`` and ``record``."""
+    """An operator that computes in float32, by the routines of ``kernels/audio.py``.
+
+    A subclass implements ``field``, which describes the result when the graph is built, and ``record``, which the pass
+    calls for each batch.
+    """
 
     output_dtype: np.dtype = argument(checks.dtype(checks.FLOATS), FLOAT32)
 
     @classmethod
     def respelled(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """rocAL has had three names for the result's dtype."""
+        """Accepts rocAL's two other names for ``output_dtype``."""
         own = super().respelled(arguments)
         for name in ("output_datatype", "rocal_tensor_output_type"):
             if (dtype := own.pop(name, None)) is not None:
@@ -38,11 +42,14 @@ class AudioOperator(Operator):
         return own
 
     def field(self, source: Field) -> Field:
-        """The field of the result, apart from its dtype. Raises ``ValueError`` if it cannot take such samples."""
+        """Returns the field of the result, apart from its dtype. Raises ``ValueError`` for an unsuitable source."""
         raise NotImplementedError
 
     def record(self, jobs: Jobs, source: Field) -> None:
-        """Adds its work to ``jobs``, whose ``shapes`` are those of its input. Varying arguments have been drawn."""
+        """Adds this operator's work to ``jobs``, and changes ``jobs.shapes`` from the input's to the result's.
+
+        Varying arguments have been drawn by then.
+        """
         raise NotImplementedError
 
     def continues(self, earlier: "AudioOperator") -> bool:
@@ -72,7 +79,7 @@ def _casting(source: Field, target: Field) -> list[Pass]:
 class _AudioPass(Pass):
     operators: Sequence[AudioOperator]
     given: Sequence[Field]
-    """To each operator."""
+    """The field of each operator's input."""
 
     def joined(self, following: Pass) -> Pass | None:
         if not (isinstance(following, _AudioPass) and following.operators[0].continues(self.operators[-1])):
@@ -91,7 +98,7 @@ class _AudioPass(Pass):
 
 
 class WaveformOperator(AudioOperator):
-    """Takes samples of shape (time,), or else (time, channels) as ``fn.decoders.audio`` gives them."""
+    """An operator on waveforms, of shape (time,), or (time, channels) as ``fn.decoders.audio`` gives them."""
 
     channels_first: bool = argument(checks.FLAG, False)
     """Whether two axes are (channels, time), as in a loader."""
@@ -101,7 +108,7 @@ class WaveformOperator(AudioOperator):
 
 
 def waveform_axes(owner: str, source: Field, channels_first: bool = False) -> SoundAxes:
-    """The channels and time of a waveform. The channels are the planes."""
+    """Returns a waveform's channel axis as the kernels' planes, and its time axis as their columns."""
     if len(source.shape) not in (1, 2) or source.layout in SPECTRAL_LAYOUTS:
         what = "a spectrogram" if source.layout in SPECTRAL_LAYOUTS else f"shape {source.shape}"
         raise ValueError(f"{owner}: the input must be a waveform, with time and maybe channels, got {what}")
@@ -114,7 +121,7 @@ def waveform_axes(owner: str, source: Field, channels_first: bool = False) -> So
 
 
 def spectral_axes(owner: str, source: Field) -> SoundAxes:
-    """The channels, frequencies and time of a spectrogram. Time is its last axis, unless its layout is NTF."""
+    """Returns a spectrogram's axes of channels, frequencies and time. Time is last, unless the layout is NTF."""
     rank = len(source.shape)
     is_waveform = source.sample_rate is not None and rank == 2 and source.layout == Layout.NONE
     if rank not in (2, 3) or is_waveform:
@@ -125,7 +132,7 @@ def spectral_axes(owner: str, source: Field) -> SoundAxes:
 
 
 def checked_rate(owner: str, name: str, given: float | None, source: Field) -> float | None:
-    """The input's sample rate, which the argument ``name`` must agree with. None if neither says what it is."""
+    """Returns the sample rate that ``source`` or ``given`` states, or None. Raises ``ValueError`` if they differ."""
     if given and source.sample_rate and given != source.sample_rate:
         raise ValueError(
             f"{owner}: {name} is {given:g}, but the audio's sample rate is {source.sample_rate:g}; give that, or "

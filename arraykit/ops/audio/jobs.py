@@ -26,15 +26,19 @@ class SoundAxes(NamedTuple):
     column: int | None
 
     def pick(self, values: np.ndarray, missing: int) -> list[np.ndarray]:
-        """The three columns of a table of shapes or strides."""
+        """Returns the columns for plane, row and column of a table of shapes or strides, or else ``missing``."""
         return [np.full(len(values), missing) if axis is None else values[:, axis] for axis in self]
 
 
 class Jobs(Work):
-    """An operator calls ``begin``, unless it continues another's work, then sets fields and ``shapes``."""
+    """The work of one audio pass on one batch: a ``JOB`` record for each sample, and the tables that those point to.
+
+    An operator's ``record`` calls ``begin``, unless it continues the work of the operator before it. Then it calls
+    ``set`` and ``add_tables``, and updates ``shapes``.
+    """
 
     def __init__(self, shapes: np.ndarray) -> None:
-        """``shapes`` are the sources'."""
+        """Starts with the sources' ``shapes``."""
         self.shapes = shapes
         self.routines: Sequence[Routine] = ()
         self.scratch_bytes = 0
@@ -43,12 +47,12 @@ class Jobs(Work):
         self._tables: list[np.ndarray] = []
 
     def begin(self, routines: Sequence[Routine], source: SoundAxes, target: SoundAxes | None = None) -> None:
-        """The routines run in turn, on tiles of one width. Without ``target``, the result has the source's axes."""
+        """Chooses the routines, which run in turn on tiles of one width. ``target`` is by default ``source``."""
         self.routines = routines
         self._axes = source, target or source
 
     def set(self, **fields: Any) -> None:
-        """Each field of ``JOB`` gets one value, or one for each sample."""
+        """Sets fields of ``JOB``, each to one value or to one for each sample."""
         for name, values in fields.items():
             self._rows[name] = values
 

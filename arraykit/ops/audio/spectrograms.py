@@ -70,7 +70,7 @@ class SpectrogramOfWaveform(WaveformOperator):
         return self.nfft or self.window_length
 
     def _shapes(self, source: Field, shapes: np.ndarray) -> np.ndarray:
-        """Of the results. A signal that is shorter than a window that is not centred has no windows."""
+        """Returns the results' shapes. Without centring, a signal shorter than a window has no windows."""
         channels, _, lengths = self.axes(source).pick(shapes, 1)
         needed = self.window_length % 2 * self.as_torch if self.center_windows else self.window_length
         windows = np.maximum((lengths - needed) // self.window_step + 1, 0)

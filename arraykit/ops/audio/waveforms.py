@@ -40,7 +40,7 @@ class PreemphasisFilter(WaveformOperator):
 
 
 def resampled_length(length: Any, old_rate: Any, new_rate: Any) -> Any:
-    """Rounded up, as in DALI and torchaudio."""
+    """Returns a signal's length at the new rate, rounded up as in DALI and torchaudio."""
     return np.ceil(np.multiply(length, new_rate, dtype=np.float64) / old_rate).astype(np.int64)
 
 
@@ -50,14 +50,14 @@ class SincFilter(NamedTuple):
     ratio: Any
     """The old rate over the new."""
     cutoff: Any
-    """As a fraction of the highest frequency that the old rate holds."""
+    """The cutoff frequency, as a fraction of the old rate's Nyquist frequency."""
     lobes: int
     """The sinc's zero crossings on each side."""
     window: float
     """Half of the window's width, in lobes."""
 
     def reach(self) -> int:
-        """The most values on each side that bear on one of the result. Raises ``ValueError`` for too many."""
+        """Returns the number of taps on each side of the centre. Raises ``ValueError`` if there are too many."""
         if (reach := math.ceil(self.lobes / np.min(self.cutoff))) > _MOST_REACH:
             raise ValueError(
                 f"resample: a rate that is {np.max(self.ratio):,.0f} times lower needs a filter of {2 * reach:,} taps, "
@@ -85,9 +85,9 @@ class Resampling(Declaration):
     quality: float = argument(checks.real(0, 100), 50.0)
     """As in DALI: 0 gives 3 lobes on each side, 50 gives 16, and 100 gives 64."""
     antialias: bool = argument(checks.FLAG, False)
-    """Whether frequencies that the new rate cannot hold are removed. DALI's and rocAL's filter leaves them to fold."""
+    """Whether frequencies that the new rate cannot hold are removed. In DALI and rocAL they alias."""
     lobes: int = argument(checks.integer(0, 1024), 0)
-    """Replaces ``quality``, unless it is 0."""
+    """The sinc's zero crossings on each side. With 0, ``quality`` decides."""
     rolloff: float = argument(checks.real(0.01, 1), 1.0)
     """The cutoff, as a fraction of the highest frequency that is kept."""
 
@@ -102,10 +102,10 @@ class Resampling(Declaration):
 
 @declare("resample")
 class ResampleWaveform(WaveformOperator, Resampling):
-    """To ``resample_rate``, by a sinc filter in a Hann window whose length follows from ``quality``.
+    """Resamples to ``resample_rate``, by a sinc filter in a Hann window whose length follows from ``quality``.
 
     The old rate is the audio's own. ``input_rate`` states it for arrays, which have none. With ``antialias``,
-    frequencies that the new rate cannot hold are removed; without it they fold over, as in DALI.
+    frequencies that the new rate cannot hold are removed. Otherwise they alias, as in DALI.
     """
 
     resample_rate: PerSample = argument(RATE, per_sample=True)
