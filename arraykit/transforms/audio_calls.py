@@ -51,8 +51,10 @@ def _places(owner: str, leaves: list[tuple[str | None, Any]]) -> list[int]:
 def _array_and_rate(field: Audio, stated_rate: int | None) -> tuple[np.ndarray, int | None]:
     """Returns the waveform and the sample rate that a data set would give for the one cell in ``field``."""
     if isinstance(value := unwrapped(field.column), _FILES):
-        is_path = isinstance(value, str | os.PathLike)
-        sound = open_sound(os.fsdecode(value)) if is_path else open_sound("the audio", bytes(value))
+        if isinstance(value, str | os.PathLike):
+            sound = open_sound(os.fsdecode(value))
+        else:
+            sound = open_sound("the audio", bytes(value))
         return decode(AudioDecoder(**field.decoding()), sound), field.sample_rate or sound.rate
     array = on_host(operand(value))
     if field.mono and array.ndim > 1:

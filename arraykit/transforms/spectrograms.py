@@ -122,6 +122,12 @@ class MelSpectrogram(_FourierTransform):
         self.mel_scale = checks.one_of("htk", "slaney")(self.name, "mel_scale", mel_scale)
 
     def add_operators(self, sample: Sample, when: When) -> Sample:
+        for name in self.sounds(sample):
+            if (rate := sample.entries[name].sample_rate) not in (None, self.sample_rate):
+                raise ValueError(
+                    f"{self.name}: sample_rate is {self.sample_rate}, but the audio's sample rate is {rate}; give "
+                    f"that, or put ResampleAudio(new_freq={self.sample_rate}) first"
+                )
         return self.apply(
             super().add_operators(sample, when), spectrograms.MelFilterBank, sample_rate=self.sample_rate,
             freq_low=self.f_min, freq_high=self.f_max, nfilter=self.n_mels, normalize=self.norm == "slaney",

@@ -11,6 +11,7 @@ import pytest
 import arraykit as ak
 from arraykit import fn, types
 from arraykit import transforms as T
+from arraykit.cli.main import main
 from arraykit.data import Audio
 from arraykit.device import on_host
 from arraykit.errors import StorageError
@@ -223,6 +224,13 @@ def test_a_pipeline_is_saved_and_resumed(root):
     again.restore_checkpoint(pipe.checkpoint())
     for ours, expected in zip(again, batches, strict=True):
         np.testing.assert_array_equal(ours.outputs[1], expected.outputs[1])
+
+
+def test_the_command_shows_a_saved_pipeline_and_says_that_prep_cannot_run_it(root, tmp_path, capsys):
+    (saved := tmp_path / "audio.pb").write_bytes(pipeline(root / "clips", fn.preemphasis_filter, size=1).serialize())
+    assert main(["show", str(saved)]) == 0 and "= preemphasis_filter(#1" in capsys.readouterr().out
+    assert main(["prep", str(root / "clips"), str(tmp_path / "out"), "--pipeline", str(saved)]) == 2
+    assert "decoders.audio" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name", ["fn", "folder"])

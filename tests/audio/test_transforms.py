@@ -108,6 +108,11 @@ def test_lengths_channels_and_preemphasis():
         (lambda: T.ResampleAudio(8000), TypeError, r"ResampleAudio\(new_freq=8000\)"),
         (lambda: T.ResampleAudio(new_freq=8000)(STEREO), ValueError, "sample rate is not known"),
         (lambda: T.ResampleAudio(44100, 8000)(encoded(STEREO.T)), ValueError, "audio's sample rate is 16000"),
+        (
+            lambda: T.Compose([T.Lambda(np.diff), T.MelSpectrogram(8000)])(encoded(STEREO.T)),
+            ValueError,
+            r"put ResampleAudio\(new_freq=8000\) first",
+        ),
         (lambda: T.Spectrogram()(STEREO.T), ValueError, r"must be \(channels, time\)"),
         (lambda: T.Spectrogram(power=None), ValueError, "power must be"),
         (lambda: T.Spectrogram(p=0.5)(STEREO), ValueError, "may change a sample's shape"),

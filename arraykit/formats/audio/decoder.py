@@ -121,11 +121,12 @@ class _SoundLoading:
     def load(self, row: int, out: np.ndarray) -> None:
         corner = np.zeros(2, np.int64)
         corner[self._decoder.order()] = self._corners[row]
+        start, channel = corner.tolist()
         out = out[:, None] if out.ndim == 1 else out.transpose(self._decoder.order())
         if out.dtype == np.float32:
-            self._decode(self._sounds[row], *corner.tolist(), out)
+            self._decode(self._sounds[row], start, channel, out)
             return
-        self._decode(self._sounds[row], *corner.tolist(), values := np.empty(out.shape, np.float32))
+        self._decode(self._sounds[row], start, channel, values := np.empty(out.shape, np.float32))
         out[...] = np.clip(np.rint(values * 2**15), -(2**15), 2**15 - 1) if out.dtype == np.int16 else values
 
     def _decode(self, sound: Sound, start: int, channel: int, out: np.ndarray) -> None:

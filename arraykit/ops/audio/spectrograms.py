@@ -108,12 +108,13 @@ class SpectrogramOfWaveform(WaveformOperator):
 
 def _mel_edges(formula: MelScale, low: float, high: float, count: int) -> np.ndarray:
     """``count`` frequencies from ``low`` to ``high``, evenly spaced on that mel scale."""
-    ends = np.array([low, high])
     if formula == MelScale.MELSCALE_HTK:
-        return 700 * np.expm1(np.linspace(*np.log1p(ends / 700), count))
+        return 700 * np.expm1(np.linspace(math.log1p(low / 700), math.log1p(high / 700), count))
     # Slaney's scale is linear below its knee and logarithmic above. Here it is counted from the knee.
+    ends = np.array([low, high])
     above = np.log(np.maximum(ends, _SLANEY_KNEE) / _SLANEY_KNEE) / _SLANEY_LOG_STEP
-    mels = np.linspace(*np.where(ends < _SLANEY_KNEE, (ends - _SLANEY_KNEE) / _SLANEY_STEP, above), count)
+    first, last = np.where(ends < _SLANEY_KNEE, (ends - _SLANEY_KNEE) / _SLANEY_STEP, above)
+    mels = np.linspace(first, last, count)
     return np.where(mels < 0, _SLANEY_KNEE + mels * _SLANEY_STEP, _SLANEY_KNEE * np.exp(mels * _SLANEY_LOG_STEP))
 
 

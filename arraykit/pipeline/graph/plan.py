@@ -173,6 +173,8 @@ def make_plan(nodes: Sequence[Node], outputs: Sequence[int], fed: Callable[[Node
         declaration = node.declaration
         if isinstance(declaration, Source) and (field := declaration.field(fed(node))):
             places[node.id] = planner.add_source(node, declaration, field)
+        elif isinstance(declaration, Source):  # which only a caller that opens no files leaves open
+            raise ValueError(f"the samples of {declaration.name} are not known until its files are read")
         elif isinstance(declaration, Operator):
             sources = [places[each] for each in node.inputs]
             only_uses = [each not in shared for each in node.inputs]
