@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import soundfile
 from PIL import Image, ImageDraw
 
 import arraykit as ak
@@ -21,8 +22,10 @@ from arraykit.ops.policies import AugMixChain
 
 HERE = Path(__file__).parent
 WIDTH, HEIGHT, GAP = 192, 128, 6
+SAMPLE_RATE = 8000
 
 # An example of each function, by family. x is a photo of WIDTH by HEIGHT, and y another. clip has four frames.
+# audio is a waveform, and spectrogram is that of it.
 EXAMPLES = {
     "Colour": [
         "fn.brightness(x, brightness=1.5, brightness_shift=10)",
@@ -165,6 +168,15 @@ EXAMPLES = {
         "fn.sequence_rearrange(clip, new_order=[3, 2, 0, 0])",
         "fn.temporal_subsample(clip, num_samples=2)",
     ],
+    "Audio": [
+        "fn.preemphasis_filter(audio, preemph_coeff=0.97)",
+        "fn.resample(audio, resample_rate=4000, antialias=True)",
+        "fn.nonsilent_region(audio, cutoff_db=-30, window_length=256)",
+        "fn.spectrogram(audio, window_length=254, window_step=42, power=1)",
+        "fn.mel_filter_bank(spectrogram, nfilter=48)",
+        "fn.to_decibels(spectrogram, cutoff_db=-80)",
+        "fn.mask_spectrogram(spectrogram, axis='time', mask_param=80, mask_value=30)",
+    ],
 }
 
 INTRODUCTION = """# Operator reference
@@ -193,6 +205,41 @@ def write_photos(root: Path) -> None:
         frame.save(root / "clip" / f"{index}.png")
 
 
+def write_sounds(root: Path) -> None:
+    """A second of a rising note with overtones, between two pauses."""
+    time = np.arange(SAMPLE_RATE) / SAMPLE_RATE
+    note = sum(np.sin(2 * np.pi * overtone * (100 * time + 400 * time**2)) / overtone for overtone in range(1, 5))
+    (root / "audio").mkdir()
+    soundfile.write(root / "audio" / "0.wav", 0.4 * note * np.maximum(1 - (3 * time - 1.5) ** 2, 0), SAMPLE_RATE)
+
+
+def audio_pipeline_of(example: str, root: Path) -> ak.Pipeline:
+    """The result of an example that finds a region is the sound within that."""
+    with ak.Pipeline(1, rocal_cpu=True, seed=2) as pipe:
+        audio = fn.decoders.audio(fn.readers.file(root / "audio")[0])
+        spectrogram = fn.spectrogram(audio, window_length=2 * HEIGHT - 2, window_step=42, power=1)
+        result = eval(example, {"fn": fn, "audio": audio, "spectrogram": spectrogram})
+        if isinstance(result, tuple):
+            result = fn.slice(audio, anchor=result[:1], shape=result[1:])
+        pipe.set_outputs(audio if "(audio" in example else spectrogram, result)
+    return pipe
+
+
+def drawn(sample: np.ndarray) -> np.ndarray:
+    """A spectrogram with its high frequencies on top, or a waveform as its outline."""
+    if sample.shape[1] > 1:
+        return sample[::-1]
+    step = SAMPLE_RATE // WIDTH + 1
+    peaks = np.maximum.reduceat(abs(sample[:, 0]), np.arange(0, len(sample), step))
+    return np.where(abs(np.linspace(-1, 1, HEIGHT))[:, None] <= peaks + 1 / HEIGHT, 40, 230).astype(np.uint8)
+
+
+def in_bytes(values: np.ndarray) -> np.ndarray:
+    if values.dtype == np.uint8:
+        return values
+    return np.interp(values, (values.min(), values.max()), (0, 255)).astype(np.uint8)
+
+
 def pipeline_of(example: str, root: Path) -> ak.Pipeline:
     with ak.Pipeline(2, rocal_cpu=True, seed=2) as pipe:
         if "(clip," in example:
@@ -206,13 +253,13 @@ def pipeline_of(example: str, root: Path) -> ak.Pipeline:
 
 def picture_of(pipe: ak.Pipeline) -> Image.Image:
     batch = next(iter(pipe))
+    draw = drawn if batch.names[0].endswith(".wav") else np.asarray
     before, after = (
-        output[0, : shapes[0, 0], : shapes[0, 1]] for output, shapes in zip(batch.outputs, batch.shapes, strict=True)
+        in_bytes(draw(output[0, : shapes[0, 0], : shapes[0, 1]]))
+        for output, shapes in zip(batch.outputs, batch.shapes, strict=True)
     )
     if before.ndim == 4:  # a clip's frames go side by side
         before, after = np.hstack(before), np.hstack(after)
-    if after.dtype != np.uint8:
-        after = np.interp(after, (after.min(), after.max()), (0, 255)).astype(np.uint8)
     picture = Image.new("RGB", (WIDTH + GAP + after.shape[1], max(HEIGHT, len(after))), "white")
     picture.paste(Image.fromarray(before))
     picture.paste(Image.fromarray(after.squeeze()), (WIDTH + GAP, 0))
@@ -284,13 +331,16 @@ def file_name(title: str) -> str:
 def make(root: Path) -> tuple[str, dict[str, ak.Pipeline]]:
     """The page, and the pipeline of each of its pictures. ``root`` is an empty folder for the photos."""
     write_photos(root)
+    write_sounds(root)
     parts, pipelines = [INTRODUCTION.rstrip()], {}
     for family, examples in EXAMPLES.items():
         parts.append(f"## {family}")
         for example in examples:
             title = example.removeprefix("fn.").partition("(")[0]
             title += " along axes" * (file_name(title) in pipelines)
-            pipe = pipelines[file_name(title)] = pipeline_of(example, root)
+            pipe = pipelines[file_name(title)] = (audio_pipeline_of if family == "Audio" else pipeline_of)(
+                example, root
+            )
             graph = pipe.get_handle()
             parts.append(
                 entry(example, title, next(node.declaration for node in graph.nodes if node.id == graph.outputs[1]))
