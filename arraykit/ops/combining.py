@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from arraykit.fields import Field
+from arraykit.kernels import cuda
+from arraykit.kernels.cpu.bitwise import combine_bits
 from arraykit.kernels.effects import elements
 from arraykit.kernels.effects.elements import Combination
 from arraykit.kernels.effects.overlays import Overlay
@@ -18,7 +20,7 @@ from arraykit.ops.core.slots import Listed, listed
 from arraykit.ops.covering import Overlaying
 from arraykit.ops.mixing import OfTwoImages
 from arraykit.ops.passes.edits import Edits
-from arraykit.ops.passes.effect import Frames
+from arraykit.ops.passes.effect import Frames, OwnKernels
 from arraykit.ops.passes.image import Action, FusedOperator
 from arraykit.types import BitwiseOp
 
@@ -86,6 +88,10 @@ def _require_integers(owner: str, source: Field) -> None:
         raise ValueError(f"{owner}: the images must be integers, got {source.dtype}; fn.cast converts them")
 
 
+def _launch(dtype: np.dtype, channels: int, sizes: tuple[int, int, int], arguments: tuple[int, ...]) -> None:
+    cuda.effects.paint(elements.COMBINE, dtype, channels)(cuda.effects.grid(*sizes), cuda.effects.BLOCK, *arguments)
+
+
 @declare("bitwise_ops")
 class BitwiseOps(_ByElement):
     """Computes ``x & other``, ``x | other`` or ``x ^ other`` of integers. The images are aligned as in ``blend``.
@@ -102,7 +108,9 @@ class BitwiseOps(_ByElement):
         return super().result(*(with_white(source, None) for source in sources))
 
     def fill(self, frames: Frames) -> None:
-        frames.set(Combination.AND + self.op)
+        frames.set(Combination.AND + self.op, frames.source.dtype.itemsize)
+        if self.when is None:  # the effect's CUDA kernel cannot skip a sample in the way that own kernels must
+            frames.effect = OwnKernels(lambda dtype, channels: combine_bits(), _launch)
 
 
 @declare("bitwise_not")

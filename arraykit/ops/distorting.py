@@ -149,7 +149,7 @@ class Remap(SizedWarp):
     @classmethod
     def respelled(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
         own = super().respelled(arguments)
-        shapes = {np.shape(own.get(name)) for name in ("row_remap", "col_remap")}
+        shapes = {np.shape(own.get(name, ())) for name in ("row_remap", "col_remap")}
         for shape in (shape for shape in shapes if len(shape) == 2):
             sides = own.get("dest_height") or shape[0], own.get("dest_width") or shape[1]
             if sides != shape:

@@ -56,7 +56,7 @@ class Invert(ManyBands, _Pointwise, Levelled):
 def _are_fractions(given: Any) -> bool:
     """Whether a number, a value for each sample or a parameter is floats from 0 to 1."""
     given = getattr(given, "parameter", given)
-    values = given.extremes() if isinstance(given, Varying) else given
+    values: Any = given.extremes() if isinstance(given, Varying) else given
     if not hasattr(values, "dtype") or not hasattr(values.dtype, "kind"):
         values = np.asarray(values)
     is_real = values.dtype.kind == "f" and not getattr(given, "integer", False)
@@ -229,7 +229,7 @@ class ColorToGreyscale(Grayscale):
     subpixel_layout: int = argument(checks.one_of(0, 1), 0)
 
     def _changer(self, source: Field, target: Field) -> EffectOperator | None:
-        return _OneGrey(is_bgr=self.subpixel_layout) if channel_count(source) > 1 else None
+        return _OneGrey(is_bgr=self.subpixel_layout == 1) if channel_count(source) > 1 else None
 
 
 class _Unchanged(FusedOperator):

@@ -210,7 +210,7 @@ class LensCorrection(Banded, EffectOperator, Geometric, Listed):
     @classmethod
     def respelled(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
         own, names = super().respelled(arguments), ("camera_matrix", "distortion_coeffs")
-        given = [own.get(name) for name in names]
+        given: list[Any] = [own.get(name) for name in names]
         are_listed = [_is_for_each_sample(*pair) for pair in zip(given, [(4, 9), (4, 5, 8)], strict=True)]
         if not any(are_listed):
             return own

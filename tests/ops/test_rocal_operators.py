@@ -227,6 +227,14 @@ def test_operators_on_two_images(xp):
     assert abs(apply(xp, "non_linear_blend", A, B, stddev=9) - (share * a + (1 - share) * b)).max() < 0.501
 
 
+def test_the_short_cuts_for_bytes_take_windows_and_a_smaller_second_image():
+    assert_same_bytes(apply(np, "lut", A[:, 2:, 5:]), 255 - A[:, 2:, 5:])
+    padded = np.pad(B[:, :20, :31], ((0, 0), (0, 6), (0, 44), (0, 0)))
+    for op, expected in zip(types.BitwiseOp, (A & padded, A | padded, A ^ padded), strict=False):
+        for when in (None, 1):  # which takes the general kernel
+            assert_same_bytes(apply(np, "bitwise_ops", A, B[:, :20, :31], op=op, when=when), expected)
+
+
 def test_signed_values_and_floats_in_pairs():
     a, b = noise((2, 5, 40, 1), "i2"), noise((2, 5, 40, 1), "i2", 1)
     assert_same_bytes(apply(np, "bitwise_ops", a, b, op=types.BITWISE_XOR), a ^ b)

@@ -149,6 +149,15 @@ def test_masks_follow_the_warps_and_ricap(tmp_path, images):
         assert {*np.unique(followed)} - {0} == {70, 140}
 
 
+def test_channels_are_permuted_within_a_window(tmp_path):
+    wide = pictures(4, 90, 20)
+    (found,) = outputs(
+        saved(tmp_path, wide),
+        lambda x: fn.channel_permute(fn.center_crop(fn.copy(x), crop=(10, 70)), permutation=[1, 2, 0]),
+    )
+    assert np.array_equal(found, wide[:, 5:15, 10:80, [1, 2, 0]])
+
+
 def test_ricap_takes_many_bands_from_samples_that_are_made_apart(tmp_path):
     scenes = np.random.default_rng(0).integers(0, 256, (4, 300, 300, 5), np.uint8)
     (found,) = outputs(saved(tmp_path, scenes), lambda x: fn.ricap(x, permutation=[3, 1, 0, 2], crop_rois=QUARTERS))

@@ -15,6 +15,7 @@ import numpy as np
 from arraykit.device import address_of
 from arraykit.fields import Field
 from arraykit.kernels import cuda
+from arraykit.kernels.cpu.bitwise import LEAST_WIDTH, shuffle_bytes
 from arraykit.kernels.cpu.convert import COPY, ERASED, FLAT, FLAT_LANES, TABLE, convert
 from arraykit.kernels.cpu.resample import resample
 from arraykit.kernels.elements import FLOAT32, FLOAT64
@@ -263,6 +264,21 @@ class ImageWork(Work):
         return PIXEL_DTYPES.index(target.dtype)
 
     @cached_property
+    def _only_shuffles_bytes(self) -> bool:
+        """Whether it only permutes the channels of interleaved uint8, or only inverts them."""
+        edits, table, fields = self.edits, self.samples, (self._source, self._target)
+        if edits.kinds - {Step.PERMUTE} or self._step_count + edits.adjusts != 1 or edits.filter is not None:
+            return False
+        if any(field.dtype != np.uint8 or is_planar(field) for field in fields):
+            return False
+        if edits.steps:
+            is_simple = (edits.steps[0]["kind"] == Step.PERMUTE).all()
+        else:
+            inverts = (table["offset"] == 255).all() and (table["gain"] == -1).all()
+            is_simple = inverts and not (table["centre"].any() or table["ceiling"].any())
+        return bool(is_simple and not table["flips"].any() and table["width"].min() >= LEAST_WIDTH)
+
+    @cached_property
     def _halves(self) -> tuple[np.ndarray, np.ndarray, int] | None:
         """The tables of the CPU's two kernels, and a row of the scratch buffer in which they meet.
 
@@ -286,6 +302,10 @@ class ImageWork(Work):
         variant, rows = (self._source.dtype, self._channels), (start, stop, *bands)
         out = target, self._target_row, self._target_plane, self._target_dtype, stream
         steps, filtering = (self._steps_address, self._step_count), (self.edits.filter, self.edits.antialias)
+        if self._only_shuffles_bytes:
+            permutations = self._steps_address if self._step_count else 0
+            arguments = address_of(self.samples), *rows, sources[0], permutations, target, self._target_row
+            return [(shuffle_bytes(self._channels), arguments)]
         if self.edits.filter is None:
             return [(convert(*variant), (address_of(self.samples), *rows, sources[0], *steps, *out))]
         if self._halves is None:

@@ -1,6 +1,7 @@
 """The node that calls the user's own function on a whole batch, as rocAL's ``python_function`` does."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ def _padded(samples: list[np.ndarray]) -> np.ndarray:
     slot = np.max([np.shape(sample) for sample in samples], axis=0).astype(int).tolist()
     batch = np.zeros((len(samples), *slot), samples[0].dtype)
     for row, sample in enumerate(samples):
-        batch[(row, *map(slice, np.shape(sample)))] = sample
+        batch[row, ...][tuple(map(slice, np.shape(sample)))] = sample
     return batch
 
 
@@ -106,7 +107,7 @@ class PythonBatchFunction(PythonFunction):
                     f"made shape {results.shape} of {batch.shape}"
                 )
             for row, result in zip(rows, results, strict=True):
-                window = [slice(None)] * result.ndim
+                window: list[Any] = [slice(None)] * result.ndim
                 for before, after in pairs if keeps_sides else ():  # which cuts the padding off again
                     window[after] = slice(table[OUTPUTS][row][0].shape[before])
                 arrays[row] = np.asarray(result)[(*window, ...)]
