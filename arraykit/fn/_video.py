@@ -168,7 +168,6 @@ def sequence_rearrange(x: NodeHandle, new_order: Sequence[int], *, device: str |
     """Gives the frames of each clip whose numbers are in ``new_order``. It may repeat some and leave others out.
 
     Args:
-        x: Clips.
         new_order: For each frame of the result, its number in the input.
 
     Returns:
@@ -187,7 +186,6 @@ def temporal_subsample(x: NodeHandle, num_samples: int) -> NodeHandle:
     Straight after ``fn.decoders.video``, only those frames are decoded.
 
     Args:
-        x: Clips.
         num_samples: The frames of the result. A shorter clip has some of its own repeated.
 
     Returns:
