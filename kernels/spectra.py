@@ -64,10 +64,10 @@ def _small_transform(x: list[_Complex]) -> list[_Complex]:
     sums, differences = [x[q].plus(x[-q]) for q in pairs], [x[q].minus(x[-q]) for q in pairs]
     results = [functools.reduce(_Complex.plus, sums, x[0])] * radix
     for p in pairs:
-        first, *others = (2 * math.pi * p * q / radix for q in pairs)
-        cosines = x[0].plus_scaled(sums[0], math.cos(first))
-        sines = _Complex(*(part * math.sin(first) for part in differences[0]))
-        for angle, total, difference in zip(others, sums[1:], differences[1:], strict=True):
+        angles = [2 * math.pi * p * q / radix for q in pairs]
+        cosines = x[0].plus_scaled(sums[0], math.cos(angles[0]))
+        sines = _Complex(*(part * math.sin(angles[0]) for part in differences[0]))
+        for angle, total, difference in zip(angles[1:], sums[1:], differences[1:], strict=True):
             cosines = cosines.plus_scaled(total, math.cos(angle))
             sines = sines.plus_scaled(difference, math.sin(angle))
         results[p], results[-p] = cosines.with_turned(sines)

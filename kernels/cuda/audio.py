@@ -9,12 +9,13 @@ import numpy as np
 from llvmlite import ir
 from numba import cuda, types
 
-from arraykit.kernels.audio import JOB, LANES, SLOT, Routine, Tile, offset_of
+from arraykit.kernels.audio import JOB, LANES, RESAMPLE, SLOT, Routine, Tile, offset_of
 from arraykit.kernels.cuda.access import loader
 from arraykit.kernels.cuda.code import traced
 from arraykit.kernels.cuda.compile import Function, Kernel
 from arraykit.kernels.elements import F32, I32, call
 from arraykit.kernels.lanes import Lanes, Values, loop, switch
+from arraykit.kernels.spectra import SPECTRA
 
 _WORKERS = 16
 BLOCK = (_WORKERS * LANES,)
@@ -96,4 +97,6 @@ def audio_tiles(routine: Routine) -> Function:
                 line, tile = types.uint32(number) // tiles, types.uint32(number) % tiles
                 computed((job, source, target, own, line, tile * width, cuda.threadIdx.x))
 
+    if routine in (SPECTRA, RESAMPLE):  # which hold a butterfly of 5 points, or the polynomials of several taps
+        vars(run_jobs)["registers"] = 96
     return run_jobs

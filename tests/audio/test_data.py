@@ -202,11 +202,18 @@ def test_a_loader_shards_pickles_and_resumes(root):
     assert start["audio"].shape == (1, 10, 12) and list(by_name([start, *later]).items()) == list(whole.items())
 
 
+@pytest.mark.slow
 def test_a_loader_on_any_device_gives_the_cpus_values(root, device):
     (ours,), (expected,) = (
         ak.Loader(ak.data.folder(root / "clips"), recipe(), 6, device=each) for each in (device, "cpu")
     )
     assert_near(on_host(ours["audio"]), expected["audio"])
+
+
+def test_arrays_are_downmixed_on_the_device(device):
+    waves = np.stack([sound(1100, 3, seed).T for seed in range(2)])
+    (batch,) = ak.Loader(ak.data.arrays(audio=Audio(waves, sample_rate=8000, mono=True)), None, 2, device=device)
+    assert_near(on_host(batch["audio"]), waves.mean(axis=1))
 
 
 def rocals_steps(x):

@@ -47,6 +47,12 @@ def test_spectrograms_with_random_arguments(xp):
         assert_near(ours.T if time_first else ours, expected)
 
 
+def test_a_small_grid_takes_many_samples_and_tiles(cupy, monkeypatch):
+    monkeypatch.setattr("arraykit.kernels.cuda.audio._MOST_BLOCKS", 2)
+    x, arguments = sound(300, 3).T, {"window_length": 14, "window_step": 4}
+    assert_near(apply(cupy, "spectrogram", x, **arguments), apply(np, "spectrogram", x, **arguments))
+
+
 def test_clips_of_unequal_length_lie_among_zeros(clips, device):
     root, signals = clips
     pipe = pipeline(root, lambda x: fn.spectrogram(x, window_length=128, window_step=100), size=5, device=device)
@@ -189,6 +195,7 @@ def test_silence_is_found_and_cut_off(pauses, device, reference):
         np.testing.assert_array_equal(padded, np.pad(x, ((0, 2000), (0, 0)))[start : start + 2000])
 
 
+@pytest.mark.slow
 def test_normalize_takes_each_frequency_over_the_clips_own_length(pauses, device):
     def steps(x):
         return fn.normalize(fn.spectrogram(x, window_length=32, window_step=50), axes=[1])

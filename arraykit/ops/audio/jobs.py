@@ -8,7 +8,6 @@ import numpy as np
 from arraykit.device import address_of, device_of
 from arraykit.kernels import cuda
 from arraykit.kernels.audio import JOB, Routine
-from arraykit.kernels.counting import ceil_div
 from arraykit.kernels.cpu.audio import audio_tiles
 from arraykit.memory import outputs
 from arraykit.ops.core.samples import ALIGNMENT, Buffer, Placement, Windows
@@ -73,7 +72,7 @@ class Jobs(Work):
             self.set(**{"length" if side == "source" else "columns": columns})
         if self.routines[0].takes_planes:
             rows = np.minimum(rows, 1)
-        self.set(lines=planes * rows, rows=rows, tiles=ceil_div(columns, self.routines[0].width))
+        self.set(lines=planes * rows, rows=rows, tiles=-(-columns // self.routines[0].width))
         self._table = np.concatenate([self._rows.view(np.uint8), *self._tables])
 
     def table(self) -> np.ndarray:
