@@ -57,7 +57,7 @@ def _is_one_image(kind: type[Operator], x: Array, layout: Layout | None) -> bool
             raise ValueError(f"{kind.name}: one clip has four axes, and a batch of them five, got shape {x.shape}")
         return x.ndim == 4
     if not issubclass(kind, ImageOperator):
-        has_axes = issubclass(kind, Geometric) or "axes" in kind.arguments()
+        has_axes = issubclass(kind, Geometric) or kind.arguments().keys() & {"axes", "channel_axis"}
         if has_axes and layout is None and x.ndim == 3 and x.dtype == np.uint8 and x.shape[2] in (3, 4):
             raise ValueError(
                 f"{kind.name}: batch is uint8 of shape {x.shape}, which looks like one image, but its first axis would "

@@ -9,6 +9,7 @@ import numpy as np
 
 import arraykit as ak
 from arraykit import types
+from arraykit.ops.audio.base import AudioOperator
 from arraykit.ops.core.declaration import DECLARED
 from arraykit.ops.core.randomness import Random
 from arraykit.ops.passes.base import Operator
@@ -20,7 +21,7 @@ _LEFT_OUT = "linear_transformation", "blur_volume", "warp_volume", "resample_vol
 _OPERATORS = {
     name: kind
     for name, kind in DECLARED.items()
-    if issubclass(kind, Operator) and kind.is_eager and name not in _LEFT_OUT
+    if issubclass(kind, Operator) and kind.is_eager and name not in _LEFT_OUT and not issubclass(kind, AudioOperator)
 }
 
 

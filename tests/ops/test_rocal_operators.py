@@ -397,10 +397,12 @@ def test_what_is_refused(name, arguments, message):
         apply(np, name, A, **arguments)
 
 
-def test_a_list_that_is_too_short_and_bits_of_floats_are_refused():
+def test_a_list_that_is_too_short_and_unsuitable_inputs_are_refused():
     with pytest.raises(IndexError, match="rgb has entries for 2 samples, but a batch has more"):
         apply(np, "color_cast", A, rgb=[1] * 6)
     with pytest.raises(ValueError, match="bitwise_ops: the images must be integers, got float64"):
         apply(np, "bitwise_ops", A / 2, A / 2, op=types.BITWISE_OR)
+    with pytest.raises(ValueError, match="which looks like one image"):
+        apply(np, "tensor_sum", A[0])
     with pytest.raises(ValueError, match="mean_tensor must have 4 values for each sample"):
         apply(np, "tensor_stddev", A, np.ones((3, 3)))
