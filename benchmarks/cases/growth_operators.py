@@ -16,8 +16,11 @@ from arraykit.ops.passes.base import Operator
 from benchmarks import growth
 from benchmarks.harness import Options, Result
 
-# Not for a batch of photos: the first's matrix grows with the square of the pixels, and the others are for volumes.
-_LEFT_OUT = "linear_transformation", "blur_volume", "warp_volume", "resample_volume"
+# Not for a batch of photos: the first's matrix grows with the square of the pixels, and the others are for volumes
+# and clips.
+_LEFT_OUT = (
+    "linear_transformation", "blur_volume", "warp_volume", "resample_volume", "sequence_rearrange", "temporal_subsample"
+)  # fmt: skip
 _OPERATORS = {
     name: kind
     for name, kind in DECLARED.items()
