@@ -48,7 +48,7 @@ lint: $(VENV)/with-lint
 bench: $(VENV)/with-bench,$(RUNTIME)
 	$(BIN)/python -m benchmarks $${DATA:+--data="$$DATA"} $(ARGS)
 
-docs: $(VENV)/with-docs,examples
+docs: $(VENV)/with-audio,docs,examples
 	$(BIN)/python docs/make_reference.py
 	$(MAKE) site
 

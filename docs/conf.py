@@ -20,6 +20,8 @@ from sphinx.application import Sphinx
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT))
 
+from arraykit.data.fields import Field  # noqa: E402
+from arraykit.transforms.base import Transform  # noqa: E402
 from tests import public_api, stand_ins  # noqa: E402
 
 stand_ins.replace("torch", "jax", "tensorflow")  # the plugins' docstrings need none of them
@@ -30,7 +32,6 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 root_doc = "README"
 include_patterns = ["*.md", "docs/**.md", "docs/api/*.rst", "tests/softgpu/README.md"]
 myst_heading_anchors = 4  # the same anchors as GitHub's
-smartquotes = False  # which would turn --flag into a dash
 napoleon_numpy_docstring = False
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"
@@ -53,8 +54,10 @@ def entries(module: str, described: dict[Any, str]) -> Iterator[str]:
             continue  # a constant is listed with its class
         if value in described:
             yield f"``{name}`` is :py:obj:`{described[value]}`."
+        elif inspect.isclass(value) and {Field, Transform} & set(value.__mro__[1:]):
+            yield f".. autoclass:: {name}"  # its methods are for the loader to call
         elif inspect.isclass(value):
-            inherited = "object, dict, tuple, int, Enum, IntEnum, BaseException, Mapping, Transform"
+            inherited = "object, dict, tuple, int, str, Enum, IntEnum, StrEnum, BaseException, Mapping"
             yield f".. autoclass:: {name}\n   :members:\n   :undoc-members:\n   :inherited-members: {inherited}"
         elif inspect.isfunction(value):
             yield f".. autofunction:: {name}"

@@ -6,8 +6,6 @@ import types
 from importlib.machinery import ModuleSpec
 from unittest import mock
 
-import pytest
-
 
 class _AnyClass(type):
     """A class that has every attribute, and so serves as a base class, in an annotation or as a constant."""
@@ -42,6 +40,7 @@ def replace(*packages):
 
 def replace_hypothesis():
     """Makes property tests skip, and lets the other tests of their modules run."""
+    import pytest  # here, since the manual's site uses this module without pytest
 
     def skip(*arguments, **keywords):
         pytest.skip("needs hypothesis")
