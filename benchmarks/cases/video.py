@@ -1,9 +1,8 @@
 """Random clips of 16 frames, resized to 224 by 224, from videos like those of Kinetics, on the CPU.
 
 The videos are 10 seconds of H.264 at 340 by 256, with x264's default settings. Each peer is a torch ``DataLoader``
-whose workers seek to the key frame before a clip, decode on one thread, and have FFmpeg convert and resize only the
-clip's frames, in one step. They know each video's length beforehand. We index each file at its first use, so our first
-epoch is timed apart.
+whose workers seek to the key frame before a clip, decode on one thread, and convert and resize only the clip's frames.
+They know each video's length beforehand. We index each file at its first use, so our first epoch is timed apart.
 """
 
 import itertools
@@ -91,13 +90,12 @@ class PyAv(Peer):
 
 class TorchCodec(Peer):
     def clip(self, path: str, first: int, stop: int) -> Any:
+        from torch.nn.functional import interpolate
         from torchcodec.decoders import VideoDecoder
-        from torchcodec.transforms import Resize
 
-        decoder = VideoDecoder(
-            path, dimension_order="NHWC", seek_mode="approximate", transforms=[Resize((_SIDE, _SIDE))]
-        )
-        return decoder.get_frames_in_range(first, stop, self.stride).data
+        frames = VideoDecoder(path, seek_mode="approximate").get_frames_in_range(first, stop, self.stride).data
+        # On channels that lie last, this is faster than the decoder's own Resize.
+        return interpolate(frames, (_SIDE, _SIDE), mode="bilinear", antialias=True).permute(0, 2, 3, 1)
 
 
 def _has_torchcodec(path: Path) -> bool:
