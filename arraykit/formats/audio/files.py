@@ -138,7 +138,8 @@ class Sound(NamedTuple):
             if place := max(min(start - _LEAD_IN * (file.format in _LOSSY), self.last_seek), 0):
                 file.seek(place)
             _skip(file, start - place)
-            is_short = file.subtype == "PCM_16"  # libsndfile's own conversion takes longer than reading a WAV
+            # libsndfile's own conversion of 16 bits takes several times as long as reading them.
+            is_short = file.subtype == "PCM_16" and file.format != "FLAC"
             found = file.read(out=np.empty(out.shape, np.int16) if is_short else out)
             if len(found) < len(out):
                 raise Refusal(f"it is cut off or damaged: it ends before its {self.frames:,} samples")
@@ -164,6 +165,9 @@ def open_sound(path: str, data: bytes | None = None) -> Sound:
         raise SampleError(path, "it is empty")
     with reading(path, _PROBLEM), origin.stream() as stream:
         findings = integrity.examined(stream, origin.size)
+    as_opened = paths.bound(operator.call)
+    if findings.header:
+        return Sound(origin, *findings.header, last_seek=findings.header[0], as_opened=as_opened)
     if findings.mended:
         origin = Origin(path, data=findings.mended)
     with _opened(origin, is_brief=True) as file:
@@ -175,7 +179,7 @@ def open_sound(path: str, data: bytes | None = None) -> Sound:
         last_seek = frames if file.can_seek() else 0
         if file.subtype == "VORBIS":
             last_seek = max((findings.last_seek or 0) - _LEAD_IN, 0)
-        sound = Sound(origin, frames, file.channels, file.samplerate, last_seek, paths.bound(operator.call))
+        sound = Sound(origin, frames, file.channels, file.samplerate, last_seek, as_opened)
         is_estimate = file.subtype.startswith("MPEG") and (file.format, file.subtype) != ("MP3", "MPEG_LAYER_III")
         if frames < _UNKNOWN_LENGTH and not is_estimate:
             return sound

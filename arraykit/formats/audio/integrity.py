@@ -32,6 +32,8 @@ class Findings(NamedTuple):
     """The true length, where libsndfile's is an estimate."""
     last_seek: int | None = None
     """Of Ogg: the granule position at which its last page starts. libsndfile misplaces a seek into that of Vorbis."""
+    header: tuple[int, int, int] | None = None
+    """Of FLAC: its frames, channels and rate. Having them here saves opening it twice, a tenth of its decoding."""
 
 
 def _read(file: IO[bytes], offset: int, nbytes: int = -1) -> bytes:
@@ -105,6 +107,14 @@ def _check_ogg(file: IO[bytes], start: int, size: int) -> Findings:
     if pages[-1][2] != int.from_bytes(serial, "little"):
         raise Refusal("it holds several Ogg streams, of which only the first would be read; encode it as one")
     return Findings(last_seek=max([0, *(granule for _, granule, _ in pages[:-1] if granule < pages[-1][1])]))
+
+
+def _flac_header(file: IO[bytes], start: int) -> Findings:
+    """Its first block is the stream's information. libsndfile itself notices if a FLAC is cut off."""
+    head = _read(file, start, 26)
+    bits = int.from_bytes(head[18:], "big")
+    header = bits & (1 << 36) - 1, (bits >> 41 & 7) + 1, bits >> 44
+    return Findings(header=header if len(head) == 26 and not head[4] & 127 and all(header) else None)
 
 
 class _Mp3Frame(NamedTuple):
@@ -192,9 +202,11 @@ def examined(file: IO[bytes], size: int) -> Findings:
         return _check_chunks(file, start, size, kind)
     if kind == b"OggS":
         return _check_ogg(file, start, size)
+    if kind == b"fLaC":
+        return _flac_header(file, start)
     if kind == b"NIST":
         numbers = re.findall(rb"\n(?:sample_count|sample_n_bytes|channel_count) -i (\d+)", _read(file, 0, 1024))
         if len(numbers) == 3 and (wanted := int(numbers[0]) * int(numbers[1]) * int(numbers[2])) > size - 1024:
             raise _cut_off(f"it has {size - 1024:,} of its {wanted:,} bytes of sound, or else it is compressed")
-    is_mp3 = kind != b"fLaC" and (start or _MP3_SYNC.match(kind) or kind == bytes(4))
+    is_mp3 = start or _MP3_SYNC.match(kind) or kind == bytes(4)
     return _check_mp3(file, start, size) if is_mp3 else Findings()
