@@ -92,12 +92,18 @@ def test_a_tutorial_prints_and_draws_what_it_shows(request, page, tmp_path):
     assert shown and sorted(shown) == sorted(path.name for path in tmp_path.glob("*.png"))
 
 
+GUIDES = ["torchvision.md", "dali.md", "rocal.md"]  # which have one short program each, and so share a process
+
+
 # tests/memory runs those of memory.md, and checks what they print.
-@pytest.mark.parametrize("page", [page for page in TOPICS if code(page, "python") and page != "memory.md"])
+@pytest.mark.parametrize(
+    "page",
+    [*(page for page in TOPICS if code(page, "python") and page not in ("memory.md", *GUIDES)), "+".join(GUIDES)],
+)
 def test_the_code_of_a_page_runs(request, device, page, photos, tmp_path):
     """In one process, in a folder that has ``photos``, as far as the first block whose framework is missing."""
     left_out = TRAINERS if device == "cuda" else NEEDS_A_GPU
-    blocks = [block for block in code(page, "python") if not left_out.search(block)]
+    blocks = [block for part in page.split("+") for block in code(part, "python") if not left_out.search(block)]
     runnable = list(itertools.takewhile(lambda block: not missing_frameworks(block), blocks))
     if device == "cuda" and any("torch" in block for block in runnable):
         request.getfixturevalue("torch_cuda")
