@@ -44,7 +44,7 @@ def test_planes_and_when(xp, clips, name):
 
 def test_many_bands_and_wide_integers(xp, clips):
     assert_as_frames("resized_crop", xp.asarray(np.concatenate([clips, clips], axis=4)), {"size": (9, 11)})
-    assert_as_frames("pad_sides", xp.asarray(clips.astype("i8")), {"padding": 2, "padding_mode": "edge"})
+    assert_as_frames("pad_sides", clips.astype("i8"), {"padding": 2, "padding_mode": "edge"})
 
 
 def test_one_clip_that_is_a_view(clips):

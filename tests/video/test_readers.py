@@ -100,6 +100,7 @@ def test_a_graph_fuses_and_treats_frames_alike(device, videos):
         assert_same_bytes(batch.outputs[0][:, at], expected.outputs[0])
 
 
+@pytest.mark.slow
 def test_array_passes_take_clips_of_unequal_lengths(device):
     clips = [np.random.default_rng(count).random((count, 5, 6, 3)) for count in (2, 5, 3, 4)]
     data = ak.data.wrap([{"clip": clip} for clip in clips], clip=ak.data.Video("clip"))
