@@ -9,7 +9,7 @@ import pytest
 
 import arraykit.kernels.cuda
 from arraykit.kernels import audio, compression, spectra, volumes
-from arraykit.kernels.effects import mixing, tones, warps, weather
+from arraykit.kernels.effects import elements, mixing, overlays, tones, warps, weather
 from arraykit.kernels.frames import Effect
 from tests.processes import run_python
 
@@ -23,7 +23,7 @@ IMAGES = [
 ]  # fmt: skip
 EFFECTS = [
     value
-    for family in (compression, mixing, tones, warps, weather)
+    for family in (compression, mixing, overlays, tones, warps, weather)
     for value in vars(family).values()
     if isinstance(value, Effect)
 ]
@@ -32,7 +32,8 @@ VARIANTS = {
     "audio.audio_tiles": [(routine,) for routine in (spectra.SPECTRA, audio.RESAMPLE, audio.PEAK)],
     "convert.convert": IMAGES,
     "resample.resample": [(*variant, 0) for variant in IMAGES] + [("uint8", "float32", 3, extras) for extras in (1, 2)],
-    "effects.paint": [(effect, "uint8", 3) for effect in EFFECTS] + [(warps.WARP, "float16", 4)],
+    "effects.paint": [(effect, "uint8", 3) for effect in EFFECTS]
+    + [(warps.WARP, "float16", 4), (elements.COMBINE, "uint8", 1), (elements.SHOT_NOISE, "uint8", 1)],
     "surveys.sum_rows": [(effect, "uint8", 3) for effect in EFFECTS if effect.summand],
     "surveys.average": [()],
     "surveys.count_levels": [(3,)],
@@ -41,6 +42,7 @@ VARIANTS = {
     "compression.quantize": [("uint8", 3)],
     "whitening.multiply": [()],
     "blur.blur": [("uint8", 3), ("float32", 4), ("float64", 4)],
+    "ranks.rank_filter": [("uint8",), ("float32",)],
     "checksums.checksums": [()],
     "jpeg.decode_blocks": [()],
     "jpeg.write_pixels": [("RGB",)],

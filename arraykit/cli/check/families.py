@@ -181,6 +181,10 @@ FAMILIES = [
         "transpose", _volumes, lambda x: ops.apply("transpose", x, perm=(3, 0, 2, 1)),
         lambda x, _: x.transpose(0, 4, 1, 3, 2), 0,
     ),
+    Family(
+        "3-D warp", _volumes, lambda x: ops.apply("warp_volume", x, shifts=(1, 2, 3)),
+        lambda x, _: np.pad(x[:, :, :-1, :-2, :-3], ((0, 0), (0, 0), (1, 0), (2, 0), (3, 0))), 1e-3,
+    ),
     Family("normalize", _volumes, lambda x: ops.normalize(x, (2, 3, 4)), _z_scores, 1e-4),
     Family(
         "percentiles", _volumes, lambda x: ops.apply("percentile_normalize", x, percentiles=(10, 90)),
