@@ -48,8 +48,9 @@ lint: $(VENV)/with-lint
 bench: $(VENV)/with-bench,$(RUNTIME)
 	$(BIN)/python -m benchmarks $${DATA:+--data="$$DATA"} $(ARGS)
 
-docs: $(VENV)/with-audio,docs,examples
+docs: $(VENV)/with-audio,docs,examples,plot
 	$(BIN)/python docs/make_reference.py
+	$(BIN)/python docs/make_chart.py
 	$(MAKE) site
 
 # The pages as they are, without running the operators again. A broken link or docstring is an error.
