@@ -38,6 +38,7 @@ def test_the_contact_sheet(device, tmp_path):
         assert np.asarray(sheet)[4:104, 4:164].std() > 10
 
 
+@pytest.mark.slow
 def test_the_contact_sheet_of_an_untidy_folder(photos, tmp_path):
     shutil.copytree(photos, data := tmp_path / "data")
     np.save(data / "labels.npy", np.arange(10))
@@ -96,6 +97,7 @@ GUIDES = ["torchvision.md", "dali.md", "rocal.md"]  # which have one short progr
 
 
 # tests/memory runs those of memory.md, and checks what they print.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [*(page for page in TOPICS if code(page, "python") and page not in ("memory.md", *GUIDES)), "+".join(GUIDES)],

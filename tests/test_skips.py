@@ -34,10 +34,12 @@ def run(tmp_path):
     return counts
 
 
+@pytest.mark.slow
 def test_only_a_limit_of_the_machine_may_skip(run):
     assert run("--no-skips") == "1 failed, 1 passed, 1 skipped, 1 error"
 
 
+@pytest.mark.slow
 def test_what_skipped_is_run_again(run, tmp_path):
     assert run() == "1 passed, 3 skipped"
     (tmp_path / "late.py").touch()

@@ -169,6 +169,7 @@ def test_a_really_full_disk_and_dev_shm(tmp_path):
     subprocess.run([*confined, sys.executable, "-c", textwrap.dedent(code), tmp_path], cwd=ROOT, check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scene", ["npy", "replace", "evict"])
 def test_a_process_killed_in_a_put(children, tmp_path, scene):
     bound, roots = 13_000 if scene == "evict" else None, (tmp_path / str(n) for n in itertools.count())

@@ -142,6 +142,7 @@ def test_a_large_entry_that_is_replaced_while_it_is_read(children):
         seen.add(value[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scene", "sizes", "survivors"),
     [("replace", [10, 20_000] * 2, 3), ("grow", [10] * 32, 32), ("evict", [7500] * 20, 17), ("clear", [10, 20_000], 0)],
@@ -265,6 +266,7 @@ def test_descriptors_and_memory_go_with_the_cache(taken):
     assert len(os.listdir("/proc/self/fd")) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [[200], [200, 9000], [10, 1000, 9000, 70_000]], ids=str)
 def test_real_memory_follows_the_bound(taken, sizes):
     """Entries in use lie scattered among dead ones, which would pin a page each."""

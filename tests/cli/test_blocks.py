@@ -59,6 +59,7 @@ def test_resized_blocks_have_no_seams(cli, shrink_blocks, sides, method):
         np.testing.assert_array_equal(other, first, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["--resize 9 --crop 7x8 --layout CHW", "--resize 30x11 --normalize minmax"])
 def test_a_large_image_gets_what_a_pipeline_gives_a_small_one(cli, shrink_blocks, flags):
     first, *others = made(cli, shrink_blocks, VOLUME[:3].T.astype("u2"), *flags.split(), block=200)

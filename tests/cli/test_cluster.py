@@ -43,6 +43,7 @@ def check_that_one_array_is_split(cli, address):
         Path(name).unlink()
 
 
+@pytest.mark.slow
 def test_results_equal_a_local_run_also_when_a_worker_is_killed(cli):
     write_slow_images("in", 300)
     write_arrays("in", {f"arrays/{n}.npy": noise((20 + n, 30, 3), "f4", n) for n in range(5)})

@@ -41,6 +41,7 @@ def test_a_rerun_does_only_what_is_missing_or_out_of_date(cli):
         assert np.load("out/kept.npy")[0, 0] == (1 - mean) / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=lambda stop: stop.name)
 def test_a_stopped_run_goes_on(cli, stop):
     words = "prep", write_slow_images("in", 300), "out", "--crop", 8

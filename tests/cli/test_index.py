@@ -37,6 +37,7 @@ def counts(result):
     return [result[name] for name in ("files", "added", "up_to_date", "passed_over")]
 
 
+@pytest.mark.slow
 def test_a_pipeline_finds_all_that_it_has_indexed(cli, data, jpegs, jpeg_index_folder):
     before = sorted(data.iterdir())
     assert counts(result := cli.json("index", "data")) == [8, 8, 0, 0]

@@ -148,6 +148,7 @@ def test_torch_and_cupy_each_take_most_of_the_device_in_turn(softgpu, monkeypatc
     assert run(program, "--torch", "job.py") == ("160\n", "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", [[], ["--report", "memory.svg"]])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_reaches_the_program(words, number):

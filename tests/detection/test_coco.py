@@ -219,6 +219,7 @@ def test_batches_of_one_aspect(tmp_path):
     assert [len(set(batch.image_sizes[:, 0])) for batch in batches] == [1] * 6 + [2]
 
 
+@pytest.mark.slow
 def test_the_example(tmp_path):
     assert "boxes" in run_command("examples/detection.py", "--out", tmp_path / "boxes.png")
     assert np.asarray(Image.open(tmp_path / "boxes.png")).std() > 10

@@ -15,6 +15,7 @@ from tests.detection.samples import box_of, coco_of, samples_of
 BLACK = encoded(np.zeros((20, 30, 3), np.uint8))
 
 
+@pytest.mark.slow
 def test_real_annotations_are_those_of_pycocotools(shared, device):
     tools = pytest.importorskip("pycocotools.coco").COCO(path := shared / "samples/coco/instances.json")
     data = ak.data.coco(path, masks=True, extras=["image_id", "original_size", "area", "iscrowd"])

@@ -113,6 +113,7 @@ def test_threads_start_only_for_large_work_and_again_after_a_fork():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_fork_while_another_thread_compiles(tmp_path):
     run_python(

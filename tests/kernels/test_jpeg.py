@@ -78,6 +78,7 @@ def test_declines_other_kinds(decode, mode, options):
     assert decode(encode(photo(20, 20).convert(mode), **options), 0, 0, 20, 20) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"optimize": True, "subsampling": 0}, {"restart_marker_blocks": 2}])
 def test_damage_is_declined_or_gives_pillows_pixels(decode, options):
     jpeg, rng = encode(photo(70, 50), quality=95, **options), np.random.default_rng(0)

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import arraykit as ak
 from tests.arrays import VIEWS, assert_same_bytes, cast, host, noise, view_of
+from tests.marks import slow
 
 MEAN, STD = [123.7, 116.3, 103.5, 50.0], [58.4, 57.1, 57.4, 0.5]
 
@@ -28,7 +29,7 @@ def in_layout(images, layout):
     ("source", "target", "channels"),
     [
         ("uint8", "float32", 3), ("uint8", "float16", 3), ("uint8", "uint8", 1), ("uint16", "bfloat16", 2),
-        ("float32", "int16", 4), ("float16", "float64", 1), ("float64", "int8", 4), ("int16", "uint16", 3),
+        *slow(("float32", "int16", 4), ("float16", "float64", 1), ("float64", "int8", 4), ("int16", "uint16", 3)),
     ],
 )  # fmt: skip
 @given(data=st.data())

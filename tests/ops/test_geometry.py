@@ -197,6 +197,7 @@ def test_jitter_takes_each_neighbour_alike(xp):
     assert filled[0].any() and not filled[1:-1, 1:-1].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "channels"), [("u1", 1), ("u1", 3), ("i2", 3), ("f2", 2), ("f4", 4)])
 def test_the_smallest_images_are_read_within_their_bounds(xp, dtype, channels):
     for height, width in ((1, 1), (1, 2), (3, 1), (2, 9), (2, 17)):

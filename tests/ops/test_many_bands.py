@@ -33,6 +33,7 @@ def of_bands(xp, name, bands, **more):
     return run(name, xp.asarray(np.ascontiguousarray(bands)), CASES[name], **more)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(CASES.keys() - {*OF_COLOURS, *OF_RGB, *OTHERWISE}))
 def test_each_band_is_treated_as_a_grey_image(name):
     alone = np.concatenate([of_bands(np, name, PICTURES[..., [band]]) for band in (0, 1, 4)], axis=-1)

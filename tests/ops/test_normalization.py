@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import arraykit as ak
 from tests.arrays import VIEWS, assert_same_bytes, cast, host, noise, view_of
+from tests.marks import slow
 
 
 def oracle(x, axes=None, mean=None, std=None, scale=1.0, shift=0.0, epsilon=0.0):
@@ -17,8 +18,10 @@ def oracle(x, axes=None, mean=None, std=None, scale=1.0, shift=0.0, epsilon=0.0)
 @pytest.mark.parametrize(
     ("source", "target", "slack"),
     [
-        ("float32", "float32", 1e-5), ("uint8", "float16", 2e-3), ("bfloat16", "bfloat16", 1e-2),
-        ("int64", "float64", 1e-9), ("float16", "int8", 1), ("float64", "int32", 1), ("bool", "float32", 1e-5),
+        ("float32", "float32", 1e-5), ("uint8", "float16", 2e-3), ("bool", "float32", 1e-5),
+        *slow(
+            ("bfloat16", "bfloat16", 1e-2), ("int64", "float64", 1e-9), ("float16", "int8", 1), ("float64", "int32", 1),
+        ),
     ],
 )  # fmt: skip
 @given(data=st.data())

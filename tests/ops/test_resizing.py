@@ -69,6 +69,7 @@ def test_same_size_changes_nothing_and_nan_does_not_spread(xp):
     np.testing.assert_array_equal(host(ak.resize(xp.asarray(image), (20, 70))), image)
 
 
+@pytest.mark.slow
 def test_float_output_is_not_rounded_first(xp):
     images = noise((1, 4, 20, 30), "uint8")
     result = ak.ops.apply(

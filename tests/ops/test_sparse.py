@@ -52,6 +52,7 @@ def test_round_trip(xp, unpooled, dtype, data):
     assert packed_bytes(s) == packed_bytes(ak.sparsify(x))  # the same on both devices
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64", "clongdouble", ">i4"])
 @pytest.mark.parametrize("density", [0.01, 0.3])
 def test_large_enough_for_threads_and_streaming_stores(dtype, density):

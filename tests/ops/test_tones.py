@@ -83,6 +83,7 @@ def test_flat_channels_and_nan_are_left_alone(xp):
         assert_within(result[..., 1], x[..., 1], 1e-6)
 
 
+@pytest.mark.slow
 def test_channel_counts(xp):
     x = pictures()
     expected = np.stack([Image.fromarray(image).convert("L") for image in x])[..., None]
@@ -129,6 +130,7 @@ def test_jpeg_compression_is_libjpegs(xp, shape):
     assert_is_libjpegs(xp, shape)
 
 
+@pytest.mark.slow
 def test_jpeg_compression_of_grey_images():
     assert_is_libjpegs(np, (21, 35, 1))
 
@@ -266,6 +268,7 @@ BY_BAND = {
 }  # fmt: skip
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BY_BAND)
 def test_many_bands_are_done_like_few(name):
     assert_done_by_band(np, name)

@@ -132,6 +132,7 @@ def test_every_operator_has_a_case():
     assert eager == {*ON_BYTES, *ON_FLOATS, *CHANGE_NOTHING, *RESHAPE, *RESHAPE_SOME, *OF_CLIPS, *OF_AUDIO}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*ON_BYTES, *ON_FLOATS, *CHANGE_NOTHING])
 def test_a_sample_is_changed_as_usual_or_not_at_all(xp, name):
     batch = pictures(COUNT).astype(np.float32 if name in ON_FLOATS else np.uint8)
@@ -144,6 +145,7 @@ def test_planes_pass_too(xp, name):
     assert_chooses(name, xp.asarray(pictures(COUNT).transpose(0, 3, 1, 2).copy()), ON_BYTES[name] | layouts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "dtype"),
     [("brightness", "f2"), ("gamma_correction", "f4"), ("hue", "f4"), ("crop_mirror_normalize", "f8")],

@@ -108,6 +108,7 @@ def test_what_a_lenient_decoder_stored_is_used_only_where_it_is_right(tmp_path, 
     assert list(pipe.skipped) == ["deep.png"] and sorted(os.listdir(tmp_path / "cache")) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("then", [lambda x: x, lambda x: fn.resize(x, resize_width=4, resize_height=4)])
 def test_a_crop_that_shrank_is_not_served_to_one_that_must_fit(tmp_path, then):
     def cached(**policy):

@@ -188,6 +188,7 @@ def test_random_graphs(device, photos, names, ending, tapped):
     assert share == 0 or (resamples and (share <= 0.05 or are_ties))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtypes", [("i2", "f2", "u1"), ("bfloat16", "f4", "i1"), ("f8", "u2", "f2")], ids="-".join)
 def test_fusion_keeps_each_steps_rounding(photos, dtypes):
     def graph():

@@ -46,6 +46,7 @@ def assert_same(actual, expected):
             np.testing.assert_array_equal(a, b, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [

@@ -275,6 +275,7 @@ def test_masks_keep_their_indices(indices):
     assert np.array_equal(indices(encoded(sparse, "GIF")), sparse)
 
 
+@pytest.mark.slow
 def test_masks_of_wide_indices(indices):
     for dtype, step in (("uint16", 1000), ("int16", -1)):
         with pytest.raises(ak.SampleError, match=f'pass dtype="{dtype}"'):

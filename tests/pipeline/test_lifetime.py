@@ -60,6 +60,7 @@ def test_ctrl_c_stops_a_wait_and_loses_no_batch(photos):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_can_use_the_parents_pipeline_and_its_own(photos):
     run_python(

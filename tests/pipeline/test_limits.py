@@ -59,6 +59,7 @@ def test_a_long_chain_runs_and_a_longer_one_is_refused():
         pipeline("cpu", lambda: chain(fn.copy, graph.MAX_NODES))
 
 
+@pytest.mark.slow
 def test_as_many_python_functions_as_are_allowed():
     def increment(x):
         return fn.python_function(x, function=lambda sample: sample + 1)

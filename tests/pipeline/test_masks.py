@@ -147,6 +147,7 @@ def test_real_masks_of_colours(shared):
         masks("cpu", root, colors=colors[:3])
 
 
+@pytest.mark.slow
 def test_the_example(scenes, tmp_path):
     (tmp_path / "volumes").mkdir()
     np.save(tmp_path / "volumes" / "a.npy", noise((2, 9, 20, 20), "f4"))

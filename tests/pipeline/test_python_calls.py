@@ -92,11 +92,13 @@ def assert_no_call_for_a_sample(device, graph):
     assert many.total() - few.total() < (MANY - FEW) * BATCHES / 2, (many - few).most_common(5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("graph", GRAPHS)
 def test_a_further_sample_costs_no_python_call(device, root, graph):
     assert_no_call_for_a_sample(device, lambda: GRAPHS[graph](root))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ON_THE_CPU)
 def test_nor_does_normalizing_or_casting_it_on_the_cpu(root, step):
     assert_no_call_for_a_sample("cpu", lambda: ON_THE_CPU[step](fn.readers.numpy(root / "files")))

@@ -61,6 +61,7 @@ def test_a_handle_makes_another_pipeline(photos):
     assert_same_batches(list(twin), list(pipe))
 
 
+@pytest.mark.slow
 def test_any_damage_is_refused_with_the_path(photos, tmp_path):
     whole, path = training("cpu", photos).serialize(), tmp_path / "pipe.pb"
     cuts = [whole[:length] for length in range(len(whole))]

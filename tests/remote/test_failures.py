@@ -30,6 +30,7 @@ def opened(web, kind, options):
     return ak.data.folder(web.url, storage_options=options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["shards", "files"])
 @pytest.mark.parametrize("trouble", TROUBLES)
 def test_a_request_is_repeated(web, kind, trouble):
@@ -39,6 +40,7 @@ def test_a_request_is_repeated(web, kind, trouble):
     assert min(seen.values()) > 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", TROUBLES)
 def test_lasting_trouble_is_an_error_even_when_skipping(web, trouble):
     data = opened(web, "shards", QUICK | timeout_for(trouble))
@@ -152,6 +154,7 @@ def test_a_file_that_has_gone_is_a_bad_sample(web):
     assert checked_labels(batches) == [0, 1, 2, *range(4, 12)] and list(batches.skipped) == ["03/a.png"]
 
 
+@pytest.mark.slow
 def test_a_fork_and_the_end_of_a_process(web):
     """The child reads while the parent's requests are under way, and both end quietly with some still stalled."""
     url = f"{web.url}/{write_shards(web.root, 48)}"

@@ -73,6 +73,7 @@ def cases():
     return [(place, reader) for place in PLACES for reader in (READERS if place in every else ("folders", "braces"))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("place", "reader"), cases())
 def test_the_same_batches(request, web, tmp_path, place, reader):
     write, read = READERS[reader]

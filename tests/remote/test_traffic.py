@@ -58,6 +58,7 @@ def test_many_requests_are_under_way_for_one_thread(web, connections):
     assert connections // 2 < web.most_at_once <= connections + 1  # the server counts an answered one a little longer
 
 
+@pytest.mark.slow
 def test_a_large_shuffled_data_set_is_read_once_in_runs(web):
     url = f"{web.url}/{write_shards(web.root, 2200, 3, side=2)}"
     data = ak.data.webdataset(url)
@@ -84,6 +85,7 @@ def test_runs_mix_well_and_change_with_the_epoch():
     assert np.ptp(orders[0][:1024:LANES]) == 15
 
 
+@pytest.mark.slow
 def test_reading_ahead_has_a_bound(web, monkeypatch):
     monkeypatch.setattr(fetcher, "AHEAD_BYTES", 20_000)
     monkeypatch.setattr(fetcher, "_PIECE_BYTES", 5000)

@@ -77,6 +77,7 @@ def test_a_pair_of_two_scales_gets_the_same_window(device, scaled, transform):
         assert_same_bytes(image[0], host(mask).repeat(4, 0).repeat(4, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in GEOMETRY if name not in ("Resize", "ResizeToFit", "RandomResize")])
 def test_sizes_are_those_of_the_first_image_and_the_others_stay_aligned(name):
     transform = getattr(T, name)(*GEOMETRY[name], p=1)

@@ -17,6 +17,7 @@ def accuracy(printed):
     return float(re.search(r"held-out accuracy: ([\d.]+)%", printed)[1])
 
 
+@pytest.mark.slow
 def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path):
     pytest.importorskip("sklearn")
     broken, unbroken = tmp_path / "broken", tmp_path / "unbroken"

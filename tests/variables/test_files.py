@@ -429,6 +429,7 @@ store.save(sys.argv[1], **({"max_shard_bytes": 8} if sys.argv[1].endswith("json"
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("device", "name"),
     [("cpu", "w.safetensors"), ("cpu", INDEX), pytest.param("cuda", INDEX, marks=pytest.mark.cuda)],
