@@ -50,7 +50,7 @@ def test_a_tensor_that_torch_goes_on_to_use(cupy, torch_cuda, call, then):
                 x = torch.empty(VALUES.shape, device="cuda")
             x.fill_(-1)
         home.synchronize()
-        np.testing.assert_array_equal(result.get(), VALUES)
+        np.testing.assert_array_equal(result.cpu() if call == "cache" else result.get(), VALUES)  # a tensor for one
 
 
 @pytest.mark.parametrize("call", READERS)
