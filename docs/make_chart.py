@@ -11,7 +11,7 @@ _ROW = re.compile(r"(?m)^\| ([^|]*) \| ([^|]+) \| ([\d.]+)x(?: to ([\d.]+)x)? \|
 
 def rows() -> list[tuple[str, str, float, float]]:
     """Each job, its peer, and the lowest and highest of our speeds over that peer."""
-    found = _ROW.findall((HERE / "performance.md").read_text())
+    found = _ROW.findall((HERE / "performance.md").read_text().partition("\n## ")[0])
     return [(job.replace("`", ""), peer, float(low), float(high or low)) for job, peer, low, high in found]
 
 
@@ -31,7 +31,7 @@ def draw(path: Path) -> None:
     axes.set_xlabel("speed over the peer, with two CPU threads each; at the line, they are equal", fontsize=8)
     axes.tick_params(labelsize=8, left=False)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="upper right", fontsize=8, frameon=False, reverse=True)
+    axes.legend(loc="lower right", fontsize=8, frameon=False, reverse=True)
     figure.savefig(path)
 
 
