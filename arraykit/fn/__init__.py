@@ -59,6 +59,18 @@ from arraykit.fn._colour import (
     hue,
     saturation,
 )
+from arraykit.fn._crops import (
+    center_crop,
+    crop,
+    crop_mirror_normalize,
+    random_crop,
+    random_resized_crop,
+    resize,
+    resize_crop,
+    resize_crop_mirror,
+    resize_mirror_normalize,
+    roi_resize,
+)
 from arraykit.fn._detection import (
     box_encoder,
     box_iou_matcher,
@@ -82,23 +94,6 @@ from arraykit.fn._filters import (
     shot_noise,
     spatter,
     threshold,
-)
-from arraykit.fn._geometry import (
-    center_crop,
-    crop,
-    crop_mirror_normalize,
-    fish_eye,
-    flip,
-    lens_correction,
-    random_crop,
-    random_resized_crop,
-    resize,
-    resize_crop,
-    resize_crop_mirror,
-    resize_mirror_normalize,
-    roi_resize,
-    rotate,
-    warp_affine,
 )
 from arraykit.fn._host import cache, python_function
 from arraykit.fn._pairs import bitwise_ops, crop_and_patch, magnitude, non_linear_blend, phase
@@ -153,6 +148,7 @@ from arraykit.fn._torchvision import (
 )
 from arraykit.fn._video import sequence_rearrange, temporal_subsample
 from arraykit.fn._volumes import pad, random_window, resize_volume, rot90, slice, transpose
+from arraykit.fn._warps import fish_eye, flip, lens_correction, rotate, warp_affine
 
 __all__ = [
     "affine",

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from arraykit.fn._geometry import resize
+from arraykit.fn._crops import resize
 from arraykit.fn._nodes import check_device
 from arraykit.formats.video.decoder import VideoDecoder
 from arraykit.ops.core import checks
