@@ -1,5 +1,6 @@
 """JPEG data sets: the user's own, or ones that are cut from the photos that scikit-image ships."""
 
+import argparse
 import contextlib
 import itertools
 import tempfile
@@ -59,25 +60,32 @@ def linked(originals: list[Path], count: int, folder: Path) -> Path:
     return folder
 
 
+def write_cuts(originals: list[Path], count: int, width: int, height: int, folder: Path) -> Path:
+    """Fills ``folder`` with random windows of the photos, as JPEGs of quality 96. Each photo gives a class.
+
+    Three in four have 4:4:4 colour, and the others 4:2:0. Decoding costs by the byte, so files of a lower quality would
+    flatter every job beside a data set like ImageNet.
+    """
+    rng = np.random.default_rng(0)
+    for first, original in enumerate(originals):
+        photo = Image.open(original).convert("RGB")
+        (own := folder / original.stem).mkdir(parents=True, exist_ok=True)
+        for index in range(first, count, len(originals)):
+            scale = min(photo.width / width, photo.height / height) * rng.uniform(0.6, 1)
+            x, y = (rng.uniform(0, photo.width - width * scale), rng.uniform(0, photo.height - height * scale))
+            cut = photo.resize((width, height), Image.LANCZOS, (x, y, x + width * scale, y + height * scale))
+            subsampling = "4:4:4" if index // len(originals) % 4 else "4:2:0"
+            cut.save(own / f"{index:05}.jpg", quality=96, subsampling=subsampling, optimize=True)
+    return folder
+
+
 @contextlib.contextmanager
 def generated(count: int, width: int, height: int) -> Iterator[Path]:
-    """A folder of classes of JPEGs of quality 96. Three in four have 4:4:4 colour, and the others 4:2:0.
-
-    Decoding costs by the byte, so files of a lower quality would flatter every job beside a data set like ImageNet.
-    """
+    """A folder of classes of JPEGs that are cut from scikit-image's photos."""
     require("skimage")
-    rng = np.random.default_rng(0)
+    originals = [Path(str(resources.files("skimage") / "data" / name)) for name in _PHOTOS]
     with tempfile.TemporaryDirectory() as folder:
-        for first, name in enumerate(_PHOTOS):
-            photo = Image.open(str(resources.files("skimage") / "data" / name)).convert("RGB")
-            (own := Path(folder, Path(name).stem)).mkdir()
-            for index in range(first, count, len(_PHOTOS)):
-                scale = min(photo.width / width, photo.height / height) * rng.uniform(0.6, 1)
-                x, y = (rng.uniform(0, photo.width - width * scale), rng.uniform(0, photo.height - height * scale))
-                cut = photo.resize((width, height), Image.LANCZOS, (x, y, x + width * scale, y + height * scale))
-                subsampling = "4:4:4" if index // len(_PHOTOS) % 4 else "4:2:0"
-                cut.save(own / f"{index:05}.jpg", quality=96, subsampling=subsampling, optimize=True)
-        yield Path(folder)
+        yield write_cuts(originals, count, width, height, Path(folder))
 
 
 @contextlib.contextmanager
@@ -91,3 +99,14 @@ def saved_again(root: Path, count: int, scale: int, **options: Any) -> Iterator[
             image = image.resize((image.width * scale, image.height * scale), Image.Resampling.LANCZOS)
             image.save(Path(folder, "class", f"{number}.jpg"), quality=92, **options)
         yield Path(folder)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.photos", description="Cut 1,024 JPEGs of 500x375.")
+    parser.add_argument("source", type=Path, help="a folder of JPEGs in class folders")
+    parser.add_argument("target", type=Path, help="the folder to fill, which can then be the benchmark's --data")
+    arguments = parser.parse_args()
+    try:
+        write_cuts(jpegs(arguments.source), 1024, 500, 375, arguments.target)
+    except Unavailable as error:
+        parser.error(str(error))
