@@ -95,8 +95,8 @@ class Variable:
                 this variable's dtype. Host values may be changed as soon as the call returns.
 
         Raises:
-            ValueError: the shape differs, or a host value would overflow. Values on a GPU are not checked for overflow,
-                since that would take a wait.
+            ValueError: the shape differs, or a value would overflow. For values on a GPU whose dtype is wider than the
+                variable's, the host waits for that check.
         """
         cell, what = self._cell, f"assign to {self._cell.traits.name!r}: values"
         other = values._cell if isinstance(values, Variable) else None
@@ -106,7 +106,7 @@ class Variable:
                 raise ValueError(f"{what} must have shape {cell.shape} or be one number, got shape {source.shape}")
             if drops_imaginary(source.dtype, cell.dtype):
                 raise ValueError(f"{what} must be real for a variable of {cell.dtype}, got {source.dtype}")
-            if not on_cuda(source) and (problem := overflow(source, cell.dtype)):
+            if problem := overflow(source, cell.dtype):
                 raise ValueError(f"{what} have {problem}: clip them, or cast the variable to a wider dtype")
             cell.write(source)
 

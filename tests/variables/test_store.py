@@ -350,6 +350,7 @@ def test_no_cast_turns_a_finite_value_into_an_infinity(device, xp, dtype, tmp_pa
     for cast in [
         lambda: wide.set_kind("float16"), lambda: narrow.copy(wide),
         lambda: narrow["w"].assign(values), lambda: narrow.read_safetensors(tmp_path / "w"),
+        lambda: narrow["w"].assign(wide["w"]), lambda: narrow["w"].assign(wide["w"].array),
     ]:  # fmt: skip
         with pytest.raises(ValueError, match=r"'w'.* magnitude 131072, and float16 ends at 65504"):
             cast()
